@@ -1,0 +1,131 @@
+use serde::{Deserialize, Serialize};
+
+use crate::Nanos;
+
+/// A layer's number within one run file. A parent's is lower than its children's.
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize,
+)]
+#[serde(transparent)]
+pub struct LayerId(pub u32);
+
+impl LayerId {
+    /// Stands for the forward and backward work that is outside every layer.
+    pub const UNOWNED: Self = Self(0);
+}
+
+/// The path of [`LayerId::UNOWNED`].
+pub const UNOWNED_PATH: &str = "(unowned)";
+/// The kind of every row that is not a layer.
+pub const RESERVED_KIND: &str = "reserved";
+
+/// One layer instance. It is declared before its first call, and again if a later graph reveals
+/// more of its parameters; the last declaration holds for the whole run.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Layer {
+    /// The number by which calls refer to it.
+    pub id: LayerId,
+    /// The layer that calls it, if any.
+    pub parent: Option<LayerId>,
+    /// Its dot-separated name, unique in the run.
+    pub path: String,
+    /// What sort of layer it is.
+    pub kind: String,
+    /// Elements in its own trainable parameters. Unknown until a backward pass has been seen.
+    pub parameters: Option<u64>,
+    /// The shapes of those parameters.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub parameter_shapes: Vec<Vec<usize>>,
+}
+
+/// One call of a layer. Its figures leave out the calls inside it.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Call {
+    /// The layer that was called.
+    pub layer: LayerId,
+    /// How many calls enclose it. Calls are stored in order of entry, so this gives the tree.
+    pub depth: u16,
+    /// When it was entered, from the start of its step.
+    pub start_ns: Nanos,
+    /// Its own time, on the run's clock.
+    pub own: Times,
+    /// The same on the host's clock, if the run's is the device's.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub host: Option<Times>,
+    /// What it added to the graph, if a backward pass went through it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub graph: Option<Graph>,
+}
+
+/// A layer's time in each direction.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Times {
+    /// In the forward pass.
+    pub forward_ns: Nanos,
+    /// In the backward pass. Unknown if there was none, or if it could not be split by layer.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub backward_ns: Option<Nanos>,
+}
+
+impl std::ops::AddAssign for Times {
+    fn add_assign(&mut self, other: Self) {
+        self.forward_ns += other.forward_ns;
+        if let Some(backward) = other.backward_ns {
+            *self.backward_ns.get_or_insert_default() += backward;
+        }
+    }
+}
+
+/// A call's part of candle's graph.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Graph {
+    /// Tensor operations that lead to the loss.
+    pub nodes: u64,
+    /// Bytes that their results keep alive until the backward pass ends, each storage once.
+    pub activation_bytes: u64,
+    /// The shape of the last of them, which is usually the layer's output.
+    pub shape: Vec<usize>,
+    /// Its element type, as candle names it.
+    pub dtype: std::borrow::Cow<'static, str>,
+}
+
+/// The sum of many calls of one layer, leaving out the calls inside them.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct LayerCost {
+    /// How many calls.
+    pub calls: u64,
+    /// Their time, on the run's clock.
+    pub own: Times,
+    /// The same on the host's clock, if the run's is the device's.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub host: Option<Times>,
+    /// The sum of [`Graph::nodes`].
+    pub nodes: u64,
+    /// The sum of [`Graph::activation_bytes`].
+    pub activation_bytes: u64,
+}
+
+impl From<&Call> for LayerCost {
+    fn from(call: &Call) -> Self {
+        let graph = call.graph.as_ref();
+        Self {
+            calls: 1,
+            own: call.own,
+            host: call.host,
+            nodes: graph.map_or(0, |graph| graph.nodes),
+            activation_bytes: graph.map_or(0, |graph| graph.activation_bytes),
+        }
+    }
+}
+
+impl std::ops::AddAssign for LayerCost {
+    fn add_assign(&mut self, other: Self) {
+        self.calls = self.calls.saturating_add(other.calls);
+        self.own += other.own;
+        if let Some(host) = other.host {
+            *self.host.get_or_insert_default() += host;
+        }
+        self.nodes = self.nodes.saturating_add(other.nodes);
+        self.activation_bytes = self.activation_bytes.saturating_add(other.activation_bytes);
+    }
+}

@@ -1,0 +1,86 @@
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use crate::{Layer, LayerCost, LayerId, Nanos, Run, Step};
+
+/// One fact about a run, and one line of its file.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[serde(rename_all = "snake_case")]
+#[allow(missing_docs, reason = "each variant's type says what it is")]
+pub enum Record {
+    Run(Run),
+    Layer(Layer),
+    Step(Step),
+    LooseLayers(LooseLayers),
+    Phase(Phase),
+    Finding(Finding),
+    Dropped(Dropped),
+    End(End),
+}
+
+/// A consumer of records, live or stored.
+pub trait Sink {
+    /// Takes the next record of the run.
+    fn record(&mut self, record: &Record);
+}
+
+/// Layer calls that were in a phase but outside its steps, summed.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct LooseLayers {
+    /// The phase's path.
+    pub phase: Arc<str>,
+    /// Each layer that was called.
+    pub costs: Vec<(LayerId, LayerCost)>,
+}
+
+/// One finished stay in a named phase.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Phase {
+    /// Its name after those of the enclosing phases, joined by `/`.
+    pub path: Arc<str>,
+    /// When it began on the host, from the start of the run.
+    pub start_ns: Nanos,
+    /// How long it lasted on the run's clock, inner phases included.
+    pub duration_ns: Nanos,
+}
+
+/// Something that the user should know about the run or its figures.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Finding {
+    /// A stable name for what was found.
+    pub code: String,
+    /// The path of the layer concerned, if there is one.
+    pub layer: Option<String>,
+    /// What happened, and what to do about it.
+    pub message: String,
+}
+
+impl Finding {
+    /// A finding about the run as a whole.
+    #[doc(hidden)]
+    pub fn new(code: &str, message: impl Into<String>) -> Self {
+        Self {
+            code: code.to_owned(),
+            layer: None,
+            message: message.into(),
+        }
+    }
+}
+
+/// A gap: what ran and was not kept, since the last such record.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Dropped {
+    /// Whole steps.
+    pub steps: u64,
+    /// Layer calls on threads that the meter was not watching.
+    pub layer_calls: u64,
+}
+
+/// The last record of a run that ended in order.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct End {
+    /// From the start of the run to its end, on the host.
+    pub duration_ns: Nanos,
+}

@@ -1,0 +1,72 @@
+use std::collections::BTreeMap;
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+/// The run file's major version. New fields and new records do not raise it.
+pub const FORMAT_VERSION: u32 = 1;
+
+/// What ran, and on what: the first line of a run file.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Run {
+    /// The [`FORMAT_VERSION`] of the program that wrote the file.
+    pub format_version: u32,
+    /// The name that the user gave.
+    pub name: String,
+    /// When the meter started. Every `start_ns` counts from here, on a monotonic clock.
+    pub started: Timestamp,
+    /// `cpu`, `cuda:N` or `metal:N`.
+    pub device: String,
+    /// The GPU's product name.
+    pub device_name: Option<String>,
+    /// Whose clock the durations are on.
+    pub clock: Clock,
+    /// The number of the first training step, above 0 in a resumed run.
+    pub first_step: u64,
+    /// The planned length of the run, counting the steps before a resume.
+    pub total_steps: Option<u64>,
+    /// The user's labels.
+    pub tags: BTreeMap<String, String>,
+    /// The machine.
+    pub host: Host,
+    /// The program.
+    pub build: Build,
+}
+
+/// The clock that a run's durations were read from.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+#[non_exhaustive]
+pub enum Clock {
+    /// The training thread's. On a GPU it shows when work was queued, not when it ran.
+    #[default]
+    Host,
+    /// The GPU's, through events on candle's stream.
+    Device,
+}
+
+/// The machine that a run was on.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Host {
+    /// The operating system, as Rust names it.
+    pub os: String,
+    /// The processor's architecture, as Rust names it.
+    pub arch: String,
+    /// The processor's product name.
+    pub cpu: Option<String>,
+    /// The threads that candle's CPU kernels use.
+    pub threads: usize,
+    /// Installed memory.
+    pub memory_bytes: Option<u64>,
+}
+
+/// How the program was compiled.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Build {
+    /// The version of `candle-meter`.
+    pub meter: String,
+    /// Whether debug assertions were on, as they are without `--release`.
+    pub debug: bool,
+    /// What candle was compiled with: `avx`, `neon`, `mkl`, `accelerate`, `cuda`, `metal`.
+    pub candle_features: Vec<String>,
+}

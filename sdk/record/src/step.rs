@@ -1,0 +1,115 @@
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use crate::{Call, Nanos, Number};
+
+/// The phase of the steps that are outside every named phase.
+pub const DEFAULT_PHASE: &str = "train";
+
+/// One step, from the end of the step before it to its own end, less any phases in between.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Step {
+    /// Its number: in the run for a training step, otherwise in its phase.
+    pub index: u64,
+    /// The names of the enclosing phases, joined by `/`.
+    pub phase: Arc<str>,
+    /// When it began on the host, from the start of the run.
+    pub start_ns: Nanos,
+    /// Whether it had a backward pass, metered or not.
+    pub training: bool,
+    /// Whether it is one of the first steps, which pay for start-up.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub warmup: bool,
+    /// Its time, on the run's clock.
+    pub parts: Parts,
+    /// The same on the host's clock, if the run's is the device's.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub host: Option<Parts>,
+    /// `Measured` if the program marked its loading, else `Apportioned`.
+    pub data_basis: Basis,
+    /// What the program said about it.
+    #[serde(default, skip_serializing_if = "Values::is_empty")]
+    pub values: Values,
+    /// Its layer calls, after one for the work outside them. Empty if the step was not detailed.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub calls: Vec<Call>,
+}
+
+/// Where a step's time went. Every instant is in exactly one part.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Parts {
+    /// Waiting for data.
+    pub data_ns: Nanos,
+    /// In layers, or leading up to a backward pass. Unknown in a step that showed neither.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub forward_ns: Option<Nanos>,
+    /// In metered backward passes. Unknown in a step that had none.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub backward_ns: Option<Nanos>,
+    /// In metered optimizers. Unknown in a step that called none.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub optimizer_ns: Option<Nanos>,
+    /// In the meter, setting up and removing its backward probes.
+    pub meter_ns: Nanos,
+    /// Everything else.
+    pub other_ns: Nanos,
+}
+
+impl Parts {
+    /// The whole step.
+    pub fn total(&self) -> Nanos {
+        let known = [self.forward_ns, self.backward_ns, self.optimizer_ns];
+        self.data_ns + self.meter_ns + self.other_ns + known.into_iter().flatten().sum()
+    }
+}
+
+impl std::ops::AddAssign for Parts {
+    fn add_assign(&mut self, other: Self) {
+        let sum = |a: Option<Nanos>, b: Option<Nanos>| a.into_iter().chain(b).reduce(|a, b| a + b);
+        *self = Self {
+            data_ns: self.data_ns + other.data_ns,
+            forward_ns: sum(self.forward_ns, other.forward_ns),
+            backward_ns: sum(self.backward_ns, other.backward_ns),
+            optimizer_ns: sum(self.optimizer_ns, other.optimizer_ns),
+            meter_ns: self.meter_ns + other.meter_ns,
+            other_ns: self.other_ns + other.other_ns,
+        };
+    }
+}
+
+/// How a figure is known.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+#[non_exhaustive]
+pub enum Basis {
+    /// Read from a clock or a sensor.
+    #[default]
+    Measured,
+    /// A measured total, given to this row by a rule.
+    Apportioned,
+}
+
+/// The numbers that a program attaches to a step.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Values {
+    /// Samples processed.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub samples: Option<u64>,
+    /// Tokens processed.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub tokens: Option<u64>,
+    /// The loss.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub loss: Option<Number>,
+    /// Any others, by name.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub named: BTreeMap<String, Number>,
+}
+
+impl Values {
+    fn is_empty(&self) -> bool {
+        *self == Self::default()
+    }
+}
