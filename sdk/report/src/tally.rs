@@ -1,0 +1,188 @@
+use std::collections::BTreeMap;
+
+use candle_meter_record::{Basis, Nanos, Number, Parts, Step};
+use hdrhistogram::Histogram;
+
+use crate::rows::{self, Costs, Layers};
+use crate::{Breakdown, Quantiles, Series, Steps};
+
+/// A summary follows this many of the program's own numbers. The run file has them all.
+const MAX_SERIES: usize = 256;
+
+/// Running figures over a set of steps, in memory that does not grow with their number.
+#[derive(Default)]
+pub(crate) struct Tally {
+    warmup: Sums,
+    steady: Sums,
+    loss: Series,
+    values: BTreeMap<String, Series>,
+}
+
+impl Tally {
+    pub(crate) fn add(&mut self, step: &Step) {
+        match step.warmup {
+            true => self.warmup.add(step),
+            false => self.steady.add(step),
+        }
+        if let Some(loss) = step.values.loss {
+            extend(&mut self.loss, loss);
+        }
+        for (name, &value) in &step.values.named {
+            if self.values.len() < MAX_SERIES || self.values.contains_key(name) {
+                extend(self.values.entry(name.clone()).or_default(), value);
+            }
+        }
+    }
+
+    pub(crate) fn count(&self) -> u64 {
+        self.warmup.steps + self.steady.steps
+    }
+
+    pub(crate) fn time(&self) -> Nanos {
+        self.warmup.time + self.steady.time
+    }
+
+    pub(crate) fn summary(&self, layers: &Layers) -> Steps {
+        let (warmup, steady) = (&self.warmup, &self.steady);
+        let timed = if steady.steps > 0 { steady } else { warmup };
+        let detail_is_warmup = steady.detail.steps == 0 && warmup.detail.steps > 0;
+        let detail = &if detail_is_warmup { warmup } else { steady }.detail;
+        let both = |a: Count, b: Count| {
+            a.total
+                .into_iter()
+                .chain(b.total)
+                .reduce(u64::saturating_add)
+        };
+        let mut steps = Steps {
+            steps: self.count(),
+            detailed_steps: warmup.detail.steps + steady.detail.steps,
+            warmup_steps: warmup.steps,
+            detail_is_warmup,
+            step_ms: timed.quantiles(),
+            loss: self.loss,
+            values: self.values.clone(),
+            samples: both(warmup.samples, steady.samples),
+            tokens: both(warmup.tokens, steady.tokens),
+            samples_per_s: timed.samples.rate(),
+            tokens_per_s: timed.tokens.rate(),
+            data_basis: detail.data_basis,
+            ..Steps::default()
+        };
+        if detail.steps > 0 {
+            steps.breakdown_ms = mean(&detail.parts, detail.steps);
+            steps.host_breakdown_ms = detail.host.map(|host| mean(&host, detail.steps));
+            steps.layers = rows::layers(layers, &detail.costs, detail.steps, detail.split_steps);
+            let reserved = rows::reserved(&detail.parts, detail.steps);
+            steps.layers.extend(reserved);
+        }
+        steps
+    }
+}
+
+fn extend(series: &mut Series, Number(value): Number) {
+    series.first.get_or_insert(value);
+    series.last = Some(value);
+}
+
+fn mean(parts: &Parts, steps: u64) -> Breakdown {
+    let mean = |sum: Nanos| sum.as_millis() / steps as f64;
+    Breakdown {
+        data: Some(mean(parts.data_ns)),
+        forward: parts.forward_ns.map(mean),
+        backward: parts.backward_ns.map(mean),
+        optimizer: parts.optimizer_ns.map(mean),
+        other: Some(mean(parts.other_ns + parts.meter_ns)),
+    }
+}
+
+#[derive(Default)]
+struct Sums {
+    steps: u64,
+    time: Nanos,
+    times: Option<Histogram<u64>>,
+    samples: Count,
+    tokens: Count,
+    detail: Detail,
+}
+
+impl Sums {
+    fn add(&mut self, step: &Step) {
+        let time = step.parts.total();
+        self.steps += 1;
+        self.time += time;
+        if self.times.is_none() {
+            self.times = Histogram::new(3).ok();
+        }
+        if let Some(times) = &mut self.times {
+            // It grows to fit, and refuses only a step of more than a century.
+            let _ = times.record(time.0);
+        }
+        self.samples.add(step.values.samples, time);
+        self.tokens.add(step.values.tokens, time);
+        if !step.calls.is_empty() {
+            self.detail.add(step);
+        }
+    }
+
+    fn quantiles(&self) -> Quantiles {
+        let Some(times) = &self.times else {
+            return Quantiles::default();
+        };
+        let at = |quantile| Nanos(times.median_equivalent(times.value_at_quantile(quantile)));
+        Quantiles {
+            median: Some(at(0.5).as_millis()),
+            p95: Some(at(0.95).as_millis()),
+            mean: Some(self.time.as_millis() / self.steps as f64),
+        }
+    }
+}
+
+/// Samples or tokens, with the time of the steps that counted them.
+#[derive(Clone, Copy, Default)]
+struct Count {
+    total: Option<u64>,
+    time: Nanos,
+}
+
+impl Count {
+    fn add(&mut self, count: Option<u64>, time: Nanos) {
+        if let Some(count) = count {
+            self.total = Some(count.saturating_add(self.total.unwrap_or(0)));
+            self.time += time;
+        }
+    }
+
+    fn rate(self) -> Option<f64> {
+        let total = self.total.filter(|_| self.time > Nanos::ZERO)?;
+        Some(total as f64 / self.time.as_secs())
+    }
+}
+
+/// Sums over the steps that have layer detail.
+#[derive(Default)]
+struct Detail {
+    steps: u64,
+    /// Those whose backward pass was split by layer.
+    split_steps: u64,
+    parts: Parts,
+    host: Option<Parts>,
+    data_basis: Basis,
+    costs: Costs,
+}
+
+impl Detail {
+    fn add(&mut self, step: &Step) {
+        self.steps += 1;
+        self.split_steps += u64::from(step.calls.iter().any(|call| call.own.backward_ns.is_some()));
+        self.parts += step.parts;
+        if let Some(host) = step.host {
+            *self.host.get_or_insert_default() += host;
+        }
+        if step.data_basis != Basis::Measured && step.parts.data_ns > Nanos::ZERO {
+            self.data_basis = step.data_basis;
+        }
+        for call in &step.calls {
+            *self.costs.entry(call.layer).or_default() += call.into();
+        }
+    }
+}

@@ -1,0 +1,91 @@
+//! Figures and names as they appear in a terminal.
+
+use unicode_truncate::{Alignment, UnicodeTruncateStr};
+
+const UNKNOWN: &str = "-";
+
+/// A user's text with its control characters spelled out, so that it cannot drive the terminal.
+pub(super) fn printable(text: &str) -> String {
+    let mut printable = String::with_capacity(text.len());
+    for c in text.chars() {
+        match c.is_control() {
+            true => printable.extend(c.escape_default()),
+            false => printable.push(c),
+        }
+    }
+    printable
+}
+
+/// A name in exactly `width` columns. A long one loses its start, as its end tells it apart.
+pub(super) fn name(text: &str, width: usize) -> String {
+    let mut text = printable(text);
+    if text.unicode_truncate(width).0.len() < text.len() {
+        text = format!(
+            "…{}",
+            text.unicode_truncate_start(width.saturating_sub(1)).0
+        );
+    }
+    text.unicode_pad(width, Alignment::Left, true).into_owned()
+}
+
+/// A number of any size in at most nine columns.
+pub(super) fn number(value: Option<f64>) -> String {
+    let Some(value) = value else {
+        return UNKNOWN.to_owned();
+    };
+    match value.abs() {
+        0.0 => "0".to_owned(),
+        0.001..1.0 => format!("{value:.3}"),
+        1.0..100.0 => format!("{value:.2}"),
+        100.0..1e4 => format!("{value:.1}"),
+        1e4..1e8 => format!("{value:.0}"),
+        _ => format!("{value:.1e}"),
+    }
+}
+
+/// Milliseconds for a table, where anything under a microsecond is noise.
+pub(super) fn millis(value: Option<f64>) -> String {
+    number(value.map(|value| {
+        if value < 0.001 && value > 0.0 {
+            0.001
+        } else {
+            value
+        }
+    }))
+}
+
+pub(super) fn count(value: Option<f64>) -> String {
+    let Some(value) = value else {
+        return UNKNOWN.to_owned();
+    };
+    match value {
+        ..1e3 if value.fract() == 0.0 => format!("{value}"),
+        ..999.95 => format!("{value:.1}"),
+        ..999.95e3 => format!("{:.1}k", value / 1e3),
+        ..999.95e6 => format!("{:.1}M", value / 1e6),
+        ..999.95e9 => format!("{:.1}G", value / 1e9),
+        _ => format!("{value:.0e}"),
+    }
+}
+
+pub(super) fn bytes(value: Option<u64>) -> String {
+    value.map_or(UNKNOWN.to_owned(), |bytes| {
+        bytesize::ByteSize(bytes).to_string()
+    })
+}
+
+pub(super) fn share(part: f64, whole: f64) -> String {
+    match part / whole {
+        share @ 0.0..10.0 => format!("{:.1}%", 100.0 * share),
+        _ => UNKNOWN.to_owned(),
+    }
+}
+
+pub(super) fn duration(seconds: f64) -> String {
+    match seconds {
+        ..1.0 => format!("{:.1} ms", seconds * 1e3),
+        ..120.0 => format!("{seconds:.1} s"),
+        ..7200.0 => format!("{:.1} min", seconds / 60.0),
+        _ => format!("{:.1} h", seconds / 3600.0),
+    }
+}

@@ -1,0 +1,77 @@
+//! The layer table.
+
+use std::fmt::{self, Formatter};
+
+use candle_meter_record::{RESERVED_KIND, UNOWNED_PATH};
+
+use super::cell;
+use super::fold::{Line, fold};
+use crate::LayerSummary;
+
+/// Only the costliest lines of a longer table are shown.
+const MAX_LINES: usize = 40;
+const NAME_WIDTH: usize = 35;
+
+pub(super) fn write(f: &mut Formatter<'_>, title: &str, layers: &[LayerSummary]) -> fmt::Result {
+    let whole_ms = layers.iter().map(|layer| layer.self_ms).sum();
+    let lines = fold(layers, whole_ms);
+    let mut totals: Vec<f64> = lines.iter().map(Line::total_ms).collect();
+    totals.sort_by(|a, b| b.total_cmp(a));
+    // A parent costs at least as much as its child, so this never leaves an orphan.
+    let least_ms = totals.get(MAX_LINES - 1).copied().unwrap_or(0.0);
+    let shown = lines.iter().filter(|line| line.total_ms() >= least_ms);
+
+    let header = [
+        "share", "forward", "backward", "self", "calls", "params", "retained",
+    ];
+    writeln!(f)?;
+    row(f, &cell::name(title, NAME_WIDTH), header.map(String::from))?;
+    for line in shown.take(MAX_LINES) {
+        row(f, &name(line), figures(line, whole_ms))?;
+    }
+    if lines.len() > MAX_LINES {
+        let hidden = lines.len() - MAX_LINES;
+        writeln!(f, "and {hidden} cheaper lines, which the JSON report has")?;
+    }
+    Ok(())
+}
+
+fn row(f: &mut Formatter<'_>, name: &str, cells: [String; 7]) -> fmt::Result {
+    let [share, forward, backward, own, calls, parameters, retained] = cells;
+    let line = format!(
+        "{name} {share:>6} {forward:>9} {backward:>9} {own:>9} {calls:>6} {parameters:>7} \
+         {retained:>11}"
+    );
+    writeln!(f, "{}", line.trim_end())
+}
+
+fn name(line: &Line<'_>) -> String {
+    let indent = 2 * line.depth;
+    let label = match line.repeats {
+        1 => line.label.clone(),
+        repeats => format!("{} ×{repeats}", line.label),
+    };
+    " ".repeat(indent) + &cell::name(&label, NAME_WIDTH - indent)
+}
+
+fn figures(line: &Line<'_>, whole_ms: f64) -> [String; 7] {
+    let share = cell::share(line.total_ms(), whole_ms);
+    let own = cell::millis(line.sum(|layer| Some(layer.self_ms)));
+    let is_a_part =
+        |layer: &&LayerSummary| layer.kind == RESERVED_KIND && layer.path != UNOWNED_PATH;
+    if line.layers.iter().all(is_a_part) {
+        let mut cells = <[String; 7]>::default();
+        (cells[0], cells[3]) = (share, own);
+        return cells;
+    }
+    let retained = line.sum(|layer| Some(layer.activation_bytes? as f64));
+    [
+        share,
+        cell::millis(line.sum(|layer| Some(layer.forward_ms))),
+        cell::millis(line.sum(|layer| layer.backward_ms)),
+        own,
+        cell::count(line.sum(|layer| Some(layer.calls))),
+        cell::count(line.sum(|layer| Some(layer.parameters? as f64))),
+        cell::bytes(retained.map(|bytes| bytes as u64)),
+    ]
+}
