@@ -1,0 +1,94 @@
+use proc_macro2::{Span, TokenStream};
+use quote::{ToTokens, quote};
+use syn::ext::IdentExt;
+use syn::{Attribute, Block, Error, Ident, ImplItem, Item, ItemImpl, Signature, Type, parse_quote};
+
+use crate::options::Options;
+
+pub(crate) fn item(mut item: Item, options: &Options) -> syn::Result<TokenStream> {
+    match &mut item {
+        Item::Impl(block) => forward_methods(block, options)?,
+        Item::Fn(function) => {
+            let has_self = function.sig.receiver().is_some();
+            instrument(&function.sig, &mut function.block, has_self, options)?;
+        }
+        _ => {
+            let message = "`#[instrument_layer]` goes on an `impl` block or on a `fn` with a body";
+            return Err(Error::new(Span::call_site(), message));
+        }
+    }
+    Ok(item.into_token_stream())
+}
+
+fn forward_methods(block: &mut ItemImpl, options: &Options) -> syn::Result<()> {
+    let mut found = false;
+    for item in &mut block.items {
+        if let ImplItem::Fn(method) = item
+            && is_forward(&method.sig)
+        {
+            found = true;
+            if !method.attrs.iter().any(is_this_attribute) {
+                instrument(&method.sig, &mut method.block, true, options)?;
+            }
+        }
+    }
+    if found {
+        return Ok(());
+    }
+    let message = "this `impl` block has no `forward*` method: \
+                   put `#[instrument_layer]` on the method to time";
+    Err(Error::new_spanned(&block.self_ty, message))
+}
+
+fn is_forward(signature: &Signature) -> bool {
+    signature.ident.to_string().starts_with("forward")
+}
+
+fn is_this_attribute(attribute: &Attribute) -> bool {
+    let last = attribute.path().segments.last();
+    last.is_some_and(|segment| segment.ident == "instrument_layer")
+}
+
+/// Puts a guard at the top of the body. The body is not wrapped, so `?`, `return` and borrows mean
+/// what they meant, and unwinding closes the layer too.
+fn instrument(
+    signature: &Signature,
+    body: &mut Block,
+    has_self_type: bool,
+    options: &Options,
+) -> syn::Result<()> {
+    if let Some(keyword) = signature.asyncness {
+        let message = "an `async fn` cannot be a layer, because it may pause or change threads: \
+                       wrap the work between its awaits in `candle_meter::layer`";
+        return Err(Error::new_spanned(keyword, message));
+    }
+    if let Some(keyword) = signature.constness {
+        let message = "a `const fn` cannot be a layer, because it cannot read a clock";
+        return Err(Error::new_spanned(keyword, message));
+    }
+
+    let private = match &options.crate_path {
+        Some(path) => quote!(#path::__private),
+        None => quote!(::candle_meter::__private),
+    };
+    let mut site = if has_self_type && is_forward(signature) {
+        quote!(#private::Site::module::<Self>())
+    } else {
+        let name = signature.ident.unraw().to_string();
+        quote!(#private::Site::function(#name))
+    };
+    // A receiver taken by value has moved, so its address tells nothing.
+    if let Some(receiver) = signature.receiver()
+        && !matches!(&*receiver.ty, Type::Path(ty) if ty.path.is_ident("Self"))
+    {
+        let this = receiver.self_token;
+        site.extend(quote!(.instance::<Self>(&#this)));
+    }
+    site.extend(options.name.iter().map(|name| quote!(.name(#name))));
+    site.extend(options.kind.iter().map(|kind| quote!(.kind(#kind))));
+
+    let guard = Ident::new("_layer", Span::mixed_site());
+    body.stmts
+        .insert(0, parse_quote!(let #guard = #private::enter(|| #site);));
+    Ok(())
+}

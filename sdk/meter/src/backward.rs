@@ -1,0 +1,32 @@
+use candle_core::backprop::GradStore;
+use candle_core::{Result, Tensor};
+
+use crate::capture::{self, Activity};
+
+/// A drop-in for `loss.backward()` that times each layer's part of it. The gradients are the same,
+/// bit for bit.
+///
+/// ```
+/// # use candle_core::{Device, Var};
+/// let weight = Var::new(3f32, &Device::Cpu)?;
+/// let gradients = candle_meter::backward(&weight.sqr()?)?;
+/// assert_eq!(gradients.get(&weight).unwrap().to_scalar::<f32>()?, 6.);
+/// # Ok::<(), candle_core::Error>(())
+/// ```
+///
+/// # Errors
+///
+/// Those of [`Tensor::backward`], and no others.
+pub fn backward(loss: &Tensor) -> Result<GradStore> {
+    let Some((_pass, probed)) = capture::with_active_lane(|lane| lane.begin_backward(loss)) else {
+        return loss.backward();
+    };
+    let Some(probed) = probed else {
+        return loss.backward();
+    };
+    let gradients = probed.backward();
+    // Freeing the probes is the meter's work, not that of the layer that happened to come last.
+    capture::with_active_trace(|trace| trace.switch(Activity::Meter));
+    drop(probed);
+    gradients
+}

@@ -1,0 +1,131 @@
+use std::fmt::{self, Debug, Display};
+use std::path::PathBuf;
+
+use candle_core::Device;
+use candle_nn::VarMap;
+
+use crate::settings::{A_COUNT, A_DETAIL, Settings};
+use crate::{Detail, Error, Meter};
+
+/// The settings of a [`Meter`]. The `CANDLE_METER*` variable beside each one wins over it.
+#[must_use = "nothing is recorded until `start` is called"]
+pub struct MeterBuilder {
+    settings: Settings,
+    device: Device,
+    vars: Vec<VarMap>,
+    mistake: Option<Error>,
+}
+
+impl MeterBuilder {
+    pub(crate) fn new(name: String) -> Self {
+        Self {
+            settings: Settings::new(name),
+            device: Device::Cpu,
+            vars: Vec::new(),
+            mistake: None,
+        }
+    }
+
+    /// The device that trains; the CPU by default.
+    pub fn device(mut self, device: &Device) -> Self {
+        self.device = device.clone();
+        self
+    }
+
+    /// The model's variables, so that layers are named after their parameters. Call it once for
+    /// each map. Variables that are added to a map later count too.
+    pub fn vars(mut self, vars: &VarMap) -> Self {
+        self.vars.push(vars.clone());
+        self
+    }
+
+    /// Whether to record anything (`CANDLE_METER=on|off`); on by default.
+    pub fn enabled(mut self, enabled: bool) -> Self {
+        self.settings.enabled = enabled;
+        self
+    }
+
+    /// Whether to print nothing (`CANDLE_METER_QUIET`). The summary has the warnings regardless.
+    pub fn quiet(mut self, quiet: bool) -> Self {
+        self.settings.quiet = quiet;
+        self
+    }
+
+    /// Where run folders go (`CANDLE_METER_DIR`); `meter-runs` by default.
+    pub fn dir(mut self, dir: impl Into<PathBuf>) -> Self {
+        self.settings.dir = dir.into();
+        self
+    }
+
+    /// Which steps are timed layer by layer (`CANDLE_METER_DETAIL`).
+    pub fn detail(mut self, detail: Detail) -> Self {
+        if detail == Detail::Every(0) {
+            self.refuse("detail", 0, A_DETAIL);
+        }
+        self.settings.detail = detail;
+        self
+    }
+
+    /// The run's planned length, counting the steps before a resume (`CANDLE_METER_TOTAL_STEPS`).
+    pub fn total_steps(mut self, steps: impl TryInto<u64> + Display + Copy) -> Self {
+        self.settings.total_steps = Some(self.count("total_steps", steps));
+        self
+    }
+
+    /// The number of a resumed run's first step (`CANDLE_METER_FIRST_STEP`); 0 by default.
+    pub fn first_step(mut self, step: impl TryInto<u64> + Display + Copy) -> Self {
+        self.settings.first_step = self.count("first_step", step);
+        self
+    }
+
+    /// How many steps to keep out of the medians and means (`CANDLE_METER_WARMUP_STEPS`); 3 by
+    /// default.
+    pub fn warmup_steps(mut self, steps: impl TryInto<u64> + Display + Copy) -> Self {
+        self.settings.warmup_steps = self.count("warmup_steps", steps);
+        self
+    }
+
+    /// A label for the run (`CANDLE_METER_TAGS=key=value,key=value`).
+    pub fn tag(mut self, key: impl Into<String>, value: impl Display) -> Self {
+        self.settings.tags.insert(key.into(), value.to_string());
+        self
+    }
+
+    /// Starts recording.
+    ///
+    /// # Errors
+    ///
+    /// If a setting is wrong. A folder that cannot be written is a warning, not an error.
+    pub fn start(mut self) -> Result<Meter, Error> {
+        if let Some(mistake) = self.mistake {
+            return Err(mistake);
+        }
+        self.settings
+            .apply_variables(|name| std::env::var_os(name))?;
+        Ok(Meter::start(self.settings, &self.device, self.vars))
+    }
+
+    fn count(&mut self, setting: &'static str, value: impl TryInto<u64> + Display + Copy) -> u64 {
+        value.try_into().unwrap_or_else(|_| {
+            self.refuse(setting, value, A_COUNT);
+            0
+        })
+    }
+
+    fn refuse(&mut self, setting: &'static str, value: impl Display, expected: &'static str) {
+        self.mistake.get_or_insert(Error::Setting {
+            setting,
+            value: value.to_string(),
+            expected,
+        });
+    }
+}
+
+impl Debug for MeterBuilder {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("MeterBuilder")
+            .field("settings", &self.settings)
+            .field("device", &self.device)
+            .finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,358 @@
+//! One thread's open phases and steps, for one meter.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use candle_core::Tensor;
+use candle_meter_record::DEFAULT_PHASE;
+use rustc_hash::FxHashMap;
+
+use super::budget::Budget;
+use super::site::shortened;
+use super::trace::Stamp;
+use super::variables::NameWatcher;
+use super::watermark::Mint;
+use super::{Activity, CallId, OpenStep, Session, Span, Subject, Token, Trace};
+use crate::header::label;
+use crate::warning::Warning;
+
+const MAX_PHASES: usize = 1000;
+const MORE_PHASES: &str = "(more phases)";
+/// What happens outside steps is sent on when it is this old or has this many marks.
+const LOOSE_AGE: Duration = Duration::from_millis(500);
+const LOOSE_MARKS: usize = 1 << 14;
+
+pub(crate) struct Lane {
+    session: Arc<Session>,
+    /// The innermost phase.
+    level: Level,
+    /// The phases around it, from the default phase inwards.
+    outer: Vec<Level>,
+    histories: Vec<History>,
+    history_of: FxHashMap<Arc<str>, usize>,
+    mint: Option<Mint>,
+    variables: NameWatcher,
+    /// Whether a metered backward pass ran after the last metered update.
+    has_fresh_gradients: bool,
+}
+
+/// One open phase.
+struct Level {
+    trace: Trace,
+    step: Option<OpenStep>,
+    history: usize,
+    /// `None` for the default phase.
+    stay: Option<Stay>,
+}
+
+struct Stay {
+    token: Token,
+    name: String,
+    opened: Stamp,
+    /// What the enclosing phase was doing.
+    interrupted: Activity,
+    /// If so, layer calls outside steps are kept until the backward pass that needs them.
+    has_loose_backward: bool,
+}
+
+/// What a phase remembers from one stay to the next.
+#[derive(Default)]
+struct History {
+    budget: Budget,
+    other_steps: u64,
+    calls_per_step: usize,
+}
+
+impl Lane {
+    pub(super) fn new(session: Arc<Session>) -> Self {
+        let phase = Arc::<str>::from(DEFAULT_PHASE);
+        let trace = Trace::new(
+            phase.clone(),
+            session.clock.clone(),
+            Stamp::on_host(),
+            Activity::Away,
+        );
+        Self {
+            level: Level {
+                trace,
+                step: None,
+                history: 0,
+                stay: None,
+            },
+            outer: Vec::new(),
+            histories: vec![History::default()],
+            history_of: FxHashMap::from_iter([(phase, 0)]),
+            mint: Mint::new(),
+            variables: NameWatcher::new(&session.vars),
+            has_fresh_gradients: false,
+            session,
+        }
+    }
+
+    pub(super) fn belongs_to(&self, session: &Arc<Session>) -> bool {
+        Arc::ptr_eq(&self.session, session)
+    }
+
+    pub(super) fn is_running(&self) -> bool {
+        self.session.is_running()
+    }
+
+    pub(super) fn has_open_scope(&self) -> bool {
+        self.level.step.is_some() || self.level.stay.is_some()
+    }
+
+    #[inline]
+    pub(super) fn trace_mut(&mut self) -> &mut Trace {
+        &mut self.level.trace
+    }
+
+    /// Layers called while loading data, or from a backward pass or an optimizer, are part of that.
+    #[inline]
+    pub(super) fn records_layers(&self) -> bool {
+        match self.level.trace.activity() {
+            Activity::Forward(_) => self.level.trace.has_detail(),
+            activity => activity.is_outside_steps() && self.level.stay.is_some(),
+        }
+    }
+
+    #[inline]
+    pub(super) fn enter(&mut self, site: &super::Site<'_>) -> Option<Span> {
+        if !self.level.trace.has_detail() {
+            self.level.trace.add_detail(self.mint.clone(), 0);
+        }
+        self.level.trace.enter(site)
+    }
+
+    /// Begins a wait for data or an optimizer's update.
+    pub(crate) fn begin(&mut self, activity: Activity) -> Option<Span> {
+        if activity == Activity::Optimizer {
+            let fresh = std::mem::take(&mut self.has_fresh_gradients);
+            if let Some(OpenStep { facts, .. }) = &mut self.level.step {
+                // A second optimizer in the same step shares the first one's gradients.
+                facts.unmetered_backward |= !fresh && !facts.backward && !facts.update;
+                facts.update = true;
+            }
+        }
+        self.level.trace.begin(activity)
+    }
+
+    /// Also returns the tensor to run backward from, if this pass is to be split by layer.
+    pub(crate) fn begin_backward(&mut self, loss: &Tensor) -> Option<(Span, Option<Tensor>)> {
+        self.has_fresh_gradients = true;
+        let Level {
+            trace, step, stay, ..
+        } = &mut self.level;
+        match (trace.activity(), step, stay) {
+            // A pass from inside another belongs to the layer that started it.
+            (Activity::Backward(_), ..) | (_, None, None) => return None,
+            (_, Some(step), _) => step.facts.backward = true,
+            (_, None, Some(stay)) => stay.has_loose_backward = true,
+        }
+        let (declared, found) = (self.session.device, loss.device().location());
+        if declared != found && !loss.device().is_cpu() {
+            let (declared, found) = (label(declared), label(found));
+            trace.warn(Warning::OtherDevice { declared, found });
+        }
+
+        let whole = Activity::Backward(CallId::UNOWNED);
+        trace.passes += 1;
+        if !trace.has_detail() {
+            return Some((trace.begin(whole)?, None));
+        }
+        let span = trace.begin(Activity::Meter)?;
+        let probed = trace.attach_probes(loss, self.variables.names());
+        trace.switch(whole);
+        Some((span, probed))
+    }
+
+    /// Returns whether the span was this lane's.
+    #[inline]
+    pub(super) fn end(&mut self, span: &Span) -> bool {
+        let found = self.level.trace.end(span);
+        if found && span.interrupted.is_outside_steps() {
+            self.send_loose_if_due();
+        }
+        found
+    }
+
+    pub(crate) fn open_step(&mut self) -> Token {
+        self.end_step();
+        if self.level.trace.has_detail() {
+            self.send_loose();
+        }
+        let Session {
+            detail,
+            warmup_steps,
+            outbox,
+            ..
+        } = &*self.session;
+        let Level {
+            trace,
+            step,
+            history,
+            ..
+        } = &mut self.level;
+        let history = &self.histories[*history];
+        if history.budget.allows(*detail, *warmup_steps) && !outbox.is_congested() {
+            trace.add_detail(self.mint.clone(), history.calls_per_step);
+        }
+        trace.switch(Activity::Forward(CallId::UNOWNED));
+        step.insert(OpenStep::new()).token
+    }
+
+    pub(crate) fn step_mut(&mut self, token: Token) -> Option<&mut OpenStep> {
+        let levels = std::iter::once(&mut self.level).chain(&mut self.outer);
+        let mut steps = levels.filter_map(|level| level.step.as_mut());
+        steps.find(|step| step.token == token)
+    }
+
+    pub(crate) fn close_step(&mut self, token: Token) {
+        let holds_it = |level: &Level| level.step.as_ref().is_some_and(|step| step.token == token);
+        self.close_where(holds_it, Self::end_step);
+    }
+
+    pub(crate) fn open_phase(&mut self, name: &str) -> Token {
+        let token = Token::new();
+        self.start_phase(token, shortened(name).to_owned());
+        token
+    }
+
+    pub(crate) fn close_phase(&mut self, token: Token) {
+        let is_it = |level: &Level| level.stay.as_ref().is_some_and(|stay| stay.token == token);
+        self.close_where(is_it, |lane| drop(lane.end_phase()));
+    }
+
+    pub(super) fn close_all(&mut self) {
+        while self.end_phase().is_some() {}
+        self.end_step();
+    }
+
+    /// Guards may be dropped in any order, as in `phase = meter.phase("next")`. The phases inside
+    /// the level that closes are ended, and then started again one level further out.
+    fn close_where(&mut self, is_target: impl Fn(&Level) -> bool, close: impl FnOnce(&mut Self)) {
+        if !is_target(&self.level) && !self.outer.iter().any(&is_target) {
+            return;
+        }
+        let mut inner = Vec::new();
+        while !is_target(&self.level) {
+            inner.extend(self.end_phase());
+        }
+        close(self);
+        for stay in inner.into_iter().rev() {
+            self.start_phase(stay.token, stay.name);
+        }
+    }
+
+    fn end_step(&mut self) {
+        let Some(OpenStep { mut facts, .. }) = self.level.step.take() else {
+            return;
+        };
+        self.level.trace.switch(Activity::Gap);
+        let next = self.level.trace.successor(Activity::Gap);
+        let mut trace = std::mem::replace(&mut self.level.trace, next);
+
+        let history = &mut self.histories[self.level.history];
+        let (time, cost) = trace.time_and_cost(self.session.mark_cost);
+        history.budget.settle(time, cost, self.session.warmup_steps);
+        if trace.has_detail() {
+            history.calls_per_step = trace.calls.len();
+        }
+        if facts.is_training() || *trace.phase == *DEFAULT_PHASE {
+            facts.index = self.session.next_step_index();
+        } else {
+            facts.index = history.other_steps;
+            history.other_steps += 1;
+        }
+        trace.subject = Subject::Step(facts);
+        self.session.outbox.send(trace);
+    }
+
+    fn start_phase(&mut self, token: Token, name: String) {
+        let mut path: Arc<str> = match self.level.stay {
+            Some(_) => format!("{}/{name}", self.level.trace.phase).into(),
+            None => name.as_str().into(),
+        };
+        if self.history_of.len() > MAX_PHASES && !self.history_of.contains_key(&path) {
+            path = MORE_PHASES.into();
+        }
+        let history = *self.history_of.entry(path.clone()).or_insert_with(|| {
+            self.histories.push(History::default());
+            self.histories.len() - 1
+        });
+
+        let interrupted = self.level.trace.activity();
+        self.level.trace.switch(Activity::Away);
+        let opened = self.level.trace.last_stamp();
+        let level = Level {
+            trace: Trace::new(
+                path,
+                self.session.clock.clone(),
+                opened.clone(),
+                Activity::Away,
+            ),
+            step: None,
+            history,
+            stay: Some(Stay {
+                token,
+                name,
+                opened,
+                interrupted,
+                has_loose_backward: false,
+            }),
+        };
+        self.outer.push(std::mem::replace(&mut self.level, level));
+    }
+
+    /// Ends the innermost named phase, if there is one.
+    fn end_phase(&mut self) -> Option<Stay> {
+        self.level.stay.as_ref()?;
+        self.end_step();
+        self.level.trace.switch(Activity::Away);
+        let Level { trace, stay, .. } = std::mem::replace(&mut self.level, self.outer.pop()?);
+        let (stay, closed) = (stay?, trace.last_stamp());
+
+        let clock = self.session.clock.clone();
+        let mut whole = Trace::new(
+            trace.phase.clone(),
+            clock,
+            stay.opened.clone(),
+            Activity::Gap,
+        );
+        whole.switch_at(closed.clone(), Activity::Away);
+        whole.subject = Subject::Phase;
+        whole.fault.clone_from(&trace.fault);
+        if *trace.phase == *MORE_PHASES {
+            whole.warn(Warning::Limit("1,000 different phases"));
+        }
+        if trace.has_detail() {
+            self.session.outbox.send(trace);
+        }
+        self.session.outbox.send(whole);
+
+        self.level.trace.switch_at(closed, stay.interrupted);
+        if stay.interrupted.is_outside_steps() {
+            self.send_loose_if_due();
+        }
+        Some(stay)
+    }
+
+    fn send_loose_if_due(&mut self) {
+        let Level { trace, stay, .. } = &self.level;
+        let due = match stay {
+            Some(stay) if stay.has_loose_backward => trace.passes > 0,
+            _ => trace.has_detail() && trace.age() > LOOSE_AGE,
+        };
+        if due || trace.marks.len() > LOOSE_MARKS {
+            self.send_loose();
+        }
+    }
+
+    /// Time with layer calls in it is no wait for data, so the next step's gap starts afresh.
+    fn send_loose(&mut self) {
+        let next = self.level.trace.successor(Activity::Away);
+        let trace = std::mem::replace(&mut self.level.trace, next);
+        if trace.has_detail() {
+            self.session.outbox.send(trace);
+        }
+    }
+}

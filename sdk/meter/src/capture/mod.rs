@@ -1,0 +1,161 @@
+//! What runs on the training thread: it notes what the thread is doing from when, and no more.
+//!
+//! A thread has one [`Lane`] for each meter that it has used. A lane writes [`Trace`]s and sends
+//! them to the worker. No user code runs while the lanes are borrowed, so they cannot be re-entered.
+
+mod budget;
+mod graph;
+mod lane;
+mod probe;
+mod session;
+mod site;
+mod step;
+mod trace;
+mod variables;
+mod watermark;
+
+use std::cell::{Cell, RefCell};
+use std::marker::PhantomData;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
+
+pub(crate) use graph::Survey;
+pub(crate) use lane::Lane;
+pub(crate) use session::Session;
+pub(crate) use site::Identity;
+pub use site::Site;
+pub(crate) use step::{OpenStep, StepFacts};
+pub(crate) use trace::{Activity, CallId, CallSite, Subject, Trace};
+
+static RUNNING_METERS: AtomicUsize = AtomicUsize::new(0);
+static STRAY_LAYER_CALLS: AtomicU64 = AtomicU64::new(0);
+
+thread_local! {
+    /// The active lane, the one that free functions and the attribute use, is the last.
+    static LANES: RefCell<Vec<Lane>> = const { RefCell::new(Vec::new()) };
+    /// What the active lane wants of a layer call, kept apart so that asking costs one load.
+    static INTEREST: Cell<Interest> = const { Cell::new(Interest::NoLane) };
+    static LAST_TOKEN: Cell<u64> = const { Cell::new(0) };
+}
+
+#[derive(Clone, Copy)]
+enum Interest {
+    NoLane,
+    Ignore,
+    Record,
+}
+
+/// Names a trace, step or phase within its thread, so that a guard that outlives it does nothing.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) struct Token(u64);
+
+impl Token {
+    fn new() -> Self {
+        LAST_TOKEN.set(LAST_TOKEN.get() + 1);
+        Self(LAST_TOKEN.get())
+    }
+}
+
+/// A layer call or another activity under way. Dropping it resumes what it interrupted.
+#[must_use]
+pub struct Span {
+    trace: Token,
+    interrupted: Activity,
+    not_send: PhantomData<*const ()>,
+}
+
+impl Drop for Span {
+    fn drop(&mut self) {
+        with_lanes(|lanes| {
+            lanes.iter_mut().rev().any(|lane| lane.end(self));
+            Some(())
+        });
+    }
+}
+
+/// Opens a layer. With no meter running, this is one load and one branch.
+#[inline]
+pub fn enter<'a>(site: impl FnOnce() -> Site<'a>) -> Option<Span> {
+    if RUNNING_METERS.load(Relaxed) == 0 {
+        return None;
+    }
+    match INTEREST.get() {
+        Interest::Ignore => None,
+        Interest::Record => enter_recorded(&site()),
+        Interest::NoLane => {
+            STRAY_LAYER_CALLS.fetch_add(1, Relaxed);
+            None
+        }
+    }
+}
+
+#[inline(never)]
+fn enter_recorded(site: &Site<'_>) -> Option<Span> {
+    with_lanes(|lanes| lanes.last_mut()?.enter(site))
+}
+
+/// Layer calls so far, in the whole process, on threads that no running meter knew.
+pub(crate) fn stray_layer_calls() -> u64 {
+    STRAY_LAYER_CALLS.load(Relaxed)
+}
+
+pub(crate) fn with_active_lane<T>(action: impl FnOnce(&mut Lane) -> Option<T>) -> Option<T> {
+    with_lanes(|lanes| action(lanes.last_mut().filter(|lane| lane.is_running())?))
+}
+
+pub(crate) fn with_active_trace(action: impl FnOnce(&mut Trace)) {
+    with_lanes(|lanes| lanes.last_mut().map(Lane::trace_mut).map(action));
+}
+
+/// Acts on this thread's lane of `session`, which is made if need be.
+pub(crate) fn with_lane<T>(
+    session: &Arc<Session>,
+    action: impl FnOnce(&mut Lane) -> T,
+) -> Option<T> {
+    with_lanes(|lanes| {
+        let index = find_or_add(lanes, session)?;
+        let outcome = action(&mut lanes[index]);
+        // A lane with nothing open yields to one that has.
+        lanes.sort_by_key(Lane::has_open_scope);
+        Some(outcome)
+    })
+}
+
+/// Like [`with_lane`], and makes that lane the active one.
+pub(crate) fn with_lane_in_front<T>(
+    session: &Arc<Session>,
+    action: impl FnOnce(&mut Lane) -> T,
+) -> Option<T> {
+    with_lanes(|lanes| {
+        let index = find_or_add(lanes, session)?;
+        lanes[index..].rotate_left(1);
+        lanes.last_mut().map(action)
+    })
+}
+
+fn find_or_add(lanes: &mut Vec<Lane>, session: &Arc<Session>) -> Option<usize> {
+    lanes.retain(Lane::is_running);
+    let found = lanes.iter().position(|lane| lane.belongs_to(session));
+    found.or_else(|| {
+        session.is_running().then(|| {
+            lanes.insert(0, Lane::new(session.clone()));
+            0
+        })
+    })
+}
+
+/// Does nothing in a thread that is shutting down.
+#[inline]
+fn with_lanes<T>(action: impl FnOnce(&mut Vec<Lane>) -> Option<T>) -> Option<T> {
+    let outcome = LANES.try_with(|lanes| {
+        let mut lanes = lanes.try_borrow_mut().ok()?;
+        let outcome = action(&mut lanes);
+        INTEREST.set(match lanes.last().map(Lane::records_layers) {
+            None => Interest::NoLane,
+            Some(false) => Interest::Ignore,
+            Some(true) => Interest::Record,
+        });
+        outcome
+    });
+    outcome.ok().flatten()
+}

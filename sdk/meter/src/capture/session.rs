@@ -1,0 +1,84 @@
+use std::hint::black_box;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+use std::time::{Duration, Instant};
+
+use candle_core::{Device, DeviceLocation};
+use candle_nn::VarMap;
+
+use super::watermark::Mint;
+use super::{Lane, RUNNING_METERS};
+use crate::Detail;
+use crate::device::DeviceClock;
+use crate::queue::Outbox;
+use crate::settings::Settings;
+
+/// What all the lanes of one meter share.
+pub(crate) struct Session {
+    pub(super) detail: Detail,
+    pub(super) warmup_steps: u64,
+    pub(super) device: DeviceLocation,
+    pub(super) clock: Option<DeviceClock>,
+    pub(super) vars: Vec<VarMap>,
+    pub(super) outbox: Outbox,
+    /// What a layer boundary costs on this host, apart from a device event.
+    pub(super) mark_cost: Duration,
+    next_step: AtomicU64,
+    running: AtomicBool,
+}
+
+impl Session {
+    pub(crate) fn start(
+        settings: &Settings,
+        device: &Device,
+        clock: Option<DeviceClock>,
+        vars: Vec<VarMap>,
+        outbox: Outbox,
+    ) -> Arc<Self> {
+        let session = Arc::new(Self {
+            detail: settings.detail,
+            warmup_steps: settings.warmup_steps,
+            device: device.location(),
+            clock,
+            vars,
+            outbox,
+            mark_cost: measure_mark_cost(),
+            next_step: settings.first_step.into(),
+            running: true.into(),
+        });
+        RUNNING_METERS.fetch_add(1, Relaxed);
+        // With a lane, this thread's layer calls before the first step do not count as strays.
+        super::with_lane(&session, |_| ());
+        session
+    }
+
+    /// Closes what is open on this thread. Other threads let go of their lanes when they next look.
+    pub(crate) fn stop(self: &Arc<Self>) {
+        super::with_lane(self, Lane::close_all);
+        self.running.store(false, Relaxed);
+        RUNNING_METERS.fetch_sub(1, Relaxed);
+        super::with_lane(self, |_| ());
+    }
+
+    pub(super) fn is_running(&self) -> bool {
+        self.running.load(Relaxed)
+    }
+
+    pub(super) fn next_step_index(&self) -> u64 {
+        self.next_step.fetch_add(1, Relaxed)
+    }
+}
+
+/// The quickest of a few rounds, so that one interruption does not count.
+fn measure_mark_cost() -> Duration {
+    const MARKS: u32 = 16;
+    let mint = Mint::new();
+    let round = |_| {
+        let start = Instant::now();
+        for _ in 0..MARKS {
+            black_box((mint.as_ref().map(Mint::next), Instant::now()));
+        }
+        start.elapsed() / MARKS
+    };
+    (0..4).map(round).min().unwrap_or_default()
+}

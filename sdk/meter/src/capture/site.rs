@@ -1,0 +1,101 @@
+/// What a layer call says about itself.
+#[derive(Clone, Copy)]
+pub struct Site<'a> {
+    /// Empty if the layer goes by its type.
+    pub(crate) name: &'a str,
+    pub(crate) origin: Origin,
+}
+
+/// The part of a [`Site`] that borrows nothing.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Origin {
+    /// Empty if the layer's kind is its type or, failing that, its name.
+    pub(crate) kind: &'static str,
+    /// The type whose `forward*` method this is; empty for any other code.
+    pub(crate) module: &'static str,
+    /// Of the receiver, or 0. It is compared, never read through.
+    pub(crate) address: usize,
+    pub(crate) identity: Identity,
+}
+
+/// What tells this layer from another of the same name in the same parent.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub(crate) enum Identity {
+    /// The address of the value that it runs on.
+    Address,
+    /// How many such calls came before it.
+    #[default]
+    Order,
+    /// Nothing but its parameters: the user chose the name, and could have chosen another.
+    Name,
+}
+
+impl<'a> Site<'a> {
+    /// A `forward*` method of `M`.
+    #[inline]
+    pub fn module<M: ?Sized>() -> Self {
+        let origin = Origin {
+            module: std::any::type_name::<M>(),
+            ..Origin::default()
+        };
+        Self { name: "", origin }
+    }
+
+    /// Any other function or method.
+    #[inline]
+    pub fn function(name: &'static str) -> Self {
+        let origin = Origin {
+            kind: name,
+            ..Origin::default()
+        };
+        Self { name, origin }
+    }
+
+    /// Adds the receiver.
+    #[inline]
+    pub fn instance<M: ?Sized>(mut self, receiver: &M) -> Self {
+        self.origin.address = std::ptr::from_ref(receiver).addr();
+        // Values of no size may all have one address.
+        if size_of_val(receiver) > 0 {
+            self.origin.identity = Identity::Address;
+        }
+        self
+    }
+
+    /// Adds the attribute's `name`.
+    #[inline]
+    pub fn name(self, name: &'a str) -> Self {
+        Self { name, ..self }
+    }
+
+    /// Adds the attribute's `kind`.
+    #[inline]
+    pub fn kind(mut self, kind: &'static str) -> Self {
+        self.origin.kind = kind;
+        self
+    }
+
+    #[inline]
+    pub(crate) fn expression(name: &'a str) -> Self {
+        let origin = Origin {
+            identity: Identity::Name,
+            ..Origin::default()
+        };
+        Self { name, origin }
+    }
+
+    /// Passes for the wrapped module, so that a module with its own attribute is still one row.
+    pub(crate) fn wrapper<M>(name: &'a str, module: &M) -> Self {
+        let mut site = Self::module::<M>().instance(module).name(name);
+        // Even a module of no size has an address of its own, inside the wrapper.
+        site.origin.identity = Identity::Address;
+        site
+    }
+}
+
+/// A user's name, cut to a length that bounds what it can cost.
+#[inline]
+pub(super) fn shortened(name: &str) -> &str {
+    const MAX_NAME_BYTES: usize = 200;
+    &name[..name.floor_char_boundary(MAX_NAME_BYTES)]
+}

@@ -1,0 +1,70 @@
+use candle_meter_record::{Number, Values};
+
+use super::Token;
+use super::site::shortened;
+
+/// Further names in one step are ignored.
+const MAX_NAMED_VALUES: usize = 1000;
+
+/// What is known of a step besides its times.
+#[derive(Default)]
+pub(crate) struct StepFacts {
+    pub(crate) index: u64,
+    /// Whether a metered backward pass ran.
+    pub(crate) backward: bool,
+    /// Whether a metered optimizer applied gradients that the meter had not seen computed.
+    pub(crate) unmetered_backward: bool,
+    /// Whether a metered optimizer ran.
+    pub(crate) update: bool,
+    pub(crate) values: Values,
+}
+
+impl StepFacts {
+    pub(crate) fn is_training(&self) -> bool {
+        self.backward || self.unmetered_backward
+    }
+}
+
+pub(crate) struct OpenStep {
+    pub(super) token: Token,
+    pub(super) facts: StepFacts,
+    losses: u32,
+}
+
+impl OpenStep {
+    pub(super) fn new() -> Self {
+        Self {
+            token: Token::new(),
+            facts: StepFacts::default(),
+            losses: 0,
+        }
+    }
+
+    pub(crate) fn add_samples(&mut self, count: Option<u64>) {
+        add(&mut self.facts.values.samples, count);
+    }
+
+    pub(crate) fn add_tokens(&mut self, count: Option<u64>) {
+        add(&mut self.facts.values.tokens, count);
+    }
+
+    pub(crate) fn add_loss(&mut self, loss: f64) {
+        let earlier = f64::from(self.losses);
+        let Number(mean) = self.facts.values.loss.get_or_insert(Number(0.0));
+        *mean = (*mean * earlier + loss) / (earlier + 1.0);
+        self.losses = self.losses.saturating_add(1);
+    }
+
+    pub(crate) fn set(&mut self, name: &str, value: f64) {
+        let (named, name) = (&mut self.facts.values.named, shortened(name));
+        if named.len() < MAX_NAMED_VALUES || named.contains_key(name) {
+            named.insert(name.to_owned(), Number(value));
+        }
+    }
+}
+
+fn add(total: &mut Option<u64>, count: Option<u64>) {
+    if let Some(count) = count {
+        *total = Some(count.saturating_add(total.unwrap_or(0)));
+    }
+}

@@ -1,0 +1,378 @@
+//! A stretch of one thread's time, as a list of marks. Each mark says what the thread does from
+//! then until the next, so every instant belongs to exactly one activity.
+
+use std::marker::PhantomData;
+use std::ops::Range;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use candle_core::Tensor;
+
+use super::site::{Origin, shortened};
+use super::variables::VariableNames;
+use super::watermark::{Mint, Owners};
+use super::{Site, Span, StepFacts, Survey, Token, graph, probe};
+use crate::device::{DeviceClock, Event, Fault};
+use crate::warning::Warning;
+
+const MAX_CALLS: usize = 100_000;
+const MAX_MARKS: usize = 1_000_000;
+/// Too short for the host to launch a kernel in.
+const NO_LAUNCH_WITHIN: Duration = Duration::from_micros(1);
+
+/// A layer call's place in its trace.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub(crate) struct CallId(u32);
+
+impl CallId {
+    /// Stands for the step itself, outside every layer.
+    pub(crate) const UNOWNED: Self = Self(0);
+
+    pub(crate) fn index(self) -> usize {
+        self.0 as usize
+    }
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Activity {
+    /// Not this trace's time: before its phase's first step, or in an inner phase.
+    Away,
+    /// Between two steps.
+    Gap,
+    Data,
+    Forward(CallId),
+    Backward(CallId),
+    Optimizer,
+    /// Setting up or removing probes.
+    Meter,
+}
+
+pub(crate) struct Mark {
+    pub(crate) at: Instant,
+    pub(crate) activity: Activity,
+}
+
+#[derive(Default)]
+pub(crate) struct CallSite {
+    pub(crate) origin: Origin,
+    pub(crate) parent: CallId,
+    /// The index of its first mark.
+    pub(crate) mark: usize,
+    /// Backward passes in the trace before it.
+    pub(crate) passes_before: u32,
+    name: Range<usize>,
+}
+
+/// What a finished trace covers.
+pub(crate) enum Subject {
+    /// A step and the gap before it.
+    Step(StepFacts),
+    /// Layer calls outside steps.
+    LooseLayers,
+    /// A whole stay in a phase, in two marks.
+    Phase,
+}
+
+/// One instant on both clocks.
+#[derive(Clone)]
+pub(super) struct Stamp {
+    pub(super) at: Instant,
+    event: Option<Event>,
+}
+
+pub(crate) struct Trace {
+    pub(crate) phase: Arc<str>,
+    pub(crate) subject: Subject,
+    /// Never empty. The last mark of a finished trace is its end.
+    pub(crate) marks: Vec<Mark>,
+    /// On a device clock, one for each mark; `None` while a CUDA graph was being captured.
+    pub(crate) events: Vec<Option<Event>>,
+    /// Empty without layer detail, else [`CallId::UNOWNED`] and then each call in order of entry.
+    pub(crate) calls: Vec<CallSite>,
+    /// One for each backward pass that was split by layer.
+    pub(crate) surveys: Vec<Survey>,
+    pub(crate) passes: u32,
+    pub(crate) warnings: Vec<Warning>,
+    pub(crate) fault: Option<Fault>,
+    token: Token,
+    activity: Activity,
+    names: String,
+    owners: Owners,
+    /// The owners of the runs that the current backward pass has yet to reach, the next one last.
+    runs_ahead: Vec<CallId>,
+    mint: Option<Mint>,
+    clock: Option<DeviceClock>,
+    event_cost: Duration,
+}
+
+impl Trace {
+    pub(super) fn new(
+        phase: Arc<str>,
+        clock: Option<DeviceClock>,
+        start: Stamp,
+        activity: Activity,
+    ) -> Self {
+        let mut trace = Self {
+            phase,
+            subject: Subject::LooseLayers,
+            marks: Vec::with_capacity(12),
+            events: Vec::new(),
+            calls: Vec::new(),
+            surveys: Vec::new(),
+            passes: 0,
+            warnings: Vec::new(),
+            fault: None,
+            token: Token::new(),
+            activity,
+            names: String::new(),
+            owners: Owners::default(),
+            runs_ahead: Vec::new(),
+            mint: None,
+            clock,
+            event_cost: Duration::ZERO,
+        };
+        trace.switch_at(start, activity);
+        trace
+    }
+
+    /// A trace that starts where this one is now.
+    pub(super) fn successor(&self, activity: Activity) -> Self {
+        Self::new(
+            self.phase.clone(),
+            self.clock.clone(),
+            self.last_stamp(),
+            activity,
+        )
+    }
+
+    /// Turns on layer detail, with room for as many calls as `expected`.
+    pub(super) fn add_detail(&mut self, mint: Option<Mint>, expected: usize) {
+        self.mint = mint;
+        self.marks.reserve(4 * expected);
+        self.owners.reserve(2 * expected);
+        self.calls.reserve(expected + 1);
+        self.calls.push(CallSite::default());
+    }
+
+    #[inline]
+    pub(crate) fn has_detail(&self) -> bool {
+        !self.calls.is_empty()
+    }
+
+    pub(crate) fn is_step(&self) -> bool {
+        matches!(self.subject, Subject::Step(_))
+    }
+
+    pub(crate) fn name(&self, call: &CallSite) -> &str {
+        &self.names[call.name.clone()]
+    }
+
+    /// Its size, for the queue's bound.
+    pub(crate) fn entries(&self) -> usize {
+        let graph = |survey: &Survey| survey.nodes.len() + survey.variables.len();
+        let values = match &self.subject {
+            Subject::Step(step) => step.values.named.len(),
+            _ => 0,
+        };
+        16 + values
+            + self.marks.len()
+            + self.calls.len()
+            + self.surveys.iter().map(graph).sum::<usize>()
+    }
+
+    #[inline]
+    pub(super) fn activity(&self) -> Activity {
+        self.activity
+    }
+
+    pub(super) fn age(&self) -> Duration {
+        self.marks[self.marks.len() - 1].at - self.marks[0].at
+    }
+
+    pub(super) fn last_stamp(&self) -> Stamp {
+        Stamp {
+            at: self.marks[self.marks.len() - 1].at,
+            event: self.events.last().cloned().flatten(),
+        }
+    }
+
+    /// The host's time in this trace, and an estimate of how much of it went on layer detail.
+    pub(super) fn time_and_cost(&self, mark_cost: Duration) -> (Duration, Option<Duration>) {
+        let (mut time, mut probing) = (Duration::ZERO, Duration::ZERO);
+        for (mark, next) in self.marks.iter().zip(&self.marks[1..]) {
+            match mark.activity {
+                Activity::Away => {}
+                Activity::Meter => probing += next.at - mark.at,
+                _ => time += next.at - mark.at,
+            }
+        }
+        // Running the probes cannot be timed apart from the pass; it costs less than making them.
+        let cost = 2 * probing + mark_cost * self.marks.len() as u32 + self.event_cost;
+        (time, self.has_detail().then_some(cost))
+    }
+
+    pub(super) fn warn(&mut self, warning: Warning) {
+        if self
+            .warnings
+            .iter()
+            .all(|given| given.code() != warning.code())
+        {
+            self.warnings.push(warning);
+        }
+    }
+
+    #[inline]
+    pub(crate) fn switch(&mut self, activity: Activity) {
+        self.switch_unless_idle(activity, false);
+    }
+
+    /// With `maybe_idle`, the last event serves again if nothing can have been launched since.
+    #[inline]
+    fn switch_unless_idle(&mut self, activity: Activity, maybe_idle: bool) {
+        let mut stamp = Stamp::on_host();
+        if let Some(clock) = &self.clock {
+            let last = self.last_stamp();
+            if maybe_idle && stamp.at - last.at < NO_LAUNCH_WITHIN {
+                stamp.event = last.event;
+            } else {
+                let before = stamp.at;
+                let event = clock.record().map_err(|fault| self.fault = Some(fault));
+                stamp = Stamp {
+                    at: Instant::now(),
+                    event: event.ok().flatten(),
+                };
+                self.event_cost += stamp.at - before;
+            }
+        }
+        self.switch_at(stamp, activity);
+    }
+
+    #[inline]
+    pub(super) fn switch_at(&mut self, Stamp { at, event }: Stamp, activity: Activity) {
+        self.activity = activity;
+        self.marks.push(Mark { at, activity });
+        if self.clock.is_some() {
+            self.events.push(event);
+        }
+    }
+
+    pub(super) fn begin(&mut self, activity: Activity) -> Option<Span> {
+        if self.marks.len() >= MAX_MARKS {
+            self.warn(Warning::Limit("1,000,000 marks in one step"));
+            return None;
+        }
+        let span = self.span();
+        self.switch(activity);
+        Some(span)
+    }
+
+    #[inline]
+    pub(super) fn enter(&mut self, site: &Site<'_>) -> Option<Span> {
+        if self.calls.len() > MAX_CALLS {
+            self.warn(Warning::Limit("100,000 layer calls in one step"));
+            return None;
+        }
+        let call = CallId(self.calls.len() as u32);
+        let name_start = self.names.len();
+        self.names.push_str(shortened(site.name));
+        self.calls.push(CallSite {
+            origin: site.origin,
+            parent: self.activity.call(),
+            mark: self.marks.len(),
+            passes_before: self.passes,
+            name: name_start..self.names.len(),
+        });
+        let span = self.span();
+        self.cross_boundary(Activity::Forward(call));
+        Some(span)
+    }
+
+    /// Returns whether the span was this trace's.
+    #[inline]
+    pub(super) fn end(&mut self, span: &Span) -> bool {
+        match self.activity {
+            _ if span.trace != self.token => return false,
+            Activity::Forward(_) => self.cross_boundary(span.interrupted),
+            _ => self.switch(span.interrupted),
+        }
+        true
+    }
+
+    #[inline]
+    fn span(&self) -> Span {
+        Span {
+            trace: self.token,
+            interrupted: self.activity,
+            not_send: PhantomData,
+        }
+    }
+
+    #[inline]
+    fn cross_boundary(&mut self, to: Activity) {
+        let no_new_tensor =
+            (self.mint.as_ref()).is_some_and(|mint| self.owners.hand_over(mint.next(), to.call()));
+        self.switch_unless_idle(to, no_new_tensor);
+    }
+
+    /// Returns the tensor to run backward from, if the pass can be split by layer.
+    pub(super) fn attach_probes(
+        &mut self,
+        loss: &Tensor,
+        names: Arc<VariableNames>,
+    ) -> Option<Tensor> {
+        let (mut survey, anchors) = graph::survey(loss, &self.owners);
+        let elsewhere = |anchor: &graph::Anchor<'_>| {
+            anchor.node.device().location() != loss.device().location()
+        };
+        let probed = if self.mint.is_none() {
+            Err("this version of candle numbers its tensors in an unknown way".to_owned())
+        } else if loss.device().is_metal() {
+            Err("there are no backward probes for Metal".to_owned())
+        } else if anchors.iter().any(elsewhere) {
+            Err("its layers are on more than one device".to_owned())
+        } else {
+            probe::attach(&anchors, loss).map_err(|error| format!("a probe failed: {error}"))
+        };
+        match &probed {
+            Ok(_) => {
+                self.runs_ahead = anchors.iter().filter_map(|anchor| anchor.run).collect();
+                survey.names = names;
+                self.surveys.push(survey);
+            }
+            Err(reason) => self.warn(Warning::WholeBackward(reason.clone())),
+        }
+        probed.ok()
+    }
+
+    pub(super) fn start_next_run(&mut self) {
+        if let Some(owner) = self.runs_ahead.pop() {
+            self.switch(Activity::Backward(owner));
+        }
+    }
+}
+
+impl Activity {
+    /// The layer call that new tensors belong to.
+    #[inline]
+    fn call(self) -> CallId {
+        match self {
+            Self::Forward(call) => call,
+            _ => CallId::UNOWNED,
+        }
+    }
+
+    #[inline]
+    pub(super) fn is_outside_steps(self) -> bool {
+        matches!(self, Self::Away | Self::Gap)
+    }
+}
+
+impl Stamp {
+    #[inline]
+    pub(super) fn on_host() -> Self {
+        Self {
+            at: Instant::now(),
+            event: None,
+        }
+    }
+}

@@ -1,0 +1,95 @@
+//! Which layer made a tensor, without touching the layer's tensors.
+//!
+//! candle numbers all tensors from one rising counter. Minting a number at each layer boundary
+//! therefore divides the numbers into ranges, and each range belongs to one call.
+
+use std::hash::{Hash, Hasher};
+
+use candle_core::{DType, Device, Tensor, Var};
+
+use super::CallId;
+
+/// A tensor's number, or 0 if candle no longer hashes its id as one `usize`.
+#[inline]
+pub(super) fn ordinal(tensor: &Tensor) -> usize {
+    struct Reveal(usize);
+
+    impl Hasher for Reveal {
+        fn write(&mut self, _: &[u8]) {}
+
+        fn write_usize(&mut self, number: usize) {
+            self.0 = number;
+        }
+
+        fn finish(&self) -> u64 {
+            self.0 as u64
+        }
+    }
+
+    let mut reveal = Reveal(0);
+    tensor.id().hash(&mut reveal);
+    reveal.0
+}
+
+/// A source of fresh tensor numbers.
+#[derive(Clone)]
+pub(super) struct Mint(Var);
+
+impl Mint {
+    /// `None` if tensor numbers do not behave as this module assumes.
+    pub(super) fn new() -> Option<Self> {
+        let mint = Self(Var::zeros((), DType::U8, &Device::Cpu).ok()?);
+        let before = mint.next();
+        let between = ordinal(&Tensor::zeros((), DType::U8, &Device::Cpu).ok()?);
+        (before < between && between < mint.next()).then_some(mint)
+    }
+
+    /// Detaching a scalar variable is candle's cheapest way to a new id: one allocation.
+    #[inline]
+    pub(super) fn next(&self) -> usize {
+        ordinal(&self.0.as_tensor().detach())
+    }
+}
+
+/// From each watermark up, tensors belong to its call.
+#[derive(Default)]
+pub(super) struct Owners(Vec<(usize, CallId)>);
+
+impl Owners {
+    pub(super) fn reserve(&mut self, boundaries: usize) {
+        self.0.reserve(boundaries);
+    }
+
+    /// Returns whether no tensor was made since the last boundary.
+    #[inline]
+    pub(super) fn hand_over(&mut self, watermark: usize, to: CallId) -> bool {
+        match self.0.last_mut() {
+            Some(last) if last.0 + 1 == watermark => {
+                *last = (watermark, to);
+                true
+            }
+            _ => {
+                self.0.push((watermark, to));
+                false
+            }
+        }
+    }
+
+    /// Looks up owners. It is quickest for numbers that are close together, as a graph walk's are.
+    pub(super) fn cursor(&self) -> impl FnMut(usize) -> CallId {
+        let mut after = 0;
+        move |ordinal| {
+            let fits = |after: usize| {
+                after <= self.0.len()
+                    && self.0[..after].last().is_none_or(|from| from.0 < ordinal)
+                    && self.0.get(after).is_none_or(|until| ordinal <= until.0)
+            };
+            after = (after..after + 3)
+                .find(|&after| fits(after))
+                .unwrap_or_else(|| self.0.partition_point(|from| from.0 < ordinal));
+            self.0[..after]
+                .last()
+                .map_or(CallId::UNOWNED, |from| from.1)
+        }
+    }
+}

@@ -1,0 +1,41 @@
+//! Without the feature `cuda` there is no device clock. These types have no values, so all the code
+//! that handles them is type-checked and then compiled away.
+
+use candle_core::Device;
+use candle_meter_record::Nanos;
+
+use super::Fault;
+
+#[derive(Clone)]
+pub(crate) enum DeviceClock {}
+
+#[derive(Clone)]
+pub(crate) enum Event {}
+
+impl DeviceClock {
+    pub(crate) fn new(_: &Device) -> Option<Self> {
+        None
+    }
+
+    pub(crate) fn device_name(&self) -> Option<String> {
+        match *self {}
+    }
+
+    pub(crate) fn record(&self) -> Result<Option<Event>, Fault> {
+        match *self {}
+    }
+
+    pub(crate) fn prepare_to_read(&self) -> Result<(), Fault> {
+        match *self {}
+    }
+}
+
+impl Event {
+    pub(crate) fn is_pending(&self) -> bool {
+        match *self {}
+    }
+
+    pub(crate) fn since(&self, _: &Self) -> Result<Nanos, Fault> {
+        match *self {}
+    }
+}

@@ -1,0 +1,165 @@
+//! CUDA events on candle's stream.
+//!
+//! This uses cudarc's thin wrappers rather than its `CudaEvent`, for two reasons: `elapsed_ms`
+//! synchronises, and every safe call first takes the context's stored error, which is candle's to
+//! report.
+
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use candle_core::Device;
+use candle_core::cuda::cudarc::driver::{CudaStream, DriverError, result, sys};
+use candle_meter_record::Nanos;
+
+use super::Fault;
+
+/// Well above what the queue to the worker can hold before it turns layer detail off.
+const MAX_EVENTS: usize = 1 << 19;
+
+#[derive(Clone)]
+pub(crate) struct DeviceClock(Arc<Pool>);
+
+/// A recorded event. It returns to the pool when its last clone is dropped.
+#[derive(Clone)]
+pub(crate) struct Event(Arc<Lease>);
+
+struct Pool {
+    /// Also keeps the context alive, and with it every event.
+    stream: Arc<CudaStream>,
+    events: Mutex<Events>,
+}
+
+#[derive(Default)]
+struct Events {
+    idle: Vec<Handle>,
+    created: usize,
+}
+
+struct Lease {
+    handle: Handle,
+    pool: Arc<Pool>,
+}
+
+/// A live event of the pool's context: only the pool makes one, and only its drop destroys one.
+#[derive(Clone, Copy)]
+struct Handle(sys::CUevent);
+
+// SAFETY: an event is an opaque handle that the driver lets any thread use.
+unsafe impl Send for Handle {}
+// SAFETY: the driver's event calls are thread-safe.
+unsafe impl Sync for Handle {}
+
+impl DeviceClock {
+    pub(crate) fn new(device: &Device) -> Option<Self> {
+        let Device::Cuda(device) = device else {
+            return None;
+        };
+        Some(Self(Arc::new(Pool {
+            stream: device.cuda_stream(),
+            events: Mutex::default(),
+        })))
+    }
+
+    pub(crate) fn device_name(&self) -> Option<String> {
+        result::device::get_name(self.0.stream.context().cu_device()).ok()
+    }
+
+    /// Queues an event behind the work so far, unless the stream is capturing a graph. It must be
+    /// called on the training thread, as candle's default stream is a different one on each thread.
+    pub(crate) fn record(&self) -> Result<Option<Event>, Fault> {
+        let stream = self.0.stream.cu_stream();
+        self.0.bind().map_err(fault)?;
+        // SAFETY: the pool keeps the stream alive.
+        let capture = unsafe { result::stream::is_capturing(stream) }.map_err(fault)?;
+        if capture != sys::CUstreamCaptureStatus::CU_STREAM_CAPTURE_STATUS_NONE {
+            return Ok(None);
+        }
+        let lease = Lease {
+            handle: self.0.take()?,
+            pool: self.0.clone(),
+        };
+        // SAFETY: the event and the stream are alive, and belong to one context.
+        unsafe { result::event::record(lease.handle.0, stream) }.map_err(fault)?;
+        Ok(Some(Event(Arc::new(lease))))
+    }
+
+    /// Readies the calling thread for [`Event::is_pending`] and [`Event::since`].
+    pub(crate) fn prepare_to_read(&self) -> Result<(), Fault> {
+        self.0.bind().map_err(fault)?;
+        // In the default mode, a query from this thread would spoil another thread's graph capture.
+        let mut mode = sys::CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_RELAXED;
+        // SAFETY: the pointer is to a live local.
+        let status = unsafe { sys::cuThreadExchangeStreamCaptureMode(&raw mut mode) };
+        status.result().map_err(fault)
+    }
+}
+
+impl Event {
+    /// Whether the device has yet to reach it. Any other fault shows in [`since`](Self::since).
+    pub(crate) fn is_pending(&self) -> bool {
+        // SAFETY: the lease keeps the event alive.
+        let status = unsafe { result::event::query(self.0.handle.0) };
+        status == Err(DriverError(sys::CUresult::CUDA_ERROR_NOT_READY))
+    }
+
+    /// The device's time from `earlier` to this event, which must not be pending.
+    pub(crate) fn since(&self, earlier: &Self) -> Result<Nanos, Fault> {
+        if Arc::ptr_eq(&self.0, &earlier.0) {
+            return Ok(Nanos::ZERO);
+        }
+        // SAFETY: the leases keep both events alive.
+        let millis = unsafe { result::event::elapsed(earlier.0.handle.0, self.0.handle.0) };
+        Ok(Nanos(
+            (f64::from(millis.map_err(fault)?) * 1e6).round() as u64
+        ))
+    }
+}
+
+impl Pool {
+    fn bind(&self) -> Result<(), DriverError> {
+        let context = self.stream.context().cu_ctx();
+        if result::ctx::get_current()? == Some(context) {
+            return Ok(());
+        }
+        // SAFETY: the stream keeps its context alive.
+        unsafe { result::ctx::set_current(context) }
+    }
+
+    fn events(&self) -> MutexGuard<'_, Events> {
+        self.events.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn take(&self) -> Result<Handle, Fault> {
+        let mut events = self.events();
+        if let Some(handle) = events.idle.pop() {
+            return Ok(handle);
+        }
+        if events.created == MAX_EVENTS {
+            return Err(format!("{MAX_EVENTS} events are waiting to be read"));
+        }
+        // cudarc's own default is an event that cannot time.
+        let event = result::event::create(sys::CUevent_flags::CU_EVENT_DEFAULT).map_err(fault)?;
+        events.created += 1;
+        Ok(Handle(event))
+    }
+}
+
+impl Drop for Lease {
+    fn drop(&mut self) {
+        self.pool.events().idle.push(self.handle);
+    }
+}
+
+impl Drop for Pool {
+    fn drop(&mut self) {
+        // Failures here mean that the context is lost, and its events with it.
+        let _ = self.bind();
+        for handle in self.events().idle.drain(..) {
+            // SAFETY: every lease holds the pool, so none is left, and each event is here once.
+            let _ = unsafe { result::event::destroy(handle.0) };
+        }
+    }
+}
+
+fn fault(error: DriverError) -> Fault {
+    format!("{:?}", error.0)
+}

@@ -1,0 +1,14 @@
+//! A GPU's own clock: events that are stamped when the device reaches them.
+
+#[cfg(not(feature = "cuda"))]
+mod absent;
+#[cfg(feature = "cuda")]
+mod cuda;
+
+#[cfg(not(feature = "cuda"))]
+pub(crate) use absent::{DeviceClock, Event};
+#[cfg(feature = "cuda")]
+pub(crate) use cuda::{DeviceClock, Event};
+
+/// Why the device could not be timed, in words for the user.
+pub(crate) type Fault = String;

@@ -1,0 +1,90 @@
+use candle_core::{Module, ModuleT, Result, Tensor};
+
+use crate::capture::{Site, enter};
+
+/// Times `body` as a layer of this thread's open step or phase, and returns what it returns.
+///
+/// Calls of one name within one parent are one row, unless they use different parameters.
+///
+/// ```
+/// # use candle_core::{Device, Tensor};
+/// # let x = Tensor::new(&[1f32, -1.], &Device::Cpu)?;
+/// let y = candle_meter::layer("activation", || x.relu())?;
+/// # Ok::<(), candle_core::Error>(())
+/// ```
+#[inline]
+pub fn layer<T>(name: impl AsRef<str>, body: impl FnOnce() -> T) -> T {
+    let _layer = enter(|| Site::expression(name.as_ref()));
+    body()
+}
+
+// candle makes every `Module` a `ModuleT`, so one type cannot forward both.
+macro_rules! wrapper {
+    ($(#[$doc:meta])* $wrapper:ident) => {
+        $(#[$doc])*
+        #[derive(Clone, Debug)]
+        pub struct $wrapper<M> {
+            name: String,
+            module: M,
+        }
+
+        impl<M> $wrapper<M> {
+            /// Makes `module` a layer of this name.
+            pub fn new(name: impl Into<String>, module: M) -> Self {
+                let name = name.into();
+                Self { name, module }
+            }
+
+            /// The module.
+            pub fn inner(&self) -> &M {
+                &self.module
+            }
+
+            /// The module, to change.
+            pub fn inner_mut(&mut self) -> &mut M {
+                &mut self.module
+            }
+
+            /// Gives the module back.
+            pub fn into_inner(self) -> M {
+                self.module
+            }
+
+            fn site(&self) -> Site<'_> {
+                Site::wrapper(&self.name, &self.module)
+            }
+        }
+    };
+}
+
+wrapper! {
+    /// A [`Module`] from another crate, as a layer.
+    ///
+    /// ```
+    /// # use candle_core::{Device, Module, Tensor};
+    /// # let x = Tensor::new(&[1f32, -1.], &Device::Cpu)?;
+    /// let gelu = candle_meter::Instrumented::new("gelu", candle_nn::Activation::Gelu);
+    /// let y = gelu.forward(&x)?;
+    /// # Ok::<(), candle_core::Error>(())
+    /// ```
+    Instrumented
+}
+
+wrapper! {
+    /// A [`ModuleT`] from another crate, such as a dropout or a batch norm, as a layer.
+    InstrumentedT
+}
+
+impl<M: Module> Module for Instrumented<M> {
+    fn forward(&self, xs: &Tensor) -> Result<Tensor> {
+        let _layer = enter(|| self.site());
+        self.module.forward(xs)
+    }
+}
+
+impl<M: ModuleT> ModuleT for InstrumentedT<M> {
+    fn forward_t(&self, xs: &Tensor, train: bool) -> Result<Tensor> {
+        let _layer = enter(|| self.site());
+        self.module.forward_t(xs, train)
+    }
+}

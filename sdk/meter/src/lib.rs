@@ -1,0 +1,109 @@
+//! Shows where a [candle](candle_core) training step goes, per layer, forward and backward.
+//!
+//! ```
+//! use candle_core::{DType, Device, Module, Result, Tensor};
+//! use candle_meter::{Meter, Metered, instrument_layer};
+//! use candle_nn::{Linear, Optimizer, SGD, VarBuilder, VarMap};
+//!
+//! struct Block(Linear);
+//!
+//! #[instrument_layer]
+//! impl Module for Block {
+//!     fn forward(&self, x: &Tensor) -> Result<Tensor> {
+//!         self.0.forward(x)?.tanh()
+//!     }
+//! }
+//!
+//! # fn main() -> Result<()> {
+//! # let scratch = tempfile::tempdir()?;
+//! # std::env::set_current_dir(&scratch)?;
+//! let (device, varmap) = (Device::Cpu, VarMap::new());
+//! let weights = VarBuilder::from_varmap(&varmap, DType::F32, &device);
+//! let model = Block(candle_nn::linear(8, 8, weights.pp("block"))?);
+//! let batches = (0..10).map(|_| Tensor::randn(0f32, 1., (4, 8), &device));
+//!
+//! let meter = Meter::builder("example").device(&device).vars(&varmap).start()?;
+//! let mut optimizer = Metered::<SGD>::new(varmap.all_vars(), 0.1)?;
+//! for batch in meter.data(batches) {
+//!     let _step = meter.step();
+//!     let loss = model.forward(&batch?)?.sqr()?.mean_all()?;
+//!     optimizer.backward_step(&loss)?;
+//! }
+//! let summary = meter.finish()?;
+//! assert_eq!(summary.layer("block").and_then(|row| row.parameters), Some(72));
+//! # Ok(())
+//! # }
+//! ```
+//!
+//! The meter changes no result, and never stops or stalls training: only a wrong setting is an
+//! error, and that at [`start`](MeterBuilder::start).
+//!
+//! With the feature `cuda`, a CUDA device is timed by its own clock.
+
+#![cfg_attr(
+    not(test),
+    warn(clippy::unwrap_used, clippy::expect_used, clippy::panic)
+)]
+
+mod backward;
+mod builder;
+mod capture;
+mod device;
+mod error;
+mod header;
+mod layer;
+mod meter;
+mod optimizer;
+mod queue;
+mod scope;
+mod settings;
+mod warning;
+mod worker;
+
+pub use backward::backward;
+pub use builder::MeterBuilder;
+/// Makes a layer of each `forward*` method of an `impl` block, or of any function.
+///
+/// ```
+/// # use candle_core::{Result, Tensor};
+/// # use candle_meter::instrument_layer;
+/// struct Attention;
+///
+/// #[instrument_layer(kind = "attention")]
+/// impl Attention {
+///     fn forward(&mut self, x: &Tensor, mask: Option<&Tensor>) -> Result<Tensor> {
+///         mask.map_or(Ok(x.clone()), |mask| x + mask)
+///     }
+/// }
+///
+/// #[instrument_layer(name = "loss")]
+/// fn squared_error(x: &Tensor, y: &Tensor) -> Result<Tensor> {
+///     (x - y)?.sqr()?.mean_all()
+/// }
+/// ```
+///
+/// | Argument | Meaning | Default |
+/// |---|---|---|
+/// | `name = "..."` | The layer's part of its path, unless its parameters give it one | The type's name in snake case for a `forward*` method, else the function's |
+/// | `kind = "..."` | What sort of layer it is | The same |
+/// | `crate = path` | Where this crate is, if it was renamed | `::candle_meter` |
+///
+/// Any receiver, generics, arguments and return type will do. `?`, `return` and panics close the
+/// layer. A `forward*` method that calls another on the same value is one call.
+pub use candle_meter_macros::instrument_layer;
+pub use candle_meter_record::{Basis, Clock, Finding};
+pub use candle_meter_report::{
+    Breakdown, LayerSummary, PhaseSummary, Quantiles, Series, Steps, Summary,
+};
+pub use error::Error;
+pub use layer::{Instrumented, InstrumentedT, layer};
+pub use meter::Meter;
+pub use optimizer::Metered;
+pub use scope::{Data, Phase, Step};
+pub use settings::Detail;
+
+/// What the attribute's expansion calls. Not a public API.
+#[doc(hidden)]
+pub mod __private {
+    pub use crate::capture::{Site, enter};
+}

@@ -1,0 +1,211 @@
+use std::collections::BTreeMap;
+use std::ffi::OsString;
+use std::path::PathBuf;
+
+use crate::Error;
+
+pub(crate) const A_COUNT: &str = "a whole number, 0 or more";
+pub(crate) const A_DETAIL: &str = "`auto`, `all`, or a number of steps from 1 up";
+const A_SWITCH: &str = "`on` or `off`";
+const TAGS: &str = "a list such as `team=vision,lr=3e-4`";
+
+/// Which steps are timed layer by layer. Every step's totals are recorded regardless.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Detail {
+    /// The first few, then as many as keep the meter's cost under 1% of the run.
+    #[default]
+    Auto,
+    /// Every step.
+    All,
+    /// The first step and every Nth after it.
+    Every(u64),
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Settings {
+    pub(crate) name: String,
+    pub(crate) enabled: bool,
+    pub(crate) quiet: bool,
+    pub(crate) dir: PathBuf,
+    pub(crate) detail: Detail,
+    pub(crate) first_step: u64,
+    pub(crate) total_steps: Option<u64>,
+    pub(crate) warmup_steps: u64,
+    pub(crate) tags: BTreeMap<String, String>,
+}
+
+impl Settings {
+    pub(crate) fn new(name: String) -> Self {
+        Self {
+            name,
+            enabled: true,
+            quiet: false,
+            dir: "meter-runs".into(),
+            detail: Detail::Auto,
+            first_step: 0,
+            total_steps: None,
+            warmup_steps: 3,
+            tags: BTreeMap::new(),
+        }
+    }
+
+    /// Lets each variable that is set, and not empty, replace the program's choice.
+    pub(crate) fn apply_variables(
+        &mut self,
+        lookup: impl Fn(&str) -> Option<OsString>,
+    ) -> Result<(), Error> {
+        let variables = Variables(|name: &str| lookup(name).filter(|value| !value.is_empty()));
+        variables.read("CANDLE_METER", A_SWITCH, switch, &mut self.enabled)?;
+        if !self.enabled {
+            return Ok(());
+        }
+        if let Some(dir) = variables.0("CANDLE_METER_DIR") {
+            self.dir = dir.into();
+        }
+        let name = |text: &str| Some(text.to_owned());
+        let count = |text: &str| text.parse().ok();
+        let total = |text: &str| count(text).map(Some);
+        let mut more_tags = Vec::new();
+        variables.read("CANDLE_METER_NAME", "text", name, &mut self.name)?;
+        variables.read("CANDLE_METER_QUIET", A_SWITCH, switch, &mut self.quiet)?;
+        variables.read("CANDLE_METER_DETAIL", A_DETAIL, detail, &mut self.detail)?;
+        variables.read(
+            "CANDLE_METER_FIRST_STEP",
+            A_COUNT,
+            count,
+            &mut self.first_step,
+        )?;
+        variables.read(
+            "CANDLE_METER_TOTAL_STEPS",
+            A_COUNT,
+            total,
+            &mut self.total_steps,
+        )?;
+        variables.read(
+            "CANDLE_METER_WARMUP_STEPS",
+            A_COUNT,
+            count,
+            &mut self.warmup_steps,
+        )?;
+        variables.read("CANDLE_METER_TAGS", TAGS, tags, &mut more_tags)?;
+        self.tags.extend(more_tags);
+        Ok(())
+    }
+}
+
+struct Variables<F>(F);
+
+impl<F: Fn(&str) -> Option<OsString>> Variables<F> {
+    fn read<T>(
+        &self,
+        setting: &'static str,
+        expected: &'static str,
+        parse: impl Fn(&str) -> Option<T>,
+        into: &mut T,
+    ) -> Result<(), Error> {
+        if let Some(value) = self.0(setting) {
+            let value = value.to_string_lossy();
+            *into = parse(value.trim()).ok_or_else(|| Error::Setting {
+                setting,
+                value: value.into_owned(),
+                expected,
+            })?;
+        }
+        Ok(())
+    }
+}
+
+fn switch(text: &str) -> Option<bool> {
+    match &*text.to_lowercase() {
+        "on" | "true" | "yes" | "1" => Some(true),
+        "off" | "false" | "no" | "0" => Some(false),
+        _ => None,
+    }
+}
+
+fn detail(text: &str) -> Option<Detail> {
+    match &*text.to_lowercase() {
+        "auto" => Some(Detail::Auto),
+        "all" => Some(Detail::All),
+        number => number.parse().ok().filter(|&n| n > 0).map(Detail::Every),
+    }
+}
+
+fn tags(text: &str) -> Option<Vec<(String, String)>> {
+    let pairs = text.split(',').filter(|pair| !pair.trim().is_empty());
+    pairs
+        .map(|pair| {
+            let (key, value) = pair.split_once('=')?;
+            (!key.trim().is_empty()).then(|| (key.trim().to_owned(), value.trim().to_owned()))
+        })
+        .collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn with(variables: &[(&str, &str)]) -> Result<Settings, Error> {
+        let mut settings = Settings::new("program".into());
+        settings.tags.insert("kept".into(), "1".into());
+        settings.tags.insert("team".into(), "program".into());
+        let variables = BTreeMap::from_iter(variables.iter().copied());
+        settings.apply_variables(|name| variables.get(name).map(OsString::from))?;
+        Ok(settings)
+    }
+
+    #[test]
+    fn every_variable_wins_over_the_program() {
+        let settings = with(&[
+            ("CANDLE_METER_NAME", "shell"),
+            ("CANDLE_METER_QUIET", "Yes"),
+            ("CANDLE_METER_DIR", "elsewhere"),
+            ("CANDLE_METER_DETAIL", " 25 "),
+            ("CANDLE_METER_FIRST_STEP", "100"),
+            ("CANDLE_METER_TOTAL_STEPS", "900"),
+            ("CANDLE_METER_WARMUP_STEPS", "0"),
+            ("CANDLE_METER_TAGS", "team = shell, query=a=b,"),
+        ]);
+        let tags = [("kept", "1"), ("team", "shell"), ("query", "a=b")];
+        let expected = Settings {
+            name: "shell".into(),
+            enabled: true,
+            quiet: true,
+            dir: "elsewhere".into(),
+            detail: Detail::Every(25),
+            first_step: 100,
+            total_steps: Some(900),
+            warmup_steps: 0,
+            tags: tags.map(|(key, value)| (key.into(), value.into())).into(),
+        };
+        assert_eq!(settings.unwrap(), expected);
+    }
+
+    #[test]
+    fn an_empty_variable_is_unset() {
+        let settings = with(&[("CANDLE_METER", ""), ("CANDLE_METER_DIR", "")]);
+        assert_eq!(settings.unwrap(), with(&[]).unwrap());
+    }
+
+    #[test]
+    fn off_is_a_way_out_of_any_other_wrong_variable() {
+        let settings = with(&[("CANDLE_METER", "OFF"), ("CANDLE_METER_DETAIL", "?")]);
+        assert!(!settings.unwrap().enabled);
+    }
+
+    #[test]
+    fn a_wrong_value_is_refused_by_name() {
+        for (name, value) in [
+            ("CANDLE_METER", "maybe"),
+            ("CANDLE_METER_DETAIL", "0"),
+            ("CANDLE_METER_DETAIL", "some"),
+            ("CANDLE_METER_FIRST_STEP", "-1"),
+            ("CANDLE_METER_TAGS", "team"),
+            ("CANDLE_METER_TAGS", "=x"),
+        ] {
+            let message = with(&[(name, value)]).unwrap_err().to_string();
+            assert!(message.starts_with(&format!("{name} is {value:?}, but must be")));
+        }
+    }
+}

@@ -1,0 +1,77 @@
+use std::io::{self, Write};
+use std::path::PathBuf;
+
+use candle_meter_record::Finding;
+
+/// What can go wrong without stopping training. A run reports each code once.
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum Warning {
+    #[error(
+        "No backward pass went through the meter, so backward times are unknown and count as \
+         \"other\". Call `candle_meter::backward(&loss)` or `Metered::backward_step(&loss)` in \
+         place of `loss.backward()`. If these steps do not train, put them in a `meter.phase(..)`."
+    )]
+    UnmeteredBackward,
+    #[error("The backward pass is timed as a whole, not by layer, because {0}.")]
+    WholeBackward(String),
+    #[error(
+        "These times are the host's: they show when work was queued on {device}, not when it ran. \
+         {advice}"
+    )]
+    HostClock {
+        device: String,
+        advice: &'static str,
+    },
+    #[error(
+        "The loss is on {found}, but the meter times {declared}, so these times do not show when \
+         that work ran. Pass the model's device to `Meter::builder(..).device(..)`."
+    )]
+    OtherDevice { declared: String, found: String },
+    #[error("Steps that the device could not time are left out and counted: {0}.")]
+    DeviceClock(String),
+    #[error(
+        "Layers were called on a thread with no step or phase, and are counted but not timed. \
+         Their time belongs to whatever waited for them."
+    )]
+    StrayLayers,
+    #[error("The limit of {0} was reached. What is beyond it counts towards the enclosing row.")]
+    Limit(&'static str),
+    #[error("The meter's thread is not keeping up, so some steps are left out and counted.")]
+    Overflow,
+    #[error("Cannot write to {}: {}. Training goes on, and the meter keeps trying.", .0.display(), .1)]
+    RunFile(PathBuf, io::Error),
+    #[error("The meter's thread did not finish, so the last steps may be missing.")]
+    Unfinished,
+    #[error("Nothing is recorded, because the meter's thread could not start: {0}.")]
+    NoThread(io::Error),
+}
+
+impl Warning {
+    pub(crate) fn code(&self) -> &'static str {
+        match self {
+            Self::UnmeteredBackward => "unmetered-backward",
+            Self::WholeBackward(_) => "whole-backward",
+            Self::HostClock { .. } => "host-clock",
+            Self::OtherDevice { .. } => "other-device",
+            Self::DeviceClock(_) => "device-clock",
+            Self::StrayLayers => "stray-layers",
+            Self::Limit(_) => "limit",
+            Self::Overflow => "overflow",
+            Self::RunFile(..) => "run-file",
+            Self::Unfinished | Self::NoThread(_) => "meter-thread",
+        }
+    }
+
+    pub(crate) fn finding(&self) -> Finding {
+        Finding::new(self.code(), self.to_string())
+    }
+
+    pub(crate) fn print(&self) {
+        // `eprintln!` would panic on a closed pipe.
+        let _ = writeln!(
+            io::stderr(),
+            "candle-meter: warning[{}]: {self}",
+            self.code()
+        );
+    }
+}

@@ -1,0 +1,251 @@
+//! From traces to records.
+
+use std::collections::BTreeMap;
+use std::time::Instant;
+
+use candle_meter_record::{
+    Call, DEFAULT_PHASE, Dropped, Graph, Layer, LayerCost, LayerId, LooseLayers, Phase, Record,
+    Step,
+};
+use rustc_hash::FxHashSet;
+
+use super::instances::{Instances, Placement};
+use super::output::Output;
+use super::parameters::{self, Parameters};
+use super::paths;
+use super::timeline::{Split, Timeline};
+use crate::capture::{Activity, StepFacts, Subject, Trace};
+use crate::warning::Warning;
+
+/// With this many steps in the default phase and no training in sight, the backward pass must be
+/// going around the meter.
+const STEPS_BEFORE_SUSPICION: u64 = 20;
+
+pub(super) struct Assembler {
+    started: Instant,
+    warmup_steps: u64,
+    training_steps: u64,
+    untrained_default_steps: u64,
+    instances: Instances,
+    parameters: Parameters,
+    declared: Vec<Layer>,
+}
+
+/// A trace's timelines: on the run's clock, and on the host's if that is another.
+struct Clocks {
+    run: Timeline,
+    host: Option<Timeline>,
+}
+
+impl Assembler {
+    pub(super) fn new(started: Instant, warmup_steps: u64) -> Self {
+        Self {
+            started,
+            warmup_steps,
+            training_steps: 0,
+            untrained_default_steps: 0,
+            instances: Instances::new(),
+            parameters: Parameters::default(),
+            declared: Vec::new(),
+        }
+    }
+
+    pub(super) fn add(&mut self, mut trace: Trace, output: &mut Output) {
+        for warning in trace.warnings.drain(..) {
+            output.warn(warning);
+        }
+        let host = Timeline::on_host(&trace);
+        let clocks = match Timeline::on_device(&trace) {
+            Ok(Some(run)) => Clocks {
+                run,
+                host: Some(host),
+            },
+            Ok(None) => Clocks {
+                run: host,
+                host: None,
+            },
+            // The host's times must never pass for the device's.
+            Err(fault) => {
+                output.warn(Warning::DeviceClock(fault));
+                let steps = trace.is_step().into();
+                return output.record(&Record::Dropped(Dropped {
+                    steps,
+                    layer_calls: 0,
+                }));
+            }
+        };
+        let record = match &trace.subject {
+            Subject::Step(facts) => Record::Step(self.step(&trace, facts, &clocks, output)),
+            Subject::LooseLayers => Record::LooseLayers(self.loose_layers(&trace, &clocks, output)),
+            Subject::Phase => Record::Phase(Phase {
+                path: trace.phase.clone(),
+                start_ns: (trace.marks[0].at - self.started).into(),
+                duration_ns: clocks.run.between(0, 1),
+            }),
+        };
+        output.record(&record);
+    }
+
+    pub(super) fn finish(&self, output: &mut Output) {
+        if self.training_steps == 0 && self.untrained_default_steps > 0 {
+            output.warn(Warning::UnmeteredBackward);
+        }
+    }
+
+    fn step(
+        &mut self,
+        trace: &Trace,
+        facts: &StepFacts,
+        clocks: &Clocks,
+        output: &mut Output,
+    ) -> Step {
+        let earlier_steps = if facts.is_training() {
+            self.training_steps += 1;
+            self.training_steps - 1
+        } else if *trace.phase == *DEFAULT_PHASE {
+            self.untrained_default_steps += 1;
+            self.untrained_default_steps - 1
+        } else {
+            facts.index
+        };
+        let never_trains =
+            self.training_steps == 0 && self.untrained_default_steps >= STEPS_BEFORE_SUSPICION;
+        if facts.unmetered_backward || never_trains {
+            output.warn(Warning::UnmeteredBackward);
+        }
+
+        let split = clocks.run.split(trace);
+        let host = clocks.host.as_ref().map(|host| host.split(trace));
+        Step {
+            index: facts.index,
+            phase: trace.phase.clone(),
+            start_ns: (trace.marks[first_mark(trace)].at - self.started).into(),
+            training: facts.is_training(),
+            warmup: earlier_steps < self.warmup_steps,
+            parts: split.parts,
+            host: host.as_ref().map(|host| host.parts),
+            data_basis: split.data_basis,
+            values: facts.values.clone(),
+            calls: self.calls(trace, &clocks.run, &split, host.as_ref(), output),
+        }
+    }
+
+    fn loose_layers(&mut self, trace: &Trace, clocks: &Clocks, output: &mut Output) -> LooseLayers {
+        let split = clocks.run.split(trace);
+        let host = clocks.host.as_ref().map(|host| host.split(trace));
+        let mut costs = BTreeMap::<LayerId, LayerCost>::new();
+        for call in self.calls(trace, &clocks.run, &split, host.as_ref(), output) {
+            // Outside steps, only a backward pass has time that no layer owns.
+            if call.layer != LayerId::UNOWNED || trace.passes > 0 {
+                *costs.entry(call.layer).or_default() += (&call).into();
+            }
+        }
+        LooseLayers {
+            phase: trace.phase.clone(),
+            costs: costs.into_iter().collect(),
+        }
+    }
+
+    /// Also declares the layers that are new, or of which more is now known.
+    fn calls(
+        &mut self,
+        trace: &Trace,
+        timeline: &Timeline,
+        split: &Split,
+        host: Option<&Split>,
+        output: &mut Output,
+    ) -> Vec<Call> {
+        if !trace.has_detail() {
+            return Vec::new();
+        }
+        let placement = self.instances.place(trace, &parameters::first_used(trace));
+        if let Some(limit) = placement.limit {
+            output.warn(Warning::Limit(limit));
+        }
+        let learnt = self.parameters.learn(trace, &placement);
+        if learnt || self.declared.len() < self.instances.rows().len() {
+            self.declare(output);
+        }
+
+        let first_mark = first_mark(trace);
+        let mut calls: Vec<Call> = (placement.slots.iter())
+            .map(|slot| Call {
+                layer: slot.layer,
+                depth: slot.depth,
+                start_ns: timeline.between(first_mark, slot.mark),
+                ..Call::default()
+            })
+            .collect();
+        for (index, &slot) in placement.slot_of_call.iter().enumerate() {
+            calls[slot].own += split.calls[index];
+            if let Some(host) = host {
+                *calls[slot].host.get_or_insert_default() += host.calls[index];
+            }
+        }
+        add_graphs(trace, &placement, &mut calls);
+        calls
+    }
+
+    fn declare(&mut self, output: &mut Output) {
+        let rows = self.instances.rows();
+        for (index, path) in paths::name(rows, &self.parameters).into_iter().enumerate() {
+            let (row, id) = (&rows[index], LayerId(index as u32));
+            let layer = Layer {
+                id,
+                parent: Some(row.parent).filter(|&parent| parent != LayerId::UNOWNED),
+                path,
+                kind: row.kind.clone(),
+                parameters: self.parameters.count(id),
+                parameter_shapes: self.parameters.shapes(id),
+            };
+            if self.declared.get(index) != Some(&layer) {
+                output.record(&Record::Layer(layer.clone()));
+                self.declared
+                    .resize_with(self.declared.len().max(index + 1), Layer::default);
+                self.declared[index] = layer;
+            }
+        }
+    }
+}
+
+fn first_mark(trace: &Trace) -> usize {
+    let counted = trace
+        .marks
+        .iter()
+        .position(|mark| mark.activity != Activity::Away);
+    counted.unwrap_or(0)
+}
+
+fn add_graphs(trace: &Trace, placement: &Placement, calls: &mut [Call]) {
+    let mut newest_result = vec![0; calls.len()];
+    // Two backward passes may go through the same nodes.
+    let mut counted = FxHashSet::default();
+    for survey in &trace.surveys {
+        // An address is reused once its graph is freed, so it tells storages apart in one pass only.
+        let mut storages: FxHashSet<usize> = survey
+            .variables
+            .iter()
+            .map(|variable| variable.storage)
+            .collect();
+        for node in &survey.nodes {
+            let is_view = !storages.insert(node.storage);
+            if trace.surveys.len() == 1 || counted.insert(node.ordinal) {
+                let graph = calls[placement.slot(node.owner)]
+                    .graph
+                    .get_or_insert_with(Graph::default);
+                graph.nodes += 1;
+                graph.activation_bytes += if is_view { 0 } else { node.bytes as u64 };
+            }
+        }
+        for result in &survey.results {
+            let slot = placement.slot(result.owner);
+            if let Some(graph) = &mut calls[slot].graph
+                && result.ordinal > newest_result[slot]
+            {
+                newest_result[slot] = result.ordinal;
+                graph.shape = survey.dims(&result.shape).to_vec();
+                graph.dtype = result.dtype.as_str().into();
+            }
+        }
+    }
+}

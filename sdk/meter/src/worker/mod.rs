@@ -1,0 +1,188 @@
+//! The meter's own thread: it waits for the device, turns traces into records, and feeds the sinks.
+
+mod assembler;
+mod instances;
+mod output;
+mod parameters;
+mod paths;
+mod timeline;
+
+use std::path::PathBuf;
+use std::sync::mpsc::{self, RecvTimeoutError};
+use std::sync::{Arc, OnceLock};
+use std::thread::{self, JoinHandle};
+use std::time::{Duration, Instant};
+
+use candle_meter_record::{Clock, Dropped, End, Record, Run};
+
+use self::assembler::Assembler;
+use self::output::{Output, SharedSummary};
+use crate::device::DeviceClock;
+use crate::queue::{self, Inbox, Outbox};
+use crate::settings::Settings;
+use crate::warning::Warning;
+use crate::{Summary, capture, header};
+
+/// How often the worker looks for traces and writes. A kill loses about this much.
+const TICK: Duration = Duration::from_millis(100);
+/// How often it looks when the run has ended and the device has not.
+const LAST_TICKS: Duration = Duration::from_millis(1);
+/// How long the end of a run waits for a device or a disk that hangs.
+const PATIENCE: Duration = Duration::from_secs(30);
+
+#[derive(Clone, Copy)]
+pub(crate) enum Ending {
+    InOrder,
+    Panic,
+}
+
+pub(crate) struct Worker {
+    thread: JoinHandle<()>,
+    ending: Arc<OnceLock<Ending>>,
+    /// Nothing is sent: it disconnects when the thread is done, which can be awaited with a timeout.
+    done: std::sync::Mutex<mpsc::Receiver<()>>,
+    summary: SharedSummary,
+}
+
+impl Worker {
+    pub(crate) fn spawn(
+        header: Run,
+        folder: PathBuf,
+        clock: Option<DeviceClock>,
+        settings: &Settings,
+    ) -> std::io::Result<(Self, Outbox)> {
+        let (sender, inbox) = queue::channel();
+        let (running, done) = mpsc::channel();
+        let output = Output::new(folder, settings.quiet);
+        let (summary, ending) = (output.summary(), Arc::<OnceLock<_>>::default());
+        let started = Instant::now();
+        let job = Job {
+            inbox,
+            output,
+            assembler: Assembler::new(started, settings.warmup_steps),
+            ending: ending.clone(),
+            started,
+            strays_before: capture::stray_layer_calls(),
+        };
+        let thread = thread::Builder::new()
+            .name("candle-meter".into())
+            .spawn(move || {
+                let _running = running;
+                job.run(header, clock);
+            })?;
+        let outbox = sender.waking(thread.thread().clone());
+        let worker = Self {
+            thread,
+            ending,
+            done: done.into(),
+            summary,
+        };
+        Ok((worker, outbox))
+    }
+
+    pub(crate) fn stop(self, ending: Ending) -> Summary {
+        let _ = self.ending.set(ending);
+        self.thread.thread().unpark();
+        let waited = self
+            .done
+            .into_inner()
+            .map(|done| done.recv_timeout(PATIENCE));
+        let finished =
+            matches!(waited, Ok(Err(RecvTimeoutError::Disconnected))) && self.thread.join().is_ok();
+        let mut summary = self.summary.get();
+        if !finished {
+            summary.findings.push(Warning::Unfinished.finding());
+        }
+        summary
+    }
+}
+
+struct Job {
+    inbox: Inbox,
+    output: Output,
+    assembler: Assembler,
+    ending: Arc<OnceLock<Ending>>,
+    started: Instant,
+    strays_before: u64,
+}
+
+impl Job {
+    fn run(mut self, header: Run, clock: Option<DeviceClock>) {
+        self.begin(header, clock);
+        let ending = loop {
+            // Read first: whatever was sent before the end is then sure to be in the queue.
+            let ending = self.ending.get().copied();
+            self.drain();
+            match ending {
+                Some(ending) if !self.inbox.is_waiting() => break ending,
+                Some(_) => thread::sleep(LAST_TICKS),
+                None => thread::park_timeout(TICK),
+            }
+        };
+        self.end(ending);
+    }
+
+    fn begin(&mut self, mut header: Run, clock: Option<DeviceClock>) {
+        header.host = header::host();
+        let untimed_gpu =
+            (header.clock == Clock::Host && header.device != "cpu").then(|| header.device.clone());
+        self.output.record(&Record::Run(header));
+        if let Some(device) = untimed_gpu {
+            let advice = match device.starts_with("cuda") {
+                true => "Turn on candle-meter's feature `cuda` for the device's own times.",
+                false => "Only CUDA devices can be timed by their own clock.",
+            };
+            self.output.warn(Warning::HostClock { device, advice });
+        }
+        if let Some(Err(fault)) = clock.as_ref().map(DeviceClock::prepare_to_read) {
+            self.output.warn(Warning::DeviceClock(fault));
+        }
+    }
+
+    fn drain(&mut self) {
+        let mut last_flush = Instant::now();
+        while let Some(trace) = self.inbox.next_if(timeline::is_ready) {
+            self.assembler.add(trace, &mut self.output);
+            if last_flush.elapsed() > TICK {
+                self.flush();
+                last_flush = Instant::now();
+            }
+        }
+        self.flush();
+    }
+
+    fn flush(&mut self) {
+        let steps = self.inbox.take_dropped_steps();
+        if steps > 0 {
+            self.output.warn(Warning::Overflow);
+            self.output.record(&Record::Dropped(Dropped {
+                steps,
+                layer_calls: 0,
+            }));
+        }
+        if self.strays() > 0 {
+            self.output.warn(Warning::StrayLayers);
+        }
+        self.output.flush();
+    }
+
+    fn end(mut self, ending: Ending) {
+        self.assembler.finish(&mut self.output);
+        let layer_calls = self.strays();
+        if layer_calls > 0 {
+            self.output.record(&Record::Dropped(Dropped {
+                steps: 0,
+                layer_calls,
+            }));
+        }
+        if let Ending::InOrder = ending {
+            let duration_ns = self.started.elapsed().into();
+            self.output.record(&Record::End(End { duration_ns }));
+        }
+        self.output.close();
+    }
+
+    fn strays(&self) -> u64 {
+        capture::stray_layer_calls() - self.strays_before
+    }
+}

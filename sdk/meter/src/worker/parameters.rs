@@ -1,0 +1,115 @@
+//! Which parameters each layer has, as learnt from the graphs that went by.
+
+use candle_meter_record::LayerId;
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use super::instances::Placement;
+use crate::capture::Trace;
+
+type Shape = Vec<usize>;
+
+#[derive(Default)]
+pub(super) struct Parameters {
+    /// By layer; there is none for a layer that no backward pass has been seen with.
+    owned: FxHashMap<LayerId, Owned>,
+    /// The named variables that have a layer. The first to use one keeps it.
+    claimed: FxHashSet<usize>,
+}
+
+#[derive(Default)]
+struct Owned {
+    named: Vec<(String, Shape)>,
+    /// The most that one step has shown. A variable outside the user's maps may be made anew for
+    /// each step, so these cannot be collected over the run.
+    unnamed: Vec<Shape>,
+}
+
+impl Parameters {
+    /// Returns whether anything was new.
+    pub(super) fn learn(&mut self, trace: &Trace, placement: &Placement) -> bool {
+        if trace.surveys.is_empty() {
+            return false;
+        }
+        let known = (self.owned.len(), self.claimed.len());
+        for slot in &placement.slots {
+            self.owned.entry(slot.layer).or_default();
+        }
+
+        let mut unnamed = FxHashMap::<LayerId, Vec<&[usize]>>::default();
+        let mut seen = FxHashSet::default();
+        for survey in &trace.surveys {
+            for variable in &survey.variables {
+                let layer = placement.slots[placement.slot(variable.user)].layer;
+                let shape = survey.dims(&variable.shape);
+                match survey.names.get(&variable.ordinal) {
+                    Some(name) if self.claimed.insert(variable.ordinal) => {
+                        let owned = self.owned.entry(layer).or_default();
+                        owned.named.push((name.clone(), shape.to_vec()));
+                    }
+                    None if seen.insert(variable.ordinal) => {
+                        unnamed.entry(layer).or_default().push(shape)
+                    }
+                    _ => {}
+                }
+            }
+        }
+
+        let mut learnt = known != (self.owned.len(), self.claimed.len());
+        for (layer, shapes) in unnamed {
+            let owned = self.owned.entry(layer).or_default();
+            if elements(&shapes) > elements(&owned.unnamed) {
+                owned.unnamed = shapes.into_iter().map(Vec::from).collect();
+                learnt = true;
+            }
+        }
+        learnt
+    }
+
+    pub(super) fn count(&self, layer: LayerId) -> Option<u64> {
+        self.owned
+            .contains_key(&layer)
+            .then(|| elements(&self.shapes(layer)))
+    }
+
+    pub(super) fn shapes(&self, layer: LayerId) -> Vec<Shape> {
+        let Some(Owned { named, unnamed }) = self.owned.get(&layer) else {
+            return Vec::new();
+        };
+        named
+            .iter()
+            .map(|(_, shape)| shape)
+            .chain(unnamed)
+            .cloned()
+            .collect()
+    }
+
+    pub(super) fn names(&self, layer: LayerId) -> impl Iterator<Item = &str> {
+        let named = self
+            .owned
+            .get(&layer)
+            .into_iter()
+            .flat_map(|owned| &owned.named);
+        named.map(|(name, _)| &**name)
+    }
+}
+
+/// For each call, the oldest variable that it or a call inside it was the first to use.
+pub(super) fn first_used(trace: &Trace) -> Vec<Option<usize>> {
+    let mut oldest = vec![None; trace.calls.len()];
+    let offer = |oldest: &mut Option<usize>, variable: Option<usize>| {
+        *oldest = oldest.iter().copied().chain(variable).min();
+    };
+    for variable in trace.surveys.iter().flat_map(|survey| &survey.variables) {
+        offer(&mut oldest[variable.user.index()], Some(variable.ordinal));
+    }
+    for (index, call) in trace.calls.iter().enumerate().rev() {
+        let variable = oldest[index];
+        offer(&mut oldest[call.parent.index()], variable);
+    }
+    oldest
+}
+
+fn elements(shapes: &[impl AsRef<[usize]>]) -> u64 {
+    let count = |shape: &[usize]| shape.iter().map(|&dim| dim as u64).product::<u64>();
+    shapes.iter().map(|shape| count(shape.as_ref())).sum()
+}
