@@ -1,50 +1,89 @@
 //! The one way from the training threads to the worker. It is bounded, and sending never waits.
+//!
+//! Traces come back blank to be used again. Between two steps the allocator has a whole freed graph
+//! to sort through, so even one small allocation there would cost more than the rest of the step's
+//! bookkeeping.
 
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
-use std::sync::{Arc, mpsc};
+use std::sync::{Arc, Mutex, mpsc};
 use std::thread::Thread;
 
 use crate::capture::Trace;
 
-// The backlog is counted in a trace's entries, of about 50 bytes each.
+// The backlog is counted in a trace's entries, of about 40 bytes each.
 /// Above this the worker is woken early. Below it, sending makes no system call.
 const WAKE_AT: usize = 1 << 15;
 /// Above this, steps keep their totals and lose their layer detail.
 const CONGESTED_AT: usize = 1 << 18;
 /// Above this, steps are dropped and counted.
 const FULL_AT: usize = 1 << 19;
+/// More traces than a full backlog can have.
+const SLOTS: usize = FULL_AT / 16;
+/// Blanks are kept up to this many marks of capacity, about 4 MiB with their calls.
+const MAX_BLANK_MARKS: usize = 1 << 16;
 
 #[derive(Default)]
-struct Counters {
+struct Shared {
     backlog: AtomicUsize,
     dropped_steps: AtomicU64,
+    blanks: Mutex<Blanks>,
+}
+
+#[derive(Default)]
+struct Blanks {
+    #[allow(clippy::vec_box, reason = "the boxes are what is reused")]
+    traces: Vec<Box<Trace>>,
+    marks: usize,
+}
+
+impl Shared {
+    fn recycle(&self, mut trace: Box<Trace>) {
+        trace.erase();
+        if let Ok(mut blanks) = self.blanks.try_lock()
+            && blanks.marks < MAX_BLANK_MARKS
+        {
+            blanks.marks += room(&trace);
+            blanks.traces.push(trace);
+        }
+    }
+
+    fn reuse(&self) -> Option<Box<Trace>> {
+        let mut blanks = self.blanks.try_lock().ok()?;
+        let trace = blanks.traces.pop()?;
+        blanks.marks -= room(&trace);
+        Some(trace)
+    }
+}
+
+fn room(blank: &Trace) -> usize {
+    blank.entries() + blank.marks.capacity()
 }
 
 /// The sending end, before it knows which thread to wake.
-pub(crate) struct Sender(mpsc::Sender<Trace>, Arc<Counters>);
+pub(crate) struct Sender(mpsc::SyncSender<Box<Trace>>, Arc<Shared>);
 
 pub(crate) struct Outbox {
-    traces: mpsc::Sender<Trace>,
-    counters: Arc<Counters>,
+    traces: mpsc::SyncSender<Box<Trace>>,
+    shared: Arc<Shared>,
     worker: Thread,
 }
 
 pub(crate) struct Inbox {
-    traces: mpsc::Receiver<Trace>,
-    counters: Arc<Counters>,
-    next: Option<Trace>,
+    traces: mpsc::Receiver<Box<Trace>>,
+    shared: Arc<Shared>,
+    next: Option<Box<Trace>>,
 }
 
 pub(crate) fn channel() -> (Sender, Inbox) {
-    let (sender, traces) = mpsc::channel();
-    let counters = Arc::<Counters>::default();
-    let sender = Sender(sender, counters.clone());
+    let (sender, traces) = mpsc::sync_channel(SLOTS);
+    let shared = Arc::<Shared>::default();
+    let sender = Sender(sender, shared.clone());
     let next = None;
     (
         sender,
         Inbox {
             traces,
-            counters,
+            shared,
             next,
         },
     )
@@ -52,10 +91,10 @@ pub(crate) fn channel() -> (Sender, Inbox) {
 
 impl Sender {
     pub(crate) fn waking(self, worker: Thread) -> Outbox {
-        let Self(traces, counters) = self;
+        let Self(traces, shared) = self;
         Outbox {
             traces,
-            counters,
+            shared,
             worker,
         }
     }
@@ -63,21 +102,30 @@ impl Sender {
 
 impl Outbox {
     pub(crate) fn is_congested(&self) -> bool {
-        self.counters.backlog.load(Relaxed) > CONGESTED_AT
+        self.shared.backlog.load(Relaxed) > CONGESTED_AT
     }
 
-    pub(crate) fn send(&self, trace: Trace) {
-        let Counters {
+    pub(crate) fn blank(&self) -> Box<Trace> {
+        self.shared.reuse().unwrap_or_default()
+    }
+
+    pub(crate) fn discard(&self, trace: Box<Trace>) {
+        self.shared.recycle(trace);
+    }
+
+    pub(crate) fn send(&self, trace: Box<Trace>) {
+        let Shared {
             backlog,
             dropped_steps,
-        } = &*self.counters;
+            ..
+        } = &*self.shared;
         if backlog.load(Relaxed) > FULL_AT {
             dropped_steps.fetch_add(trace.is_step().into(), Relaxed);
             return;
         }
         let entries = trace.entries();
         let backlog = backlog.fetch_add(entries, Relaxed) + entries;
-        if self.traces.send(trace).is_ok() && backlog > WAKE_AT {
+        if self.traces.try_send(trace).is_ok() && backlog > WAKE_AT {
             self.worker.unpark();
         }
     }
@@ -85,12 +133,12 @@ impl Outbox {
 
 impl Inbox {
     /// The oldest trace, if it is `ready`. One that is not stays in the backlog.
-    pub(crate) fn next_if(&mut self, ready: impl FnOnce(&Trace) -> bool) -> Option<Trace> {
+    pub(crate) fn next_if(&mut self, ready: impl FnOnce(&Trace) -> bool) -> Option<Box<Trace>> {
         if self.next.is_none() {
             self.next = self.traces.try_recv().ok();
         }
         let trace = self.next.take_if(|trace| ready(trace))?;
-        self.counters.backlog.fetch_sub(trace.entries(), Relaxed);
+        self.shared.backlog.fetch_sub(trace.entries(), Relaxed);
         Some(trace)
     }
 
@@ -99,7 +147,44 @@ impl Inbox {
         self.next.is_some()
     }
 
+    pub(crate) fn recycle(&self, trace: Box<Trace>) {
+        self.shared.recycle(trace);
+    }
+
     pub(crate) fn take_dropped_steps(&self) -> u64 {
-        self.counters.dropped_steps.swap(0, Relaxed)
+        self.shared.dropped_steps.swap(0, Relaxed)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use candle_core::Device;
+
+    use super::*;
+    use crate::capture::{self, Lane, Session};
+    use crate::settings::Settings;
+    use crate::{Detail, layer};
+
+    #[test]
+    fn a_stalled_worker_costs_detail_then_steps_and_never_blocks() {
+        const STEPS: u64 = 40_000;
+        let (sender, mut inbox) = channel();
+        let mut settings = Settings::new("stalled".into());
+        settings.detail = Detail::All;
+        let outbox = sender.waking(std::thread::current());
+        let session = Session::start(&settings, &Device::Cpu, None, Vec::new(), outbox);
+        for _ in 0..STEPS {
+            capture::with_lane(&session, Lane::open_step);
+            layer("layer", || ());
+        }
+        session.stop();
+
+        let kept = Vec::from_iter(std::iter::from_fn(|| inbox.next_if(|_| true)));
+        let detailed = kept.partition_point(|trace| trace.has_detail());
+        assert!(0 < detailed && detailed < kept.len());
+        assert!(kept.iter().map(|trace| trace.entries()).sum::<usize>() < FULL_AT + 100);
+        let dropped = inbox.take_dropped_steps();
+        assert!(dropped > 0);
+        assert_eq!(kept.len() as u64 + dropped, STEPS);
     }
 }

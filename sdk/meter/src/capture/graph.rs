@@ -75,6 +75,8 @@ pub(super) fn survey<'a>(loss: &'a Tensor, owners: &Owners) -> (Survey, Vec<Anch
     let sorted = loss.sorted_nodes();
     let mut walk = Walk::default();
     walk.survey.nodes.reserve(sorted.len());
+    walk.survey.results.reserve(owners.len());
+    walk.anchors.reserve(owners.len());
     let mut owner_of = owners.cursor();
     for &tensor in sorted.iter().rev() {
         match tensor.is_variable() {

@@ -38,7 +38,7 @@ pub(crate) struct Lane {
 
 /// One open phase.
 struct Level {
-    trace: Trace,
+    trace: Box<Trace>,
     step: Option<OpenStep>,
     history: usize,
     /// `None` for the default phase.
@@ -60,18 +60,12 @@ struct Stay {
 struct History {
     budget: Budget,
     other_steps: u64,
-    calls_per_step: usize,
 }
 
 impl Lane {
     pub(super) fn new(session: Arc<Session>) -> Self {
         let phase = Arc::<str>::from(DEFAULT_PHASE);
-        let trace = Trace::new(
-            phase.clone(),
-            session.clock.clone(),
-            Stamp::on_host(),
-            Activity::Away,
-        );
+        let trace = Trace::start(&session, phase.clone(), Stamp::on_host(), Activity::Away);
         Self {
             level: Level {
                 trace,
@@ -118,7 +112,7 @@ impl Lane {
     #[inline]
     pub(super) fn enter(&mut self, site: &super::Site<'_>) -> Option<Span> {
         if !self.level.trace.has_detail() {
-            self.level.trace.add_detail(self.mint.clone(), 0);
+            self.level.trace.add_detail(self.mint.clone());
         }
         self.level.trace.enter(site)
     }
@@ -194,7 +188,7 @@ impl Lane {
         } = &mut self.level;
         let history = &self.histories[*history];
         if history.budget.allows(*detail, *warmup_steps) && !outbox.is_congested() {
-            trace.add_detail(self.mint.clone(), history.calls_per_step);
+            trace.add_detail(self.mint.clone());
         }
         trace.switch(Activity::Forward(CallId::UNOWNED));
         step.insert(OpenStep::new()).token
@@ -248,15 +242,12 @@ impl Lane {
             return;
         };
         self.level.trace.switch(Activity::Gap);
-        let next = self.level.trace.successor(Activity::Gap);
-        let mut trace = std::mem::replace(&mut self.level.trace, next);
+        let mut trace = self.level.trace.cut(&self.session, Activity::Gap);
 
         let history = &mut self.histories[self.level.history];
         let (time, cost) = trace.time_and_cost(self.session.mark_cost);
         history.budget.settle(time, cost, self.session.warmup_steps);
-        if trace.has_detail() {
-            history.calls_per_step = trace.calls.len();
-        }
+
         if facts.is_training() || *trace.phase == *DEFAULT_PHASE {
             facts.index = self.session.next_step_index();
         } else {
@@ -284,12 +275,7 @@ impl Lane {
         self.level.trace.switch(Activity::Away);
         let opened = self.level.trace.last_stamp();
         let level = Level {
-            trace: Trace::new(
-                path,
-                self.session.clock.clone(),
-                opened.clone(),
-                Activity::Away,
-            ),
+            trace: Trace::start(&self.session, path, opened.clone(), Activity::Away),
             step: None,
             history,
             stay: Some(Stay {
@@ -311,22 +297,15 @@ impl Lane {
         let Level { trace, stay, .. } = std::mem::replace(&mut self.level, self.outer.pop()?);
         let (stay, closed) = (stay?, trace.last_stamp());
 
-        let clock = self.session.clock.clone();
-        let mut whole = Trace::new(
-            trace.phase.clone(),
-            clock,
-            stay.opened.clone(),
-            Activity::Gap,
-        );
+        let (path, opened) = (trace.phase.clone(), stay.opened.clone());
+        let mut whole = Trace::start(&self.session, path, opened, Activity::Gap);
         whole.switch_at(closed.clone(), Activity::Away);
         whole.subject = Subject::Phase;
         whole.fault.clone_from(&trace.fault);
         if *trace.phase == *MORE_PHASES {
             whole.warn(Warning::Limit("1,000 different phases"));
         }
-        if trace.has_detail() {
-            self.session.outbox.send(trace);
-        }
+        self.send_if_detailed(trace);
         self.session.outbox.send(whole);
 
         self.level.trace.switch_at(closed, stay.interrupted);
@@ -349,10 +328,14 @@ impl Lane {
 
     /// Time with layer calls in it is no wait for data, so the next step's gap starts afresh.
     fn send_loose(&mut self) {
-        let next = self.level.trace.successor(Activity::Away);
-        let trace = std::mem::replace(&mut self.level.trace, next);
-        if trace.has_detail() {
-            self.session.outbox.send(trace);
+        let trace = self.level.trace.cut(&self.session, Activity::Away);
+        self.send_if_detailed(trace);
+    }
+
+    fn send_if_detailed(&self, trace: Box<Trace>) {
+        match trace.has_detail() {
+            true => self.session.outbox.send(trace),
+            false => self.session.outbox.discard(trace),
         }
     }
 }

@@ -4,6 +4,7 @@
 //! them to the worker. No user code runs while the lanes are borrowed, so they cannot be re-entered.
 
 mod budget;
+mod calls;
 mod graph;
 mod lane;
 mod probe;
@@ -19,13 +20,14 @@ use std::marker::PhantomData;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
 
+pub(crate) use calls::{CallId, CallSite};
 pub(crate) use graph::Survey;
 pub(crate) use lane::Lane;
 pub(crate) use session::Session;
 pub(crate) use site::Identity;
 pub use site::Site;
 pub(crate) use step::{OpenStep, StepFacts};
-pub(crate) use trace::{Activity, CallId, CallSite, Subject, Trace};
+pub(crate) use trace::{Activity, Subject, Trace};
 
 static RUNNING_METERS: AtomicUsize = AtomicUsize::new(0);
 static STRAY_LAYER_CALLS: AtomicU64 = AtomicU64::new(0);
@@ -46,7 +48,7 @@ enum Interest {
 }
 
 /// Names a trace, step or phase within its thread, so that a guard that outlives it does nothing.
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
 pub(crate) struct Token(u64);
 
 impl Token {
@@ -65,6 +67,8 @@ pub struct Span {
 }
 
 impl Drop for Span {
+    #[cold]
+    #[inline(never)]
     fn drop(&mut self) {
         with_lanes(|lanes| {
             lanes.iter_mut().rev().any(|lane| lane.end(self));
@@ -79,6 +83,13 @@ pub fn enter<'a>(site: impl FnOnce() -> Site<'a>) -> Option<Span> {
     if RUNNING_METERS.load(Relaxed) == 0 {
         return None;
     }
+    enter_if_wanted(site)
+}
+
+/// Out of line, so that a layer's own code stays as it would be without the meter.
+#[cold]
+#[inline(never)]
+fn enter_if_wanted<'a>(site: impl FnOnce() -> Site<'a>) -> Option<Span> {
     match INTEREST.get() {
         Interest::Ignore => None,
         Interest::Record => enter_recorded(&site()),

@@ -1,10 +1,11 @@
 use std::hint::black_box;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use candle_core::{Device, DeviceLocation};
 use candle_nn::VarMap;
+use quanta::Instant;
 
 use super::watermark::Mint;
 use super::{Lane, RUNNING_METERS};

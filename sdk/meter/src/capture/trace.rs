@@ -2,16 +2,16 @@
 //! then until the next, so every instant belongs to exactly one activity.
 
 use std::marker::PhantomData;
-use std::ops::Range;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use candle_core::Tensor;
+use quanta::Instant;
 
-use super::site::{Origin, shortened};
+use super::calls::{CallId, Calls};
 use super::variables::VariableNames;
-use super::watermark::{Mint, Owners};
-use super::{Site, Span, StepFacts, Survey, Token, graph, probe};
+use super::watermark::Mint;
+use super::{Session, Site, Span, StepFacts, Survey, Token, graph, probe};
 use crate::device::{DeviceClock, Event, Fault};
 use crate::warning::Warning;
 
@@ -20,22 +20,10 @@ const MAX_MARKS: usize = 1_000_000;
 /// Too short for the host to launch a kernel in.
 const NO_LAUNCH_WITHIN: Duration = Duration::from_micros(1);
 
-/// A layer call's place in its trace.
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
-pub(crate) struct CallId(u32);
-
-impl CallId {
-    /// Stands for the step itself, outside every layer.
-    pub(crate) const UNOWNED: Self = Self(0);
-
-    pub(crate) fn index(self) -> usize {
-        self.0 as usize
-    }
-}
-
-#[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Activity {
     /// Not this trace's time: before its phase's first step, or in an inner phase.
+    #[default]
     Away,
     /// Between two steps.
     Gap,
@@ -52,22 +40,13 @@ pub(crate) struct Mark {
     pub(crate) activity: Activity,
 }
 
-#[derive(Default)]
-pub(crate) struct CallSite {
-    pub(crate) origin: Origin,
-    pub(crate) parent: CallId,
-    /// The index of its first mark.
-    pub(crate) mark: usize,
-    /// Backward passes in the trace before it.
-    pub(crate) passes_before: u32,
-    name: Range<usize>,
-}
-
 /// What a finished trace covers.
+#[derive(Default)]
 pub(crate) enum Subject {
     /// A step and the gap before it.
     Step(StepFacts),
     /// Layer calls outside steps.
+    #[default]
     LooseLayers,
     /// A whole stay in a phase, in two marks.
     Phase,
@@ -80,15 +59,15 @@ pub(super) struct Stamp {
     event: Option<Event>,
 }
 
+#[derive(Default)]
 pub(crate) struct Trace {
     pub(crate) phase: Arc<str>,
     pub(crate) subject: Subject,
-    /// Never empty. The last mark of a finished trace is its end.
+    /// Never empty once it has started. The last mark of a finished trace is its end.
     pub(crate) marks: Vec<Mark>,
     /// On a device clock, one for each mark; `None` while a CUDA graph was being captured.
     pub(crate) events: Vec<Option<Event>>,
-    /// Empty without layer detail, else [`CallId::UNOWNED`] and then each call in order of entry.
-    pub(crate) calls: Vec<CallSite>,
+    pub(crate) calls: Calls,
     /// One for each backward pass that was split by layer.
     pub(crate) surveys: Vec<Survey>,
     pub(crate) passes: u32,
@@ -96,8 +75,6 @@ pub(crate) struct Trace {
     pub(crate) fault: Option<Fault>,
     token: Token,
     activity: Activity,
-    names: String,
-    owners: Owners,
     /// The owners of the runs that the current backward pass has yet to reach, the next one last.
     runs_ahead: Vec<CallId>,
     mint: Option<Mint>,
@@ -106,52 +83,43 @@ pub(crate) struct Trace {
 }
 
 impl Trace {
-    pub(super) fn new(
+    pub(super) fn start(
+        session: &Session,
         phase: Arc<str>,
-        clock: Option<DeviceClock>,
-        start: Stamp,
+        at: Stamp,
         activity: Activity,
-    ) -> Self {
-        let mut trace = Self {
-            phase,
-            subject: Subject::LooseLayers,
-            marks: Vec::with_capacity(12),
-            events: Vec::new(),
-            calls: Vec::new(),
-            surveys: Vec::new(),
-            passes: 0,
-            warnings: Vec::new(),
-            fault: None,
-            token: Token::new(),
-            activity,
-            names: String::new(),
-            owners: Owners::default(),
-            runs_ahead: Vec::new(),
-            mint: None,
-            clock,
-            event_cost: Duration::ZERO,
-        };
-        trace.switch_at(start, activity);
+    ) -> Box<Self> {
+        let mut trace = session.outbox.blank();
+        trace.phase = phase;
+        trace.token = Token::new();
+        trace.clock.clone_from(&session.clock);
+        trace.switch_at(at, activity);
         trace
     }
 
-    /// A trace that starts where this one is now.
-    pub(super) fn successor(&self, activity: Activity) -> Self {
-        Self::new(
-            self.phase.clone(),
-            self.clock.clone(),
-            self.last_stamp(),
-            activity,
-        )
+    /// Leaves a trace that starts where this one is now in its place, and returns this one.
+    pub(super) fn cut(self: &mut Box<Self>, session: &Session, next: Activity) -> Box<Self> {
+        let next = Self::start(session, self.phase.clone(), self.last_stamp(), next);
+        std::mem::replace(self, next)
     }
 
-    /// Turns on layer detail, with room for as many calls as `expected`.
-    pub(super) fn add_detail(&mut self, mint: Option<Mint>, expected: usize) {
+    /// Makes it blank again, and keeps its buffers.
+    pub(crate) fn erase(&mut self) {
+        let Self {
+            mut marks,
+            mut events,
+            mut calls,
+            ..
+        } = std::mem::take(self);
+        marks.clear();
+        events.clear();
+        calls.clear();
+        (self.marks, self.events, self.calls) = (marks, events, calls);
+    }
+
+    pub(super) fn add_detail(&mut self, mint: Option<Mint>) {
+        self.calls.add_unowned();
         self.mint = mint;
-        self.marks.reserve(4 * expected);
-        self.owners.reserve(2 * expected);
-        self.calls.reserve(expected + 1);
-        self.calls.push(CallSite::default());
     }
 
     #[inline]
@@ -161,10 +129,6 @@ impl Trace {
 
     pub(crate) fn is_step(&self) -> bool {
         matches!(self.subject, Subject::Step(_))
-    }
-
-    pub(crate) fn name(&self, call: &CallSite) -> &str {
-        &self.names[call.name.clone()]
     }
 
     /// Its size, for the queue's bound.
@@ -206,8 +170,8 @@ impl Trace {
                 _ => time += next.at - mark.at,
             }
         }
-        // Running the probes cannot be timed apart from the pass; it costs less than making them.
-        let cost = 2 * probing + mark_cost * self.marks.len() as u32 + self.event_cost;
+        // Running the probes cannot be timed apart from the pass; it costs about 40% of making them.
+        let cost = probing * 7 / 5 + mark_cost * 2 * self.calls.len() as u32 + self.event_cost;
         (time, self.has_detail().then_some(cost))
     }
 
@@ -272,16 +236,9 @@ impl Trace {
             self.warn(Warning::Limit("100,000 layer calls in one step"));
             return None;
         }
-        let call = CallId(self.calls.len() as u32);
-        let name_start = self.names.len();
-        self.names.push_str(shortened(site.name));
-        self.calls.push(CallSite {
-            origin: site.origin,
-            parent: self.activity.call(),
-            mark: self.marks.len(),
-            passes_before: self.passes,
-            name: name_start..self.names.len(),
-        });
+        let call = self
+            .calls
+            .add(site, self.activity.call(), self.marks.len(), self.passes);
         let span = self.span();
         self.cross_boundary(Activity::Forward(call));
         Some(span)
@@ -309,8 +266,8 @@ impl Trace {
 
     #[inline]
     fn cross_boundary(&mut self, to: Activity) {
-        let no_new_tensor =
-            (self.mint.as_ref()).is_some_and(|mint| self.owners.hand_over(mint.next(), to.call()));
+        let no_new_tensor = (self.mint.as_ref())
+            .is_some_and(|mint| self.calls.owners.hand_over(mint.next(), to.call()));
         self.switch_unless_idle(to, no_new_tensor);
     }
 
@@ -320,7 +277,7 @@ impl Trace {
         loss: &Tensor,
         names: Arc<VariableNames>,
     ) -> Option<Tensor> {
-        let (mut survey, anchors) = graph::survey(loss, &self.owners);
+        let (mut survey, anchors) = graph::survey(loss, &self.calls.owners);
         let elsewhere = |anchor: &graph::Anchor<'_>| {
             anchor.node.device().location() != loss.device().location()
         };

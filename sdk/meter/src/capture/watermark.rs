@@ -56,8 +56,12 @@ impl Mint {
 pub(super) struct Owners(Vec<(usize, CallId)>);
 
 impl Owners {
-    pub(super) fn reserve(&mut self, boundaries: usize) {
-        self.0.reserve(boundaries);
+    pub(super) fn len(&self) -> usize {
+        self.0.len()
+    }
+
+    pub(super) fn clear(&mut self) {
+        self.0.clear();
     }
 
     /// Returns whether no tensor was made since the last boundary.
@@ -75,21 +79,21 @@ impl Owners {
         }
     }
 
-    /// Looks up owners. It is quickest for numbers that are close together, as a graph walk's are.
+    /// Looks up owners. It is quickest for numbers that rise slowly, as a graph walk's mostly do.
     pub(super) fn cursor(&self) -> impl FnMut(usize) -> CallId {
-        let mut after = 0;
+        let watermark = |index: usize| self.0.get(index).map_or(usize::MAX, |from| from.0);
+        let (mut next, mut range, mut owner) = (0, 0..watermark(0), CallId::UNOWNED);
         move |ordinal| {
-            let fits = |after: usize| {
-                after <= self.0.len()
-                    && self.0[..after].last().is_none_or(|from| from.0 < ordinal)
-                    && self.0.get(after).is_none_or(|until| ordinal <= until.0)
-            };
-            after = (after..after + 3)
-                .find(|&after| fits(after))
-                .unwrap_or_else(|| self.0.partition_point(|from| from.0 < ordinal));
-            self.0[..after]
-                .last()
-                .map_or(CallId::UNOWNED, |from| from.1)
+            if !range.contains(&ordinal) {
+                next = match (range.end..watermark(next + 1)).contains(&ordinal) {
+                    true => next + 1,
+                    false => self.0.partition_point(|from| from.0 <= ordinal),
+                };
+                let start;
+                (start, owner) = self.0[..next].last().copied().unwrap_or_default();
+                range = start..watermark(next);
+            }
+            owner
         }
     }
 }

@@ -1,12 +1,12 @@
 //! From traces to records.
 
 use std::collections::BTreeMap;
-use std::time::Instant;
 
 use candle_meter_record::{
     Call, DEFAULT_PHASE, Dropped, Graph, Layer, LayerCost, LayerId, LooseLayers, Phase, Record,
     Step,
 };
+use quanta::Instant;
 use rustc_hash::FxHashSet;
 
 use super::instances::{Instances, Placement};
@@ -50,12 +50,12 @@ impl Assembler {
         }
     }
 
-    pub(super) fn add(&mut self, mut trace: Trace, output: &mut Output) {
+    pub(super) fn add(&mut self, trace: &mut Trace, output: &mut Output) {
         for warning in trace.warnings.drain(..) {
             output.warn(warning);
         }
-        let host = Timeline::on_host(&trace);
-        let clocks = match Timeline::on_device(&trace) {
+        let host = Timeline::on_host(trace);
+        let clocks = match Timeline::on_device(trace) {
             Ok(Some(run)) => Clocks {
                 run,
                 host: Some(host),
@@ -75,8 +75,8 @@ impl Assembler {
             }
         };
         let record = match &trace.subject {
-            Subject::Step(facts) => Record::Step(self.step(&trace, facts, &clocks, output)),
-            Subject::LooseLayers => Record::LooseLayers(self.loose_layers(&trace, &clocks, output)),
+            Subject::Step(facts) => Record::Step(self.step(trace, facts, &clocks, output)),
+            Subject::LooseLayers => Record::LooseLayers(self.loose_layers(trace, &clocks, output)),
             Subject::Phase => Record::Phase(Phase {
                 path: trace.phase.clone(),
                 start_ns: (trace.marks[0].at - self.started).into(),

@@ -167,7 +167,7 @@ impl Instances {
             .type_names
             .entry(origin.module)
             .or_insert_with(|| short_type_name(origin.module));
-        let name = first_of([trace.name(call), type_name]);
+        let name = first_of([trace.calls.name(call), type_name]);
 
         let by_name = &mut self.children[parent.0 as usize];
         let group = match by_name.get(name) {

@@ -11,9 +11,10 @@ use std::path::PathBuf;
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::sync::{Arc, OnceLock};
 use std::thread::{self, JoinHandle};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use candle_meter_record::{Clock, Dropped, End, Record, Run};
+use quanta::Instant;
 
 use self::assembler::Assembler;
 use self::output::{Output, SharedSummary};
@@ -141,8 +142,9 @@ impl Job {
 
     fn drain(&mut self) {
         let mut last_flush = Instant::now();
-        while let Some(trace) = self.inbox.next_if(timeline::is_ready) {
-            self.assembler.add(trace, &mut self.output);
+        while let Some(mut trace) = self.inbox.next_if(timeline::is_ready) {
+            self.assembler.add(&mut trace, &mut self.output);
+            self.inbox.recycle(trace);
             if last_flush.elapsed() > TICK {
                 self.flush();
                 last_flush = Instant::now();
