@@ -1,0 +1,50 @@
+//! What can stop the trainer.
+
+use std::path::{Path, PathBuf};
+
+/// A result with the trainer's [`Error`].
+pub type Result<T> = std::result::Result<T, Error>;
+
+type Cause = Box<dyn std::error::Error + Send + Sync>;
+
+/// Why training could not start or go on.
+#[derive(Debug, thiserror::Error)]
+#[allow(missing_docs, reason = "the messages say it")]
+pub enum Error {
+    #[error("{}: {cause}", path.display())]
+    File { path: PathBuf, cause: Cause },
+    #[error(
+        "--model {model} is not `tiny`, `base` or a folder, and its {file} could not be fetched \
+         from the Hugging Face Hub: {cause}"
+    )]
+    Hub {
+        model: String,
+        file: &'static str,
+        cause: Cause,
+    },
+    #[error("--seq {seq} is more than the model's {positions} positions")]
+    SequenceTooLong { seq: usize, positions: usize },
+    #[error(
+        "the text has {tokens} tokens and --seq needs {needed}: give more text or a lower --seq"
+    )]
+    TextTooShort { tokens: usize, needed: usize },
+    #[error("candle cannot multiply bf16 matrices on a CPU: use --dtype f16 or f32")]
+    Bf16OnCpu,
+    #[error("cannot tokenize the text: {0}")]
+    Tokenizer(Cause),
+    #[error(transparent)]
+    Candle(#[from] candle_core::Error),
+    #[error(transparent)]
+    Meter(#[from] candle_meter::Error),
+    #[error(transparent)]
+    Signal(#[from] ctrlc::Error),
+}
+
+impl Error {
+    pub(crate) fn file(path: &Path, cause: impl Into<Cause>) -> Self {
+        Self::File {
+            path: path.to_owned(),
+            cause: cause.into(),
+        }
+    }
+}

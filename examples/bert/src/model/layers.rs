@@ -1,0 +1,134 @@
+//! The small layers. candle-nn's own will not do for training: its `LayerNorm` has no backward
+//! pass, so nothing before one learns, and its dropout cannot be seeded on a CPU.
+
+use std::sync::{Arc, Mutex};
+
+use candle_core::{DType, Module, ModuleT, Result, Tensor};
+use candle_meter::instrument_layer;
+use candle_nn::{Init, Linear, VarBuilder, ops};
+use rand::rngs::SmallRng;
+use rand::{Rng, SeedableRng};
+
+/// A matrix starts at zero, and is then drawn from the seed or loaded.
+const ZERO: Init = Init::Const(0.0);
+
+/// A linear layer that computes in the type of its input.
+pub(super) struct Dense {
+    weight: Tensor,
+    bias: Tensor,
+}
+
+impl Dense {
+    pub(super) fn new(inputs: usize, outputs: usize, vb: VarBuilder<'_>) -> Result<Self> {
+        Self::tied(vb.get_with_hints((outputs, inputs), "weight", ZERO)?, vb)
+    }
+
+    /// A layer with another's weight and a bias of its own.
+    pub(super) fn tied(weight: Tensor, vb: VarBuilder<'_>) -> Result<Self> {
+        let bias = vb.get_with_hints(weight.dim(0)?, "bias", ZERO)?;
+        Ok(Self { weight, bias })
+    }
+}
+
+#[instrument_layer]
+impl Module for Dense {
+    fn forward(&self, x: &Tensor) -> Result<Tensor> {
+        let (weight, bias) = (
+            self.weight.to_dtype(x.dtype())?,
+            self.bias.to_dtype(x.dtype())?,
+        );
+        Linear::new(weight, Some(bias)).forward(x)
+    }
+}
+
+pub(super) struct Embedding {
+    pub(super) table: Tensor,
+}
+
+impl Embedding {
+    pub(super) fn new(entries: usize, width: usize, vb: VarBuilder<'_>) -> Result<Self> {
+        let table = vb.get_with_hints((entries, width), "weight", ZERO)?;
+        Ok(Self { table })
+    }
+}
+
+#[instrument_layer]
+impl Module for Embedding {
+    fn forward(&self, ids: &Tensor) -> Result<Tensor> {
+        candle_nn::Embedding::new(self.table.clone(), self.table.dim(1)?).forward(ids)
+    }
+}
+
+/// Normalises in the type of its weights, and answers in the type of its input.
+pub(super) struct LayerNorm {
+    weight: Tensor,
+    bias: Tensor,
+    epsilon: f32,
+}
+
+impl LayerNorm {
+    pub(super) fn new(width: usize, epsilon: f32, vb: VarBuilder<'_>) -> Result<Self> {
+        Ok(Self {
+            weight: vb.get_with_hints(width, "weight", Init::Const(1.0))?,
+            bias: vb.get_with_hints(width, "bias", ZERO)?,
+            epsilon,
+        })
+    }
+}
+
+#[instrument_layer]
+impl Module for LayerNorm {
+    fn forward(&self, x: &Tensor) -> Result<Tensor> {
+        let precise = x.to_dtype(self.weight.dtype())?;
+        ops::layer_norm_slow(&precise, &self.weight, &self.bias, self.epsilon)?.to_dtype(x.dtype())
+    }
+}
+
+/// The seeded generator that all of a model's dropout layers draw from.
+#[derive(Clone)]
+pub(super) struct Noise(Arc<Mutex<SmallRng>>);
+
+impl Noise {
+    pub(super) fn new(seed: u64) -> Self {
+        Self(Arc::new(Mutex::new(SmallRng::seed_from_u64(seed))))
+    }
+
+    pub(super) fn dropout(&self, rate: f32) -> Dropout {
+        let noise = self.clone();
+        Dropout { rate, noise }
+    }
+
+    /// Uniform in `0..1`, in the shape of `like`. A GPU uses its own generator, which can be seeded.
+    fn uniform(&self, like: &Tensor) -> Result<Tensor> {
+        if !like.device().is_cpu() {
+            return Tensor::rand(0f32, 1.0, like.shape(), like.device());
+        }
+        let mut rng = self.0.lock().unwrap_or_else(|poison| poison.into_inner());
+        let draws = Vec::from_iter((0..like.elem_count()).map(|_| rng.random::<f32>()));
+        Tensor::from_vec(draws, like.shape(), like.device())
+    }
+}
+
+pub(super) struct Dropout {
+    rate: f32,
+    noise: Noise,
+}
+
+#[instrument_layer]
+impl ModuleT for Dropout {
+    fn forward_t(&self, x: &Tensor, train: bool) -> Result<Tensor> {
+        if !train || self.rate == 0.0 {
+            return Ok(x.clone());
+        }
+        let kept = self.noise.uniform(x)?.ge(self.rate)?.to_dtype(x.dtype())?;
+        x * (kept / f64::from(1.0 - self.rate))?
+    }
+}
+
+/// Sums of many small terms need at least 32 bits.
+pub(super) fn widened(x: &Tensor) -> Result<Tensor> {
+    match x.dtype() {
+        DType::F16 | DType::BF16 => x.to_dtype(DType::F32),
+        _ => Ok(x.clone()),
+    }
+}

@@ -1,0 +1,201 @@
+//! The training loop.
+
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use candle_core::{DType, Device, Tensor};
+use candle_meter::{Meter, Metered, Step};
+use candle_nn::{AdamW, Optimizer, VarBuilder, VarMap};
+use indicatif::{ProgressBar, ProgressStyle};
+
+use crate::batches::{Batch, Batches};
+use crate::checkpoint::Checkpoint;
+use crate::model::MaskedLm;
+use crate::options::{Options, Precision};
+use crate::{Error, Result, text, weights};
+
+const VALIDATION_BATCHES: usize = 8;
+/// Lifts small f16 gradients above the point where they round to zero. AdamW divides it out again.
+const F16_LOSS_SCALE: f64 = 256.0;
+
+/// A model, its data and its optimizer.
+pub struct Trainer {
+    /// Where it trains.
+    pub device: Device,
+    /// The model's weights.
+    pub variables: VarMap,
+    /// The model.
+    pub model: MaskedLm,
+    /// The training data.
+    pub batches: Batches,
+    validation: Batches,
+    optimizer: Metered<AdamW>,
+    checkpoint: Checkpoint,
+    options: Options,
+}
+
+impl Trainer {
+    /// Reads the text, and builds or fetches the model.
+    pub fn new(options: Options) -> Result<Self> {
+        let text = match &options.text {
+            Some(path) => text::read(path)?,
+            None => text::built_in(),
+        };
+        Self::from_checkpoint(Checkpoint::open(&options.model, &text)?, &text, options)
+    }
+
+    /// Like [`new`](Self::new), with the model and the text at hand.
+    pub fn from_checkpoint(checkpoint: Checkpoint, text: &str, options: Options) -> Result<Self> {
+        let Options {
+            batch,
+            seq,
+            dtype,
+            seed,
+            ..
+        } = options;
+        let config = &checkpoint.config;
+        if seq > config.max_position_embeddings {
+            let positions = config.max_position_embeddings;
+            return Err(Error::SequenceTooLong { seq, positions });
+        }
+        let device = if options.cpu {
+            Device::Cpu
+        } else {
+            Device::cuda_if_available(0)?
+        };
+        if !device.is_cpu() {
+            device.set_seed(seed)?;
+        } else if dtype == Precision::Bf16 {
+            return Err(Error::Bf16OnCpu);
+        }
+        let (batches, validation) =
+            Batches::split(text, &checkpoint.vocabulary, (batch, seq), seed, &device)?;
+
+        let variables = VarMap::new();
+        let builder = VarBuilder::from_varmap(&variables, dtype.weights(), &device);
+        let model = MaskedLm::new(config, dtype.activations(), seed, builder)?;
+        weights::randomize(&variables, config.initializer_range, seed)?;
+        if let Some(path) = &checkpoint.weights
+            && !weights::load(&variables, path)?
+        {
+            eprintln!(
+                "{} has no prediction head, so that starts untrained",
+                options.model
+            );
+        }
+        Ok(Self {
+            optimizer: Metered::wrap(AdamW::new_lr(variables.all_vars(), peak_rate(&options))?),
+            device,
+            variables,
+            model,
+            batches,
+            validation,
+            checkpoint,
+            options,
+        })
+    }
+
+    /// Trains until the last step or until `interrupted`, saves the model and prints the summary.
+    pub fn run(&mut self, interrupted: &AtomicBool) -> Result<()> {
+        let Options {
+            steps,
+            validate_every,
+            ..
+        } = self.options;
+        let meter = Meter::builder("bert")
+            .device(&self.device)
+            .vars(&self.variables)
+            .total_steps(steps)
+            .tag("model", &self.options.model)
+            .tag("dtype", self.options.dtype.activations().as_str())
+            .start()?;
+        let progress = progress_bar(steps);
+
+        for (done, batch) in (1..=steps).zip(meter.data(self.batches.clone())) {
+            let step = meter.step();
+            let rate = peak_rate(&self.options) * schedule(done, steps);
+            self.optimizer.set_learning_rate(rate);
+            let loss = self.learn_from(&batch?)?;
+            self.describe(&step, loss).record("learning_rate", rate);
+            progress.set_message(format!("loss {loss:.3}"));
+            progress.inc(1);
+            drop(step);
+
+            if interrupted.load(Ordering::Relaxed) {
+                progress.suspend(|| eprintln!("interrupted after step {done}"));
+                break;
+            }
+            if done % validate_every == 0 || done == steps {
+                let held_out = self.validate(&meter)?;
+                progress.suspend(|| {
+                    eprintln!("step {done}: loss {loss:.4}, validation loss {held_out:.4}")
+                });
+            }
+        }
+        progress.finish_and_clear();
+
+        let saving = meter.phase("save");
+        let saved = self.checkpoint.save(&self.variables, &self.options.output);
+        drop(saving);
+        // The summary is worth having even if the model could not be saved.
+        let run_dir = meter.run_dir().map(ToOwned::to_owned);
+        meter.finish()?;
+        saved?;
+        eprintln!("\nThe model is in {}", self.options.output.display());
+        if let Some(run_dir) = run_dir.filter(|run_dir| run_dir.exists()) {
+            eprintln!("The run is in {}", run_dir.display());
+        }
+        Ok(())
+    }
+
+    /// One update. Returns the loss before it.
+    pub fn learn_from(&mut self, batch: &Batch) -> Result<f64> {
+        let loss = self.model.loss(batch, true)?;
+        match self.options.dtype {
+            Precision::F16 => self.optimizer.backward_step(&(&loss * F16_LOSS_SCALE)?)?,
+            _ => self.optimizer.backward_step(&loss)?,
+        }
+        read(&loss)
+    }
+
+    /// The mean loss on held-out text, with the same batches and masks each time.
+    fn validate(&self, meter: &Meter) -> Result<f64> {
+        let _phase = meter.phase("validation");
+        let mut sum = 0.0;
+        for batch in meter.data(self.validation.clone().take(VALIDATION_BATCHES)) {
+            let step = meter.step();
+            let loss = read(&self.model.loss(&batch?, false)?)?;
+            self.describe(&step, loss);
+            sum += loss;
+        }
+        Ok(sum / VALIDATION_BATCHES as f64)
+    }
+
+    fn describe<'a>(&self, step: &'a Step, loss: f64) -> &'a Step {
+        let Options { batch, seq, .. } = self.options;
+        step.samples(batch).tokens(batch * seq).loss(loss)
+    }
+}
+
+/// On a GPU this waits for the device, so it comes after the whole step has been queued.
+fn read(loss: &Tensor) -> Result<f64> {
+    Ok(loss.to_dtype(DType::F64)?.to_scalar()?)
+}
+
+fn peak_rate(options: &Options) -> f64 {
+    options
+        .lr
+        .unwrap_or(if options.model == "tiny" { 2e-3 } else { 1e-4 })
+}
+
+/// Rises over the first tenth of the run, then falls in a line towards zero.
+fn schedule(step: usize, steps: usize) -> f64 {
+    let rising = steps.div_ceil(10);
+    let falling = (steps - step + 1) as f64 / (steps - rising + 1) as f64;
+    falling.min(step as f64 / rising as f64)
+}
+
+fn progress_bar(steps: usize) -> ProgressBar {
+    let style = ProgressStyle::with_template("{bar:40} {pos}/{len} steps, {eta} left, {msg}");
+    ProgressBar::new(steps as u64)
+        .with_style(style.unwrap_or_else(|_| ProgressStyle::default_bar()))
+}
