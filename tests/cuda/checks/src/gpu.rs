@@ -1,0 +1,298 @@
+//! Checks for a real GPU. They only run work on it, and change none of its settings.
+
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use bert_trainer::train::Trainer;
+use candle_core::backprop::GradStore;
+use candle_core::cuda::cudarc::driver::{result, sys::CUmemPool_attribute};
+use candle_core::{Device, Tensor, Var};
+use candle_meter::{Detail, backward};
+use candle_meter_tests::models::{Stack, bert};
+use candle_meter_tests::paired::{measure, timed};
+use candle_meter_tests::{elements, median};
+
+use crate::table::Table;
+
+const MIB: f64 = (1 << 20) as f64;
+
+struct Sizes {
+    /// Arguments of the trainer.
+    bert: &'static str,
+    /// Rows and width of a stack whose kernels dwarf their launches.
+    heavy: (usize, usize),
+    /// Layers of a stack whose launches dwarf their kernels.
+    light_depth: usize,
+    overhead_time: Duration,
+    sweep_model: &'static str,
+    sweep: &'static [(usize, usize)],
+}
+
+const REAL: Sizes = Sizes {
+    bert: "--model base --batch 64 --seq 128",
+    heavy: (8192, 4096),
+    light_depth: 150,
+    overhead_time: Duration::from_secs(25),
+    sweep_model: "base",
+    sweep: &[(8, 64), (8, 256), (32, 128)],
+};
+
+const REHEARSAL: Sizes = Sizes {
+    bert: "--batch 2 --seq 8",
+    heavy: (4, 8),
+    light_depth: 4,
+    overhead_time: Duration::ZERO,
+    sweep_model: "tiny",
+    sweep: &[(2, 8)],
+};
+
+pub(crate) fn run(table: &mut Table, rehearse: bool) {
+    let sizes = if rehearse { &REHEARSAL } else { &REAL };
+    table.check("gradients", gradients_are_unchanged);
+    table.check("layer times", |table, device| {
+        layers_match_a_stopwatch(table, device, sizes)
+    });
+    table.check("memory", |table, device| {
+        accounting_matches_the_pool(table, device, sizes)
+    });
+    table.check("overhead", |table, device| overhead(table, device, sizes));
+    table.check("sweep", |table, _| sweep(table, sizes));
+}
+
+/// Some kernels add in an order of their own, so unmetered passes set the bar.
+fn gradients_are_unchanged(table: &mut Table, _: &Device) -> Result<()> {
+    let mut trainer = bert("")?;
+    let meter = table
+        .meter(&trainer.device)
+        .vars(&trainer.variables)
+        .start()?;
+    let step = meter.step();
+    let loss = trainer.model.loss(&trainer.batches.draw()?, true)?;
+    let variables = trainer.variables.all_vars();
+    let (reference, metered) = (
+        flatten(&loss.backward()?, &variables)?,
+        flatten(&backward(&loss)?, &variables)?,
+    );
+    let distance = |other: &[f64]| {
+        let differences = reference.iter().zip(other).map(|(a, b)| (a - b).abs());
+        differences.max_by(f64::total_cmp).unwrap_or(f64::NAN)
+    };
+    let mut spread = 0.0_f64;
+    for _ in 0..4 {
+        spread = spread.max(distance(&flatten(&loss.backward()?, &variables)?));
+    }
+    drop(step);
+    let summary = meter.finish()?;
+    table.note(
+        summary
+            .device_name
+            .as_deref()
+            .unwrap_or("an unnamed device"),
+    );
+    table.expect(
+        summary.findings.is_empty()
+            && summary.layer("loss").and_then(|row| row.backward_ms) > Some(0.0),
+        format_args!("the empty probes ran; warnings: {:?}", summary.findings),
+    );
+    let metered = distance(&metered);
+    table.expect(
+        metered <= 2.0 * spread && reference.iter().any(|&value| value != 0.0),
+        format_args!("they differ by {metered:e} metered, and by {spread:e} unmetered"),
+    );
+    Ok(())
+}
+
+fn flatten(gradients: &GradStore, variables: &[Var]) -> Result<Vec<f64>> {
+    let mut all = Vec::new();
+    for variable in variables {
+        all.extend(elements(
+            gradients.get(variable).context("a gradient is missing")?,
+        )?);
+    }
+    Ok(all)
+}
+
+fn layers_match_a_stopwatch(table: &mut Table, device: &Device, sizes: &Sizes) -> Result<()> {
+    const DEPTH: usize = 6;
+    const STEPS: usize = 20;
+    let mut stack = Stack::new(DEPTH, sizes.heavy, device)?;
+    stack.input = Var::from_tensor(&stack.input)?.into_inner();
+    // The layers are alike, so one alone is the whole less the loss, over their number.
+    let alone_ms =
+        |work: &dyn Fn(usize) -> Result<f64>| anyhow::Ok((work(DEPTH)? - work(0)?) / DEPTH as f64);
+    let forward_ms = alone_ms(&|depth| synchronised_ms(device, || stack.loss_after(depth)))?;
+    let backward_ms = alone_ms(&|depth| {
+        let loss = stack.loss_after(depth)?;
+        synchronised_ms(device, || loss.backward())
+    })?;
+
+    let meter = table
+        .meter(device)
+        .vars(&stack.variables)
+        .warmup_steps(0)
+        .start()?;
+    stack.train()?;
+    device.synchronize()?;
+    let stopwatch_s = timed(|| {
+        for _ in 0..STEPS {
+            let _step = meter.step();
+            stack.train()?;
+        }
+        device.synchronize()
+    })?;
+    let steps = meter.finish()?.training;
+    let layers = || (0..DEPTH).map(|index| steps.layer(&format!("layers.{index}")));
+    let forward = Vec::from_iter(layers().map(|row| (row.map(|row| row.forward_ms), forward_ms)));
+    let backward =
+        Vec::from_iter(layers().map(|row| (row.and_then(|row| row.backward_ms), backward_ms)));
+    table.expect_close(
+        &format!("forward, against {forward_ms:.3} ms alone"),
+        10.0,
+        &forward,
+    );
+    table.expect_close(
+        &format!("backward, against {backward_ms:.3} ms alone"),
+        10.0,
+        &backward,
+    );
+    let sum_ms = steps.layers.iter().map(|row| row.self_ms).sum();
+    table.expect_close(
+        "all rows, against a stopwatch",
+        2.0,
+        &[(Some(sum_ms), stopwatch_s * 1e3 / STEPS as f64)],
+    );
+    Ok(())
+}
+
+/// The median time of `work`, repeated between waits: the pool gives its free memory back at each
+/// wait, so the first repeat after one pays for getting it again.
+fn synchronised_ms<T>(device: &Device, work: impl Fn() -> candle_core::Result<T>) -> Result<f64> {
+    const REPEATS: usize = 20;
+    let batch = || {
+        device.synchronize()?;
+        timed(|| {
+            (0..REPEATS).try_for_each(|_| work().map(drop))?;
+            device.synchronize()
+        })
+    };
+    Ok(median([batch()?, batch()?, batch()?]) * 1e3 / REPEATS as f64)
+}
+
+fn accounting_matches_the_pool(table: &mut Table, device: &Device, sizes: &Sizes) -> Result<()> {
+    let stack = Stack::new(6, sizes.heavy, device)?;
+    let [graph, held, _] = memory_mib(table, device, || stack.loss())?;
+    table.expect_close(
+        &format!("dense layers, against {held:.1} MiB in the pool"),
+        5.0,
+        &[(Some(graph), held)],
+    );
+
+    let mut trainer = bert(sizes.bert)?;
+    let batch = trainer.batches.draw()?;
+    let [graph, held, peak] = memory_mib(table, device, || trainer.model.loss(&batch, true))?;
+    table.note(format_args!(
+        "BERT: the graph has {graph:.0} MiB, the pool {held:.0}, its peak {peak:.0}"
+    ));
+    Ok(())
+}
+
+/// What the graph accounts for, and how far the pool rose: after the forward pass, and at its peak.
+fn memory_mib(
+    table: &Table,
+    device: &Device,
+    loss: impl FnOnce() -> candle_core::Result<Tensor>,
+) -> Result<[f64; 3]> {
+    use CUmemPool_attribute::{
+        CU_MEMPOOL_ATTR_USED_MEM_CURRENT as USED, CU_MEMPOOL_ATTR_USED_MEM_HIGH as PEAK,
+    };
+    let context = device.as_cuda_device()?.cuda_stream().context().clone();
+    // SAFETY: the context keeps its device valid.
+    let pool = unsafe { result::device::get_mem_pool(context.cu_device()) }?;
+    let read = |attribute| -> Result<f64> {
+        device.synchronize()?;
+        let mut bytes = 0_u64;
+        // SAFETY: both attributes are 64-bit numbers.
+        unsafe { result::mem_pool::get_attribute(pool, attribute, (&raw mut bytes).cast()) }?;
+        Ok(bytes as f64 / MIB)
+    };
+    let before = read(USED)?;
+    // SAFETY: as above. This restarts a statistic of this process's pool.
+    unsafe { result::mem_pool::set_attribute(pool, PEAK, std::ptr::from_mut(&mut 0_u64).cast()) }?;
+
+    let meter = table.meter(device).start()?;
+    let _step = meter.step();
+    let loss = loss()?;
+    let held = read(USED)? - before;
+    backward(&loss)?;
+    let rows = meter.finish()?.training.layers;
+    let top_level = rows.iter().filter(|row| row.parent.is_none());
+    let graph: u64 = top_level.filter_map(|row| row.activation_bytes).sum();
+    Ok([graph as f64 / MIB, held, read(PEAK)? - before])
+}
+
+fn overhead(table: &mut Table, device: &Device, sizes: &Sizes) -> Result<()> {
+    let mut on = |model: &str, step: &mut dyn FnMut() -> Result<()>| {
+        for (setting, detail) in [("auto", Detail::Auto), ("all", Detail::All)] {
+            let meter = table
+                .meter(device)
+                .detail(detail)
+                .tag("model", model)
+                .start()?;
+            let overhead = measure(meter, sizes.overhead_time, || {
+                step()?;
+                Ok(device.synchronize()?)
+            })?;
+            let figure = format!(
+                "{model}, {setting}: {:.2}% {}",
+                overhead.percent(),
+                overhead.describe()
+            );
+            match detail {
+                Detail::Auto => table.expect(overhead.percent() <= 1.0, figure),
+                _ => table.note(figure),
+            }
+        }
+        anyhow::Ok(())
+    };
+    let mut stack = Stack::new(sizes.light_depth, (4, 8), device)?;
+    on("launch-bound", &mut || Ok(stack.train()?))?;
+    let mut trainer = bert(sizes.bert)?;
+    let batch = trainer.batches.draw()?;
+    on("BERT", &mut || Ok(trainer.learn_from(&batch).map(drop)?))
+}
+
+/// Short runs over shapes and types, for their run files.
+fn sweep(table: &mut Table, sizes: &Sizes) -> Result<()> {
+    for dtype in ["f32", "bf16", "f16"] {
+        for (batch, seq) in sizes.sweep {
+            let arguments = format!(
+                "--model {} --batch {batch} --seq {seq} --dtype {dtype}",
+                sizes.sweep_model
+            );
+            let mut trainer = bert(&arguments)?;
+            let Trainer {
+                device, variables, ..
+            } = &trainer;
+            let meter = table
+                .meter(device)
+                .vars(variables)
+                .tag("arguments", &arguments)
+                .start()?;
+            for batch in meter.data(trainer.batches.clone().take(8)) {
+                let step = meter.step();
+                step.loss(trainer.learn_from(&batch?)?);
+            }
+            let steps = meter.finish()?.training;
+            let (median_ms, loss) = steps
+                .step_ms
+                .median
+                .zip(steps.loss.last)
+                .context("no steps")?;
+            table.expect(
+                loss.is_finite(),
+                format_args!("{arguments}: {median_ms:.1} ms, loss {loss:.2}"),
+            );
+        }
+    }
+    Ok(())
+}

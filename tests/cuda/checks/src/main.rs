@@ -1,0 +1,48 @@
+//! Checks of the meter on candle's CUDA backend.
+
+mod driver;
+mod gpu;
+mod simulated;
+mod table;
+
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+
+use crate::table::Table;
+
+/// Checks candle-meter on a CUDA device.
+#[derive(Parser)]
+struct Cli {
+    #[command(subcommand)]
+    checks: Checks,
+    /// Where the runs are kept
+    #[arg(long)]
+    out: PathBuf,
+}
+
+#[derive(Subcommand)]
+enum Checks {
+    /// Against the known timeline of the simulated driver
+    Simulated,
+    /// The same driver, in a build where only candle has its `cuda` feature
+    HostClock,
+    /// On a real GPU, which is only read from
+    Gpu {
+        /// Run small sizes and judge no figure, to see that the checks themselves work
+        #[arg(long)]
+        rehearse: bool,
+    },
+}
+
+fn main() -> ExitCode {
+    let Cli { checks, out } = Cli::parse();
+    let mut table = Table::new(out, !matches!(checks, Checks::Gpu { rehearse: true }));
+    match checks {
+        Checks::Simulated => simulated::run(&mut table),
+        Checks::HostClock => table.check("host clock", simulated::host_clock_is_declared),
+        Checks::Gpu { rehearse } => gpu::run(&mut table, rehearse),
+    }
+    table.close()
+}

@@ -1,0 +1,9 @@
+//! A CUDA driver that computes nothing and keeps exact time. Put it in `LD_PRELOAD`.
+//!
+//! Each launch takes a known time on a virtual stream, an event completes when the stream gets to
+//! it, and every call that waits is counted. Calls that are not defined here reach the toolkit's stub
+//! library, which fails them.
+
+mod api;
+mod control;
+mod device;

@@ -1,0 +1,36 @@
+# shellcheck shell=bash
+# Sourced: installs the CUDA toolkit into the cache if it is not there, and sets up a build with it.
+
+cache=${CANDLE_METER_CACHE:-${XDG_CACHE_HOME:-$HOME/.cache}/candle-meter}
+prefix=$cache/cuda-13.0
+
+if [ ! -e "$prefix/.installed" ]; then
+  if ! command -v micromamba >/dev/null; then
+    echo "The CUDA toolkit is installed with micromamba, which is not on PATH." >&2
+    exit 2
+  fi
+  rm -rf "$prefix"
+  micromamba create --quiet -y -p "$prefix" -c conda-forge cuda-version=13.0 cuda-nvcc-tools \
+    cuda-nvcc-dev_linux-64 cuda-nvvm-impl cuda-cudart-dev cuda-nvrtc-dev cuda-driver-dev \
+    libcublas-dev libcurand-dev
+  touch "$prefix/.installed"
+fi
+
+toolkit=$prefix/targets/x86_64-linux
+export PATH=$prefix/bin:$PATH
+export NVCC=${NVCC:-$prefix/bin/nvcc}
+export CUDA_ROOT=$toolkit CUDA_HOME=$toolkit CUDA_PATH=$toolkit
+export LIBRARY_PATH=$toolkit/lib:$toolkit/lib/stubs
+export CUDA_COMPUTE_CAP=${CUDA_COMPUTE_CAP:-90}
+export CUDAFORGE_THREADS=${CUDAFORGE_THREADS:-$(nproc)}
+# Its own folder, so that CPU and CUDA programs of one name do not replace each other.
+export CARGO_TARGET_DIR=$cache/target-cuda
+programs=$CARGO_TARGET_DIR/release
+
+# Every command selects the same packages: another selection would change the features of candle's
+# build dependencies, and its kernels take ten minutes to compile again.
+cuda_cargo() {
+  local command=$1 feature=$2
+  shift 2
+  cargo "$command" --release --locked --workspace --features "cuda-checks/$feature" "$@"
+}
