@@ -101,6 +101,9 @@ impl Trainer {
             validate_every,
             ..
         } = self.options;
+        // Better to learn now than after hours of training that the model cannot be saved.
+        let output = &self.options.output;
+        std::fs::create_dir_all(output).map_err(|error| Error::file(output, error))?;
         let meter = Meter::builder("bert")
             .device(&self.device)
             .vars(&self.variables)

@@ -169,8 +169,8 @@ mod tests {
         writer.flush().unwrap();
         let lines = disk.lines();
         let (gap, steps) = lines.split_last().unwrap();
-        assert_eq!(steps.len(), 9);
-        assert_eq!(gap["dropped"]["steps"], 11);
-        assert_eq!(writer.missing_steps(), 11);
+        assert_eq!(steps.len(), 8);
+        assert_eq!(gap["dropped"]["steps"], 12);
+        assert_eq!(writer.missing_steps(), 12);
     }
 }

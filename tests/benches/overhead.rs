@@ -1,0 +1,220 @@
+//! What the meter costs: `cargo bench -p candle-meter-tests`.
+//!
+//! With the arguments `bert|stack STEPS` it only trains, for a tool that counts instructions.
+
+use std::hint::black_box;
+use std::path::Path;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, bail, ensure};
+use candle_core::Device;
+use candle_meter::{Detail, Meter, MeterBuilder, instrument_layer};
+use candle_meter_tests::median;
+use candle_meter_tests::models::{Stack, bert};
+use candle_meter_tests::paired::{Overhead, measure, timed};
+use candle_nn::VarMap;
+use tracing_subscriber::layer::SubscriberExt;
+
+const DEPTH: usize = 150;
+const STACK_STEP_S: f64 = 0.003;
+const CALLS_PER_STEP: u32 = 200;
+
+struct Empty(u64);
+
+#[instrument_layer]
+impl Empty {
+    #[inline(never)]
+    fn forward(&self) -> u64 {
+        black_box(self.0)
+    }
+
+    #[inline(never)]
+    fn bare(&self) -> u64 {
+        black_box(self.0)
+    }
+}
+
+fn main() -> Result<()> {
+    // Without this, candle counts the cores for each matrix product. That makes a small model's step
+    // ten times as long, and the meter's share of it ten times as small.
+    let threads = candle_core::utils::get_num_threads().to_string();
+    // SAFETY: no other thread has started yet.
+    unsafe { std::env::set_var("RAYON_NUM_THREADS", threads) };
+
+    let scratch = tempfile::tempdir()?;
+    let arguments = Vec::from_iter(std::env::args().skip(1).filter(|word| word != "--bench"));
+    match &*arguments {
+        [] => [marks, stack, tiny_bert]
+            .iter()
+            .try_for_each(|part| part(scratch.path())),
+        [only] if only == "marks" => marks(scratch.path()),
+        [only] if only == "stack" => stack(scratch.path()),
+        [only] if only == "bert" => tiny_bert(scratch.path()),
+        [model, steps] => only_train(model, steps.parse()?, scratch.path()),
+        _ => bail!("the arguments are nothing, one of `marks|stack|bert`, or `bert|stack STEPS`"),
+    }
+}
+
+fn stack(scratch: &Path) -> Result<()> {
+    let mut stack = sized_stack()?;
+    let mut on_stack = |detail, seconds| {
+        let meter = builder(scratch, &stack.variables).detail(detail).start()?;
+        measure(meter, Duration::from_secs(seconds), || Ok(stack.train()?))
+    };
+    let all = on_stack(Detail::All, 10)?;
+    let per_call_us = all.added_s * 1e6 / DEPTH as f64;
+    report(
+        "forward and backward, per call",
+        per_call_us,
+        "µs",
+        2.5,
+        &all.describe(),
+    );
+    report_default("150 layers", &on_stack(Detail::Auto, 30)?, 25.0);
+    Ok(())
+}
+
+/// The stack with the batch size that brings its step closest to 3 ms on this machine.
+fn sized_stack() -> Result<Stack> {
+    let mut best = None::<(f64, Stack)>;
+    for rows in (2..=64).step_by(2) {
+        let mut stack = Stack::new(DEPTH, (rows, 8), &Device::Cpu)?;
+        let steps = (0..15).map(|_| timed(|| stack.train()));
+        let miss_s = (median(steps.collect::<Result<Vec<_>, _>>()?) - STACK_STEP_S).abs();
+        if best.as_ref().is_none_or(|(least_s, _)| miss_s < *least_s) {
+            best = Some((miss_s, stack));
+        }
+    }
+    best.map(|(_, stack)| stack).context("no size was tried")
+}
+
+fn tiny_bert(scratch: &Path) -> Result<()> {
+    let mut trainer = bert("")?;
+    let batch = trainer.batches.draw()?;
+    let meter = builder(scratch, &trainer.variables).start()?;
+    let on_bert = measure(meter, Duration::from_secs(90), || {
+        Ok(trainer.learn_from(&batch).map(drop)?)
+    })?;
+    report_default("BERT", &on_bert, 1.0);
+    let steps = &on_bert.summary.training;
+    let unowned = ["(unowned)", "(other)", "(meter)"]
+        .map(|path| steps.layer(path).map_or(0.0, |row| row.self_ms));
+    let share = 100.0 * unowned.iter().sum::<f64>() / steps.breakdown_ms.total();
+    report("BERT, unowned", share, "%", 5.0, "");
+    Ok(())
+}
+
+/// A layer call that does nothing: with no meter, recorded, and as a `tracing-chrome` span.
+fn marks(scratch: &Path) -> Result<()> {
+    let layer = Empty(1);
+    let layer = black_box(&layer);
+    let off = (0..2000).map(|_| per_call_ns(|| layer.forward()) - per_call_ns(|| layer.bare()));
+    report("off, per call", median(off), "ns", 2.0, "");
+
+    let (chrome, _flush) = tracing_chrome::ChromeLayerBuilder::new()
+        .file(scratch.join("chrome.json"))
+        .build();
+    let _subscriber = tracing::subscriber::set_default(tracing_subscriber::registry().with(chrome));
+    // Made once and entered for each call, as in candle-transformers.
+    let span = tracing::trace_span!("empty");
+    let meter = builder(scratch, &VarMap::new())
+        .detail(Detail::All)
+        .start()?;
+    let (mut ours, mut theirs) = (Vec::new(), Vec::new());
+    for _ in 0..1000 {
+        let step = meter.step();
+        ours.push(per_call_ns(|| layer.forward()));
+        drop(step);
+        theirs.push(per_call_ns(|| span.in_scope(|| layer.bare())));
+        // Lets both writers catch up, so that neither is timed against the other's backlog.
+        let rest = Instant::now();
+        while rest.elapsed() < Duration::from_millis(1) {}
+    }
+    let calls = meter.finish()?.layer("empty").map(|row| row.calls);
+    ensure!(
+        calls == Some(CALLS_PER_STEP.into()),
+        "not every call was recorded"
+    );
+    let (ours, theirs) = (median(ours), median(theirs));
+    let note = format!("{ours:.0} ns to enter and leave, against {theirs:.0} ns");
+    let (share, sixth) = (100.0 * ours / theirs, 100.0 / 6.0);
+    report(
+        "one mark, of a tracing-chrome span",
+        share / 2.0,
+        "%",
+        sixth,
+        "",
+    );
+    report(
+        "both marks of a call, of the same",
+        share,
+        "%",
+        sixth,
+        &note,
+    );
+    Ok(())
+}
+
+fn per_call_ns(call: impl Fn() -> u64) -> f64 {
+    let start = Instant::now();
+    for _ in 0..CALLS_PER_STEP {
+        black_box(call());
+    }
+    start.elapsed().as_secs_f64() * 1e9 / f64::from(CALLS_PER_STEP)
+}
+
+fn only_train(model: &str, steps: usize, scratch: &Path) -> Result<()> {
+    // glibc's allocator takes a slower path once a process has had a second thread, as any that
+    // trains a real model has. Without this, that would count against the meter's thread.
+    std::thread::scope(|scope| drop(scope.spawn(|| ())));
+    let train = |variables: VarMap, step: &mut dyn FnMut() -> Result<()>| {
+        let meter = builder(scratch, &variables).start()?;
+        for _ in 0..steps {
+            let _step = meter.step();
+            step()?;
+        }
+        println!(
+            "{} of {steps} steps detailed",
+            meter.finish()?.training.detailed_steps
+        );
+        Ok(())
+    };
+    if model == "stack" {
+        let mut stack = Stack::new(DEPTH, (8, 8), &Device::Cpu)?;
+        return train(stack.variables.clone(), &mut || Ok(stack.train()?));
+    }
+    let mut trainer = bert("")?;
+    let batch = trainer.batches.draw()?;
+    train(trainer.variables.clone(), &mut || {
+        Ok(trainer.learn_from(&batch).map(drop)?)
+    })
+}
+
+fn builder(scratch: &Path, variables: &VarMap) -> MeterBuilder {
+    Meter::builder("bench")
+        .dir(scratch)
+        .vars(variables)
+        .quiet(true)
+}
+
+fn report_default(model: &str, overhead: &Overhead, detail_one_in: f64) {
+    report(
+        &format!("{model}, slower by"),
+        overhead.percent(),
+        "%",
+        1.0,
+        &overhead.describe(),
+    );
+    report(
+        &format!("{model}, steps per detailed step"),
+        1.0 / overhead.detailed,
+        "",
+        detail_one_in,
+        "",
+    );
+}
+
+fn report(what: &str, value: f64, unit: &str, target: f64, note: &str) {
+    let verdict = if value <= target { "met" } else { "MISSED" };
+    println!("{what:<38} {value:>6.2} {unit:<2}  at most {target:>5.2}: {verdict:<6}  {note}");
+}

@@ -1,0 +1,14 @@
+//! The SDK as a program uses it. Tests hold times only to bounds that no scheduling can break: a
+//! sleep takes at least its time, and nothing takes longer than a stopwatch around it.
+
+mod attribute;
+mod attribution;
+mod bert;
+mod faults;
+mod gradients;
+#[cfg(feature = "hub")]
+mod hub;
+mod loops;
+mod paths;
+mod phases;
+mod support;

@@ -1,0 +1,130 @@
+use std::thread::sleep;
+use std::time::Duration;
+
+use candle_core::{CpuStorage, CustomOp1, DType, Device, Layout, Result, Shape, Tensor, Var};
+use candle_meter::{Detail, LayerSummary, Meter, MeterBuilder, Summary};
+use candle_meter_record::{Record, RunReader, Sink, Step, find_run_file};
+use candle_nn::{Linear, VarBuilder, VarMap};
+use proptest::test_runner::{Config, RngSeed};
+use tempfile::TempDir;
+
+/// A folder for one run, and the variables of its model.
+pub(crate) struct Bench {
+    pub(crate) dir: TempDir,
+    pub(crate) vars: VarMap,
+}
+
+impl Bench {
+    pub(crate) fn new() -> Self {
+        Self {
+            dir: tempfile::tempdir().unwrap(),
+            vars: VarMap::new(),
+        }
+    }
+
+    /// Quiet, with every step detailed and none of them warm-up.
+    pub(crate) fn builder(&self) -> MeterBuilder {
+        let builder = Meter::builder("test").dir(self.dir.path()).vars(&self.vars);
+        builder.quiet(true).detail(Detail::All).warmup_steps(0)
+    }
+
+    pub(crate) fn meter(&self) -> Meter {
+        self.builder().start().unwrap()
+    }
+
+    pub(crate) fn vb(&self) -> VarBuilder<'static> {
+        VarBuilder::from_varmap(&self.vars, DType::F32, &Device::Cpu)
+    }
+
+    /// Has 20 parameters.
+    pub(crate) fn linear(&self, name: &str) -> Linear {
+        candle_nn::linear(4, 4, self.vb().pp(name)).unwrap()
+    }
+
+    /// The summary of two steps that take `loss` backward.
+    pub(crate) fn train(&self, mut loss: impl FnMut() -> Result<Tensor>) -> Summary {
+        let meter = self.meter();
+        for _ in 0..2 {
+            let _step = meter.step();
+            candle_meter::backward(&loss().unwrap()).unwrap();
+        }
+        meter.finish().unwrap()
+    }
+
+    pub(crate) fn stored_steps(&self) -> Vec<Step> {
+        struct Steps(Vec<Step>);
+        impl Sink for Steps {
+            fn record(&mut self, record: &Record) {
+                if let Record::Step(step) = record {
+                    self.0.push(step.clone());
+                }
+            }
+        }
+        let mut steps = Steps(Vec::new());
+        let file = find_run_file(self.dir.path()).unwrap();
+        RunReader::open(&file).unwrap().replay(&mut steps).unwrap();
+        steps.0
+    }
+}
+
+/// Takes 32 bytes.
+pub(crate) fn input() -> Tensor {
+    Tensor::ones((2, 4), DType::F32, &Device::Cpu).unwrap()
+}
+
+pub(crate) fn variable() -> Var {
+    Var::from_tensor(&input()).unwrap()
+}
+
+pub(crate) fn nap(millis: u64) {
+    sleep(Duration::from_millis(millis));
+}
+
+/// The identity, with `action` run in its backward pass.
+pub(crate) fn on_backward(x: &Tensor, action: impl Fn() + Send + Sync + 'static) -> Result<Tensor> {
+    struct Hook<F>(F);
+    impl<F: Fn()> CustomOp1 for Hook<F> {
+        fn name(&self) -> &'static str {
+            "hook"
+        }
+        fn cpu_fwd(&self, x: &CpuStorage, layout: &Layout) -> Result<(CpuStorage, Shape)> {
+            Ok((x.clone(), layout.shape().clone()))
+        }
+        fn bwd(&self, _: &Tensor, _: &Tensor, gradient: &Tensor) -> Result<Option<Tensor>> {
+            self.0();
+            Ok(Some(gradient.clone()))
+        }
+    }
+    x.apply_op1(Hook(action))
+}
+
+/// Each layer's path and calls, in order of first call.
+pub(crate) fn calls(rows: &[LayerSummary]) -> Vec<(&str, f64)> {
+    let layers = rows.iter().filter(|row| row.kind != "reserved");
+    layers.map(|row| (&*row.path, row.calls)).collect()
+}
+
+pub(crate) fn paths(rows: &[LayerSummary]) -> Vec<&str> {
+    calls(rows).into_iter().map(|(path, _)| path).collect()
+}
+
+#[track_caller]
+pub(crate) fn row<'a>(summary: &'a Summary, path: &str) -> &'a LayerSummary {
+    let missing = || panic!("no {path} in {:?}", paths(&summary.training.layers));
+    summary.layer(path).unwrap_or_else(missing)
+}
+
+/// The findings' codes. Tests share a process, so one's layers may be strays to another's meter.
+pub(crate) fn warnings(summary: &Summary) -> Vec<&str> {
+    let codes = summary.findings.iter().map(|finding| &*finding.code);
+    codes.filter(|&code| code != "stray-layers").collect()
+}
+
+pub(crate) fn seeded(cases: u32) -> Config {
+    Config {
+        cases,
+        rng_seed: RngSeed::Fixed(1),
+        failure_persistence: None,
+        ..Config::default()
+    }
+}

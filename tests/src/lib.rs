@@ -1,0 +1,26 @@
+//! Models and measuring aids that the tests, the benchmarks and the CUDA checks share.
+
+pub mod models;
+pub mod paired;
+
+use candle_core::backprop::GradStore;
+use candle_core::{DType, Result, Tensor, Var};
+
+/// A tensor's elements as `f64`, which holds every float type exactly.
+pub fn elements(tensor: &Tensor) -> Result<Vec<f64>> {
+    tensor.flatten_all()?.to_dtype(DType::F64)?.to_vec1()
+}
+
+/// The exact bits of each variable's gradient, or `None` where it got none.
+pub fn gradient_bits(gradients: &GradStore, variables: &[Var]) -> Result<Vec<Option<Vec<u64>>>> {
+    let bits = |gradient| Ok(elements(gradient)?.into_iter().map(f64::to_bits).collect());
+    let of_variable = |variable: &Var| gradients.get(variable).map(bits).transpose();
+    variables.iter().map(of_variable).collect()
+}
+
+/// The middle value, or NaN if there is none.
+pub fn median(values: impl IntoIterator<Item = f64>) -> f64 {
+    let mut values = Vec::from_iter(values);
+    values.sort_by(f64::total_cmp);
+    values.get(values.len() / 2).copied().unwrap_or(f64::NAN)
+}

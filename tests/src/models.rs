@@ -1,0 +1,78 @@
+//! Models to measure.
+
+use bert_trainer::options::Options;
+use bert_trainer::train::Trainer;
+use candle_core::{DType, Device, Module, Result, Tensor};
+use candle_meter::{Metered, instrument_layer};
+use candle_nn::{Linear, Optimizer, SGD, VarBuilder, VarMap};
+use clap::Parser;
+
+/// The BERT trainer, as these arguments would set it up.
+pub fn bert(arguments: &str) -> bert_trainer::Result<Trainer> {
+    let arguments = ["bert-trainer"]
+        .into_iter()
+        .chain(arguments.split_whitespace());
+    Trainer::new(Options::parse_from(arguments))
+}
+
+/// A linear layer with an activation.
+pub struct Dense(Linear);
+
+impl Dense {
+    /// A square layer.
+    pub fn new(width: usize, vb: VarBuilder<'_>) -> Result<Self> {
+        candle_nn::linear_no_bias(width, width, vb).map(Self)
+    }
+}
+
+#[instrument_layer]
+impl Module for Dense {
+    fn forward(&self, x: &Tensor) -> Result<Tensor> {
+        self.0.forward(x)?.tanh()
+    }
+}
+
+/// [`Dense`] layers in a row, named `layers.0` and so on, with an input and an optimizer.
+pub struct Stack {
+    /// The layers.
+    pub layers: Vec<Dense>,
+    /// Their weights.
+    pub variables: VarMap,
+    /// What they are fed.
+    pub input: Tensor,
+    /// What updates them.
+    pub optimizer: Metered<SGD>,
+}
+
+impl Stack {
+    /// `depth` layers for an input of `(rows, width)`.
+    pub fn new(depth: usize, (rows, width): (usize, usize), device: &Device) -> Result<Self> {
+        let variables = VarMap::new();
+        let vb = VarBuilder::from_varmap(&variables, DType::F32, device).pp("layers");
+        let layers = (0..depth).map(|index| Dense::new(width, vb.pp(index)));
+        Ok(Self {
+            layers: layers.collect::<Result<_>>()?,
+            input: Tensor::randn(0f32, 1.0, (rows, width), device)?,
+            optimizer: Metered::new(variables.all_vars(), 1e-6)?,
+            variables,
+        })
+    }
+
+    /// The loss after the first `depth` layers.
+    pub fn loss_after(&self, depth: usize) -> Result<Tensor> {
+        let mut layers = self.layers.iter().take(depth);
+        let output = layers.try_fold(self.input.clone(), |x, layer| layer.forward(&x))?;
+        output.sqr()?.mean_all()
+    }
+
+    /// The loss after all of them.
+    pub fn loss(&self) -> Result<Tensor> {
+        self.loss_after(self.layers.len())
+    }
+
+    /// Forward, backward and an update.
+    pub fn train(&mut self) -> Result<()> {
+        let loss = self.loss()?;
+        self.optimizer.backward_step(&loss)
+    }
+}

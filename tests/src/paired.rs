@@ -1,0 +1,129 @@
+//! What the meter adds to a step, measured against the same step in the same process.
+
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, ensure};
+use candle_meter::{Meter, Summary};
+use candle_meter_record::{FILE_NAME, Record, RunReader, Sink};
+use rand::rngs::StdRng;
+use rand::{Rng, SeedableRng};
+
+use crate::median;
+
+/// The outcome of [`measure`].
+pub struct Overhead {
+    /// The median step without the meter.
+    pub plain_s: f64,
+    /// What the meter adds to the mean step.
+    pub added_s: f64,
+    /// The standard error of that.
+    pub error_s: f64,
+    /// The share of steps that had layer detail.
+    pub detailed: f64,
+    /// The metered steps' summary.
+    pub summary: Summary,
+}
+
+impl Overhead {
+    /// [`added_s`](Self::added_s) as a percentage of the step.
+    pub fn percent(&self) -> f64 {
+        100.0 * self.added_s / self.plain_s
+    }
+
+    /// The figures in a line.
+    pub fn describe(&self) -> String {
+        let (step_ms, error) = (self.plain_s * 1e3, 100.0 * self.error_s / self.plain_s);
+        let one_in = 1.0 / self.detailed;
+        format!("± {error:.2}% of {step_ms:.2} ms; 1 step in {one_in:.1} detailed")
+    }
+}
+
+/// Runs `step` in pairs, metered and not, in random order, for about `time`.
+///
+/// A mean of the differences would be all noise, and their median would miss the rare detailed
+/// steps. So this takes the median for each kind of step, and weights them by how often they came.
+pub fn measure(
+    meter: Meter,
+    time: Duration,
+    mut step: impl FnMut() -> Result<()>,
+) -> Result<Overhead> {
+    let (mut plain, mut added) = (Vec::new(), Vec::new());
+    let mut order = StdRng::seed_from_u64(0);
+    let start = Instant::now();
+    while start.elapsed() < time || added.len() < 12 {
+        let (with, without) = if order.random() {
+            let with = metered(&meter, &mut step)?;
+            (with, unmetered(&meter, &mut step)?)
+        } else {
+            let without = unmetered(&meter, &mut step)?;
+            (metered(&meter, &mut step)?, without)
+        };
+        plain.push(without);
+        added.push(with - without);
+    }
+    let file = meter.run_dir().context("the meter is off")?.join(FILE_NAME);
+    let summary = meter.finish()?;
+    let mut detail = Detailed(Vec::new());
+    RunReader::open(&file)?.replay(&mut detail)?;
+    ensure!(detail.0.len() == added.len(), "steps were dropped");
+
+    let (mut added_s, mut variance) = (0.0, 0.0);
+    for kind in [true, false] {
+        let pairs = added
+            .iter()
+            .zip(&detail.0)
+            .filter(|(_, detailed)| **detailed == kind);
+        let differences = Vec::from_iter(pairs.map(|(difference, _)| *difference));
+        if differences.is_empty() {
+            continue;
+        }
+        let share = differences.len() as f64 / added.len() as f64;
+        let middle = median(differences.iter().copied());
+        let deviation = median(
+            differences
+                .iter()
+                .map(|difference| (difference - middle).abs()),
+        );
+        added_s += share * middle;
+
+        // For normal noise, a median's standard error is 1.86 such deviations over the root of n.
+        variance += (share * 1.86 * deviation).powi(2) / differences.len() as f64;
+    }
+    Ok(Overhead {
+        plain_s: median(plain),
+        added_s,
+        error_s: variance.sqrt(),
+        detailed: summary.training.detailed_steps as f64 / added.len() as f64,
+        summary,
+    })
+}
+
+/// Seconds that `work` takes.
+pub fn timed<E>(work: impl FnOnce() -> Result<(), E>) -> Result<f64, E> {
+    let start = Instant::now();
+    work()?;
+    Ok(start.elapsed().as_secs_f64())
+}
+
+fn metered(meter: &Meter, step: impl FnOnce() -> Result<()>) -> Result<f64> {
+    timed(|| {
+        let _step = meter.step();
+        step()
+    })
+}
+
+/// Layers are not recorded while data loads, and a phase's time earns `auto` no detail outside it.
+fn unmetered(meter: &Meter, step: impl FnOnce() -> Result<()>) -> Result<f64> {
+    let _phase = meter.phase("unmetered");
+    meter.data(std::iter::once_with(|| timed(step))).sum()
+}
+
+struct Detailed(Vec<bool>);
+
+impl Sink for Detailed {
+    fn record(&mut self, record: &Record) {
+        if let Record::Step(step) = record {
+            self.0.push(!step.calls.is_empty());
+        }
+    }
+}
