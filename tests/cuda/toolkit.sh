@@ -32,5 +32,6 @@ programs=$CARGO_TARGET_DIR/release
 cuda_cargo() {
   local command=$1 feature=$2
   shift 2
-  cargo "$command" --release --locked --workspace --features "cuda-checks/$feature" "$@"
+  cargo "$command" --release --locked --workspace --no-default-features \
+    --features "cuda-checks/$feature" "$@"
 }

@@ -4,9 +4,9 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use candle_nn::VarMap;
-use hf_hub::api::sync::ApiBuilder;
 
 use crate::config::Config;
+use crate::error::Cause;
 use crate::vocabulary::Vocabulary;
 use crate::{Error, Result};
 
@@ -31,7 +31,13 @@ impl Checkpoint {
             "tiny" => Self::untrained(Config::tiny(), text),
             "base" => Self::untrained(Config::base(), text),
             folder if looks_local(folder) => Self::trained(|file| Ok(Path::new(folder).join(file))),
-            hub_id => Self::trained(|file| fetch(hub_id, file)),
+            hub_id => Self::trained(|file| {
+                fetch(hub_id, file).map_err(|cause| Error::Hub {
+                    model: hub_id.to_owned(),
+                    file,
+                    cause,
+                })
+            }),
         }
     }
 
@@ -64,7 +70,7 @@ impl Checkpoint {
     /// Writes the model with these weights to `folder`. A disk that fills up meanwhile leaves the
     /// model that was there.
     pub fn save(&self, weights: &VarMap, folder: &Path) -> Result<()> {
-        let write = || -> std::result::Result<(), Box<dyn std::error::Error + Send + Sync>> {
+        let write = || -> std::result::Result<(), Cause> {
             fs::create_dir_all(folder)?;
             let staging = tempfile::tempdir_in(folder)?;
             let staged = |file| staging.path().join(file);
@@ -89,12 +95,14 @@ fn looks_local(model: &str) -> bool {
     path.exists() || path.is_absolute() || model.starts_with('.') || path.components().count() > 2
 }
 
-fn fetch(model: &str, file: &'static str) -> Result<PathBuf> {
-    let hub = ApiBuilder::from_env().build();
-    hub.and_then(|hub| hub.model(model.to_owned()).get(file))
-        .map_err(|cause| Error::Hub {
-            model: model.to_owned(),
-            file,
-            cause: cause.into(),
-        })
+#[cfg(feature = "hub")]
+fn fetch(model: &str, file: &str) -> std::result::Result<PathBuf, Cause> {
+    let (owner, name) = hf_hub::split_id(model);
+    let repository = hf_hub::HFClientSync::new()?.model(owner, name);
+    Ok(repository.download_file().filename(file).send()?)
+}
+
+#[cfg(not(feature = "hub"))]
+fn fetch(_model: &str, _file: &str) -> std::result::Result<PathBuf, Cause> {
+    Err("this build does not have the feature `hub`".into())
 }

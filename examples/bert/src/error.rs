@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 /// A result with the trainer's [`Error`].
 pub type Result<T> = std::result::Result<T, Error>;
 
-type Cause = Box<dyn std::error::Error + Send + Sync>;
+pub(crate) type Cause = Box<dyn std::error::Error + Send + Sync>;
 
 /// Why training could not start or go on.
 #[derive(Debug, thiserror::Error)]

@@ -154,16 +154,15 @@ fn phases(f: &mut Formatter<'_>, summary: &Summary) -> fmt::Result {
     phases.sort_by(|a, b| b.duration_s.total_cmp(&a.duration_s));
     let hidden = phases.split_off(MAX_PHASES.min(phases.len()));
 
-    let row =
-        |f: &mut Formatter<'_>, name: &str, time: &str, steps: &str, median: &str, loss: &str| {
-            let line = format!(
-                "{} {time:>11} {steps:>7} {median:>10}  {loss}",
-                cell::name(name, 35)
-            );
-            writeln!(f, "{}", line.trim_end())
-        };
+    let row = |f: &mut Formatter<'_>, name: &str, time: &str, steps: &str, median: &str| {
+        let line = format!(
+            "{} {time:>11} {steps:>7} {median:>10}",
+            cell::name(name, 35)
+        );
+        writeln!(f, "{}", line.trim_end())
+    };
     writeln!(f)?;
-    row(f, "Phases", "time", "steps", "median ms", "loss")?;
+    row(f, "Phases", "time", "steps", "median ms")?;
     for phase in &phases {
         let steps = (phase.steps.steps + phase.other_steps) as f64;
         row(
@@ -172,7 +171,6 @@ fn phases(f: &mut Formatter<'_>, summary: &Summary) -> fmt::Result {
             &cell::duration(phase.duration_s),
             &cell::count(Some(steps)),
             &cell::millis(phase.steps.step_ms.median),
-            &course(phase.steps.loss).unwrap_or_default(),
         )?;
     }
     if !hidden.is_empty() {
