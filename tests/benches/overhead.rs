@@ -205,6 +205,9 @@ fn report_default(model: &str, overhead: &Overhead, detail_one_in: f64) {
         1.0,
         &overhead.describe(),
     );
+    if (overhead.added_s - 0.01 * overhead.plain_s).abs() < 2.0 * overhead.error_s {
+        println!("  That is within noise of the target, so count instructions to settle it.");
+    }
     report(
         &format!("{model}, steps per detailed step"),
         1.0 / overhead.detailed,

@@ -25,6 +25,7 @@ export CUDA_COMPUTE_CAP=${CUDA_COMPUTE_CAP:-90}
 export CUDAFORGE_THREADS=${CUDAFORGE_THREADS:-$(nproc)}
 # Its own folder, so that CPU and CUDA programs of one name do not replace each other.
 export CARGO_TARGET_DIR=$cache/target-cuda
+# shellcheck disable=SC2034  # The scripts that source this use it.
 programs=$CARGO_TARGET_DIR/release
 
 # Every command selects the same packages: another selection would change the features of candle's

@@ -224,6 +224,21 @@ fn paths_are_unique_and_never_reserved() {
 }
 
 #[test]
+fn a_new_name_in_every_step_leaves_the_others_as_they_are() {
+    let bench = Bench::new();
+    let (meter, model) = (bench.meter(), encoder(&bench));
+    step(&meter, &model, true);
+    for index in 0..3000 {
+        let _step = meter.step();
+        backward(&layer(format!("n{index}"), || input().exp()).unwrap()).unwrap();
+    }
+    let summary = meter.finish().unwrap();
+    let paths = paths(&summary.training.layers);
+    assert_eq!((&paths[..5], paths[3004]), (&NAMED[..], "n2999"));
+    assert_eq!(row(&summary, "n2999").parameters, Some(0));
+}
+
+#[test]
 fn endless_names_and_depths_are_capped_with_a_warning() {
     fn recurse(depth: usize) {
         if depth > 0 {

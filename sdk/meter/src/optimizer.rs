@@ -6,7 +6,7 @@ use crate::capture::{self, Activity};
 
 /// An [`Optimizer`] whose backward passes and updates are timed.
 ///
-/// Its `backward_step` is [`backward`](crate::backward) and then the inner `step`. If the inner
+/// Its `backward_step` is [`backward`](crate::backward()) and then the inner `step`. If the inner
 /// optimizer has a `backward_step` of its own, that one is reached only through
 /// [`inner_mut`](Self::inner_mut).
 #[derive(Clone, Debug)]

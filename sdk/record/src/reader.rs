@@ -108,7 +108,7 @@ impl RunReader {
                 Ok(Some(record)) => sink.record(&record),
                 Ok(None) => {}
                 // The writer is in the middle of this line, or was killed there.
-                Err(_) if !line.ends_with(b"\n") => break,
+                Err(error) if error.is_eof() && !line.ends_with(b"\n") => break,
                 Err(error) => {
                     damaged += 1;
                     first_damage.get_or_insert((self.lines.number, error));

@@ -3,16 +3,15 @@
 use std::collections::BTreeMap;
 
 use candle_meter_record::{
-    Call, DEFAULT_PHASE, Dropped, Graph, Layer, LayerCost, LayerId, LooseLayers, Phase, Record,
-    Step,
+    Call, DEFAULT_PHASE, Dropped, Graph, LayerCost, LayerId, LooseLayers, Phase, Record, Step,
 };
 use quanta::Instant;
 use rustc_hash::FxHashSet;
 
+use super::declarations::Declarations;
 use super::instances::{Instances, Placement};
 use super::output::Output;
 use super::parameters::{self, Parameters};
-use super::paths;
 use super::timeline::{Split, Timeline};
 use crate::capture::{Activity, StepFacts, Subject, Trace};
 use crate::warning::Warning;
@@ -28,7 +27,7 @@ pub(super) struct Assembler {
     untrained_default_steps: u64,
     instances: Instances,
     parameters: Parameters,
-    declared: Vec<Layer>,
+    declarations: Declarations,
 }
 
 /// A trace's timelines: on the run's clock, and on the host's if that is another.
@@ -46,7 +45,7 @@ impl Assembler {
             untrained_default_steps: 0,
             instances: Instances::new(),
             parameters: Parameters::default(),
-            declared: Vec::new(),
+            declarations: Declarations::default(),
         }
     }
 
@@ -163,9 +162,9 @@ impl Assembler {
             output.warn(Warning::Limit(limit));
         }
         let learnt = self.parameters.learn(trace, &placement);
-        if learnt || self.declared.len() < self.instances.rows().len() {
-            self.declare(output);
-        }
+        let (rows, renumbered) = (self.instances.rows(), placement.renumbered);
+        self.declarations
+            .update(rows, &self.parameters, learnt, renumbered, output);
 
         let first_mark = first_mark(trace);
         let mut calls: Vec<Call> = (placement.slots.iter())
@@ -184,27 +183,6 @@ impl Assembler {
         }
         add_graphs(trace, &placement, &mut calls);
         calls
-    }
-
-    fn declare(&mut self, output: &mut Output) {
-        let rows = self.instances.rows();
-        for (index, path) in paths::name(rows, &self.parameters).into_iter().enumerate() {
-            let (row, id) = (&rows[index], LayerId(index as u32));
-            let layer = Layer {
-                id,
-                parent: Some(row.parent).filter(|&parent| parent != LayerId::UNOWNED),
-                path,
-                kind: row.kind.clone(),
-                parameters: self.parameters.count(id),
-                parameter_shapes: self.parameters.shapes(id),
-            };
-            if self.declared.get(index) != Some(&layer) {
-                output.record(&Record::Layer(layer.clone()));
-                self.declared
-                    .resize_with(self.declared.len().max(index + 1), Layer::default);
-                self.declared[index] = layer;
-            }
-        }
     }
 }
 

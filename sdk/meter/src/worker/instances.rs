@@ -3,7 +3,7 @@
 //! Calls of one name within one parent are *siblings*. They are told apart by the best evidence that
 //! a call has: the address of its receiver, then the parameters that it uses, then its turn.
 
-use candle_meter_record::{LayerId, RESERVED_KIND, UNOWNED_PATH};
+use candle_meter_record::{LayerId, RESERVED_KIND};
 use heck::ToSnakeCase;
 use rustc_hash::{FxHashMap, FxHashSet};
 
@@ -33,6 +33,8 @@ pub(super) struct Placement {
     pub(super) slot_of_call: Vec<usize>,
     /// The limit that kept a call from having a row.
     pub(super) limit: Option<&'static str>,
+    /// Whether a row that had no sibling has got one, and with it a number.
+    pub(super) renumbered: bool,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -91,7 +93,6 @@ struct Progress {
 impl Instances {
     pub(super) fn new() -> Self {
         let unowned = Row {
-            name: UNOWNED_PATH.to_owned(),
             kind: RESERVED_KIND.to_owned(),
             ..Row::default()
         };
@@ -113,8 +114,9 @@ impl Instances {
             slots: vec![Slot::default()],
             slot_of_call: vec![0],
             limit: None,
+            renumbered: false,
         };
-        let mut progress = Progress::default();
+        let (mut progress, known_rows) = (Progress::default(), self.rows.len());
         for (call, &variable) in trace.calls.iter().zip(variables).skip(1) {
             let parent_slot = placement.slot(call.parent);
             let parent = placement.slots[parent_slot];
@@ -150,6 +152,9 @@ impl Instances {
                 mark: call.mark,
             }));
         }
+        placement.renumbered = self.rows[known_rows..]
+            .iter()
+            .any(|row| row.ordinal == Some(1));
         placement
     }
 

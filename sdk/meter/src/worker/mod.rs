@@ -1,6 +1,7 @@
 //! The meter's own thread: it waits for the device, turns traces into records, and feeds the sinks.
 
 mod assembler;
+mod declarations;
 mod instances;
 mod output;
 mod parameters;

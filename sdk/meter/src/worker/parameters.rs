@@ -24,15 +24,26 @@ struct Owned {
     unnamed: Vec<Shape>,
 }
 
+/// What a trace showed for the first time.
+#[derive(Default)]
+pub(super) struct Learnt {
+    /// The layers whose parameters have changed.
+    pub(super) layers: Vec<LayerId>,
+    /// Whether any of those parameters has a name.
+    pub(super) names: bool,
+}
+
 impl Parameters {
-    /// Returns whether anything was new.
-    pub(super) fn learn(&mut self, trace: &Trace, placement: &Placement) -> bool {
+    pub(super) fn learn(&mut self, trace: &Trace, placement: &Placement) -> Learnt {
+        let mut learnt = Learnt::default();
         if trace.surveys.is_empty() {
-            return false;
+            return learnt;
         }
-        let known = (self.owned.len(), self.claimed.len());
         for slot in &placement.slots {
-            self.owned.entry(slot.layer).or_default();
+            self.owned.entry(slot.layer).or_insert_with(|| {
+                learnt.layers.push(slot.layer);
+                Owned::default()
+            });
         }
 
         let mut unnamed = FxHashMap::<LayerId, Vec<&[usize]>>::default();
@@ -45,6 +56,7 @@ impl Parameters {
                     Some(name) if self.claimed.insert(variable.ordinal) => {
                         let owned = self.owned.entry(layer).or_default();
                         owned.named.push((name.clone(), shape.to_vec()));
+                        learnt.names = true;
                     }
                     None if seen.insert(variable.ordinal) => {
                         unnamed.entry(layer).or_default().push(shape)
@@ -54,12 +66,11 @@ impl Parameters {
             }
         }
 
-        let mut learnt = known != (self.owned.len(), self.claimed.len());
         for (layer, shapes) in unnamed {
             let owned = self.owned.entry(layer).or_default();
             if elements(&shapes) > elements(&owned.unnamed) {
                 owned.unnamed = shapes.into_iter().map(Vec::from).collect();
-                learnt = true;
+                learnt.layers.push(layer);
             }
         }
         learnt

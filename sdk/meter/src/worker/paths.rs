@@ -3,7 +3,7 @@
 //! A layer whose parameters are `encoder.layer.3.query.weight` and `.bias` is
 //! `encoder.layer.3.query`. Any other is its parent's path, its name, and its place among siblings.
 
-use candle_meter_record::LayerId;
+use candle_meter_record::{LayerId, UNOWNED_PATH};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::instances::Row;
@@ -31,27 +31,53 @@ impl<'a> Scope<'a> {
 }
 
 /// Each row's path. They are all different, and none is taken for a reserved row.
-pub(super) fn name(rows: &[Row], parameters: &Parameters) -> Vec<String> {
-    let namer = Namer::new(rows, parameters);
-    let mut paths = vec![rows[0].name.clone()];
-    let mut taken = FxHashSet::default();
-    for (index, row) in rows.iter().enumerate().skip(1) {
-        let parent = match row.parent {
-            LayerId::UNOWNED => "",
-            parent => &paths[parent.0 as usize],
-        };
-        let mut path = namer
-            .by_parameters(index, parent)
-            .unwrap_or_else(|| by_structure(parent, row));
-        if path.starts_with('(') {
-            path.insert(0, '_');
+pub(super) struct Paths {
+    paths: Vec<String>,
+    taken: FxHashSet<String>,
+}
+
+impl Default for Paths {
+    fn default() -> Self {
+        Self {
+            paths: vec![UNOWNED_PATH.to_owned()],
+            taken: FxHashSet::default(),
         }
-        while !taken.insert(path.clone()) {
-            path += &format!("~{index}");
-        }
-        paths.push(path);
     }
-    paths
+}
+
+impl Paths {
+    pub(super) fn by_parameters(rows: &[Row], parameters: &Parameters) -> Self {
+        let (mut paths, namer) = (Self::default(), Namer::new(rows, parameters));
+        paths.add(rows, |index, parent| namer.by_parameters(index, parent));
+        paths
+    }
+
+    /// Names the rows that are new, which must have no named parameters.
+    pub(super) fn add_by_structure(&mut self, rows: &[Row]) {
+        self.add(rows, |_, _| None);
+    }
+
+    pub(super) fn of(&self, layer: LayerId) -> &str {
+        &self.paths[layer.0 as usize]
+    }
+
+    fn add(&mut self, rows: &[Row], by_parameters: impl Fn(usize, &str) -> Option<String>) {
+        for (index, row) in rows.iter().enumerate().skip(self.paths.len()) {
+            let parent = match row.parent {
+                LayerId::UNOWNED => "",
+                parent => self.of(parent),
+            };
+            let mut path =
+                by_parameters(index, parent).unwrap_or_else(|| by_structure(parent, row));
+            if path.starts_with('(') {
+                path.insert(0, '_');
+            }
+            while !self.taken.insert(path.clone()) {
+                path += &format!("~{index}");
+            }
+            self.paths.push(path);
+        }
+    }
 }
 
 fn by_structure(parent: &str, row: &Row) -> String {

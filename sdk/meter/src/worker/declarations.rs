@@ -1,0 +1,56 @@
+//! Declares each layer before its first call, and again when more is known of it.
+
+use candle_meter_record::{Layer, LayerId, Record};
+
+use super::instances::Row;
+use super::output::Output;
+use super::parameters::{Learnt, Parameters};
+use super::paths::Paths;
+
+#[derive(Default)]
+pub(super) struct Declarations {
+    paths: Paths,
+    declared: Vec<Layer>,
+}
+
+impl Declarations {
+    /// Unless old paths may have changed, this takes time only for the rows that are new or that
+    /// `learnt` names. A program may bring a new name in every step.
+    pub(super) fn update(
+        &mut self,
+        rows: &[Row],
+        parameters: &Parameters,
+        learnt: Learnt,
+        renumbered: bool,
+        output: &mut Output,
+    ) {
+        let mut first_unnamed = self.declared.len();
+        if learnt.names || renumbered {
+            self.paths = Paths::by_parameters(rows, parameters);
+            first_unnamed = 0;
+        } else {
+            self.paths.add_by_structure(rows);
+        }
+
+        let new_or_renamed = (first_unnamed..rows.len()).map(|index| LayerId(index as u32));
+        for id in new_or_renamed.chain(learnt.layers) {
+            let index = id.0 as usize;
+            let layer = Layer {
+                id,
+                parent: Some(rows[index].parent).filter(|&parent| parent != LayerId::UNOWNED),
+                path: self.paths.of(id).to_owned(),
+                kind: rows[index].kind.clone(),
+                parameters: parameters.count(id),
+                parameter_shapes: parameters.shapes(id),
+            };
+            if self.declared.get(index) == Some(&layer) {
+                continue;
+            }
+            output.record(&Record::Layer(layer.clone()));
+            match self.declared.get_mut(index) {
+                Some(declared) => *declared = layer,
+                None => self.declared.push(layer),
+            }
+        }
+    }
+}
