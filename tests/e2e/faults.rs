@@ -44,6 +44,7 @@ fn dropping_the_meter_completes_the_run_unless_it_is_a_panic() {
             (outcome.is_err(), summary.complete, summary.training.steps),
             (panics, !panics, 3)
         );
+        assert!(!summary.finished);
     }
 }
 

@@ -222,6 +222,67 @@ fn a_plain_backward_gives_null_times_and_one_warning() -> Result<()> {
 }
 
 #[test]
+fn a_plain_backward_is_noticed_in_a_phase_and_beside_a_metered_one() -> Result<()> {
+    for beside_a_metered_one in [false, true] {
+        let (bench, weight) = (Bench::new(), variable());
+        let mut optimizer = Metered::<SGD>::new(vec![weight.clone()], 0.1)?;
+        let meter = bench.meter();
+        let (_phase, _step) = (meter.phase("fit"), meter.step());
+        if beside_a_metered_one {
+            optimizer.backward_step(&layer("critic", || weight.sqr())?)?;
+        }
+        let gradients = layer("generator", || weight.sqr())?.backward()?;
+        if beside_a_metered_one {
+            optimizer.step(&gradients)?;
+        }
+        assert_eq!(warnings(&meter.finish()?), ["unmetered-backward"]);
+    }
+    Ok(())
+}
+
+#[test]
+fn plain_passes_between_layers_are_not_forward_time() -> Result<()> {
+    let (bench, weight) = (Bench::new(), variable());
+    let meter = bench.meter();
+    let _step = meter.step();
+    for _ in 0..3 {
+        layer("model", || crate::support::on_backward(&weight, || nap(5)))?.backward()?;
+    }
+    assert!(meter.finish()?.training.breakdown_ms.other >= Some(15.0));
+    Ok(())
+}
+
+#[test]
+fn a_missing_step_is_named_as_the_cause() -> Result<()> {
+    for ends_at_once in [false, true] {
+        let (bench, weight) = (Bench::new(), variable());
+        let meter = bench.meter();
+        drop(ends_at_once.then(|| meter.step()));
+        backward(&weight.sqr()?)?;
+        assert_eq!(warnings(&meter.finish()?), ["no-step"]);
+    }
+    Ok(())
+}
+
+#[test]
+fn marked_loading_reaches_its_step_past_layers_and_any_number_of_items() -> Result<()> {
+    for items in [1, 20_000] {
+        let (bench, weight) = (Bench::new(), variable());
+        let meter = bench.meter();
+        let _phase = meter.phase("epoch");
+        meter
+            .data((0..items).map(|item| nap(if item == 0 { 20 } else { 0 })))
+            .for_each(drop);
+        layer("features", || ());
+        let _step = meter.step();
+        backward(&weight.sqr()?)?;
+        let steps = meter.finish()?.training;
+        assert!(steps.breakdown_ms.data >= Some(20.0) && steps.data_basis == Basis::Measured);
+    }
+    Ok(())
+}
+
+#[test]
 fn the_wait_for_data_says_how_it_is_known() -> Result<()> {
     for (marked, basis) in [(true, Basis::Measured), (false, Basis::Apportioned)] {
         let (bench, weight) = (Bench::new(), variable());

@@ -176,6 +176,78 @@ fn one_name_is_one_row_unless_its_parameters_differ() {
 }
 
 #[test]
+fn one_name_with_other_parameters_in_another_step_is_another_row() -> Result<()> {
+    let bench = Bench::new();
+    let (heads, experts) = (["cls", "reg"], ["moe.a", "moe.b"]);
+    let [heads, experts] = [heads, experts].map(|names| names.map(|name| bench.linear(name)));
+    let (router, meter) = (bench.linear("moe.router"), bench.meter());
+    for index in [0, 1, 1, 0] {
+        let _step = meter.step();
+        let x = layer("fresh", || variable().sqr())?;
+        let x = layer("mixture", || x.apply(&experts[index])?.apply(&router))?;
+        backward(&layer("head", || heads[index].forward(&x))?)?;
+    }
+    let expected = [("fresh", 1.0), ("moe", 1.0), ("cls", 0.5), ("reg", 0.5)];
+    assert_eq!(calls(&meter.finish()?.training.layers), expected);
+    Ok(())
+}
+
+#[test]
+fn a_penalty_on_the_weights_does_not_take_them_from_their_layers() {
+    for penalty_first in [true, false] {
+        let bench = Bench::new();
+        let model = encoder(&bench);
+        let summary = bench.train(|| {
+            let loss = model.forward(&input())?.sum_all()?;
+            let squares = bench
+                .vars
+                .all_vars()
+                .into_iter()
+                .map(|weight| weight.sqr()?.sum_all());
+            let penalty = squares.reduce(|a, b| a? + b?).unwrap()?;
+            if penalty_first {
+                penalty + loss
+            } else {
+                loss + penalty
+            }
+        });
+        assert_eq!(paths(&summary.training.layers), NAMED);
+        assert_eq!(row(&summary, "net").parameters, Some(40));
+    }
+}
+
+#[test]
+fn a_teacher_that_was_only_evaluated_is_not_taken_for_its_student() -> Result<()> {
+    let bench = Bench::new();
+    let [teacher, student] = ["teacher", "student"].map(|name| Block(bench.linear(name)));
+    let meter = bench.meter();
+    step(&meter, &teacher, false);
+    step(&meter, &student, true);
+    let summary = meter.finish()?;
+    assert_eq!(paths(&summary.training.layers)[0], "student");
+    assert_eq!(
+        paths(&summary.phase("validation").unwrap().steps.layers)[0],
+        "block.0"
+    );
+    Ok(())
+}
+
+#[test]
+fn names_that_two_maps_share_name_nothing() -> Result<()> {
+    let (bench, other) = (Bench::new(), Bench::new());
+    let (generator, critic) = (Block(bench.linear("fc")), Block(other.linear("fc")));
+    let meter = bench.builder().vars(&other.vars).start()?;
+    let _step = meter.step();
+    let fake = layer("generator", || generator.forward(&input()))?;
+    backward(&layer("critic", || critic.forward(&fake))?)?;
+    let summary = meter.finish()?;
+    for path in ["generator.block", "critic.block"] {
+        assert_eq!(row(&summary, path).parameters, Some(20));
+    }
+    Ok(())
+}
+
+#[test]
 fn functions_are_told_apart_by_order() {
     let (bench, weight) = (Bench::new(), variable());
     let summary = bench.train(|| activation(&activation(&weight.sqr()?)?));
@@ -219,7 +291,7 @@ fn paths_are_unique_and_never_reserved() {
         }
         weight.sqr()
     });
-    let expected = ["a", "a.b", "a.b~3", "_(data)", "layer", &"é".repeat(100)];
+    let expected = ["a", "a.b", "a.b~2", "_(data)", "layer", &"é".repeat(100)];
     assert_eq!(paths(&summary.training.layers), expected);
 }
 

@@ -125,7 +125,7 @@ fn guards_may_be_replaced_and_may_outlive_the_meter() -> Result<()> {
         [("first", 1, 3), ("first/second", 1, 0), ("second", 1, 1)]
     );
     assert_eq!(summary.phase("first").unwrap().steps.samples, Some(2));
-    assert!(summary.complete);
+    assert!(summary.complete && summary.finished);
     Ok(())
 }
 

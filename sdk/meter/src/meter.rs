@@ -50,7 +50,7 @@ impl Meter {
         }
     }
 
-    /// Opens a step on this thread, until the guard is dropped or the next step opens.
+    /// Opens a step on this thread, until the guard is dropped or another step opens in its phase.
     pub fn step(&self) -> Step {
         Step::open(self.session())
     }
@@ -84,7 +84,7 @@ impl Meter {
             return Ok(empty);
         };
         let quiet = running.quiet;
-        let summary = running.stop(Ending::InOrder);
+        let summary = running.stop(Ending::Finished);
         if !quiet {
             // `print!` would panic on a closed pipe.
             let _ = io::stdout().write_all(summary.to_string().as_bytes());
@@ -105,7 +105,13 @@ impl Running {
         let folder = std::path::absolute(&folder).unwrap_or(folder);
         let clock = DeviceClock::new(device);
         let header = header::describe(settings, device, clock.as_ref(), started);
-        let (worker, outbox) = Worker::spawn(header, folder.clone(), clock.clone(), settings)?;
+        let (worker, outbox) = Worker::spawn(
+            header,
+            folder.clone(),
+            clock.clone(),
+            settings,
+            !vars.is_empty(),
+        )?;
         Ok(Self {
             session: Session::start(settings, device, clock, vars, outbox),
             worker,
@@ -125,7 +131,7 @@ impl Drop for Meter {
         if let Some(running) = self.running.take() {
             running.stop(match std::thread::panicking() {
                 true => Ending::Panic,
-                false => Ending::InOrder,
+                false => Ending::Dropped,
             });
         }
     }

@@ -3,15 +3,21 @@ use std::path::PathBuf;
 
 use candle_meter_record::Finding;
 
-/// What can go wrong without stopping training. A run reports each code once.
+/// What can go wrong without stopping training.
 #[derive(Debug, thiserror::Error)]
 pub(crate) enum Warning {
     #[error(
         "No backward pass went through the meter, so backward times are unknown and count as \
          \"other\". Call `candle_meter::backward(&loss)` or `Metered::backward_step(&loss)` in \
-         place of `loss.backward()`. If these steps do not train, put them in a `meter.phase(..)`."
+         place of `loss.backward()`. A program that only evaluates avoids this warning with a \
+         `meter.phase(..)` around its steps, and no `vars`."
     )]
     UnmeteredBackward,
+    #[error(
+        "Backward passes ran only outside steps, so they are not timed. Open a step before the \
+         forward pass with `let _step = meter.step();`. Note that `let _ =` ends it at once."
+    )]
+    NoStep,
     #[error("The backward pass is timed as a whole, not by layer, because {0}.")]
     WholeBackward(String),
     #[error(
@@ -50,6 +56,7 @@ impl Warning {
     pub(crate) fn code(&self) -> &'static str {
         match self {
             Self::UnmeteredBackward => "unmetered-backward",
+            Self::NoStep => "no-step",
             Self::WholeBackward(_) => "whole-backward",
             Self::HostClock { .. } => "host-clock",
             Self::OtherDevice { .. } => "other-device",
@@ -59,6 +66,14 @@ impl Warning {
             Self::Overflow => "overflow",
             Self::RunFile(..) => "run-file",
             Self::Unfinished | Self::NoThread(_) => "meter-thread",
+        }
+    }
+
+    /// A run gives one warning for each key.
+    pub(crate) fn key(&self) -> &'static str {
+        match self {
+            Self::Limit(limit) => limit,
+            _ => self.code(),
         }
     }
 

@@ -83,4 +83,6 @@ pub struct Dropped {
 pub struct End {
     /// From the start of the run to its end, on the host.
     pub duration_ns: Nanos,
+    /// Whether the program called `finish`. One that returns an error only drops its meter.
+    pub finished: bool,
 }

@@ -3,7 +3,8 @@ use std::path::Path;
 use std::sync::Arc;
 
 use candle_meter_record::{
-    DEFAULT_PHASE, Finding, Nanos, ReadError, Record, Run, RunReader, Sink, Step, find_run_file,
+    DEFAULT_PHASE, End, Finding, Nanos, ReadError, Record, Run, RunReader, Sink, Step,
+    find_run_file,
 };
 
 use crate::rows::{self, Costs, Layers};
@@ -21,7 +22,7 @@ pub fn summarize(run: &Path) -> Result<Summary, ReadError> {
 #[derive(Default)]
 pub struct Summarizer {
     run: Run,
-    complete: bool,
+    end: Option<End>,
     duration: Nanos,
     dropped: u64,
     stray_layer_calls: u64,
@@ -64,7 +65,7 @@ impl Sink for Summarizer {
                 self.dropped = self.dropped.saturating_add(gap.steps);
                 self.stray_layer_calls = self.stray_layer_calls.saturating_add(gap.layer_calls);
             }
-            Record::End(end) => (self.complete, self.duration) = (true, end.duration_ns),
+            Record::End(end) => (self.end, self.duration) = (Some(*end), end.duration_ns),
         }
     }
 }
@@ -83,7 +84,8 @@ impl Summarizer {
             format_version: run.format_version,
             name: run.name,
             started: run.started.to_string(),
-            complete: self.complete,
+            complete: self.end.is_some(),
+            finished: self.end.is_some_and(|end| end.finished),
             device_name: run
                 .device_name
                 .or(run.host.cpu.filter(|_| run.device == "cpu")),

@@ -17,6 +17,8 @@ pub struct Summary {
     pub started: String,
     /// Whether it ended in order. False while it is running, and after a kill or a panic.
     pub complete: bool,
+    /// Whether the program also called `finish`, which one that returned an error has not.
+    pub finished: bool,
     /// `cpu`, `cuda:N` or `metal:N`.
     pub device: String,
     /// The product name of the GPU, or of the processor in a CPU run.

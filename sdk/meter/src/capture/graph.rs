@@ -12,6 +12,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use candle_core::{DType, Tensor};
+use rustc_hash::FxHashMap;
 
 use super::CallId;
 use super::variables::VariableNames;
@@ -72,6 +73,34 @@ impl Survey {
 
 /// Returns the anchors in the order of the walk.
 pub(super) fn survey<'a>(loss: &'a Tensor, owners: &Owners) -> (Survey, Vec<Anchor<'a>>) {
+    let (mut survey, anchors) = walk(loss, owners);
+    // In `penalty + loss` the walk meets the weights in the penalty, outside every layer. A second
+    // walk, from the last result of a layer, finds the layers that use them.
+    let is_unowned = |variable: &Variable| variable.user == CallId::UNOWNED;
+    let in_layers = anchors
+        .iter()
+        .filter(|anchor| anchor.run.is_some_and(|run| run != CallId::UNOWNED));
+    if survey.variables.iter().any(is_unowned)
+        && let Some(output) = in_layers.max_by_key(|anchor| ordinal(anchor.node))
+    {
+        let inner = walk(output.node, owners).0.variables;
+        let users = FxHashMap::from_iter(
+            inner
+                .iter()
+                .map(|variable| (variable.ordinal, variable.user)),
+        );
+        for variable in survey
+            .variables
+            .iter_mut()
+            .filter(|variable| is_unowned(variable))
+        {
+            variable.user = users.get(&variable.ordinal).copied().unwrap_or_default();
+        }
+    }
+    (survey, anchors)
+}
+
+fn walk<'a>(loss: &'a Tensor, owners: &Owners) -> (Survey, Vec<Anchor<'a>>) {
     let sorted = loss.sorted_nodes();
     let mut walk = Walk::default();
     walk.survey.nodes.reserve(sorted.len());

@@ -10,7 +10,6 @@ use rustc_hash::FxHashMap;
 use super::budget::Budget;
 use super::site::shortened;
 use super::trace::Stamp;
-use super::variables::NameWatcher;
 use super::watermark::Mint;
 use super::{Activity, CallId, OpenStep, Session, Span, Subject, Token, Trace};
 use crate::header::label;
@@ -31,7 +30,6 @@ pub(crate) struct Lane {
     histories: Vec<History>,
     history_of: FxHashMap<Arc<str>, usize>,
     mint: Option<Mint>,
-    variables: NameWatcher,
     /// Whether a metered backward pass ran after the last metered update.
     has_fresh_gradients: bool,
 }
@@ -77,7 +75,7 @@ impl Lane {
             histories: vec![History::default()],
             history_of: FxHashMap::from_iter([(phase, 0)]),
             mint: Mint::new(),
-            variables: NameWatcher::new(&session.vars),
+
             has_fresh_gradients: false,
             session,
         }
@@ -121,10 +119,11 @@ impl Lane {
     pub(crate) fn begin(&mut self, activity: Activity) -> Option<Span> {
         if activity == Activity::Optimizer {
             let fresh = std::mem::take(&mut self.has_fresh_gradients);
-            if let Some(OpenStep { facts, .. }) = &mut self.level.step {
-                // A second optimizer in the same step shares the first one's gradients.
-                facts.unmetered_backward |= !fresh && !facts.backward && !facts.update;
-                facts.update = true;
+            if let Some(step) = &mut self.level.step {
+                // An update right after another shares its gradients; after more layers, it cannot.
+                let calls = self.level.trace.calls.len();
+                let shares_gradients = step.calls_at_update.replace(calls) == Some(calls);
+                step.facts.unmetered_backward |= !fresh && !shares_gradients;
             }
         }
         self.level.trace.begin(activity)
@@ -138,7 +137,11 @@ impl Lane {
         } = &mut self.level;
         match (trace.activity(), step, stay) {
             // A pass from inside another belongs to the layer that started it.
-            (Activity::Backward(_), ..) | (_, None, None) => return None,
+            (Activity::Backward(_), ..) => return None,
+            (_, None, None) => {
+                trace.missed_a_pass = true;
+                return None;
+            }
             (_, Some(step), _) => step.facts.backward = true,
             (_, None, Some(stay)) => stay.has_loose_backward = true,
         }
@@ -154,7 +157,8 @@ impl Lane {
             return Some((trace.begin(whole)?, None));
         }
         let span = trace.begin(Activity::Meter)?;
-        let probed = trace.attach_probes(loss, self.variables.names());
+        let names = self.session.variables().names();
+        let probed = trace.attach_probes(loss, names);
         trace.switch(whole);
         Some((span, probed))
     }
@@ -219,6 +223,7 @@ impl Lane {
     pub(super) fn close_all(&mut self) {
         while self.end_phase().is_some() {}
         self.end_step();
+        self.send_loose();
     }
 
     /// Guards may be dropped in any order, as in `phase = meter.phase("next")`. The phases inside
@@ -305,7 +310,10 @@ impl Lane {
         if *trace.phase == *MORE_PHASES {
             whole.warn(Warning::Limit("1,000 different phases"));
         }
-        self.send_if_detailed(trace);
+        match trace.has_detail() {
+            true => self.session.outbox.send(trace),
+            false => self.session.outbox.discard(trace),
+        }
         self.session.outbox.send(whole);
 
         self.level.trace.switch_at(closed, stay.interrupted);
@@ -326,16 +334,10 @@ impl Lane {
         }
     }
 
-    /// Time with layer calls in it is no wait for data, so the next step's gap starts afresh.
+    /// Time with layer calls in it is no wait for data, so the next step's gap starts afresh. The
+    /// worker carries what was marked as loading over to that step.
     fn send_loose(&mut self) {
         let trace = self.level.trace.cut(&self.session, Activity::Away);
-        self.send_if_detailed(trace);
-    }
-
-    fn send_if_detailed(&self, trace: Box<Trace>) {
-        match trace.has_detail() {
-            true => self.session.outbox.send(trace),
-            false => self.session.outbox.discard(trace),
-        }
+        self.session.outbox.send(trace);
     }
 }

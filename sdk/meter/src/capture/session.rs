@@ -1,12 +1,13 @@
 use std::hint::black_box;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use candle_core::{Device, DeviceLocation};
 use candle_nn::VarMap;
 use quanta::Instant;
 
+use super::variables::NameWatcher;
 use super::watermark::Mint;
 use super::{Lane, RUNNING_METERS};
 use crate::Detail;
@@ -20,10 +21,10 @@ pub(crate) struct Session {
     pub(super) warmup_steps: u64,
     pub(super) device: DeviceLocation,
     pub(super) clock: Option<DeviceClock>,
-    pub(super) vars: Vec<VarMap>,
     pub(super) outbox: Outbox,
     /// What a layer boundary costs on this host, apart from a device event.
     pub(super) mark_cost: Duration,
+    variables: Mutex<NameWatcher>,
     next_step: AtomicU64,
     running: AtomicBool,
 }
@@ -41,7 +42,7 @@ impl Session {
             warmup_steps: settings.warmup_steps,
             device: device.location(),
             clock,
-            vars,
+            variables: NameWatcher::new(vars).into(),
             outbox,
             mark_cost: measure_mark_cost(),
             next_step: settings.first_step.into(),
@@ -58,7 +59,15 @@ impl Session {
         super::with_lane(self, Lane::close_all);
         self.running.store(false, Relaxed);
         RUNNING_METERS.fetch_sub(1, Relaxed);
+        // A guard or another thread may hold on to the session, but must not hold on to the weights.
+        *self.variables() = NameWatcher::default();
         super::with_lane(self, |_| ());
+    }
+
+    pub(super) fn variables(&self) -> MutexGuard<'_, NameWatcher> {
+        self.variables
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner)
     }
 
     pub(super) fn is_running(&self) -> bool {

@@ -14,8 +14,6 @@ pub(crate) struct StepFacts {
     pub(crate) backward: bool,
     /// Whether a metered optimizer applied gradients that the meter had not seen computed.
     pub(crate) unmetered_backward: bool,
-    /// Whether a metered optimizer ran.
-    pub(crate) update: bool,
     pub(crate) values: Values,
 }
 
@@ -28,6 +26,8 @@ impl StepFacts {
 pub(crate) struct OpenStep {
     pub(super) token: Token,
     pub(super) facts: StepFacts,
+    /// How many layer calls there had been at the last metered update, if there was one.
+    pub(super) calls_at_update: Option<usize>,
     losses: u32,
 }
 
@@ -36,6 +36,7 @@ impl OpenStep {
         Self {
             token: Token::new(),
             facts: StepFacts::default(),
+            calls_at_update: None,
             losses: 0,
         }
     }

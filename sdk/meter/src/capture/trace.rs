@@ -45,7 +45,7 @@ pub(crate) struct Mark {
 pub(crate) enum Subject {
     /// A step and the gap before it.
     Step(StepFacts),
-    /// Layer calls outside steps.
+    /// Time outside steps, which may have layer calls.
     #[default]
     LooseLayers,
     /// A whole stay in a phase, in two marks.
@@ -71,6 +71,8 @@ pub(crate) struct Trace {
     /// One for each backward pass that was split by layer.
     pub(crate) surveys: Vec<Survey>,
     pub(crate) passes: u32,
+    /// Whether a backward pass ran with no step or phase to record it in.
+    pub(crate) missed_a_pass: bool,
     pub(crate) warnings: Vec<Warning>,
     pub(crate) fault: Option<Fault>,
     token: Token,
@@ -179,7 +181,7 @@ impl Trace {
         if self
             .warnings
             .iter()
-            .all(|given| given.code() != warning.code())
+            .all(|given| given.key() != warning.key())
         {
             self.warnings.push(warning);
         }

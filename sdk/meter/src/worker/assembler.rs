@@ -1,17 +1,19 @@
 //! From traces to records.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use candle_meter_record::{
-    Call, DEFAULT_PHASE, Dropped, Graph, LayerCost, LayerId, LooseLayers, Phase, Record, Step,
+    Call, DEFAULT_PHASE, Dropped, Graph, LayerCost, LayerId, LooseLayers, Parts, Phase, Record,
+    Step,
 };
 use quanta::Instant;
-use rustc_hash::FxHashSet;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::declarations::Declarations;
 use super::instances::{Instances, Placement};
 use super::output::Output;
-use super::parameters::{self, Parameters};
+use super::parameters::Parameters;
 use super::timeline::{Split, Timeline};
 use crate::capture::{Activity, StepFacts, Subject, Trace};
 use crate::warning::Warning;
@@ -25,6 +27,12 @@ pub(super) struct Assembler {
     warmup_steps: u64,
     training_steps: u64,
     untrained_default_steps: u64,
+    /// Whether the program seems meant to train, and has had a step in which it could have.
+    should_have_trained: bool,
+    has_variables: bool,
+    missed_a_pass: bool,
+    /// By phase, what its next step takes over: on the run's clock, and on the host's.
+    carried: FxHashMap<Arc<str>, [Parts; 2]>,
     instances: Instances,
     parameters: Parameters,
     declarations: Declarations,
@@ -36,13 +44,26 @@ struct Clocks {
     host: Option<Timeline>,
 }
 
+impl Clocks {
+    fn split(&self, trace: &Trace) -> (Split, Option<Split>) {
+        (
+            self.run.split(trace),
+            self.host.as_ref().map(|host| host.split(trace)),
+        )
+    }
+}
+
 impl Assembler {
-    pub(super) fn new(started: Instant, warmup_steps: u64) -> Self {
+    pub(super) fn new(started: Instant, warmup_steps: u64, has_variables: bool) -> Self {
         Self {
             started,
             warmup_steps,
             training_steps: 0,
             untrained_default_steps: 0,
+            should_have_trained: false,
+            has_variables,
+            missed_a_pass: false,
+            carried: FxHashMap::default(),
             instances: Instances::new(),
             parameters: Parameters::default(),
             declarations: Declarations::default(),
@@ -53,6 +74,7 @@ impl Assembler {
         for warning in trace.warnings.drain(..) {
             output.warn(warning);
         }
+        self.missed_a_pass |= trace.missed_a_pass;
         let host = Timeline::on_host(trace);
         let clocks = match Timeline::on_device(trace) {
             Ok(Some(run)) => Clocks {
@@ -73,21 +95,33 @@ impl Assembler {
                 }));
             }
         };
-        let record = match &trace.subject {
-            Subject::Step(facts) => Record::Step(self.step(trace, facts, &clocks, output)),
-            Subject::LooseLayers => Record::LooseLayers(self.loose_layers(trace, &clocks, output)),
-            Subject::Phase => Record::Phase(Phase {
-                path: trace.phase.clone(),
-                start_ns: (trace.marks[0].at - self.started).into(),
-                duration_ns: clocks.run.between(0, 1),
-            }),
-        };
-        output.record(&record);
+        match &trace.subject {
+            Subject::Step(facts) => {
+                let step = self.step(trace, facts, &clocks, output);
+                output.record(&Record::Step(step));
+            }
+            Subject::LooseLayers => self.add_loose(trace, &clocks, output),
+            Subject::Phase => {
+                self.carried.remove(&trace.phase);
+                output.record(&Record::Phase(Phase {
+                    path: trace.phase.clone(),
+                    start_ns: (trace.marks[0].at - self.started).into(),
+                    duration_ns: clocks.run.between(0, 1),
+                }));
+            }
+        }
     }
 
     pub(super) fn finish(&self, output: &mut Output) {
-        if self.training_steps == 0 && self.untrained_default_steps > 0 {
-            output.warn(Warning::UnmeteredBackward);
+        if self.training_steps == 0 && (self.should_have_trained || self.missed_a_pass) {
+            output.warn(self.why_nothing_trains());
+        }
+    }
+
+    fn why_nothing_trains(&self) -> Warning {
+        match self.missed_a_pass {
+            true => Warning::NoStep,
+            false => Warning::UnmeteredBackward,
         }
     }
 
@@ -107,14 +141,20 @@ impl Assembler {
         } else {
             facts.index
         };
-        let never_trains =
-            self.training_steps == 0 && self.untrained_default_steps >= STEPS_BEFORE_SUSPICION;
-        if facts.unmetered_backward || never_trains {
+        self.should_have_trained |= self.has_variables || self.untrained_default_steps > 0;
+        if facts.unmetered_backward {
             output.warn(Warning::UnmeteredBackward);
+        } else if self.training_steps == 0 && self.untrained_default_steps >= STEPS_BEFORE_SUSPICION
+        {
+            output.warn(self.why_nothing_trains());
         }
 
-        let split = clocks.run.split(trace);
-        let host = clocks.host.as_ref().map(|host| host.split(trace));
+        let [carried, carried_on_host] = self.carried.remove(&trace.phase).unwrap_or_default();
+        let (mut split, mut host) = clocks.split(trace);
+        split.include(carried);
+        if let Some(host) = &mut host {
+            host.include(carried_on_host);
+        }
         Step {
             index: facts.index,
             phase: trace.phase.clone(),
@@ -129,9 +169,12 @@ impl Assembler {
         }
     }
 
-    fn loose_layers(&mut self, trace: &Trace, clocks: &Clocks, output: &mut Output) -> LooseLayers {
-        let split = clocks.run.split(trace);
-        let host = clocks.host.as_ref().map(|host| host.split(trace));
+    fn add_loose(&mut self, trace: &Trace, clocks: &Clocks, output: &mut Output) {
+        let (split, host) = clocks.split(trace);
+        let [carried, carried_on_host] = self.carried.entry(trace.phase.clone()).or_default();
+        *carried += split.for_next_step();
+        *carried_on_host += host.as_ref().map(Split::for_next_step).unwrap_or_default();
+
         let mut costs = BTreeMap::<LayerId, LayerCost>::new();
         for call in self.calls(trace, &clocks.run, &split, host.as_ref(), output) {
             // Outside steps, only a backward pass has time that no layer owns.
@@ -139,9 +182,11 @@ impl Assembler {
                 *costs.entry(call.layer).or_default() += (&call).into();
             }
         }
-        LooseLayers {
-            phase: trace.phase.clone(),
-            costs: costs.into_iter().collect(),
+        if !costs.is_empty() {
+            output.record(&Record::LooseLayers(LooseLayers {
+                phase: trace.phase.clone(),
+                costs: costs.into_iter().collect(),
+            }));
         }
     }
 
@@ -157,7 +202,7 @@ impl Assembler {
         if !trace.has_detail() {
             return Vec::new();
         }
-        let placement = self.instances.place(trace, &parameters::first_used(trace));
+        let placement = self.instances.place(trace);
         if let Some(limit) = placement.limit {
             output.warn(Warning::Limit(limit));
         }

@@ -7,6 +7,7 @@ use candle_meter_record::{LayerId, RESERVED_KIND};
 use heck::ToSnakeCase;
 use rustc_hash::{FxHashMap, FxHashSet};
 
+use super::evidence::UsedVariables;
 use crate::capture::{CallId, CallSite, Identity, Trace};
 
 const MAX_ROWS: usize = 20_000;
@@ -23,8 +24,7 @@ pub(super) struct Row {
     address: usize,
     /// Whether it got that address for no better reason than that its old one was gone.
     address_is_guessed: bool,
-    /// One of its variables, by tensor number.
-    variable: Option<usize>,
+    has_variables: bool,
 }
 
 /// A trace's calls as they are recorded: one slot each, or none for a call that is part of another.
@@ -56,6 +56,7 @@ pub(super) struct Instances {
     /// For each row, its children's siblings by name.
     children: Vec<FxHashMap<String, usize>>,
     type_names: FxHashMap<&'static str, String>,
+    horizon: Option<usize>,
 }
 
 #[derive(Default)]
@@ -66,10 +67,11 @@ struct Siblings {
 }
 
 /// What is known of one call.
-struct Evidence {
+struct Evidence<'a> {
     identity: Identity,
     address: usize,
-    variable: Option<usize>,
+    /// From [`UsedVariables::by`].
+    uses: &'a [(usize, usize)],
     /// How many siblings were called before it in the same scope.
     turn: usize,
     /// False at the top of a phase without steps, where nothing says when the model starts over.
@@ -101,6 +103,7 @@ impl Instances {
             siblings: Vec::new(),
             children: vec![FxHashMap::default()],
             type_names: FxHashMap::default(),
+            horizon: None,
         }
     }
 
@@ -108,8 +111,8 @@ impl Instances {
         &self.rows
     }
 
-    /// `variables` has, for each call, a variable that it or a call inside it was the first to use.
-    pub(super) fn place(&mut self, trace: &Trace, variables: &[Option<usize>]) -> Placement {
+    pub(super) fn place(&mut self, trace: &Trace) -> Placement {
+        let variables = UsedVariables::new(trace, &mut self.horizon);
         let mut placement = Placement {
             slots: vec![Slot::default()],
             slot_of_call: vec![0],
@@ -117,7 +120,7 @@ impl Instances {
             renumbered: false,
         };
         let (mut progress, known_rows) = (Progress::default(), self.rows.len());
-        for (call, &variable) in trace.calls.iter().zip(variables).skip(1) {
+        for (index, call) in trace.calls.iter().enumerate().skip(1) {
             let parent_slot = placement.slot(call.parent);
             let parent = placement.slots[parent_slot];
             let depth = if parent_slot == 0 {
@@ -134,7 +137,7 @@ impl Instances {
                 let layer = self.identify(
                     trace,
                     call,
-                    variable,
+                    variables.by(index),
                     (parent_slot, parent.layer),
                     &mut progress,
                 );
@@ -162,7 +165,7 @@ impl Instances {
         &mut self,
         trace: &Trace,
         call: &CallSite,
-        variable: Option<usize>,
+        uses: &[(usize, usize)],
         (parent_slot, parent): (usize, LayerId),
         progress: &mut Progress,
     ) -> Option<LayerId> {
@@ -189,7 +192,7 @@ impl Instances {
         let evidence = Evidence {
             identity: origin.identity,
             address: origin.address,
-            variable,
+            uses,
             turn: progress.take_turn(parent_slot, group, call.passes_before),
             turn_is_reliable: parent_slot > 0 || trace.is_step(),
         };
@@ -223,29 +226,38 @@ impl Instances {
 }
 
 impl Siblings {
+    fn by_variables(&self, call: &Evidence) -> Option<LayerId> {
+        call.uses
+            .iter()
+            .find_map(|(_, variable)| self.by_variable.get(variable).copied())
+    }
+
+    /// A known address outweighs unknown variables: one model may use another head in each call.
     fn by_instance(&self, call: &Evidence, rows: &[Row]) -> Option<LayerId> {
-        let at_address = self.by_address.get(&call.address).filter(|layer| {
-            let row = &rows[layer.0 as usize];
-            !row.address_is_guessed || row.could_use(call.variable)
-        });
-        at_address
-            .or_else(|| self.by_variable.get(&call.variable?))
-            .copied()
+        let at_address = self.by_address.get(&call.address).copied();
+        match at_address.filter(|layer| rows[layer.0 as usize].address_is_guessed) {
+            Some(guess) => self
+                .by_variables(call)
+                .or(call.fits(&rows[guess.0 as usize]).then_some(guess)),
+            None => at_address.or_else(|| self.by_variables(call)),
+        }
     }
 
     fn by_turn(&self, call: &Evidence, rows: &[Row]) -> Option<LayerId> {
-        let by_variable = call
-            .variable
-            .and_then(|variable| self.by_variable.get(&variable));
-        if let Some(&layer) = by_variable.or(self.rows.get(call.turn)) {
+        let in_turn = self
+            .rows
+            .get(call.turn)
+            .copied()
+            .filter(|layer| call.fits(&rows[layer.0 as usize]));
+        if let Some(layer) = self.by_variables(call).or(in_turn) {
             return Some(layer);
         }
-        // More calls than rows: a new instance, or the known ones over again. Only the first use of
-        // a variable shows, so a call with none, after siblings that had some, shares theirs.
-        let shares_variables = rows[self.rows.first()?.0 as usize].variable.is_some();
+        // A new instance, or the known ones over again. Only the first use of a variable shows, so
+        // a call with none, after siblings that had some, shares theirs.
+        let shares_variables = rows[self.rows.first()?.0 as usize].has_variables;
         let counts_as_new =
             call.identity == Identity::Order && call.turn_is_reliable && !shares_variables;
-        let is_new = call.variable.is_some() || counts_as_new;
+        let is_new = !call.uses.is_empty() || counts_as_new;
         (!is_new).then(|| self.rows[call.turn % self.rows.len()])
     }
 
@@ -271,21 +283,17 @@ impl Siblings {
             }
             self.by_address.insert(call.address, layer);
         }
-        if let Some(variable) = call.variable {
-            row.address_is_guessed = false;
-            if row.variable.is_none() {
-                row.variable = Some(variable);
-                self.by_variable.insert(variable, layer);
-            }
+        for &(_, variable) in call.uses {
+            (row.has_variables, row.address_is_guessed) = (true, false);
+            self.by_variable.entry(variable).or_insert(layer);
         }
     }
 }
 
-impl Row {
-    fn could_use(&self, variable: Option<usize>) -> bool {
-        self.variable
-            .zip(variable)
-            .is_none_or(|(mine, used)| mine == used)
+impl Evidence<'_> {
+    /// Whether a call that uses none of a row's variables may still be a call of it.
+    fn fits(&self, row: &Row) -> bool {
+        self.uses.is_empty() || !row.has_variables
     }
 }
 
@@ -338,7 +346,8 @@ impl Progress {
                     false => siblings.rows.iter().rev().copied().collect(),
                 });
         while moved.pop_if(|layer| is_here(layer)).is_some() {}
-        moved.pop_if(|layer| rows[layer.0 as usize].could_use(call.variable))
+        // A moved layer would have been known by its variables, had it shown any.
+        moved.pop_if(|_| call.uses.is_empty())
     }
 }
 

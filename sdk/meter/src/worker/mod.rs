@@ -2,6 +2,7 @@
 
 mod assembler;
 mod declarations;
+mod evidence;
 mod instances;
 mod output;
 mod parameters;
@@ -32,9 +33,10 @@ const LAST_TICKS: Duration = Duration::from_millis(1);
 /// How long the end of a run waits for a device or a disk that hangs.
 const PATIENCE: Duration = Duration::from_secs(30);
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Ending {
-    InOrder,
+    Finished,
+    Dropped,
     Panic,
 }
 
@@ -52,6 +54,7 @@ impl Worker {
         folder: PathBuf,
         clock: Option<DeviceClock>,
         settings: &Settings,
+        has_variables: bool,
     ) -> std::io::Result<(Self, Outbox)> {
         let (sender, inbox) = queue::channel();
         let (running, done) = mpsc::channel();
@@ -61,7 +64,7 @@ impl Worker {
         let job = Job {
             inbox,
             output,
-            assembler: Assembler::new(started, settings.warmup_steps),
+            assembler: Assembler::new(started, settings.warmup_steps, has_variables),
             ending: ending.clone(),
             started,
             strays_before: capture::stray_layer_calls(),
@@ -178,9 +181,13 @@ impl Job {
                 layer_calls,
             }));
         }
-        if let Ending::InOrder = ending {
+        if ending != Ending::Panic {
+            let finished = ending == Ending::Finished;
             let duration_ns = self.started.elapsed().into();
-            self.output.record(&Record::End(End { duration_ns }));
+            self.output.record(&Record::End(End {
+                duration_ns,
+                finished,
+            }));
         }
         self.output.close();
     }

@@ -50,10 +50,10 @@ impl Output {
     }
 
     pub(super) fn warn(&mut self, warning: Warning) {
-        if self.warned.contains(&warning.code()) {
+        if self.warned.contains(&warning.key()) {
             return;
         }
-        self.warned.push(warning.code());
+        self.warned.push(warning.key());
         self.record(&Record::Finding(warning.finding()));
         if !self.quiet {
             warning.print();

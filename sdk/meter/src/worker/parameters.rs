@@ -104,22 +104,6 @@ impl Parameters {
     }
 }
 
-/// For each call, the oldest variable that it or a call inside it was the first to use.
-pub(super) fn first_used(trace: &Trace) -> Vec<Option<usize>> {
-    let mut oldest = vec![None; trace.calls.len()];
-    let offer = |oldest: &mut Option<usize>, variable: Option<usize>| {
-        *oldest = oldest.iter().copied().chain(variable).min();
-    };
-    for variable in trace.surveys.iter().flat_map(|survey| &survey.variables) {
-        offer(&mut oldest[variable.user.index()], Some(variable.ordinal));
-    }
-    for (index, call) in trace.calls.iter().enumerate().rev() {
-        let variable = oldest[index];
-        offer(&mut oldest[call.parent.index()], variable);
-    }
-    oldest
-}
-
 fn elements(shapes: &[impl AsRef<[usize]>]) -> u64 {
     let count = |shape: &[usize]| shape.iter().map(|&dim| dim as u64).product::<u64>();
     shapes.iter().map(|shape| count(shape.as_ref())).sum()

@@ -4,7 +4,7 @@
 //! `encoder.layer.3.query`. Any other is its parent's path, its name, and its place among siblings.
 
 use candle_meter_record::{LayerId, UNOWNED_PATH};
-use rustc_hash::{FxHashMap, FxHashSet};
+use rustc_hash::FxHashMap;
 
 use super::instances::Row;
 use super::parameters::Parameters;
@@ -33,14 +33,15 @@ impl<'a> Scope<'a> {
 /// Each row's path. They are all different, and none is taken for a reserved row.
 pub(super) struct Paths {
     paths: Vec<String>,
-    taken: FxHashSet<String>,
+    /// How often each path has been asked for.
+    taken: FxHashMap<String, usize>,
 }
 
 impl Default for Paths {
     fn default() -> Self {
         Self {
             paths: vec![UNOWNED_PATH.to_owned()],
-            taken: FxHashSet::default(),
+            taken: FxHashMap::default(),
         }
     }
 }
@@ -72,9 +73,11 @@ impl Paths {
             if path.starts_with('(') {
                 path.insert(0, '_');
             }
-            while !self.taken.insert(path.clone()) {
-                path += &format!("~{index}");
+            while let Some(askers) = self.taken.get_mut(&path) {
+                *askers += 1;
+                path += &format!("~{askers}");
             }
+            self.taken.insert(path.clone(), 1);
             self.paths.push(path);
         }
     }

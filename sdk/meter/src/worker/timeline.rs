@@ -26,6 +26,30 @@ pub(super) struct Split {
     pub(super) calls: Vec<Times>,
 }
 
+impl Split {
+    /// The parts of time outside steps that belong to the next step: marked loading and updates.
+    pub(super) fn for_next_step(&self) -> Parts {
+        let is_marked = self.data_basis == Basis::Measured;
+        Parts {
+            data_ns: if is_marked {
+                self.parts.data_ns
+            } else {
+                Nanos::ZERO
+            },
+            optimizer_ns: self.parts.optimizer_ns,
+            ..Parts::default()
+        }
+    }
+
+    pub(super) fn include(&mut self, earlier: Parts) {
+        if earlier.data_ns > Nanos::ZERO && self.data_basis != Basis::Measured {
+            self.parts.other_ns += std::mem::take(&mut self.parts.data_ns);
+            self.data_basis = Basis::Measured;
+        }
+        self.parts += earlier;
+    }
+}
+
 impl Timeline {
     pub(super) fn on_host(trace: &Trace) -> Self {
         let start = trace.marks[0].at;
@@ -71,7 +95,8 @@ impl Timeline {
         let mut calls = vec![untouched; trace.calls.len().max(1)];
         let mut parts = Parts::default();
         // Time in a step but outside its layers is forward time if it leads up to a layer or a
-        // backward pass, as computing a loss does, and otherwise is "other".
+        // backward pass, as computing a loss does, and otherwise is "other". In a step with no
+        // metered pass it may hide a plain one, so there it is all "other".
         let (mut undecided, mut gap, mut data) = (Nanos::ZERO, Nanos::ZERO, None);
 
         for (index, mark) in trace.marks[..trace.marks.len() - 1].iter().enumerate() {
@@ -83,6 +108,7 @@ impl Timeline {
             match mark.activity {
                 Activity::Away => {}
                 Activity::Gap => gap += time,
+                Activity::Forward(CallId::UNOWNED) if trace.passes == 0 => parts.other_ns += time,
                 Activity::Forward(CallId::UNOWNED) => undecided += time,
                 Activity::Forward(call) => {
                     forward(CallId::UNOWNED, std::mem::take(&mut undecided));

@@ -84,6 +84,12 @@ fn step_counts(summary: &Summary) -> String {
         ": {} detailed, {} warm-up",
         steps.detailed_steps, steps.warmup_steps
     );
+    if let Some(phase) = summary
+        .phase(DEFAULT_PHASE)
+        .filter(|phase| phase.other_steps > 0)
+    {
+        counts += &format!(", and {} more with no backward pass", phase.other_steps);
+    }
     if summary.dropped > 0 {
         counts += &format!(", {} dropped", summary.dropped);
     }
