@@ -6,7 +6,7 @@ use crate::Detail;
 
 /// The share of training time that `auto` spends on detail. The rest of the promised 1% is for step
 /// totals, and for what the estimate of a step's cost misses.
-const SHARE: f64 = 0.007;
+const SHARE: f64 = 0.006;
 /// Unspent time is saved up to this much, which rides out a few slow measurements.
 const MAX_SAVINGS_S: f64 = 0.005;
 /// Steps after the warm-up that are detailed at any cost, so that even a short run has figures.
@@ -70,7 +70,7 @@ mod tests {
     fn auto_spends_its_share_of_a_fast_run() {
         let detailed = detailed_steps(Detail::Auto, 3000, |_| 420);
         assert_eq!(detailed[..5], [0, 1, 2, 3, 4]);
-        assert!((500..=510).contains(&detailed.len()), "{}", detailed.len());
+        assert!((428..=438).contains(&detailed.len()), "{}", detailed.len());
     }
 
     #[test]
