@@ -19,6 +19,16 @@ pub enum Record {
     End(End),
 }
 
+impl Record {
+    /// A gap of whole steps.
+    pub fn dropped_steps(steps: u64) -> Self {
+        Self::Dropped(Dropped {
+            steps,
+            layer_calls: 0,
+        })
+    }
+}
+
 /// A consumer of records, live or stored.
 pub trait Sink {
     /// Takes the next record of the run.

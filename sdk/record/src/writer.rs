@@ -2,7 +2,7 @@ use std::fs::{self, File};
 use std::io::{self, ErrorKind, Write};
 use std::path::PathBuf;
 
-use crate::{Dropped, FILE_NAME, Record, Sink};
+use crate::{FILE_NAME, Record, Sink};
 
 /// How much is kept for a disk that refuses writes, in the hope that it recovers.
 const MAX_BACKLOG_BYTES: usize = 8 << 20;
@@ -79,10 +79,7 @@ impl RunWriter {
 
     fn append_gap(&mut self) {
         let steps = std::mem::take(&mut self.gap);
-        self.append(&Record::Dropped(Dropped {
-            steps,
-            layer_calls: 0,
-        }));
+        self.append(&Record::dropped_steps(steps));
     }
 
     fn append(&mut self, record: &Record) {

@@ -4,8 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use candle_meter_record::{
-    Call, DEFAULT_PHASE, Dropped, Graph, LayerCost, LayerId, LooseLayers, Parts, Phase, Record,
-    Step,
+    Call, DEFAULT_PHASE, Graph, LayerCost, LayerId, LooseLayers, Parts, Phase, Record, Step,
 };
 use quanta::Instant;
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -89,10 +88,7 @@ impl Assembler {
             Err(fault) => {
                 output.warn(Warning::DeviceClock(fault));
                 let steps = trace.is_step().into();
-                return output.record(&Record::Dropped(Dropped {
-                    steps,
-                    layer_calls: 0,
-                }));
+                return output.record(&Record::dropped_steps(steps));
             }
         };
         match &trace.subject {

@@ -161,10 +161,7 @@ impl Job {
         let steps = self.inbox.take_dropped_steps();
         if steps > 0 {
             self.output.warn(Warning::Overflow);
-            self.output.record(&Record::Dropped(Dropped {
-                steps,
-                layer_calls: 0,
-            }));
+            self.output.record(&Record::dropped_steps(steps));
         }
         if self.strays() > 0 {
             self.output.warn(Warning::StrayLayers);

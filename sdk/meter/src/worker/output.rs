@@ -1,7 +1,7 @@
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use candle_meter_record::{Dropped, Record, RunWriter, Sink};
+use candle_meter_record::{Record, RunWriter, Sink};
 use candle_meter_report::{Summarizer, Summary};
 
 use crate::warning::Warning;
@@ -70,9 +70,6 @@ impl Output {
     pub(super) fn close(mut self) {
         self.flush();
         let steps = self.file.missing_steps();
-        self.summary.lock().record(&Record::Dropped(Dropped {
-            steps,
-            layer_calls: 0,
-        }));
+        self.summary.lock().record(&Record::dropped_steps(steps));
     }
 }
