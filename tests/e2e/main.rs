@@ -4,11 +4,13 @@
 mod attribute;
 mod attribution;
 mod bert;
+mod energy;
 mod faults;
 mod gradients;
 #[cfg(feature = "hub")]
 mod hub;
 mod loops;
+mod nvml;
 mod paths;
 mod phases;
 mod support;

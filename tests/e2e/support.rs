@@ -1,5 +1,5 @@
 use std::thread::sleep;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use candle_core::{CpuStorage, CustomOp1, DType, Device, Layout, Result, Shape, Tensor, Var};
 use candle_meter::{Detail, LayerSummary, Meter, MeterBuilder, Summary};
@@ -78,6 +78,22 @@ pub(crate) fn variable() -> Var {
 
 pub(crate) fn nap(millis: u64) {
     sleep(Duration::from_millis(millis));
+}
+
+/// Gives up after a minute, which only a hang takes.
+#[track_caller]
+pub(crate) fn wait_until(condition: impl Fn() -> bool) {
+    let start = Instant::now();
+    while !condition() {
+        assert!(start.elapsed() < Duration::from_secs(60), "it never came");
+        nap(2);
+    }
+}
+
+#[track_caller]
+pub(crate) fn assert_close(found: Option<f64>, truth: f64, tolerance: f64) {
+    let is_close = found.is_some_and(|found| (found - truth).abs() <= tolerance * truth.abs());
+    assert!(is_close, "{found:?} is not {truth}");
 }
 
 /// The identity, with `action` run in its backward pass.

@@ -119,7 +119,7 @@ impl Trainer {
             self.optimizer.set_learning_rate(rate);
             let loss = self.learn_from(&batch?)?;
             self.describe(&step, loss).record("learning_rate", rate);
-            progress.set_message(format!("loss {loss:.3}"));
+            progress.set_message(format!("loss {loss:.3}, {}", meter.progress()));
             progress.inc(1);
             drop(step);
 
@@ -128,9 +128,11 @@ impl Trainer {
                 break;
             }
             if done % validate_every == 0 || done == steps {
-                let held_out = self.validate(&meter)?;
+                let (held_out, so_far) = (self.validate(&meter)?, meter.progress());
                 progress.suspend(|| {
-                    eprintln!("step {done}: loss {loss:.4}, validation loss {held_out:.4}")
+                    eprintln!(
+                        "step {done}: loss {loss:.4}, validation loss {held_out:.4}, {so_far}"
+                    )
                 });
             }
         }
@@ -198,7 +200,7 @@ fn schedule(step: usize, steps: usize) -> f64 {
 }
 
 fn progress_bar(steps: usize) -> ProgressBar {
-    let style = ProgressStyle::with_template("{bar:40} {pos}/{len} steps, {eta} left, {msg}");
+    let style = ProgressStyle::with_template("{bar:20} {pos}/{len} steps, {eta} left, {wide_msg}");
     ProgressBar::new(steps as u64)
         .with_style(style.unwrap_or_else(|_| ProgressStyle::default_bar()))
 }

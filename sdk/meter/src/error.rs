@@ -1,18 +1,50 @@
+use std::fmt::Display;
+
+use candle_meter_energy::GridError;
+use candle_meter_formats::codecarbon::ConfigError;
+
 /// Why a meter could not start.
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum Error {
-    /// A builder method or a `CANDLE_METER*` variable was given a value that it cannot take.
-    #[error("{setting} is {value:?}, but must be {expected}")]
+    /// A builder method, a variable or a key in a file was given a value that it cannot take.
+    #[error("{setting} is {value:?}, but {problem}")]
     #[non_exhaustive]
     Setting {
-        /// The method or the variable.
-        setting: &'static str,
+        /// The method, the variable or the key.
+        setting: String,
         /// What it was given.
         value: String,
-        /// What it takes.
-        expected: &'static str,
+        /// What is wrong with that, and what it takes.
+        problem: String,
     },
+}
+
+impl Error {
+    pub(crate) fn expected(setting: &str, value: impl Display, expected: &str) -> Self {
+        Self::Setting {
+            setting: setting.to_owned(),
+            value: value.to_string(),
+            problem: format!("must be {expected}"),
+        }
+    }
+
+    pub(crate) fn of_grid(GridError { setting, problem }: GridError) -> Self {
+        Self::Setting {
+            setting: setting.origin,
+            value: setting.value,
+            problem,
+        }
+    }
+
+    pub(crate) fn of_codecarbon(error: ConfigError) -> Self {
+        let expected = format!("an INI file of at most 1 MiB: {}", error.cause);
+        Self::expected(
+            "codecarbon's file of settings",
+            error.path.display(),
+            &expected,
+        )
+    }
 }
 
 impl From<Error> for candle_core::Error {

@@ -1,9 +1,10 @@
 //! The first record of a run: what ran, and on what.
 
 use candle_core::{Device, DeviceLocation, utils};
-use candle_meter_record::{Build, Clock, FORMAT_VERSION, Host, Run};
+use candle_meter_record::{Build, Clock, FORMAT_VERSION, Grid, Host, Run};
 use jiff::Timestamp;
 use sysinfo::{CpuRefreshKind, MemoryRefreshKind, RefreshKind, System};
+use uuid::Uuid;
 
 use crate::device::DeviceClock;
 use crate::settings::Settings;
@@ -11,6 +12,7 @@ use crate::settings::Settings;
 /// Everything but the [`host`], which takes I/O to find out.
 pub(crate) fn describe(
     settings: &Settings,
+    grid: Option<Grid>,
     device: &Device,
     clock: Option<&DeviceClock>,
     started: Timestamp,
@@ -18,6 +20,8 @@ pub(crate) fn describe(
     Run {
         format_version: FORMAT_VERSION,
         name: settings.name.clone(),
+        id: Uuid::new_v4().to_string(),
+        project: settings.energy.project.clone(),
         started,
         device: label(device.location()),
         device_name: clock.and_then(DeviceClock::device_name),
@@ -25,6 +29,7 @@ pub(crate) fn describe(
         first_step: settings.first_step,
         total_steps: settings.total_steps,
         tags: settings.tags.clone(),
+        grid,
         host: Host::default(),
         build: build(),
     }
@@ -50,6 +55,7 @@ pub(crate) fn host() -> Host {
         arch: std::env::consts::ARCH.to_owned(),
         cpu: cpu.filter(|name| !name.is_empty()).map(String::from),
         threads: utils::get_num_threads(),
+        allowed_threads: std::thread::available_parallelism().ok().map(usize::from),
         memory_bytes: Some(system.total_memory()).filter(|&bytes| bytes > 0),
     }
 }

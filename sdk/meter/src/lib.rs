@@ -1,4 +1,5 @@
-//! Shows where a [candle](candle_core) training step goes, per layer, forward and backward.
+//! Shows where a [candle](candle_core) training step goes, per layer, forward and backward, and
+//! what it costs in energy and carbon.
 //!
 //! ```
 //! use candle_core::{DType, Device, Module, Result, Tensor};
@@ -38,7 +39,8 @@
 //! The meter changes no result, and never stops or stalls training: only a wrong setting is an
 //! error, and that at [`start`](MeterBuilder::start).
 //!
-//! With the feature `cuda`, a CUDA device is timed by its own clock.
+//! With the feature `cuda`, a CUDA device is timed by its own clock. With `nvml`, which is on by
+//! default, its energy is read from the driver.
 
 #![cfg_attr(
     not(test),
@@ -91,9 +93,10 @@ pub use builder::MeterBuilder;
 /// Any receiver, generics, arguments and return type will do. `?`, `return` and panics close the
 /// layer. A `forward*` method that calls another on the same value is one call.
 pub use candle_meter_macros::instrument_layer;
-pub use candle_meter_record::{Basis, Clock, Finding};
+pub use candle_meter_record::{Basis, Clock, Finding, Hardware, Place, Scope};
 pub use candle_meter_report::{
-    Breakdown, LayerSummary, PhaseSummary, Quantiles, Series, Steps, Summary,
+    Breakdown, Component, Emissions, Energy, GpuSummary, LayerSummary, PhaseSummary, Progress,
+    Quantiles, Series, Steps, Summary, Usage,
 };
 pub use error::Error;
 pub use layer::{Instrumented, InstrumentedT, layer};

@@ -2,18 +2,22 @@ use std::fmt::{self, Debug};
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use candle_core::Device;
-use candle_meter_record::run_folder_name;
+use candle_meter_record::{Grid, Reference, run_folder_name};
 use candle_nn::VarMap;
 use jiff::Timestamp;
 
-use crate::capture::Session;
+use crate::capture::{self, Activity, Session};
 use crate::device::DeviceClock;
 use crate::settings::Settings;
 use crate::warning::Warning;
 use crate::worker::{Ending, Worker};
-use crate::{Data, Error, MeterBuilder, Phase, Step, Summary, header};
+use crate::{Data, Error, MeterBuilder, Phase, Progress, Step, Summary, header};
+
+/// Long enough for a sensor that averages over a second to settle, and then to be read.
+const CALIBRATION: Duration = Duration::from_secs(2);
 
 /// Records one run. It does not own the loop: the program tells it where steps and phases are.
 ///
@@ -29,6 +33,8 @@ struct Running {
     worker: Worker,
     folder: PathBuf,
     quiet: bool,
+    device: Device,
+    reads_power: bool,
 }
 
 impl Meter {
@@ -37,15 +43,33 @@ impl Meter {
         MeterBuilder::new(name.into())
     }
 
-    pub(crate) fn start(settings: Settings, device: &Device, vars: Vec<VarMap>) -> Self {
+    pub(crate) fn start(
+        settings: Settings,
+        grid: Option<Grid>,
+        device: &Device,
+        vars: Vec<VarMap>,
+    ) -> Self {
         let start = || {
-            let running = Running::start(&settings, device, vars);
+            let running = Running::start(&settings, grid, device, vars);
             running
                 .map_err(|error| Warning::NoThread(error).print())
                 .ok()
         };
+        let (running, rest) = (
+            settings.enabled.then(start).flatten(),
+            settings.energy.idle_baseline,
+        );
+        if let Some(running) = &running
+            && running.reads_power
+            && !rest.is_zero()
+        {
+            // A fault of the device is for the program's next call to report.
+            let _ = running.device.synchronize();
+            let _phase = Phase::open(Some(&running.session), "idle", Some(Reference::Idle));
+            std::thread::sleep(rest);
+        }
         Self {
-            running: settings.enabled.then(start).flatten(),
+            running,
             name: settings.name,
         }
     }
@@ -58,12 +82,65 @@ impl Meter {
     /// Opens a phase on this thread, until the guard is dropped. Phases nest, also inside a step,
     /// whose time then leaves the phase out.
     pub fn phase(&self, name: impl AsRef<str>) -> Phase {
-        Phase::open(self.session(), name.as_ref())
+        Phase::open(self.session(), name.as_ref(), None)
     }
 
     /// Wraps the batches, so that the wait for each is measured as the data part of its step.
     pub fn data<I: IntoIterator>(&self, batches: I) -> Data<I::IntoIter> {
         Data::new(self.session().cloned(), batches.into_iter())
+    }
+
+    /// Learns the power of the layers of one `kind`, by repeating `work` for two seconds in a phase
+    /// of its own. Their share of each step's energy then goes by that power as well as by time.
+    ///
+    /// Call it outside steps, with a layer and an input like those of training. As `work` runs an
+    /// unknown number of times, and not at all if the meter or its energy is off, it should change
+    /// no weight and draw none of the run's random numbers. This waits for the device.
+    ///
+    /// ```no_run
+    /// # use candle_core::{Module, Result, Tensor};
+    /// # fn example(meter: candle_meter::Meter, dense: candle_nn::Linear, x: Tensor) -> Result<()> {
+    /// meter.calibrate("dense", || dense.forward(&x)?.sum_all()?.backward())?;
+    /// # Ok(())
+    /// # }
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// The first error of `work` or of the device.
+    pub fn calibrate<T>(
+        &self,
+        kind: impl AsRef<str>,
+        mut work: impl FnMut() -> candle_core::Result<T>,
+    ) -> candle_core::Result<()> {
+        let Some(Running {
+            session,
+            device,
+            reads_power: true,
+            ..
+        }) = &self.running
+        else {
+            return Ok(());
+        };
+        let kind = capture::shortened(kind.as_ref());
+        device.synchronize()?;
+        let reference = Some(Reference::Kind(kind.to_owned()));
+        let _phase = Phase::open(Some(session), &format!("calibrate {kind}"), reference);
+        // The repeats are the meter's doing, and must not show up as calls of the model's layers.
+        let _repeats = capture::with_lane(session, |lane| lane.begin(Activity::Meter));
+        let began = Instant::now();
+        while began.elapsed() < CALIBRATION {
+            work()?;
+        }
+        device.synchronize()
+    }
+
+    /// The run so far, at most about a second old. It is cheap enough to ask for at every step.
+    pub fn progress(&self) -> Progress {
+        self.running
+            .as_ref()
+            .map(|running| running.worker.progress())
+            .unwrap_or_default()
     }
 
     /// The folder that this run is written to, unless the meter is off.
@@ -98,13 +175,18 @@ impl Meter {
 }
 
 impl Running {
-    fn start(settings: &Settings, device: &Device, vars: Vec<VarMap>) -> io::Result<Self> {
+    fn start(
+        settings: &Settings,
+        grid: Option<Grid>,
+        device: &Device,
+        vars: Vec<VarMap>,
+    ) -> io::Result<Self> {
         let started = Timestamp::now();
         let folder = settings.dir.join(run_folder_name(&settings.name, started));
         // The program may change its directory before the worker gets to the disk.
         let folder = std::path::absolute(&folder).unwrap_or(folder);
         let clock = DeviceClock::new(device);
-        let header = header::describe(settings, device, clock.as_ref(), started);
+        let header = header::describe(settings, grid, device, clock.as_ref(), started);
         let (worker, outbox) = Worker::spawn(
             header,
             folder.clone(),
@@ -117,6 +199,8 @@ impl Running {
             worker,
             folder,
             quiet: settings.quiet,
+            device: device.clone(),
+            reads_power: settings.energy.enabled,
         })
     }
 

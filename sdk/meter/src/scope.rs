@@ -4,6 +4,8 @@ use std::fmt::{self, Debug};
 use std::marker::PhantomData;
 use std::sync::Arc;
 
+use candle_meter_record::Reference;
+
 use crate::capture::{self, Activity, Lane, OpenStep, Session, Token};
 
 /// An open step or phase: which meter's, and which one. It stays on the thread that it describes.
@@ -102,8 +104,14 @@ impl Drop for Step {
 pub struct Phase(Handle);
 
 impl Phase {
-    pub(crate) fn open(session: Option<&Arc<Session>>, name: &str) -> Self {
-        Self(Handle::open(session, |lane| lane.open_phase(name)))
+    pub(crate) fn open(
+        session: Option<&Arc<Session>>,
+        name: &str,
+        reference: Option<Reference>,
+    ) -> Self {
+        Self(Handle::open(session, |lane| {
+            lane.open_phase(name, reference)
+        }))
     }
 }
 

@@ -1,6 +1,8 @@
 use std::io::{self, Write};
 use std::path::PathBuf;
 
+use candle_meter_energy::Notice;
+use candle_meter_formats::codecarbon::AppendError;
 use candle_meter_record::Finding;
 
 /// What can go wrong without stopping training.
@@ -46,6 +48,20 @@ pub(crate) enum Warning {
     Overflow,
     #[error("Cannot write to {}: {}. Training goes on, and the meter keeps trying.", .0.display(), .1)]
     RunFile(PathBuf, io::Error),
+    #[error(transparent)]
+    Sensor(Notice),
+    #[error("Energy is unknown, because the sensors' thread could not start: {0}.")]
+    NoSampler(io::Error),
+    #[error(
+        "No layer is of the calibrated kind {0:?}, so that calibration has no effect. The JSON \
+         report gives each layer's kind."
+    )]
+    UnusedCalibration(String),
+    #[error(
+        "The run was not added to {}: {}. `candle-meter export --to codecarbon` can add it later.",
+        .0.display(), .1
+    )]
+    EmissionsFile(PathBuf, AppendError),
     #[error("The meter's thread did not finish, so the last steps may be missing.")]
     Unfinished,
     #[error("Nothing is recorded, because the meter's thread could not start: {0}.")]
@@ -65,7 +81,10 @@ impl Warning {
             Self::Limit(_) => "limit",
             Self::Overflow => "overflow",
             Self::RunFile(..) => "run-file",
-            Self::Unfinished | Self::NoThread(_) => "meter-thread",
+            Self::Sensor(notice) => notice.code(),
+            Self::UnusedCalibration(_) => "unused-calibration",
+            Self::EmissionsFile(..) => "emissions-file",
+            Self::Unfinished | Self::NoThread(_) | Self::NoSampler(_) => "meter-thread",
         }
     }
 

@@ -4,8 +4,10 @@
 //! format may not.
 
 mod folder;
+mod grid;
 mod layer;
 mod number;
+mod power;
 mod reader;
 mod record;
 mod run;
@@ -14,11 +16,13 @@ mod units;
 mod writer;
 
 pub use folder::{FILE_NAME, find_run_file, run_folder_name};
+pub use grid::{Grid, Hourly, Intensity, Place};
 pub use layer::{Call, Graph, Layer, LayerCost, LayerId, RESERVED_KIND, Times, UNOWNED_PATH};
 pub use number::Number;
+pub use power::{GpuState, Hardware, Reading, Scope, Sensor, Window};
 pub use reader::{ReadError, RunReader};
-pub use record::{Dropped, End, Finding, LooseLayers, Phase, Record, Sink};
+pub use record::{Dropped, End, Finding, LooseLayers, Phase, Record, Reference, Sink};
 pub use run::{Build, Clock, FORMAT_VERSION, Host, Run};
 pub use step::{Basis, DEFAULT_PHASE, Parts, Step, Values};
-pub use units::Nanos;
+pub use units::{Interval, JOULES_PER_KWH, Nanos};
 pub use writer::RunWriter;

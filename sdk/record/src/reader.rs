@@ -5,7 +5,8 @@ use std::path::{Path, PathBuf};
 use serde::Deserialize;
 
 use crate::{
-    Dropped, End, FORMAT_VERSION, Finding, Layer, LooseLayers, Phase, Record, Run, Sink, Step,
+    Dropped, End, FORMAT_VERSION, Finding, Grid, Layer, LooseLayers, Phase, Record, Run, Sensor,
+    Sink, Step, Window,
 };
 
 /// Twice the longest line that the meter can write.
@@ -92,10 +93,15 @@ impl RunReader {
         &self.run
     }
 
+    /// Replays the run as if it had been on another grid.
+    pub fn set_grid(&mut self, grid: Grid) {
+        self.run.grid = Some(grid);
+    }
+
     /// Gives `sink` every record, the header first. Damaged lines are skipped, and reported in a
     /// finding at the end.
     pub fn replay(mut self, sink: &mut impl Sink) -> Result<(), ReadError> {
-        sink.record(&Record::Run(self.run));
+        sink.record(&Record::Run(self.run.into()));
         let (mut damaged, mut first_damage) = (0_u64, None);
         while let Some(line) = self.lines.next()? {
             match serde_json::from_slice(line).map(Line::into_record) {
@@ -130,11 +136,13 @@ impl RunReader {
 /// A [`Record`] as it is read. A struct, unlike an enum, lets serde skip the kinds it does not know.
 #[derive(Deserialize)]
 struct Line {
-    run: Option<Run>,
+    run: Option<Box<Run>>,
     layer: Option<Layer>,
     step: Option<Step>,
     loose_layers: Option<LooseLayers>,
     phase: Option<Phase>,
+    sensor: Option<Sensor>,
+    window: Option<Window>,
     finding: Option<Finding>,
     dropped: Option<Dropped>,
     end: Option<End>,
@@ -147,6 +155,8 @@ impl Line {
             .or(self.layer.map(Record::Layer))
             .or(self.loose_layers.map(Record::LooseLayers))
             .or(self.phase.map(Record::Phase))
+            .or(self.sensor.map(Record::Sensor))
+            .or(self.window.map(Record::Window))
             .or(self.finding.map(Record::Finding))
             .or(self.dropped.map(Record::Dropped))
             .or(self.end.map(Record::End))

@@ -2,18 +2,20 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Layer, LayerCost, LayerId, Nanos, Run, Step};
+use crate::{Interval, Layer, LayerCost, LayerId, Nanos, Run, Sensor, Step, Window};
 
 /// One fact about a run, and one line of its file.
 #[derive(Clone, Debug, PartialEq, Serialize)]
 #[serde(rename_all = "snake_case")]
 #[allow(missing_docs, reason = "each variant's type says what it is")]
 pub enum Record {
-    Run(Run),
+    Run(Box<Run>),
     Layer(Layer),
     Step(Step),
     LooseLayers(LooseLayers),
     Phase(Phase),
+    Sensor(Sensor),
+    Window(Window),
     Finding(Finding),
     Dropped(Dropped),
     End(End),
@@ -53,6 +55,32 @@ pub struct Phase {
     pub start_ns: Nanos,
     /// How long it lasted on the run's clock, inner phases included.
     pub duration_ns: Nanos,
+    /// When the device reached its start, if the run's clock is the device's.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub device_start_ns: Option<Nanos>,
+    /// What it was held to measure, if the meter opened it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub reference: Option<Reference>,
+}
+
+impl Phase {
+    /// When its work ran.
+    pub fn interval(&self) -> Interval {
+        Interval::lasting(
+            self.device_start_ns.unwrap_or(self.start_ns),
+            self.duration_ns,
+        )
+    }
+}
+
+/// A steady load whose power the rest of the run is compared with.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Reference {
+    /// No work at all.
+    Idle,
+    /// A layer of this kind, over and over.
+    Kind(String),
 }
 
 /// Something that the user should know about the run or its figures.

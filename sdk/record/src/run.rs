@@ -3,6 +3,8 @@ use std::collections::BTreeMap;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
+use crate::Grid;
+
 /// The run file's major version. New fields and new records do not raise it.
 pub const FORMAT_VERSION: u32 = 1;
 
@@ -13,6 +15,10 @@ pub struct Run {
     pub format_version: u32,
     /// The name that the user gave.
     pub name: String,
+    /// A random UUID.
+    pub id: String,
+    /// The project that its emissions are filed under, if that is not its name.
+    pub project: Option<String>,
     /// When the meter started. Every `start_ns` counts from here, on a monotonic clock.
     pub started: Timestamp,
     /// `cpu`, `cuda:N` or `metal:N`.
@@ -27,6 +33,8 @@ pub struct Run {
     pub total_steps: Option<u64>,
     /// The user's labels.
     pub tags: BTreeMap<String, String>,
+    /// Its electricity, unless energy was turned off.
+    pub grid: Option<Grid>,
     /// The machine.
     pub host: Host,
     /// The program.
@@ -56,6 +64,8 @@ pub struct Host {
     pub cpu: Option<String>,
     /// The threads that candle's CPU kernels use.
     pub threads: usize,
+    /// The hardware threads that the process may use, within its container's or its job's limit.
+    pub allowed_threads: Option<usize>,
     /// Installed memory.
     pub memory_bytes: Option<u64>,
 }

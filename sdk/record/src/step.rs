@@ -3,7 +3,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Call, Nanos, Number};
+use crate::{Call, Interval, Nanos, Number};
 
 /// The phase of the steps that are outside every named phase.
 pub const DEFAULT_PHASE: &str = "train";
@@ -17,6 +17,10 @@ pub struct Step {
     pub phase: Arc<str>,
     /// When it began on the host, from the start of the run.
     pub start_ns: Nanos,
+    /// When its work ran. Empty if that was simply from its start and for its time, as it is on a
+    /// CPU unless a phase interrupts it.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub ran: Vec<Interval>,
     /// Whether it had a backward pass, metered or not.
     pub training: bool,
     /// Whether it is one of the first steps, which pay for start-up.
@@ -35,6 +39,14 @@ pub struct Step {
     /// Its layer calls, after one for the work outside them. Empty if the step was not detailed.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub calls: Vec<Call>,
+}
+
+impl Step {
+    /// When its work ran, in order.
+    pub fn intervals(&self) -> impl Iterator<Item = Interval> {
+        let unbroken = || Interval::lasting(self.start_ns, self.parts.total());
+        (self.ran.iter().copied()).chain(self.ran.is_empty().then(unbroken))
+    }
 }
 
 /// Where a step's time went. Every instant is in exactly one part.
@@ -79,16 +91,18 @@ impl std::ops::AddAssign for Parts {
     }
 }
 
-/// How a figure is known.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+/// How a figure is known. The greater of two is the weaker.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 #[non_exhaustive]
 pub enum Basis {
     /// Read from a clock or a sensor.
     #[default]
     Measured,
-    /// A measured total, given to this row by a rule.
+    /// A total, given to this row by a rule.
     Apportioned,
+    /// Worked out from a model of the hardware, wholly or in part.
+    Modelled,
 }
 
 /// The numbers that a program attaches to a step.

@@ -4,6 +4,36 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+/// Joules in a kilowatt-hour.
+pub const JOULES_PER_KWH: f64 = 3.6e6;
+
+/// A stretch of a run, on the host's clock and from the run's start.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Interval {
+    /// Its first instant.
+    pub start_ns: Nanos,
+    /// The instant after its last.
+    pub end_ns: Nanos,
+}
+
+impl Interval {
+    /// The interval that begins at `start_ns` and lasts for `duration`.
+    pub fn lasting(start_ns: Nanos, duration: Nanos) -> Self {
+        let end_ns = start_ns + duration;
+        Self { start_ns, end_ns }
+    }
+
+    /// Its length.
+    pub fn duration(self) -> Nanos {
+        self.end_ns - self.start_ns
+    }
+
+    /// How much of it is also in `other`.
+    pub fn overlap(self, other: Self) -> Nanos {
+        self.end_ns.min(other.end_ns) - self.start_ns.max(other.start_ns)
+    }
+}
+
 /// A duration in nanoseconds. Arithmetic saturates, so no stored figure can cause a panic.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(transparent)]

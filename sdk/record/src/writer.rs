@@ -98,7 +98,7 @@ impl Sink for RunWriter {
                 self.gap += 1;
             }
             Record::Dropped(gap) if full && gap.layer_calls == 0 => self.gap += gap.steps,
-            Record::Phase(_) | Record::LooseLayers(_) if full => {}
+            Record::Phase(_) | Record::LooseLayers(_) | Record::Window(_) if full => {}
             Record::Step(_) => {
                 self.steps_in_backlog += 1;
                 self.append(record);

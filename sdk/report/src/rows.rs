@@ -6,6 +6,8 @@ use candle_meter_record::{Layer, LayerCost, LayerId, Nanos, Parts, RESERVED_KIND
 
 use crate::LayerSummary;
 
+pub(crate) const DATA_PATH: &str = "(data)";
+
 pub(crate) type Layers = BTreeMap<LayerId, Layer>;
 pub(crate) type Costs = BTreeMap<LayerId, LayerCost>;
 
@@ -69,6 +71,7 @@ pub(crate) fn layers(
             parameters: layer.parameters.map(|_| parameters),
             activation_bytes: count(whole.activation_bytes),
             nodes: count(whole.nodes),
+            ..LayerSummary::default()
         });
     }
     rows.reverse();
@@ -79,7 +82,7 @@ pub(crate) fn layers(
 pub(crate) fn reserved(parts: &Parts, steps: u64) -> impl Iterator<Item = LayerSummary> {
     let none_of_it = parts.backward_ns.map(|_| 0.0);
     let rows = [
-        ("(data)", Some(parts.data_ns)),
+        (DATA_PATH, Some(parts.data_ns)),
         ("(optimizer)", parts.optimizer_ns),
         ("(meter)", Some(parts.meter_ns)),
         ("(other)", Some(parts.other_ns)),

@@ -7,15 +7,14 @@ use candle_meter_record::{
     find_run_file,
 };
 
+use crate::energy::{AccountId, Ledger};
 use crate::rows::{self, Costs, Layers};
 use crate::tally::Tally;
-use crate::{PhaseSummary, Summary};
+use crate::{PhaseSummary, Progress, Summary};
 
 /// Summarises a stored run: a run file, a run folder, or the newest in a folder of runs.
 pub fn summarize(run: &Path) -> Result<Summary, ReadError> {
-    let mut summarizer = Summarizer::default();
-    RunReader::open(&find_run_file(run)?)?.replay(&mut summarizer)?;
-    Ok(summarizer.summary())
+    Ok(Summarizer::read(RunReader::open(&find_run_file(run)?)?)?.summary())
 }
 
 /// Folds records into a [`Summary`].
@@ -29,6 +28,7 @@ pub struct Summarizer {
     layers: Layers,
     training: Tally,
     phases: HashMap<Arc<str>, PhaseTally>,
+    ledger: Ledger,
     findings: Vec<Finding>,
 }
 
@@ -37,6 +37,7 @@ struct PhaseTally {
     order: usize,
     visits: u64,
     duration: Nanos,
+    stays: Option<AccountId>,
     training: Tally,
     other: Tally,
     loose: Costs,
@@ -45,20 +46,30 @@ struct PhaseTally {
 impl Sink for Summarizer {
     fn record(&mut self, record: &Record) {
         match record {
-            Record::Run(run) => self.run = run.clone(),
+            Record::Run(run) => self.run = Run::clone(run),
             Record::Layer(layer) => drop(self.layers.insert(layer.id, layer.clone())),
             Record::Step(step) => self.add_step(step),
             Record::LooseLayers(loose) => {
-                let costs = &mut self.phase(&loose.phase).loose;
+                let costs = &mut phase(&mut self.phases, &loose.phase).loose;
                 for &(layer, cost) in &loose.costs {
                     *costs.entry(layer).or_default() += cost;
                 }
             }
             Record::Phase(stay) => {
                 self.duration = self.duration.max(stay.start_ns + stay.duration_ns);
-                let phase = self.phase(&stay.path);
+                let phase = phase(&mut self.phases, &stay.path);
                 phase.visits += 1;
                 phase.duration += stay.duration_ns;
+                let stays = *phase.stays.get_or_insert_with(|| self.ledger.open());
+                self.ledger.charge(stays, stay.interval());
+                if let Some(reference) = &stay.reference {
+                    self.ledger.refer(reference, stay.interval());
+                }
+            }
+            Record::Sensor(sensor) => self.ledger.declare(sensor),
+            Record::Window(window) => {
+                self.duration = self.duration.max(window.start_ns + window.duration());
+                self.ledger.add(window, &self.run);
             }
             Record::Finding(finding) => self.findings.push(finding.clone()),
             Record::Dropped(gap) => {
@@ -71,15 +82,40 @@ impl Sink for Summarizer {
 }
 
 impl Summarizer {
+    /// Folds a whole stored run.
+    pub fn read(reader: RunReader) -> Result<Self, ReadError> {
+        let mut summarizer = Self::default();
+        reader.replay(&mut summarizer)?;
+        Ok(summarizer)
+    }
+
+    /// The run's header.
+    pub fn run(&self) -> &Run {
+        &self.run
+    }
+
+    /// The few figures that are cheap enough to ask for at every step.
+    pub fn progress(&self) -> Progress {
+        let training = self.main_steps();
+        Progress {
+            steps: training.count(),
+            steps_per_s: training.steps_per_s(),
+            energy_j: self.ledger.total_j(),
+            energy_basis: self.ledger.basis(),
+            power_w: self.ledger.latest_w(),
+            kg_co2e: self.ledger.kg_co2e(&self.run),
+        }
+    }
+
     /// The summary of the records so far.
     pub fn summary(&self) -> Summary {
         let run = self.run.clone();
-        let training = match self.phases.get(DEFAULT_PHASE) {
-            Some(phase) if self.training.count() == 0 => &phase.other,
-            _ => &self.training,
-        };
         let mut phases: Vec<_> = self.phases.iter().collect();
         phases.sort_by_key(|(_, phase)| phase.order);
+        let outermost = phases
+            .iter()
+            .filter(|(path, _)| !self.is_inside_another(path));
+        let outermost = outermost.flat_map(|(_, phase)| phase.accounts());
         Summary {
             format_version: run.format_version,
             name: run.name,
@@ -97,38 +133,76 @@ impl Summarizer {
             duration_s: self.duration.as_secs(),
             dropped: self.dropped,
             stray_layer_calls: self.stray_layer_calls,
-            training: training.summary(&self.layers),
+            training: self.main_steps().summary(&self.layers, &self.ledger),
+            energy: self.ledger.energy(&self.run, self.duration, outermost),
+            emissions: self.ledger.emissions(&self.run),
             phases: (phases.into_iter())
-                .map(|(path, phase)| phase.summary(path, &self.layers))
+                .map(|(path, phase)| phase.summary(path, &self.layers, &self.ledger))
                 .collect(),
             findings: self.findings.clone(),
         }
     }
 
-    fn add_step(&mut self, step: &Step) {
-        let end = step.start_ns + step.host.unwrap_or(step.parts).total();
-        self.duration = self.duration.max(end);
-        if step.training {
-            self.training.add(step);
-            self.phase(&step.phase).training.add(step);
-        } else {
-            self.phase(&step.phase).other.add(step);
+    fn main_steps(&self) -> &Tally {
+        match self.phases.get(DEFAULT_PHASE) {
+            Some(phase) if self.training.count() == 0 => &phase.other,
+            _ => &self.training,
         }
     }
 
-    fn phase(&mut self, path: &Arc<str>) -> &mut PhaseTally {
-        let order = self.phases.len();
-        self.phases
-            .entry(path.clone())
-            .or_insert_with(|| PhaseTally {
-                order,
-                ..PhaseTally::default()
-            })
+    /// Whether a phase's time is also that of a finished stay in an enclosing one.
+    fn is_inside_another(&self, path: &str) -> bool {
+        let mut enclosing = path.match_indices('/').map(|(slash, _)| &path[..slash]);
+        enclosing.any(|outer| {
+            self.phases
+                .get(outer)
+                .is_some_and(PhaseTally::goes_by_stays)
+        })
+    }
+
+    fn add_step(&mut self, step: &Step) {
+        let end = step.start_ns + step.host.unwrap_or(step.parts).total();
+        self.duration = self.duration.max(end);
+        let phase = phase(&mut self.phases, &step.phase);
+        if step.training {
+            self.training.add(step, &mut self.ledger);
+            phase.training.add(step, &mut self.ledger);
+        } else {
+            phase.other.add(step, &mut self.ledger);
+        }
     }
 }
 
+fn phase<'a>(phases: &'a mut HashMap<Arc<str>, PhaseTally>, path: &Arc<str>) -> &'a mut PhaseTally {
+    let order = phases.len();
+    phases.entry(path.clone()).or_insert_with(|| PhaseTally {
+        order,
+        ..PhaseTally::default()
+    })
+}
+
 impl PhaseTally {
-    fn summary(&self, path: &str, layers: &Layers) -> PhaseSummary {
+    fn time_in_steps(&self) -> Nanos {
+        self.training.time() + self.other.time()
+    }
+
+    /// The default phase, and one that a kill left open, have only their steps to go by.
+    fn goes_by_stays(&self) -> bool {
+        self.visits > 0 && self.duration >= self.time_in_steps()
+    }
+
+    fn accounts(&self) -> Vec<AccountId> {
+        match self.goes_by_stays() {
+            true => Vec::from_iter(self.stays),
+            false => self
+                .training
+                .accounts()
+                .chain(self.other.accounts())
+                .collect(),
+        }
+    }
+
+    fn summary(&self, path: &str, layers: &Layers, ledger: &Ledger) -> PhaseSummary {
         let (shown, other_steps) = match self.training.count() {
             0 => (&self.other, 0),
             _ => (&self.training, self.other.count()),
@@ -137,14 +211,17 @@ impl PhaseTally {
             .loose
             .values()
             .any(|cost| cost.own.backward_ns.is_some());
+        let accounts = self.accounts();
+        let mut layers_outside_steps = rows::layers(layers, &self.loose, 1, split.into());
+        ledger.share_time(&accounts, &mut layers_outside_steps);
         PhaseSummary {
             path: path.to_owned(),
             visits: self.visits,
-            // The default phase, and one that a kill left open, have only their steps to go by.
-            duration_s: (self.duration.max(self.training.time() + self.other.time())).as_secs(),
-            steps: shown.summary(layers),
+            duration_s: self.duration.max(self.time_in_steps()).as_secs(),
+            usage: ledger.usage(&accounts),
+            steps: shown.summary(layers, ledger),
             other_steps,
-            layers_outside_steps: rows::layers(layers, &self.loose, 1, split.into()),
+            layers_outside_steps,
         }
     }
 }

@@ -3,7 +3,9 @@ use std::collections::BTreeMap;
 use candle_meter_record::{Basis, Clock, Finding};
 use serde::Serialize;
 
-/// Where a run's time went. It prints as the text report and serialises as the JSON one.
+use crate::{Emissions, Energy, Usage};
+
+/// Where a run's time and energy went. It prints as the text report and serialises as the JSON one.
 ///
 /// `None` means unknown, never zero.
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
@@ -40,6 +42,10 @@ pub struct Summary {
     /// The training steps of all phases. If there are none, the steps of the phase `train`.
     #[serde(flatten)]
     pub training: Steps,
+    /// The energy of the whole run.
+    pub energy: Energy,
+    /// The carbon of that energy.
+    pub emissions: Emissions,
     /// Each phase, in order of appearance.
     pub phases: Vec<PhaseSummary>,
     /// What the user should know about the run or its figures.
@@ -84,6 +90,12 @@ pub struct Steps {
     pub samples_per_s: Option<f64>,
     /// Tokens per second of step time.
     pub tokens_per_s: Option<f64>,
+    /// The energy of the mean step. The layers' `self_energy_j` add up to it.
+    pub joules_per_step: Option<f64>,
+    /// The steps' energy over their samples.
+    pub joules_per_sample: Option<f64>,
+    /// The steps' energy over their tokens.
+    pub joules_per_token: Option<f64>,
     /// The mean detailed step, in parts.
     pub breakdown_ms: Breakdown,
     /// The same on the host's clock, if the run's is the device's.
@@ -192,6 +204,12 @@ pub struct LayerSummary {
     pub activation_bytes: Option<u64>,
     /// Tensor operations in the graph.
     pub nodes: Option<u64>,
+    /// Its part of the energy.
+    pub energy_j: Option<f64>,
+    /// The same, less the layers inside it.
+    pub self_energy_j: Option<f64>,
+    /// `Apportioned` if those are known, as no sensor is fast enough to measure a layer.
+    pub energy_basis: Option<Basis>,
 }
 
 /// One phase, over all the stays in it.
@@ -204,6 +222,9 @@ pub struct PhaseSummary {
     pub visits: u64,
     /// Time in it, inner phases included. For `train`, the time of its steps.
     pub duration_s: f64,
+    /// The energy in that time.
+    #[serde(flatten)]
+    pub usage: Usage,
     /// Its training steps or, if it has none, its other steps.
     #[serde(flatten)]
     pub steps: Steps,

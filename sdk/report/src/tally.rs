@@ -3,6 +3,7 @@ use std::collections::BTreeMap;
 use candle_meter_record::{Basis, Nanos, Number, Parts, Step};
 use hdrhistogram::Histogram;
 
+use crate::energy::{AccountId, Ledger};
 use crate::rows::{self, Costs, Layers};
 use crate::{Breakdown, Quantiles, Series, Steps};
 
@@ -19,10 +20,10 @@ pub(crate) struct Tally {
 }
 
 impl Tally {
-    pub(crate) fn add(&mut self, step: &Step) {
+    pub(crate) fn add(&mut self, step: &Step, ledger: &mut Ledger) {
         match step.warmup {
-            true => self.warmup.add(step),
-            false => self.steady.add(step),
+            true => self.warmup.add(step, ledger),
+            false => self.steady.add(step, ledger),
         }
         if let Some(loss) = step.values.loss {
             extend(&mut self.loss, loss);
@@ -42,9 +43,30 @@ impl Tally {
         self.warmup.time + self.steady.time
     }
 
-    pub(crate) fn summary(&self, layers: &Layers) -> Steps {
-        let (warmup, steady) = (&self.warmup, &self.steady);
-        let timed = if steady.steps > 0 { steady } else { warmup };
+    pub(crate) fn accounts(&self) -> impl Iterator<Item = AccountId> {
+        self.warmup.account.into_iter().chain(self.steady.account)
+    }
+
+    pub(crate) fn steps_per_s(&self) -> Option<f64> {
+        let timed = self.timed();
+        Count {
+            total: Some(timed.steps),
+            time: timed.time,
+        }
+        .rate()
+    }
+
+    /// The steps that times and rates are taken from.
+    fn timed(&self) -> &Sums {
+        if self.steady.steps > 0 {
+            &self.steady
+        } else {
+            &self.warmup
+        }
+    }
+
+    pub(crate) fn summary(&self, layers: &Layers, ledger: &Ledger) -> Steps {
+        let (warmup, steady, timed) = (&self.warmup, &self.steady, self.timed());
         let detail_is_warmup = steady.detail.steps == 0 && warmup.detail.steps > 0;
         let detail = &if detail_is_warmup { warmup } else { steady }.detail;
         let both = |a: Count, b: Count| {
@@ -75,6 +97,16 @@ impl Tally {
             let reserved = rows::reserved(&detail.parts, detail.steps);
             steps.layers.extend(reserved);
         }
+        if let Some(account) = timed.account
+            && let Some(joules) = ledger.expected_j(account)
+        {
+            let (per_step, watts) = (joules / timed.steps as f64, joules / timed.time.as_secs());
+            let per = |rate: Option<f64>| rate.filter(|&rate| rate > 0.0).map(|rate| watts / rate);
+            steps.joules_per_step = Some(per_step);
+            steps.joules_per_sample = per(steps.samples_per_s);
+            steps.joules_per_token = per(steps.tokens_per_s);
+            ledger.share_step(account, timed.steps, &mut steps.layers);
+        }
         steps
     }
 }
@@ -103,10 +135,13 @@ struct Sums {
     samples: Count,
     tokens: Count,
     detail: Detail,
+    account: Option<AccountId>,
 }
 
 impl Sums {
-    fn add(&mut self, step: &Step) {
+    fn add(&mut self, step: &Step, ledger: &mut Ledger) {
+        let account = *self.account.get_or_insert_with(|| ledger.open());
+        step.intervals().for_each(|ran| ledger.charge(account, ran));
         let time = step.parts.total();
         self.steps += 1;
         self.time += time;

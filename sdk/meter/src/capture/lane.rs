@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use candle_core::Tensor;
-use candle_meter_record::DEFAULT_PHASE;
+use candle_meter_record::{DEFAULT_PHASE, Reference};
 use rustc_hash::FxHashMap;
 
 use super::budget::Budget;
@@ -46,6 +46,7 @@ struct Level {
 struct Stay {
     token: Token,
     name: String,
+    reference: Option<Reference>,
     opened: Stamp,
     /// What the enclosing phase was doing.
     interrupted: Activity,
@@ -75,7 +76,6 @@ impl Lane {
             histories: vec![History::default()],
             history_of: FxHashMap::from_iter([(phase, 0)]),
             mint: Mint::new(),
-
             has_fresh_gradients: false,
             session,
         }
@@ -136,8 +136,9 @@ impl Lane {
             trace, step, stay, ..
         } = &mut self.level;
         match (trace.activity(), step, stay) {
-            // A pass from inside another belongs to the layer that started it.
-            (Activity::Backward(_), ..) => return None,
+            // A pass from inside another belongs to the layer that started it, and one from a
+            // calibration to the meter.
+            (Activity::Backward(_) | Activity::Meter, ..) => return None,
             (_, None, None) => {
                 trace.missed_a_pass = true;
                 return None;
@@ -209,9 +210,9 @@ impl Lane {
         self.close_where(holds_it, Self::end_step);
     }
 
-    pub(crate) fn open_phase(&mut self, name: &str) -> Token {
+    pub(crate) fn open_phase(&mut self, name: &str, reference: Option<Reference>) -> Token {
         let token = Token::new();
-        self.start_phase(token, shortened(name).to_owned());
+        self.start_phase(token, shortened(name).to_owned(), reference);
         token
     }
 
@@ -238,7 +239,7 @@ impl Lane {
         }
         close(self);
         for stay in inner.into_iter().rev() {
-            self.start_phase(stay.token, stay.name);
+            self.start_phase(stay.token, stay.name, stay.reference);
         }
     }
 
@@ -263,7 +264,7 @@ impl Lane {
         self.session.outbox.send(trace);
     }
 
-    fn start_phase(&mut self, token: Token, name: String) {
+    fn start_phase(&mut self, token: Token, name: String, reference: Option<Reference>) {
         let mut path: Arc<str> = match self.level.stay {
             Some(_) => format!("{}/{name}", self.level.trace.phase).into(),
             None => name.as_str().into(),
@@ -286,6 +287,7 @@ impl Lane {
             stay: Some(Stay {
                 token,
                 name,
+                reference,
                 opened,
                 interrupted,
                 has_loose_backward: false,
@@ -305,7 +307,7 @@ impl Lane {
         let (path, opened) = (trace.phase.clone(), stay.opened.clone());
         let mut whole = Trace::start(&self.session, path, opened, Activity::Gap);
         whole.switch_at(closed.clone(), Activity::Away);
-        whole.subject = Subject::Phase;
+        whole.subject = Subject::Phase(stay.reference.clone());
         whole.fault.clone_from(&trace.fault);
         if *trace.phase == *MORE_PHASES {
             whole.warn(Warning::Limit("1,000 different phases"));

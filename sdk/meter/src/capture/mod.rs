@@ -24,8 +24,8 @@ pub(crate) use calls::{CallId, CallSite};
 pub(crate) use graph::Survey;
 pub(crate) use lane::Lane;
 pub(crate) use session::Session;
-pub(crate) use site::Identity;
 pub use site::Site;
+pub(crate) use site::{Identity, shortened};
 pub(crate) use step::{OpenStep, StepFacts};
 pub(crate) use trace::{Activity, Subject, Trace};
 

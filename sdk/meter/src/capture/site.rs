@@ -95,7 +95,7 @@ impl<'a> Site<'a> {
 
 /// A user's name, cut to a length that bounds what it can cost.
 #[inline]
-pub(super) fn shortened(name: &str) -> &str {
+pub(crate) fn shortened(name: &str) -> &str {
     const MAX_NAME_BYTES: usize = 200;
     &name[..name.floor_char_boundary(MAX_NAME_BYTES)]
 }

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use candle_core::Tensor;
+use candle_meter_record::Reference;
 use quanta::Instant;
 
 use super::calls::{CallId, Calls};
@@ -31,7 +32,7 @@ pub(crate) enum Activity {
     Forward(CallId),
     Backward(CallId),
     Optimizer,
-    /// Setting up or removing probes.
+    /// Setting up or removing probes, or calibrating.
     Meter,
 }
 
@@ -49,7 +50,7 @@ pub(crate) enum Subject {
     #[default]
     LooseLayers,
     /// A whole stay in a phase, in two marks.
-    Phase,
+    Phase(Option<Reference>),
 }
 
 /// One instant on both clocks.

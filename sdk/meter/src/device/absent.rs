@@ -21,6 +21,10 @@ impl DeviceClock {
         match *self {}
     }
 
+    pub(crate) fn uuid(&self) -> Option<String> {
+        match *self {}
+    }
+
     pub(crate) fn record(&self) -> Result<Option<Event>, Fault> {
         match *self {}
     }

@@ -63,6 +63,13 @@ impl DeviceClock {
         result::device::get_name(self.0.stream.context().cu_device()).ok()
     }
 
+    /// As NVML spells a card's.
+    pub(crate) fn uuid(&self) -> Option<String> {
+        let uuid = result::device::get_uuid(self.0.stream.context().cu_device()).ok()?;
+        let bytes = uuid.bytes.map(|byte| u8::from_ne_bytes(byte.to_ne_bytes()));
+        Some(format!("GPU-{}", uuid::Uuid::from_bytes(bytes)))
+    }
+
     /// Queues an event behind the work so far, unless the stream is capturing a graph. It must be
     /// called on the training thread, as candle's default stream is a different one on each thread.
     pub(crate) fn record(&self) -> Result<Option<Event>, Fault> {

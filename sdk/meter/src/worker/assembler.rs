@@ -1,35 +1,31 @@
 //! From traces to records.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use candle_meter_record::{
-    Call, DEFAULT_PHASE, Graph, LayerCost, LayerId, LooseLayers, Parts, Phase, Record, Step,
+    Call, Graph, Interval, LayerCost, LayerId, LooseLayers, Nanos, Parts, Phase, Record, Reference,
+    Step,
 };
 use quanta::Instant;
 use rustc_hash::{FxHashMap, FxHashSet};
 
+use super::anchor::Anchor;
 use super::declarations::Declarations;
 use super::instances::{Instances, Placement};
 use super::output::Output;
 use super::parameters::Parameters;
+use super::step_counter::StepCounter;
 use super::timeline::{Split, Timeline};
 use crate::capture::{Activity, StepFacts, Subject, Trace};
 use crate::warning::Warning;
 
-/// With this many steps in the default phase and no training in sight, the backward pass must be
-/// going around the meter.
-const STEPS_BEFORE_SUSPICION: u64 = 20;
-
 pub(super) struct Assembler {
     started: Instant,
     warmup_steps: u64,
-    training_steps: u64,
-    untrained_default_steps: u64,
-    /// Whether the program seems meant to train, and has had a step in which it could have.
-    should_have_trained: bool,
-    has_variables: bool,
-    missed_a_pass: bool,
+    steps: StepCounter,
+    anchor: Anchor,
+    calibrated_kinds: BTreeSet<String>,
     /// By phase, what its next step takes over: on the run's clock, and on the host's.
     carried: FxHashMap<Arc<str>, [Parts; 2]>,
     instances: Instances,
@@ -41,6 +37,8 @@ pub(super) struct Assembler {
 struct Clocks {
     run: Timeline,
     host: Option<Timeline>,
+    /// When the work began, from the start of the run.
+    start: Nanos,
 }
 
 impl Clocks {
@@ -57,11 +55,9 @@ impl Assembler {
         Self {
             started,
             warmup_steps,
-            training_steps: 0,
-            untrained_default_steps: 0,
-            should_have_trained: false,
-            has_variables,
-            missed_a_pass: false,
+            steps: StepCounter::new(has_variables),
+            anchor: Anchor::default(),
+            calibrated_kinds: BTreeSet::new(),
             carried: FxHashMap::default(),
             instances: Instances::new(),
             parameters: Parameters::default(),
@@ -73,16 +69,18 @@ impl Assembler {
         for warning in trace.warnings.drain(..) {
             output.warn(warning);
         }
-        self.missed_a_pass |= trace.missed_a_pass;
+        self.steps.missed_a_pass |= trace.missed_a_pass;
         let host = Timeline::on_host(trace);
         let clocks = match Timeline::on_device(trace) {
             Ok(Some(run)) => Clocks {
+                start: self.anchor.place(trace, &run, self.started),
                 run,
                 host: Some(host),
             },
             Ok(None) => Clocks {
                 run: host,
                 host: None,
+                start: (trace.marks[0].at - self.started).into(),
             },
             // The host's times must never pass for the device's.
             Err(fault) => {
@@ -97,27 +95,32 @@ impl Assembler {
                 output.record(&Record::Step(step));
             }
             Subject::LooseLayers => self.add_loose(trace, &clocks, output),
-            Subject::Phase => {
+            Subject::Phase(reference) => {
+                if let Some(Reference::Kind(kind)) = reference {
+                    self.calibrated_kinds.insert(kind.clone());
+                }
                 self.carried.remove(&trace.phase);
                 output.record(&Record::Phase(Phase {
                     path: trace.phase.clone(),
                     start_ns: (trace.marks[0].at - self.started).into(),
                     duration_ns: clocks.run.between(0, 1),
+                    device_start_ns: clocks.host.is_some().then_some(clocks.start),
+                    reference: reference.clone(),
                 }));
             }
         }
     }
 
-    pub(super) fn finish(&self, output: &mut Output) {
-        if self.training_steps == 0 && (self.should_have_trained || self.missed_a_pass) {
-            output.warn(self.why_nothing_trains());
+    pub(super) fn finish(&mut self, output: &mut Output) {
+        for row in self.instances.rows() {
+            self.calibrated_kinds.remove(&*row.kind);
         }
-    }
-
-    fn why_nothing_trains(&self) -> Warning {
-        match self.missed_a_pass {
-            true => Warning::NoStep,
-            false => Warning::UnmeteredBackward,
+        let unused = self
+            .calibrated_kinds
+            .pop_first()
+            .map(Warning::UnusedCalibration);
+        for warning in self.steps.warning_at_end().into_iter().chain(unused) {
+            output.warn(warning);
         }
     }
 
@@ -128,21 +131,12 @@ impl Assembler {
         clocks: &Clocks,
         output: &mut Output,
     ) -> Step {
-        let earlier_steps = if facts.is_training() {
-            self.training_steps += 1;
-            self.training_steps - 1
-        } else if *trace.phase == *DEFAULT_PHASE {
-            self.untrained_default_steps += 1;
-            self.untrained_default_steps - 1
-        } else {
-            facts.index
-        };
-        self.should_have_trained |= self.has_variables || self.untrained_default_steps > 0;
-        if facts.unmetered_backward {
-            output.warn(Warning::UnmeteredBackward);
-        } else if self.training_steps == 0 && self.untrained_default_steps >= STEPS_BEFORE_SUSPICION
-        {
-            output.warn(self.why_nothing_trains());
+        let earlier_steps = self.steps.count(trace, facts);
+        let unmetered = facts
+            .unmetered_backward
+            .then_some(Warning::UnmeteredBackward);
+        if let Some(warning) = unmetered.or_else(|| self.steps.warning_so_far()) {
+            output.warn(warning);
         }
 
         let [carried, carried_on_host] = self.carried.remove(&trace.phase).unwrap_or_default();
@@ -151,10 +145,16 @@ impl Assembler {
         if let Some(host) = &mut host {
             host.include(carried_on_host);
         }
+        let start_ns = (trace.marks[first_mark(trace)].at - self.started).into();
+        let mut ran = clocks.run.intervals(trace, clocks.start);
+        if ran == [Interval::lasting(start_ns, split.parts.total())] {
+            ran.clear();
+        }
         Step {
             index: facts.index,
             phase: trace.phase.clone(),
-            start_ns: (trace.marks[first_mark(trace)].at - self.started).into(),
+            start_ns,
+            ran,
             training: facts.is_training(),
             warmup: earlier_steps < self.warmup_steps,
             parts: split.parts,

@@ -1,5 +1,6 @@
 //! The meter's own thread: it waits for the device, turns traces into records, and feeds the sinks.
 
+mod anchor;
 mod assembler;
 mod declarations;
 mod evidence;
@@ -7,14 +8,17 @@ mod instances;
 mod output;
 mod parameters;
 mod paths;
+mod step_counter;
 mod timeline;
 
+use std::io;
 use std::path::PathBuf;
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::sync::{Arc, OnceLock};
 use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
+use candle_meter_energy::{GpuChoice, Sampler, SensorChoice};
 use candle_meter_record::{Clock, Dropped, End, Record, Run};
 use quanta::Instant;
 
@@ -24,7 +28,7 @@ use crate::device::DeviceClock;
 use crate::queue::{self, Inbox, Outbox};
 use crate::settings::Settings;
 use crate::warning::Warning;
-use crate::{Summary, capture, header};
+use crate::{Progress, Summary, capture, header};
 
 /// How often the worker looks for traces and writes. A kill loses about this much.
 const TICK: Duration = Duration::from_millis(100);
@@ -55,13 +59,15 @@ impl Worker {
         clock: Option<DeviceClock>,
         settings: &Settings,
         has_variables: bool,
-    ) -> std::io::Result<(Self, Outbox)> {
+    ) -> io::Result<(Self, Outbox)> {
         let (sender, inbox) = queue::channel();
         let (running, done) = mpsc::channel();
-        let output = Output::new(folder, settings.quiet);
+        let output = Output::new(folder, settings);
         let (summary, ending) = (output.summary(), Arc::<OnceLock<_>>::default());
         let started = Instant::now();
+        let sensors = sensors(settings, &header, clock.as_ref());
         let job = Job {
+            sampler: sensors.map(|sensors| Sampler::start(sensors, started)),
             inbox,
             output,
             assembler: Assembler::new(started, settings.warmup_steps, has_variables),
@@ -85,6 +91,10 @@ impl Worker {
         Ok((worker, outbox))
     }
 
+    pub(crate) fn progress(&self) -> Progress {
+        self.summary.progress()
+    }
+
     pub(crate) fn stop(self, ending: Ending) -> Summary {
         let _ = self.ending.set(ending);
         self.thread.thread().unpark();
@@ -102,7 +112,21 @@ impl Worker {
     }
 }
 
+/// `None` if energy is off.
+fn sensors(settings: &Settings, header: &Run, clock: Option<&DeviceClock>) -> Option<SensorChoice> {
+    let gpus = match &settings.energy.gpus {
+        Some(uuids) => GpuChoice::Exactly(uuids.clone()),
+        None if header.device == "cpu" => GpuChoice::Exactly(Vec::new()),
+        None => GpuChoice::InUse(clock.and_then(DeviceClock::uuid)),
+    };
+    settings.energy.enabled.then(|| SensorChoice {
+        gpus,
+        ..settings.energy.sensors.clone()
+    })
+}
+
 struct Job {
+    sampler: Option<io::Result<Sampler>>,
     inbox: Inbox,
     output: Output,
     assembler: Assembler,
@@ -131,7 +155,10 @@ impl Job {
         header.host = header::host();
         let untimed_gpu =
             (header.clock == Clock::Host && header.device != "cpu").then(|| header.device.clone());
-        self.output.record(&Record::Run(header));
+        self.output.record(&Record::Run(header.into()));
+        if let Some(Err(error)) = self.sampler.take_if(|sampler| sampler.is_err()) {
+            self.output.warn(Warning::NoSampler(error));
+        }
         if let Some(device) = untimed_gpu {
             let advice = match device.starts_with("cuda") {
                 true => "Turn on candle-meter's feature `cuda` for the device's own times.",
@@ -158,6 +185,9 @@ impl Job {
     }
 
     fn flush(&mut self) {
+        for event in self.sampler.iter().flatten().flat_map(Sampler::events) {
+            self.output.take(event);
+        }
         let steps = self.inbox.take_dropped_steps();
         if steps > 0 {
             self.output.warn(Warning::Overflow);
@@ -170,6 +200,19 @@ impl Job {
     }
 
     fn end(mut self, ending: Ending) {
+        let end = End {
+            duration_ns: self.started.elapsed().into(),
+            finished: ending == Ending::Finished,
+        };
+        for event in self
+            .sampler
+            .take()
+            .into_iter()
+            .flatten()
+            .flat_map(Sampler::stop)
+        {
+            self.output.take(event);
+        }
         self.assembler.finish(&mut self.output);
         let layer_calls = self.strays();
         if layer_calls > 0 {
@@ -178,15 +221,7 @@ impl Job {
                 layer_calls,
             }));
         }
-        if ending != Ending::Panic {
-            let finished = ending == Ending::Finished;
-            let duration_ns = self.started.elapsed().into();
-            self.output.record(&Record::End(End {
-                duration_ns,
-                finished,
-            }));
-        }
-        self.output.close();
+        self.output.close((ending != Ending::Panic).then_some(end));
     }
 
     fn strays(&self) -> u64 {

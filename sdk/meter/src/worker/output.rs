@@ -1,23 +1,38 @@
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use candle_meter_record::{Record, RunWriter, Sink};
-use candle_meter_report::{Summarizer, Summary};
+use candle_meter_energy::Event;
+use candle_meter_formats::codecarbon::{self, Row};
+use candle_meter_record::{End, Record, RunWriter, Sink};
+use candle_meter_report::{Progress, Summarizer, Summary};
 
+use crate::settings::Settings;
 use crate::warning::Warning;
 
 /// The summary so far. It is shared so that it can be had even if the worker hangs on the disk.
 #[derive(Clone, Default)]
-pub(super) struct SharedSummary(Arc<Mutex<Summarizer>>);
+pub(super) struct SharedSummary {
+    whole: Arc<Mutex<Summarizer>>,
+    /// A copy, so that the training thread never waits for the summarizer.
+    progress: Arc<Mutex<Progress>>,
+}
 
 impl SharedSummary {
     pub(super) fn get(&self) -> Summary {
         self.lock().summary()
     }
 
-    fn lock(&self) -> MutexGuard<'_, Summarizer> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    pub(super) fn progress(&self) -> Progress {
+        *lock(&self.progress)
     }
+
+    fn lock(&self) -> MutexGuard<'_, Summarizer> {
+        lock(&self.whole)
+    }
+}
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 /// Everywhere that a live run's records and warnings go.
@@ -25,17 +40,25 @@ pub(super) struct Output {
     summary: SharedSummary,
     file: RunWriter,
     folder: PathBuf,
+    emissions_csv: Option<PathBuf>,
     quiet: bool,
     warned: Vec<&'static str>,
 }
 
 impl Output {
-    pub(super) fn new(folder: PathBuf, quiet: bool) -> Self {
+    pub(super) fn new(folder: PathBuf, settings: &Settings) -> Self {
+        let emissions_csv = settings
+            .energy
+            .emissions_csv
+            .clone()
+            .filter(|_| settings.energy.enabled);
         Self {
             summary: SharedSummary::default(),
             file: RunWriter::new(folder.clone()),
             folder,
-            quiet,
+            // The program may change its directory before the run ends.
+            emissions_csv: emissions_csv.map(|path| std::path::absolute(&path).unwrap_or(path)),
+            quiet: settings.quiet,
             warned: Vec::new(),
         }
     }
@@ -47,6 +70,14 @@ impl Output {
     pub(super) fn record(&mut self, record: &Record) {
         self.summary.lock().record(record);
         self.file.record(record);
+    }
+
+    pub(super) fn take(&mut self, event: Event) {
+        match event {
+            Event::Sensor(sensor) => self.record(&Record::Sensor(sensor)),
+            Event::Window(window) => self.record(&Record::Window(window)),
+            Event::Notice(notice) => self.warn(Warning::Sensor(notice)),
+        }
     }
 
     pub(super) fn warn(&mut self, warning: Warning) {
@@ -61,15 +92,35 @@ impl Output {
     }
 
     pub(super) fn flush(&mut self) {
+        let progress = self.summary.lock().progress();
+        *lock(&self.summary.progress) = progress;
         if let Err(error) = self.file.flush() {
             self.warn(Warning::RunFile(self.folder.clone(), error));
         }
     }
 
-    /// The summary has seen every step, and says how many of them the file lacks.
-    pub(super) fn close(mut self) {
+    /// A run that panicked has no `end`.
+    pub(super) fn close(mut self, end: Option<End>) {
+        // The row needs the run's length, and its warning must come before the file's last record.
+        let end = end.map(Record::End);
+        end.iter().for_each(|end| self.summary.lock().record(end));
         self.flush();
+        self.append_emissions();
+        end.iter().for_each(|end| self.file.record(end));
+        self.flush();
+        // The summary has seen every step, and says how many of them the file lacks.
         let steps = self.file.missing_steps();
         self.summary.lock().record(&Record::dropped_steps(steps));
+    }
+
+    fn append_emissions(&mut self) {
+        let Some(path) = self.emissions_csv.take() else {
+            return;
+        };
+        let summary = self.summary.get();
+        let row = Row::new(self.summary.lock().run(), &summary);
+        if let Err(error) = codecarbon::append(&path, &[row]) {
+            self.warn(Warning::EmissionsFile(path, error));
+        }
     }
 }

@@ -1,6 +1,6 @@
 //! From marks to durations.
 
-use candle_meter_record::{Basis, Nanos, Parts, Times};
+use candle_meter_record::{Basis, Interval, Nanos, Parts, Times};
 
 use crate::capture::{Activity, CallId, Trace};
 use crate::device::{Event, Fault};
@@ -84,6 +84,20 @@ impl Timeline {
 
     pub(super) fn between(&self, from_mark: usize, to_mark: usize) -> Nanos {
         self.0[to_mark] - self.0[from_mark]
+    }
+
+    /// The stretches of the trace's own time, if its first mark was at `start`.
+    pub(super) fn intervals(&self, trace: &Trace, start: Nanos) -> Vec<Interval> {
+        let mut intervals = Vec::<Interval>::new();
+        for (mark, times) in trace.marks.iter().zip(self.0.windows(2)) {
+            let (start_ns, end_ns) = (start + times[0], start + times[1]);
+            match intervals.last_mut() {
+                _ if mark.activity == Activity::Away => {}
+                Some(last) if last.end_ns == start_ns => last.end_ns = end_ns,
+                _ => intervals.push(Interval { start_ns, end_ns }),
+            }
+        }
+        intervals
     }
 
     pub(super) fn split(&self, trace: &Trace) -> Split {

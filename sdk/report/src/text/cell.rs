@@ -1,5 +1,6 @@
 //! Figures and names as they appear in a terminal.
 
+use candle_meter_record::Basis;
 use unicode_truncate::{Alignment, UnicodeTruncateStr};
 
 const UNKNOWN: &str = "-";
@@ -28,7 +29,7 @@ pub(super) fn name(text: &str, width: usize) -> String {
     text.unicode_pad(width, Alignment::Left, true).into_owned()
 }
 
-/// A number of any size in at most nine columns.
+/// A number of any size in at most eight columns, and a sign.
 pub(super) fn number(value: Option<f64>) -> String {
     let Some(value) = value else {
         return UNKNOWN.to_owned();
@@ -87,5 +88,50 @@ pub(super) fn duration(seconds: f64) -> String {
         ..120.0 => format!("{seconds:.1} s"),
         ..7200.0 => format!("{:.1} min", seconds / 60.0),
         _ => format!("{:.1} h", seconds / 3600.0),
+    }
+}
+
+/// Three digits and a metric prefix, in at most seven columns for a unit of one letter.
+pub(crate) fn metric(value: Option<f64>, unit: &str) -> String {
+    const PREFIXES: [(f64, &str); 7] = [
+        (1e9, "G"),
+        (1e6, "M"),
+        (1e3, "k"),
+        (1.0, ""),
+        (1e-3, "m"),
+        (1e-6, "µ"),
+        (1e-9, "n"),
+    ];
+    let Some(value) = value else {
+        return UNKNOWN.to_owned();
+    };
+    // What would round up to a thousand takes the next prefix.
+    let fitting = PREFIXES
+        .into_iter()
+        .find(|(scale, _)| value.abs() >= 0.9995 * scale);
+    let Some((scale, prefix)) = fitting else {
+        return format!("0 {unit}");
+    };
+    let value = value / scale;
+    match value.abs() {
+        ..9.995 => format!("{value:.2} {prefix}{unit}"),
+        ..99.95 => format!("{value:.1} {prefix}{unit}"),
+        ..999.5 => format!("{value:.0} {prefix}{unit}"),
+        _ => format!("{:.0e} {unit}", value * scale),
+    }
+}
+
+pub(crate) fn carbon(kg_co2e: Option<f64>) -> String {
+    match kg_co2e {
+        Some(kg @ 999.5..) => format!("{:.2} t CO2e", kg / 1e3),
+        _ => metric(kg_co2e.map(|kg| kg * 1e3), "g CO2e"),
+    }
+}
+
+pub(crate) fn basis(basis: Basis) -> &'static str {
+    match basis {
+        Basis::Measured => "measured",
+        Basis::Apportioned => "apportioned",
+        _ => "modelled",
     }
 }

@@ -1,19 +1,19 @@
 //! The text report.
 
-mod cell;
+pub(crate) mod cell;
+mod energy;
 mod fold;
+mod phases;
 mod table;
 
 use std::fmt::{self, Display, Formatter};
 
 use candle_meter_record::{Basis, Clock, DEFAULT_PHASE};
 
-use crate::{PhaseSummary, Series, Steps, Summary};
+use crate::{Series, Steps, Summary};
 
 const WIDTH: usize = 100;
 const BAR_WIDTH: f64 = 40.0;
-/// Only the longest phases of a run with more are listed.
-const MAX_PHASES: usize = 12;
 
 impl Display for Summary {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
@@ -34,7 +34,8 @@ impl Display for Summary {
             breakdown(f, &self.training)?;
             table::write(f, "Layers, ms per step", &self.training.layers)?;
         }
-        phases(f, self)?;
+        phases::write(f, self)?;
+        energy::write(f, self)?;
         for finding in &self.findings {
             writeln!(f)?;
             paragraph(
@@ -145,59 +146,6 @@ fn breakdown(f: &mut Formatter<'_>, steps: &Steps) -> fmt::Result {
             line = format!("{}  (apportioned)", line.trim_end());
         }
         writeln!(f, "{}", line.trim_end())?;
-    }
-    Ok(())
-}
-
-fn phases(f: &mut Formatter<'_>, summary: &Summary) -> fmt::Result {
-    let says_more = |phase: &PhaseSummary| {
-        phase.path != DEFAULT_PHASE || phase.visits > 0 || phase.other_steps > 0
-    };
-    if !summary.phases.iter().any(says_more) {
-        return Ok(());
-    }
-    let mut phases: Vec<_> = summary.phases.iter().collect();
-    phases.sort_by(|a, b| b.duration_s.total_cmp(&a.duration_s));
-    let hidden = phases.split_off(MAX_PHASES.min(phases.len()));
-
-    let row = |f: &mut Formatter<'_>, name: &str, time: &str, steps: &str, median: &str| {
-        let line = format!(
-            "{} {time:>11} {steps:>7} {median:>10}",
-            cell::name(name, 35)
-        );
-        writeln!(f, "{}", line.trim_end())
-    };
-    writeln!(f)?;
-    row(f, "Phases", "time", "steps", "median ms")?;
-    for phase in &phases {
-        let steps = (phase.steps.steps + phase.other_steps) as f64;
-        row(
-            f,
-            &phase.path,
-            &cell::duration(phase.duration_s),
-            &cell::count(Some(steps)),
-            &cell::millis(phase.steps.step_ms.median),
-        )?;
-    }
-    if !hidden.is_empty() {
-        writeln!(
-            f,
-            "and {} shorter phases, which the JSON report has",
-            hidden.len()
-        )?;
-    }
-    for phase in phases {
-        if summary.training.layers.is_empty() && !phase.steps.layers.is_empty() {
-            table::write(
-                f,
-                &format!("{}, ms per step", phase.path),
-                &phase.steps.layers,
-            )?;
-        }
-        if !phase.layers_outside_steps.is_empty() {
-            let title = format!("{}, ms outside steps", phase.path);
-            table::write(f, &title, &phase.layers_outside_steps)?;
-        }
     }
     Ok(())
 }

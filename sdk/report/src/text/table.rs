@@ -10,7 +10,7 @@ use crate::LayerSummary;
 
 /// Only the costliest lines of a longer table are shown.
 const MAX_LINES: usize = 40;
-const NAME_WIDTH: usize = 35;
+const NAME_WIDTH: usize = 32;
 
 pub(super) fn write(f: &mut Formatter<'_>, title: &str, layers: &[LayerSummary]) -> fmt::Result {
     let whole_ms = layers.iter().map(|layer| layer.self_ms).sum();
@@ -22,7 +22,7 @@ pub(super) fn write(f: &mut Formatter<'_>, title: &str, layers: &[LayerSummary])
     let shown = lines.iter().filter(|line| line.total_ms() >= least_ms);
 
     let header = [
-        "share", "forward", "backward", "self", "calls", "params", "retained",
+        "share", "forward", "backward", "self", "calls", "params", "retained", "energy",
     ];
     writeln!(f)?;
     row(f, &cell::name(title, NAME_WIDTH), header.map(String::from))?;
@@ -36,11 +36,20 @@ pub(super) fn write(f: &mut Formatter<'_>, title: &str, layers: &[LayerSummary])
     Ok(())
 }
 
-fn row(f: &mut Formatter<'_>, name: &str, cells: [String; 7]) -> fmt::Result {
-    let [share, forward, backward, own, calls, parameters, retained] = cells;
+fn row(f: &mut Formatter<'_>, name: &str, cells: [String; 8]) -> fmt::Result {
+    let [
+        share,
+        forward,
+        backward,
+        own,
+        calls,
+        parameters,
+        retained,
+        energy,
+    ] = cells;
     let line = format!(
-        "{name} {share:>6} {forward:>9} {backward:>9} {own:>9} {calls:>6} {parameters:>7} \
-         {retained:>11}"
+        "{name} {share:>6} {forward:>8} {backward:>8} {own:>8} {calls:>6} {parameters:>7} \
+         {retained:>10} {energy:>7}"
     );
     writeln!(f, "{}", line.trim_end())
 }
@@ -54,14 +63,15 @@ fn name(line: &Line<'_>) -> String {
     " ".repeat(indent) + &cell::name(&label, NAME_WIDTH - indent)
 }
 
-fn figures(line: &Line<'_>, whole_ms: f64) -> [String; 7] {
+fn figures(line: &Line<'_>, whole_ms: f64) -> [String; 8] {
     let share = cell::share(line.total_ms(), whole_ms);
     let own = cell::millis(line.sum(|layer| Some(layer.self_ms)));
+    let energy = cell::metric(line.sum(|layer| layer.energy_j), "J");
     let is_a_part =
         |layer: &&LayerSummary| layer.kind == RESERVED_KIND && layer.path != UNOWNED_PATH;
     if line.layers.iter().all(is_a_part) {
-        let mut cells = <[String; 7]>::default();
-        (cells[0], cells[3]) = (share, own);
+        let mut cells = <[String; 8]>::default();
+        (cells[0], cells[3], cells[7]) = (share, own, energy);
         return cells;
     }
     let retained = line.sum(|layer| Some(layer.activation_bytes? as f64));
@@ -73,5 +83,6 @@ fn figures(line: &Line<'_>, whole_ms: f64) -> [String; 7] {
         cell::count(line.sum(|layer| Some(layer.calls))),
         cell::count(line.sum(|layer| Some(layer.parameters? as f64))),
         cell::bytes(retained.map(|bytes| bytes as u64)),
+        energy,
     ]
 }

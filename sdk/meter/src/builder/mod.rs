@@ -1,3 +1,5 @@
+mod energy;
+
 use std::fmt::{self, Debug, Display};
 use std::path::PathBuf;
 
@@ -95,14 +97,19 @@ impl MeterBuilder {
     ///
     /// # Errors
     ///
-    /// If a setting is wrong. A folder that cannot be written is a warning, not an error.
+    /// If a setting is wrong. A folder that cannot be written, or a sensor that cannot be read, is
+    /// a warning.
     pub fn start(mut self) -> Result<Meter, Error> {
         if let Some(mistake) = self.mistake {
             return Err(mistake);
         }
         self.settings
             .apply_variables(|name| std::env::var_os(name))?;
-        Ok(Meter::start(self.settings, &self.device, self.vars))
+        let grid = match self.settings.enabled {
+            true => self.settings.energy.resolve()?,
+            false => None,
+        };
+        Ok(Meter::start(self.settings, grid, &self.device, self.vars))
     }
 
     fn count(&mut self, setting: &'static str, value: impl TryInto<u64> + Display + Copy) -> u64 {
@@ -112,12 +119,9 @@ impl MeterBuilder {
         })
     }
 
-    fn refuse(&mut self, setting: &'static str, value: impl Display, expected: &'static str) {
-        self.mistake.get_or_insert(Error::Setting {
-            setting,
-            value: value.to_string(),
-            expected,
-        });
+    fn refuse(&mut self, setting: &str, value: impl Display, expected: &str) {
+        self.mistake
+            .get_or_insert(Error::expected(setting, value, expected));
     }
 }
 

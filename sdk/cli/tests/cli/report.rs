@@ -1,33 +1,12 @@
-//! `candle-meter report`, on an invented run whose right answers are round numbers.
+//! Times, and the reading of run files.
 
 use std::fs;
-use std::path::Path;
-use std::process::Command;
 
 use serde_json::{Value, json};
 
+use crate::{report, store};
+
 const RUN: &str = include_str!("fixtures/round-numbers.jsonl");
-
-/// Standard output, or standard error after exit status 2.
-fn report(folder: &Path, arguments: &[&str]) -> Result<String, String> {
-    let mut command = Command::new(env!("CARGO_BIN_EXE_candle-meter"));
-    let output = command
-        .current_dir(folder)
-        .arg("report")
-        .args(arguments)
-        .output()
-        .unwrap();
-    match output.status.code() {
-        Some(0) => Ok(String::from_utf8(output.stdout).unwrap()),
-        Some(2) => Err(String::from_utf8(output.stderr).unwrap()),
-        _ => panic!("{output:?}"),
-    }
-}
-
-fn store(folder: &Path, name: &str, run: impl AsRef<[u8]>) {
-    fs::create_dir_all(folder.join(name)).unwrap();
-    fs::write(folder.join(name).join("rank-0.jsonl"), run).unwrap();
-}
 
 fn report_on(run: impl AsRef<[u8]>, format: &str) -> Result<String, String> {
     let folder = tempfile::tempdir().unwrap();
@@ -59,6 +38,7 @@ fn json_has_the_right_figures() {
         "forward_ms": 4.0, "backward_ms": 8.0, "self_forward_ms": 1.0, "self_backward_ms": 2.0,
         "host_forward_ms": null, "host_backward_ms": null,
         "parameters": 20, "activation_bytes": 2048, "nodes": 4,
+        "energy_j": null, "self_energy_j": null, "energy_basis": null,
     });
     assert_eq!(report["layers"][2], block);
 }
@@ -101,7 +81,7 @@ fn hostile_names_and_huge_figures_stay_text_in_100_columns() {
 #[test]
 fn resaved_and_extended_files_give_the_same_report() {
     let from_the_future = RUN
-        .replace("{\"end\"", "{\"sensor\":{\"watts\":[1]}}\n{\"end\"")
+        .replace("{\"end\"", "{\"weather\":{\"rain\":[1]}}\n{\"end\"")
         .replace("\"training\"", "\"new\":{},\"training\"");
     let on_windows = format!("\u{feff}{}", RUN.replace('\n', "\r\n"));
     for run in [

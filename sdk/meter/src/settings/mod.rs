@@ -1,12 +1,16 @@
+pub(crate) mod energy;
+mod variables;
+
 use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::path::PathBuf;
 
+use self::energy::EnergySettings;
+use self::variables::{A_SWITCH, Variables, switch};
 use crate::Error;
 
 pub(crate) const A_COUNT: &str = "a whole number, 0 or more";
 pub(crate) const A_DETAIL: &str = "`auto`, `all`, or a number of steps from 1 up";
-const A_SWITCH: &str = "`on` or `off`";
 const TAGS: &str = "a list such as `team=vision,lr=3e-4`";
 
 /// Which steps are timed layer by layer. Every step's totals are recorded regardless.
@@ -33,6 +37,7 @@ pub(crate) struct Settings {
     pub(crate) total_steps: Option<u64>,
     pub(crate) warmup_steps: u64,
     pub(crate) tags: BTreeMap<String, String>,
+    pub(crate) energy: EnergySettings,
 }
 
 impl Settings {
@@ -47,6 +52,7 @@ impl Settings {
             total_steps: None,
             warmup_steps: 3,
             tags: BTreeMap::new(),
+            energy: EnergySettings::default(),
         }
     }
 
@@ -55,13 +61,13 @@ impl Settings {
         &mut self,
         lookup: impl Fn(&str) -> Option<OsString>,
     ) -> Result<(), Error> {
-        let variables = Variables(|name: &str| lookup(name).filter(|value| !value.is_empty()));
+        let variables = Variables(&lookup);
         variables.read("CANDLE_METER", A_SWITCH, switch, &mut self.enabled)?;
         if !self.enabled {
             return Ok(());
         }
-        if let Some(dir) = variables.0("CANDLE_METER_DIR") {
-            self.dir = dir.into();
+        if let Some(dir) = variables.path("CANDLE_METER_DIR") {
+            self.dir = dir;
         }
         let name = |text: &str| Some(text.to_owned());
         let count = |text: &str| text.parse().ok();
@@ -90,37 +96,7 @@ impl Settings {
         )?;
         variables.read("CANDLE_METER_TAGS", TAGS, tags, &mut more_tags)?;
         self.tags.extend(more_tags);
-        Ok(())
-    }
-}
-
-struct Variables<F>(F);
-
-impl<F: Fn(&str) -> Option<OsString>> Variables<F> {
-    fn read<T>(
-        &self,
-        setting: &'static str,
-        expected: &'static str,
-        parse: impl Fn(&str) -> Option<T>,
-        into: &mut T,
-    ) -> Result<(), Error> {
-        if let Some(value) = self.0(setting) {
-            let value = value.to_string_lossy();
-            *into = parse(value.trim()).ok_or_else(|| Error::Setting {
-                setting,
-                value: value.into_owned(),
-                expected,
-            })?;
-        }
-        Ok(())
-    }
-}
-
-fn switch(text: &str) -> Option<bool> {
-    match &*text.to_lowercase() {
-        "on" | "true" | "yes" | "1" => Some(true),
-        "off" | "false" | "no" | "0" => Some(false),
-        _ => None,
+        self.energy.apply_variables(&variables)
     }
 }
 
@@ -178,6 +154,7 @@ mod tests {
             total_steps: Some(900),
             warmup_steps: 0,
             tags: tags.map(|(key, value)| (key.into(), value.into())).into(),
+            energy: EnergySettings::default(),
         };
         assert_eq!(settings.unwrap(), expected);
     }
@@ -203,6 +180,12 @@ mod tests {
             ("CANDLE_METER_FIRST_STEP", "-1"),
             ("CANDLE_METER_TAGS", "team"),
             ("CANDLE_METER_TAGS", "=x"),
+            ("CANDLE_METER_ENERGY", "some"),
+            ("CANDLE_METER_SAMPLE_MS", "0"),
+            ("CANDLE_METER_IDLE_SECONDS", "0.1"),
+            ("CANDLE_METER_IDLE_SECONDS", "-5"),
+            ("CANDLE_METER_CPU_TDP", "NaN"),
+            ("CANDLE_METER_GPUS", "0,1"),
         ] {
             let message = with(&[(name, value)]).unwrap_err().to_string();
             assert!(message.starts_with(&format!("{name} is {value:?}, but must be")));

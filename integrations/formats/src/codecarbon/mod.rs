@@ -1,0 +1,9 @@
+//! codecarbon's settings and its `emissions.csv`, as of its version 3.3.
+
+mod config;
+mod file;
+mod row;
+
+pub use config::{Config, ConfigError, Value};
+pub use file::{AppendError, append, table};
+pub use row::Row;

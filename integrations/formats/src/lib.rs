@@ -1,0 +1,7 @@
+//! Other tools' files.
+//!
+//! This crate is internal to `candle-meter`: its API may change in any release.
+
+#![forbid(unsafe_code)]
+
+pub mod codecarbon;

@@ -1,0 +1,26 @@
+use std::io;
+use std::path::PathBuf;
+
+use candle_meter_energy::GridError;
+use candle_meter_formats::codecarbon::AppendError;
+use candle_meter_record::ReadError;
+
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum Error {
+    #[error(transparent)]
+    Read(#[from] ReadError),
+    #[error(transparent)]
+    Json(#[from] serde_json::Error),
+    #[error(transparent)]
+    Grid(#[from] GridError),
+    #[error(
+        "the run {0:?} has no energy to export: it was recorded with energy off, or cut short at once"
+    )]
+    NoEnergy(String),
+    #[error("cannot add to {}: {}", .0.display(), .1)]
+    Append(PathBuf, AppendError),
+    #[error("{} is a run file, and would be lost: give --output another name", .0.display())]
+    WouldOverwriteRun(PathBuf),
+    #[error("cannot write {}: {}", .0.display(), .1)]
+    Write(PathBuf, io::Error),
+}

@@ -1,0 +1,290 @@
+//! A user's CSV file of intensities over time.
+
+use std::fs::File;
+use std::io::{self, Read};
+use std::path::Path;
+
+use candle_meter_record::Hourly;
+use csv::StringRecord;
+use jiff::{SignedDuration, Timestamp};
+
+use super::MAX_G_PER_KWH;
+use super::times::{self, Order};
+
+/// Two years of Electricity Maps' rows at five minutes are 30 MB.
+const MAX_BYTES: u64 = 32 << 20;
+const MAX_ROWS: usize = 500_000;
+/// The header may have this many lines of titles and notes above it.
+const MAX_LINES_ABOVE: usize = 30;
+const GRAMS_PER_POUND: f64 = 453.592_37;
+const NO_VALUE: [&str; 8] = ["", "-", "na", "n/a", "#n/a", "nan", "null", "none"];
+
+/// Each message goes on from "the setting names this file, but".
+#[derive(Debug, thiserror::Error)]
+pub(super) enum Fault {
+    #[error("it cannot be read: {0}")]
+    Io(#[from] io::Error),
+    #[error("it is not valid CSV: {0}")]
+    Csv(#[from] csv::Error),
+    #[error("it is over the limit of 32 MiB or 500,000 rows: keep only the dates of the run")]
+    TooLarge,
+    #[error(
+        "it has no header that names a time and an intensity, as `timestamp,g_co2e_per_kwh` does"
+    )]
+    NoHeader,
+    #[error("more than one of its columns could be the intensity: keep one of {0:?}")]
+    SeveralColumns(Vec<String>),
+    #[error("line {0} has {1:?} for a time: write it as 2026-03-01T14:00Z")]
+    Time(u64, String),
+    #[error("line {0} has {1:?}, whose day and month could be either way round: write 2026-03-01")]
+    DayOrMonth(u64, String),
+    #[error("line {0} has {1:?} for an intensity, which must be from 0 to 5000 g per kWh")]
+    Value(u64, String),
+    #[error("line {0} has {1:?}, whose comma could mark decimals or thousands: write a point")]
+    Comma(u64, String),
+    #[error("line {0} has more cells than the header: put a number with a comma in quotes")]
+    Ragged(u64),
+    #[error("it has two intensities for {0}: keep one zone, and give local times their offset")]
+    Twice(Timestamp),
+    #[error("it has no rows")]
+    Empty,
+    #[error("none of its rows, from {first} to {last}, covers the run's start at {started:.0}")]
+    Elsewhen {
+        first: Timestamp,
+        last: Timestamp,
+        started: Timestamp,
+    },
+}
+
+struct Columns {
+    /// One column, or a date's and a time's.
+    time: Vec<usize>,
+    value: usize,
+    /// What turns the file's unit into grams per kWh.
+    scale: f64,
+    says_utc: bool,
+    count: usize,
+}
+
+struct Row {
+    line: u64,
+    time: String,
+    value: String,
+}
+
+/// The rows from the one that covers `started` on.
+pub(super) fn read(path: &Path, started: Timestamp) -> Result<Hourly, Fault> {
+    let mut bytes = Vec::new();
+    File::open(path)?
+        .take(MAX_BYTES + 1)
+        .read_to_end(&mut bytes)?;
+    if bytes.len() as u64 > MAX_BYTES {
+        return Err(Fault::TooLarge);
+    }
+    let (columns, rows) = table(&encoding_rs::UTF_8.decode(&bytes).0)?;
+    let (times, zoned) = times(&rows)?;
+    let mut rows = Vec::from_iter(times.into_iter().zip(values(&rows, columns.scale)?));
+    rows.sort_by_key(|(time, _)| *time);
+    rows.dedup();
+
+    let gaps = rows
+        .windows(2)
+        .map(|pair| (pair[1].0.duration_since(pair[0].0), pair[0].0));
+    let holds = match gaps.min() {
+        Some((SignedDuration::ZERO, time)) => return Err(Fault::Twice(time)),
+        Some((shortest, _)) => shortest.max(SignedDuration::from_hours(1)),
+        None => SignedDuration::from_hours(1),
+    };
+    let (&(first, _), &(last, _)) = rows.first().zip(rows.last()).ok_or(Fault::Empty)?;
+    rows.drain(
+        ..rows
+            .partition_point(|(time, _)| *time <= started)
+            .saturating_sub(1),
+    );
+
+    let mut source = path
+        .file_name()
+        .unwrap_or_default()
+        .to_string_lossy()
+        .into_owned();
+    if !zoned && !columns.says_utc {
+        source += ", its times taken as UTC";
+    }
+    let hourly = Hourly {
+        source,
+        holds,
+        rows,
+    };
+    match hourly.at(started) {
+        Some(_) => Ok(hourly),
+        None => Err(Fault::Elsewhen {
+            first,
+            last,
+            started,
+        }),
+    }
+}
+
+/// The separator is the one with which a header can be found.
+fn table(text: &str) -> Result<(Columns, Vec<Row>), Fault> {
+    for separator in *b"\t;|," {
+        let mut reader = csv::ReaderBuilder::new();
+        let reader = reader
+            .delimiter(separator)
+            .has_headers(false)
+            .flexible(true);
+        let mut records = reader
+            .trim(csv::Trim::All)
+            .from_reader(text.as_bytes())
+            .into_records();
+        let mut above = records.by_ref().take(MAX_LINES_ABOVE + 1).flatten();
+        if let Some((columns, header)) = above.find_map(|line| Some((columns(&line)?, line))) {
+            let (columns, mut rows) = (columns?, Vec::new());
+            for record in records {
+                let record = record?;
+                if record != header {
+                    rows.extend(columns.row(&record)?);
+                }
+                if rows.len() > MAX_ROWS {
+                    return Err(Fault::TooLarge);
+                }
+            }
+            return Ok((columns, rows));
+        }
+    }
+    Err(Fault::NoHeader)
+}
+
+/// `None` if the line is not the header.
+fn columns(line: &StringRecord) -> Option<Result<Columns, Fault>> {
+    let names = Vec::from_iter(
+        line.iter()
+            .map(|name| name.to_lowercase().replace('₂', "2")),
+    );
+    let naming = |words: &[&str], among: &[usize]| {
+        let has_word = |index: &usize| words.iter().any(|word| names[*index].contains(word));
+        Vec::from_iter(among.iter().copied().filter(has_word))
+    };
+    let narrow = |among: Vec<usize>, words: &[&str]| {
+        Some(naming(words, &among))
+            .filter(|some| !some.is_empty())
+            .unwrap_or(among)
+    };
+    let all = Vec::from_iter(0..names.len());
+    let values = naming(
+        &["intensity", "co2", "kwh", "mwh", "carbon", "moer", "value"],
+        &all,
+    );
+    let mut time = naming(&["time", "date", "hour", "from", "start", "utc"], &all);
+    time.retain(|index| !values.contains(index));
+    let time = match time[..] {
+        [] => return None,
+        [date, hour] if names[date] == "date" && names[hour].starts_with("time") => time,
+        _ => narrow(time, &["utc"])[..1].to_vec(),
+    };
+    // The life cycle's is the scope of the built-in figures for countries.
+    let values = narrow(
+        narrow(values, &["intensity", "kwh"]),
+        &["lca", "life", "actual"],
+    );
+    let value = match values[..] {
+        [] => return None,
+        [value] => value,
+        _ => {
+            let names = values.iter().map(|&index| line[index].to_owned());
+            return Some(Err(Fault::SeveralColumns(names.collect())));
+        }
+    };
+    let says = |word: &str| names[value].contains(word);
+    let grams = match (says("lb") || says("moer"), says("kg")) {
+        (true, _) => GRAMS_PER_POUND,
+        (_, true) => 1e3,
+        _ => 1.0,
+    };
+    Some(Ok(Columns {
+        says_utc: !naming(&["utc"], &time).is_empty(),
+        scale: grams
+            / if says("mwh") || says("moer") {
+                1e3
+            } else {
+                1.0
+            },
+        count: names.len(),
+        time,
+        value,
+    }))
+}
+
+impl Columns {
+    /// `None` for a line with no figure: a blank one, a note, or an hour that was not measured.
+    fn row(&self, record: &StringRecord) -> Result<Option<Row>, Fault> {
+        let line = record.position().map_or(0, csv::Position::line);
+        let cell = |index: &usize| record.get(*index).unwrap_or_default();
+        let value = cell(&self.value);
+        if NO_VALUE.contains(&&*value.to_lowercase()) || cell(&0).starts_with('#') {
+            return Ok(None);
+        }
+        if record.iter().skip(self.count).any(|cell| !cell.is_empty()) {
+            return Err(Fault::Ragged(line));
+        }
+        Ok(Some(Row {
+            line,
+            time: Vec::from_iter(self.time.iter().map(cell)).join(" "),
+            value: value.to_owned(),
+        }))
+    }
+}
+
+/// The times, and whether they all named their offset. One order of day and month must fit them all.
+fn times(rows: &[Row]) -> Result<(Vec<Timestamp>, bool), Fault> {
+    let read = |order| -> Result<Vec<_>, &Row> {
+        rows.iter()
+            .map(|row| times::parse(&row.time, order).ok_or(row))
+            .collect()
+    };
+    let times = match (read(Order::DayFirst), read(Order::MonthFirst)) {
+        (Ok(one), Ok(other)) => match (0..rows.len()).find(|&row| one[row] != other[row]) {
+            Some(row) => return Err(Fault::DayOrMonth(rows[row].line, excerpt(&rows[row].time))),
+            None => one,
+        },
+        (Ok(times), Err(_)) | (Err(_), Ok(times)) => times,
+        (Err(one), Err(other)) => {
+            let row = std::cmp::max_by_key(one, other, |row| row.line);
+            return Err(Fault::Time(row.line, excerpt(&row.time)));
+        }
+    };
+    let zoned = times.iter().all(|(_, zoned)| *zoned);
+    Ok((times.into_iter().map(|(time, _)| time).collect(), zoned))
+}
+
+fn values(rows: &[Row], scale: f64) -> Result<Vec<f64>, Fault> {
+    let shows_decimal_comma = |row: &Row| {
+        row.value.contains(',') && !row.value.contains('.') && !may_group_thousands(&row.value)
+    };
+    let has_decimal_commas = rows.iter().any(shows_decimal_comma);
+    let has_decimal_points = rows.iter().any(|row| row.value.contains('.'));
+    let read = |row: &Row| {
+        let plain = match (has_decimal_commas, has_decimal_points) {
+            (true, false) => row.value.replace(',', "."),
+            (false, true) => row.value.replace(',', ""),
+            _ if row.value.contains(',') => {
+                return Err(Fault::Comma(row.line, excerpt(&row.value)));
+            }
+            _ => row.value.clone(),
+        };
+        let g_per_kwh = plain.parse().map(|value: f64| value * scale).ok();
+        (g_per_kwh.filter(|value| (0.0..=MAX_G_PER_KWH).contains(value)))
+            .ok_or_else(|| Fault::Value(row.line, excerpt(&row.value)))
+    };
+    rows.iter().map(read).collect()
+}
+
+/// Whether a number is written as 1,234 is.
+pub(super) fn may_group_thousands(number: &str) -> bool {
+    let parts = number.split_once(',');
+    parts.is_some_and(|(whole, rest)| whole.len() == 1 && whole != "0" && rest.len() == 3)
+}
+
+fn excerpt(cell: &str) -> String {
+    cell.chars().take(60).collect()
+}

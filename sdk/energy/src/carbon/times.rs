@@ -1,0 +1,58 @@
+//! A column of times, in any of the spellings that data services and spreadsheets use.
+
+use jiff::Timestamp;
+use jiff::civil::{Date, DateTime, Time};
+use jiff::tz::Offset;
+
+/// Which comes first in a date such as 01/02/2026.
+#[derive(Clone, Copy)]
+pub(super) enum Order {
+    DayFirst,
+    MonthFirst,
+}
+
+const DATES: [&str; 7] = [
+    "%Y-%m-%d", "%Y%m%d", "%d-%b-%y", "%d-%b-%Y", "%b-%d-%Y", "%d-%B-%Y", "%B-%d-%Y",
+];
+const TIMES: [&str; 4] = ["%H:%M", "%H:%M:%S%.f", "%I:%M %p", "%I:%M:%S %p"];
+/// Seconds since 1970 have had ten digits since 2001.
+const EPOCH_DIGITS: usize = 10;
+
+/// The time, and whether it named its offset from UTC. One that does not is taken to be in UTC.
+pub(super) fn parse(text: &str, order: Order) -> Option<(Timestamp, bool)> {
+    let text = text.to_uppercase();
+    let zoned = match text.parse::<i64>() {
+        Ok(seconds) if text.len() == EPOCH_DIGITS => Timestamp::from_second(seconds).ok(),
+        Ok(millis) if text.len() == EPOCH_DIGITS + 3 => Timestamp::from_millisecond(millis).ok(),
+        _ => text.parse().ok(),
+    };
+    if let Some(time) = zoned {
+        return Some((time, true));
+    }
+    let bare = text.trim_end_matches("UTC").trim_end();
+    let civil = bare.parse().ok().or_else(|| spelled(bare, order))?;
+    Some((Offset::UTC.to_timestamp(civil).ok()?, bare != text))
+}
+
+fn spelled(text: &str, order: Order) -> Option<DateTime> {
+    // A spreadsheet may leave out the time at midnight.
+    let (date, time) = match text.find(':') {
+        Some(colon) => {
+            let (date, time) = text.split_at(text[..colon].rfind(' ')?);
+            let read = |format| Time::strptime(format, time.trim()).ok();
+            (date, TIMES.into_iter().find_map(read)?)
+        }
+        None => (text, Time::midnight()),
+    };
+    let short = match order {
+        Order::MonthFirst if !date.contains('.') => ["%m-%d-%y", "%m-%d-%Y"],
+        _ => ["%d-%m-%y", "%d-%m-%Y"],
+    };
+    let parts = date
+        .split(['-', '/', '.', ' ', ','])
+        .filter(|part| !part.is_empty());
+    let date = Vec::from_iter(parts).join("-");
+    let formats = short.into_iter().chain(DATES);
+    let mut dates = formats.filter_map(|format| Date::strptime(format, &date).ok());
+    Some(dates.find(|date| date.year() >= 1970)?.to_datetime(time))
+}

@@ -1,0 +1,19 @@
+//! Reads a machine's power sensors, and finds the carbon intensity of a place.
+//!
+//! This crate is internal to `candle-meter`: its API may change in any release.
+
+#![forbid(unsafe_code)]
+#![cfg_attr(
+    not(test),
+    warn(clippy::unwrap_used, clippy::expect_used, clippy::panic)
+)]
+
+mod carbon;
+mod notice;
+mod sampler;
+mod sensors;
+
+pub use carbon::{GridChoice, GridError, Setting, is_region};
+pub use notice::Notice;
+pub use sampler::{Event, Sampler};
+pub use sensors::{GpuChoice, SensorChoice};

@@ -1,0 +1,165 @@
+//! The sources of energy figures, and which of them a run gets.
+
+#[cfg(feature = "nvml")]
+mod counter;
+mod host;
+mod model;
+#[cfg(feature = "nvml")]
+mod nvml;
+mod powercap;
+mod rapl;
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use candle_meter_record::{Hardware, Nanos, Reading, Sensor};
+use quanta::Instant;
+
+use self::host::Host;
+pub(crate) use self::host::Usage;
+use self::model::{CpuModel, RamModel};
+use self::powercap::Powercap;
+use self::rapl::Rapl;
+use crate::Notice;
+
+/// Which sensors to read, and how.
+#[derive(Clone, Debug, PartialEq)]
+pub struct SensorChoice {
+    /// How often power is read. It must not be zero.
+    pub period: Duration,
+    /// The GPUs that the run is billed for.
+    pub gpus: GpuChoice,
+    /// NVIDIA's management library, if not the system's.
+    pub nvml_library: Option<PathBuf>,
+    /// Where Linux lists its RAPL zones.
+    pub powercap: PathBuf,
+    /// The thermal design power of all the machine's processors together.
+    pub cpu_tdp_w: Option<f64>,
+}
+
+/// The GPUs that a run is billed for.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum GpuChoice {
+    /// These UUIDs and no other. With none, the driver is not even loaded.
+    Exactly(Vec<String>),
+    /// The training device, whose UUID may not be known, and any other that the process runs on.
+    InUse(Option<String>),
+}
+
+impl Default for SensorChoice {
+    fn default() -> Self {
+        Self {
+            period: Duration::from_millis(100),
+            gpus: GpuChoice::Exactly(Vec::new()),
+            nvml_library: None,
+            powercap: "/sys/class/powercap".into(),
+            cpu_tdp_w: None,
+        }
+    }
+}
+
+/// A sensor as the sampler drives it: one `begin`, then windows of some `tick`s and a `close`.
+pub(crate) trait Source {
+    fn sensor(&self) -> Sensor;
+
+    /// Takes what the first window, which began at `start`, is counted from.
+    fn begin(&mut self, start: Instant);
+
+    /// Reads the power at the end of a tick of this length.
+    fn tick(&mut self, length: Nanos);
+
+    /// `None` is a gap.
+    fn close(&mut self, window: &Elapsed<'_>, notices: &mut Vec<Notice>) -> Option<Reading>;
+}
+
+/// A window that has just ended.
+#[cfg_attr(
+    not(feature = "nvml"),
+    allow(dead_code, reason = "only a GPU's counter lags")
+)]
+pub(crate) struct Elapsed<'a> {
+    pub(crate) ticks: &'a [Nanos],
+    pub(crate) end: Instant,
+    pub(crate) is_last: bool,
+    pub(crate) process_cpu: Option<Nanos>,
+    pub(crate) resident_bytes: Option<u64>,
+}
+
+impl Elapsed<'_> {
+    fn seconds(&self) -> f64 {
+        self.ticks.iter().copied().sum::<Nanos>().as_secs()
+    }
+
+    /// The energy of one power for each tick.
+    fn integrate(&self, watts: &[f64]) -> f64 {
+        let ticks = watts.iter().zip(self.ticks);
+        ticks.map(|(watts, tick)| watts * tick.as_secs()).sum()
+    }
+}
+
+/// A reading as it is stored: to a microjoule and a milliwatt, which no sensor here exceeds.
+fn reading(joules: f64, watts: &[f64]) -> Reading {
+    Reading {
+        joules: (joules * 1e6).round() / 1e6,
+        watts: (watts
+            .iter()
+            .map(|watts| ((watts * 1e3).round() / 1e3) as f32))
+        .collect(),
+        ..Reading::default()
+    }
+}
+
+/// Opens the sources, and lends them to `sample` with what there is to say about the missing ones.
+pub(crate) fn with_sources(
+    choice: &SensorChoice,
+    sample: impl FnOnce(&mut [Box<dyn Source + '_>], Vec<Notice>),
+) {
+    let wants_gpus = choice.gpus != GpuChoice::Exactly(Vec::new());
+    let (mut sources, mut notices) = (Vec::new(), Vec::new());
+    sources.extend(host_sources(choice, Host::this()));
+
+    #[cfg(not(feature = "nvml"))]
+    if wants_gpus {
+        let cause = "candle-meter was built without its feature `nvml`";
+        notices.push(Notice::NoGpuEnergy(cause.into()));
+    }
+    #[cfg(feature = "nvml")]
+    let library = wants_gpus.then(|| nvml::Library::load(choice.nvml_library.as_deref()));
+    // Bound again, so that the GPUs are dropped before the library that they borrow.
+    #[cfg(feature = "nvml")]
+    let mut sources: Vec<Box<dyn Source + '_>> = sources;
+    #[cfg(feature = "nvml")]
+    match &library {
+        Some(Ok(library)) => sources.extend(library.sources(choice, &mut notices)),
+        Some(Err(notice)) => notices.push(notice.clone()),
+        None => {}
+    }
+    sample(&mut sources, notices);
+}
+
+/// RAPL for what it covers, and a model for the rest.
+fn host_sources(choice: &SensorChoice, host: Host) -> Vec<Box<dyn Source>> {
+    let zones = Powercap::scan(&choice.powercap);
+    let resolution = Nanos::from(choice.period);
+    let rapl = |hardware, zones| -> Box<dyn Source> {
+        Box::new(Rapl::new(hardware, zones, host.clone(), resolution))
+    };
+    let ram_model = || Box::new(RamModel::new(resolution));
+    if !zones.packages.is_empty() {
+        let ram = match zones.dram.is_empty() {
+            true => ram_model(),
+            false => rapl(Hardware::Ram, zones.dram),
+        };
+        vec![rapl(Hardware::Cpu, zones.packages), ram]
+    } else if !zones.platform.is_empty() {
+        // The platform contains the memory.
+        vec![rapl(Hardware::Cpu, zones.platform)]
+    } else {
+        let cpu = CpuModel::new(choice, &zones, &host);
+        vec![Box::new(cpu), ram_model()]
+    }
+}
+
+// Windows allows no colon in a folder's name.
+#[cfg(all(test, unix))]
+mod tests;

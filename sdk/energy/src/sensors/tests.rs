@@ -1,0 +1,231 @@
+//! The host's sensors, on a simulated powercap tree and in simulated time.
+
+use std::fs;
+
+use candle_meter_record::{Basis, Scope};
+use tempfile::TempDir;
+
+use super::*;
+
+const SECOND: Nanos = Nanos(1_000_000_000);
+const RANGE_J: f64 = 262_143.0;
+
+/// A machine of eight threads.
+struct Machine {
+    folder: TempDir,
+    /// Each zone's folder, its count in joules, and its watts.
+    zones: Vec<(PathBuf, f64, f64)>,
+    busy_seconds: f64,
+}
+
+impl Machine {
+    /// Zones as their folder, name, first count and watts.
+    fn new(zones: &[(&str, &str, f64, f64)]) -> Self {
+        let folder = tempfile::tempdir().unwrap();
+        let zone = |&(place, name, joules, watts): &(&str, &str, f64, f64)| {
+            let zone = folder.path().join(place);
+            fs::create_dir(&zone).unwrap();
+            fs::write(zone.join("name"), format!("{name}\n")).unwrap();
+            fs::write(
+                zone.join("max_energy_range_uj"),
+                format!("{}\n", RANGE_J * 1e6),
+            )
+            .unwrap();
+            fs::write(zone.join("constraint_0_max_power_uw"), "80000000\n").unwrap();
+            (zone, joules, watts)
+        };
+        let zones = zones.iter().map(zone).collect();
+        let mut machine = Self {
+            folder,
+            zones,
+            busy_seconds: 0.0,
+        };
+        machine.run(0.0, 0.0);
+        machine
+    }
+
+    fn run(&mut self, seconds: f64, busy_threads: f64) {
+        for (zone, joules, watts) in &mut self.zones {
+            *joules = (*joules + *watts * seconds) % RANGE_J;
+            fs::write(zone.join("energy_uj"), format!("{:.0}\n", *joules * 1e6)).unwrap();
+        }
+        self.busy_seconds += busy_threads * seconds;
+        let sum = format!(
+            "cpu  {:.0} 0 0 99999 0 0 0 0 0 0\n",
+            100.0 * self.busy_seconds
+        );
+        fs::write(
+            self.folder.path().join("stat"),
+            sum + &"cpu0 0\n".repeat(8) + "intr 0\n",
+        )
+        .unwrap();
+    }
+
+    fn sources(&self, allowed_threads: usize, cpu_tdp_w: Option<f64>) -> Vec<Box<dyn Source>> {
+        let (powercap, stat) = (
+            self.folder.path().to_owned(),
+            self.folder.path().join("stat"),
+        );
+        let choice = SensorChoice {
+            powercap,
+            cpu_tdp_w,
+            ..SensorChoice::default()
+        };
+        let mut sources = host_sources(
+            &choice,
+            Host {
+                allowed_threads,
+                stat,
+            },
+        );
+        sources
+            .iter_mut()
+            .for_each(|source| source.begin(Instant::now()));
+        sources
+    }
+
+    /// Each sensor's method, and its joules in the next second.
+    fn survey(&mut self) -> Vec<(String, f64)> {
+        let mut sources = self.sources(8, None);
+        self.run(1.0, 1.0);
+        let figures = |source: &mut Box<dyn Source>| {
+            (
+                source.sensor().method,
+                read(source, SECOND, 1.0).unwrap().joules,
+            )
+        };
+        sources.iter_mut().map(figures).collect()
+    }
+}
+
+/// A window of one tick, in which the process kept this many threads busy and held 1 GB.
+fn read(source: &mut Box<dyn Source>, length: Nanos, own_threads: f64) -> Option<Reading> {
+    source.tick(length);
+    let window = Elapsed {
+        ticks: &[length],
+        end: Instant::now(),
+        is_last: false,
+        process_cpu: Some(Nanos((length.0 as f64 * own_threads) as u64)),
+        resident_bytes: Some(1_000_000_000),
+    };
+    let mut notices = Vec::new();
+    let reading = source.close(&window, &mut notices);
+    assert_eq!(
+        reading.is_none(),
+        matches!(notices[..], [Notice::Gap { .. }])
+    );
+    reading
+}
+
+#[test]
+fn overlapping_zones_are_counted_once_and_dram_replaces_the_model() {
+    let mut server = Machine::new(&[
+        ("intel-rapl:0", "package-0", 100.0, 60.0),
+        ("intel-rapl:0:0", "core", 200.0, 40.0),
+        ("intel-rapl:0:1", "uncore", 300.0, 5.0),
+        ("intel-rapl:0:2", "dram", 400.0, 7.0),
+        ("intel-rapl:1", "package-1", 100.0, 50.0),
+        ("intel-rapl:1:0", "dram", 600.0, 6.0),
+        ("intel-rapl:2", "psys", 700.0, 200.0),
+        ("intel-rapl-mmio:0", "package-0", 900.0, 60.0),
+    ]);
+    let expected = [
+        ("RAPL (package-0, package-1)".into(), 110.0),
+        ("RAPL (dram, dram)".into(), 13.0),
+    ];
+    assert_eq!(server.survey(), expected);
+}
+
+#[test]
+fn dies_that_mirror_one_counter_count_once_and_others_each() {
+    let dies = |second_count| {
+        let first = ("intel-rapl:0", "package-0-die-0", 5000.0, 90.0);
+        Machine::new(&[
+            first,
+            ("intel-rapl:1", "package-0-die-1", second_count, 90.0),
+        ])
+        .survey()[0]
+            .1
+    };
+    assert_eq!((dies(5000.01), dies(7000.0)), (90.0, 180.0));
+}
+
+#[test]
+fn memory_is_modelled_beside_a_package_and_not_beside_the_platform() {
+    let mut laptop = Machine::new(&[("intel-rapl-mmio:0", "package-0", 0.0, 20.0)]);
+    assert_eq!(
+        laptop.survey()[1],
+        ("0.392 W per resident GB".into(), 0.392)
+    );
+    let mut tablet = Machine::new(&[("intel-rapl:1", "psys", 0.0, 30.0)]);
+    assert_eq!(tablet.survey(), [("RAPL (psys)".into(), 30.0)]);
+}
+
+#[test]
+fn a_wrap_adds_the_range_and_what_cannot_be_known_is_a_gap() {
+    let mut machine = Machine::new(&[("intel-rapl:0", "package-0", RANGE_J - 30.0, 100.0)]);
+    let cpu = &mut machine.sources(8, None)[0];
+    let mut joules_in = |seconds: u64, count: Option<f64>| {
+        machine.zones[0].1 = count.unwrap_or(machine.zones[0].1);
+        machine.run(seconds as f64, 1.0);
+        read(cpu, Nanos(seconds * SECOND.0), 1.0).map(|reading| reading.joules)
+    };
+    assert_eq!(joules_in(1, None), Some(100.0), "across the wrap");
+    assert_eq!(joules_in(60, None), Some(6000.0));
+    assert_eq!(joules_in(1, Some(0.0)), None, "the counter started again");
+    assert_eq!(joules_in(3000, None), None, "time enough for a whole lap");
+    assert_eq!(joules_in(1, None), Some(100.0));
+}
+
+#[test]
+fn the_processes_on_a_host_count_it_once() {
+    let mut machine = Machine::new(&[("intel-rapl:0", "package-0", 0.0, 100.0)]);
+    let (mut one, mut other) = (machine.sources(8, None), machine.sources(8, None));
+    machine.run(1.0, 4.0);
+    let (one, other) = (
+        read(&mut one[0], SECOND, 3.0).unwrap(),
+        read(&mut other[0], SECOND, 1.0).unwrap(),
+    );
+    assert_eq!(
+        (one.joules, one.share, other.joules),
+        (75.0, Some(0.75), 25.0)
+    );
+
+    let mut alone = machine.sources(8, None);
+    machine.run(1.0, 0.1);
+    let at_rest = read(&mut alone[0], SECOND, 0.0).unwrap();
+    assert_eq!((at_rest.joules, at_rest.share), (100.0, None));
+}
+
+#[test]
+fn a_container_gets_no_more_of_the_machine_than_its_limit() {
+    let mut machine = Machine::new(&[("intel-rapl:0", "package-0", 0.0, 100.0)]);
+    let mut measured = machine.sources(2, None);
+    machine.run(1.0, 2.0);
+    assert_eq!(read(&mut measured[0], SECOND, 2.0).unwrap().joules, 25.0);
+
+    let mut modelled = Machine::new(&[]).sources(2, Some(200.0));
+    let mut joules = |own_threads| read(&mut modelled[0], SECOND, own_threads).unwrap().joules;
+    assert_eq!(
+        [0.0, 1.0, 2.0, 2.5].map(&mut joules),
+        [0.0, 25.0, 50.0, 50.0]
+    );
+}
+
+#[test]
+fn counters_that_cannot_be_read_leave_a_labelled_model_and_a_hint() {
+    let machine = Machine::new(&[
+        ("intel-rapl:0", "package-0", 0.0, 1.0),
+        ("intel-rapl:1", "package-1", 9.0, 1.0),
+    ]);
+    // Permissions would not stop a test that runs as root.
+    let counter = machine.zones[1].0.join("energy_uj");
+    fs::remove_file(&counter).unwrap();
+    let cpu = machine.sources(8, None)[0].sensor();
+    assert_eq!((cpu.basis, cpu.scope), (Basis::Modelled, Scope::Process));
+    assert_eq!(
+        cpu.method,
+        "20.0 W per busy thread, from a TDP of 160 W over 8 threads"
+    );
+    assert!(cpu.hint.unwrap().contains(counter.to_str().unwrap()));
+}

@@ -1,0 +1,133 @@
+//! What the power sensors said.
+
+use std::collections::BTreeSet;
+
+use serde::{Deserialize, Serialize};
+
+use crate::{Basis, Nanos};
+
+/// One source of energy figures, declared before its first [`Reading`].
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Sensor {
+    /// Unique in the run: `cpu`, `ram`, `gpu0`, `gpu1` and so on.
+    pub name: String,
+    /// What it watches.
+    pub hardware: Hardware,
+    /// The product's name.
+    pub model: Option<String>,
+    /// A GPU's UUID.
+    pub uuid: Option<String>,
+    /// A GPU's installed memory.
+    pub memory_bytes: Option<u64>,
+    /// `Measured` or `Modelled`.
+    pub basis: Basis,
+    /// Whose energy it is.
+    pub scope: Scope,
+    /// How its figures come about, in words.
+    pub method: String,
+    /// How to get a measurement in place of a model.
+    pub hint: Option<String>,
+    /// The shortest time that its readings can tell apart.
+    pub resolution_ns: Nanos,
+}
+
+/// A part of the machine that draws power.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+#[non_exhaustive]
+pub enum Hardware {
+    /// A graphics card, with its memory.
+    Gpu,
+    /// The processors.
+    #[default]
+    Cpu,
+    /// The main memory.
+    Ram,
+}
+
+/// Whose energy a figure covers.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+#[non_exhaustive]
+pub enum Scope {
+    /// The whole device's, whoever used it.
+    #[default]
+    Device,
+    /// This process's part.
+    Process,
+}
+
+/// About a second of every sensor. Windows follow each other without overlap.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Window {
+    /// When it began, from the start of the run.
+    pub start_ns: Nanos,
+    /// The lengths of its ticks. Power is read at the end of each.
+    pub ticks_ns: Vec<Nanos>,
+    /// One for each sensor, in order of declaration. `None` is a gap.
+    pub readings: Vec<Option<Reading>>,
+    /// The processor time that the process used, on all its threads.
+    pub process_cpu_ns: Option<Nanos>,
+    /// The part of it that went on reading the sensors.
+    pub sampler_cpu_ns: Option<Nanos>,
+    /// The process's resident memory at the end.
+    pub resident_bytes: Option<u64>,
+}
+
+/// One sensor over one window.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Reading {
+    /// The energy that counts towards the run.
+    pub joules: f64,
+    /// The power in each tick, which gives that energy its shape. Empty if it could not be read.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub watts: Vec<f32>,
+    /// Whether the energy is the integral of the power, for want of a working counter.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub integrated: bool,
+    /// This process's part of a device that it did not have to itself. The figures above are that
+    /// part already.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub share: Option<f32>,
+    /// A GPU's state at the end.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub gpu: Option<GpuState>,
+}
+
+/// What a GPU reports beside its power. Each figure may be missing.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct GpuState {
+    /// How much of the time a kernel was running.
+    pub utilization_percent: Option<u32>,
+    /// Memory in use, by all processes.
+    pub memory_used_bytes: Option<u64>,
+    /// The die's temperature.
+    pub temperature_c: Option<u32>,
+    /// The clock of the streaming multiprocessors.
+    pub sm_clock_mhz: Option<u32>,
+    /// The memory's clock.
+    pub memory_clock_mhz: Option<u32>,
+    /// The power limit in force.
+    pub power_limit_w: Option<f32>,
+    /// What held the clocks down: `power-cap`, `power-brake`, `thermal`, `hardware`, `clock-setting`
+    /// or `sync-boost`.
+    pub throttled_by: Option<BTreeSet<String>>,
+    /// Whether another process had work on it, or it is split into MIG slices.
+    pub shared: Option<bool>,
+}
+
+impl Window {
+    /// The sum of its ticks.
+    pub fn duration(&self) -> Nanos {
+        self.ticks_ns.iter().copied().sum()
+    }
+}
+
+impl Reading {
+    /// The integral of its power over `ticks`, if it has a power for each.
+    pub fn integral(&self, ticks: &[Nanos]) -> Option<f64> {
+        let energies = self.watts.iter().zip(ticks);
+        let energies = energies.map(|(&watts, tick)| f64::from(watts) * tick.as_secs());
+        (self.watts.len() == ticks.len()).then(|| energies.sum())
+    }
+}

@@ -1,0 +1,81 @@
+use candle_meter_record::{Interval, Nanos};
+
+use super::curve::{Curve, Draw};
+
+/// Times on a device are placed on the host's clock to within this.
+const SAME_STRETCH_WITHIN: Nanos = Nanos(1_000_000);
+/// If the sensors fall silent, what waits for them is given up beyond this.
+const MAX_WAITING: usize = 1 << 12;
+
+/// The energy of a set of intervals, which may come before or after the readings that cover them.
+#[derive(Clone, Default)]
+pub(super) struct Account {
+    pub(super) draw: Draw,
+    /// The intervals' length, whether they were covered or not.
+    pub(super) time: Nanos,
+    /// How many unbroken stretches they form.
+    stretches: u64,
+    last_stretch: Interval,
+    /// What the curve has yet to reach, each with the start of its stretch.
+    waiting: Vec<(Interval, Nanos)>,
+}
+
+impl Account {
+    pub(super) fn charge(&mut self, mut interval: Interval) {
+        // Steps on two threads may overlap, and an instant's energy is there only once.
+        interval.start_ns = interval.start_ns.max(self.last_stretch.end_ns);
+        if interval.start_ns >= interval.end_ns {
+            return;
+        }
+        if self.stretches == 0 || interval.start_ns - self.last_stretch.end_ns > SAME_STRETCH_WITHIN
+        {
+            self.stretches += 1;
+            self.last_stretch.start_ns = interval.start_ns;
+        }
+        self.last_stretch.end_ns = interval.end_ns;
+        self.time += interval.duration();
+
+        let has_room = self.waiting.len() < MAX_WAITING;
+        match self.waiting.last_mut() {
+            Some((last, _)) if last.end_ns == interval.start_ns => last.end_ns = interval.end_ns,
+            _ if has_room => self.waiting.push((interval, self.last_stretch.start_ns)),
+            _ => {}
+        }
+    }
+
+    /// Takes what `curve` covers by now, from sensors that are `lag` late.
+    pub(super) fn settle(&mut self, curve: &Curve, lag: Nanos) {
+        let reached = curve.end();
+        if self
+            .waiting
+            .first()
+            .is_none_or(|(first, _)| first.start_ns >= reached)
+        {
+            return;
+        }
+        self.waiting.retain_mut(|(interval, stretch_start)| {
+            curve.read(*interval, *stretch_start + lag, &mut self.draw);
+            interval.start_ns = interval.start_ns.max(reached);
+            interval.start_ns < interval.end_ns
+        });
+    }
+
+    pub(super) fn is_waiting(&self) -> bool {
+        !self.waiting.is_empty()
+    }
+
+    /// Several accounts as one. They take turns within the same stretches, as warm-up steps and the
+    /// others do.
+    pub(super) fn merge<'a>(accounts: impl Iterator<Item = &'a Self>) -> Self {
+        accounts.fold(Self::default(), |mut sum, account| {
+            sum.draw.add(&account.draw);
+            sum.time += account.time;
+            sum.stretches = sum.stretches.max(account.stretches);
+            sum
+        })
+    }
+
+    pub(super) fn mean_stretch(&self) -> Nanos {
+        Nanos(self.time.0 / self.stretches.max(1))
+    }
+}

@@ -1,0 +1,80 @@
+use std::time::Duration;
+
+use candle_meter_record::{JOULES_PER_KWH, Run, Window};
+
+use crate::Emissions;
+
+/// A run's energy, each window's at the intensity of its time.
+#[derive(Default)]
+pub(super) struct Carbon {
+    /// What the user's hourly figures covered.
+    hourly_kwh: f64,
+    hourly_grams: f64,
+    /// The rest, which has the yearly figure.
+    yearly_kwh: f64,
+}
+
+impl Carbon {
+    pub(super) fn add(&mut self, joules: f64, window: &Window, run: &Run) {
+        let hourly_figure = || {
+            let hourly = run.grid.as_ref()?.intensity.hourly.as_ref()?;
+            let middle = window.start_ns.0.saturating_add(window.duration().0 / 2);
+            hourly.at(run.started.checked_add(Duration::from_nanos(middle)).ok()?)
+        };
+        let kwh = joules / JOULES_PER_KWH;
+        match hourly_figure() {
+            Some(g_per_kwh) => {
+                self.hourly_kwh += kwh;
+                self.hourly_grams += kwh * g_per_kwh;
+            }
+            None => self.yearly_kwh += kwh,
+        }
+    }
+
+    pub(super) fn kg_co2e(&self, run: &Run) -> Option<f64> {
+        let grid = run.grid.as_ref()?;
+        Some(grid.pue * (self.hourly_grams + self.yearly_kwh * grid.intensity.g_per_kwh) / 1e3)
+    }
+
+    /// Everything but the result.
+    pub(super) fn factors(&self, run: &Run) -> Emissions {
+        let Some(grid) = &run.grid else {
+            return Emissions::default();
+        };
+        let intensity = &grid.intensity;
+        let yearly = Emissions {
+            kg_co2e: None,
+            pue: Some(grid.pue),
+            g_per_kwh: Some(intensity.g_per_kwh),
+            source: Some(intensity.source.clone()),
+            year: intensity.year,
+            place: intensity.place.clone(),
+            assumed: intensity.assumed,
+        };
+        let Some(hourly) = intensity.hourly.as_ref().filter(|_| self.hourly_kwh > 0.0) else {
+            return yearly;
+        };
+        let kwh = self.hourly_kwh + self.yearly_kwh;
+        let g_per_kwh = Some((self.hourly_grams + self.yearly_kwh * intensity.g_per_kwh) / kwh);
+        if self.yearly_kwh == 0.0 {
+            return Emissions {
+                g_per_kwh,
+                source: Some(hourly.source.clone()),
+                year: None,
+                assumed: false,
+                ..yearly
+            };
+        }
+        let source = format!(
+            "{}, and for the {:.1}% of the energy that it does not cover, {}",
+            hourly.source,
+            100.0 * self.yearly_kwh / kwh,
+            intensity.source
+        );
+        Emissions {
+            g_per_kwh,
+            source: Some(source),
+            ..yearly
+        }
+    }
+}

@@ -1,0 +1,143 @@
+use std::collections::BTreeMap;
+
+use candle_meter_record::{Basis, GpuState, Hardware, Nanos, Reading, Scope, Sensor, Window};
+
+use super::curve::{Amount, higher};
+use crate::{Component, GpuSummary};
+
+/// A mean over time, of a figure that may be missing.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Mean {
+    sum: f64,
+    seconds: f64,
+}
+
+impl Mean {
+    pub(super) fn add(&mut self, value: Option<impl Into<f64>>, during: Nanos) {
+        if let Some(value) = value {
+            self.sum += value.into() * during.as_secs();
+            self.seconds += during.as_secs();
+        }
+    }
+
+    pub(super) fn get(self) -> Option<f64> {
+        (self.seconds > 0.0).then(|| self.sum / self.seconds)
+    }
+}
+
+/// Running figures of one sensor, apart from its energy.
+#[derive(Default)]
+pub(super) struct ComponentTally {
+    pub(super) sensor: Sensor,
+    pub(super) peak_w: Option<f64>,
+    /// Of the time: without a counter, and this process's part of the device.
+    integrated: Mean,
+    share: Mean,
+    is_shared: bool,
+    /// Its figures that need no more than the readings so far. The means are below.
+    gpu: GpuSummary,
+    utilization: Mean,
+    sm_clock: Mean,
+    memory_clock: Mean,
+}
+
+impl ComponentTally {
+    pub(super) fn new(sensor: Sensor) -> Self {
+        Self {
+            sensor,
+            ..Self::default()
+        }
+    }
+
+    pub(super) fn add(&mut self, reading: &Reading, window: &Window, shortest_tick: Nanos) {
+        let duration = window.duration();
+        let ticks = reading.watts.iter().zip(&window.ticks_ns);
+        let watts = ticks
+            .filter(|(_, tick)| **tick >= shortest_tick)
+            .map(|(&watts, _)| watts.into());
+        let even_w = (reading.watts.is_empty() && duration >= shortest_tick)
+            .then(|| reading.joules / duration.as_secs());
+        self.peak_w = higher(self.peak_w, watts.chain(even_w).reduce(f64::max));
+        self.integrated
+            .add(Some(u8::from(reading.integrated)), duration);
+        self.share.add(reading.share.or(Some(1.0)), duration);
+        self.is_shared |= reading.share.is_some();
+        if let Some(integral) = reading.integral(&window.ticks_ns) {
+            *self.gpu.integrated_j.get_or_insert_default() += integral;
+        }
+        if let Some(state) = &reading.gpu {
+            self.add_state(state, duration);
+        }
+    }
+
+    fn add_state(&mut self, state: &GpuState, duration: Nanos) {
+        self.is_shared |= state.shared == Some(true);
+        self.utilization.add(state.utilization_percent, duration);
+        self.sm_clock.add(state.sm_clock_mhz, duration);
+        self.memory_clock.add(state.memory_clock_mhz, duration);
+        let gpu = &mut self.gpu;
+        gpu.memory_peak_bytes = gpu.memory_peak_bytes.max(state.memory_used_bytes);
+        gpu.temperature_peak_c = gpu.temperature_peak_c.max(state.temperature_c);
+        gpu.power_limit_w = state.power_limit_w.map(f64::from).or(gpu.power_limit_w);
+        if let Some(causes) = &state.throttled_by {
+            let throttled: &mut BTreeMap<_, _> = gpu.throttled_s.get_or_insert_default();
+            for cause in causes {
+                *throttled.entry(cause.clone()).or_default() += duration.as_secs();
+            }
+        }
+    }
+
+    /// This process's mean part of a device whose energy had to be divided.
+    fn part(&self) -> Option<f64> {
+        self.share.get().filter(|&share| share < 1.0)
+    }
+
+    pub(super) fn basis(&self) -> Basis {
+        self.part()
+            .map_or(self.sensor.basis, |_| Basis::Apportioned)
+    }
+
+    pub(super) fn summary(&self, total: Amount, run: Nanos) -> Component {
+        let sensor = self.sensor.clone();
+        let is_gpu = sensor.hardware == Hardware::Gpu;
+        let method = match (self.part(), self.integrated.get().filter(|_| is_gpu)) {
+            (Some(part), _) => format!(
+                "{:.0}% of {}, by processor time and limit",
+                100.0 * part,
+                sensor.method
+            ),
+            (_, Some(0.99..)) => format!(
+                "{}'s power, integrated for want of a counter",
+                sensor.method
+            ),
+            (_, Some(0.01..)) => format!(
+                "{}'s counter, and in part its integrated power",
+                sensor.method
+            ),
+            (_, Some(_)) => format!("{}'s energy counter", sensor.method),
+            (None, None) => sensor.method,
+        };
+        Component {
+            name: sensor.name,
+            hardware: sensor.hardware,
+            joules: total.known_j(),
+            basis: self.basis(),
+            scope: self.part().map_or(sensor.scope, |_| Scope::Process),
+            shared: self.is_shared,
+            method,
+            hint: sensor.hint,
+            coverage: (total.seconds / run.as_secs().max(f64::EPSILON)).min(1.0),
+            power_avg_w: total.watts(),
+            power_peak_w: self.peak_w,
+            gpu: is_gpu.then(|| GpuSummary {
+                model: sensor.model,
+                uuid: sensor.uuid,
+                memory_total_bytes: sensor.memory_bytes,
+                utilization_percent: self.utilization.get(),
+                sm_clock_mhz: self.sm_clock.get(),
+                memory_clock_mhz: self.memory_clock.get(),
+                ..self.gpu.clone()
+            }),
+        }
+    }
+}

@@ -1,0 +1,169 @@
+//! The energy table, and the emissions below it.
+
+use std::fmt::{self, Formatter};
+
+use candle_meter_record::{Basis, JOULES_PER_KWH, Scope};
+
+use super::{cell, paragraph};
+use crate::{Component, Energy, GpuSummary, Summary};
+
+/// Starting the sensors takes a moment, which is not worth a word.
+const FULL_COVERAGE: f64 = 0.98;
+
+pub(super) fn write(f: &mut Formatter<'_>, summary: &Summary) -> fmt::Result {
+    let energy = &summary.energy;
+    let Some(total_j) = energy.total_j else {
+        return Ok(());
+    };
+    writeln!(f)?;
+    row(
+        f,
+        ["Energy", "", "share", "mean", "peak"].map(String::from),
+        "",
+    )?;
+    let figures = |name: &str, joules: Option<f64>, mean_w, peak_w| {
+        let share = joules.map_or(String::new(), |joules| cell::share(joules, total_j));
+        let [mean, peak] = [mean_w, peak_w].map(|watts| cell::metric(watts, "W"));
+        [
+            cell::name(name, 12),
+            cell::metric(joules, "J"),
+            share,
+            mean,
+            peak,
+        ]
+    };
+    for part in &energy.components {
+        let cells = figures(&part.name, part.joules, part.power_avg_w, part.power_peak_w);
+        row(f, cells, &standing(part))?;
+    }
+    let cells = figures(
+        "total",
+        Some(total_j),
+        energy.power_avg_w,
+        energy.power_peak_w,
+    );
+    row(f, cells, &standing_of_total(energy, total_j))?;
+
+    writeln!(f)?;
+    let methods = energy.components.iter().map(method);
+    let lines = [
+        rates(summary),
+        calibrations(energy),
+        emissions(summary, total_j),
+    ];
+    (lines.into_iter().flatten().chain(methods)).try_for_each(|line| paragraph(f, &line))
+}
+
+fn row(f: &mut Formatter<'_>, cells: [String; 5], note: &str) -> fmt::Result {
+    let [name, joules, share, mean, peak] = cells;
+    let line = format!("{name:<12} {joules:>9} {share:>6} {mean:>8} {peak:>8}  {note}");
+    writeln!(f, "{}", line.trim_end())
+}
+
+fn standing(part: &Component) -> String {
+    let scope = match part.scope {
+        Scope::Process => "this process",
+        _ if part.shared => "whole device, SHARED",
+        _ => "whole device",
+    };
+    let mut standing = format!("{}, {scope}", cell::basis(part.basis));
+    if part.coverage < FULL_COVERAGE {
+        standing += &format!(", {:.0}% of the time", 100.0 * part.coverage);
+    }
+    standing
+}
+
+fn standing_of_total(energy: &Energy, total_j: f64) -> String {
+    let mut standing = match energy.modelled_j.zip(energy.basis) {
+        Some((modelled_j, Basis::Modelled)) if modelled_j < total_j => {
+            format!("{} modelled", cell::share(modelled_j, total_j))
+        }
+        _ => energy.basis.map_or("", cell::basis).to_owned(),
+    };
+    if energy.too_short {
+        standing += ", too short for the sensors";
+    }
+    standing
+}
+
+fn rates(summary: &Summary) -> Option<String> {
+    let (steps, energy) = (&summary.training, &summary.energy);
+    let rates = [
+        (steps.joules_per_step, "per step".to_owned()),
+        (steps.joules_per_sample, "per sample".to_owned()),
+        (steps.joules_per_token, "per token".to_owned()),
+        (
+            energy.above_idle_j,
+            format!("above an idle {}", cell::metric(energy.idle_w, "W")),
+        ),
+    ];
+    let known = rates.into_iter().filter(|(joules, _)| joules.is_some());
+    let known =
+        Vec::from_iter(known.map(|(joules, of)| format!("{} {of}", cell::metric(joules, "J"))));
+    let apportioned = match (steps.layers.is_empty(), energy.calibrated_w.is_empty()) {
+        (true, _) => "",
+        (false, true) => " Layers have theirs apportioned by time.",
+        (false, false) => " Layers have theirs apportioned by time and power.",
+    };
+    (!known.is_empty()).then(|| format!("{}.{apportioned}", known.join(", ")))
+}
+
+fn calibrations(energy: &Energy) -> Option<String> {
+    let describe = |(kind, &watts)| format!("{kind} {}", cell::metric(Some(watts), "W"));
+    let kinds = Vec::from_iter(energy.calibrated_w.iter().map(describe));
+    (!kinds.is_empty()).then(|| format!("Calibrated: {}.", kinds.join(", ")))
+}
+
+fn emissions(summary: &Summary, total_j: f64) -> Option<String> {
+    let emissions = &summary.emissions;
+    let place = emissions.place.as_ref().map(|place| format!("{place}: "));
+    let year = emissions.year.map(|year| format!(", {year}"));
+    let advice = match (emissions.assumed, &place) {
+        (false, _) => "",
+        (true, None) => " No place was given: set CANDLE_METER_COUNTRY.",
+        (true, Some(_)) => " That place has no figure: set CANDLE_METER_INTENSITY.",
+    };
+    Some(format!(
+        "Emissions: {} = {} × PUE {} × {:.1} g/kWh ({}{}{}).{advice}",
+        cell::carbon(emissions.kg_co2e),
+        cell::metric(Some(1e3 * total_j / JOULES_PER_KWH), "Wh"),
+        emissions.pue?,
+        emissions.g_per_kwh?,
+        place.unwrap_or_default(),
+        emissions.source.as_ref()?,
+        year.unwrap_or_default(),
+    ))
+}
+
+fn method(part: &Component) -> String {
+    let mut method = format!("{}: {}.", part.name, part.method);
+    for sentence in part
+        .hint
+        .iter()
+        .cloned()
+        .chain(part.gpu.as_ref().and_then(state))
+    {
+        method += &format!(" {sentence}");
+    }
+    method
+}
+
+fn state(gpu: &GpuSummary) -> Option<String> {
+    let memory = gpu.memory_peak_bytes.map(|used| {
+        let total = cell::bytes(gpu.memory_total_bytes);
+        format!("up to {} of {total}", cell::bytes(Some(used)))
+    });
+    let facts = [
+        gpu.model.clone(),
+        gpu.utilization_percent
+            .map(|percent| format!("{percent:.0}% busy")),
+        memory,
+        gpu.temperature_peak_c
+            .map(|degrees| format!("up to {degrees} °C")),
+        gpu.sm_clock_mhz.map(|clock| format!("{clock:.0} MHz")),
+    ];
+    let throttles = (gpu.throttled_s.iter().flatten())
+        .map(|(cause, &seconds)| format!("throttled ({cause}) for {}", cell::duration(seconds)));
+    let facts = Vec::from_iter(facts.into_iter().flatten().chain(throttles));
+    (!facts.is_empty()).then(|| facts.join(", ") + ".")
+}

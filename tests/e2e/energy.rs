@@ -1,0 +1,208 @@
+//! Energy and emissions on the host, whatever sensors it has.
+
+use std::fs;
+
+use candle_core::{Module, bail};
+use candle_meter::{Basis, Instrumented, Scope, backward};
+use candle_meter_report::summarize;
+
+use crate::support::{Bench, assert_close, input, nap, paths, wait_until, warnings};
+
+#[test]
+fn with_no_sensors_the_figures_are_labelled_as_a_model_of_this_process() {
+    let bench = Bench::new();
+    let meter = bench.builder().powercap_dir("absent").start().unwrap();
+    wait_until(|| meter.progress().energy_j.is_some());
+    let progress = meter.progress();
+    let summary = meter.finish().unwrap();
+    for part in &summary.energy.components {
+        assert_eq!((part.basis, part.scope), (Basis::Modelled, Scope::Process));
+    }
+    assert!(
+        summary.energy.components[0]
+            .hint
+            .as_ref()
+            .unwrap()
+            .contains("RAPL")
+    );
+    assert!(progress.energy_j <= summary.energy.total_j && progress.kg_co2e > Some(0.0));
+    assert!(progress.to_string().ends_with("CO2e (modelled)"));
+    assert!(summary.to_string().contains("modelled, this process"));
+}
+
+#[cfg(unix)]
+#[test]
+fn rapl_is_read_from_a_powercap_tree() {
+    let bench = Bench::new();
+    let zone = bench.dir.path().join("intel-rapl:0");
+    fs::create_dir(&zone).unwrap();
+    fs::write(zone.join("name"), "package-0\n").unwrap();
+    fs::write(zone.join("energy_uj"), "5000000\n").unwrap();
+    let meter = bench
+        .builder()
+        .powercap_dir(bench.dir.path())
+        .start()
+        .unwrap();
+    let summary = meter.finish().unwrap();
+    let cpu = &summary.energy.components[0];
+    assert!(cpu.method.contains("RAPL (package-0)") && cpu.basis != Basis::Modelled);
+    assert_eq!(cpu.joules, Some(0.0));
+}
+
+#[test]
+fn layers_add_up_to_the_step_and_phases_to_the_run() {
+    let bench = Bench::new();
+    let dense = Instrumented::new("dense", bench.linear("dense"));
+    let meter = bench.meter();
+    wait_until(|| meter.progress().energy_j.is_some());
+    for _ in 0..3 {
+        let step = meter.step();
+        backward(&dense.forward(&input()).unwrap()).unwrap();
+        step.samples(2);
+        // Neither a phase inside a step nor one between steps is the step's.
+        let inside = meter.phase("inside");
+        nap(10);
+        drop((inside, step));
+        let _between = meter.phase("between");
+        let _nested = meter.phase("nested");
+        nap(10);
+    }
+    let summary = meter.finish().unwrap();
+    let (steps, energy) = (&summary.training, &summary.energy);
+
+    let per_step_j = steps.joules_per_step.unwrap();
+    assert_close(
+        steps.layers.iter().map(|row| row.self_energy_j).sum(),
+        per_step_j,
+        1e-9,
+    );
+    assert_close(steps.joules_per_sample, per_step_j / 2.0, 1e-9);
+    let joules = |path| summary.phase(path).unwrap().usage.energy_j.unwrap();
+    assert_close(Some(3.0 * per_step_j), joules("train"), 1e-9);
+    let parts = joules("train") + joules("inside") + joules("between") + energy.outside_j.unwrap();
+    assert_close(energy.total_j, parts, 1e-9);
+
+    for step in bench.stored_steps() {
+        let ran = step.intervals().map(|ran| ran.duration());
+        assert_eq!((step.ran.len() > 1, step.parts.total()), (true, ran.sum()));
+    }
+    assert_close(
+        summarize(bench.dir.path()).unwrap().energy.total_j,
+        parts,
+        1e-9,
+    );
+}
+
+#[test]
+fn a_calibration_has_its_own_phase_and_leaves_no_layers() {
+    let bench = Bench::new();
+    let dense = Instrumented::new("dense", bench.linear("dense"));
+    let meter = bench.meter();
+    let mut calls = 0;
+    let mut work = || {
+        calls += 1;
+        backward(&dense.forward(&input())?)
+    };
+    meter.calibrate("dense", &mut work).unwrap();
+    drop((meter.step(), work()));
+    let failed = meter.calibrate("typo", || -> candle_core::Result<()> { bail!("broken") });
+    let summary = meter.finish().unwrap();
+
+    assert!(calls > 2 && failed.unwrap_err().to_string().starts_with("broken"));
+    let phase = summary.phase("calibrate dense").unwrap();
+    assert!(phase.duration_s >= 2.0 && phase.layers_outside_steps.is_empty());
+    assert_eq!(
+        Vec::from_iter(summary.energy.calibrated_w.keys()),
+        ["dense"]
+    );
+    assert_eq!(paths(&summary.training.layers), ["dense"]);
+    assert_eq!(warnings(&summary), ["unused-calibration"]);
+}
+
+#[test]
+fn with_energy_off_nothing_is_read_or_repeated() {
+    let bench = Bench::new();
+    let meter = bench
+        .builder()
+        .energy(false)
+        .country("Atlantis")
+        .start()
+        .unwrap();
+    meter
+        .calibrate("dense", || -> candle_core::Result<()> { panic!("it ran") })
+        .unwrap();
+    let summary = meter.finish().unwrap();
+    assert_eq!(
+        (summary.energy.total_j, summary.emissions.kg_co2e),
+        (None, None)
+    );
+    assert!(summary.energy.components.is_empty() && summary.phases.is_empty());
+}
+
+#[test]
+fn a_place_is_resolved_flagged_or_refused_at_the_start() {
+    let bench = Bench::new();
+    let summary = bench
+        .builder()
+        .country("FR")
+        .pue(1.2)
+        .start()
+        .unwrap()
+        .finish()
+        .unwrap();
+    let kwh = summary.energy.total_j.unwrap() / 3.6e6;
+    assert_close(summary.emissions.kg_co2e, kwh * 1.2 * 0.04144, 1e-9);
+    assert!(
+        summary
+            .to_string()
+            .contains("× PUE 1.2 × 41.4 g/kWh (France: Ember")
+    );
+
+    let nowhere = bench.meter().finish().unwrap();
+    assert!(nowhere.emissions.assumed && nowhere.to_string().contains("world average"));
+
+    for (builder, message) in [
+        (
+            bench.builder().pue(0.5),
+            "pue is \"0.5\", but must be a number from 1",
+        ),
+        (bench.builder().region("aws:paris"), "The nearest are"),
+        (
+            bench.builder().intensity_file("absent.csv"),
+            "a CSV file that exists",
+        ),
+        (bench.builder().gpus(["0"]), "must be GPU UUIDs"),
+    ] {
+        let error = builder.start().unwrap_err().to_string();
+        assert!(error.contains(message), "{error}");
+    }
+}
+
+#[test]
+fn each_run_adds_one_row_to_the_emissions_file_or_warns() {
+    let bench = Bench::new();
+    let file = bench.dir.path().join("emissions.csv");
+    let meter = || {
+        bench
+            .builder()
+            .project("shared")
+            .emissions_csv(&file)
+            .start()
+            .unwrap()
+    };
+    let summary = meter().finish().unwrap();
+    drop(meter());
+    let table = fs::read_to_string(&file).unwrap();
+    let rows = Vec::from_iter(
+        table
+            .lines()
+            .skip(1)
+            .map(|line| Vec::from_iter(line.split(','))),
+    );
+    assert_eq!((rows.len(), rows[0][1]), (2, "shared"));
+    assert_eq!(rows[0][5].parse().ok(), summary.emissions.kg_co2e);
+
+    fs::write(&file, "a diary").unwrap();
+    assert_eq!(warnings(&meter().finish().unwrap()), ["emissions-file"]);
+    assert_eq!(fs::read_to_string(&file).unwrap(), "a diary");
+}

@@ -1,0 +1,11 @@
+//! A simulated NVML library, and the handle through which a test sets its scene and reads the truth.
+//!
+//! Loaded as it is, it has two GPUs at a steady load, listed in the opposite order to the simulated
+//! CUDA driver's. Its return codes and structures are those of `nvml.h`.
+
+mod api;
+mod gpu;
+mod simulator;
+
+pub use gpu::{Gpu, Sensor, Status, uuid};
+pub use simulator::Simulator;
