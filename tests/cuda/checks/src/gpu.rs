@@ -32,7 +32,7 @@ const REAL: Sizes = Sizes {
     bert: "--model base --batch 64 --seq 128",
     heavy: (8192, 4096),
     light_depth: 150,
-    overhead_time: Duration::from_secs(25),
+    overhead_time: Duration::from_secs(20),
     sweep_model: "base",
     sweep: &[(8, 64), (8, 256), (32, 128)],
 };
@@ -90,7 +90,10 @@ fn gradients_are_unchanged(table: &mut Table, _: &Device) -> Result<()> {
             .unwrap_or("an unnamed device"),
     );
     table.expect(
-        summary.findings.is_empty()
+        summary
+            .findings
+            .iter()
+            .all(|finding| finding.code == "shared-gpu")
             && summary.layer("loss").and_then(|row| row.backward_ms) > Some(0.0),
         format_args!("the empty probes ran; warnings: {:?}", summary.findings),
     );

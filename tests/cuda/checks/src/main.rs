@@ -2,7 +2,9 @@
 
 mod driver;
 mod gpu;
+mod sensors;
 mod simulated;
+mod simulated_energy;
 mod table;
 
 use std::path::PathBuf;
@@ -40,9 +42,18 @@ fn main() -> ExitCode {
     let Cli { checks, out } = Cli::parse();
     let mut table = Table::new(out, !matches!(checks, Checks::Gpu { rehearse: true }));
     match checks {
-        Checks::Simulated => simulated::run(&mut table),
-        Checks::HostClock => table.check("host clock", simulated::host_clock_is_declared),
-        Checks::Gpu { rehearse } => gpu::run(&mut table, rehearse),
+        Checks::Simulated => {
+            simulated_energy::run(&mut table);
+            simulated::run(&mut table);
+        }
+        Checks::HostClock => {
+            table.check("host clock", simulated::host_clock_is_declared);
+            table.check("no uuid", simulated_energy::card_is_found_without_its_uuid);
+        }
+        Checks::Gpu { rehearse } => {
+            sensors::run(&mut table, rehearse);
+            gpu::run(&mut table, rehearse);
+        }
     }
     table.close()
 }

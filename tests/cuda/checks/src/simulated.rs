@@ -276,7 +276,11 @@ pub(crate) fn host_clock_is_declared(table: &mut Table, device: &Device) -> Resu
 }
 
 fn on_host_clock(table: &mut Table, device: &Device, declared: &Device, code: &str) -> Result<()> {
-    let meter = table.meter(declared).detail(Detail::Auto).start()?;
+    let meter = table
+        .meter(declared)
+        .detail(Detail::Auto)
+        .energy(false)
+        .start()?;
     train(&meter, &mut Stack::new(2, SHAPE, device)?, 2)?;
     let summary = meter.finish()?;
     table.expect(

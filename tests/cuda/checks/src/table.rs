@@ -84,6 +84,12 @@ impl Table {
         meter.detail(Detail::All).quiet(true)
     }
 
+    /// Keeps raw figures beside the runs.
+    pub(crate) fn save(&self, name: &str, text: &str) -> Result<()> {
+        std::fs::create_dir_all(&self.out)?;
+        Ok(std::fs::write(self.out.join(name), text)?)
+    }
+
     pub(crate) fn close(self) -> ExitCode {
         println!(
             "{} passed, {} failed, {} skipped",

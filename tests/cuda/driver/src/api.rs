@@ -40,6 +40,9 @@ calls! {
     cuDeviceGet(device: Out<i32>, ordinal: i32) { device.write(ordinal) }
     cuDeviceGetAttribute(value: Out<i32>) { value.write(1) }
     cuDeviceGetName(name: Out<[u8; 14]>) { name.write(*b"Simulated GPU\0") }
+    cuDeviceGetUuid_v2(uuid: Out<[u8; 16]>, device: i32) {
+        uuid.write(std::array::from_fn(|byte| if byte < 15 { 0xa0 + byte as u8 } else { device as u8 }))
+    }
     cuDevicePrimaryCtxRetain(context: Out<usize>) { context.write(1) }
     cuDevicePrimaryCtxRelease_v2() {}
     cuCtxGetCurrent(context: Out<usize>) { context.write(THREAD.with(|thread| thread.context.get())) }
