@@ -37,16 +37,31 @@ fn rapl_is_read_from_a_powercap_tree() {
     let zone = bench.dir.path().join("intel-rapl:0");
     fs::create_dir(&zone).unwrap();
     fs::write(zone.join("name"), "package-0\n").unwrap();
-    fs::write(zone.join("energy_uj"), "5000000\n").unwrap();
+    let count = |joules: u64| {
+        // Renamed into place, so that the sampler never reads half of it.
+        fs::write(zone.join("next"), format!("{joules}000000\n")).unwrap();
+        fs::rename(zone.join("next"), zone.join("energy_uj")).unwrap();
+    };
+    count(5);
     let meter = bench
         .builder()
         .powercap_dir(bench.dir.path())
         .start()
         .unwrap();
+    wait_until(|| meter.progress().energy_j.is_some());
+    count(8);
     let summary = meter.finish().unwrap();
     let cpu = &summary.energy.components[0];
     assert!(cpu.method.contains("RAPL (package-0)") && cpu.basis != Basis::Modelled);
-    assert_eq!(cpu.joules, Some(0.0));
+    assert!(
+        cpu.joules
+            .is_some_and(|share_j| 0.0 < share_j && share_j <= 3.0)
+    );
+    assert_eq!(
+        warnings(&summary),
+        ["energy-gap"],
+        "it stood still at first"
+    );
 }
 
 #[test]

@@ -45,6 +45,17 @@ impl Export {
                     summary.name
                 );
             }
+            let gaps = ["energy-gap", "no-gpu-energy"];
+            for gap in summary
+                .findings
+                .iter()
+                .filter(|finding| gaps.contains(&&*finding.code))
+            {
+                eprintln!(
+                    "warning: the row of the run {:?} lacks some energy: see its report's {}",
+                    summary.name, gap.code
+                );
+            }
             Ok(Row::new(run.run(), &summary))
         });
         let rows = rows.collect::<Result<Vec<_>, _>>()?;

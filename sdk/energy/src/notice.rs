@@ -2,7 +2,7 @@
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
 #[allow(missing_docs, reason = "the messages say it")]
 pub enum Notice {
-    #[error("The GPU's energy is unknown and is not in the total, because {0}.")]
+    #[error("A GPU's energy is unknown and is not in the total, because {0}.")]
     NoGpuEnergy(String),
     #[error("Some of the energy of {sensor} is unknown and is not in the total, because {cause}.")]
     Gap { sensor: String, cause: String },

@@ -18,6 +18,8 @@ pub struct Progress {
     pub energy_j: Option<f64>,
     /// How it is known.
     pub energy_basis: Option<Basis>,
+    /// How much of it comes from a model.
+    pub modelled_j: Option<f64>,
     /// The mean power of the last second.
     pub power_w: Option<f64>,
     /// The emissions of the whole run.
@@ -35,7 +37,7 @@ impl Display for Progress {
             cell::metric(self.power_w, "W"),
             cell::metric(self.energy_j, "J"),
             cell::carbon(self.kg_co2e),
-            cell::basis(basis)
+            cell::standing(basis, self.modelled_j, self.energy_j)
         )
     }
 }

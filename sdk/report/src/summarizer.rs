@@ -102,6 +102,7 @@ impl Summarizer {
             steps_per_s: training.steps_per_s(),
             energy_j: self.ledger.total_j(),
             energy_basis: self.ledger.basis(),
+            modelled_j: self.ledger.modelled_j(),
             power_w: self.ledger.latest_w(),
             kg_co2e: self.ledger.kg_co2e(&self.run),
         }

@@ -138,9 +138,10 @@ impl Layout {
                 } else {
                     "."
                 },
-                line_end: match text.contains("\r\n") {
-                    true => Terminator::CRLF,
-                    false => Terminator::Any(b'\n'),
+                line_end: match (text.contains('\r'), text.contains('\n')) {
+                    (true, true) => Terminator::CRLF,
+                    (true, false) => Terminator::Any(b'\r'),
+                    _ => Terminator::Any(b'\n'),
                 },
             })
         })

@@ -33,8 +33,14 @@ impl Row {
                 .filter(move |part| part.hardware == hardware)
         };
         // Hardware that the run did not use drew nothing. Hardware that could not be read is unknown.
+        let uses_a_gpu = run.device != "cpu"
+            || parts(Gpu).next().is_some()
+            || summary
+                .findings
+                .iter()
+                .any(|finding| finding.code == "no-gpu-energy");
         let sum = |hardware, figure: fn(&Component) -> Option<f64>| {
-            let is_used = hardware != Gpu || run.device != "cpu" || parts(Gpu).next().is_some();
+            let is_used = hardware != Gpu || uses_a_gpu;
             let known = parts(hardware).filter_map(figure).reduce(|a, b| a + b);
             Some(known.or((!is_used).then_some(0.0))? * emissions.pue?)
         };
@@ -145,10 +151,8 @@ impl Row {
 
     /// The cell under `column`, which is empty if that is not one of ours.
     pub(super) fn cell(&self, column: &str, decimal_mark: &str) -> String {
-        let cell = self
-            .cells
-            .iter()
-            .find(|(name, _)| column.eq_ignore_ascii_case(name));
+        let column = column.to_lowercase().replace([' ', '-'], "_");
+        let cell = self.cells.iter().find(|(name, _)| *name == column);
         match cell.map(|(_, cell)| cell) {
             Some(Cell::Number(Some(number))) if number.is_finite() => {
                 number.to_string().replace('.', decimal_mark)

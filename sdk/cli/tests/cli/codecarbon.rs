@@ -100,10 +100,11 @@ fn a_row_goes_under_the_header_and_in_the_manner_that_a_file_has() {
     assert!(plain.starts_with("\n0.00026"));
     assert_eq!(without_emissions(plain, ','), row(",", "1.5") + "\n");
 
-    let resaved = added("\u{feff}Runs\r\n\r\nEmissions;Duration;x;PUE;run_id\r\n0,5;2;3;4;5\r\n");
+    let resaved = added("\u{feff}Runs\r\n\r\nEmissions;Duration;x;PUE;Run ID\r\n0,5;2;3;4;5\r\n");
     assert!(resaved.starts_with("0,00026"));
     assert_eq!(without_emissions(resaved, ';'), row(";", "1,5") + "\r\n");
 
+    assert!(added("emissions,duration\r1,2\r").ends_with(",10\r"));
     assert!(added("").starts_with("timestamp,project_name,"));
     assert_eq!(added(&format!("emissions,duration,run_id\n1,2,{ID}\n")), "");
 }

@@ -111,9 +111,12 @@ fn a_gap_is_left_out_of_the_total_and_does_not_lower_the_steps() {
         "energy": {"total_j": 1540, "components": [{"coverage": 0.9}, {"coverage": 0.9}]},
         "joules_per_step": 210,
     });
-    assert_has(
-        &json_of(&without(r#"{"window":{"start_ns":6"#), &[]),
-        &expected,
+    let run = without(r#"{"window":{"start_ns":6"#);
+    assert_has(&json_of(&run, &[]), &expected);
+    assert!(
+        output(&run, &[])
+            .unwrap()
+            .contains("sensors missed 25% of it")
     );
 }
 
@@ -154,8 +157,7 @@ fn a_stored_run_can_be_costed_for_another_place() {
 fn each_hours_energy_has_that_hours_intensity() {
     let emissions =
         |file| json_of(JOULES, &["--intensity", file, "--pue", "1"])["emissions"].take();
-    let expected =
-        json!({"kg_co2e": (1160.0 * 100.0 + 590.0 * 1000.0) / 3.6e9, "source": "hours.csv"});
+    let expected = json!({"kg_co2e": (1160.0 * 100.0 + 590.0 * 1000.0) / 3.6e9, "source": "\"gCO2e/kWh\" in hours.csv"});
     assert_has(&emissions("hours.csv"), &expected);
 
     let ended_early = emissions("hour.csv");

@@ -6,9 +6,11 @@ use std::path::Path;
 
 use candle_meter_record::Hourly;
 use csv::StringRecord;
+use jiff::tz::Offset;
 use jiff::{SignedDuration, Timestamp};
 
 use super::MAX_G_PER_KWH;
+use super::columns::{Columns, Zone};
 use super::times::{self, Order};
 
 /// Two years of Electricity Maps' rows at five minutes are 30 MB.
@@ -16,7 +18,7 @@ const MAX_BYTES: u64 = 32 << 20;
 const MAX_ROWS: usize = 500_000;
 /// The header may have this many lines of titles and notes above it.
 const MAX_LINES_ABOVE: usize = 30;
-const GRAMS_PER_POUND: f64 = 453.592_37;
+const SUMS: [&str; 4] = ["total", "sum", "mean", "average"];
 const NO_VALUE: [&str; 8] = ["", "-", "na", "n/a", "#n/a", "nan", "null", "none"];
 
 /// Each message goes on from "the setting names this file, but".
@@ -29,11 +31,17 @@ pub(super) enum Fault {
     #[error("it is over the limit of 32 MiB or 500,000 rows: keep only the dates of the run")]
     TooLarge,
     #[error(
-        "it has no header that names a time and an intensity, as `timestamp,g_co2e_per_kwh` does"
+        "it has no header that names a starting time and an intensity, as `timestamp,g_co2e_per_kwh` does"
     )]
     NoHeader,
     #[error("more than one of its columns could be the intensity: keep one of {0:?}")]
     SeveralColumns(Vec<String>),
+    #[error("the unit of its column {0:?} is unclear: name one such as g/kWh, kg/MWh or lb/MWh")]
+    Unit(String),
+    #[error(
+        "its times are in a local zone: give their offset, as in `Time (UTC+1)` or 14:00+01:00"
+    )]
+    Zone,
     #[error("line {0} has {1:?} for a time: write it as 2026-03-01T14:00Z")]
     Time(u64, String),
     #[error("line {0} has {1:?}, whose day and month could be either way round: write 2026-03-01")]
@@ -56,16 +64,6 @@ pub(super) enum Fault {
     },
 }
 
-struct Columns {
-    /// One column, or a date's and a time's.
-    time: Vec<usize>,
-    value: usize,
-    /// What turns the file's unit into grams per kWh.
-    scale: f64,
-    says_utc: bool,
-    count: usize,
-}
-
 struct Row {
     line: u64,
     time: String,
@@ -82,7 +80,13 @@ pub(super) fn read(path: &Path, started: Timestamp) -> Result<Hourly, Fault> {
         return Err(Fault::TooLarge);
     }
     let (columns, rows) = table(&encoding_rs::UTF_8.decode(&bytes).0)?;
-    let (times, zoned) = times(&rows)?;
+    let (times, zoned) = match columns.zone {
+        Zone::Fixed(offset) => times(&rows, offset)?,
+        _ => times(&rows, Offset::UTC)?,
+    };
+    if !zoned && columns.zone == Zone::Named {
+        return Err(Fault::Zone);
+    }
     let mut rows = Vec::from_iter(times.into_iter().zip(values(&rows, columns.scale)?));
     rows.sort_by_key(|(time, _)| *time);
     rows.dedup();
@@ -102,12 +106,12 @@ pub(super) fn read(path: &Path, started: Timestamp) -> Result<Hourly, Fault> {
             .saturating_sub(1),
     );
 
-    let mut source = path
-        .file_name()
-        .unwrap_or_default()
-        .to_string_lossy()
-        .into_owned();
-    if !zoned && !columns.says_utc {
+    let (file, column) = (
+        path.file_name().unwrap_or_default(),
+        &columns.header[columns.value],
+    );
+    let mut source = format!("{:?} in {}", excerpt(column), file.display());
+    if !zoned && columns.zone == Zone::Unstated {
         source += ", its times taken as UTC";
     }
     let hourly = Hourly {
@@ -138,11 +142,11 @@ fn table(text: &str) -> Result<(Columns, Vec<Row>), Fault> {
             .from_reader(text.as_bytes())
             .into_records();
         let mut above = records.by_ref().take(MAX_LINES_ABOVE + 1).flatten();
-        if let Some((columns, header)) = above.find_map(|line| Some((columns(&line)?, line))) {
+        if let Some(columns) = above.find_map(|line| Columns::find(&line)) {
             let (columns, mut rows) = (columns?, Vec::new());
             for record in records {
                 let record = record?;
-                if record != header {
+                if record != columns.header {
                     rows.extend(columns.row(&record)?);
                 }
                 if rows.len() > MAX_ROWS {
@@ -155,76 +159,21 @@ fn table(text: &str) -> Result<(Columns, Vec<Row>), Fault> {
     Err(Fault::NoHeader)
 }
 
-/// `None` if the line is not the header.
-fn columns(line: &StringRecord) -> Option<Result<Columns, Fault>> {
-    let names = Vec::from_iter(
-        line.iter()
-            .map(|name| name.to_lowercase().replace('₂', "2")),
-    );
-    let naming = |words: &[&str], among: &[usize]| {
-        let has_word = |index: &usize| words.iter().any(|word| names[*index].contains(word));
-        Vec::from_iter(among.iter().copied().filter(has_word))
-    };
-    let narrow = |among: Vec<usize>, words: &[&str]| {
-        Some(naming(words, &among))
-            .filter(|some| !some.is_empty())
-            .unwrap_or(among)
-    };
-    let all = Vec::from_iter(0..names.len());
-    let values = naming(
-        &["intensity", "co2", "kwh", "mwh", "carbon", "moer", "value"],
-        &all,
-    );
-    let mut time = naming(&["time", "date", "hour", "from", "start", "utc"], &all);
-    time.retain(|index| !values.contains(index));
-    let time = match time[..] {
-        [] => return None,
-        [date, hour] if names[date] == "date" && names[hour].starts_with("time") => time,
-        _ => narrow(time, &["utc"])[..1].to_vec(),
-    };
-    // The life cycle's is the scope of the built-in figures for countries.
-    let values = narrow(
-        narrow(values, &["intensity", "kwh"]),
-        &["lca", "life", "actual"],
-    );
-    let value = match values[..] {
-        [] => return None,
-        [value] => value,
-        _ => {
-            let names = values.iter().map(|&index| line[index].to_owned());
-            return Some(Err(Fault::SeveralColumns(names.collect())));
-        }
-    };
-    let says = |word: &str| names[value].contains(word);
-    let grams = match (says("lb") || says("moer"), says("kg")) {
-        (true, _) => GRAMS_PER_POUND,
-        (_, true) => 1e3,
-        _ => 1.0,
-    };
-    Some(Ok(Columns {
-        says_utc: !naming(&["utc"], &time).is_empty(),
-        scale: grams
-            / if says("mwh") || says("moer") {
-                1e3
-            } else {
-                1.0
-            },
-        count: names.len(),
-        time,
-        value,
-    }))
-}
-
 impl Columns {
     /// `None` for a line with no figure: a blank one, a note, or an hour that was not measured.
     fn row(&self, record: &StringRecord) -> Result<Option<Row>, Fault> {
         let line = record.position().map_or(0, csv::Position::line);
         let cell = |index: &usize| record.get(*index).unwrap_or_default();
         let value = cell(&self.value);
-        if NO_VALUE.contains(&&*value.to_lowercase()) || cell(&0).starts_with('#') {
+        let is_note = cell(&0).starts_with('#') || SUMS.contains(&&*cell(&0).to_lowercase());
+        if is_note || NO_VALUE.contains(&&*value.to_lowercase()) {
             return Ok(None);
         }
-        if record.iter().skip(self.count).any(|cell| !cell.is_empty()) {
+        if record
+            .iter()
+            .skip(self.header.len())
+            .any(|cell| !cell.is_empty())
+        {
             return Err(Fault::Ragged(line));
         }
         Ok(Some(Row {
@@ -236,10 +185,10 @@ impl Columns {
 }
 
 /// The times, and whether they all named their offset. One order of day and month must fit them all.
-fn times(rows: &[Row]) -> Result<(Vec<Timestamp>, bool), Fault> {
+fn times(rows: &[Row], offset: Offset) -> Result<(Vec<Timestamp>, bool), Fault> {
     let read = |order| -> Result<Vec<_>, &Row> {
         rows.iter()
-            .map(|row| times::parse(&row.time, order).ok_or(row))
+            .map(|row| times::parse(&row.time, order, offset).ok_or(row))
             .collect()
     };
     let times = match (read(Order::DayFirst), read(Order::MonthFirst)) {

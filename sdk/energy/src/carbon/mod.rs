@@ -1,5 +1,6 @@
 //! From the user's settings to the carbon intensity and the PUE of a run.
 
+mod columns;
 mod hourly;
 mod places;
 mod times;
@@ -89,8 +90,16 @@ impl GridChoice {
     /// The grid of a run that starts at `started`. What is not chosen stays as in `stored`, or is
     /// the world's average and a PUE of 1.
     pub fn resolve(&self, started: Timestamp, stored: Option<&Grid>) -> Result<Grid, GridError> {
-        let country = self.country.as_ref().map(places::country).transpose()?;
-        let region = self.region.as_ref().map(places::region).transpose()?;
+        let country = place(
+            self.country.as_ref(),
+            places::country,
+            (places::region, "region"),
+        )?;
+        let region = place(
+            self.region.as_ref(),
+            places::region,
+            (places::country, "country"),
+        )?;
         let of_place = (region.or(country))
             .or_else(|| stored.map(|grid| grid.intensity.clone()))
             .unwrap_or_else(places::world);
@@ -108,6 +117,23 @@ impl GridChoice {
             },
         })
     }
+}
+
+type Lookup = fn(&Setting) -> Result<Intensity, GridError>;
+
+/// A name that is only known as the `other` sort of place is refused as that.
+fn place(
+    setting: Option<&Setting>,
+    lookup: Lookup,
+    (other, sort): (Lookup, &str),
+) -> Result<Option<Intensity>, GridError> {
+    let explain = |error: GridError| match other(&error.setting) {
+        Ok(_) => error
+            .setting
+            .refuse(format!("that is a {sort}: give it as the {sort}")),
+        Err(_) => error,
+    };
+    setting.map(lookup).transpose().map_err(explain)
 }
 
 /// Whether there is a figure for a region of this name.

@@ -141,6 +141,8 @@ fn an_unknown_place_is_refused_with_the_nearest_names() {
             .contains("nearest are gcp:europe-west9")
     );
     assert!(of_region("aws:europe-west9").is_err());
+    assert!(of_region("France").unwrap_err().contains("is a country"));
+    assert!(of_country("Texas").unwrap_err().contains("is a region"));
     assert!(
         of_region("useast1")
             .unwrap_err()
@@ -188,6 +190,11 @@ fn an_hourly_file_may_be_saved_in_many_ways() {
         "date,time,gCO2/kWh\n13/03/2026,00:00,56.5\n13/03/2026,13:00,70\n",
         "time,intensity\n2026/03/13 00:00,56.5\n13 Mar 2026 13:00 UTC,70\n",
         "time|kgCO2e/kWh\n1773360000|0.0565\n2026-03-13 15:00+02:00|0.07\n",
+        "time,tCO2/MWh,price_eur_mwh\n2026-03-13,0.0565,9\n2026-03-13 13:00,0.07,9\nTotal,1,18",
+        "time,co2,consumption_kwh\n2026-03-13,56.5,85\n2026-03-13 13:00,70,85",
+        "Time (UTC+8),moer_g_per_kwh\n2026-03-13 08:00,56.5\n2026-03-13 21:00,70",
+        "Time GMT-03:30,gCO2eqPerkWh\n2026-03-12 20:30,56.5\n2026-03-13 09:30,70",
+        "end_time,start_time,Intensity (background)\n-,2026-03-13,56.5\n-,2026-03-13 13:00,70",
         "point_time,lbs/MWh\n2026-03-12T23:00Z,1\n2026-03-13T00:00Z,124.5612\n2026-03-13T13:00Z,154.3236\n",
     ] {
         assert_eq!(
@@ -207,6 +214,17 @@ fn an_hourly_file_that_is_unclear_is_refused_with_the_cause() {
         (
             "time,FR intensity,DE intensity".to_owned(),
             "more than one of its columns",
+        ),
+        (
+            "time,price_eur_mwh,Low carbon percentage".to_owned(),
+            "no header",
+        ),
+        ("hour ending,intensity".to_owned(), "starting time"),
+        ("time,co2_kg".to_owned(), "unit of its column"),
+        ("time,gCO2/MJ".to_owned(), "unit of its column"),
+        (
+            "Time (CET),intensity\n2026-03-13 01:00,5".to_owned(),
+            "local zone",
         ),
         (table(""), "no rows"),
         (table("soon,56"), "line 2 has \"soon\" for a time"),

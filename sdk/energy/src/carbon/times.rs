@@ -18,8 +18,8 @@ const TIMES: [&str; 4] = ["%H:%M", "%H:%M:%S%.f", "%I:%M %p", "%I:%M:%S %p"];
 /// Seconds since 1970 have had ten digits since 2001.
 const EPOCH_DIGITS: usize = 10;
 
-/// The time, and whether it named its offset from UTC. One that does not is taken to be in UTC.
-pub(super) fn parse(text: &str, order: Order) -> Option<(Timestamp, bool)> {
+/// The time, and whether it named its offset from UTC. One that does not is taken to be at `offset`.
+pub(super) fn parse(text: &str, order: Order, offset: Offset) -> Option<(Timestamp, bool)> {
     let text = text.to_uppercase();
     let zoned = match text.parse::<i64>() {
         Ok(seconds) if text.len() == EPOCH_DIGITS => Timestamp::from_second(seconds).ok(),
@@ -31,7 +31,8 @@ pub(super) fn parse(text: &str, order: Order) -> Option<(Timestamp, bool)> {
     }
     let bare = text.trim_end_matches("UTC").trim_end();
     let civil = bare.parse().ok().or_else(|| spelled(bare, order))?;
-    Some((Offset::UTC.to_timestamp(civil).ok()?, bare != text))
+    let offset = if bare == text { offset } else { Offset::UTC };
+    Some((offset.to_timestamp(civil).ok()?, bare != text))
 }
 
 fn spelled(text: &str, order: Order) -> Option<DateTime> {

@@ -1,10 +1,14 @@
 //! A GPU's two accounts of its energy: a counter for the total, and power for the shape.
 
+use std::time::Duration;
+
 use candle_meter_record::{Nanos, Reading};
 
 use super::{Elapsed, reading};
 use crate::Notice;
 
+/// The longest time that a card takes to update its counter and its instant power.
+pub(super) const UPDATE_PERIOD: Duration = Duration::from_millis(100);
 /// No card draws this much, so a counter that says so is not to be believed.
 const MAX_WATTS: f64 = 10_000.0;
 /// A working counter moves at least once in this time.
@@ -19,6 +23,8 @@ const TOLERANCE: f64 = 0.15;
 #[derive(Default)]
 pub(super) struct Reconciler {
     count_j: Option<f64>,
+    /// Energy that has been reported, and that the counter has yet to show.
+    lead_j: f64,
     watts: Vec<Option<f64>>,
     compared: Compared,
 }
@@ -68,10 +74,28 @@ impl Reconciler {
         if let Some((counted_j, integrated_j)) = counted_j.zip(integrated_j) {
             notices.extend(self.compare(name, seconds, counted_j, integrated_j));
         }
+        let watts = watts.unwrap_or_default();
+        // The run's last count is not out of date, so the total is the counter's.
+        let latest_w = watts.last().copied().filter(|_| !window.is_last);
+        let joules = counted_j.map(|rise_j| self.freshen(rise_j, integrated_j, latest_w));
         Some(Reading {
             integrated: counted_j.is_none(),
-            ..reading(counted_j.or(integrated_j)?, &watts.unwrap_or_default())
+            ..reading(joules.or(integrated_j)?, &watts)
         })
+    }
+
+    /// A count is up to a period out of date, which is a tenth of a window. Within what that can
+    /// hide, the power decides which window the energy belongs to.
+    fn freshen(&mut self, rise_j: f64, integrated_j: Option<f64>, latest_w: Option<f64>) -> f64 {
+        let least_j = rise_j - self.lead_j;
+        let most_j = least_j + latest_w.unwrap_or(0.0) * UPDATE_PERIOD.as_secs_f64();
+        let joules = integrated_j
+            .unwrap_or(least_j)
+            .min(most_j)
+            .max(least_j)
+            .max(0.0);
+        self.lead_j = joules - least_j;
+        joules
     }
 
     /// A tick whose power was not ready takes its neighbour's, if most of the others have theirs.
@@ -121,14 +145,14 @@ mod tests {
     fn reconcile(counts: &[Option<f64>], tick: Nanos) -> (Vec<Option<f64>>, Vec<&'static str>) {
         let (mut reconciler, mut notices) = (Reconciler::default(), Vec::new());
         reconciler.begin(Some(1000.0));
-        let window = Elapsed {
-            ticks: &[tick; 4],
-            end: Instant::now(),
-            is_last: false,
-            process_cpu: None,
-            resident_bytes: None,
-        };
-        let close = |&count| {
+        let close = |(index, &count)| {
+            let window = Elapsed {
+                ticks: &[tick; 4],
+                end: Instant::now(),
+                is_last: index + 1 == counts.len(),
+                process_cpu: None,
+                resident_bytes: None,
+            };
             for watts in [None, Some(100.0), Some(100.0), Some(100.0)] {
                 reconciler.tick(watts);
             }
@@ -138,7 +162,7 @@ mod tests {
                     .joules,
             )
         };
-        let joules = counts.iter().map(close).collect();
+        let joules = counts.iter().enumerate().map(close).collect();
         (joules, notices.iter().map(Notice::code).collect())
     }
 
@@ -147,20 +171,26 @@ mod tests {
     #[test]
     fn power_stands_in_while_the_counter_is_missing_reset_stuck_or_absurd() {
         let counts = [
-            Some(1097.0),
+            Some(1103.0),
             None,
             Some(1290.0),
             Some(40.0),
             Some(40.0),
             Some(1e15),
-            Some(1e15 + 98.0),
+            Some(1e15 + 102.0),
         ];
         let (joules, codes) = reconcile(&counts, TICK);
         assert_eq!(
             joules,
-            [97.0, 100.0, 100.0, 100.0, 100.0, 100.0, 98.0].map(Some)
+            [103.0, 100.0, 100.0, 100.0, 100.0, 100.0, 102.0].map(Some)
         );
         assert_eq!(codes, ["energy-counter"; 3]);
+    }
+
+    #[test]
+    fn a_count_that_is_out_of_date_moves_no_energy_between_windows() {
+        let counts = [1091.0, 1199.0, 1292.0, 1400.0].map(Some);
+        assert_eq!(reconcile(&counts, TICK).0, [Some(100.0); 4]);
     }
 
     #[test]
@@ -168,7 +198,10 @@ mod tests {
         let rising_by = |joules: f64| [1.0, 2.0, 3.0, 4.0, 5.0].map(|n| Some(1000.0 + n * joules));
         assert_eq!(
             reconcile(&rising_by(24.0), TICK),
-            (vec![Some(24.0); 5], vec!["energy-mismatch"])
+            (
+                [34.0, 24.0, 24.0, 24.0, 14.0].map(Some).into(),
+                vec!["energy-mismatch"]
+            )
         );
         assert_eq!(reconcile(&rising_by(91.0), TICK).1, [""; 0]);
     }

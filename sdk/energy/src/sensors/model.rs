@@ -39,9 +39,11 @@ impl CpuModel {
                 "For a measurement, let this user read {} and the counters beside it.",
                 counter.display()
             ),
-            None => "A measurement needs Linux's RAPL counters, which are not here. \
-                     CANDLE_METER_CPU_TDP sets the model's TDP."
-                .to_owned(),
+            None => format!(
+                "A measurement needs Linux's RAPL counters, which are not in {}. \
+                 CANDLE_METER_CPU_TDP sets the model's TDP.",
+                choice.powercap.display()
+            ),
         };
         Self {
             sensor: Sensor {

@@ -14,12 +14,10 @@ use nvml_wrapper::sys_exports::field_id::NVML_FI_DEV_POWER_INSTANT;
 use nvml_wrapper::{Device, Nvml};
 use quanta::Instant;
 
-use super::counter::Reconciler;
+use super::counter::{Reconciler, UPDATE_PERIOD};
 use super::{Elapsed, GpuChoice, SensorChoice, Source};
 use crate::Notice;
 
-/// The longest time that a card takes to update its counter and its instant power.
-const UPDATE_PERIOD: Duration = Duration::from_millis(100);
 /// The plain reading of power is a mean over this long on most cards since Ampere.
 const MEAN_PERIOD: Duration = Duration::from_secs(1);
 /// How often the counter is read while waiting for it to move.
@@ -84,7 +82,7 @@ impl Library {
                     .into(),
             ));
         }
-        let mut gpus = Vec::<Gpu<'_>>::new();
+        let (mut gpus, mut unopened) = (Vec::<Gpu<'_>>::new(), Vec::new());
         for uuid in uuids {
             match self.find(&uuid) {
                 Ok((device, is_slice)) => {
@@ -94,10 +92,14 @@ impl Library {
                         gpus.push(Gpu::new(device, name, uuid, is_slice, choice.period));
                     }
                 }
-                Err(error) => notices.push(Notice::NoGpuEnergy(format!(
-                    "NVML did not open {uuid} ({error}). `nvidia-smi -L` lists the UUIDs"
-                ))),
+                Err(error) => unopened.push(format!("{uuid} ({error})")),
             }
+        }
+        if !unopened.is_empty() {
+            notices.push(Notice::NoGpuEnergy(format!(
+                "NVML did not open {}. `nvidia-smi -L` lists the UUIDs",
+                unopened.join(", ")
+            )));
         }
         gpus.into_iter().map(|gpu| Box::new(gpu) as _).collect()
     }

@@ -12,6 +12,8 @@ use crate::Notice;
 const MAX_ZONE_WATTS: f64 = 2000.0;
 /// The counters move about once a millisecond, so a shorter tick can hold a whole step of theirs.
 const UPDATE_SECONDS: f64 = 0.002;
+/// A counter that has moved before is given this long to move again.
+const STANDS_STILL_SECONDS: f64 = 0.5;
 /// Other processes' load up to this many busy threads is the operating system's background.
 const BACKGROUND_THREADS: f64 = 0.25;
 /// The kernel counts busy time in steps of 10 ms, so a very short window needs this much slack.
@@ -26,6 +28,7 @@ pub(super) struct Rapl {
     allowance: f64,
     resolution: Nanos,
     host_busy_seconds: Option<f64>,
+    has_moved: bool,
     watts: Vec<Option<f64>>,
 }
 
@@ -38,6 +41,7 @@ impl Rapl {
             host,
             resolution,
             host_busy_seconds: None,
+            has_moved: false,
             watts: Vec::new(),
         }
     }
@@ -120,6 +124,18 @@ impl Source for Rapl {
             });
             return None;
         };
+        // Some virtual machines have counters that never move.
+        let moved = watts.iter().any(|&watts| watts > 0.0) || share == 0.0;
+        self.has_moved |= moved;
+        if !moved && (!self.has_moved || window.seconds() > STANDS_STILL_SECONDS) {
+            notices.push(Notice::Gap {
+                sensor: self.name().to_owned(),
+                cause: "its RAPL counters stand still. For a model instead, set \
+                        CANDLE_METER_POWERCAP_DIR to an empty folder"
+                    .into(),
+            });
+            return None;
+        }
         Some(Reading {
             share: (share < 1.0).then_some(share as f32),
             ..reading(window.integrate(&watts), &watts)

@@ -178,6 +178,12 @@ fn a_wrap_adds_the_range_and_what_cannot_be_known_is_a_gap() {
 }
 
 #[test]
+fn a_counter_that_stands_still_is_a_gap_and_not_zero() {
+    let machine = Machine::new(&[("intel-rapl:0", "package-0", 5.0, 0.0)]);
+    assert_eq!(read(&mut machine.sources(8, None)[0], SECOND, 1.0), None);
+}
+
+#[test]
 fn the_processes_on_a_host_count_it_once() {
     let mut machine = Machine::new(&[("intel-rapl:0", "package-0", 0.0, 100.0)]);
     let (mut one, mut other) = (machine.sources(8, None), machine.sources(8, None));

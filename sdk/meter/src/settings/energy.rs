@@ -141,12 +141,14 @@ impl EnergySettings {
             region.map(|region| Setting::new(region.origin, group + &region.value))
         };
         let country = setting("country_iso_code").or_else(|| setting("country_2letter_iso_code"));
-        // codecarbon takes any text for a province, and goes by the country unless it has a figure.
+        // codecarbon takes any text for a region, and goes by the country unless it has a figure.
+        let cloud = within(setting("cloud_provider"), setting("cloud_region"));
+        let cloud = cloud.filter(|cloud| country.is_none() || is_region(&cloud.value));
         let province = within(setting("country_iso_code"), setting("region"));
         let province = province.filter(|province| is_region(&province.value));
         let theirs = GridChoice {
             country,
-            region: within(setting("cloud_provider"), setting("cloud_region")).or(province),
+            region: cloud.or(province),
             intensity: setting("force_carbon_intensity_g_co2e_kwh"),
             pue: setting("pue"),
         };
@@ -212,6 +214,9 @@ mod tests {
         );
         let cloud = "[codecarbon]\ncloud_provider=aws\ncloud_region=eu-west-3";
         assert_eq!(outcome(none(), [cloud, ""], &[]), "aws:eu-west-3 51.1 1 ");
+        let other_cloud =
+            "[codecarbon]\ncloud_provider=ovh\ncloud_region=gra\ncountry_iso_code=FRA";
+        assert_eq!(outcome(none(), [other_cloud, ""], &[]), "France 41.44 1 ");
         let province = "[codecarbon]\ncountry_iso_code=CAN\nregion=British Columbia";
         assert_eq!(
             outcome(none(), [province, ""], &[]),

@@ -109,6 +109,8 @@ pub struct Usage {
     pub component_energy_j: BTreeMap<String, f64>,
     /// How much of it was above the idle baseline.
     pub energy_above_idle_j: Option<f64>,
+    /// The share of its time in which the least read component was read, from 0 to 1.
+    pub coverage: Option<f64>,
     /// The energy over the time.
     pub power_avg_w: Option<f64>,
     /// The highest reading of all the components together.

@@ -157,6 +157,14 @@ impl Ledger {
         self.total.joules()
     }
 
+    pub(crate) fn modelled_j(&self) -> Option<f64> {
+        let modelled = self
+            .known()
+            .filter(|(component, _)| component.basis() == Basis::Modelled);
+        self.total_j()
+            .and(Some(modelled.fold(0.0, |sum, (_, joules)| sum + joules)))
+    }
+
     pub(crate) fn latest_w(&self) -> Option<f64> {
         self.latest_w
     }
@@ -185,16 +193,12 @@ impl Ledger {
     ) -> Energy {
         let (total_j, too_short) = (self.total_j(), self.is_too_short(duration));
         let in_phases_j = self.merge(phases).draw.joules().unwrap_or(0.0);
-        let modelled = self
-            .known()
-            .filter(|(component, _)| component.basis() == Basis::Modelled);
-        let modelled_j = modelled.fold(0.0, |sum, (_, joules)| sum + joules);
         let calibrated = |(kind, draw): (&str, &Draw)| Some((kind.to_owned(), draw.watts()?));
         let load = self.busy_threads.get().zip(run.host.allowed_threads);
         Energy {
             total_j,
             basis: self.basis(),
-            modelled_j: total_j.and(Some(modelled_j)),
+            modelled_j: self.modelled_j(),
             outside_j: total_j.map(|total_j| (total_j - in_phases_j).max(0.0)),
             above_idle_j: self.above_idle_j(&self.total),
             power_avg_w: self.total.watts(),
@@ -233,6 +237,9 @@ impl Ledger {
                 })
                 .collect(),
             energy_above_idle_j: self.above_idle_j(draw).filter(|_| !too_short),
+            coverage: (0..self.components.len())
+                .map(|sensor| (draw.of(sensor).seconds / account.time.as_secs()).min(1.0))
+                .reduce(f64::min),
             power_avg_w: draw.watts().filter(|_| !too_short),
             power_peak_w: draw.peak_w.filter(|_| !too_short),
             too_short,

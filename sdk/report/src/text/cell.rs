@@ -128,6 +128,16 @@ pub(crate) fn carbon(kg_co2e: Option<f64>) -> String {
     }
 }
 
+/// How a sum is known, with the share of it that is modelled if that is not all of it.
+pub(crate) fn standing(weakest: Basis, modelled_j: Option<f64>, total_j: Option<f64>) -> String {
+    match modelled_j.zip(total_j) {
+        Some((part, whole)) if weakest == Basis::Modelled && part < whole => {
+            format!("{} modelled", share(part, whole))
+        }
+        _ => basis(weakest).to_owned(),
+    }
+}
+
 pub(crate) fn basis(basis: Basis) -> &'static str {
     match basis {
         Basis::Measured => "measured",

@@ -2,13 +2,13 @@
 
 use std::fmt::{self, Formatter};
 
-use candle_meter_record::{Basis, JOULES_PER_KWH, Scope};
+use candle_meter_record::{JOULES_PER_KWH, Scope};
 
 use super::{cell, paragraph};
 use crate::{Component, Energy, GpuSummary, Summary};
 
 /// Starting the sensors takes a moment, which is not worth a word.
-const FULL_COVERAGE: f64 = 0.98;
+pub(super) const FULL_COVERAGE: f64 = 0.98;
 
 pub(super) fn write(f: &mut Formatter<'_>, summary: &Summary) -> fmt::Result {
     let energy = &summary.energy;
@@ -42,7 +42,7 @@ pub(super) fn write(f: &mut Formatter<'_>, summary: &Summary) -> fmt::Result {
         energy.power_avg_w,
         energy.power_peak_w,
     );
-    row(f, cells, &standing_of_total(energy, total_j))?;
+    row(f, cells, &standing_of_total(energy))?;
 
     writeln!(f)?;
     let methods = energy.components.iter().map(method);
@@ -73,13 +73,9 @@ fn standing(part: &Component) -> String {
     standing
 }
 
-fn standing_of_total(energy: &Energy, total_j: f64) -> String {
-    let mut standing = match energy.modelled_j.zip(energy.basis) {
-        Some((modelled_j, Basis::Modelled)) if modelled_j < total_j => {
-            format!("{} modelled", cell::share(modelled_j, total_j))
-        }
-        _ => energy.basis.map_or("", cell::basis).to_owned(),
-    };
+fn standing_of_total(energy: &Energy) -> String {
+    let weakest = energy.basis.unwrap_or_default();
+    let mut standing = cell::standing(weakest, energy.modelled_j, energy.total_j);
     if energy.too_short {
         standing += ", too short for the sensors";
     }

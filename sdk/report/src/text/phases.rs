@@ -4,6 +4,7 @@ use std::fmt::{self, Formatter};
 
 use candle_meter_record::DEFAULT_PHASE;
 
+use super::energy::FULL_COVERAGE;
 use super::{cell, table};
 use crate::{PhaseSummary, Summary};
 
@@ -46,10 +47,14 @@ pub(super) fn write(f: &mut Formatter<'_>, summary: &Summary) -> fmt::Result {
             cell::metric(usage.power_peak_w, "W"),
             cell::metric(usage.energy_above_idle_j, "J"),
         ];
-        match usage.too_short {
-            true => row(f, &phase.path, figures, " too short for the sensors")?,
-            false => row(f, &phase.path, figures, &watts(power, has_baseline))?,
-        }
+        let power = match usage.coverage {
+            _ if usage.too_short => " too short for the sensors".to_owned(),
+            Some(read @ ..FULL_COVERAGE) => {
+                format!(" sensors missed {:.0}% of it", 100.0 * (1.0 - read))
+            }
+            _ => watts(power, has_baseline),
+        };
+        row(f, &phase.path, figures, &power)?;
     }
     if !hidden.is_empty() {
         let hidden = hidden.len();
