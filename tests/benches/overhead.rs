@@ -6,17 +6,15 @@ use std::hint::black_box;
 use std::path::Path;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Result, bail, ensure};
 use candle_core::Device;
 use candle_meter::{Detail, Meter, MeterBuilder, instrument_layer};
 use candle_meter_tests::median;
-use candle_meter_tests::models::{Stack, bert};
-use candle_meter_tests::paired::{Overhead, measure, timed};
+use candle_meter_tests::models::{DEEP, Stack, bert};
+use candle_meter_tests::paired::{Overhead, measure, pin_thread_count};
 use candle_nn::VarMap;
 use tracing_subscriber::layer::SubscriberExt;
 
-const DEPTH: usize = 150;
-const STACK_STEP_S: f64 = 0.003;
 const CALLS_PER_STEP: u32 = 200;
 
 struct Empty(u64);
@@ -35,11 +33,8 @@ impl Empty {
 }
 
 fn main() -> Result<()> {
-    // Without this, candle counts the cores for each matrix product. That makes a small model's step
-    // ten times as long, and the meter's share of it ten times as small.
-    let threads = candle_core::utils::get_num_threads().to_string();
     // SAFETY: no other thread has started yet.
-    unsafe { std::env::set_var("RAYON_NUM_THREADS", threads) };
+    unsafe { pin_thread_count() };
 
     let scratch = tempfile::tempdir()?;
     let arguments = Vec::from_iter(std::env::args().skip(1).filter(|word| word != "--bench"));
@@ -56,13 +51,13 @@ fn main() -> Result<()> {
 }
 
 fn stack(scratch: &Path) -> Result<()> {
-    let mut stack = sized_stack()?;
+    let mut stack = Stack::lasting_3_ms()?;
     let mut on_stack = |detail, seconds| {
         let meter = builder(scratch, &stack.variables).detail(detail).start()?;
         measure(meter, Duration::from_secs(seconds), || Ok(stack.train()?))
     };
     let all = on_stack(Detail::All, 10)?;
-    let per_call_us = all.added_s * 1e6 / DEPTH as f64;
+    let per_call_us = all.added_s * 1e6 / DEEP as f64;
     report(
         "forward and backward, per call",
         per_call_us,
@@ -72,20 +67,6 @@ fn stack(scratch: &Path) -> Result<()> {
     );
     report_default("150 layers", &on_stack(Detail::Auto, 30)?, 25.0);
     Ok(())
-}
-
-/// The stack with the batch size that brings its step closest to 3 ms on this machine.
-fn sized_stack() -> Result<Stack> {
-    let mut best = None::<(f64, Stack)>;
-    for rows in (2..=64).step_by(2) {
-        let mut stack = Stack::new(DEPTH, (rows, 8), &Device::Cpu)?;
-        let steps = (0..15).map(|_| timed(|| stack.train()));
-        let miss_s = (median(steps.collect::<Result<Vec<_>, _>>()?) - STACK_STEP_S).abs();
-        if best.as_ref().is_none_or(|(least_s, _)| miss_s < *least_s) {
-            best = Some((miss_s, stack));
-        }
-    }
-    best.map(|(_, stack)| stack).context("no size was tried")
 }
 
 fn tiny_bert(scratch: &Path) -> Result<()> {
@@ -180,7 +161,7 @@ fn only_train(model: &str, steps: usize, scratch: &Path) -> Result<()> {
         Ok(())
     };
     if model == "stack" {
-        let mut stack = Stack::new(DEPTH, (8, 8), &Device::Cpu)?;
+        let mut stack = Stack::new(DEEP, (8, 8), &Device::Cpu)?;
         return train(stack.variables.clone(), &mut || Ok(stack.train()?));
     }
     let mut trainer = bert("")?;

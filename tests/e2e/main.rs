@@ -5,6 +5,8 @@ mod attribute;
 mod attribution;
 mod bert;
 mod energy;
+#[cfg(feature = "otlp")]
+mod export;
 mod faults;
 mod gradients;
 #[cfg(feature = "hub")]
@@ -12,5 +14,6 @@ mod hub;
 mod loops;
 mod nvml;
 mod paths;
+mod perfetto;
 mod phases;
 mod support;

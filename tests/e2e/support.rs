@@ -3,7 +3,7 @@ use std::time::{Duration, Instant};
 
 use candle_core::{CpuStorage, CustomOp1, DType, Device, Layout, Result, Shape, Tensor, Var};
 use candle_meter::{Detail, LayerSummary, Meter, MeterBuilder, Summary};
-use candle_meter_record::{Record, RunReader, Sink, Step, find_run_file};
+use candle_meter_record::{Record, RunReader, Step, find_run_files};
 use candle_nn::{Linear, VarBuilder, VarMap};
 use proptest::test_runner::{Config, RngSeed};
 use tempfile::TempDir;
@@ -52,18 +52,15 @@ impl Bench {
     }
 
     pub(crate) fn stored_steps(&self) -> Vec<Step> {
-        struct Steps(Vec<Step>);
-        impl Sink for Steps {
-            fn record(&mut self, record: &Record) {
-                if let Record::Step(step) = record {
-                    self.0.push(step.clone());
-                }
+        let mut steps = Vec::new();
+        let mut keep = |record: &Record| {
+            if let Record::Step(step) = record {
+                steps.push(step.clone());
             }
-        }
-        let mut steps = Steps(Vec::new());
-        let file = find_run_file(self.dir.path()).unwrap();
-        RunReader::open(&file).unwrap().replay(&mut steps).unwrap();
-        steps.0
+        };
+        let file = &find_run_files(self.dir.path()).unwrap()[0];
+        RunReader::open(file).unwrap().replay(&mut keep).unwrap();
+        steps
     }
 }
 

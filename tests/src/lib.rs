@@ -1,8 +1,11 @@
 //! Models and measuring aids that the tests, the benchmarks and the CUDA checks share.
 
+#[cfg(feature = "otlp")]
+pub mod collector;
 pub mod models;
 pub mod paired;
 
+use anyhow::Context;
 use candle_core::backprop::GradStore;
 use candle_core::{DType, Result, Tensor, Var};
 
@@ -23,4 +26,20 @@ pub fn median(values: impl IntoIterator<Item = f64>) -> f64 {
     let mut values = Vec::from_iter(values);
     values.sort_by(f64::total_cmp);
     values.get(values.len() / 2).copied().unwrap_or(f64::NAN)
+}
+
+/// Prints a benchmark's figure beside its target.
+pub fn judge(what: &str, measured: f64, unit: &str, at_most: f64) {
+    let verdict = if measured.abs() <= at_most {
+        "met"
+    } else {
+        "MISSED"
+    };
+    println!("{what:<58} {measured:>8.3} {unit:<4} at most {at_most}: {verdict}");
+}
+
+/// This process's memory.
+pub fn resident_mib() -> anyhow::Result<f64> {
+    let memory = memory_stats::memory_stats().context("the memory cannot be read")?;
+    Ok(memory.physical_mem as f64 / 1048576.0)
 }

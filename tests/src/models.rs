@@ -7,6 +7,12 @@ use candle_meter::{Metered, instrument_layer};
 use candle_nn::{Linear, Optimizer, SGD, VarBuilder, VarMap};
 use clap::Parser;
 
+use crate::median;
+use crate::paired::timed;
+
+/// The layers of the benchmarks' stack.
+pub const DEEP: usize = 150;
+
 /// The BERT trainer, as these arguments would set it up.
 pub fn bert(arguments: &str) -> bert_trainer::Result<Trainer> {
     let arguments = ["bert-trainer"]
@@ -56,6 +62,20 @@ impl Stack {
             optimizer: Metered::new(variables.all_vars(), 1e-6)?,
             variables,
         })
+    }
+
+    /// A [`DEEP`] one, with the batch size that brings its step closest to 3 ms on this machine.
+    pub fn lasting_3_ms() -> Result<Self> {
+        let mut best = (f64::INFINITY, 2);
+        for rows in (2..=64).step_by(2) {
+            let mut stack = Self::new(DEEP, (rows, 8), &Device::Cpu)?;
+            let steps = (0..15).map(|_| timed(|| stack.train()));
+            let miss_s = (median(steps.collect::<Result<Vec<_>>>()?) - 0.003).abs();
+            if miss_s < best.0 {
+                best = (miss_s, rows);
+            }
+        }
+        Self::new(DEEP, (best.1, 8), &Device::Cpu)
     }
 
     /// The loss after the first `depth` layers.

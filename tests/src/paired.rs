@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use candle_meter::{Meter, Summary};
-use candle_meter_record::{FILE_NAME, Record, RunReader, Sink};
+use candle_meter_record::{Record, RunReader, file_name};
 use rand::rngs::StdRng;
 use rand::{Rng, SeedableRng};
 
@@ -61,17 +61,24 @@ pub fn measure(
         plain.push(without);
         added.push(with - without);
     }
-    let file = meter.run_dir().context("the meter is off")?.join(FILE_NAME);
+    let file = meter
+        .run_dir()
+        .context("the meter is off")?
+        .join(file_name(0));
     let summary = meter.finish()?;
-    let mut detail = Detailed(Vec::new());
-    RunReader::open(&file)?.replay(&mut detail)?;
-    ensure!(detail.0.len() == added.len(), "steps were dropped");
+    let mut detail = Vec::new();
+    RunReader::open(&file)?.replay(&mut |record: &Record| {
+        if let Record::Step(step) = record {
+            detail.push(!step.calls.is_empty());
+        }
+    })?;
+    ensure!(detail.len() == added.len(), "steps were dropped");
 
     let (mut added_s, mut variance) = (0.0, 0.0);
     for kind in [true, false] {
         let pairs = added
             .iter()
-            .zip(&detail.0)
+            .zip(&detail)
             .filter(|(_, detailed)| **detailed == kind);
         let differences = Vec::from_iter(pairs.map(|(difference, _)| *difference));
         if differences.is_empty() {
@@ -98,6 +105,18 @@ pub fn measure(
     })
 }
 
+/// Without this, candle counts the cores for each matrix product. That makes a small model's step
+/// ten times as long, and the meter's share of it ten times as small.
+///
+/// # Safety
+///
+/// No other thread may be running.
+pub unsafe fn pin_thread_count() {
+    let threads = candle_core::utils::get_num_threads().to_string();
+    // SAFETY: the caller has no other thread that could read the environment.
+    unsafe { std::env::set_var("RAYON_NUM_THREADS", threads) };
+}
+
 /// Seconds that `work` takes.
 pub fn timed<E>(work: impl FnOnce() -> Result<(), E>) -> Result<f64, E> {
     let start = Instant::now();
@@ -116,14 +135,4 @@ fn metered(meter: &Meter, step: impl FnOnce() -> Result<()>) -> Result<f64> {
 fn unmetered(meter: &Meter, step: impl FnOnce() -> Result<()>) -> Result<f64> {
     let _phase = meter.phase("unmetered");
     meter.data(std::iter::once_with(|| timed(step))).sum()
-}
-
-struct Detailed(Vec<bool>);
-
-impl Sink for Detailed {
-    fn record(&mut self, record: &Record) {
-        if let Record::Step(step) = record {
-            self.0.push(!step.calls.is_empty());
-        }
-    }
 }

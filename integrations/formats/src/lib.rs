@@ -5,3 +5,9 @@
 #![forbid(unsafe_code)]
 
 pub mod codecarbon;
+mod error;
+pub mod perfetto;
+mod spreadsheet;
+pub mod tables;
+
+pub use error::WriteError;

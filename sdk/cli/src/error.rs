@@ -3,6 +3,7 @@ use std::path::PathBuf;
 
 use candle_meter_energy::GridError;
 use candle_meter_formats::codecarbon::AppendError;
+use candle_meter_otlp::{Mistake, Problem};
 use candle_meter_record::ReadError;
 
 #[derive(Debug, thiserror::Error)]
@@ -17,6 +18,14 @@ pub(crate) enum Error {
         "the run {0:?} has no energy to export: it was recorded with energy off, or cut short at once"
     )]
     NoEnergy(String),
+    #[error("{0} does not go with that value of --to")]
+    IdleFlag(&'static str),
+    #[error("{0}")]
+    NoCollector(&'static str),
+    #[error(transparent)]
+    Variable(#[from] Mistake),
+    #[error("the run was not sent whole: {0}")]
+    NotSent(#[from] Problem),
     #[error("cannot add to {}: {}", .0.display(), .1)]
     Append(PathBuf, AppendError),
     #[error("{} is a run file, and would be lost: give --output another name", .0.display())]

@@ -24,7 +24,7 @@ struct Cli {
 enum Command {
     /// Show where the time and energy of a run went
     Report(report::Report),
-    /// Write a run in another tool's format
+    /// Write a run in another tool's format, or send it to a collector
     Export(export::Export),
 }
 

@@ -1,22 +1,35 @@
-use std::io::{self, ErrorKind, Write};
-use std::path::PathBuf;
+use std::fs::File;
+use std::io::{self, BufWriter, ErrorKind, Write};
+use std::path::{Path, PathBuf};
 
+use candle_meter_formats::WriteError;
 use candle_meter_record::RunReader;
 
 use crate::error::Error;
 
-pub(crate) const STANDARD_OUTPUT: &str = "standard output";
+/// The file that `--output` names, if it is not standard output.
+pub(crate) fn file(output: &Option<PathBuf>) -> Option<&Path> {
+    output.as_deref().filter(|path| path.as_os_str() != "-")
+}
 
-pub(crate) fn deliver(bytes: &[u8], output: Option<PathBuf>) -> Result<(), Error> {
-    match output {
-        Some(path) if path.is_file() && RunReader::open(&path).is_ok() => {
-            Err(Error::WouldOverwriteRun(path))
+/// Has `write` write to the file, or else to standard output.
+pub(crate) fn deliver(
+    file: Option<&Path>,
+    write: impl FnOnce(&mut dyn Write) -> Result<(), WriteError>,
+) -> Result<(), Error> {
+    let failed = |error| Error::Write(file.unwrap_or("standard output".as_ref()).into(), error);
+    let mut output = BufWriter::new(match file {
+        Some(path) if path.is_file() && RunReader::open(path).is_ok() => {
+            return Err(Error::WouldOverwriteRun(path.into()));
         }
-        Some(path) => std::fs::write(&path, bytes).map_err(|error| Error::Write(path, error)),
-        None => match io::stdout().write_all(bytes) {
-            // A reader such as `head` has had all that it wants.
-            Err(error) if error.kind() == ErrorKind::BrokenPipe => Ok(()),
-            written => written.map_err(|error| Error::Write(STANDARD_OUTPUT.into(), error)),
-        },
+        Some(path) => Box::new(File::create(path).map_err(failed)?) as Box<dyn Write>,
+        None => Box::new(io::stdout().lock()),
+    });
+    match write(&mut output).and_then(|()| Ok(output.flush()?)) {
+        Ok(()) => Ok(()),
+        // A reader such as `head` has had all that it wants.
+        Err(WriteError::Output(error)) if error.kind() == ErrorKind::BrokenPipe => Ok(()),
+        Err(WriteError::Output(error)) => Err(failed(error)),
+        Err(WriteError::Run(error)) => Err(error.into()),
     }
 }

@@ -1,10 +1,10 @@
 use std::path::PathBuf;
 
-use candle_meter_report::Summary;
+use candle_meter_report::{StoredRun, Summary};
 use clap::{Args, ValueEnum};
 
 use crate::error::Error;
-use crate::output::deliver;
+use crate::output::{deliver, file};
 use crate::runs::Runs;
 
 #[derive(Args)]
@@ -29,13 +29,14 @@ enum Format {
 
 impl Report {
     pub(crate) fn run(self) -> Result<(), Error> {
-        let summaries = self.runs.read().map(|run| Ok(run?.summary()));
-        let summaries = summaries.collect::<Result<Vec<_>, Error>>()?;
+        let summaries = Vec::from_iter(self.runs.read()?.iter().map(StoredRun::summary));
         let text = match (self.format, &*summaries) {
             (Format::Text, all) => Vec::from_iter(all.iter().map(Summary::to_string)).join("\n"),
             (Format::Json, [one]) => serde_json::to_string_pretty(one)? + "\n",
             (Format::Json, several) => serde_json::to_string_pretty(several)? + "\n",
         };
-        deliver(text.as_bytes(), self.output)
+        deliver(file(&self.output), |output| {
+            Ok(output.write_all(text.as_bytes())?)
+        })
     }
 }

@@ -1,8 +1,8 @@
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use candle_meter_energy::{GridChoice, Setting};
-use candle_meter_record::{RunReader, find_run_file};
-use candle_meter_report::Summarizer;
+use candle_meter_record::Run;
+use candle_meter_report::StoredRun;
 use clap::Args;
 
 use crate::error::Error;
@@ -30,11 +30,7 @@ pub(crate) struct Runs {
 }
 
 impl Runs {
-    pub(crate) fn read(&self) -> impl Iterator<Item = Result<Summarizer, Error>> {
-        self.paths.iter().map(|path| self.read_one(path))
-    }
-
-    fn read_one(&self, path: &Path) -> Result<Summarizer, Error> {
+    pub(crate) fn read(&self) -> Result<Vec<StoredRun>, Error> {
         let setting = |flag, value: &Option<String>| Some(Setting::new(flag, value.as_ref()?));
         let choice = GridChoice {
             country: setting("--country", &self.country),
@@ -42,11 +38,13 @@ impl Runs {
             intensity: setting("--intensity", &self.intensity),
             pue: setting("--pue", &self.pue),
         };
-        let mut reader = RunReader::open(&find_run_file(path)?)?;
-        if choice != GridChoice::default() {
-            let run = reader.run();
-            reader.set_grid(choice.resolve(run.started, run.grid.as_ref())?);
-        }
-        Ok(Summarizer::read(reader)?)
+        let regrid = |run: &Run| match choice == GridChoice::default() {
+            true => Ok(None),
+            false => Ok(Some(choice.resolve(run.started, run.grid.as_ref())?)),
+        };
+        self.paths
+            .iter()
+            .map(|path| StoredRun::read(path, regrid))
+            .collect()
     }
 }

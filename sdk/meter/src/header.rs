@@ -1,13 +1,53 @@
-//! The first record of a run: what ran, and on what.
+//! The first record of a run: what ran, on what, and where it is kept.
+
+use std::path::{Path, PathBuf};
+use std::time::{Duration, SystemTime};
 
 use candle_core::{Device, DeviceLocation, utils};
-use candle_meter_record::{Build, Clock, FORMAT_VERSION, Grid, Host, Run};
+use candle_meter_record::{
+    Build, Clock, FORMAT_VERSION, Grid, Host, Run, join_run_folder, run_folder_name,
+};
 use jiff::Timestamp;
-use sysinfo::{CpuRefreshKind, MemoryRefreshKind, RefreshKind, System};
+use sysinfo::{
+    CpuRefreshKind, MemoryRefreshKind, ProcessRefreshKind, ProcessesToUpdate, RefreshKind, System,
+};
 use uuid::Uuid;
 
 use crate::device::DeviceClock;
 use crate::settings::Settings;
+
+/// A job's processes start within this of each other, by their machines' and the disk's clocks.
+const LAUNCH_SPREAD: Duration = Duration::from_secs(60);
+
+/// Where the run goes. Only a rank among several needs the disk to find that out.
+pub(crate) fn folder(settings: &Settings, started: Timestamp) -> PathBuf {
+    let Settings { dir, name, job, .. } = settings;
+    let folder = match job.job.ranks {
+        1 => dir.join(run_folder_name(name, started)),
+        _ => {
+            let launched = process_start()
+                .unwrap_or_default()
+                .saturating_sub(LAUNCH_SPREAD);
+            join_run_folder(
+                dir,
+                name,
+                &job.job,
+                &job.launch,
+                SystemTime::UNIX_EPOCH + launched,
+            )
+        }
+    };
+    // The program may change its directory before the worker gets to the disk.
+    std::path::absolute(&folder).unwrap_or(folder)
+}
+
+/// Since the Unix epoch.
+fn process_start() -> Option<Duration> {
+    let (pid, mut system) = (sysinfo::get_current_pid().ok()?, System::new());
+    let only_its_times = ProcessRefreshKind::nothing().without_tasks();
+    system.refresh_processes_specifics(ProcessesToUpdate::Some(&[pid]), false, only_its_times);
+    Some(Duration::from_secs(system.process(pid)?.start_time()))
+}
 
 /// Everything but the [`host`], which takes I/O to find out.
 pub(crate) fn describe(
@@ -16,11 +56,14 @@ pub(crate) fn describe(
     device: &Device,
     clock: Option<&DeviceClock>,
     started: Timestamp,
+    folder: &Path,
 ) -> Run {
     Run {
         format_version: FORMAT_VERSION,
         name: settings.name.clone(),
         id: Uuid::new_v4().to_string(),
+        label: folder.file_name().unwrap_or_default().display().to_string(),
+        job: settings.job.job.clone(),
         project: settings.energy.project.clone(),
         started,
         device: label(device.location()),
@@ -51,6 +94,7 @@ pub(crate) fn host() -> Host {
     );
     let cpu = system.cpus().first().map(|cpu| cpu.brand().trim());
     Host {
+        name: System::host_name(),
         os: std::env::consts::OS.to_owned(),
         arch: std::env::consts::ARCH.to_owned(),
         cpu: cpu.filter(|name| !name.is_empty()).map(String::from),

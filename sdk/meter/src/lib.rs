@@ -40,7 +40,8 @@
 //! error, and that at [`start`](MeterBuilder::start).
 //!
 //! With the feature `cuda`, a CUDA device is timed by its own clock. With `nvml`, which is on by
-//! default, its energy is read from the driver.
+//! default, its energy is read from the driver. With `otlp`, traces and metrics go to the
+//! collector in `OTEL_EXPORTER_OTLP_ENDPOINT`, and `otlp-grpc` adds that protocol.
 
 #![cfg_attr(
     not(test),
@@ -52,6 +53,7 @@ mod builder;
 mod capture;
 mod device;
 mod error;
+mod export;
 mod header;
 mod layer;
 mod meter;
@@ -93,10 +95,13 @@ pub use builder::MeterBuilder;
 /// Any receiver, generics, arguments and return type will do. `?`, `return` and panics close the
 /// layer. A `forward*` method that calls another on the same value is one call.
 pub use candle_meter_macros::instrument_layer;
+/// The version whose providers [`MeterBuilder`] takes.
+#[cfg(feature = "otlp")]
+pub use candle_meter_otlp::opentelemetry;
 pub use candle_meter_record::{Basis, Clock, Finding, Hardware, Place, Scope};
 pub use candle_meter_report::{
-    Breakdown, Component, Emissions, Energy, GpuSummary, LayerSummary, PhaseSummary, Progress,
-    Quantiles, Series, Steps, Summary, Usage,
+    Breakdown, Component, Emissions, Energy, GpuSummary, JobSummary, LayerSummary, PhaseSummary,
+    Progress, Quantiles, RankSummary, Series, Steps, Summary, Usage,
 };
 pub use error::Error;
 pub use layer::{Instrumented, InstrumentedT, layer};

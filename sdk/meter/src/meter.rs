@@ -5,15 +5,16 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use candle_core::Device;
-use candle_meter_record::{Grid, Reference, run_folder_name};
+use candle_meter_record::{Grid, Reference};
 use candle_nn::VarMap;
 use jiff::Timestamp;
 
 use crate::capture::{self, Activity, Session};
 use crate::device::DeviceClock;
+use crate::export::Export;
 use crate::settings::Settings;
 use crate::warning::Warning;
-use crate::worker::{Ending, Worker};
+use crate::worker::{Ending, Output, Worker};
 use crate::{Data, Error, MeterBuilder, Phase, Progress, Step, Summary, header};
 
 /// Long enough for a sensor that averages over a second to settle, and then to be read.
@@ -32,7 +33,7 @@ struct Running {
     session: Arc<Session>,
     worker: Worker,
     folder: PathBuf,
-    quiet: bool,
+    prints_summary: bool,
     device: Device,
     reads_power: bool,
 }
@@ -43,22 +44,25 @@ impl Meter {
         MeterBuilder::new(name.into())
     }
 
+    pub(crate) fn off(name: String) -> Self {
+        Self {
+            name,
+            running: None,
+        }
+    }
+
     pub(crate) fn start(
         settings: Settings,
         grid: Option<Grid>,
+        export: Export,
         device: &Device,
         vars: Vec<VarMap>,
     ) -> Self {
-        let start = || {
-            let running = Running::start(&settings, grid, device, vars);
-            running
-                .map_err(|error| Warning::NoThread(error).print())
-                .ok()
-        };
-        let (running, rest) = (
-            settings.enabled.then(start).flatten(),
-            settings.energy.idle_baseline,
-        );
+        let running = Running::start(&settings, grid, export, device, vars);
+        let running = running
+            .map_err(|error| Warning::NoThread(error).print())
+            .ok();
+        let rest = settings.energy.idle_baseline;
         if let Some(running) = &running
             && running.reads_power
             && !rest.is_zero()
@@ -150,6 +154,7 @@ impl Meter {
 
     /// Closes this thread's open steps and phases, waits for the device and the run file, prints
     /// the summary to standard output and returns it. A meter that is off returns an empty one.
+    /// Of several ranks, each returns its own and only the first prints it.
     ///
     /// # Errors
     ///
@@ -160,9 +165,9 @@ impl Meter {
             empty.name = std::mem::take(&mut self.name);
             return Ok(empty);
         };
-        let quiet = running.quiet;
+        let prints_summary = running.prints_summary;
         let summary = running.stop(Ending::Finished);
-        if !quiet {
+        if prints_summary {
             // `print!` would panic on a closed pipe.
             let _ = io::stdout().write_all(summary.to_string().as_bytes());
         }
@@ -178,27 +183,24 @@ impl Running {
     fn start(
         settings: &Settings,
         grid: Option<Grid>,
+        export: Export,
         device: &Device,
         vars: Vec<VarMap>,
     ) -> io::Result<Self> {
         let started = Timestamp::now();
-        let folder = settings.dir.join(run_folder_name(&settings.name, started));
-        // The program may change its directory before the worker gets to the disk.
-        let folder = std::path::absolute(&folder).unwrap_or(folder);
+        let folder = header::folder(settings, started);
         let clock = DeviceClock::new(device);
-        let header = header::describe(settings, grid, device, clock.as_ref(), started);
-        let (worker, outbox) = Worker::spawn(
-            header,
-            folder.clone(),
-            clock.clone(),
-            settings,
-            !vars.is_empty(),
-        )?;
+        let header = header::describe(settings, grid, device, clock.as_ref(), started, &folder);
+        let sends_traces = export.sends_traces();
+        let output = Output::new(folder.clone(), settings, export);
+        let (worker, outbox) =
+            Worker::spawn(header, output, clock.clone(), settings, !vars.is_empty())?;
         Ok(Self {
-            session: Session::start(settings, device, clock, vars, outbox),
+            session: Session::start(settings, sends_traces, device, clock, vars, outbox),
             worker,
             folder,
-            quiet: settings.quiet,
+            // A launcher would interleave those of all the ranks.
+            prints_summary: !settings.quiet && settings.job.job.rank == 0,
             device: device.clone(),
             reads_power: settings.energy.enabled,
         })

@@ -4,7 +4,7 @@
 //! to sort through, so even one small allocation there would cost more than the rest of the step's
 //! bookkeeping.
 
-use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, mpsc};
 use std::thread::Thread;
 
@@ -26,6 +26,8 @@ const MAX_BLANK_MARKS: usize = 1 << 16;
 struct Shared {
     backlog: AtomicUsize,
     dropped_steps: AtomicU64,
+    /// Whether the device's times have shown a slow step since a training thread last asked.
+    slow_step: AtomicBool,
     blanks: Mutex<Blanks>,
 }
 
@@ -105,6 +107,10 @@ impl Outbox {
         self.shared.backlog.load(Relaxed) > CONGESTED_AT
     }
 
+    pub(crate) fn take_slow_step(&self) -> bool {
+        self.shared.slow_step.load(Relaxed) && self.shared.slow_step.swap(false, Relaxed)
+    }
+
     pub(crate) fn blank(&self) -> Box<Trace> {
         self.shared.reuse().unwrap_or_default()
     }
@@ -151,6 +157,10 @@ impl Inbox {
         self.shared.recycle(trace);
     }
 
+    pub(crate) fn report_slow_step(&self) {
+        self.shared.slow_step.store(true, Relaxed);
+    }
+
     pub(crate) fn take_dropped_steps(&self) -> u64 {
         self.shared.dropped_steps.swap(0, Relaxed)
     }
@@ -172,7 +182,7 @@ mod tests {
         let mut settings = Settings::new("stalled".into());
         settings.detail = Detail::All;
         let outbox = sender.waking(std::thread::current());
-        let session = Session::start(&settings, &Device::Cpu, None, Vec::new(), outbox);
+        let session = Session::start(&settings, false, &Device::Cpu, None, Vec::new(), outbox);
         for _ in 0..STEPS {
             capture::with_lane(&session, Lane::open_step);
             layer("layer", || ());

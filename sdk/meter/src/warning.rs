@@ -62,6 +62,22 @@ pub(crate) enum Warning {
         .0.display(), .1
     )]
     EmissionsFile(PathBuf, AppendError),
+    #[cfg(not(feature = "otlp"))]
+    #[error(
+        "{0} is set, but nothing is sent: turn on candle-meter's feature `otlp`. \
+         `candle-meter export --to otlp` can send the run later, and CANDLE_METER_EXPORT=off ends \
+         this warning."
+    )]
+    NoExport(&'static str),
+    #[cfg(feature = "otlp")]
+    #[error("{0}.")]
+    ExportSetting(String),
+    #[cfg(feature = "otlp")]
+    #[error(
+        "The export is in trouble: {0}. Training goes on, and what does not arrive is counted. The \
+         run file has all of it, and `candle-meter export --to otlp` can send it later."
+    )]
+    Export(candle_meter_otlp::Problem),
     #[error("The meter's thread did not finish, so the last steps may be missing.")]
     Unfinished,
     #[error("Nothing is recorded, because the meter's thread could not start: {0}.")]
@@ -84,6 +100,12 @@ impl Warning {
             Self::Sensor(notice) => notice.code(),
             Self::UnusedCalibration(_) => "unused-calibration",
             Self::EmissionsFile(..) => "emissions-file",
+            #[cfg(not(feature = "otlp"))]
+            Self::NoExport(_) => "no-export",
+            #[cfg(feature = "otlp")]
+            Self::ExportSetting(_) => "export-setting",
+            #[cfg(feature = "otlp")]
+            Self::Export(_) => "export",
             Self::Unfinished | Self::NoThread(_) | Self::NoSampler(_) => "meter-thread",
         }
     }

@@ -45,8 +45,6 @@ pub struct Call {
     pub layer: LayerId,
     /// How many calls enclose it. Calls are stored in order of entry, so this gives the tree.
     pub depth: u16,
-    /// When it was entered, from the start of its step.
-    pub start_ns: Nanos,
     /// Its own time, on the run's clock.
     pub own: Times,
     /// The same on the host's clock, if the run's is the device's.

@@ -40,6 +40,11 @@ pub enum ReadError {
     LongLine { path: PathBuf, line: u64 },
     #[error("line {line} of {} starts a second run: keep each run in its own file", path.display())]
     SecondRun { path: PathBuf, line: u64 },
+    #[error(
+        "{} and {} are not two ranks of one job: keep each run in its own folder",
+        one.display(), other.display()
+    )]
+    Mixed { one: PathBuf, other: PathBuf },
 }
 
 impl ReadError {

@@ -26,7 +26,7 @@ impl Record {
     pub fn dropped_steps(steps: u64) -> Self {
         Self::Dropped(Dropped {
             steps,
-            layer_calls: 0,
+            ..Dropped::default()
         })
     }
 }
@@ -35,6 +35,12 @@ impl Record {
 pub trait Sink {
     /// Takes the next record of the run.
     fn record(&mut self, record: &Record);
+}
+
+impl<F: FnMut(&Record)> Sink for F {
+    fn record(&mut self, record: &Record) {
+        self(record);
+    }
 }
 
 /// Layer calls that were in a phase but outside its steps, summed.
@@ -114,6 +120,21 @@ pub struct Dropped {
     pub steps: u64,
     /// Layer calls on threads that the meter was not watching.
     pub layer_calls: u64,
+    /// Spans that did not reach the collector. The run file has their steps regardless.
+    #[serde(default)]
+    pub spans: u64,
+    /// Points of metrics that did not reach it.
+    #[serde(default)]
+    pub metric_points: u64,
+}
+
+impl std::ops::AddAssign for Dropped {
+    fn add_assign(&mut self, other: Self) {
+        self.steps = self.steps.saturating_add(other.steps);
+        self.layer_calls = self.layer_calls.saturating_add(other.layer_calls);
+        self.spans = self.spans.saturating_add(other.spans);
+        self.metric_points = self.metric_points.saturating_add(other.metric_points);
+    }
 }
 
 /// The last record of a run that ended in order.

@@ -1,9 +1,10 @@
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use crate::Grid;
+use crate::{Grid, Window};
 
 /// The run file's major version. New fields and new records do not raise it.
 pub const FORMAT_VERSION: u32 = 1;
@@ -15,8 +16,14 @@ pub struct Run {
     pub format_version: u32,
     /// The name that the user gave.
     pub name: String,
-    /// A random UUID.
+    /// A random UUID, of this process alone.
     pub id: String,
+    /// The name of the run's folder, which all its ranks share.
+    #[serde(default)]
+    pub label: String,
+    /// This process's place in the run.
+    #[serde(default)]
+    pub job: Job,
     /// The project that its emissions are filed under, if that is not its name.
     pub project: Option<String>,
     /// When the meter started. Every `start_ns` counts from here, on a monotonic clock.
@@ -41,6 +48,54 @@ pub struct Run {
     pub build: Build,
 }
 
+impl Run {
+    /// What tells it from other runs in an export.
+    pub fn label(&self) -> &str {
+        if self.label.is_empty() {
+            &self.id
+        } else {
+            &self.label
+        }
+    }
+
+    /// The user's figure in g per kWh for the middle of `window`, if their file covers it.
+    pub fn hourly_intensity(&self, window: &Window) -> Option<f64> {
+        let hourly = self.grid.as_ref()?.intensity.hourly.as_ref()?;
+        let middle = window.start_ns.0.saturating_add(window.duration().0 / 2);
+        hourly.at(self
+            .started
+            .checked_add(Duration::from_nanos(middle))
+            .ok()?)
+    }
+}
+
+/// The processes that train together, and which of them this is.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Job {
+    /// What the launcher or the user calls it.
+    pub id: Option<String>,
+    /// `slurm`, `open-mpi` or `torchrun`.
+    pub launcher: Option<String>,
+    /// This process's number, from 0.
+    pub rank: u32,
+    /// How many processes there are.
+    pub ranks: u32,
+    /// This process's number on its machine.
+    pub local_rank: Option<u32>,
+}
+
+impl Default for Job {
+    fn default() -> Self {
+        Self {
+            id: None,
+            launcher: None,
+            rank: 0,
+            ranks: 1,
+            local_rank: None,
+        }
+    }
+}
+
 /// The clock that a run's durations were read from.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -56,6 +111,8 @@ pub enum Clock {
 /// The machine that a run was on.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Host {
+    /// Its host name.
+    pub name: Option<String>,
     /// The operating system, as Rust names it.
     pub os: String,
     /// The processor's architecture, as Rust names it.

@@ -3,7 +3,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Call, Interval, Nanos, Number};
+use crate::{Call, Interval, Nanos, Number, Part, Stretch};
 
 /// The phase of the steps that are outside every named phase.
 pub const DEFAULT_PHASE: &str = "train";
@@ -26,6 +26,9 @@ pub struct Step {
     /// Whether it is one of the first steps, which pay for start-up.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub warmup: bool,
+    /// Whether it took much longer than the steps of its phase before it.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub slow: bool,
     /// Its time, on the run's clock.
     pub parts: Parts,
     /// The same on the host's clock, if the run's is the device's.
@@ -39,6 +42,12 @@ pub struct Step {
     /// Its layer calls, after one for the work outside them. Empty if the step was not detailed.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub calls: Vec<Call>,
+    /// Its time in order, from the start of its first interval. Empty unless it is detailed or slow.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub timeline: Vec<Stretch>,
+    /// An estimate of the host's time that its detail took.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub detail_cost_ns: Option<Nanos>,
 }
 
 impl Step {
@@ -46,6 +55,24 @@ impl Step {
     pub fn intervals(&self) -> impl Iterator<Item = Interval> {
         let unbroken = || Interval::lasting(self.start_ns, self.parts.total());
         (self.ran.iter().copied()).chain(self.ran.is_empty().then(unbroken))
+    }
+
+    /// From the start of its work to the end, with any phase inside it.
+    pub fn extent(&self) -> Interval {
+        let join = |first: Interval, last: Interval| Interval {
+            end_ns: last.end_ns,
+            ..first
+        };
+        self.intervals().reduce(join).unwrap_or_default()
+    }
+
+    /// `training`, `warmup`, or `other` for a step with no backward pass.
+    pub fn kind(&self) -> &'static str {
+        match (self.training, self.warmup) {
+            (true, false) => "training",
+            (true, true) => "warmup",
+            (false, _) => "other",
+        }
     }
 }
 
@@ -75,6 +102,31 @@ impl Parts {
         let known = [self.forward_ns, self.backward_ns, self.optimizer_ns];
         self.data_ns + self.meter_ns + self.other_ns + known.into_iter().flatten().sum()
     }
+
+    /// Each part with its time, if that is known.
+    pub fn each(&self) -> [(Part, Option<Nanos>); 6] {
+        [
+            (Part::Data, Some(self.data_ns)),
+            (Part::Forward, self.forward_ns),
+            (Part::Backward, self.backward_ns),
+            (Part::Optimizer, self.optimizer_ns),
+            (Part::Meter, Some(self.meter_ns)),
+            (Part::Other, Some(self.other_ns)),
+        ]
+    }
+
+    /// Counts `time` towards `part`.
+    pub fn add(&mut self, part: Part, time: Nanos) {
+        *match part {
+            Part::Data => &mut self.data_ns,
+            Part::Forward => self.forward_ns.get_or_insert_default(),
+            Part::Backward => self.backward_ns.get_or_insert_default(),
+            Part::Optimizer => self.optimizer_ns.get_or_insert_default(),
+            Part::Meter => &mut self.meter_ns,
+            Part::Other => &mut self.other_ns,
+            Part::Away => return,
+        } += time;
+    }
 }
 
 impl std::ops::AddAssign for Parts {
@@ -103,6 +155,18 @@ pub enum Basis {
     Apportioned,
     /// Worked out from a model of the hardware, wholly or in part.
     Modelled,
+}
+
+impl Basis {
+    /// Its name in every report and export.
+    #[doc(hidden)]
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Measured => "measured",
+            Self::Apportioned => "apportioned",
+            Self::Modelled => "modelled",
+        }
+    }
 }
 
 /// The numbers that a program attaches to a step.

@@ -2,7 +2,7 @@ use std::fs::{self, File};
 use std::io::{self, ErrorKind, Write};
 use std::path::PathBuf;
 
-use crate::{FILE_NAME, Record, Sink};
+use crate::{Record, Sink, file_name};
 
 /// How much is kept for a disk that refuses writes, in the hope that it recovers.
 const MAX_BACKLOG_BYTES: usize = 8 << 20;
@@ -23,11 +23,14 @@ pub struct RunWriter {
 }
 
 impl RunWriter {
-    /// A writer for the run folder `folder`. It touches the disk only in [`flush`](Self::flush).
-    pub fn new(folder: PathBuf) -> Self {
+    /// A writer for a rank's file in `folder`. It touches the disk only in [`flush`](Self::flush).
+    pub fn new(folder: PathBuf, rank: u32) -> Self {
         Self::with_opener(Box::new(move || {
             fs::create_dir_all(&folder)?;
-            Ok(Box::new(File::create_new(folder.join(FILE_NAME))?))
+            let file = folder.join(file_name(rank));
+            Ok(Box::new(
+                File::options().append(true).create(true).open(file)?,
+            ))
         }))
     }
 
@@ -97,7 +100,7 @@ impl Sink for RunWriter {
                 self.steps_refused += 1;
                 self.gap += 1;
             }
-            Record::Dropped(gap) if full && gap.layer_calls == 0 => self.gap += gap.steps,
+            Record::Dropped(gap) if full && gap.steps > 0 => self.gap += gap.steps,
             Record::Phase(_) | Record::LooseLayers(_) | Record::Window(_) if full => {}
             Record::Step(_) => {
                 self.steps_in_backlog += 1;

@@ -4,14 +4,20 @@
 //! This crate is internal to `candle-meter`, which re-exports the types that users need.
 
 mod energy;
+mod job;
 mod progress;
 mod rows;
+mod stored;
 mod summarizer;
 mod summary;
 mod tally;
 mod text;
+mod trace;
 
 pub use energy::figures::{Component, Emissions, Energy, GpuSummary, Usage};
+pub use job::{JobSummary, RankSummary};
 pub use progress::Progress;
-pub use summarizer::{Summarizer, summarize};
+pub use stored::{StoredRank, StoredRun, Visit, summarize};
+pub use summarizer::Summarizer;
 pub use summary::{Breakdown, LayerSummary, PhaseSummary, Quantiles, Series, Steps, Summary};
+pub use trace::{LayerCall, Span, Traced, Tracer};

@@ -1,6 +1,7 @@
 //! The rows of a layer table.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use candle_meter_record::{Layer, LayerCost, LayerId, Nanos, Parts, RESERVED_KIND};
 
@@ -8,8 +9,20 @@ use crate::LayerSummary;
 
 pub(crate) const DATA_PATH: &str = "(data)";
 
-pub(crate) type Layers = BTreeMap<LayerId, Layer>;
+pub(crate) type Layers = BTreeMap<LayerId, Arc<Layer>>;
 pub(crate) type Costs = BTreeMap<LayerId, LayerCost>;
+
+/// A stand-in, if the line that declared it was damaged.
+pub(crate) fn declared(layers: &Layers, id: LayerId) -> Arc<Layer> {
+    let undeclared = || Layer {
+        id,
+        path: format!("(layer {})", id.0),
+        ..Layer::default()
+    };
+    layers
+        .get(&id)
+        .map_or_else(|| undeclared().into(), Arc::clone)
+}
 
 /// A row for each layer in `costs`, as means over `steps`. Figures that need a probed backward pass
 /// are means over the `split_steps` that had one.
@@ -28,11 +41,7 @@ pub(crate) fn layers(
     let mut inside = BTreeMap::<LayerId, (LayerCost, u64)>::new();
     let mut rows = Vec::with_capacity(costs.len());
     for (id, cost) in costs.iter().rev() {
-        let undeclared = Layer {
-            path: format!("(layer {})", id.0),
-            ..Layer::default()
-        };
-        let layer = layers.get(id).unwrap_or(&undeclared);
+        let layer = declared(layers, *id);
         let (mut whole, parameters) = inside.remove(id).unwrap_or_default();
         whole += *cost;
         let parameters = parameters.saturating_add(layer.parameters.unwrap_or(0));

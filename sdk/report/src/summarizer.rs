@@ -1,21 +1,12 @@
 use std::collections::HashMap;
-use std::path::Path;
 use std::sync::Arc;
 
-use candle_meter_record::{
-    DEFAULT_PHASE, End, Finding, Nanos, ReadError, Record, Run, RunReader, Sink, Step,
-    find_run_file,
-};
+use candle_meter_record::{DEFAULT_PHASE, Dropped, End, Finding, Nanos, Record, Run, Sink, Step};
 
 use crate::energy::{AccountId, Ledger};
 use crate::rows::{self, Costs, Layers};
 use crate::tally::Tally;
-use crate::{PhaseSummary, Progress, Summary};
-
-/// Summarises a stored run: a run file, a run folder, or the newest in a folder of runs.
-pub fn summarize(run: &Path) -> Result<Summary, ReadError> {
-    Ok(Summarizer::read(RunReader::open(&find_run_file(run)?)?)?.summary())
-}
+use crate::{JobSummary, PhaseSummary, Progress, Summary};
 
 /// Folds records into a [`Summary`].
 #[derive(Default)]
@@ -23,8 +14,7 @@ pub struct Summarizer {
     run: Run,
     end: Option<End>,
     duration: Nanos,
-    dropped: u64,
-    stray_layer_calls: u64,
+    dropped: Dropped,
     layers: Layers,
     training: Tally,
     phases: HashMap<Arc<str>, PhaseTally>,
@@ -47,7 +37,7 @@ impl Sink for Summarizer {
     fn record(&mut self, record: &Record) {
         match record {
             Record::Run(run) => self.run = Run::clone(run),
-            Record::Layer(layer) => drop(self.layers.insert(layer.id, layer.clone())),
+            Record::Layer(layer) => drop(self.layers.insert(layer.id, layer.clone().into())),
             Record::Step(step) => self.add_step(step),
             Record::LooseLayers(loose) => {
                 let costs = &mut phase(&mut self.phases, &loose.phase).loose;
@@ -62,9 +52,7 @@ impl Sink for Summarizer {
                 phase.duration += stay.duration_ns;
                 let stays = *phase.stays.get_or_insert_with(|| self.ledger.open());
                 self.ledger.charge(stays, stay.interval());
-                if let Some(reference) = &stay.reference {
-                    self.ledger.refer(reference, stay.interval());
-                }
+                self.ledger.learn_from(stay);
             }
             Record::Sensor(sensor) => self.ledger.declare(sensor),
             Record::Window(window) => {
@@ -72,26 +60,20 @@ impl Sink for Summarizer {
                 self.ledger.add(window, &self.run);
             }
             Record::Finding(finding) => self.findings.push(finding.clone()),
-            Record::Dropped(gap) => {
-                self.dropped = self.dropped.saturating_add(gap.steps);
-                self.stray_layer_calls = self.stray_layer_calls.saturating_add(gap.layer_calls);
-            }
+            Record::Dropped(gap) => self.dropped += *gap,
             Record::End(end) => (self.end, self.duration) = (Some(*end), end.duration_ns),
         }
     }
 }
 
 impl Summarizer {
-    /// Folds a whole stored run.
-    pub fn read(reader: RunReader) -> Result<Self, ReadError> {
-        let mut summarizer = Self::default();
-        reader.replay(&mut summarizer)?;
-        Ok(summarizer)
-    }
-
     /// The run's header.
     pub fn run(&self) -> &Run {
         &self.run
+    }
+
+    pub(crate) fn into_layers(self) -> Layers {
+        self.layers
     }
 
     /// The few figures that are cheap enough to ask for at every step.
@@ -117,9 +99,10 @@ impl Summarizer {
             .iter()
             .filter(|(path, _)| !self.is_inside_another(path));
         let outermost = outermost.flat_map(|(_, phase)| phase.accounts());
-        Summary {
+        let mut summary = Summary {
             format_version: run.format_version,
             name: run.name,
+            run: run.label,
             started: run.started.to_string(),
             complete: self.end.is_some(),
             finished: self.end.is_some_and(|end| end.finished),
@@ -132,8 +115,11 @@ impl Summarizer {
             first_step: run.first_step,
             total_steps: run.total_steps,
             duration_s: self.duration.as_secs(),
-            dropped: self.dropped,
-            stray_layer_calls: self.stray_layer_calls,
+            dropped: self.dropped.steps,
+            dropped_spans: self.dropped.spans,
+            dropped_metric_points: self.dropped.metric_points,
+            stray_layer_calls: self.dropped.layer_calls,
+            job: JobSummary::default(),
             training: self.main_steps().summary(&self.layers, &self.ledger),
             energy: self.ledger.energy(&self.run, self.duration, outermost),
             emissions: self.ledger.emissions(&self.run),
@@ -141,7 +127,9 @@ impl Summarizer {
                 .map(|(path, phase)| phase.summary(path, &self.layers, &self.ledger))
                 .collect(),
             findings: self.findings.clone(),
-        }
+        };
+        summary.job = JobSummary::of_rank(&self.run, &summary);
+        summary
     }
 
     fn main_steps(&self) -> &Tally {

@@ -3,7 +3,7 @@ use std::collections::BTreeMap;
 use candle_meter_record::{Basis, Clock, Finding};
 use serde::Serialize;
 
-use crate::{Emissions, Energy, Usage};
+use crate::{Emissions, Energy, JobSummary, Usage};
 
 /// Where a run's time and energy went. It prints as the text report and serialises as the JSON one.
 ///
@@ -15,6 +15,8 @@ pub struct Summary {
     pub format_version: u32,
     /// The run's name.
     pub name: String,
+    /// The name of its folder, which also labels its traces and metrics.
+    pub run: String,
     /// When it started, in RFC 3339.
     pub started: String,
     /// Whether it ended in order. False while it is running, and after a kill or a panic.
@@ -37,8 +39,14 @@ pub struct Summary {
     pub duration_s: f64,
     /// Steps that ran and are missing from the run file.
     pub dropped: u64,
+    /// Spans that did not reach the collector.
+    pub dropped_spans: u64,
+    /// Points of metrics that did not reach it.
+    pub dropped_metric_points: u64,
     /// Layer calls that were not timed, because they ran on other threads.
     pub stray_layer_calls: u64,
+    /// Its processes.
+    pub job: JobSummary,
     /// The training steps of all phases. If there are none, the steps of the phase `train`.
     #[serde(flatten)]
     pub training: Steps,

@@ -6,9 +6,8 @@ use std::thread::sleep;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
-use candle_meter_tests::median;
+use candle_meter_tests::{median, resident_mib};
 use cpu_time::ProcessTime;
-use memory_stats::memory_stats;
 use simulated_nvml::{Gpu, Simulator};
 
 use crate::{builder, judge};
@@ -51,8 +50,6 @@ pub(crate) fn run(scratch: &Path) -> Result<()> {
 
 /// Prints the milliseconds in `start`, those on any processor, and the MiB added.
 pub(crate) fn start_once(scratch: &Path) -> Result<()> {
-    let resident_mib =
-        || anyhow::Ok(memory_stats().context("no memory")?.physical_mem as f64 / 1048576.0);
     let nvml = Simulator::new([Gpu::new(0, 250.0)])?;
     let (mib, cpu, start) = (resident_mib()?, ProcessTime::now(), Instant::now());
     let meter = builder(scratch, &nvml)

@@ -9,6 +9,7 @@ use std::path::Path;
 
 use anyhow::{Context, Result, bail};
 use candle_meter::{Meter, MeterBuilder, Summary};
+use candle_meter_tests::judge;
 use simulated_nvml::{Simulator, uuid};
 
 fn main() -> Result<()> {
@@ -46,13 +47,4 @@ fn gpu_joules(summary: &Summary) -> Result<f64> {
         .find(|part| part.gpu.is_some());
     gpu.and_then(|gpu| gpu.joules)
         .context("the GPU was not read")
-}
-
-fn judge(what: &str, measured: f64, unit: &str, at_most: f64) {
-    let verdict = if measured.abs() <= at_most {
-        "met"
-    } else {
-        "MISSED"
-    };
-    println!("{what:<58} {measured:>8.3} {unit:<4} at most {at_most}: {verdict}");
 }

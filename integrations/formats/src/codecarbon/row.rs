@@ -4,6 +4,8 @@ use candle_meter_record::{Hardware, JOULES_PER_KWH, Run, Scope};
 use candle_meter_report::{Component, Summary};
 use jiff::tz::TimeZone;
 
+use crate::spreadsheet;
+
 const GIB: f64 = (1_u64 << 30) as f64;
 
 /// One run in codecarbon's columns. What is unknown is an empty cell.
@@ -157,11 +159,7 @@ impl Row {
             Some(Cell::Number(Some(number))) if number.is_finite() => {
                 number.to_string().replace('.', decimal_mark)
             }
-            // A spreadsheet would run it as a formula.
-            Some(Cell::Text(Some(text))) if text.trim_start().starts_with(['=', '+', '-', '@']) => {
-                format!("'{text}")
-            }
-            Some(Cell::Text(Some(text))) => text.clone(),
+            Some(Cell::Text(Some(text))) => spreadsheet::text(text),
             _ => String::new(),
         }
     }

@@ -2,6 +2,9 @@
 
 mod codecarbon;
 mod energy;
+mod export;
+mod invented;
+mod ranks;
 mod report;
 
 use std::fs;

@@ -35,6 +35,8 @@ pub struct SensorChoice {
     pub powercap: PathBuf,
     /// The thermal design power of all the machine's processors together.
     pub cpu_tdp_w: Option<f64>,
+    /// At most this many processes of the run are on this machine, and read the same counters.
+    pub most_local_ranks: u32,
 }
 
 /// The GPUs that a run is billed for.
@@ -54,6 +56,7 @@ impl Default for SensorChoice {
             nvml_library: None,
             powercap: "/sys/class/powercap".into(),
             cpu_tdp_w: None,
+            most_local_ranks: 1,
         }
     }
 }
@@ -142,7 +145,7 @@ fn host_sources(choice: &SensorChoice, host: Host) -> Vec<Box<dyn Source>> {
     let zones = Powercap::scan(&choice.powercap);
     let resolution = Nanos::from(choice.period);
     let rapl = |hardware, zones| -> Box<dyn Source> {
-        Box::new(Rapl::new(hardware, zones, host.clone(), resolution))
+        Box::new(Rapl::new(hardware, zones, host.clone(), choice))
     };
     let ram_model = || Box::new(RamModel::new(resolution));
     if !zones.packages.is_empty() {

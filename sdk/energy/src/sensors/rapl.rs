@@ -5,7 +5,7 @@ use quanta::Instant;
 
 use super::host::Host;
 use super::powercap::Zone;
-use super::{Elapsed, Source, reading};
+use super::{Elapsed, SensorChoice, Source, reading};
 use crate::Notice;
 
 /// No zone draws this much. A counter that seems to has started again, as it does after a suspend.
@@ -26,6 +26,7 @@ pub(super) struct Rapl {
     host: Host,
     /// The part of the machine that this process may use.
     allowance: f64,
+    local_ranks: f64,
     resolution: Nanos,
     host_busy_seconds: Option<f64>,
     has_moved: bool,
@@ -33,13 +34,19 @@ pub(super) struct Rapl {
 }
 
 impl Rapl {
-    pub(super) fn new(hardware: Hardware, zones: Vec<Zone>, host: Host, resolution: Nanos) -> Self {
+    pub(super) fn new(
+        hardware: Hardware,
+        zones: Vec<Zone>,
+        host: Host,
+        choice: &SensorChoice,
+    ) -> Self {
         Self {
             hardware,
             zones: zones.into_iter().map(|zone| (zone, None)).collect(),
             allowance: host.allowed_threads as f64 / host.threads() as f64,
             host,
-            resolution,
+            local_ranks: choice.most_local_ranks.max(1).into(),
+            resolution: choice.period.into(),
             host_busy_seconds: None,
             has_moved: false,
             watts: Vec::new(),
@@ -60,10 +67,17 @@ impl Rapl {
         let by_time = || {
             let own = window.process_cpu?.as_secs();
             let others = self.host_busy_seconds? - before? - own;
+            if self.local_ranks > 1.0 {
+                // Ranks that wait would each take the others for background, and claim it all.
+                let own_slack = STAT_SLACK_SECONDS / self.local_ranks;
+                return Some((own + own_slack) / (own + others.max(0.0) + STAT_SLACK_SECONDS));
+            }
             let background = BACKGROUND_THREADS * window.seconds() + STAT_SLACK_SECONDS;
             (others > background).then(|| own / (own + others))
         };
-        by_time().unwrap_or(1.0).min(self.allowance)
+        by_time()
+            .unwrap_or(1.0 / self.local_ranks)
+            .min(self.allowance)
     }
 }
 

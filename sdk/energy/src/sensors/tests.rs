@@ -16,6 +16,7 @@ struct Machine {
     /// Each zone's folder, its count in joules, and its watts.
     zones: Vec<(PathBuf, f64, f64)>,
     busy_seconds: f64,
+    ranks: u32,
 }
 
 impl Machine {
@@ -39,6 +40,7 @@ impl Machine {
             folder,
             zones,
             busy_seconds: 0.0,
+            ranks: 1,
         };
         machine.run(0.0, 0.0);
         machine
@@ -69,6 +71,7 @@ impl Machine {
         let choice = SensorChoice {
             powercap,
             cpu_tdp_w,
+            most_local_ranks: self.ranks,
             ..SensorChoice::default()
         };
         let mut sources = host_sources(
@@ -234,4 +237,19 @@ fn counters_that_cannot_be_read_leave_a_labelled_model_and_a_hint() {
         "20.0 W per busy thread, from a TDP of 160 W over 8 threads"
     );
     assert!(cpu.hint.unwrap().contains(counter.to_str().unwrap()));
+}
+
+#[test]
+fn the_parts_of_a_jobs_ranks_add_up_to_their_processor() {
+    for threads in [[3.0, 1.0], [0.05, 0.05], [0.0, 0.0], [2.0, 0.0]] {
+        let mut machine = Machine::new(&[("intel-rapl:0", "package-0", 0.0, 100.0)]);
+        machine.ranks = 2;
+        let mut ranks = threads.map(|own| (own, machine.sources(8, None)));
+        machine.run(1.0, threads.iter().sum());
+        let joules = ranks
+            .each_mut()
+            .map(|(own, sources)| read(&mut sources[0], SECOND, *own).unwrap().joules);
+        assert!((joules[0] + joules[1] - 100.0).abs() < 1e-3, "{joules:?}");
+        assert_eq!(joules[0] > joules[1], threads[0] > threads[1]);
+    }
 }

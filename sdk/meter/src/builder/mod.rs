@@ -1,4 +1,6 @@
 mod energy;
+#[cfg(feature = "otlp")]
+mod export;
 
 use std::fmt::{self, Debug, Display};
 use std::path::PathBuf;
@@ -6,6 +8,7 @@ use std::path::PathBuf;
 use candle_core::Device;
 use candle_nn::VarMap;
 
+use crate::export::{Choice, Export};
 use crate::settings::{A_COUNT, A_DETAIL, Settings};
 use crate::{Detail, Error, Meter};
 
@@ -15,6 +18,7 @@ pub struct MeterBuilder {
     settings: Settings,
     device: Device,
     vars: Vec<VarMap>,
+    export: Choice,
     mistake: Option<Error>,
 }
 
@@ -24,6 +28,7 @@ impl MeterBuilder {
             settings: Settings::new(name),
             device: Device::Cpu,
             vars: Vec::new(),
+            export: Choice::default(),
             mistake: None,
         }
     }
@@ -93,6 +98,23 @@ impl MeterBuilder {
         self
     }
 
+    /// Which of how many processes this is (`CANDLE_METER_RANK`, `CANDLE_METER_RANKS`). Under Slurm,
+    /// Open MPI or torchrun it is known already.
+    pub fn rank(
+        mut self,
+        rank: impl TryInto<u64> + Display + Copy,
+        ranks: impl TryInto<u64> + Display + Copy,
+    ) -> Self {
+        self.settings.job.chosen = Some((self.count("rank", rank), self.count("rank", ranks)));
+        self
+    }
+
+    /// A name that the processes of one run share (`CANDLE_METER_JOB`); the launcher's by default.
+    pub fn job(mut self, id: impl Into<String>) -> Self {
+        self.settings.job.job.id = Some(id.into());
+        self
+    }
+
     /// Starts recording.
     ///
     /// # Errors
@@ -105,17 +127,31 @@ impl MeterBuilder {
         }
         self.settings
             .apply_variables(|name| std::env::var_os(name))?;
-        let grid = match self.settings.enabled {
-            true => self.settings.energy.resolve()?,
-            false => None,
-        };
-        Ok(Meter::start(self.settings, grid, &self.device, self.vars))
+        if !self.settings.enabled {
+            return Ok(Meter::off(self.settings.name));
+        }
+        let grid = self.settings.energy.resolve()?;
+        let export = Export::new(self.export, &self.settings.export);
+        Ok(Meter::start(
+            self.settings,
+            grid,
+            export,
+            &self.device,
+            self.vars,
+        ))
     }
 
-    fn count(&mut self, setting: &'static str, value: impl TryInto<u64> + Display + Copy) -> u64 {
-        value.try_into().unwrap_or_else(|_| {
+    fn count<T>(&mut self, setting: &'static str, value: impl TryInto<u64> + Display + Copy) -> T
+    where
+        T: TryFrom<u64> + Default,
+    {
+        let count = value
+            .try_into()
+            .ok()
+            .and_then(|count| count.try_into().ok());
+        count.unwrap_or_else(|| {
             self.refuse(setting, value, A_COUNT);
-            0
+            T::default()
         })
     }
 

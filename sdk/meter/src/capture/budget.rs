@@ -9,6 +9,8 @@ use crate::Detail;
 const SHARE: f64 = 0.006;
 /// Unspent time is saved up to this much, which rides out a few slow measurements.
 const MAX_SAVINGS_S: f64 = 0.005;
+/// Detail out of turn stops when this much has been overspent.
+const MAX_DEBT_S: f64 = 0.05;
 /// Steps after the warm-up that are detailed at any cost, so that even a short run has figures.
 const FREE_STEPS: u64 = 2;
 
@@ -26,6 +28,16 @@ impl Budget {
             Detail::Every(n) => self.steps.is_multiple_of(n),
             Detail::Auto => self.is_free(warmup_steps) || self.savings_s >= 0.0,
         }
+    }
+
+    /// Whether a step may have detail out of turn. Later steps pay it back, and a program whose
+    /// slow steps never stop does not get detail on all that follow them.
+    pub(super) fn allows_extra(&self) -> bool {
+        self.savings_s > -MAX_DEBT_S
+    }
+
+    pub(super) fn steps(&self) -> u64 {
+        self.steps
     }
 
     /// Books a finished step, and what its detail cost if it had any.

@@ -23,8 +23,6 @@ impl CallId {
 pub(crate) struct CallSite {
     pub(crate) origin: Origin,
     pub(crate) parent: CallId,
-    /// The index of its first mark.
-    pub(crate) mark: usize,
     /// Backward passes in the trace before it.
     pub(crate) passes_before: u32,
     name: Range<usize>,
@@ -55,13 +53,7 @@ impl Calls {
     }
 
     #[inline]
-    pub(super) fn add(
-        &mut self,
-        site: &Site<'_>,
-        parent: CallId,
-        mark: usize,
-        passes_before: u32,
-    ) -> CallId {
+    pub(super) fn add(&mut self, site: &Site<'_>, parent: CallId, passes_before: u32) -> CallId {
         let (call, name_start) = (CallId(self.sites.len() as u32), self.names.len());
         if !site.name.is_empty() {
             self.names.push_str(shortened(site.name));
@@ -69,7 +61,6 @@ impl Calls {
         self.sites.push(CallSite {
             origin: site.origin,
             parent,
-            mark,
             passes_before,
             name: name_start..self.names.len(),
         });

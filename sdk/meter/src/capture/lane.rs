@@ -11,7 +11,7 @@ use super::budget::Budget;
 use super::site::shortened;
 use super::trace::Stamp;
 use super::watermark::Mint;
-use super::{Activity, CallId, OpenStep, Session, Span, Subject, Token, Trace};
+use super::{Activity, CallId, OpenStep, Pace, Session, Span, Subject, Token, Trace};
 use crate::header::label;
 use crate::warning::Warning;
 
@@ -58,6 +58,8 @@ struct Stay {
 #[derive(Default)]
 struct History {
     budget: Budget,
+    pace: Pace,
+    last_was_slow: bool,
     other_steps: u64,
 }
 
@@ -182,6 +184,7 @@ impl Lane {
         let Session {
             detail,
             warmup_steps,
+            follows_slow_steps,
             outbox,
             ..
         } = &*self.session;
@@ -192,7 +195,10 @@ impl Lane {
             ..
         } = &mut self.level;
         let history = &self.histories[*history];
-        if history.budget.allows(*detail, *warmup_steps) && !outbox.is_congested() {
+        let follows_up = *follows_slow_steps
+            && (history.last_was_slow || outbox.take_slow_step())
+            && history.budget.allows_extra();
+        if (follows_up || history.budget.allows(*detail, *warmup_steps)) && !outbox.is_congested() {
             trace.add_detail(self.mint.clone());
         }
         trace.switch(Activity::Forward(CallId::UNOWNED));
@@ -252,7 +258,15 @@ impl Lane {
 
         let history = &mut self.histories[self.level.history];
         let (time, cost) = trace.time_and_cost(self.session.mark_cost);
+        let is_warm = history.budget.steps() >= self.session.warmup_steps;
         history.budget.settle(time, cost, self.session.warmup_steps);
+        facts.detail_cost = cost;
+        facts.slow = is_warm
+            && self.session.clock.is_none()
+            && history
+                .pace
+                .is_slow(time.saturating_sub(cost.unwrap_or_default()));
+        history.last_was_slow = facts.slow;
 
         if facts.is_training() || *trace.phase == *DEFAULT_PHASE {
             facts.index = self.session.next_step_index();

@@ -19,6 +19,8 @@ use crate::settings::Settings;
 pub(crate) struct Session {
     pub(super) detail: Detail,
     pub(super) warmup_steps: u64,
+    /// Whether the step after a slow one gets detail, to show why in its trace.
+    pub(super) follows_slow_steps: bool,
     pub(super) device: DeviceLocation,
     pub(super) clock: Option<DeviceClock>,
     pub(super) outbox: Outbox,
@@ -32,6 +34,7 @@ pub(crate) struct Session {
 impl Session {
     pub(crate) fn start(
         settings: &Settings,
+        follows_slow_steps: bool,
         device: &Device,
         clock: Option<DeviceClock>,
         vars: Vec<VarMap>,
@@ -40,6 +43,7 @@ impl Session {
         let session = Arc::new(Self {
             detail: settings.detail,
             warmup_steps: settings.warmup_steps,
+            follows_slow_steps,
             device: device.location(),
             clock,
             variables: NameWatcher::new(vars).into(),

@@ -1,3 +1,5 @@
+use std::time::Duration;
+
 use candle_meter_record::{Number, Values};
 
 use super::Token;
@@ -14,6 +16,9 @@ pub(crate) struct StepFacts {
     pub(crate) backward: bool,
     /// Whether a metered optimizer applied gradients that the meter had not seen computed.
     pub(crate) unmetered_backward: bool,
+    /// On the host's clock.
+    pub(crate) slow: bool,
+    pub(crate) detail_cost: Option<Duration>,
     pub(crate) values: Values,
 }
 

@@ -239,9 +239,7 @@ impl Trace {
             self.warn(Warning::Limit("100,000 layer calls in one step"));
             return None;
         }
-        let call = self
-            .calls
-            .add(site, self.activity.call(), self.marks.len(), self.passes);
+        let call = self.calls.add(site, self.activity.call(), self.passes);
         let span = self.span();
         self.cross_boundary(Activity::Forward(call));
         Some(span)

@@ -1,4 +1,6 @@
 pub(crate) mod energy;
+pub(crate) mod export;
+mod job;
 mod variables;
 
 use std::collections::BTreeMap;
@@ -6,6 +8,8 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 
 use self::energy::EnergySettings;
+use self::export::ExportSettings;
+use self::job::JobSettings;
 use self::variables::{A_SWITCH, Variables, switch};
 use crate::Error;
 
@@ -37,7 +41,9 @@ pub(crate) struct Settings {
     pub(crate) total_steps: Option<u64>,
     pub(crate) warmup_steps: u64,
     pub(crate) tags: BTreeMap<String, String>,
+    pub(crate) job: JobSettings,
     pub(crate) energy: EnergySettings,
+    pub(crate) export: ExportSettings,
 }
 
 impl Settings {
@@ -52,7 +58,9 @@ impl Settings {
             total_steps: None,
             warmup_steps: 3,
             tags: BTreeMap::new(),
+            job: JobSettings::default(),
             energy: EnergySettings::default(),
+            export: ExportSettings::default(),
         }
     }
 
@@ -96,6 +104,8 @@ impl Settings {
         )?;
         variables.read("CANDLE_METER_TAGS", TAGS, tags, &mut more_tags)?;
         self.tags.extend(more_tags);
+        self.job.apply_variables(&variables)?;
+        self.export.apply_variables(&variables)?;
         self.energy.apply_variables(&variables)
     }
 }
@@ -154,7 +164,7 @@ mod tests {
             total_steps: Some(900),
             warmup_steps: 0,
             tags: tags.map(|(key, value)| (key.into(), value.into())).into(),
-            energy: EnergySettings::default(),
+            ..with(&[]).unwrap()
         };
         assert_eq!(settings.unwrap(), expected);
     }
@@ -186,6 +196,9 @@ mod tests {
             ("CANDLE_METER_IDLE_SECONDS", "-5"),
             ("CANDLE_METER_CPU_TDP", "NaN"),
             ("CANDLE_METER_GPUS", "0,1"),
+            ("CANDLE_METER_RANK", "first"),
+            ("CANDLE_METER_EXPORT", "otlp"),
+            ("CANDLE_METER_SPANS_PER_SECOND", "-1"),
         ] {
             let message = with(&[(name, value)]).unwrap_err().to_string();
             assert!(message.starts_with(&format!("{name} is {value:?}, but must be")));

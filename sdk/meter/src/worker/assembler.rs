@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
+use std::time::Duration;
 
 use candle_meter_record::{
     Call, Graph, Interval, LayerCost, LayerId, LooseLayers, Nanos, Parts, Phase, Record, Reference,
@@ -11,13 +12,15 @@ use quanta::Instant;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::anchor::Anchor;
+use super::clocks::Clocks;
 use super::declarations::Declarations;
 use super::instances::{Instances, Placement};
 use super::output::Output;
 use super::parameters::Parameters;
 use super::step_counter::StepCounter;
 use super::timeline::{Split, Timeline};
-use crate::capture::{Activity, StepFacts, Subject, Trace};
+use super::uses::Uses;
+use crate::capture::{Activity, Pace, StepFacts, Subject, Trace};
 use crate::warning::Warning;
 
 pub(super) struct Assembler {
@@ -28,26 +31,12 @@ pub(super) struct Assembler {
     calibrated_kinds: BTreeSet<String>,
     /// By phase, what its next step takes over: on the run's clock, and on the host's.
     carried: FxHashMap<Arc<str>, [Parts; 2]>,
+    /// By phase, on a device's clock. On the host's, the training thread keeps the pace itself.
+    paces: FxHashMap<Arc<str>, Pace>,
+    pub(super) found_a_slow_step: bool,
     instances: Instances,
     parameters: Parameters,
     declarations: Declarations,
-}
-
-/// A trace's timelines: on the run's clock, and on the host's if that is another.
-struct Clocks {
-    run: Timeline,
-    host: Option<Timeline>,
-    /// When the work began, from the start of the run.
-    start: Nanos,
-}
-
-impl Clocks {
-    fn split(&self, trace: &Trace) -> (Split, Option<Split>) {
-        (
-            self.run.split(trace),
-            self.host.as_ref().map(|host| host.split(trace)),
-        )
-    }
 }
 
 impl Assembler {
@@ -59,6 +48,8 @@ impl Assembler {
             anchor: Anchor::default(),
             calibrated_kinds: BTreeSet::new(),
             carried: FxHashMap::default(),
+            paces: FxHashMap::default(),
+            found_a_slow_step: false,
             instances: Instances::new(),
             parameters: Parameters::default(),
             declarations: Declarations::default(),
@@ -140,39 +131,62 @@ impl Assembler {
         }
 
         let [carried, carried_on_host] = self.carried.remove(&trace.phase).unwrap_or_default();
-        let (mut split, mut host) = clocks.split(trace);
-        split.include(carried);
+        let uses = Uses::new(trace, carried.data_ns > Nanos::ZERO);
+        let (mut split, mut host) = clocks.split(trace, &uses);
+        split.parts += carried;
         if let Some(host) = &mut host {
-            host.include(carried_on_host);
+            host.parts += carried_on_host;
         }
         let start_ns = (trace.marks[first_mark(trace)].at - self.started).into();
         let mut ran = clocks.run.intervals(trace, clocks.start);
         if ran == [Interval::lasting(start_ns, split.parts.total())] {
             ran.clear();
         }
+        let warmup = earlier_steps < self.warmup_steps;
+        let slow = match host {
+            Some(_) => !warmup && self.is_slow_on_device(trace, split.parts.total()),
+            None => facts.slow,
+        };
+        let (calls, slot_of_call) = self.calls(trace, &split, host.as_ref(), output);
         Step {
             index: facts.index,
             phase: trace.phase.clone(),
             start_ns,
             ran,
             training: facts.is_training(),
-            warmup: earlier_steps < self.warmup_steps,
+            warmup,
+            slow,
             parts: split.parts,
             host: host.as_ref().map(|host| host.parts),
-            data_basis: split.data_basis,
+            data_basis: uses.data_basis,
             values: facts.values.clone(),
-            calls: self.calls(trace, &clocks.run, &split, host.as_ref(), output),
+            timeline: match slow || trace.has_detail() {
+                true => clocks.stretches(&uses, &slot_of_call),
+                false => Vec::new(),
+            },
+            calls,
+            detail_cost_ns: facts.detail_cost.map(Nanos::from),
         }
     }
 
+    fn is_slow_on_device(&mut self, trace: &Trace, time: Nanos) -> bool {
+        let pace = self.paces.entry(trace.phase.clone()).or_default();
+        let is_slow = pace.is_slow(Duration::from_nanos(time.0));
+        self.found_a_slow_step |= is_slow;
+        is_slow
+    }
+
     fn add_loose(&mut self, trace: &Trace, clocks: &Clocks, output: &mut Output) {
-        let (split, host) = clocks.split(trace);
+        let uses = Uses::new(trace, false);
+        let (split, host) = clocks.split(trace, &uses);
         let [carried, carried_on_host] = self.carried.entry(trace.phase.clone()).or_default();
-        *carried += split.for_next_step();
-        *carried_on_host += host.as_ref().map(Split::for_next_step).unwrap_or_default();
+        *carried += uses.for_next_step(&split.parts);
+        if let Some(host) = &host {
+            *carried_on_host += uses.for_next_step(&host.parts);
+        }
 
         let mut costs = BTreeMap::<LayerId, LayerCost>::new();
-        for call in self.calls(trace, &clocks.run, &split, host.as_ref(), output) {
+        for call in self.calls(trace, &split, host.as_ref(), output).0 {
             // Outside steps, only a backward pass has time that no layer owns.
             if call.layer != LayerId::UNOWNED || trace.passes > 0 {
                 *costs.entry(call.layer).or_default() += (&call).into();
@@ -186,17 +200,17 @@ impl Assembler {
         }
     }
 
-    /// Also declares the layers that are new, or of which more is now known.
+    /// The calls to store, and the place among them of each of the trace's. Also declares the layers
+    /// that are new, or of which more is now known.
     fn calls(
         &mut self,
         trace: &Trace,
-        timeline: &Timeline,
         split: &Split,
         host: Option<&Split>,
         output: &mut Output,
-    ) -> Vec<Call> {
+    ) -> (Vec<Call>, Vec<usize>) {
         if !trace.has_detail() {
-            return Vec::new();
+            return Default::default();
         }
         let placement = self.instances.place(trace);
         if let Some(limit) = placement.limit {
@@ -207,12 +221,10 @@ impl Assembler {
         self.declarations
             .update(rows, &self.parameters, learnt, renumbered, output);
 
-        let first_mark = first_mark(trace);
         let mut calls: Vec<Call> = (placement.slots.iter())
             .map(|slot| Call {
                 layer: slot.layer,
                 depth: slot.depth,
-                start_ns: timeline.between(first_mark, slot.mark),
                 ..Call::default()
             })
             .collect();
@@ -223,7 +235,7 @@ impl Assembler {
             }
         }
         add_graphs(trace, &placement, &mut calls);
-        calls
+        (calls, placement.slot_of_call)
     }
 }
 

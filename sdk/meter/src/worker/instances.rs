@@ -41,7 +41,6 @@ pub(super) struct Placement {
 pub(super) struct Slot {
     pub(super) layer: LayerId,
     pub(super) depth: u16,
-    pub(super) mark: usize,
 }
 
 impl Placement {
@@ -149,11 +148,9 @@ impl Instances {
             placement
                 .slot_of_call
                 .push(layer.map_or(parent_slot, |_| placement.slots.len()));
-            placement.slots.extend(layer.map(|layer| Slot {
-                layer,
-                depth,
-                mark: call.mark,
-            }));
+            placement
+                .slots
+                .extend(layer.map(|layer| Slot { layer, depth }));
         }
         placement.renumbered = self.rows[known_rows..]
             .iter()

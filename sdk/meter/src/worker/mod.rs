@@ -2,6 +2,7 @@
 
 mod anchor;
 mod assembler;
+mod clocks;
 mod declarations;
 mod evidence;
 mod instances;
@@ -10,9 +11,9 @@ mod parameters;
 mod paths;
 mod step_counter;
 mod timeline;
+mod uses;
 
 use std::io;
-use std::path::PathBuf;
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::sync::{Arc, OnceLock};
 use std::thread::{self, JoinHandle};
@@ -23,7 +24,8 @@ use candle_meter_record::{Clock, Dropped, End, Record, Run};
 use quanta::Instant;
 
 use self::assembler::Assembler;
-use self::output::{Output, SharedSummary};
+pub(crate) use self::output::Output;
+use self::output::SharedSummary;
 use crate::device::DeviceClock;
 use crate::queue::{self, Inbox, Outbox};
 use crate::settings::Settings;
@@ -55,14 +57,13 @@ pub(crate) struct Worker {
 impl Worker {
     pub(crate) fn spawn(
         header: Run,
-        folder: PathBuf,
+        output: Output,
         clock: Option<DeviceClock>,
         settings: &Settings,
         has_variables: bool,
     ) -> io::Result<(Self, Outbox)> {
         let (sender, inbox) = queue::channel();
         let (running, done) = mpsc::channel();
-        let output = Output::new(folder, settings);
         let (summary, ending) = (output.summary(), Arc::<OnceLock<_>>::default());
         let started = Instant::now();
         let sensors = sensors(settings, &header, clock.as_ref());
@@ -121,6 +122,7 @@ fn sensors(settings: &Settings, header: &Run, clock: Option<&DeviceClock>) -> Op
     };
     settings.energy.enabled.then(|| SensorChoice {
         gpus,
+        most_local_ranks: settings.job.most_local_ranks(),
         ..settings.energy.sensors.clone()
     })
 }
@@ -176,6 +178,9 @@ impl Job {
         while let Some(mut trace) = self.inbox.next_if(timeline::is_ready) {
             self.assembler.add(&mut trace, &mut self.output);
             self.inbox.recycle(trace);
+            if std::mem::take(&mut self.assembler.found_a_slow_step) {
+                self.inbox.report_slow_step();
+            }
             if last_flush.elapsed() > TICK {
                 self.flush();
                 last_flush = Instant::now();
@@ -196,7 +201,7 @@ impl Job {
         if self.strays() > 0 {
             self.output.warn(Warning::StrayLayers);
         }
-        self.output.flush();
+        self.output.advance(self.started.elapsed().into());
     }
 
     fn end(mut self, ending: Ending) {
@@ -217,8 +222,8 @@ impl Job {
         let layer_calls = self.strays();
         if layer_calls > 0 {
             self.output.record(&Record::Dropped(Dropped {
-                steps: 0,
                 layer_calls,
+                ..Dropped::default()
             }));
         }
         self.output.close((ending != Ending::Panic).then_some(end));

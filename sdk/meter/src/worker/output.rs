@@ -3,9 +3,10 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use candle_meter_energy::Event;
 use candle_meter_formats::codecarbon::{self, Row};
-use candle_meter_record::{End, Record, RunWriter, Sink};
+use candle_meter_record::{End, Nanos, Record, RunWriter, Sink};
 use candle_meter_report::{Progress, Summarizer, Summary};
 
+use crate::export::Export;
 use crate::settings::Settings;
 use crate::warning::Warning;
 
@@ -36,9 +37,10 @@ fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 }
 
 /// Everywhere that a live run's records and warnings go.
-pub(super) struct Output {
+pub(crate) struct Output {
     summary: SharedSummary,
     file: RunWriter,
+    export: Export,
     folder: PathBuf,
     emissions_csv: Option<PathBuf>,
     quiet: bool,
@@ -46,7 +48,7 @@ pub(super) struct Output {
 }
 
 impl Output {
-    pub(super) fn new(folder: PathBuf, settings: &Settings) -> Self {
+    pub(crate) fn new(folder: PathBuf, settings: &Settings, export: Export) -> Self {
         let emissions_csv = settings
             .energy
             .emissions_csv
@@ -54,7 +56,8 @@ impl Output {
             .filter(|_| settings.energy.enabled);
         Self {
             summary: SharedSummary::default(),
-            file: RunWriter::new(folder.clone()),
+            file: RunWriter::new(folder.clone(), settings.job.job.rank),
+            export,
             folder,
             // The program may change its directory before the run ends.
             emissions_csv: emissions_csv.map(|path| std::path::absolute(&path).unwrap_or(path)),
@@ -70,6 +73,7 @@ impl Output {
     pub(super) fn record(&mut self, record: &Record) {
         self.summary.lock().record(record);
         self.file.record(record);
+        self.export.record(record);
     }
 
     pub(super) fn take(&mut self, event: Event) {
@@ -91,7 +95,15 @@ impl Output {
         }
     }
 
-    pub(super) fn flush(&mut self) {
+    /// Passes on what has come, now that the run is this far.
+    pub(super) fn advance(&mut self, elapsed: Nanos) {
+        if let Some(warning) = self.export.advance(elapsed) {
+            self.warn(warning);
+        }
+        self.flush();
+    }
+
+    fn flush(&mut self) {
         let progress = self.summary.lock().progress();
         *lock(&self.summary.progress) = progress;
         if let Err(error) = self.file.flush() {
@@ -101,11 +113,19 @@ impl Output {
 
     /// A run that panicked has no `end`.
     pub(super) fn close(mut self, end: Option<End>) {
-        // The row needs the run's length, and its warning must come before the file's last record.
+        // The row and the export need the run's length, but their warnings must come before the
+        // file's last record.
         let end = end.map(Record::End);
-        end.iter().for_each(|end| self.summary.lock().record(end));
+        if let Some(end) = &end {
+            self.summary.lock().record(end);
+            self.export.record(end);
+        }
         self.flush();
         self.append_emissions();
+        if let Some((dropped, warning)) = self.export.finish() {
+            self.warn(warning);
+            self.record(&Record::Dropped(dropped));
+        }
         end.iter().for_each(|end| self.file.record(end));
         self.flush();
         // The summary has seen every step, and says how many of them the file lacks.

@@ -1,8 +1,9 @@
 //! From marks to durations.
 
-use candle_meter_record::{Basis, Interval, Nanos, Parts, Times};
+use candle_meter_record::{Interval, Nanos, Part, Parts, Times};
 
-use crate::capture::{Activity, CallId, Trace};
+use super::uses::Uses;
+use crate::capture::{Activity, Trace};
 use crate::device::{Event, Fault};
 
 /// Whether the device has got through the trace. A stream runs in order, so its last event tells.
@@ -21,33 +22,8 @@ pub(super) struct Timeline(Vec<Nanos>);
 /// A trace's time, divided up.
 pub(super) struct Split {
     pub(super) parts: Parts,
-    pub(super) data_basis: Basis,
-    /// Each call's own time, by [`CallId`].
+    /// Each call's own time, by its id.
     pub(super) calls: Vec<Times>,
-}
-
-impl Split {
-    /// The parts of time outside steps that belong to the next step: marked loading and updates.
-    pub(super) fn for_next_step(&self) -> Parts {
-        let is_marked = self.data_basis == Basis::Measured;
-        Parts {
-            data_ns: if is_marked {
-                self.parts.data_ns
-            } else {
-                Nanos::ZERO
-            },
-            optimizer_ns: self.parts.optimizer_ns,
-            ..Parts::default()
-        }
-    }
-
-    pub(super) fn include(&mut self, earlier: Parts) {
-        if earlier.data_ns > Nanos::ZERO && self.data_basis != Basis::Measured {
-            self.parts.other_ns += std::mem::take(&mut self.parts.data_ns);
-            self.data_basis = Basis::Measured;
-        }
-        self.parts += earlier;
-    }
 }
 
 impl Timeline {
@@ -100,7 +76,7 @@ impl Timeline {
         intervals
     }
 
-    pub(super) fn split(&self, trace: &Trace) -> Split {
+    pub(super) fn split(&self, trace: &Trace, uses: &Uses) -> Split {
         let by_layer = trace.passes > 0 && trace.surveys.len() == trace.passes as usize;
         let untouched = Times {
             forward_ns: Nanos::ZERO,
@@ -108,51 +84,15 @@ impl Timeline {
         };
         let mut calls = vec![untouched; trace.calls.len().max(1)];
         let mut parts = Parts::default();
-        // Time in a step but outside its layers is forward time if it leads up to a layer or a
-        // backward pass, as computing a loss does, and otherwise is "other". In a step with no
-        // metered pass it may hide a plain one, so there it is all "other".
-        let (mut undecided, mut gap, mut data) = (Nanos::ZERO, Nanos::ZERO, None);
-
-        for (index, mark) in trace.marks[..trace.marks.len() - 1].iter().enumerate() {
-            let time = self.between(index, index + 1);
-            let mut forward = |call: CallId, time: Nanos| {
-                *parts.forward_ns.get_or_insert_default() += time;
-                calls[call.index()].forward_ns += time;
-            };
-            match mark.activity {
-                Activity::Away => {}
-                Activity::Gap => gap += time,
-                Activity::Forward(CallId::UNOWNED) if trace.passes == 0 => parts.other_ns += time,
-                Activity::Forward(CallId::UNOWNED) => undecided += time,
-                Activity::Forward(call) => {
-                    forward(CallId::UNOWNED, std::mem::take(&mut undecided));
-                    forward(call, time);
-                }
-                Activity::Meter => parts.meter_ns += time,
-                Activity::Backward(call) => {
-                    forward(CallId::UNOWNED, std::mem::take(&mut undecided));
-                    *parts.backward_ns.get_or_insert_default() += time;
-                    if let Some(backward) = &mut calls[call.index()].backward_ns {
-                        *backward += time;
-                    }
-                }
-                Activity::Data => {
-                    parts.other_ns += std::mem::take(&mut undecided);
-                    *data.get_or_insert_default() += time;
-                }
-                Activity::Optimizer => {
-                    parts.other_ns += std::mem::take(&mut undecided);
-                    *parts.optimizer_ns.get_or_insert_default() += time;
-                }
+        for (mark, &(part, call)) in uses.by_mark.iter().enumerate() {
+            let (time, own) = (self.between(mark, mark + 1), &mut calls[call.index()]);
+            parts.add(part, time);
+            match (part, &mut own.backward_ns) {
+                (Part::Forward, _) => own.forward_ns += time,
+                (Part::Backward, Some(backward)) => *backward += time,
+                _ => {}
             }
         }
-
-        parts.other_ns += undecided + data.map_or(Nanos::ZERO, |_| gap);
-        parts.data_ns = data.unwrap_or(gap);
-        Split {
-            parts,
-            data_basis: data.map_or(Basis::Apportioned, |_| Basis::Measured),
-            calls,
-        }
+        Split { parts, calls }
     }
 }

@@ -1,5 +1,3 @@
-use std::time::Duration;
-
 use candle_meter_record::{JOULES_PER_KWH, Run, Window};
 
 use crate::Emissions;
@@ -16,13 +14,8 @@ pub(super) struct Carbon {
 
 impl Carbon {
     pub(super) fn add(&mut self, joules: f64, window: &Window, run: &Run) {
-        let hourly_figure = || {
-            let hourly = run.grid.as_ref()?.intensity.hourly.as_ref()?;
-            let middle = window.start_ns.0.saturating_add(window.duration().0 / 2);
-            hourly.at(run.started.checked_add(Duration::from_nanos(middle)).ok()?)
-        };
         let kwh = joules / JOULES_PER_KWH;
-        match hourly_figure() {
+        match run.hourly_intensity(window) {
             Some(g_per_kwh) => {
                 self.hourly_kwh += kwh;
                 self.hourly_grams += kwh * g_per_kwh;

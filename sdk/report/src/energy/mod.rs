@@ -6,16 +6,20 @@ mod component;
 mod curve;
 pub(crate) mod figures;
 mod shares;
+mod step_power;
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use candle_meter_record::{Basis, Hardware, Interval, Nanos, Reference, Run, Sensor, Window};
+use candle_meter_record::{
+    Basis, Hardware, Interval, Nanos, Phase, Reference, Run, Sensor, Step, Window,
+};
 
 use self::account::Account;
 use self::carbon::Carbon;
 use self::component::{ComponentTally, Mean};
 use self::curve::{Curve, Draw};
 use self::shares::Load;
+pub(crate) use self::step_power::StepPower;
 use crate::{Emissions, Energy, LayerSummary, Usage};
 
 /// A stretch of fewer of the slowest sensor's periods is mostly its neighbours' energy.
@@ -86,8 +90,12 @@ impl Ledger {
         self.settle(account);
     }
 
-    /// Learns the power of a steady load, from when the sensors have caught up with it.
-    pub(crate) fn refer(&mut self, reference: &Reference, mut interval: Interval) {
+    /// Learns the power of a stay that held a steady load, from when the sensors had caught up.
+    pub(crate) fn learn_from(&mut self, stay: &Phase) {
+        let Some(reference) = &stay.reference else {
+            return;
+        };
+        let mut interval = stay.interval();
         let known = self.references.get(reference).copied();
         let account = known.unwrap_or_else(|| self.open());
         self.references.insert(reference.clone(), account);
@@ -219,18 +227,10 @@ impl Ledger {
     pub(crate) fn usage(&self, accounts: &[AccountId]) -> Usage {
         let account = self.merge(accounts.iter().copied());
         let (draw, too_short) = (&account.draw, self.is_too_short(account.mean_stretch()));
-        let at_best = if too_short {
-            Basis::Apportioned
-        } else {
-            Basis::Measured
-        };
         let by_name = self.components.iter().zip(&draw.amounts);
         Usage {
             energy_j: draw.joules(),
-            energy_basis: draw
-                .joules()
-                .and(self.basis())
-                .map(|basis| basis.max(at_best)),
+            energy_basis: draw.joules().and(self.basis_over(account.mean_stretch())),
             component_energy_j: by_name
                 .filter_map(|(component, amount)| {
                     Some((component.sensor.name.clone(), amount.known_j()?))
@@ -258,7 +258,7 @@ impl Ledger {
         shares::add_idle_row(rows);
         shares::apportion(
             rows,
-            self.loads(account),
+            &self.loads(&account.draw),
             account.time.as_secs() / steps as f64,
         );
     }
@@ -267,20 +267,48 @@ impl Ledger {
     pub(crate) fn share_time(&self, accounts: &[AccountId], rows: &mut [LayerSummary]) {
         let seconds = rows.iter().map(|row| row.self_ms / 1e3).sum();
         let account = self.merge(accounts.iter().copied());
-        shares::apportion(rows, self.loads(&account), seconds);
+        shares::apportion(rows, &self.loads(&account.draw), seconds);
     }
 
-    fn loads<'a>(&'a self, account: &'a Account) -> impl Iterator<Item = Load<'a>> {
+    /// How far the readings go.
+    pub(crate) fn read_until(&self) -> Nanos {
+        self.curve.end()
+    }
+
+    pub(crate) fn during(&self, step: &Step) -> StepPower<'_> {
+        let (mut draw, mut time) = (Draw::default(), Nanos::ZERO);
+        for interval in step.intervals() {
+            self.curve.read(interval, interval.end_ns, &mut draw);
+            time += interval.duration();
+        }
+        StepPower {
+            loads: self.loads(&draw),
+            seconds: time.as_secs(),
+            basis: self.basis_over(time).unwrap_or_default(),
+        }
+    }
+
+    /// What is too short for the sensors has only a share of the energy around it.
+    fn basis_over(&self, stretch: Nanos) -> Option<Basis> {
+        let at_best = match self.is_too_short(stretch) {
+            true => Basis::Apportioned,
+            false => Basis::Measured,
+        };
+        Some(self.basis()?.max(at_best))
+    }
+
+    fn loads(&self, draw: &Draw) -> Vec<Load<'_>> {
         let components = self.components.iter().enumerate();
-        components.filter_map(|(sensor, component)| {
+        let loads = components.filter_map(|(sensor, component)| {
             let calibrated = |(kind, draw): (_, &Draw)| Some((kind, draw.of(sensor).watts()?));
             Some(Load {
-                mean_w: account.draw.of(sensor).watts()?,
+                mean_w: draw.of(sensor).watts()?,
                 peak_w: component.peak_w,
                 idle_w: self.idle().and_then(|idle| idle.of(sensor).watts()),
                 calibrated_w: self.calibrations().filter_map(calibrated).collect(),
                 idles_during_data: component.sensor.hardware == Hardware::Gpu,
             })
-        })
+        });
+        loads.collect()
     }
 }

@@ -38,11 +38,7 @@ pub(super) fn add_idle_row(rows: &mut Vec<LayerSummary>) {
 }
 
 /// Gives `rows`, in which parents come before their children, the energy of `seconds`.
-pub(super) fn apportion<'a>(
-    rows: &mut [LayerSummary],
-    loads: impl Iterator<Item = Load<'a>>,
-    seconds: f64,
-) {
+pub(super) fn apportion(rows: &mut [LayerSummary], loads: &[Load<'_>], seconds: f64) {
     let whole_ms: f64 = rows.iter().map(|row| row.self_ms).sum();
     if whole_ms <= 0.0 {
         return;
@@ -81,7 +77,7 @@ pub(super) fn apportion<'a>(
 
 impl Load<'_> {
     /// Each row's part of the energy, from its part of the time and its power where that is known.
-    fn shares(&self, times: &[f64], known_w: &[Option<f64>]) -> Vec<f64> {
+    pub(super) fn shares(&self, times: &[f64], known_w: &[Option<f64>]) -> Vec<f64> {
         let (mut explained_w, mut unexplained_time) = (0.0, 0.0);
         for (time, watts) in times.iter().zip(known_w) {
             match watts {

@@ -45,7 +45,7 @@ pub(super) fn number(value: Option<f64>) -> String {
 }
 
 /// Milliseconds for a table, where anything under a microsecond is noise.
-pub(super) fn millis(value: Option<f64>) -> String {
+pub(crate) fn millis(value: Option<f64>) -> String {
     number(value.map(|value| {
         if value < 0.001 && value > 0.0 {
             0.001
@@ -134,14 +134,6 @@ pub(crate) fn standing(weakest: Basis, modelled_j: Option<f64>, total_j: Option<
         Some((part, whole)) if weakest == Basis::Modelled && part < whole => {
             format!("{} modelled", share(part, whole))
         }
-        _ => basis(weakest).to_owned(),
-    }
-}
-
-pub(crate) fn basis(basis: Basis) -> &'static str {
-    match basis {
-        Basis::Measured => "measured",
-        Basis::Apportioned => "apportioned",
-        _ => "modelled",
+        _ => weakest.name().to_owned(),
     }
 }

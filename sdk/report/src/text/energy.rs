@@ -2,13 +2,14 @@
 
 use std::fmt::{self, Formatter};
 
-use candle_meter_record::{JOULES_PER_KWH, Scope};
+use candle_meter_record::{Hardware, JOULES_PER_KWH, Scope};
 
 use super::{cell, paragraph};
 use crate::{Component, Energy, GpuSummary, Summary};
 
 /// Starting the sensors takes a moment, which is not worth a word.
 pub(super) const FULL_COVERAGE: f64 = 0.98;
+const MAX_COMPONENTS: usize = 12;
 
 pub(super) fn write(f: &mut Formatter<'_>, summary: &Summary) -> fmt::Result {
     let energy = &summary.energy;
@@ -32,9 +33,10 @@ pub(super) fn write(f: &mut Formatter<'_>, summary: &Summary) -> fmt::Result {
             peak,
         ]
     };
-    for part in &energy.components {
+    let components = folded(&energy.components);
+    for part in &components {
         let cells = figures(&part.name, part.joules, part.power_avg_w, part.power_peak_w);
-        row(f, cells, &standing(part))?;
+        row(f, cells, &standing(part, summary.job.ranks.len()))?;
     }
     let cells = figures(
         "total",
@@ -45,7 +47,7 @@ pub(super) fn write(f: &mut Formatter<'_>, summary: &Summary) -> fmt::Result {
     row(f, cells, &standing_of_total(energy))?;
 
     writeln!(f)?;
-    let methods = energy.components.iter().map(method);
+    let methods = components.iter().map(method);
     let lines = [
         rates(summary),
         calibrations(energy),
@@ -54,19 +56,50 @@ pub(super) fn write(f: &mut Formatter<'_>, summary: &Summary) -> fmt::Result {
     (lines.into_iter().flatten().chain(methods)).try_for_each(|line| paragraph(f, &line))
 }
 
+/// One line for each sort of hardware, if there are too many to list.
+fn folded(components: &[Component]) -> Vec<Component> {
+    let sum_of = |(hardware, name): (Hardware, &str)| {
+        let parts = Vec::from_iter(components.iter().filter(|part| part.hardware == hardware));
+        let sum = |figure: fn(&&Component) -> Option<f64>| {
+            parts.iter().filter_map(figure).reduce(|a, b| a + b)
+        };
+        Some(Component {
+            name: format!("{name} ×{}", parts.len()),
+            joules: sum(|part| part.joules),
+            power_avg_w: sum(|part| part.power_avg_w),
+            basis: parts.iter().map(|part| part.basis).max()?,
+            scope: parts.first()?.scope,
+            shared: parts.iter().any(|part| part.shared),
+            coverage: parts.iter().map(|part| part.coverage).fold(1.0, f64::min),
+            method: "the JSON report has each".to_owned(),
+            ..Component::default()
+        })
+    };
+    let sorts = [
+        (Hardware::Cpu, "cpu"),
+        (Hardware::Ram, "ram"),
+        (Hardware::Gpu, "gpu"),
+    ];
+    match components.len() > MAX_COMPONENTS {
+        true => sorts.into_iter().filter_map(sum_of).collect(),
+        false => components.to_vec(),
+    }
+}
+
 fn row(f: &mut Formatter<'_>, cells: [String; 5], note: &str) -> fmt::Result {
     let [name, joules, share, mean, peak] = cells;
     let line = format!("{name:<12} {joules:>9} {share:>6} {mean:>8} {peak:>8}  {note}");
     writeln!(f, "{}", line.trim_end())
 }
 
-fn standing(part: &Component) -> String {
+fn standing(part: &Component, ranks: usize) -> String {
     let scope = match part.scope {
+        Scope::Process if ranks > 1 => "these processes",
         Scope::Process => "this process",
         _ if part.shared => "whole device, SHARED",
         _ => "whole device",
     };
-    let mut standing = format!("{}, {scope}", cell::basis(part.basis));
+    let mut standing = format!("{}, {scope}", part.basis.name());
     if part.coverage < FULL_COVERAGE {
         standing += &format!(", {:.0}% of the time", 100.0 * part.coverage);
     }
@@ -101,7 +134,11 @@ fn rates(summary: &Summary) -> Option<String> {
         (false, true) => " Layers have theirs apportioned by time.",
         (false, false) => " Layers have theirs apportioned by time and power.",
     };
-    (!known.is_empty()).then(|| format!("{}.{apportioned}", known.join(", ")))
+    let whose = match &summary.job.ranks[..] {
+        [first, _, ..] => format!(", on rank {}", first.rank),
+        _ => String::new(),
+    };
+    (!known.is_empty()).then(|| format!("{}{whose}.{apportioned}", known.join(", ")))
 }
 
 fn calibrations(energy: &Energy) -> Option<String> {

@@ -4,6 +4,7 @@ pub(crate) mod cell;
 mod energy;
 mod fold;
 mod phases;
+mod ranks;
 mod table;
 
 use std::fmt::{self, Display, Formatter};
@@ -24,6 +25,9 @@ impl Display for Summary {
                 "INCOMPLETE: the run is still going, or it was killed or panicked.",
             )?;
         }
+        if let Some(scope) = ranks::scope(self) {
+            paragraph(f, &scope)?;
+        }
         if self.training.steps > 0 {
             paragraph(f, &step_counts(self))?;
             paragraph(f, &figures(&self.training))?;
@@ -35,7 +39,15 @@ impl Display for Summary {
             table::write(f, "Layers, ms per step", &self.training.layers)?;
         }
         phases::write(f, self)?;
+        ranks::write(f, self)?;
         energy::write(f, self)?;
+        if self.dropped_spans > 0 || self.dropped_metric_points > 0 {
+            let (spans, points) = (self.dropped_spans, self.dropped_metric_points);
+            writeln!(
+                f,
+                "\nNot exported: {spans} spans and {points} points of metrics."
+            )?;
+        }
         for finding in &self.findings {
             writeln!(f)?;
             paragraph(

@@ -1,0 +1,164 @@
+//! Tidy tables in CSV: one observation in a row, and an empty cell for what is unknown.
+
+use std::collections::BTreeSet;
+use std::io::Write;
+
+use candle_meter_record::{Basis, Nanos, Run};
+use candle_meter_report::{LayerSummary, StoredRank, StoredRun, Traced, Visit};
+
+use crate::{WriteError, spreadsheet};
+
+/// A row's cells, each with its column's name.
+type Cells<const N: usize> = [(&'static str, String); N];
+
+/// Writes a row for every step, with a column for each number that the program recorded.
+pub fn steps(runs: &[StoredRun], output: &mut dyn Write) -> Result<(), WriteError> {
+    let summaries = ranks(runs).map(|rank| &rank.summary);
+    let sets = summaries.flat_map(|all| {
+        all.phases
+            .iter()
+            .map(|phase| &phase.steps)
+            .chain([&all.training])
+    });
+    let values = BTreeSet::from_iter(sets.flat_map(|steps| steps.values.keys()));
+
+    let mut table = csv::Writer::from_writer(output);
+    let columns = names(key(&Run::default(), None)).chain(names(of_step(None)));
+    table.write_record(columns.chain(values.iter().map(|name| format!("value.{name}"))))?;
+    for_each_step(runs, |run, traced| {
+        let named = &traced.step.values.named;
+        let values = values
+            .iter()
+            .map(|&name| number(named.get(name).map(|value| value.0)));
+        table.write_record(
+            cells(key(run, Some(traced)))
+                .chain(cells(of_step(Some(traced))))
+                .chain(values),
+        )
+    })?;
+    Ok(table.flush()?)
+}
+
+/// Writes a row for every layer of every detailed step, and for what no layer owns.
+pub fn layers(runs: &[StoredRun], output: &mut dyn Write) -> Result<(), WriteError> {
+    let mut table = csv::Writer::from_writer(output);
+    table.write_record(
+        names(key(&Run::default(), None)).chain(names(of_layer(&LayerSummary::default()))),
+    )?;
+    for_each_step(runs, |run, traced| {
+        let key = key(run, Some(traced));
+        let mut rows = traced.rows().into_iter();
+        rows.try_for_each(|row| table.write_record(cells(key.clone()).chain(cells(of_layer(&row)))))
+    })?;
+    Ok(table.flush()?)
+}
+
+fn ranks(runs: &[StoredRun]) -> impl Iterator<Item = &StoredRank> {
+    runs.iter().flat_map(StoredRun::ranks)
+}
+
+fn for_each_step(
+    runs: &[StoredRun],
+    mut write: impl FnMut(&Run, &Traced<'_>) -> csv::Result<()>,
+) -> Result<(), WriteError> {
+    ranks(runs).try_for_each(|rank| {
+        rank.visit(|visit| match visit {
+            Visit::Step(traced) => Ok(write(&rank.run, &traced)?),
+            Visit::Record(_) => Ok(()),
+        })
+    })
+}
+
+/// The columns that join the two tables. Without a step, it serves for their names.
+fn key(run: &Run, traced: Option<&Traced<'_>>) -> Cells<6> {
+    let step = traced.map(|traced| &traced.step);
+    [
+        ("run", text(Some(run.label()))),
+        ("rank", run.job.rank.to_string()),
+        ("phase", text(step.map(|step| &*step.phase))),
+        ("step", number(step.map(|step| step.index))),
+        ("step_kind", text(step.map(|step| step.kind()))),
+        (
+            "start_s",
+            number(step.map(|step| step.extent().start_ns.as_secs())),
+        ),
+    ]
+}
+
+fn of_step(traced: Option<&Traced<'_>>) -> Cells<16> {
+    let step = traced.map(|traced| &traced.step);
+    let (parts, values) = (step.map(|step| step.parts), step.map(|step| &step.values));
+    let energy = traced.and_then(Traced::energy);
+    let millis = |time: Option<Nanos>| number(time.map(Nanos::as_millis));
+    [
+        ("detailed", number(step.map(|step| !step.calls.is_empty()))),
+        ("slow", number(step.map(|step| step.slow))),
+        ("step_ms", millis(parts.map(|parts| parts.total()))),
+        ("data_ms", millis(parts.map(|parts| parts.data_ns))),
+        (
+            "forward_ms",
+            millis(parts.and_then(|parts| parts.forward_ns)),
+        ),
+        (
+            "backward_ms",
+            millis(parts.and_then(|parts| parts.backward_ns)),
+        ),
+        (
+            "optimizer_ms",
+            millis(parts.and_then(|parts| parts.optimizer_ns)),
+        ),
+        ("meter_ms", millis(parts.map(|parts| parts.meter_ns))),
+        ("other_ms", millis(parts.map(|parts| parts.other_ns))),
+        ("data_basis", text(step.map(|step| step.data_basis.name()))),
+        (
+            "host_ms",
+            millis(step.and_then(|step| Some(step.host?.total()))),
+        ),
+        ("energy_j", number(energy.map(|(joules, _)| joules))),
+        ("energy_basis", text(energy.map(|(_, basis)| basis.name()))),
+        ("samples", number(values.and_then(|values| values.samples))),
+        ("tokens", number(values.and_then(|values| values.tokens))),
+        (
+            "loss",
+            number(values.and_then(|values| Some(values.loss?.0))),
+        ),
+    ]
+}
+
+fn of_layer(row: &LayerSummary) -> Cells<17> {
+    [
+        ("path", text(Some(&row.path))),
+        ("parent", text(row.parent.as_deref())),
+        ("kind", text(Some(&row.kind))),
+        ("calls", row.calls.to_string()),
+        ("total_ms", row.total_ms.to_string()),
+        ("self_ms", row.self_ms.to_string()),
+        ("forward_ms", row.forward_ms.to_string()),
+        ("backward_ms", number(row.backward_ms)),
+        ("self_forward_ms", row.self_forward_ms.to_string()),
+        ("self_backward_ms", number(row.self_backward_ms)),
+        ("host_forward_ms", number(row.host_forward_ms)),
+        ("host_backward_ms", number(row.host_backward_ms)),
+        ("parameters", number(row.parameters)),
+        ("activation_bytes", number(row.activation_bytes)),
+        ("energy_j", number(row.energy_j)),
+        ("self_energy_j", number(row.self_energy_j)),
+        ("energy_basis", text(row.energy_basis.map(Basis::name))),
+    ]
+}
+
+fn names<const N: usize>(row: Cells<N>) -> impl Iterator<Item = String> {
+    row.into_iter().map(|(name, _)| name.to_owned())
+}
+
+fn cells<const N: usize>(row: Cells<N>) -> impl Iterator<Item = String> {
+    row.into_iter().map(|(_, cell)| cell)
+}
+
+fn text(text: Option<&str>) -> String {
+    text.map(spreadsheet::text).unwrap_or_default()
+}
+
+fn number(number: Option<impl ToString>) -> String {
+    number.map(|number| number.to_string()).unwrap_or_default()
+}

@@ -1,0 +1,232 @@
+//! What to export, and where to.
+
+mod destination;
+mod variables;
+
+use std::collections::{BTreeMap, HashMap};
+use std::fmt::{self, Debug};
+use std::sync::Arc;
+use std::time::Duration;
+
+use opentelemetry::Context;
+use opentelemetry::global::BoxedTracer;
+use opentelemetry::metrics::{Meter, MeterProvider};
+use opentelemetry::propagation::TextMapPropagator;
+use opentelemetry::trace::{SpanContext, TraceContextExt, Tracer, TracerProvider};
+use opentelemetry_sdk::propagation::TraceContextPropagator;
+
+pub use self::destination::is_endpoint;
+pub(crate) use self::destination::{Destination, Protocol, Signal};
+pub use self::variables::Mistake;
+use self::variables::{Variables, pairs};
+use crate::attributes;
+
+const DEFAULT_SPANS_PER_SECOND: u32 = 500;
+// These differ from the specification's, which suit a web server's few spans and are too slow to
+// watch a run by.
+const DEFAULT_QUEUE_SPANS: usize = 1 << 16;
+const DEFAULT_BATCH_SPANS: usize = 2048;
+const DEFAULT_SPAN_DELAY: Duration = Duration::from_secs(1);
+const DEFAULT_METRIC_INTERVAL: Duration = Duration::from_secs(5);
+const LEAST_METRIC_INTERVAL: Duration = Duration::from_millis(100);
+
+/// What a program or a command line asks for, beside the `OTEL_*` variables.
+#[derive(Default)]
+pub struct Choice {
+    /// The collector, if no variable names one.
+    pub endpoint: Option<String>,
+    /// The budget for spans.
+    pub spans_per_second: Option<u32>,
+    /// What takes the place of a collector.
+    pub providers: Providers,
+}
+
+/// A program's own OpenTelemetry providers.
+#[derive(Clone, Default)]
+pub struct Providers {
+    tracer: Option<Arc<BoxedTracer>>,
+    meter: Option<Meter>,
+}
+
+impl Providers {
+    /// Gives the spans to `provider`.
+    pub fn set_tracer<P>(&mut self, provider: &P)
+    where
+        P: TracerProvider<Tracer: Tracer<Span: Send + Sync + 'static> + Send + Sync + 'static>,
+    {
+        let tracer = provider.tracer_with_scope(attributes::scope());
+        self.tracer = Some(Arc::new(BoxedTracer::new(Box::new(tracer))));
+    }
+
+    /// Gives the metrics to `provider`.
+    pub fn set_meter(&mut self, provider: &impl MeterProvider) {
+        self.meter = Some(provider.meter_with_scope(attributes::scope()));
+    }
+}
+
+#[derive(Clone)]
+pub(crate) enum Route<P> {
+    Otlp(Box<Destination>),
+    Provider(P),
+}
+
+/// Everything that an [`Exporter`](crate::Exporter) needs to know.
+#[derive(Clone)]
+pub struct Config {
+    pub(crate) traces: Option<Route<Arc<BoxedTracer>>>,
+    pub(crate) metrics: Option<Route<Meter>>,
+    pub(crate) resource: Vec<(String, String)>,
+    /// The span of whatever started this process.
+    pub(crate) link: Option<SpanContext>,
+    /// The share of the steps that may have a trace.
+    pub(crate) sampling: f64,
+    pub(crate) spans_per_second: u32,
+    pub(crate) queue_spans: usize,
+    pub(crate) batch_spans: usize,
+    pub(crate) span_delay: Duration,
+    pub(crate) metric_interval: Duration,
+}
+
+impl Config {
+    /// `None` if nothing is to be exported. The mistakes are of the variables that matter.
+    pub fn read(
+        choice: Choice,
+        lookup: &dyn Fn(&str) -> Option<String>,
+    ) -> (Option<Self>, Vec<Mistake>) {
+        let mistakes = Vec::new();
+        let mut variables = Variables { lookup, mistakes };
+        (
+            Self::from_variables(choice, &mut variables),
+            variables.mistakes,
+        )
+    }
+
+    /// Whether it has anywhere to send traces.
+    pub fn sends_traces(&self) -> bool {
+        self.traces.is_some()
+    }
+
+    fn from_variables(choice: Choice, variables: &mut Variables<'_>) -> Option<Self> {
+        let is_disabled = variables.text("OTEL_SDK_DISABLED");
+        if is_disabled.is_some_and(|text| text.eq_ignore_ascii_case("true")) {
+            return None;
+        }
+        let (Providers { tracer, meter }, endpoint) =
+            (choice.providers, choice.endpoint.as_deref());
+        let traces = route(variables, Signal::Traces, tracer, endpoint);
+        let metrics = route(variables, Signal::Metrics, meter, endpoint);
+        if traces.is_none() && metrics.is_none() {
+            return None;
+        }
+        // Only for a warning about a value such as `1`, which the specification takes for false.
+        variables.is_true("OTEL_SDK_DISABLED");
+
+        let sampling = match traces {
+            Some(Route::Otlp(_)) => sampling(variables),
+            _ => 1.0,
+        };
+        if let Some(Route::Otlp(_)) = metrics {
+            let name = "OTEL_EXPORTER_OTLP_METRICS_TEMPORALITY_PREFERENCE";
+            variables.one_of(name, &[("cumulative", ())]);
+        }
+        let interval = variables.millis("OTEL_METRIC_EXPORT_INTERVAL");
+        Some(Self {
+            traces: traces.filter(|_| sampling > 0.0),
+            metrics,
+            resource: resource(variables),
+            link: link(variables),
+            sampling,
+            spans_per_second: choice.spans_per_second.unwrap_or(DEFAULT_SPANS_PER_SECOND),
+            queue_spans: variables
+                .count("OTEL_BSP_MAX_QUEUE_SIZE")
+                .unwrap_or(DEFAULT_QUEUE_SPANS),
+            batch_spans: variables
+                .count("OTEL_BSP_MAX_EXPORT_BATCH_SIZE")
+                .unwrap_or(DEFAULT_BATCH_SPANS),
+            span_delay: variables
+                .millis("OTEL_BSP_SCHEDULE_DELAY")
+                .unwrap_or(DEFAULT_SPAN_DELAY),
+            metric_interval: interval
+                .unwrap_or(DEFAULT_METRIC_INTERVAL)
+                .max(LEAST_METRIC_INTERVAL),
+        })
+    }
+}
+
+/// It leaves out all that may be a secret.
+impl Debug for Config {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Config").finish_non_exhaustive()
+    }
+}
+
+fn route<P>(
+    variables: &mut Variables<'_>,
+    signal: Signal,
+    provider: Option<P>,
+    endpoint: Option<&str>,
+) -> Option<Route<P>> {
+    let exporters = variables.text(&format!("OTEL_{}_EXPORTER", signal.name().to_uppercase()));
+    let wants_otlp = exporters.is_none_or(|list| {
+        list.split(',')
+            .any(|exporter| exporter.trim().eq_ignore_ascii_case("otlp"))
+    });
+    match provider {
+        Some(provider) => Some(Route::Provider(provider)),
+        None if wants_otlp => Some(Route::Otlp(
+            Destination::read(variables, signal, endpoint)?.into(),
+        )),
+        None => None,
+    }
+}
+
+/// A step has no parent, so a sampler that goes by the parent is the one that it wraps.
+fn sampling(variables: &mut Variables<'_>) -> f64 {
+    let sampler = |text: &str| match text.to_lowercase().trim_start_matches("parentbased_") {
+        "always_on" => Some(Some(1.0)),
+        "always_off" => Some(Some(0.0)),
+        "traceidratio" => Some(None),
+        _ => None,
+    };
+    let ratio = |text: &str| {
+        text.parse()
+            .ok()
+            .filter(|ratio| (0.0..=1.0).contains(ratio))
+    };
+    let expected = "`always_on`, `always_off` or `traceidratio`";
+    let fixed = variables
+        .read("OTEL_TRACES_SAMPLER", expected, sampler)
+        .unwrap_or(Some(1.0));
+    fixed
+        .or_else(|| variables.read("OTEL_TRACES_SAMPLER_ARG", "from 0 to 1", ratio))
+        .unwrap_or(1.0)
+}
+
+fn resource(variables: &mut Variables<'_>) -> Vec<(String, String)> {
+    let attributes = variables.read(
+        "OTEL_RESOURCE_ATTRIBUTES",
+        "a list such as `a=1,b=2`",
+        pairs,
+    );
+    let service = variables
+        .text("OTEL_SERVICE_NAME")
+        .map(|name| ("service.name".to_owned(), name));
+    BTreeMap::from_iter(attributes.into_iter().flatten().chain(service))
+        .into_iter()
+        .collect()
+}
+
+fn link(variables: &mut Variables<'_>) -> Option<SpanContext> {
+    let state = variables.text("TRACESTATE").unwrap_or_default();
+    variables.read("TRACEPARENT", "a W3C traceparent", |parent| {
+        let carrier = HashMap::from([
+            ("traceparent".to_owned(), parent.to_owned()),
+            ("tracestate".to_owned(), state),
+        ]);
+        let context = TraceContextPropagator::new().extract_with_context(&Context::new(), &carrier);
+        Some(context.span().span_context().clone()).filter(SpanContext::is_valid)
+    })
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,75 @@
+//! Every metric. `hw.*` and `process.*` are OpenTelemetry's conventions.
+
+use self::Kind::{Counter, Gauge, Histogram, Level};
+
+/// A step of about a third, from a millisecond to ten minutes.
+#[rustfmt::skip]
+pub(crate) const BUCKETS_S: [f64; 40] = [
+    0.001, 0.002, 0.003, 0.005, 0.0075, 0.01, 0.013, 0.018, 0.024, 0.032, 0.042, 0.056, 0.075,
+    0.1, 0.13, 0.18, 0.24, 0.32, 0.42, 0.56, 0.75, 1.0, 1.3, 1.8, 2.4, 3.2, 4.2, 5.6, 7.5,
+    10.0, 13.0, 18.0, 24.0, 32.0, 45.0, 60.0, 90.0, 150.0, 300.0, 600.0,
+];
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Kind {
+    Counter,
+    /// What OpenTelemetry calls an up-down counter.
+    Level,
+    Gauge,
+    Histogram,
+}
+
+pub(crate) struct Instrument {
+    pub(crate) name: &'static str,
+    pub(crate) kind: Kind,
+    /// Prometheus appends it to the name, and `1` as `_ratio`. So a plain number has none.
+    pub(crate) unit: &'static str,
+    pub(crate) description: &'static str,
+}
+
+macro_rules! instruments {
+    ($($constant:ident: $kind:ident $name:literal $unit:literal $description:literal,)*) => {$(
+        pub(super) const $constant: &Instrument = &Instrument {
+            name: $name,
+            kind: $kind,
+            unit: $unit,
+            description: $description,
+        };
+    )*};
+}
+
+instruments! {
+    ACTIVE: Gauge "candle_meter.run.active" "" "1 while the process runs, and 0 once it has ended",
+    ELAPSED: Gauge "candle_meter.run.elapsed" "s" "Time since the start",
+    STEPS_DONE: Gauge "candle_meter.run.steps_done" "" "Training steps, with those before a resume",
+    STEPS_PLANNED: Gauge "candle_meter.run.steps_planned" "" "The run's planned length",
+
+    STEP_DURATION: Histogram "candle_meter.step.duration" "s" "A step, with the wait before it",
+    STEP_TIME: Counter "candle_meter.step.time" "s" "Time in each part of the steps",
+    DETAILED_STEPS: Counter "candle_meter.step.detailed" "" "Steps that the layers' times cover",
+    SLOW_STEPS: Counter "candle_meter.step.slow" "" "Steps that were unusually slow",
+    LAYER_TIME: Counter "candle_meter.layer.time" "s" "A layer's own time in detailed steps",
+    SAMPLES: Counter "candle_meter.samples" "" "Samples processed",
+    TOKENS: Counter "candle_meter.tokens" "" "Tokens processed",
+    LOSS: Gauge "candle_meter.loss" "" "The latest finite loss",
+    BAD_LOSSES: Counter "candle_meter.loss.not_finite" "" "Steps whose loss was NaN or infinite",
+    VALUE: Gauge "candle_meter.value" "" "The latest of a number that the program records",
+
+    ENERGY: Counter "hw.energy" "J" "Energy, without the PUE",
+    POWER: Gauge "hw.power" "W" "Mean power since the last export",
+    EMISSIONS: Counter "candle_meter.emissions" "g" "CO2e, with the PUE",
+    GPU_UTILIZATION: Gauge "hw.gpu.utilization" "1" "The share of time with a kernel running",
+    GPU_MEMORY: Level "hw.gpu.memory.usage" "By" "Memory in use, by all processes",
+    GPU_MEMORY_LIMIT: Level "hw.gpu.memory.limit" "By" "Installed memory",
+    TEMPERATURE: Gauge "hw.temperature" "Cel" "The die's temperature",
+    GPU_SM_CLOCK: Gauge "candle_meter.gpu.sm_clock" "Hz" "The multiprocessors' clock",
+    GPU_MEMORY_CLOCK: Gauge "candle_meter.gpu.memory_clock" "Hz" "The memory's clock",
+    GPU_POWER_LIMIT: Gauge "candle_meter.gpu.power_limit" "W" "The power limit in force",
+    GPU_THROTTLED: Counter "candle_meter.gpu.throttled" "s" "Time with its clocks held down",
+    PROCESS_CPU: Counter "process.cpu.time" "s" "Processor time, on all threads",
+    PROCESS_MEMORY: Level "process.memory.usage" "By" "Resident memory",
+
+    OVERHEAD: Counter "candle_meter.overhead" "s" "What the meter cost each thread",
+    DROPPED: Counter "candle_meter.dropped" "" "What was lost on its way to the file or here",
+    SKIPPED: Counter "candle_meter.traces.skipped" "" "Detailed steps over the budget for spans",
+}

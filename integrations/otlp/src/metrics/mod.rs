@@ -1,0 +1,112 @@
+//! From records to metrics.
+
+mod hardware;
+mod instruments;
+mod steps;
+mod store;
+
+use candle_meter_record::{Nanos, Record, Run, Sink};
+use jiff::Timestamp;
+use opentelemetry::KeyValue;
+use opentelemetry::metrics::Meter;
+
+use self::hardware::Device;
+use self::instruments::*;
+pub(crate) use self::instruments::{BUCKETS_S, Kind};
+use self::steps::Steps;
+use self::store::Store;
+pub(crate) use self::store::{Point, Snapshot, Value};
+use crate::attributes;
+
+pub(crate) struct Metrics {
+    run: Run,
+    store: Store,
+    steps: Steps,
+    devices: Vec<Device>,
+}
+
+impl Sink for Metrics {
+    fn record(&mut self, record: &Record) {
+        match record {
+            Record::Layer(layer) => self.steps.declare(layer),
+            Record::Step(step) => {
+                self.steps.add(step, &mut self.store);
+                self.count_overhead("training", step.detail_cost_ns);
+            }
+            Record::Sensor(sensor) => self.devices.push(Device::new(sensor, &self.run)),
+            Record::Window(window) => {
+                for (index, device) in self.devices.iter_mut().enumerate() {
+                    device.add(window, index, &self.run, &mut self.store);
+                }
+                if let Some(cpu) = window.process_cpu_ns {
+                    self.store.measure(PROCESS_CPU, &[], cpu.as_secs());
+                }
+                self.store.update(
+                    PROCESS_MEMORY,
+                    &[],
+                    window.resident_bytes.map(|bytes| bytes as f64),
+                );
+                self.count_overhead("sensors", window.sampler_cpu_ns);
+            }
+            Record::Dropped(gap) => {
+                self.count_dropped("steps", gap.steps);
+                self.count_dropped("layer_calls", gap.layer_calls);
+            }
+            _ => {}
+        }
+    }
+}
+
+impl Metrics {
+    pub(crate) fn new(run: &Run, provider: Option<Meter>) -> Self {
+        let mut metrics = Self {
+            run: run.clone(),
+            store: Store::new(attributes::identity(run), provider),
+            steps: Steps::default(),
+            devices: Vec::new(),
+        };
+        metrics.store.update(
+            STEPS_PLANNED,
+            &[],
+            run.total_steps.map(|steps| steps as f64),
+        );
+        // A query sees no rise in a counter that first appears above zero.
+        for what in ["steps", "layer_calls", "spans", "metric_points"] {
+            metrics.count_dropped(what, 0);
+        }
+        metrics
+    }
+
+    pub(crate) fn count_overhead(&mut self, thread: &'static str, time: Option<Nanos>) {
+        if let Some(time) = time {
+            let thread = [KeyValue::new("candle_meter.thread", thread)];
+            self.store.measure(OVERHEAD, &thread, time.as_secs());
+        }
+    }
+
+    pub(crate) fn count_dropped(&mut self, what: &'static str, count: u64) {
+        self.store.measure(
+            DROPPED,
+            &[KeyValue::new("candle_meter.what", what)],
+            count as f64,
+        );
+    }
+
+    pub(crate) fn count_skipped(&mut self, traces: u64) {
+        self.store.measure(SKIPPED, &[], traces as f64);
+    }
+
+    pub(crate) fn snapshot(
+        &mut self,
+        time: Timestamp,
+        elapsed: Nanos,
+        is_active: bool,
+    ) -> Snapshot {
+        self.devices
+            .iter_mut()
+            .for_each(|device| device.settle_power(&mut self.store));
+        self.store.measure(ELAPSED, &[], elapsed.as_secs());
+        self.store.measure(ACTIVE, &[], u8::from(is_active).into());
+        self.store.snapshot(time)
+    }
+}

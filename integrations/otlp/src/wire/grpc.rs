@@ -1,0 +1,131 @@
+//! OTLP over gRPC, on a runtime of its own.
+
+use std::error::Error;
+use std::time::Duration;
+
+use opentelemetry_proto::tonic::collector::metrics::v1::metrics_service_client::MetricsServiceClient;
+use opentelemetry_proto::tonic::collector::trace::v1::trace_service_client::TraceServiceClient;
+use tokio::runtime::{self, Runtime};
+use tonic::codec::CompressionEncoding;
+use tonic::metadata::MetadataMap;
+use tonic::transport::{Certificate, Channel, ClientTlsConfig, Endpoint, Identity};
+use tonic::{Code, Extensions, Request, Status};
+use tonic_types::StatusExt;
+
+use super::{Body, Failure, Retry, Transport, USER_AGENT};
+use crate::config::Destination;
+
+pub(super) struct Grpc {
+    runtime: Runtime,
+    endpoint: Endpoint,
+    channel: Option<Channel>,
+    metadata: MetadataMap,
+    gzip: bool,
+    timeout: Duration,
+}
+
+impl Grpc {
+    pub(super) fn new(destination: &Destination) -> Result<Self, Failure> {
+        let fatal = |error: &dyn Error| Failure::of(error, Retry::Never);
+        let runtime = runtime::Builder::new_current_thread().enable_all().build();
+        Ok(Self {
+            runtime: runtime.map_err(|error| fatal(&error))?,
+            endpoint: endpoint(destination).map_err(|error| fatal(&error))?,
+            channel: None,
+            metadata: MetadataMap::from_headers(destination.headers.clone()),
+            gzip: destination.gzip,
+            timeout: destination.timeout.unwrap_or(Duration::MAX),
+        })
+    }
+
+    fn request<T: Clone>(&self, message: &T) -> Request<T> {
+        Request::from_parts(
+            self.metadata.clone(),
+            Extensions::default(),
+            message.clone(),
+        )
+    }
+
+    async fn export(&self, channel: Channel, body: &Body) -> Result<Option<i64>, Status> {
+        Ok(match body {
+            Body::Traces(traces) => {
+                let mut client = TraceServiceClient::new(channel);
+                if self.gzip {
+                    client = client.send_compressed(CompressionEncoding::Gzip);
+                }
+                let response = client.export(self.request(traces)).await?.into_inner();
+                response
+                    .partial_success
+                    .map(|partial| partial.rejected_spans)
+            }
+            Body::Metrics(metrics) => {
+                let mut client = MetricsServiceClient::new(channel);
+                if self.gzip {
+                    client = client.send_compressed(CompressionEncoding::Gzip);
+                }
+                let response = client.export(self.request(metrics)).await?.into_inner();
+                response
+                    .partial_success
+                    .map(|partial| partial.rejected_data_points)
+            }
+        })
+    }
+}
+
+fn endpoint(destination: &Destination) -> Result<Endpoint, tonic::transport::Error> {
+    let endpoint = Endpoint::from_shared(destination.origin())?.user_agent(USER_AGENT)?;
+    if destination.url.scheme() == "http" {
+        return Ok(endpoint);
+    }
+    let mut tls = match &destination.authorities {
+        Some(pem) => ClientTlsConfig::new().ca_certificate(Certificate::from_pem(pem)),
+        None => ClientTlsConfig::new().with_native_roots(),
+    };
+    if let Some((certificate, key)) = &destination.identity {
+        tls = tls.identity(Identity::from_pem(certificate, key));
+    }
+    endpoint.tls_config(tls)
+}
+
+impl Transport for Grpc {
+    fn send(&mut self, body: &Body) -> Result<u64, Failure> {
+        let _inside = self.runtime.enter();
+        // A connection that has failed may be one that hangs, so only a good one is kept.
+        let channel = self
+            .channel
+            .take()
+            .unwrap_or_else(|| self.endpoint.connect_lazy());
+        let export = tokio::time::timeout(self.timeout, self.export(channel.clone(), body));
+        let answer = self.runtime.block_on(export);
+        let answer = answer.map_err(|late| Failure::of(&late, Retry::Unreachable))?;
+        let rejected = answer.map_err(|status| failure(&status))?;
+        self.channel = Some(channel);
+        Ok(rejected.unwrap_or(0).unsigned_abs())
+    }
+}
+
+fn failure(status: &Status) -> Failure {
+    // Only a status that was made on this side, from a broken connection, has a source.
+    if let Some(error) = status.source() {
+        return Failure::of(error, Retry::Unreachable);
+    }
+    let wish = status
+        .get_details_retry_info()
+        .and_then(|info| info.retry_delay);
+    let (retry, advice) = match status.code() {
+        Code::Cancelled
+        | Code::DeadlineExceeded
+        | Code::Aborted
+        | Code::OutOfRange
+        | Code::Unavailable
+        | Code::DataLoss => (Retry::Busy(wish), ""),
+        Code::ResourceExhausted if wish.is_some() => (Retry::Busy(wish), ""),
+        Code::Unauthenticated | Code::PermissionDenied => (
+            Retry::Never,
+            " (check the token in OTEL_EXPORTER_OTLP_HEADERS)",
+        ),
+        _ => (Retry::Never, ""),
+    };
+    let cause = format!("it answered with gRPC's status {:?}{advice}", status.code());
+    Failure { cause, retry }
+}

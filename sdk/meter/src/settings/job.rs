@@ -1,0 +1,174 @@
+//! Which process of which job this is.
+
+use candle_meter_record::Job;
+
+use super::A_COUNT;
+use super::variables::Variables;
+use crate::Error;
+
+/// The variables that a launcher sets for each of its processes.
+struct Launcher {
+    name: &'static str,
+    rank: &'static str,
+    ranks: &'static str,
+    local_rank: &'static str,
+    local_ranks: Option<&'static str>,
+    /// The first of these that is set names the job. Together they tell its launches apart.
+    ids: &'static [&'static str],
+    /// These only tell launches apart.
+    marks: &'static [&'static str],
+}
+
+/// The innermost first: `srun` may start `torchrun`, and a batch script `mpirun`.
+const LAUNCHERS: [Launcher; 3] = [
+    Launcher {
+        name: "torchrun",
+        rank: "RANK",
+        ranks: "WORLD_SIZE",
+        local_rank: "LOCAL_RANK",
+        local_ranks: Some("LOCAL_WORLD_SIZE"),
+        ids: &["SLURM_JOB_ID", "TORCHELASTIC_RUN_ID"],
+        marks: &["MASTER_ADDR", "MASTER_PORT"],
+    },
+    Launcher {
+        name: "open-mpi",
+        rank: "OMPI_COMM_WORLD_RANK",
+        ranks: "OMPI_COMM_WORLD_SIZE",
+        local_rank: "OMPI_COMM_WORLD_LOCAL_RANK",
+        local_ranks: Some("OMPI_COMM_WORLD_LOCAL_SIZE"),
+        ids: &["SLURM_JOB_ID", "PMIX_NAMESPACE", "OMPI_MCA_ess_base_jobid"],
+        marks: &[],
+    },
+    // Not SLURM_NTASKS, which a batch script has too, though it is one process.
+    Launcher {
+        name: "slurm",
+        rank: "SLURM_PROCID",
+        ranks: "SLURM_STEP_NUM_TASKS",
+        local_rank: "SLURM_LOCALID",
+        local_ranks: None,
+        ids: &["SLURM_JOB_ID"],
+        marks: &["SLURM_STEP_ID"],
+    },
+];
+
+/// torchrun's id for a job that was given none.
+const NO_ID: &str = "none";
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub(crate) struct JobSettings {
+    pub(crate) job: Job,
+    /// What is the same for all ranks, and mostly differs from one launch to the next.
+    pub(crate) launch: Vec<String>,
+    local_ranks: Option<u32>,
+    /// The program's rank and number of ranks, which win over a launcher's.
+    pub(crate) chosen: Option<(u32, u32)>,
+}
+
+impl JobSettings {
+    pub(super) fn apply_variables(&mut self, variables: &Variables<'_>) -> Result<(), Error> {
+        let chosen_id = variables.text("CANDLE_METER_JOB").or(self.job.id.take());
+        if !LAUNCHERS
+            .iter()
+            .any(|launcher| self.follow(launcher, variables).is_some())
+        {
+            self.job.id = variables.text("SLURM_JOB_ID");
+        }
+        if chosen_id.is_some() {
+            // The user joins processes that may come from several launches.
+            (self.job.id, self.launch) = (chosen_id, Vec::new());
+        }
+
+        let launched = (self.job.rank, self.job.ranks);
+        let (mut rank, mut ranks) = self.chosen.unwrap_or(launched);
+        let count = |text: &str| text.parse().ok();
+        variables.read("CANDLE_METER_RANK", A_COUNT, count, &mut rank)?;
+        variables.read("CANDLE_METER_RANKS", A_COUNT, count, &mut ranks)?;
+        if rank >= ranks {
+            let expected =
+                format!("below the number of ranks (CANDLE_METER_RANKS), which is {ranks}");
+            return Err(Error::expected("the rank", rank, &expected));
+        }
+        if (rank, ranks) != launched {
+            (self.job.rank, self.job.ranks) = (rank, ranks);
+            (self.job.launcher, self.job.local_rank, self.local_ranks) = (None, None, None);
+        }
+        Ok(())
+    }
+
+    /// At most this many of the job's processes are on this machine.
+    pub(crate) fn most_local_ranks(&self) -> u32 {
+        self.local_ranks.unwrap_or(self.job.ranks)
+    }
+
+    /// `None` if its variables are not set. A name such as `RANK` may also mean something else, so
+    /// values that make no sense are no error.
+    fn follow(&mut self, launcher: &Launcher, variables: &Variables<'_>) -> Option<()> {
+        let number = |name| variables.text(name)?.trim().parse::<u32>().ok();
+        let ranks = number(launcher.ranks)?;
+        let rank = number(launcher.rank).filter(|&rank| rank < ranks)?;
+        let set = |names: &'static [&str]| names.iter().filter_map(|name| variables.text(name));
+        self.job = Job {
+            id: set(launcher.ids).find(|id| id != NO_ID),
+            launcher: Some(launcher.name.to_owned()),
+            rank,
+            ranks,
+            local_rank: number(launcher.local_rank),
+        };
+        self.launch = set(launcher.ids).chain(set(launcher.marks)).collect();
+        self.local_ranks = launcher.local_ranks.and_then(number);
+        Some(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const SBATCH: &str = "SLURM_JOB_ID=77 SLURM_PROCID=0 SLURM_LOCALID=0 SLURM_NTASKS=8";
+    const SRUN: &str =
+        "SLURM_JOB_ID=77 SLURM_STEP_ID=1 SLURM_PROCID=5 SLURM_LOCALID=1 SLURM_STEP_NUM_TASKS=8";
+    const MPIRUN: &str = "OMPI_COMM_WORLD_RANK=3 OMPI_COMM_WORLD_SIZE=4 \
+        OMPI_COMM_WORLD_LOCAL_RANK=1 PMIX_NAMESPACE=prterun-a-1@1";
+    const TORCHRUN: &str = "RANK=9 WORLD_SIZE=16 LOCAL_RANK=2 TORCHELASTIC_RUN_ID=none";
+
+    fn detect(environment: &[&str]) -> Result<String, Error> {
+        let pairs = environment.iter().flat_map(|part| part.split_whitespace());
+        let pairs = Vec::from_iter(pairs.filter_map(|pair| pair.split_once('=')));
+        let lookup = |name: &str| Some(pairs.iter().find(|(key, _)| *key == name)?.1.into());
+        let mut settings = JobSettings::default();
+        settings.apply_variables(&Variables(&lookup))?;
+        let Job {
+            id,
+            launcher,
+            rank,
+            ranks,
+            local_rank,
+        } = settings.job;
+        let [id, launcher] = [id, launcher].map(|text| text.unwrap_or("-".into()));
+        Ok(format!("{launcher} {id} {rank}/{ranks} {local_rank:?}"))
+    }
+
+    #[test]
+    fn the_innermost_launcher_gives_the_rank() {
+        let by_hand = "CANDLE_METER_RANK=1 CANDLE_METER_RANKS=2 CANDLE_METER_JOB=mine";
+        for (environment, expected) in [
+            (&[][..], "- - 0/1 None"),
+            (&["RANK=8"], "- - 0/1 None"),
+            (&[SBATCH], "- 77 0/1 None"),
+            (&[SRUN], "slurm 77 5/8 Some(1)"),
+            (&[MPIRUN], "open-mpi prterun-a-1@1 3/4 Some(1)"),
+            (&[SBATCH, MPIRUN], "open-mpi 77 3/4 Some(1)"),
+            (&[TORCHRUN], "torchrun - 9/16 Some(2)"),
+            (&[SRUN, TORCHRUN], "torchrun 77 9/16 Some(2)"),
+            (&[SRUN, by_hand], "- mine 1/2 None"),
+        ] {
+            assert_eq!(detect(environment).unwrap(), expected);
+        }
+    }
+
+    #[test]
+    fn a_rank_outside_its_job_is_refused() {
+        let message = detect(&["CANDLE_METER_RANK=1"]).unwrap_err().to_string();
+        assert!(message.contains("CANDLE_METER_RANKS"), "{message}");
+    }
+}

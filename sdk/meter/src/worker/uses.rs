@@ -1,0 +1,63 @@
+use candle_meter_record::{Basis, Nanos, Part, Parts};
+
+use crate::capture::{Activity, CallId, Mark, Trace};
+
+/// What the time after each of a trace's marks went on, which is the same on both clocks.
+pub(super) struct Uses {
+    pub(super) by_mark: Vec<(Part, CallId)>,
+    pub(super) data_basis: Basis,
+}
+
+impl Uses {
+    /// If no loading is marked, in the trace or `earlier` for the same step, the gap counts as data.
+    pub(super) fn new(trace: &Trace, marked_earlier: bool) -> Self {
+        let marks = &trace.marks[..trace.marks.len() - 1];
+        let is_marked = marked_earlier || marks.iter().any(|mark| mark.activity == Activity::Data);
+        // Time in a step but outside its layers is forward time if it leads up to a layer or a
+        // backward pass, as computing a loss does, and otherwise is "other". In a step with no
+        // metered pass it may hide a plain one, so there it is all "other".
+        let mut leads_to_work = false;
+        let classify = |mark: &Mark| {
+            let (part, call) = match mark.activity {
+                Activity::Away => return (Part::Away, CallId::UNOWNED),
+                Activity::Meter => return (Part::Meter, CallId::UNOWNED),
+                Activity::Gap if is_marked => return (Part::Other, CallId::UNOWNED),
+                Activity::Gap => return (Part::Data, CallId::UNOWNED),
+                Activity::Forward(CallId::UNOWNED) if trace.passes == 0 || !leads_to_work => {
+                    (Part::Other, CallId::UNOWNED)
+                }
+                Activity::Forward(call) => (Part::Forward, call),
+                Activity::Backward(call) => (Part::Backward, call),
+                Activity::Data => (Part::Data, CallId::UNOWNED),
+                Activity::Optimizer => (Part::Optimizer, CallId::UNOWNED),
+            };
+            leads_to_work = matches!(part, Part::Forward | Part::Backward);
+            (part, call)
+        };
+        let mut by_mark = Vec::from_iter(marks.iter().rev().map(classify));
+        by_mark.reverse();
+        let data_basis = if is_marked {
+            Basis::Measured
+        } else {
+            Basis::Apportioned
+        };
+        Self {
+            by_mark,
+            data_basis,
+        }
+    }
+
+    /// The parts of time outside steps that belong to the next step: marked loading and updates.
+    pub(super) fn for_next_step(&self, parts: &Parts) -> Parts {
+        let is_marked = self.data_basis == Basis::Measured;
+        Parts {
+            data_ns: if is_marked {
+                parts.data_ns
+            } else {
+                Nanos::ZERO
+            },
+            optimizer_ns: parts.optimizer_ns,
+            ..Parts::default()
+        }
+    }
+}

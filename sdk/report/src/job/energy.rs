@@ -1,0 +1,145 @@
+//! A job's energy, with each host and GPU in it once.
+
+use std::collections::BTreeMap;
+
+use candle_meter_record::{Basis, Hardware, JOULES_PER_KWH, Scope};
+
+use crate::{Component, Energy, StoredRank, Summary};
+
+/// One piece of hardware, as each rank that read it saw it.
+struct Views<'a> {
+    host: &'a str,
+    first: &'a Component,
+    all: Vec<(&'a StoredRank, &'a Component)>,
+}
+
+pub(super) fn merge(ranks: &[StoredRank], whole: &mut Summary) {
+    let (mut order, mut pieces) = (BTreeMap::new(), Vec::<Views<'_>>::new());
+    for rank in ranks {
+        let host = rank.run.host.name.as_deref().unwrap_or_default();
+        for first in &rank.summary.energy.components {
+            // Containers on one machine have their own host names, but a card has one UUID.
+            let uuid = first.gpu.as_ref().and_then(|gpu| gpu.uuid.as_deref());
+            let identity = uuid.map_or((host, &*first.name), |uuid| ("", uuid));
+            let index = *order.entry(identity).or_insert_with(|| {
+                pieces.push(Views {
+                    host,
+                    first,
+                    all: Vec::new(),
+                });
+                pieces.len() - 1
+            });
+            pieces[index].all.push((rank, first));
+        }
+    }
+
+    let has_several_hosts = pieces.iter().any(|piece| piece.host != pieces[0].host);
+    let (mut gpus_on, mut components, mut kg_co2e) = (BTreeMap::new(), Vec::new(), Some(0.0));
+    for piece in &pieces {
+        let mut component = piece.merged();
+        if component.hardware == Hardware::Gpu {
+            let earlier: &mut u32 = gpus_on.entry(piece.host).or_default();
+            component.name = format!("gpu{earlier}");
+            *earlier += 1;
+        }
+        if has_several_hosts {
+            component.name = format!("{}/{}", piece.host, component.name);
+        }
+        components.push(component);
+        kg_co2e = kg_co2e.zip(piece.kg_co2e()).map(|(a, b)| a + b);
+    }
+
+    let known = || components.iter().filter(|part| part.joules.is_some());
+    let total_j = sum(known().map(|part| part.joules));
+    let modelled = known().filter(|part| part.basis == Basis::Modelled);
+    let energies = || ranks.iter().map(|rank| &rank.summary.energy);
+    whole.energy = Energy {
+        total_j,
+        basis: known().map(|part| part.basis).max(),
+        modelled_j: total_j.and(sum(modelled.map(|part| part.joules)).or(Some(0.0))),
+        power_avg_w: sum(known().map(|part| part.power_avg_w)),
+        too_short: energies().any(|energy| energy.too_short),
+        calibrated_w: std::mem::take(&mut whole.energy.calibrated_w),
+        resident_bytes: energies()
+            .filter_map(|energy| energy.resident_bytes)
+            .reduce(u64::saturating_add),
+        components,
+        ..Energy::default()
+    };
+
+    // Ranks may be on different grids. The intensity is then what keeps the product true.
+    let emissions = &mut whole.emissions;
+    emissions.kg_co2e = total_j.and(kg_co2e);
+    let intensity = || {
+        let kwh = total_j.filter(|&joules| joules > 0.0)? * emissions.pue? / JOULES_PER_KWH;
+        Some(1e3 * kg_co2e? / kwh)
+    };
+    if ranks
+        .windows(2)
+        .any(|pair| pair[0].run.grid != pair[1].run.grid)
+    {
+        emissions.g_per_kwh = intensity();
+        emissions.source = Some("the mean of the ranks' own figures".to_owned());
+        emissions.assumed = ranks.iter().any(|rank| rank.summary.emissions.assumed);
+        (emissions.place, emissions.year) = (None, None);
+    }
+}
+
+impl<'a> Views<'a> {
+    /// The parts of several processes add up. Views of the whole device do not, so the fullest
+    /// stands for them all.
+    fn counted(&self) -> Vec<(&'a StoredRank, &'a Component)> {
+        let (whole, parts): (Vec<_>, Vec<_>) = self
+            .all
+            .iter()
+            .copied()
+            .partition(|(_, view)| view.scope == Scope::Device);
+        let joules = |view: &(_, &Component)| view.1.joules.unwrap_or(0.0);
+        match whole
+            .into_iter()
+            .max_by(|a, b| joules(a).total_cmp(&joules(b)))
+        {
+            Some(fullest) if joules(&fullest) >= parts.iter().map(joules).sum() => vec![fullest],
+            _ => parts,
+        }
+    }
+
+    fn merged(&self) -> Component {
+        let counted = Vec::from_iter(self.counted().into_iter().map(|(_, view)| view));
+        match counted[..] {
+            [only] => only.clone(),
+            _ => Component {
+                joules: sum(counted.iter().map(|view| view.joules)),
+                power_avg_w: sum(counted.iter().map(|view| view.power_avg_w)),
+                power_peak_w: None,
+                basis: counted
+                    .iter()
+                    .map(|view| view.basis)
+                    .fold(self.first.basis, Ord::max),
+                scope: Scope::Process,
+                coverage: counted.iter().map(|view| view.coverage).fold(1.0, f64::min),
+                method: format!(
+                    "the sum of {} ranks, the first with {}",
+                    counted.len(),
+                    self.first.method
+                ),
+                ..self.first.clone()
+            },
+        }
+    }
+
+    fn kg_co2e(&self) -> Option<f64> {
+        let of_view = |(rank, view): (&StoredRank, &Component)| match view.joules {
+            None | Some(0.0) => Some(0.0),
+            Some(joules) => {
+                Some(rank.summary.emissions.kg_co2e? * joules / rank.summary.energy.total_j?)
+            }
+        };
+        self.counted().into_iter().map(of_view).sum()
+    }
+}
+
+/// Of those that are known, if any is.
+fn sum(figures: impl Iterator<Item = Option<f64>>) -> Option<f64> {
+    figures.flatten().reduce(|a, b| a + b)
+}

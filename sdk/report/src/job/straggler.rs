@@ -1,0 +1,134 @@
+//! Finds the rank that holds a job up.
+//!
+//! Ranks that exchange gradients all have the same step time, as the fast ones wait. So where the
+//! steps do not tell them apart, the time in their own work does.
+
+use std::collections::HashMap;
+
+use candle_meter_record::{Basis, Finding, RESERVED_KIND, UNOWNED_PATH};
+
+use crate::rows::DATA_PATH;
+use crate::text::cell;
+use crate::{LayerSummary, Steps, StoredRank, Summary};
+
+/// A straggler is behind the other ranks' median by this part of their step,
+const LEAST_LAG: f64 = 0.1;
+/// over at least this many steps after the warm-up.
+const LEAST_STEPS: u64 = 3;
+/// A row is named if it explains this part of the lag.
+const LEAST_BLAME: f64 = 0.1;
+const MAX_NAMED: usize = 3;
+
+/// What no layer owns may be a wait for other ranks, and so may a gap that only passes for loading.
+fn is_work(steps: &Steps, row: &LayerSummary) -> bool {
+    row.kind != RESERVED_KIND || (row.path == DATA_PATH && steps.data_basis == Basis::Measured)
+}
+
+pub(super) fn work_ms(steps: &Steps) -> Option<f64> {
+    let has_layers = steps.layers.iter().any(|row| row.kind != RESERVED_KIND);
+    let counts =
+        |row: &&LayerSummary| is_work(steps, row) || (!has_layers && row.path == UNOWNED_PATH);
+    steps
+        .layers
+        .iter()
+        .filter(counts)
+        .map(|row| row.self_ms)
+        .reduce(|a, b| a + b)
+}
+
+/// The rank that is highest by some figure, against the median of the others.
+struct Lag<'a> {
+    rank: &'a StoredRank,
+    own_ms: f64,
+    others_ms: f64,
+}
+
+impl<'a> Lag<'a> {
+    fn by(ranks: &[&'a StoredRank], figure: fn(&Steps) -> Option<f64>) -> Option<Self> {
+        let known = ranks
+            .iter()
+            .filter_map(|&rank| Some((rank, figure(&rank.summary.training)?)));
+        let mut known = Vec::from_iter(known);
+        known.sort_by(|a, b| a.1.total_cmp(&b.1));
+        let (rank, own_ms) = known.pop()?;
+        let others_ms = median(known.into_iter().map(|(_, figure)| figure))?;
+        Some(Self {
+            rank,
+            own_ms,
+            others_ms,
+        })
+    }
+
+    fn ms(&self) -> f64 {
+        self.own_ms - self.others_ms
+    }
+}
+
+pub(super) fn find(ranks: &[StoredRank], whole: &mut Summary) {
+    let has_run_enough = |rank: &&StoredRank| {
+        let steps = &rank.summary.training;
+        steps.steps >= steps.warmup_steps + LEAST_STEPS
+    };
+    let ranks = Vec::from_iter(ranks.iter().filter(has_run_enough));
+    let Some(by_step) = Lag::by(&ranks, |steps| steps.step_ms.median) else {
+        return;
+    };
+    let least_ms = LEAST_LAG * by_step.others_ms;
+    let by_work = Lag::by(&ranks, work_ms).filter(|lag| lag.ms() > least_ms);
+    let (lag, what) = match by_work {
+        _ if by_step.ms() > least_ms => (by_step, "step"),
+        Some(by_work) => (by_work, "own work in a step"),
+        None => return,
+    };
+
+    let (run, slow_rows) = (&lag.rank.run, slow_rows(&lag, &ranks));
+    let host = run.host.name.as_ref().map(|host| format!(" on {host}"));
+    let [own, others] = [lag.own_ms, lag.others_ms].map(|ms| cell::millis(Some(ms)));
+    let loss = |(path, ms): &(&str, f64)| format!("{} ms in {path}", cell::millis(Some(*ms)));
+    let cause = match Vec::from_iter(slow_rows.iter().map(loss)) {
+        losses if losses.is_empty() => "No one layer stands out".to_owned(),
+        losses => format!("It loses {}", losses.join(", ")),
+    };
+    let message = format!(
+        "Rank {}{} is the straggler: its {what} takes {own} ms, and the others' {others} ms. {cause}.",
+        run.job.rank,
+        host.unwrap_or_default(),
+    );
+    whole.job.straggler = Some(run.job.rank);
+    whole.job.slow_layers = slow_rows
+        .iter()
+        .map(|(path, _)| (*path).to_owned())
+        .collect();
+    let mut finding = Finding::new("straggler", message);
+    finding.layer = whole.job.slow_layers.first().cloned();
+    whole.findings.insert(0, finding);
+}
+
+/// The rows in which it loses most against the other ranks, each with how much.
+fn slow_rows<'a>(lag: &Lag<'a>, ranks: &[&StoredRank]) -> Vec<(&'a str, f64)> {
+    let mut theirs = HashMap::<&str, Vec<f64>>::new();
+    let others = ranks
+        .iter()
+        .filter(|rank| rank.run.job.rank != lag.rank.run.job.rank);
+    for row in others.flat_map(|rank| &rank.summary.training.layers) {
+        theirs.entry(&row.path).or_default().push(row.self_ms);
+    }
+    let loss = |row: &'a LayerSummary| {
+        let usual_ms = theirs
+            .get(&*row.path)
+            .and_then(|times| median(times.iter().copied()));
+        (&*row.path, row.self_ms - usual_ms.unwrap_or(0.0))
+    };
+    let losses = lag.rank.summary.training.layers.iter().map(loss);
+    let mut losses = Vec::from_iter(losses.filter(|(_, ms)| *ms >= LEAST_BLAME * lag.ms()));
+    losses.sort_by(|a, b| b.1.total_cmp(&a.1));
+    losses.truncate(MAX_NAMED);
+    losses
+}
+
+/// The lower of two middle values, so that two slow ranks of three do not hide each other.
+fn median(values: impl Iterator<Item = f64>) -> Option<f64> {
+    let mut values = Vec::from_iter(values);
+    values.sort_by(f64::total_cmp);
+    values.get(values.len().checked_sub(1)? / 2).copied()
+}

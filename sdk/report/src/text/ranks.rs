@@ -1,0 +1,94 @@
+//! The table of a job's ranks.
+
+use std::fmt::{self, Formatter};
+
+use super::{cell, paragraph};
+use crate::{RankSummary, Summary};
+
+/// Only the slowest ranks of a larger job are listed.
+const MAX_RANKS: usize = 16;
+
+/// Whose figures the report has, if the run has several processes.
+pub(super) fn scope(summary: &Summary) -> Option<String> {
+    let job = &summary.job;
+    let first = job.ranks.first().filter(|_| job.size > 1)?.rank;
+    let id = job.id.as_ref().map(|id| format!(" in job {id}"));
+    let (size, id) = (job.size, id.unwrap_or_default());
+    Some(match job.ranks.len() {
+        1 => format!("Only rank {first} of {size}{id}. A report on the run's folder merges them."),
+        _ => format!(
+            "{size} ranks{id}. Steps, layers and phases are rank {first}'s, and energy is the job's."
+        ),
+    })
+}
+
+pub(super) fn write(f: &mut Formatter<'_>, summary: &Summary) -> fmt::Result {
+    let job = &summary.job;
+    if job.ranks.len() < 2 {
+        return Ok(());
+    }
+    let mut shown = Vec::from_iter(&job.ranks);
+    let slowness = |rank: &RankSummary| match job.straggler == Some(rank.rank) || !rank.complete {
+        true => f64::INFINITY,
+        false => rank.work_ms.unwrap_or(0.0),
+    };
+    shown.sort_by(|a, b| slowness(b).total_cmp(&slowness(a)));
+    let hidden = shown.split_off(MAX_RANKS.min(shown.len())).len();
+    shown.sort_by_key(|rank| rank.rank);
+
+    writeln!(f)?;
+    let header = [
+        "Rank",
+        "host",
+        "device",
+        "steps",
+        "median ms",
+        "work ms",
+        "samples/s",
+        "energy",
+        "",
+    ];
+    row(f, header.map(String::from))?;
+    for rank in shown {
+        let note = match rank.complete {
+            _ if job.straggler == Some(rank.rank) => "straggler",
+            true => "",
+            false => "incomplete",
+        };
+        row(
+            f,
+            [
+                rank.rank.to_string(),
+                rank.host.clone().unwrap_or_default(),
+                rank.device.clone(),
+                cell::count(Some(rank.steps as f64)),
+                cell::millis(rank.step_ms.median),
+                cell::millis(rank.work_ms),
+                cell::count(rank.samples_per_s),
+                cell::metric(rank.energy_j, "J"),
+                note.to_owned(),
+            ],
+        )?;
+    }
+    let mut all = <[String; 9]>::default();
+    all[0] = "all".to_owned();
+    all[6] = cell::count(job.ranks.iter().map(|rank| rank.samples_per_s).sum());
+    all[7] = cell::metric(summary.energy.total_j, "J");
+    row(f, all)?;
+    if hidden > 0 {
+        paragraph(
+            f,
+            &format!("and {hidden} faster ranks, which the JSON report has"),
+        )?;
+    }
+    Ok(())
+}
+
+fn row(f: &mut Formatter<'_>, cells: [String; 9]) -> fmt::Result {
+    let [rank, host, device, steps, median, work, rate, energy, note] = cells;
+    let (host, device) = (cell::name(&host, 24), cell::name(&device, 8));
+    let line = format!(
+        "{rank:<5} {host} {device} {steps:>7} {median:>10} {work:>9} {rate:>10} {energy:>8}  {note}"
+    );
+    writeln!(f, "{}", line.trim_end())
+}

@@ -1,0 +1,111 @@
+//! Single steps with their layers and their energy, for the exports.
+
+mod spans;
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+use candle_meter_record::{Basis, Nanos, Record, Run, Sink, Step};
+
+pub use self::spans::{LayerCall, Span};
+use crate::LayerSummary;
+use crate::energy::{Ledger, StepPower};
+use crate::rows::{self, Costs, Layers};
+
+/// A step stops waiting for the sensors once the run has gone on this long without them,
+const PATIENCE: Nanos = Nanos(5_000_000_000);
+/// or once the steps that wait have this many entries, of about 100 bytes each.
+const MAX_WAITING: usize = 1 << 18;
+
+/// Holds each step back until the sensors' readings cover it, which takes up to a second.
+#[derive(Default)]
+pub struct Tracer {
+    run: Run,
+    layers: Layers,
+    ledger: Ledger,
+    waiting: VecDeque<Step>,
+    waiting_entries: usize,
+    latest: Nanos,
+    ended: bool,
+}
+
+impl Sink for Tracer {
+    fn record(&mut self, record: &Record) {
+        match record {
+            Record::Run(run) => self.run = Run::clone(run),
+            Record::Layer(layer) => drop(self.layers.insert(layer.id, Arc::new(layer.clone()))),
+            Record::Sensor(sensor) => self.ledger.declare(sensor),
+            Record::Window(window) => self.ledger.add(window, &self.run),
+            Record::Phase(stay) => self.ledger.learn_from(stay),
+            Record::Step(step) => {
+                self.latest = self.latest.max(step.extent().end_ns);
+                self.waiting_entries += entries(step);
+                self.waiting.push_back(step.clone());
+            }
+            _ => {}
+        }
+    }
+}
+
+impl Tracer {
+    /// Says that no more records will come, so that no step waits any longer.
+    pub fn end(&mut self) {
+        self.ended = true;
+    }
+
+    /// The oldest step, if it has nothing more to wait for.
+    pub fn next_ready(&mut self) -> Option<Traced<'_>> {
+        let waits_in_vain =
+            self.ended || self.run.grid.is_none() || self.waiting_entries > MAX_WAITING;
+        let read_until = self.ledger.read_until().max(self.latest - PATIENCE);
+        let is_ready = |step: &mut Step| waits_in_vain || step.extent().end_ns <= read_until;
+        let step = self.waiting.pop_front_if(is_ready)?;
+        self.waiting_entries -= entries(&step);
+        Some(Traced {
+            power: self.ledger.during(&step),
+            layers: &self.layers,
+            step,
+        })
+    }
+}
+
+fn entries(step: &Step) -> usize {
+    4 + step.calls.len() + step.timeline.len() + step.values.named.len()
+}
+
+/// A step, with what is known of its layers and its energy.
+pub struct Traced<'a> {
+    /// The step's own record.
+    pub step: Step,
+    layers: &'a Layers,
+    power: StepPower<'a>,
+}
+
+impl Traced<'_> {
+    /// Its joules, and how they are known.
+    pub fn energy(&self) -> Option<(f64, Basis)> {
+        self.power.energy()
+    }
+
+    /// What lies inside it, each span before those inside that. Empty if it has no timeline.
+    pub fn spans(&self) -> Vec<Span> {
+        spans::nest(&self.step, self.layers, &self.power)
+    }
+
+    /// The layer table of this step alone. Empty if it has no detail.
+    pub fn rows(&self) -> Vec<LayerSummary> {
+        let Step { calls, parts, .. } = &self.step;
+        if calls.is_empty() {
+            return Vec::new();
+        }
+        let mut costs = Costs::new();
+        for call in calls {
+            *costs.entry(call.layer).or_default() += call.into();
+        }
+        let is_split = calls.iter().any(|call| call.own.backward_ns.is_some());
+        let mut rows = rows::layers(self.layers, &costs, 1, is_split.into());
+        rows.extend(rows::reserved(parts, 1));
+        self.power.share_among(&mut rows);
+        rows
+    }
+}

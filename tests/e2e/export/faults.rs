@@ -1,0 +1,111 @@
+use std::fs;
+
+use candle_meter::Meter;
+use candle_meter_report::summarize;
+use candle_meter_tests::collector::{Behaviour, Collector};
+
+use super::{SPANS_PER_STEP, train};
+use crate::support::{Bench, wait_until, warnings};
+
+/// At once, as most of their time goes on waiting.
+fn for_each(behaviours: &[Behaviour], test: impl Fn(Collector) + Sync) {
+    std::thread::scope(|scope| {
+        for &behaviour in behaviours {
+            let thread = std::thread::Builder::new().name(format!("{behaviour:?}"));
+            let test = &test;
+            thread
+                .spawn_scoped(scope, move || test(Collector::new(behaviour).unwrap()))
+                .unwrap();
+        }
+    });
+}
+
+#[test]
+fn a_collector_that_takes_nothing_costs_one_warning_and_a_count() {
+    use Behaviour::{Absent, Answers, Hangs, HangsUp};
+    for_each(
+        &[
+            Absent,
+            Hangs,
+            HangsUp,
+            Answers(429),
+            Answers(503),
+            Answers(400),
+        ],
+        |collector| {
+            let bench = Bench::new();
+            let meter = bench
+                .builder()
+                .otlp_endpoint(collector.url())
+                .start()
+                .unwrap();
+            train(&bench, &meter, 5);
+            for summary in [
+                meter.finish().unwrap(),
+                summarize(bench.dir.path()).unwrap(),
+            ] {
+                assert_eq!(warnings(&summary), ["export"]);
+                assert_eq!(summary.dropped_spans, 5 * SPANS_PER_STEP as u64);
+                assert!(summary.dropped_metric_points > 0);
+                assert!(summary.complete && summary.training.steps == 5 && summary.dropped == 0);
+            }
+        },
+    );
+}
+
+#[test]
+fn the_export_resumes_and_makes_up_for_a_short_outage() {
+    use Behaviour::{Absent, Answers, HangsUp, Keeps};
+    for_each(
+        &[Absent, HangsUp, Answers(429), Answers(503)],
+        |mut collector| {
+            let bench = Bench::new();
+            let meter = bench
+                .builder()
+                .otlp_endpoint(collector.url())
+                .start()
+                .unwrap();
+            train(&bench, &meter, 5);
+            let is_warned =
+                || summarize(bench.dir.path()).is_ok_and(|run| warnings(&run) == ["export"]);
+            wait_until(is_warned);
+            collector.behave(Keeps).unwrap();
+            wait_until(|| collector.seen().span_count == 5 * SPANS_PER_STEP);
+
+            let summary = meter.finish().unwrap();
+            assert_eq!(
+                (summary.dropped_spans, summary.dropped_metric_points),
+                (0, 0)
+            );
+            assert_eq!(warnings(&summary), ["export"]);
+        },
+    );
+}
+
+#[test]
+fn a_token_reaches_neither_a_message_nor_the_run_file() {
+    for_each(&[Behaviour::Absent, Behaviour::Answers(401)], |collector| {
+        let bench = Bench::new();
+        let url = collector.url().replace("//", "//user:s3cret@") + "/s3cret?token=s3cret";
+        let builder = bench.builder().otlp_endpoint(&url);
+        let mut texts = vec![format!("{builder:?}")];
+        let meter = builder.start().unwrap();
+        let file = meter.run_dir().unwrap().join("rank-0.jsonl");
+        train(&bench, &meter, 1);
+        let summary = meter.finish().unwrap().to_string();
+        assert!(summary.contains(&collector.url()), "{summary}");
+
+        let mistyped = Meter::builder("test")
+            .otlp_endpoint(url.replace("http", "htp"))
+            .start();
+        texts.extend([
+            summary,
+            fs::read_to_string(file).unwrap(),
+            mistyped.unwrap_err().to_string(),
+        ]);
+        assert!(
+            texts.iter().all(|text| !text.contains("s3cret")),
+            "{texts:?}"
+        );
+    });
+}

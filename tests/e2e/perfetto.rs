@@ -1,0 +1,102 @@
+//! Perfetto drops a slice that crosses another on its track.
+
+use std::collections::HashMap;
+
+use candle_core::Module;
+use candle_meter::{backward, layer};
+use candle_meter_record::ReadError;
+use candle_meter_report::StoredRun;
+use candle_meter_tests::models::bert;
+use serde_json::Value;
+
+use crate::support::{Bench, input, nap};
+
+/// Each slice's name, after those of the slices around it.
+fn nested_slices(bench: &Bench) -> Vec<Vec<String>> {
+    let run = StoredRun::read(bench.dir.path(), |_| Ok::<_, ReadError>(None)).unwrap();
+    let mut trace = Vec::new();
+    candle_meter_formats::perfetto::write(&[run], &mut trace).unwrap();
+    let trace: Value = serde_json::from_slice(&trace).unwrap();
+
+    let (mut open, mut slices) = (HashMap::<_, (f64, Vec<(f64, String)>)>::new(), Vec::new());
+    for event in trace["traceEvents"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .filter(|event| event["ph"] == "X")
+    {
+        let [start, length] = ["ts", "dur"].map(|key| event[key].as_f64().unwrap());
+        let (latest, open) = open.entry(event["tid"].as_u64()).or_default();
+        assert!(
+            std::mem::replace(latest, start) <= start,
+            "{event} is out of order"
+        );
+        while open
+            .pop_if(|(end, _)| *end <= start && *end < start + length)
+            .is_some()
+        {}
+        assert!(
+            open.iter().all(|(end, _)| start + length <= *end),
+            "{event} crosses {open:?}"
+        );
+        open.push((start + length, event["name"].as_str().unwrap().to_owned()));
+        slices.push(open.iter().map(|(_, name)| name.clone()).collect());
+    }
+    slices
+}
+
+#[test]
+fn every_layer_of_the_bert_is_inside_its_pass_and_its_parent() {
+    let mut trainer = bert("--batch 2 --seq 8").unwrap();
+    let bench = Bench::new();
+    let meter = bench.builder().vars(&trainer.variables).start().unwrap();
+    for batch in meter.data(trainer.batches.clone().take(2)) {
+        let _step = meter.step();
+        trainer.learn_from(&batch.unwrap()).unwrap();
+    }
+    let (summary, slices) = (meter.finish().unwrap(), nested_slices(&bench));
+
+    let layers = Vec::from_iter(
+        summary
+            .training
+            .layers
+            .iter()
+            .filter(|row| row.kind != "reserved"),
+    );
+    assert!(layers.len() > 50);
+    for (row, pass) in layers
+        .iter()
+        .flat_map(|row| [(row, "forward"), (row, "backward")])
+    {
+        let around = row.parent.as_deref().unwrap_or(pass);
+        let is_it = |names: &Vec<String>| {
+            names.get(1).is_some_and(|name| name == pass)
+                && names.ends_with(&[around.into(), row.path.clone()])
+        };
+        assert!(slices.iter().any(is_it), "{} in {pass}", row.path);
+    }
+}
+
+#[test]
+fn steps_that_overlap_get_tracks_of_their_own() {
+    let bench = Bench::new();
+    let (meter, linear) = (bench.meter(), bench.linear("linear"));
+    let train = || {
+        let _epoch = meter.phase("epoch");
+        for _ in 0..3 {
+            let _step = meter.step();
+            let y = layer("linear", || linear.forward(&input())).unwrap();
+            let inside = meter.phase("validation");
+            let inner_step = meter.step();
+            nap(2);
+            drop((inner_step, inside));
+            backward(&y.sum_all().unwrap()).unwrap();
+        }
+    };
+    std::thread::scope(|scope| drop([scope.spawn(train), scope.spawn(train)]));
+    meter.finish().unwrap();
+
+    let slices = nested_slices(&bench);
+    let count = |name: &str| slices.iter().filter(|names| *names == &[name]).count();
+    assert_eq!(["step", "epoch", "epoch/validation"].map(count), [12, 2, 6]);
+}
