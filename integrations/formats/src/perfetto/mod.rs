@@ -13,6 +13,9 @@ use crate::WriteError;
 
 const GIB: f64 = (1_u64 << 30) as f64;
 
+/// When a span ran, on one of the two clocks.
+type TimeOfSpan = fn(&Span) -> Option<Interval>;
+
 /// Writes each rank as a process. Every run starts at 0, so that several can be compared.
 pub fn write(runs: &[StoredRun], output: &mut dyn Write) -> Result<(), WriteError> {
     let mut events = Events::begin(output)?;
@@ -73,7 +76,7 @@ impl Rank<'_, '_> {
     fn step(&mut self, traced: &Traced<'_>) -> Result<(), WriteError> {
         let (step, spans) = (&traced.step, traced.spans());
         let on_host = self.work.and(host_extent(step));
-        let clocks: [(_, _, fn(&Span) -> Option<Interval>); 2] = [
+        let clocks: [(_, _, TimeOfSpan); 2] = [
             (
                 self.work.unwrap_or(Track::Host),
                 Some(step.extent()),

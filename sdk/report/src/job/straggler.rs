@@ -15,7 +15,7 @@ use crate::{LayerSummary, Steps, StoredRank, Summary};
 const LEAST_LAG: f64 = 0.1;
 /// over at least this many steps after the warm-up.
 const LEAST_STEPS: u64 = 3;
-/// A row is named if it explains this part of the lag.
+/// A row stands out if it explains this part of the lag.
 const LEAST_BLAME: f64 = 0.1;
 const MAX_NAMED: usize = 3;
 
@@ -81,13 +81,19 @@ pub(super) fn find(ranks: &[StoredRank], whole: &mut Summary) {
         None => return,
     };
 
-    let (run, slow_rows) = (&lag.rank.run, slow_rows(&lag, &ranks));
+    let (run, mut slow_rows) = (&lag.rank.run, slow_rows(&lag, &ranks));
+    let outstanding = slow_rows.partition_point(|(_, ms)| *ms >= LEAST_BLAME * lag.ms());
+    if outstanding > 0 {
+        slow_rows.truncate(outstanding);
+    }
     let host = run.host.name.as_ref().map(|host| format!(" on {host}"));
     let [own, others] = [lag.own_ms, lag.others_ms].map(|ms| cell::millis(Some(ms)));
     let loss = |(path, ms): &(&str, f64)| format!("{} ms in {path}", cell::millis(Some(*ms)));
-    let cause = match Vec::from_iter(slow_rows.iter().map(loss)) {
-        losses if losses.is_empty() => "No one layer stands out".to_owned(),
-        losses => format!("It loses {}", losses.join(", ")),
+    let losses = Vec::from_iter(slow_rows.iter().map(loss)).join(", ");
+    let cause = match outstanding {
+        _ if losses.is_empty() => "No layer shows why".to_owned(),
+        0 => format!("The loss is spread out, and at most {losses}"),
+        _ => format!("It loses {losses}"),
     };
     let message = format!(
         "Rank {}{} is the straggler: its {what} takes {own} ms, and the others' {others} ms. {cause}.",
@@ -120,7 +126,7 @@ fn slow_rows<'a>(lag: &Lag<'a>, ranks: &[&StoredRank]) -> Vec<(&'a str, f64)> {
         (&*row.path, row.self_ms - usual_ms.unwrap_or(0.0))
     };
     let losses = lag.rank.summary.training.layers.iter().map(loss);
-    let mut losses = Vec::from_iter(losses.filter(|(_, ms)| *ms >= LEAST_BLAME * lag.ms()));
+    let mut losses = Vec::from_iter(losses.filter(|(_, ms)| *ms > 0.0));
     losses.sort_by(|a, b| b.1.total_cmp(&a.1));
     losses.truncate(MAX_NAMED);
     losses
