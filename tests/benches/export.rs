@@ -11,6 +11,7 @@ use candle_meter_tests::collector::{Behaviour, Collector};
 use candle_meter_tests::models::Stack;
 use candle_meter_tests::paired::{measure, pin_thread_count};
 use candle_meter_tests::{judge, resident_mib};
+use cpu_time::{ProcessTime, ThreadTime};
 
 const FAULTS: [Behaviour; 5] = [
     Behaviour::Absent,
@@ -58,7 +59,9 @@ fn overhead(scratch: &Path) -> Result<()> {
         let meter = builder(scratch, &stack, &collector)
             .export(export)
             .start()?;
+        let (start, process, thread) = (Instant::now(), ProcessTime::now(), ThreadTime::now());
         let overhead = measure(meter, Duration::from_secs(20), || Ok(stack.train()?))?;
+        let elsewhere = process.elapsed().saturating_sub(thread.elapsed());
         let case = if export {
             format!("a collector that {behaviour:?}")
         } else {
@@ -70,7 +73,11 @@ fn overhead(scratch: &Path) -> Result<()> {
             "%",
             1.0,
         );
-        println!("  {}", overhead.describe());
+        println!(
+            "  {}; other threads, with the collector's, use {:.2}% of a core",
+            overhead.describe(),
+            100.0 * elsewhere.div_duration_f64(start.elapsed())
+        );
     }
     Ok(())
 }

@@ -1,11 +1,14 @@
 //! Checks against the simulated driver, where the true time of everything is known.
 
+use std::path::Path;
 use std::thread::{scope, sleep};
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
 use candle_core::{Device, Module, Tensor, Var};
 use candle_meter::{Clock, Detail, Meter, Summary, backward, layer};
+use candle_meter_record::Part;
+use candle_meter_report::{Span, StoredRun, Visit};
 use candle_meter_tests::models::{Stack, bert};
 use candle_nn::Optimizer;
 
@@ -84,22 +87,41 @@ fn layer_times_are_the_devices(table: &mut Table, device: &Device) -> Result<()>
                 .backward_step(&grouped_loss(&stack, GROUPS)?)
         })?;
     }
+    let folder = meter.run_dir().context("the meter is off")?.to_owned();
     let summary = meter.finish()?;
+    let spans = spans_of_the_last_step(&folder)?;
+    let span_ms = |name: &str, part| {
+        let own = spans
+            .iter()
+            .filter(|span| span.name() == name && span.part == part);
+        own.map(|span| span.ran.duration().as_millis())
+            .reduce(|a, b| a + b)
+    };
 
-    let (mut forward, mut backward) = (Vec::new(), Vec::new());
+    let (mut forward, mut backward, mut exported) = (Vec::new(), Vec::new(), Vec::new());
     for size in 1..=GROUPS {
         let row = summary
             .layer(&format!("group{size}"))
             .context("a row is missing")?;
-        forward.push((
-            Some(row.forward_ms),
-            forward_ms[size] - forward_ms[size - 1],
-        ));
-        backward.push((row.backward_ms, backward_ms[size] - backward_ms[size - 1]));
+        let [true_forward, true_backward] =
+            [&forward_ms, &backward_ms].map(|ms| ms[size] - ms[size - 1]);
+        forward.push((Some(row.forward_ms), true_forward));
+        backward.push((row.backward_ms, true_backward));
+        exported.push((span_ms(&row.path, Part::Forward), true_forward));
+        exported.push((span_ms(&row.path, Part::Backward), true_backward));
     }
     let steps = &summary.training;
     table.expect_close("each layer, forward", 1.0, &forward);
     table.expect_close("each layer, backward", 1.0, &backward);
+    table.expect_close("each layer's spans", 1.0, &exported);
+    let is_after_its_launch = |span: &Span| {
+        span.host
+            .is_some_and(|host| host.start_ns < span.ran.start_ns)
+    };
+    table.expect(
+        spans.iter().all(is_after_its_launch),
+        "the spans are where the device ran them, behind the host",
+    );
     table.expect_close(
         "optimizer",
         1.0,
@@ -112,6 +134,17 @@ fn layer_times_are_the_devices(table: &mut Table, device: &Device) -> Result<()>
         format_args!("the host ran ahead: {host_ms:.2} ms a step against {step_ms:.2} ms"),
     );
     Ok(())
+}
+
+fn spans_of_the_last_step(folder: &Path) -> Result<Vec<Span>> {
+    let (run, mut spans) = (StoredRun::read(folder, |_| anyhow::Ok(None))?, Vec::new());
+    run.first().visit(|visit| {
+        if let Visit::Step(traced) = visit {
+            spans = traced.spans();
+        }
+        anyhow::Ok(())
+    })?;
+    Ok(spans)
 }
 
 fn training_thread_never_waits(table: &mut Table, device: &Device) -> Result<()> {
