@@ -54,8 +54,8 @@ fn text_folds_blocks_and_puts_the_costliest_first() {
 #[test]
 fn a_slow_block_stays_out_of_the_fold() {
     let slow = RUN.replace(
-        r#"7000000,"own":{"forward_ns":3"#,
-        r#"7000000,"own":{"forward_ns":93"#,
+        r#""layer":5,"depth":1,"own":{"forward_ns":3"#,
+        r#""layer":5,"depth":1,"own":{"forward_ns":93"#,
     );
     let text = report_on(slow, "text").unwrap();
     assert!(text.find("\nh.1 ").unwrap() < text.find("\nh.0 ").unwrap());
