@@ -21,6 +21,8 @@ const FAULTS: [Behaviour; 5] = [
     Behaviour::Answers(503),
 ];
 const TARGET_SPANS_PER_S: f64 = 20_000.0;
+/// The first step has no wait before it, and so one span fewer.
+const FIRST_WAIT: usize = 1;
 
 fn main() -> Result<()> {
     // SAFETY: no other thread has started yet.
@@ -107,7 +109,7 @@ fn flooding(scratch: &Path, stack: &Stack, collector: &Collector) -> Result<Mete
 fn rate(scratch: &Path) -> Result<()> {
     let (mut stack, collector) = (Stack::lasting_3_ms()?, Collector::new(Behaviour::Counts)?);
     let meter = flooding(scratch, &stack, &collector)?;
-    let made = flood(&meter, &mut stack, Duration::from_secs(20))?;
+    let made = flood(&meter, &mut stack, Duration::from_secs(20))? - FIRST_WAIT;
     let (summary, arrived) = (meter.finish()?, collector.seen().span_count);
     let per_s = made as f64 / summary.duration_s;
     println!("{made} spans at {per_s:.0} a second, of which the built-in collector got {arrived}");
@@ -138,7 +140,7 @@ fn floods() -> Result<()> {
 fn flood_a_fault(scratch: &Path, fault: Behaviour) -> Result<()> {
     let (mut stack, collector) = (Stack::lasting_3_ms()?, Collector::new(fault)?);
     let (meter, before) = (flooding(scratch, &stack, &collector)?, resident_mib()?);
-    let mut made = flood(&meter, &mut stack, Duration::from_secs(6))?;
+    let mut made = flood(&meter, &mut stack, Duration::from_secs(6))? - FIRST_WAIT;
     let full = resident_mib()?;
     made += flood(&meter, &mut stack, Duration::from_secs(12))?;
     let (later, start) = (resident_mib()?, Instant::now());
