@@ -12,10 +12,21 @@ groups:
             Rank {{ $labels.candle_meter_rank }} of {{ $labels.candle_meter_run }} has stopped
             reporting without having ended. It was killed, or cannot reach the collector.
 
+      - alert: TrainingFailed
+        expr: last_over_time(candle_meter_run_failed[10m]) == 1
+        labels: { severity: critical }
+        annotations:
+          summary: >-
+            Rank {{ $labels.candle_meter_rank }} of {{ $labels.candle_meter_run }} panicked, or ended
+            without a call of finish.
+
       - alert: TrainingStalled
         expr: >-
-          sum by (candle_meter_run, candle_meter_rank) (rate(candle_meter_step_duration_seconds_count[10m])) == 0
-          and on (candle_meter_run, candle_meter_rank) candle_meter_run_active == 1
+          candle_meter_run_active == 1
+          unless on (candle_meter_run, candle_meter_rank) (
+            last_over_time(candle_meter_run_elapsed_seconds[10m]) < 600
+            or rate(candle_meter_step_duration_seconds_count[10m]) > 0
+          )
         for: 5m
         labels: { severity: critical }
         annotations:
@@ -26,9 +37,9 @@ groups:
       - alert: LossNotFinite
         expr: >-
           sum by (candle_meter_run) (
-            (candle_meter_loss_not_finite_total - candle_meter_loss_not_finite_total offset 5m
-              or candle_meter_loss_not_finite_total)
-            and on (candle_meter_run, candle_meter_rank) candle_meter_run_active == 1
+            (last_over_time(candle_meter_loss_not_finite_total[5m]) - candle_meter_loss_not_finite_total offset 5m
+              or last_over_time(candle_meter_loss_not_finite_total[5m]))
+            and on (candle_meter_run, candle_meter_rank) max_over_time(candle_meter_run_active[5m]) == 1
           ) > 0
         labels: { severity: critical }
         annotations:

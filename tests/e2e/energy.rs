@@ -37,9 +37,9 @@ fn rapl_is_read_from_a_powercap_tree() {
     let zone = bench.dir.path().join("intel-rapl:0");
     fs::create_dir(&zone).unwrap();
     fs::write(zone.join("name"), "package-0\n").unwrap();
-    let count = |joules: u64| {
+    let count = |millijoules: u64| {
         // Renamed into place, so that the sampler never reads half of it.
-        fs::write(zone.join("next"), format!("{joules}000000\n")).unwrap();
+        fs::write(zone.join("next"), format!("{millijoules}000\n")).unwrap();
         fs::rename(zone.join("next"), zone.join("energy_uj")).unwrap();
     };
     count(5);
@@ -49,13 +49,14 @@ fn rapl_is_read_from_a_powercap_tree() {
         .start()
         .unwrap();
     wait_until(|| meter.progress().energy_j.is_some());
+    // So little that it is believable even if the last tick lasts no time.
     count(8);
     let summary = meter.finish().unwrap();
     let cpu = &summary.energy.components[0];
     assert!(cpu.method.contains("RAPL (package-0)") && cpu.basis != Basis::Modelled);
     assert!(
         cpu.joules
-            .is_some_and(|share_j| 0.0 < share_j && share_j <= 3.0)
+            .is_some_and(|share_j| 0.0 < share_j && share_j <= 0.0031)
     );
     assert_eq!(
         warnings(&summary),

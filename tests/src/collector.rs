@@ -27,6 +27,8 @@ pub enum Behaviour {
     HangsUp,
     /// It answers with this HTTP status.
     Answers(u16),
+    /// It answers 429, and asks for a pause of this many seconds.
+    AsksForPause(u16),
 }
 
 /// What a collector has seen.
@@ -112,12 +114,17 @@ impl Shared {
                 Behaviour::Absent | Behaviour::HangsUp => return Ok(()),
                 Behaviour::Hangs => return io::copy(&mut stream, &mut io::sink()).map(drop),
                 Behaviour::Answers(status) => status,
+                Behaviour::AsksForPause(_) => 429,
                 Behaviour::Keeps | Behaviour::Counts => {
                     self.take(is_traces, &body, behaviour == Behaviour::Keeps)?;
                     200
                 }
             };
-            let answer = format!("HTTP/1.1 {status} \r\ncontent-length: 0\r\n\r\n");
+            let wish = match behaviour {
+                Behaviour::AsksForPause(seconds) => format!("retry-after: {seconds}\r\n"),
+                _ => String::new(),
+            };
+            let answer = format!("HTTP/1.1 {status} \r\n{wish}content-length: 0\r\n\r\n");
             stream.get_mut().write_all(answer.as_bytes())?;
         }
     }

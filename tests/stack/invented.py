@@ -19,7 +19,7 @@ TROUBLE = SECONDS - 20 * 60
 
 @dataclass
 class Rank:
-    """A step a second. Each rank's `trouble` begins twenty minutes before the end."""
+    """A step a second. Its `trouble` begins twenty minutes before the end, but `hung` at once."""
 
     gpu: str = "GPU-a"
     gpu_watts: int = 200
@@ -73,13 +73,18 @@ class Rank:
         for second in range(SECONDS):
             trouble = self.trouble if second >= TROUBLE else ""
             stretch = 2 if trouble == "slowed" else 1
-            if second < VALIDATION:
+            if self.trouble == "hung":
+                pass
+            elif second < VALIDATION:
                 yield "step", self.validation_step(second)
             elif trouble != "stalled" and (second + 1) % stretch == 0:
                 yield "step", self.step(index, second + 1 - stretch, stretch, trouble)
                 index += 1
             yield "window", self.window(second, trouble)
-        yield "end", {"duration_ns": SECONDS * SECOND, "finished": True}
+        yield (
+            "end",
+            {"duration_ns": SECONDS * SECOND, "finished": self.trouble != "failed"},
+        )
 
     def validation_step(self, second):
         parts = {"data_ns": 0, "forward_ns": 300 * MS, "meter_ns": 0, "other_ns": 0}
@@ -107,7 +112,10 @@ class Rank:
             "data_basis": "measured",
             "values": {"samples": 8, "tokens": 256, "named": {"rate": 0.5}},
         }
-        step["values"]["loss"] = "NaN" if trouble == "diverged" else self.loss
+        # A run that fails does so on its first NaN.
+        is_last = second == SECONDS - 1
+        is_nan = trouble == "diverged" or (trouble == "failed" and is_last)
+        step["values"]["loss"] = "NaN" if is_nan else self.loss
         if index % 5 == 0:
             step["detail_cost_ns"] = 20 * MS
             step["calls"] = [

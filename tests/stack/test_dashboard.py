@@ -7,8 +7,8 @@ import unittest
 
 import invented
 import yaml
-from invented import END, GIB, SECONDS, START, VALIDATION, Rank
-from programs import GPU, GPU_WATTS, SIMULATED_GPU, Training, trainer
+from invented import END, GIB, SECONDS, START, Rank
+from programs import GPU, GPU_WATTS, SIMULATED_GPU, Training, cli, trainer
 from servers import GRAFANA, stack, wait_until
 
 DASHBOARD = json.loads((GRAFANA / "dashboard.json").read_text())
@@ -17,12 +17,15 @@ RULES = yaml.safe_load((GRAFANA / "alerts.yaml").read_text())["groups"][0]["rule
 
 # Two ranks share a GPU. The third has its own, and a slower layer.
 JOB = [Rank(), Rank(), Rank(gpu="GPU-b", gpu_watts=300, mlp_ms=250, loss=5.0)]
-TROUBLES = {
-    "TrainingStalled": "stalled",
-    "LossNotFinite": "diverged",
-    "StepsSlowedDown": "slowed",
-    "GpuTooHot": "hot",
+ALERTS = {
+    "TrainingSilent": set(),
+    "TrainingFailed": {"failed"},
+    "TrainingStalled": {"stalled", "hung"},
+    "LossNotFinite": {"diverged", "failed"},
+    "StepsSlowedDown": {"slowed"},
+    "GpuTooHot": {"hot"},
 }
+TROUBLES = set().union(*ALERTS.values())
 HOURS, GRAMS_PER_WH = SECONDS / 3600, 1.5 * 0.240
 LAYERS = {"block.mlp": 0.45, "block": 0.18, "(unowned)": 0.02}
 
@@ -133,7 +136,7 @@ class InventedJob(Queries):
     @classmethod
     def setUpClass(cls):
         invented.send("healthy", JOB)
-        for trouble in TROUBLES.values():
+        for trouble in TROUBLES:
             invented.send(trouble, [Rank(gpu="GPU-c", gpu_watts=120, trouble=trouble)])
 
     def test_every_panel_shows_the_right_figures_during_the_run(self):
@@ -157,27 +160,30 @@ class InventedJob(Queries):
 
         self.on_each_store(PANELS, check)
 
+    def test_a_run_that_did_not_finish_is_shown_as_failed(self):
+        for store in stack().stores.values():
+            self.check(shown(store, "State", "failed", END + 45), {"State": 3})
+
     def test_the_selector_offers_the_runs(self):
         variables = {v["name"]: v for v in DASHBOARD["templating"]["list"]}
         call = re.fullmatch(r"label_values\((\w+), (\w+)\)", variables["run"]["query"])
         for store in stack().stores.values():
             parameters = {"match[]": call[1], "start": START, "end": END}
             runs = store.get(f"label/{call[2]}/values", **parameters)
-            self.assertLessEqual({"healthy", *TROUBLES.values()}, set(runs))
+            self.assertLessEqual({"healthy", *TROUBLES}, set(runs))
 
     def test_each_alert_fires_for_its_own_trouble_alone(self):
         rules = {rule["alert"]: rule for rule in RULES}
-        self.assertEqual(sorted(rules), sorted([*TROUBLES, "TrainingSilent"]))
+        self.assertEqual(sorted(rules), sorted(ALERTS))
 
         def check(store, name):
-            times = range(START + VALIDATION, END + 600, 120)
-            fired = {at: firing(store, rules[name], at) for at in times}
-            ours = {"healthy", *TROUBLES.values()}
-            expected = {TROUBLES[name]} if name in TROUBLES else set()
-            self.assertEqual(set().union(*fired.values()) & ours, expected)
+            times = range(START + 60, END + 900, 120)
+            ours = {"healthy", *TROUBLES}
+            fired = {at: firing(store, rules[name], at) & ours for at in times}
+            self.assertEqual(set().union(*fired.values()), ALERTS[name])
             for at, runs in fired.items():
-                if not START + invented.TROUBLE < at <= END:
-                    self.assertEqual(runs & ours, set(), f"{at - START} s in")
+                if not START + invented.TROUBLE < at <= END + 600:
+                    self.assertEqual(runs - {"hung"}, set(), f"{at - START} s in")
 
         self.on_each_store(rules, check)
 
@@ -225,6 +231,18 @@ class LiveTrainer(Queries):
             later = time.time() + 150
             self.assertIn(training.run, firing(store, silent, later))
             self.check(shown(store, "State", training.run, later), {"State": 2})
+
+    def test_a_killed_run_that_is_sent_afterwards_is_silent_too(self):
+        training = Training(trainer(steps=10**6)).wait_for("step", 1)
+        training.kill()
+        runs, collector = training.folder / "meter-runs", stack().collector.url
+        cli("export", runs, "--to", "otlp", "--endpoint", collector)
+        done = f'candle_meter_run_steps_done{{candle_meter_run="{training.run}"}}'
+        stack().wait_for(f"last_over_time({done}[1h])", training.report()["steps"])
+        for store in stack().stores.values():
+            self.check(
+                shown(store, "State", training.run, time.time() + 150), {"State": 2}
+            )
 
     def test_prometheus_loads_the_rules_as_they_are_provisioned(self):
         def health():

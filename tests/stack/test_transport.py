@@ -4,7 +4,7 @@ import unittest
 
 import trustme
 from grpc import StatusCode
-from programs import Training, trainer
+from programs import Training, cli, trainer
 from receiver import PROTOCOLS, Receiver
 from servers import new_folder, wait_until
 
@@ -115,3 +115,30 @@ class Transport(unittest.TestCase):
         ).finish()
         self.assertEqual((receiver.headers, training.warnings()), ([], []))
         self.assertEqual(training.report()["steps"], 2)
+
+    def test_a_proxy_does_not_get_what_is_for_this_machine(self):
+        receiver, proxy = self.receiver(), self.receiver()
+        training = self.train(
+            receiver, "http/protobuf", http_proxy=proxy.urls["http/protobuf"]
+        )
+        self.assertTrue(receiver.traces(training.finish().run))
+        self.assertEqual(proxy.headers, [])
+
+    def test_a_token_goes_only_to_the_collector_that_it_was_set_for(self):
+        runs = Training(trainer(steps=2)).finish().folder / "meter-runs"
+        own, other = self.receiver(), self.receiver()
+        for receiver in [own, other]:
+            cli(
+                *[
+                    "export",
+                    runs,
+                    "--to",
+                    "otlp",
+                    "--endpoint",
+                    receiver.urls["http/protobuf"],
+                ],
+                OTEL_EXPORTER_OTLP_ENDPOINT=own.urls["http/protobuf"] + "/otlp",
+                OTEL_EXPORTER_OTLP_HEADERS=f"Authorization={SECRET}",
+            )
+            tokens = {headers.get("authorization") for headers in receiver.headers}
+            self.assertEqual(tokens, {SECRET if receiver is own else None})

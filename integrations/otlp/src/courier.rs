@@ -13,6 +13,8 @@ const FIRST_PAUSE: Duration = Duration::from_millis(200);
 const LONGEST_PAUSE: Duration = Duration::from_secs(5);
 /// A request is given up after this long, in case it is what the collector chokes on.
 const GIVE_UP_AFTER: Duration = Duration::from_secs(120);
+/// A server that asks for a longer pause may be mistaken.
+const LONGEST_WISH: Duration = Duration::from_secs(600);
 /// Fewer failures than this in a row are not worth a warning, and do not end a stored run's export.
 const PASSING_FAILURES: u32 = 4;
 
@@ -70,9 +72,14 @@ impl Courier {
             Ok(transport) => transport,
             Err(failure) => return queue.report(self.problem(failure.cause)),
         };
+        let mut not_before = Instant::now();
         while let Some(items) = queue.take(self.batch, self.delay) {
             for request in encode(&items) {
-                let lost = self.deliver(&mut *transport, &request, queue);
+                let wait = not_before.saturating_duration_since(Instant::now());
+                let lost = match wait.is_zero() || queue.pause(wait, wait) {
+                    true => self.deliver(&mut *transport, &request, queue, &mut not_before),
+                    false => request.count,
+                };
                 queue.settle(request.count - lost, lost);
                 // A stored run is better sent again than with holes.
                 if lost > 0 && self.mode != Mode::Live {
@@ -82,12 +89,14 @@ impl Courier {
         }
     }
 
-    /// Returns how many of its spans or points were lost.
+    /// Returns how many of its spans or points were lost. A server's wish for a pause goes into
+    /// `not_before`, as it holds for the next request too.
     fn deliver<T: Load>(
         &self,
         transport: &mut dyn Transport,
         request: &Request,
         queue: &Queue<T>,
+        not_before: &mut Instant,
     ) -> u64 {
         let (began, mut failures) = (Instant::now(), 0);
         loop {
@@ -102,6 +111,9 @@ impl Courier {
                 Err(failure) => failure,
             };
             failures += 1;
+            if let Retry::Busy(Some(wish)) = retry {
+                *not_before = Instant::now() + wish.min(LONGEST_WISH);
+            }
             let has_passed = failures < PASSING_FAILURES;
             if !has_passed && self.mode == Mode::Live {
                 queue.report(self.problem(cause.clone()));

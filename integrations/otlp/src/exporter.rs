@@ -9,7 +9,7 @@ use jiff::{SignedDuration, Timestamp};
 
 use crate::config::{Route, Signal};
 use crate::courier::{self, Courier};
-use crate::metrics::{Metrics, Snapshot};
+use crate::metrics::{Metrics, Snapshot, State};
 use crate::queue::{Load, Queue, Tally};
 use crate::traces::{self, Describer, StepTrace, Traces};
 use crate::wire::encode::Encoder;
@@ -52,6 +52,8 @@ pub struct Exporter {
     started: Timestamp,
     /// From the start of the run to the latest that is known of it.
     elapsed: Nanos,
+    /// What its last record says, if that has come.
+    finished: Option<bool>,
     traces: Option<Traces>,
     spans: Outlet<StepTrace>,
     skipped_steps: u64,
@@ -119,7 +121,8 @@ impl Exporter {
             mode,
             started,
             elapsed: Nanos::ZERO,
-            traces: spans.is_some().then(|| Traces::new(run, config)),
+            finished: None,
+            traces: spans.is_some().then(|| Traces::new(run, started, config)),
             spans: Outlet::new(spans),
             skipped_steps: 0,
             metrics,
@@ -137,7 +140,7 @@ impl Exporter {
         if self.elapsed >= self.next_snapshot {
             let into_interval = Nanos(self.elapsed.0 % self.metric_interval.0);
             self.next_snapshot = self.elapsed - into_interval + self.metric_interval;
-            self.snapshot(true);
+            self.snapshot(State::Active);
         }
     }
 
@@ -150,7 +153,12 @@ impl Exporter {
     pub fn finish(mut self) -> Outcome {
         self.traces.iter_mut().for_each(Traces::end);
         self.pass_on_traces();
-        self.snapshot(false);
+        self.snapshot(match (self.finished, self.mode) {
+            (Some(true), _) => State::Finished,
+            // It was killed or is still going, and falls silent as it would have live.
+            (None, Mode::Stored { .. }) => State::Active,
+            _ => State::Failed,
+        });
         let deadline = (self.mode == Mode::Live).then(|| Instant::now() + PATIENCE);
         self.spans
             .queue
@@ -189,7 +197,7 @@ impl Exporter {
         }
     }
 
-    fn snapshot(&mut self, is_active: bool) {
+    fn snapshot(&mut self, state: State) {
         let skipped = self
             .traces
             .as_mut()
@@ -219,7 +227,7 @@ impl Exporter {
         self.last_snapshot = time
             .and_then(|time| Ok(time.max(earliest?)))
             .unwrap_or(Timestamp::MAX);
-        let snapshot = metrics.snapshot(self.last_snapshot, self.elapsed, is_active);
+        let snapshot = metrics.snapshot(self.last_snapshot, self.elapsed, state);
         self.points.send(snapshot, self.mode);
     }
 }
@@ -237,7 +245,10 @@ impl Sink for Exporter {
             Record::Run(_) => self.advance(Nanos::ZERO),
             Record::Step(step) => self.advance(step.extent().end_ns),
             Record::Window(window) => self.advance(window.start_ns + window.duration()),
-            Record::End(end) => self.elapsed = self.elapsed.max(end.duration_ns),
+            Record::End(end) => {
+                self.elapsed = self.elapsed.max(end.duration_ns);
+                self.finished = Some(end.finished);
+            }
             _ => {}
         }
     }

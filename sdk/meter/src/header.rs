@@ -28,11 +28,13 @@ pub(crate) fn folder(settings: &Settings, started: Timestamp) -> PathBuf {
             let launched = process_start()
                 .unwrap_or_default()
                 .saturating_sub(LAUNCH_SPREAD);
+            // Jobs with no id would otherwise all have one name, in a store that many share.
+            let place = job.job.id.is_none().then(|| std::path::absolute(dir).ok());
             join_run_folder(
                 dir,
                 name,
                 &job.job,
-                &job.launch,
+                (&job.launch, place),
                 SystemTime::UNIX_EPOCH + launched,
             )
         }

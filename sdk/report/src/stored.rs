@@ -83,6 +83,12 @@ impl StoredRun {
             return Err(error.into());
         }
         ranks.sort_by_key(|rank| rank.run.job.rank);
+        // Files that were copied together may come from folders of different names.
+        if let [first, others @ ..] = &mut *ranks {
+            for rank in others {
+                rank.run.label = first.run.label().to_owned();
+            }
+        }
         let is_one_file = !path.is_dir();
         Ok(Self { ranks, is_one_file })
     }

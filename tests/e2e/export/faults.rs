@@ -83,6 +83,23 @@ fn the_export_resumes_and_makes_up_for_a_short_outage() {
 }
 
 #[test]
+fn a_collector_that_asks_for_a_pause_gets_it() {
+    for_each(&[60, 300].map(Behaviour::AsksForPause), |collector| {
+        let bench = Bench::new();
+        let meter = bench
+            .builder()
+            .otlp_endpoint(collector.url())
+            .start()
+            .unwrap();
+        train(&bench, &meter, 1);
+        wait_until(|| collector.seen().requests == 2);
+        train(&bench, &meter, 4);
+        assert!(meter.finish().unwrap().dropped_spans >= 5 * SPANS_PER_STEP as u64);
+        assert_eq!(collector.seen().requests, 2, "one for each signal");
+    });
+}
+
+#[test]
 fn a_token_reaches_neither_a_message_nor_the_run_file() {
     for_each(&[Behaviour::Absent, Behaviour::Answers(401)], |collector| {
         let bench = Bench::new();

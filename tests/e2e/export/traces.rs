@@ -4,7 +4,7 @@ use opentelemetry_proto::tonic::trace::v1::Span;
 use serde_json::json;
 
 use super::{SPANS_PER_STEP, attribute, train};
-use crate::support::{Bench, nap, warnings};
+use crate::support::{Bench, nap, wait_until, warnings};
 
 fn length(span: &Span) -> u64 {
     span.end_time_unix_nano - span.start_time_unix_nano
@@ -19,6 +19,7 @@ fn a_step_is_a_tree_of_spans_with_the_run_files_times() {
         .tag("team", "a")
         .start()
         .unwrap();
+    wait_until(|| meter.progress().energy_j.is_some());
     train(&bench, &meter, 3);
     let summary = meter.finish().unwrap();
     assert_eq!((warnings(&summary), summary.dropped_spans), (vec![], 0));

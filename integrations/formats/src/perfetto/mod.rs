@@ -44,7 +44,7 @@ fn title(StoredRank { run, .. }: &StoredRank) -> String {
     let rank = (run.job.ranks > 1).then(|| format!(", rank {}", run.job.rank));
     let host = run.host.name.as_ref().map(|host| format!(" of {host}"));
     let [rank, host] = [rank, host].map(Option::unwrap_or_default);
-    format!("{}{rank}, on {}{host}", run.name, run.device)
+    format!("{}{rank}, on {}{host}", run.label(), run.device)
 }
 
 struct Rank<'a, 'w> {

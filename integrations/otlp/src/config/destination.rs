@@ -78,6 +78,11 @@ impl Destination {
             .ok()
     }
 
+    /// Whether a variable names an endpoint for the signal.
+    pub(super) fn is_named(variables: &mut Variables<'_>, signal: Signal) -> bool {
+        Options { variables, signal }.text("ENDPOINT").is_some()
+    }
+
     /// Without the password, path or query, any of which may be a token.
     pub(crate) fn origin(&self) -> String {
         self.url.origin().ascii_serialization()

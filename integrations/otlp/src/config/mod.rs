@@ -166,17 +166,30 @@ fn route<P>(
     provider: Option<P>,
     endpoint: Option<&str>,
 ) -> Option<Route<P>> {
-    let exporters = variables.text(&format!("OTEL_{}_EXPORTER", signal.name().to_uppercase()));
-    let wants_otlp = exporters.is_none_or(|list| {
-        list.split(',')
-            .any(|exporter| exporter.trim().eq_ignore_ascii_case("otlp"))
-    });
+    const OTHERS: [&str; 5] = ["console", "logging", "zipkin", "jaeger", "prometheus"];
+    let known = |list: &str| {
+        let names = Vec::from_iter(list.split(',').map(|name| name.trim().to_lowercase()));
+        let is_known =
+            |name: &String| name == "otlp" || name == "none" || OTHERS.contains(&&**name);
+        Some(names).filter(|names| names.iter().all(is_known))
+    };
+    if provider.is_none() && endpoint.is_none() && !Destination::is_named(variables, signal) {
+        return None;
+    }
+    let name = format!("OTEL_{}_EXPORTER", signal.name().to_uppercase());
+    let exporters = variables.read(&name, "`otlp` or `none`", known);
+    let has = |wanted: &str| {
+        exporters
+            .as_ref()
+            .map(|names| names.iter().any(|name| name == wanted))
+    };
     match provider {
+        Some(_) if has("none") == Some(true) => None,
         Some(provider) => Some(Route::Provider(provider)),
-        None if wants_otlp => Some(Route::Otlp(
+        None if has("otlp") == Some(false) => None,
+        None => Some(Route::Otlp(
             Destination::read(variables, signal, endpoint)?.into(),
         )),
-        None => None,
     }
 }
 

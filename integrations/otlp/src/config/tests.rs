@@ -108,6 +108,7 @@ fn a_wrong_variable_is_named_without_its_value_and_is_fatal_only_if_it_must_be()
         ("OTEL_EXPORTER_OTLP_TIMEOUT", false),
         ("OTEL_EXPORTER_OTLP_METRICS_TEMPORALITY_PREFERENCE", false),
         ("OTEL_SDK_DISABLED", false),
+        ("OTEL_TRACES_EXPORTER", false),
         ("OTEL_BSP_MAX_QUEUE_SIZE", false),
         ("OTEL_TRACES_SAMPLER", false),
         ("OTEL_RESOURCE_ATTRIBUTES", false),

@@ -40,6 +40,7 @@ macro_rules! instruments {
 
 instruments! {
     ACTIVE: Gauge "candle_meter.run.active" "" "1 while the process runs, and 0 once it has ended",
+    FAILED: Gauge "candle_meter.run.failed" "" "1 if it ended in a panic, or without a call of finish",
     ELAPSED: Gauge "candle_meter.run.elapsed" "s" "Time since the start",
     STEPS_DONE: Gauge "candle_meter.run.steps_done" "" "Training steps, with those before a resume",
     STEPS_PLANNED: Gauge "candle_meter.run.steps_planned" "" "The run's planned length",

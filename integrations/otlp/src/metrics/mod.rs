@@ -18,6 +18,14 @@ use self::store::Store;
 pub(crate) use self::store::{Point, Snapshot, Value};
 use crate::attributes;
 
+/// What has become of the process.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum State {
+    Active,
+    Finished,
+    Failed,
+}
+
 pub(crate) struct Metrics {
     run: Run,
     store: Store,
@@ -96,17 +104,15 @@ impl Metrics {
         self.store.measure(SKIPPED, &[], traces as f64);
     }
 
-    pub(crate) fn snapshot(
-        &mut self,
-        time: Timestamp,
-        elapsed: Nanos,
-        is_active: bool,
-    ) -> Snapshot {
+    pub(crate) fn snapshot(&mut self, time: Timestamp, elapsed: Nanos, state: State) -> Snapshot {
         self.devices
             .iter_mut()
             .for_each(|device| device.settle_power(&mut self.store));
         self.store.measure(ELAPSED, &[], elapsed.as_secs());
-        self.store.measure(ACTIVE, &[], u8::from(is_active).into());
+        for (instrument, shown) in [(ACTIVE, State::Active), (FAILED, State::Failed)] {
+            self.store
+                .measure(instrument, &[], u8::from(state == shown).into());
+        }
         self.store.snapshot(time)
     }
 }

@@ -5,6 +5,7 @@ pub(crate) mod provider;
 
 use candle_meter_record::{Basis, Nanos, Record, Run, Sink, Step};
 use candle_meter_report::{Span, Tracer};
+use jiff::Timestamp;
 use uuid::Uuid;
 
 pub(crate) use self::describe::Describer;
@@ -34,6 +35,7 @@ impl Load for StepTrace {
 
 pub(crate) struct Traces {
     tracer: Tracer,
+    /// With its start, so that a run which is moved in time has other traces.
     run_id: String,
     sampling: f64,
     spans_per_second: f64,
@@ -55,11 +57,11 @@ impl Sink for Traces {
 }
 
 impl Traces {
-    pub(crate) fn new(run: &Run, config: &Config) -> Self {
+    pub(crate) fn new(run: &Run, started: Timestamp, config: &Config) -> Self {
         let spans_per_second = f64::from(config.spans_per_second);
         Self {
             tracer: Tracer::default(),
-            run_id: run.id.clone(),
+            run_id: format!("{} {started}", run.id),
             sampling: config.sampling,
             spans_per_second,
             allowance: SAVINGS_S * spans_per_second,

@@ -51,6 +51,13 @@ fn client(destination: &Destination) -> reqwest::Result<Client> {
         .timeout(destination.timeout)
         // A redirect would take the token to another host, or turn the POST into a GET.
         .redirect(redirect::Policy::none());
+    // Clusters often set a proxy for everything, and it cannot reach this machine's own collector.
+    if matches!(
+        destination.url.host_str(),
+        Some("localhost" | "127.0.0.1" | "[::1]")
+    ) {
+        builder = builder.no_proxy();
+    }
     match &destination.authorities {
         Some(pem) => builder = builder.tls_certs_only(Certificate::from_pem_bundle(pem)?),
         // A bare container has no authorities, which must not stop plain HTTP.

@@ -76,8 +76,11 @@ fn csv(runs: &[StoredRun], table: Option<Table>, output: Option<&Path>) -> Resul
         Table::Steps => deliver(output, |output| tables::steps(runs, output)),
         Table::Layers => deliver(output, |output| tables::layers(runs, output)),
     };
-    let is_a_folder =
-        |path: &&Path| path.is_dir() || (!path.exists() && path.extension().is_none());
+    let is_a_folder = |path: &&Path| {
+        let name = path.to_string_lossy().to_lowercase();
+        let is_new_folder = !path.exists() && table.is_none() && !name.ends_with(".csv");
+        path.is_dir() || name.ends_with(std::path::is_separator) || is_new_folder
+    };
     let Some(folder) = output.filter(is_a_folder) else {
         if table.is_none() {
             eprintln!("note: these are the steps; --table layers gives the layers");

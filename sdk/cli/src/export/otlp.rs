@@ -1,3 +1,5 @@
+use std::ffi::OsString;
+
 use candle_meter_otlp::{Choice, Config, Exporter, Mode, is_endpoint};
 use candle_meter_report::{StoredRank, StoredRun};
 use clap::Args;
@@ -71,8 +73,24 @@ impl Otlp {
             spans_per_second: self.spans_per_second,
             ..Choice::default()
         };
-        // A flag wins over a variable.
-        let is_replaced = |name: &str| self.endpoint.is_some() && name.ends_with("_ENDPOINT");
+        // The flag wins over a variable, whose token is then not for this collector.
+        let is_rival = |(name, url): (OsString, OsString)| {
+            let name = name.to_string_lossy();
+            let flag = self.endpoint.as_deref().filter(|_| !url.is_empty());
+            name.starts_with("OTEL_EXPORTER_OTLP_")
+                && name.ends_with("_ENDPOINT")
+                && flag.is_some_and(|flag| !origin(flag).eq(origin(&url.to_string_lossy())))
+        };
+        let has_rival = std::env::vars_os().any(is_rival);
+        if has_rival {
+            eprintln!(
+                "note: the OTEL_* variables name another collector, so their headers are not sent"
+            );
+        }
+        let is_replaced = |name: &str| {
+            (self.endpoint.is_some() && name.ends_with("_ENDPOINT"))
+                || (has_rival && name.ends_with("_HEADERS"))
+        };
         let lookup = |name: &str| std::env::var(name).ok().filter(|_| !is_replaced(name));
         let (config, mistakes) = Config::read(choice, &lookup);
         if let Some(mistake) = mistakes.iter().find(|mistake| mistake.is_fatal()) {
@@ -83,19 +101,27 @@ impl Otlp {
             .for_each(|mistake| eprintln!("warning: {mistake}"));
         config.ok_or(Error::NoCollector(
             "there is nowhere to send it: give --endpoint or set OTEL_EXPORTER_OTLP_ENDPOINT, and \
-             see that OTEL_SDK_DISABLED is not true",
+             see that OTEL_SDK_DISABLED and OTEL_*_EXPORTER do not turn it off",
         ))
     }
 }
 
+/// The scheme, host and port.
+fn origin(url: &str) -> impl Iterator<Item = &str> {
+    url.trim().split('/').take(3)
+}
+
 fn send(config: &Config, rank: &StoredRank, shift: SignedDuration) -> Result<(), Error> {
+    let (label, number) = (rank.run.label(), rank.run.job.rank);
+    eprintln!(
+        "{label}, rank {number}: sending, and waiting up to two minutes whenever the collector is busy"
+    );
     let mut exporter = Exporter::start(config, &rank.run, Mode::Stored { shift });
     rank.replay(&mut exporter)?;
     let outcome = exporter.finish();
     if let Some(problem) = outcome.problem {
         return Err(problem.into());
     }
-    let (label, number) = (rank.run.label(), rank.run.job.rank);
     let (spans, points) = (outcome.sent_spans, outcome.sent_points);
     eprintln!("{label}, rank {number}: sent {spans} spans and {points} points of metrics");
     if outcome.skipped_steps > 0 {

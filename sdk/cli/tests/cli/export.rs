@@ -105,8 +105,8 @@ fn perfetto_has_a_process_for_each_rank_on_one_clock() {
                 .map(first_step)
         ),
         json!([
-            ["made-up, rank 0, on cuda:0 of node-a", 1e6],
-            ["made-up, rank 1, on cuda:0 of node-a", 3e6]
+            ["made-up-7, rank 0, on cuda:0 of node-a", 1e6],
+            ["made-up-7, rank 1, on cuda:0 of node-a", 3e6]
         ])
     );
 }
@@ -138,6 +138,22 @@ fn csv_writes_both_tables_into_a_folder() {
             ),
             Ok(written)
         );
+    }
+}
+
+#[test]
+fn csv_tells_a_folder_from_a_file_whatever_dots_they_have() {
+    let folder = tempfile::tempdir().unwrap();
+    ALONE.store(folder.path());
+    for (arguments, file) in [
+        ("-o lr0.01", "lr0.01/layers.csv"),
+        ("-o v1.2/ --table steps", "v1.2/steps.csv"),
+        ("-o steps --table steps", "steps"),
+        ("-o Steps.CSV", "Steps.CSV"),
+    ] {
+        let arguments = Vec::from_iter("run --to csv".split(' ').chain(arguments.split(' ')));
+        run(folder.path(), "export", &arguments).unwrap();
+        assert!(folder.path().join(file).is_file(), "{file}");
     }
 }
 

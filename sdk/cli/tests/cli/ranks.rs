@@ -129,3 +129,15 @@ fn files_of_different_jobs_are_not_merged() {
         "{message}"
     );
 }
+
+#[test]
+fn ranks_that_never_ran_together_are_doubted() {
+    for (second, is_doubted) in [("04:09Z", false), ("04:11Z", true)] {
+        let (folder, first) = (tempfile::tempdir().unwrap(), Rank { ranks: 2, ..ALONE });
+        first.store(folder.path());
+        let late = Rank { rank: 1, ..first }.lines().replace("04:05Z", second);
+        std::fs::write(folder.path().join("run/rank-1.jsonl"), late).unwrap();
+        let text = crate::report(folder.path(), &["run"]).unwrap();
+        assert_eq!(text.contains("warning[ranks-apart]"), is_doubted, "{text}");
+    }
+}

@@ -28,7 +28,8 @@ const LAUNCHERS: [Launcher; 3] = [
         local_rank: "LOCAL_RANK",
         local_ranks: Some("LOCAL_WORLD_SIZE"),
         ids: &["SLURM_JOB_ID", "TORCHELASTIC_RUN_ID"],
-        marks: &["MASTER_ADDR", "MASTER_PORT"],
+        // Not MASTER_ADDR, which each node may spell in its own way.
+        marks: &["MASTER_PORT", "TORCHELASTIC_RESTART_COUNT"],
     },
     Launcher {
         name: "open-mpi",
@@ -47,7 +48,7 @@ const LAUNCHERS: [Launcher; 3] = [
         local_rank: "SLURM_LOCALID",
         local_ranks: None,
         ids: &["SLURM_JOB_ID"],
-        marks: &["SLURM_STEP_ID"],
+        marks: &["SLURM_STEP_ID", "SLURM_RESTART_COUNT"],
     },
 ];
 

@@ -108,6 +108,21 @@ pub(crate) fn merge(run: &StoredRun) -> Summary {
         whole.stray_layer_calls = sum(|rank| rank.stray_layer_calls);
         whole.job.ranks = each().flat_map(|rank| rank.job.ranks.clone()).collect();
         whole.findings = findings(ranks);
+        let first_end_s = ranks.iter().map(end_s).fold(f64::INFINITY, f64::min);
+        let is_late = |rank: &&StoredRank| end_s(rank) - rank.summary.duration_s > first_end_s;
+        let mut late = ranks
+            .iter()
+            .filter(is_late)
+            .map(|rank| rank.run.job.rank)
+            .peekable();
+        if late.peek().is_some() {
+            let message = format!(
+                "By their clocks, {} began after another had ended, so these files may be from \
+                 different launches. Give each launch its own CANDLE_METER_JOB.",
+                listed(late)
+            );
+            whole.findings.push(Finding::new("ranks-apart", message));
+        }
         energy::merge(ranks, &mut whole);
         straggler::find(ranks, &mut whole);
     }
