@@ -1,9 +1,12 @@
 //! Models to measure.
 
+use bert_trainer::checkpoint::Checkpoint;
 use bert_trainer::options::Options;
+use bert_trainer::text;
 use bert_trainer::train::Trainer;
 use candle_core::{DType, Device, Module, Result, Tensor};
 use candle_meter::{Metered, instrument_layer};
+use candle_meter_predict::Network;
 use candle_nn::{Linear, Optimizer, SGD, VarBuilder, VarMap};
 use clap::Parser;
 
@@ -19,6 +22,12 @@ pub fn bert(arguments: &str) -> bert_trainer::Result<Trainer> {
         .into_iter()
         .chain(arguments.split_whitespace());
     Trainer::new(Options::parse_from(arguments))
+}
+
+/// The `config.json` of the trainer's `tiny` or `base`, as the predictor reads it.
+pub fn description(model: &str) -> anyhow::Result<Network> {
+    let config = Checkpoint::open(model, &text::built_in())?.config;
+    Ok(Network::parse(&serde_json::to_string(&config)?)?)
 }
 
 /// A linear layer with an activation.

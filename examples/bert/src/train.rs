@@ -200,7 +200,7 @@ fn schedule(step: usize, steps: usize) -> f64 {
 }
 
 fn progress_bar(steps: usize) -> ProgressBar {
-    let style = ProgressStyle::with_template("{bar:20} {pos}/{len} steps, {eta} left, {wide_msg}");
+    let style = ProgressStyle::with_template("{bar:20} {pos}/{len} steps, {wide_msg}");
     ProgressBar::new(steps as u64)
         .with_style(style.unwrap_or_else(|_| ProgressStyle::default_bar()))
 }

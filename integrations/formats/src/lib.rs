@@ -7,7 +7,6 @@
 pub mod codecarbon;
 mod error;
 pub mod perfetto;
-mod spreadsheet;
 pub mod tables;
 
 pub use error::WriteError;

@@ -4,9 +4,9 @@ use std::collections::BTreeSet;
 use std::io::Write;
 
 use candle_meter_record::{Basis, Nanos, Run};
-use candle_meter_report::{LayerSummary, StoredRank, StoredRun, Traced, Visit};
+use candle_meter_report::{LayerSummary, StoredRank, StoredRun, Traced, Visit, cell};
 
-use crate::{WriteError, spreadsheet};
+use crate::WriteError;
 
 /// A row's cells, each with its column's name.
 type Cells<const N: usize> = [(&'static str, String); N];
@@ -156,7 +156,7 @@ fn cells<const N: usize>(row: Cells<N>) -> impl Iterator<Item = String> {
 }
 
 fn text(text: Option<&str>) -> String {
-    text.map(spreadsheet::text).unwrap_or_default()
+    text.map(cell::spreadsheet).unwrap_or_default()
 }
 
 fn number(number: Option<impl ToString>) -> String {

@@ -30,6 +30,12 @@ pub(crate) enum Error {
     Append(PathBuf, AppendError),
     #[error("{} is a run file, and would be lost: give --output another name", .0.display())]
     WouldOverwriteRun(PathBuf),
+    #[error("{} is an input, and would be lost: give --output another name", .0.display())]
+    WouldOverwriteInput(PathBuf),
+    #[error(transparent)]
+    Predict(#[from] candle_meter_predict::Error),
+    #[error("the processor could not be timed: {0}")]
+    Calibration(#[from] candle_meter_calibrate::Error),
     #[error("cannot write {}: {}", .0.display(), .1)]
     Write(PathBuf, io::Error),
 }

@@ -3,6 +3,7 @@
 mod error;
 mod export;
 mod output;
+mod predict;
 mod report;
 mod runs;
 
@@ -12,7 +13,7 @@ use clap::{Parser, Subcommand};
 
 const BAD_INPUT: u8 = 2;
 
-/// Reports on the runs that candle-meter has recorded.
+/// Reports on the runs that candle-meter has recorded, and predicts others.
 #[derive(Parser)]
 #[command(name = "candle-meter", version)]
 struct Cli {
@@ -26,12 +27,15 @@ enum Command {
     Report(report::Report),
     /// Write a run in another tool's format, or send it to a collector
     Export(export::Export),
+    /// Predict the time and memory of a model, for any batch, sequence or GPU
+    Predict(Box<predict::Predict>),
 }
 
 fn main() -> ExitCode {
     let outcome = match Cli::parse().command {
         Command::Report(report) => report.run(),
         Command::Export(export) => export.run(),
+        Command::Predict(predict) => predict.run(),
     };
     match outcome {
         Ok(()) => ExitCode::SUCCESS,

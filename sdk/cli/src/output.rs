@@ -4,8 +4,26 @@ use std::path::{Path, PathBuf};
 
 use candle_meter_formats::WriteError;
 use candle_meter_record::RunReader;
+use clap::ValueEnum;
+use serde::Serialize;
 
 use crate::error::Error;
+
+#[derive(Clone, Copy, ValueEnum)]
+pub(crate) enum Format {
+    /// Tables that fit 100 columns
+    Text,
+    /// For programs
+    Json,
+}
+
+pub(crate) fn json(value: &impl Serialize) -> Result<String, Error> {
+    Ok(serde_json::to_string_pretty(value)? + "\n")
+}
+
+pub(crate) fn deliver_text(file: Option<&Path>, text: &str) -> Result<(), Error> {
+    deliver(file, |output| Ok(output.write_all(text.as_bytes())?))
+}
 
 /// The file that `--output` names, if it is not standard output.
 pub(crate) fn file(output: &Option<PathBuf>) -> Option<&Path> {

@@ -98,10 +98,11 @@ pub use candle_meter_macros::instrument_layer;
 /// The version whose providers [`MeterBuilder`] takes.
 #[cfg(feature = "otlp")]
 pub use candle_meter_otlp::opentelemetry;
-pub use candle_meter_record::{Basis, Clock, Finding, Hardware, Place, Scope};
+pub use candle_meter_record::{Basis, Clock, Estimate, Finding, Hardware, Place, Scope};
 pub use candle_meter_report::{
-    Breakdown, Component, Emissions, Energy, GpuSummary, JobSummary, LayerSummary, PhaseSummary,
-    Progress, Quantiles, RankSummary, Series, Steps, Summary, Usage,
+    Breakdown, Component, Emissions, Energy, ForecastCheck, ForecastSummary, GpuSummary,
+    JobSummary, LayerSummary, PhaseSummary, Progress, Quantiles, RankSummary, Series, Steps,
+    Summary, Usage,
 };
 pub use error::Error;
 pub use layer::{Instrumented, InstrumentedT, layer};

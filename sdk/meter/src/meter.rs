@@ -14,7 +14,7 @@ use crate::device::DeviceClock;
 use crate::export::Export;
 use crate::settings::Settings;
 use crate::warning::Warning;
-use crate::worker::{Ending, Output, Worker};
+use crate::worker::{Ending, Output, Prediction, Worker};
 use crate::{Data, Error, MeterBuilder, Phase, Progress, Step, Summary, header};
 
 /// Long enough for a sensor that averages over a second to settle, and then to be read.
@@ -55,10 +55,11 @@ impl Meter {
         settings: Settings,
         grid: Option<Grid>,
         export: Export,
+        prediction: Prediction,
         device: &Device,
         vars: Vec<VarMap>,
     ) -> Self {
-        let running = Running::start(&settings, grid, export, device, vars);
+        let running = Running::start(&settings, grid, export, prediction, device, vars);
         let running = running
             .map_err(|error| Warning::NoThread(error).print())
             .ok();
@@ -139,7 +140,7 @@ impl Meter {
         device.synchronize()
     }
 
-    /// The run so far, at most about a second old. It is cheap enough to ask for at every step.
+    /// The run so far and its forecast, at most about a second old. It is cheap enough to ask for at every step.
     pub fn progress(&self) -> Progress {
         self.running
             .as_ref()
@@ -184,6 +185,7 @@ impl Running {
         settings: &Settings,
         grid: Option<Grid>,
         export: Export,
+        prediction: Prediction,
         device: &Device,
         vars: Vec<VarMap>,
     ) -> io::Result<Self> {
@@ -192,7 +194,7 @@ impl Running {
         let clock = DeviceClock::new(device);
         let header = header::describe(settings, grid, device, clock.as_ref(), started, &folder);
         let sends_traces = export.sends_traces();
-        let output = Output::new(folder.clone(), settings, export);
+        let output = Output::new(folder.clone(), settings, export, prediction);
         let (worker, outbox) =
             Worker::spawn(header, output, clock.clone(), settings, !vars.is_empty())?;
         Ok(Self {

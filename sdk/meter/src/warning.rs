@@ -62,6 +62,12 @@ pub(crate) enum Warning {
         .0.display(), .1
     )]
     EmissionsFile(PathBuf, AppendError),
+    #[error("{}", .0.message)]
+    Slowdown(Finding),
+    #[error(
+        "What this run has learnt was not saved: {0}. `candle-meter predict RUN --save FILE` can save it later."
+    )]
+    PredictorFile(candle_meter_predict::Error),
     #[cfg(not(feature = "otlp"))]
     #[error(
         "{0} is set, but nothing is sent: turn on candle-meter's feature `otlp`. \
@@ -100,6 +106,8 @@ impl Warning {
             Self::Sensor(notice) => notice.code(),
             Self::UnusedCalibration(_) => "unused-calibration",
             Self::EmissionsFile(..) => "emissions-file",
+            Self::Slowdown(_) => "slowdown",
+            Self::PredictorFile(_) => "predictor-file",
             #[cfg(not(feature = "otlp"))]
             Self::NoExport(_) => "no-export",
             #[cfg(feature = "otlp")]
@@ -119,7 +127,10 @@ impl Warning {
     }
 
     pub(crate) fn finding(&self) -> Finding {
-        Finding::new(self.code(), self.to_string())
+        match self {
+            Self::Slowdown(finding) => finding.clone(),
+            _ => Finding::new(self.code(), self.to_string()),
+        }
     }
 
     pub(crate) fn print(&self) {

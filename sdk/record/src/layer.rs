@@ -81,10 +81,17 @@ pub struct Graph {
     pub nodes: u64,
     /// Bytes that their results keep alive until the backward pass ends, each storage once.
     pub activation_bytes: u64,
+    /// Those of them in tensors of four dimensions whose last two are equal, as attention's scores are.
+    #[serde(default, skip_serializing_if = "is_zero")]
+    pub square_bytes: u64,
     /// The shape of the last of them, which is usually the layer's output.
     pub shape: Vec<usize>,
     /// Its element type, as candle names it.
     pub dtype: std::borrow::Cow<'static, str>,
+}
+
+fn is_zero(bytes: &u64) -> bool {
+    *bytes == 0
 }
 
 /// The sum of many calls of one layer, leaving out the calls inside them.

@@ -4,6 +4,7 @@
 //! format may not.
 
 mod folder;
+mod forecast;
 mod grid;
 mod layer;
 mod number;
@@ -17,6 +18,7 @@ mod units;
 mod writer;
 
 pub use folder::{file_name, find_run_files, join_run_folder, run_folder_name};
+pub use forecast::{Estimate, Forecast, Score};
 pub use grid::{Grid, Hourly, Intensity, Place};
 pub use layer::{Call, Graph, Layer, LayerCost, LayerId, RESERVED_KIND, Times, UNOWNED_PATH};
 pub use number::Number;

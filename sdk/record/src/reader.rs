@@ -5,8 +5,8 @@ use std::path::{Path, PathBuf};
 use serde::Deserialize;
 
 use crate::{
-    Dropped, End, FORMAT_VERSION, Finding, Grid, Layer, LooseLayers, Phase, Record, Run, Sensor,
-    Sink, Step, Window,
+    Dropped, End, FORMAT_VERSION, Finding, Forecast, Grid, Layer, LooseLayers, Phase, Record, Run,
+    Sensor, Sink, Step, Window,
 };
 
 /// Twice the longest line that the meter can write.
@@ -148,6 +148,7 @@ struct Line {
     phase: Option<Phase>,
     sensor: Option<Sensor>,
     window: Option<Window>,
+    forecast: Option<Forecast>,
     finding: Option<Finding>,
     dropped: Option<Dropped>,
     end: Option<End>,
@@ -162,6 +163,7 @@ impl Line {
             .or(self.phase.map(Record::Phase))
             .or(self.sensor.map(Record::Sensor))
             .or(self.window.map(Record::Window))
+            .or(self.forecast.map(Record::Forecast))
             .or(self.finding.map(Record::Finding))
             .or(self.dropped.map(Record::Dropped))
             .or(self.end.map(Record::End))

@@ -2,7 +2,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Interval, Layer, LayerCost, LayerId, Nanos, Run, Sensor, Step, Window};
+use crate::{Forecast, Interval, Layer, LayerCost, LayerId, Nanos, Run, Sensor, Step, Window};
 
 /// One fact about a run, and one line of its file.
 #[derive(Clone, Debug, PartialEq, Serialize)]
@@ -16,6 +16,7 @@ pub enum Record {
     Phase(Phase),
     Sensor(Sensor),
     Window(Window),
+    Forecast(Forecast),
     Finding(Finding),
     Dropped(Dropped),
     End(End),

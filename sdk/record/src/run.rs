@@ -58,6 +58,13 @@ impl Run {
         }
     }
 
+    /// The whole tenths of this process's planned steps that are behind it, once so many are done.
+    pub fn tenths_done(&self, steps_done: u64) -> Option<u64> {
+        let [done, planned] =
+            [steps_done, self.total_steps?].map(|steps| steps.saturating_sub(self.first_step));
+        done.saturating_mul(10).checked_div(planned)
+    }
+
     /// The user's figure in g per kWh for the middle of `window`, if their file covers it.
     pub fn hourly_intensity(&self, window: &Window) -> Option<f64> {
         let hourly = self.grid.as_ref()?.intensity.hourly.as_ref()?;

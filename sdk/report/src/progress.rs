@@ -1,10 +1,10 @@
 use std::fmt::{self, Display, Formatter};
 
-use candle_meter_record::Basis;
+use candle_meter_record::{Basis, Estimate};
 
 use crate::text::cell;
 
-/// A run so far. It prints as a few words on its energy, for a progress line.
+/// A run so far. It prints as a few words on its energy and the time left, for a progress line.
 ///
 /// `None` means not yet known.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -24,19 +24,39 @@ pub struct Progress {
     pub power_w: Option<f64>,
     /// The emissions of the whole run.
     pub kg_co2e: Option<f64>,
+    /// The predicted time to its last step. This and the next two need `total_steps`.
+    pub remaining_s: Option<Estimate>,
+    /// Its predicted energy by then.
+    pub final_energy_j: Option<Estimate>,
+    /// Its predicted emissions by then.
+    pub final_kg_co2e: Option<Estimate>,
 }
 
 impl Display for Progress {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        if let Some(seconds) = self.remaining_s {
+            write!(f, "{} left, ", cell::estimate(seconds, cell::duration))?;
+        }
         let Some(basis) = self.energy_basis else {
             return f.write_str("energy unknown");
         };
+        let of_all = |so_far: String, all: Option<String>| match all {
+            Some(all) => format!("{so_far} of {all}"),
+            None => so_far,
+        };
+        let joules = |joules| cell::metric(joules, "J");
         write!(
             f,
             "{}, {}, {} ({})",
             cell::metric(self.power_w, "W"),
-            cell::metric(self.energy_j, "J"),
-            cell::carbon(self.kg_co2e),
+            of_all(
+                joules(self.energy_j),
+                self.final_energy_j.map(|all| joules(Some(all.value)))
+            ),
+            of_all(
+                cell::carbon(self.kg_co2e),
+                self.final_kg_co2e.map(|all| cell::carbon(Some(all.value)))
+            ),
             cell::standing(basis, self.modelled_j, self.energy_j)
         )
     }

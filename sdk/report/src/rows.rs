@@ -7,7 +7,12 @@ use candle_meter_record::{Layer, LayerCost, LayerId, Nanos, Parts, RESERVED_KIND
 
 use crate::LayerSummary;
 
-pub(crate) const DATA_PATH: &str = "(data)";
+/// The row of the wait for data.
+pub const DATA_PATH: &str = "(data)";
+/// The optimizer's.
+pub const OPTIMIZER_PATH: &str = "(optimizer)";
+/// That of the rest of a step.
+pub const OTHER_PATH: &str = "(other)";
 
 pub(crate) type Layers = BTreeMap<LayerId, Arc<Layer>>;
 pub(crate) type Costs = BTreeMap<LayerId, LayerCost>;
@@ -92,9 +97,9 @@ pub(crate) fn reserved(parts: &Parts, steps: u64) -> impl Iterator<Item = LayerS
     let none_of_it = parts.backward_ns.map(|_| 0.0);
     let rows = [
         (DATA_PATH, Some(parts.data_ns)),
-        ("(optimizer)", parts.optimizer_ns),
+        (OPTIMIZER_PATH, parts.optimizer_ns),
         ("(meter)", Some(parts.meter_ns)),
-        ("(other)", Some(parts.other_ns)),
+        (OTHER_PATH, Some(parts.other_ns)),
     ];
     rows.into_iter().filter_map(move |(path, sum)| {
         let time_ms = sum?.as_millis() / steps as f64;

@@ -4,6 +4,7 @@ use std::sync::Arc;
 use candle_meter_record::{DEFAULT_PHASE, Dropped, End, Finding, Nanos, Record, Run, Sink, Step};
 
 use crate::energy::{AccountId, Ledger};
+use crate::forecast::Forecasts;
 use crate::rows::{self, Costs, Layers};
 use crate::tally::Tally;
 use crate::{JobSummary, PhaseSummary, Progress, Summary};
@@ -19,6 +20,7 @@ pub struct Summarizer {
     training: Tally,
     phases: HashMap<Arc<str>, PhaseTally>,
     ledger: Ledger,
+    forecasts: Forecasts,
     findings: Vec<Finding>,
 }
 
@@ -59,6 +61,7 @@ impl Sink for Summarizer {
                 self.duration = self.duration.max(window.start_ns + window.duration());
                 self.ledger.add(window, &self.run);
             }
+            Record::Forecast(forecast) => self.forecasts.add(forecast, &self.run),
             Record::Finding(finding) => self.findings.push(finding.clone()),
             Record::Dropped(gap) => self.dropped += *gap,
             Record::End(end) => (self.end, self.duration) = (Some(*end), end.duration_ns),
@@ -79,6 +82,7 @@ impl Summarizer {
     /// The few figures that are cheap enough to ask for at every step.
     pub fn progress(&self) -> Progress {
         let training = self.main_steps();
+        let [remaining_s, final_energy_j, final_kg_co2e] = self.forecasts.outlook(self.duration);
         Progress {
             steps: training.count(),
             steps_per_s: training.steps_per_s(),
@@ -87,6 +91,9 @@ impl Summarizer {
             modelled_j: self.ledger.modelled_j(),
             power_w: self.ledger.latest_w(),
             kg_co2e: self.ledger.kg_co2e(&self.run),
+            remaining_s,
+            final_energy_j,
+            final_kg_co2e,
         }
     }
 
@@ -123,6 +130,12 @@ impl Summarizer {
             training: self.main_steps().summary(&self.layers, &self.ledger),
             energy: self.ledger.energy(&self.run, self.duration, outermost),
             emissions: self.ledger.emissions(&self.run),
+            forecast: self.forecasts.summary(
+                &self.run,
+                self.duration,
+                self.end.is_some(),
+                self.ledger.total_j(),
+            ),
             phases: (phases.into_iter())
                 .map(|(path, phase)| phase.summary(path, &self.layers, &self.ledger))
                 .collect(),

@@ -3,7 +3,7 @@ use std::collections::BTreeMap;
 use candle_meter_record::{Basis, Clock, Finding};
 use serde::Serialize;
 
-use crate::{Emissions, Energy, JobSummary, Usage};
+use crate::{Emissions, Energy, ForecastSummary, JobSummary, Usage};
 
 /// Where a run's time and energy went. It prints as the text report and serialises as the JSON one.
 ///
@@ -54,6 +54,8 @@ pub struct Summary {
     pub energy: Energy,
     /// The carbon of that energy.
     pub emissions: Emissions,
+    /// What was predicted, and how well.
+    pub forecast: ForecastSummary,
     /// Each phase, in order of appearance.
     pub phases: Vec<PhaseSummary>,
     /// What the user should know about the run or its figures.

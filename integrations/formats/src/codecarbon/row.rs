@@ -4,8 +4,6 @@ use candle_meter_record::{Hardware, JOULES_PER_KWH, Run, Scope};
 use candle_meter_report::{Component, Summary};
 use jiff::tz::TimeZone;
 
-use crate::spreadsheet;
-
 const GIB: f64 = (1_u64 << 30) as f64;
 
 /// One run in codecarbon's columns. What is unknown is an empty cell.
@@ -159,7 +157,7 @@ impl Row {
             Some(Cell::Number(Some(number))) if number.is_finite() => {
                 number.to_string().replace('.', decimal_mark)
             }
-            Some(Cell::Text(Some(text))) => spreadsheet::text(text),
+            Some(Cell::Text(Some(text))) => candle_meter_report::cell::spreadsheet(text),
             _ => String::new(),
         }
     }

@@ -45,6 +45,11 @@ instruments! {
     STEPS_DONE: Gauge "candle_meter.run.steps_done" "" "Training steps, with those before a resume",
     STEPS_PLANNED: Gauge "candle_meter.run.steps_planned" "" "The run's planned length",
 
+    REMAINING: Gauge "candle_meter.forecast.remaining" "s" "The predicted time to the last step",
+    FINAL_ENERGY: Gauge "candle_meter.forecast.energy" "J" "The run's predicted energy",
+    FINAL_EMISSIONS: Gauge "candle_meter.forecast.emissions" "g" "The run's predicted CO2e",
+    STEP_ERROR: Gauge "candle_meter.forecast.step_error" "1" "The mean error of predicted steps",
+
     STEP_DURATION: Histogram "candle_meter.step.duration" "s" "A step, with the wait before it",
     STEP_TIME: Counter "candle_meter.step.time" "s" "Time in each part of the steps",
     DETAILED_STEPS: Counter "candle_meter.step.detailed" "" "Steps that the layers' times cover",

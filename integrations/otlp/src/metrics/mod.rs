@@ -5,7 +5,7 @@ mod instruments;
 mod steps;
 mod store;
 
-use candle_meter_record::{Nanos, Record, Run, Sink};
+use candle_meter_record::{Estimate, Forecast, Nanos, Record, Run, Sink};
 use jiff::Timestamp;
 use opentelemetry::KeyValue;
 use opentelemetry::metrics::Meter;
@@ -31,6 +31,7 @@ pub(crate) struct Metrics {
     store: Store,
     steps: Steps,
     devices: Vec<Device>,
+    forecast: Forecast,
 }
 
 impl Sink for Metrics {
@@ -56,6 +57,7 @@ impl Sink for Metrics {
                 );
                 self.count_overhead("sensors", window.sampler_cpu_ns);
             }
+            Record::Forecast(forecast) => self.forecast = *forecast,
             Record::Dropped(gap) => {
                 self.count_dropped("steps", gap.steps);
                 self.count_dropped("layer_calls", gap.layer_calls);
@@ -72,6 +74,7 @@ impl Metrics {
             store: Store::new(attributes::identity(run), provider),
             steps: Steps::default(),
             devices: Vec::new(),
+            forecast: Forecast::default(),
         };
         metrics.store.update(
             STEPS_PLANNED,
@@ -113,6 +116,31 @@ impl Metrics {
             self.store
                 .measure(instrument, &[], u8::from(state == shown).into());
         }
+        self.show_forecast(elapsed);
         self.store.snapshot(time)
+    }
+
+    fn show_forecast(&mut self, elapsed: Nanos) {
+        let Forecast {
+            duration_s,
+            energy_j,
+            kg_co2e,
+            score,
+            ..
+        } = self.forecast;
+        let remaining = |all: Estimate| all.map(|seconds| (seconds - elapsed.as_secs()).max(0.0));
+        for (instrument, estimate) in [
+            (REMAINING, duration_s.map(remaining)),
+            (FINAL_ENERGY, energy_j),
+            (FINAL_EMISSIONS, kg_co2e.map(|kg| kg.map(|kg| 1e3 * kg))),
+        ] {
+            let figures = estimate.map(|it| [it.value, it.low, it.high]);
+            for (index, bound) in ["value", "low", "high"].into_iter().enumerate() {
+                let bound = [KeyValue::new("candle_meter.bound", bound)];
+                self.store
+                    .update(instrument, &bound, figures.map(|figures| figures[index]));
+            }
+        }
+        self.store.update(STEP_ERROR, &[], score.mean_error());
     }
 }

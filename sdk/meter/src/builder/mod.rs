@@ -10,6 +10,7 @@ use candle_nn::VarMap;
 
 use crate::export::{Choice, Export};
 use crate::settings::{A_COUNT, A_DETAIL, Settings};
+use crate::worker::Prediction;
 use crate::{Detail, Error, Meter};
 
 /// The settings of a [`Meter`]. The `CANDLE_METER*` variable beside each one wins over it.
@@ -98,6 +99,13 @@ impl MeterBuilder {
         self
     }
 
+    /// A file that keeps what runs learn of their own speed (`CANDLE_METER_PREDICTOR`). A run of the
+    /// same name on the same device then has a forecast from its first step.
+    pub fn predictor(mut self, file: impl Into<PathBuf>) -> Self {
+        self.settings.predictor = Some(file.into());
+        self
+    }
+
     /// Which of how many processes this is (`CANDLE_METER_RANK`, `CANDLE_METER_RANKS`). Under Slurm,
     /// Open MPI or torchrun it is known already.
     pub fn rank(
@@ -131,11 +139,13 @@ impl MeterBuilder {
             return Ok(Meter::off(self.settings.name));
         }
         let grid = self.settings.energy.resolve()?;
+        let prediction = Prediction::new(&self.settings)?;
         let export = Export::new(self.export, &self.settings.export);
         Ok(Meter::start(
             self.settings,
             grid,
             export,
+            prediction,
             &self.device,
             self.vars,
         ))

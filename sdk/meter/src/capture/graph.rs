@@ -35,6 +35,7 @@ pub(crate) struct Node {
     /// The storage's address, which a view shares with the earlier node that it views.
     pub(crate) storage: usize,
     pub(crate) bytes: usize,
+    pub(crate) is_square: bool,
 }
 
 pub(crate) struct Variable {
@@ -177,6 +178,7 @@ impl<'a> Walk<'a> {
             bytes: node
                 .elem_count()
                 .saturating_mul(node.dtype().size_in_bytes()),
+            is_square: matches!(node.dims(), [_, _, rows, columns] if rows == columns),
         });
     }
 

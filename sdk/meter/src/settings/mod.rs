@@ -41,6 +41,7 @@ pub(crate) struct Settings {
     pub(crate) total_steps: Option<u64>,
     pub(crate) warmup_steps: u64,
     pub(crate) tags: BTreeMap<String, String>,
+    pub(crate) predictor: Option<PathBuf>,
     pub(crate) job: JobSettings,
     pub(crate) energy: EnergySettings,
     pub(crate) export: ExportSettings,
@@ -58,6 +59,7 @@ impl Settings {
             total_steps: None,
             warmup_steps: 3,
             tags: BTreeMap::new(),
+            predictor: None,
             job: JobSettings::default(),
             energy: EnergySettings::default(),
             export: ExportSettings::default(),
@@ -77,6 +79,9 @@ impl Settings {
         if let Some(dir) = variables.path("CANDLE_METER_DIR") {
             self.dir = dir;
         }
+        self.predictor = variables
+            .path("CANDLE_METER_PREDICTOR")
+            .or(self.predictor.take());
         let name = |text: &str| Some(text.to_owned());
         let count = |text: &str| text.parse().ok();
         let total = |text: &str| count(text).map(Some);

@@ -265,7 +265,9 @@ fn add_graphs(trace: &Trace, placement: &Placement, calls: &mut [Call]) {
                     .graph
                     .get_or_insert_with(Graph::default);
                 graph.nodes += 1;
-                graph.activation_bytes += if is_view { 0 } else { node.bytes as u64 };
+                let bytes = if is_view { 0 } else { node.bytes as u64 };
+                graph.activation_bytes += bytes;
+                graph.square_bytes += if node.is_square { bytes } else { 0 };
             }
         }
         for result in &survey.results {

@@ -3,9 +3,11 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use candle_meter_energy::Event;
 use candle_meter_formats::codecarbon::{self, Row};
+use candle_meter_predict::News;
 use candle_meter_record::{End, Nanos, Record, RunWriter, Sink};
 use candle_meter_report::{Progress, Summarizer, Summary};
 
+use super::Prediction;
 use crate::export::Export;
 use crate::settings::Settings;
 use crate::warning::Warning;
@@ -41,6 +43,7 @@ pub(crate) struct Output {
     summary: SharedSummary,
     file: RunWriter,
     export: Export,
+    prediction: Prediction,
     folder: PathBuf,
     emissions_csv: Option<PathBuf>,
     quiet: bool,
@@ -48,7 +51,12 @@ pub(crate) struct Output {
 }
 
 impl Output {
-    pub(crate) fn new(folder: PathBuf, settings: &Settings, export: Export) -> Self {
+    pub(crate) fn new(
+        folder: PathBuf,
+        settings: &Settings,
+        export: Export,
+        prediction: Prediction,
+    ) -> Self {
         let emissions_csv = settings
             .energy
             .emissions_csv
@@ -58,6 +66,7 @@ impl Output {
             summary: SharedSummary::default(),
             file: RunWriter::new(folder.clone(), settings.job.job.rank),
             export,
+            prediction,
             folder,
             // The program may change its directory before the run ends.
             emissions_csv: emissions_csv.map(|path| std::path::absolute(&path).unwrap_or(path)),
@@ -74,6 +83,17 @@ impl Output {
         self.summary.lock().record(record);
         self.file.record(record);
         self.export.record(record);
+        self.predict_from(record);
+    }
+
+    fn predict_from(&mut self, record: &Record) {
+        let News { forecast, slowdown } = self.prediction.take(record);
+        forecast
+            .into_iter()
+            .for_each(|forecast| self.record(&Record::Forecast(forecast)));
+        slowdown
+            .into_iter()
+            .for_each(|finding| self.warn(Warning::Slowdown(finding)));
     }
 
     pub(super) fn take(&mut self, event: Event) {
@@ -117,11 +137,16 @@ impl Output {
         // file's last record.
         let end = end.map(Record::End);
         if let Some(end) = &end {
+            self.predict_from(end);
             self.summary.lock().record(end);
             self.export.record(end);
         }
         self.flush();
         self.append_emissions();
+        self.prediction
+            .save()
+            .into_iter()
+            .for_each(|warning| self.warn(warning));
         if let Some((dropped, warning)) = self.export.finish() {
             self.warn(warning);
             self.record(&Record::Dropped(dropped));

@@ -1,12 +1,12 @@
-//! Figures and names as they appear in a terminal.
+//! Figures and names as they appear in a terminal or a spreadsheet.
 
-use candle_meter_record::Basis;
+use candle_meter_record::{Basis, Estimate};
 use unicode_truncate::{Alignment, UnicodeTruncateStr};
 
 const UNKNOWN: &str = "-";
 
 /// A user's text with its control characters spelled out, so that it cannot drive the terminal.
-pub(super) fn printable(text: &str) -> String {
+pub fn printable(text: &str) -> String {
     let mut printable = String::with_capacity(text.len());
     for c in text.chars() {
         match c.is_control() {
@@ -18,7 +18,7 @@ pub(super) fn printable(text: &str) -> String {
 }
 
 /// A name in exactly `width` columns. A long one loses its start, as its end tells it apart.
-pub(super) fn name(text: &str, width: usize) -> String {
+pub fn name(text: &str, width: usize) -> String {
     let mut text = printable(text);
     if text.unicode_truncate(width).0.len() < text.len() {
         text = format!(
@@ -45,7 +45,7 @@ pub(super) fn number(value: Option<f64>) -> String {
 }
 
 /// Milliseconds for a table, where anything under a microsecond is noise.
-pub(crate) fn millis(value: Option<f64>) -> String {
+pub fn millis(value: Option<f64>) -> String {
     number(value.map(|value| {
         if value < 0.001 && value > 0.0 {
             0.001
@@ -55,7 +55,8 @@ pub(crate) fn millis(value: Option<f64>) -> String {
     }))
 }
 
-pub(super) fn count(value: Option<f64>) -> String {
+/// A count, with k, M or G.
+pub fn count(value: Option<f64>) -> String {
     let Some(value) = value else {
         return UNKNOWN.to_owned();
     };
@@ -69,30 +70,35 @@ pub(super) fn count(value: Option<f64>) -> String {
     }
 }
 
-pub(super) fn bytes(value: Option<u64>) -> String {
+/// In binary units.
+pub fn bytes(value: Option<u64>) -> String {
     value.map_or(UNKNOWN.to_owned(), |bytes| {
         bytesize::ByteSize(bytes).to_string()
     })
 }
 
-pub(super) fn share(part: f64, whole: f64) -> String {
+/// As a percentage.
+pub fn share(part: f64, whole: f64) -> String {
     match part / whole {
         share @ 0.0..10.0 => format!("{:.1}%", 100.0 * share),
         _ => UNKNOWN.to_owned(),
     }
 }
 
-pub(super) fn duration(seconds: f64) -> String {
+/// In the unit that suits it.
+pub fn duration(seconds: f64) -> String {
     match seconds {
+        1e-9..0.001 => format!("{:.1} µs", seconds * 1e6),
         ..1.0 => format!("{:.1} ms", seconds * 1e3),
         ..120.0 => format!("{seconds:.1} s"),
         ..7200.0 => format!("{:.1} min", seconds / 60.0),
-        _ => format!("{:.1} h", seconds / 3600.0),
+        ..360_000.0 => format!("{:.1} h", seconds / 3600.0),
+        _ => format!("{} days", number(Some(seconds / 86_400.0))),
     }
 }
 
 /// Three digits and a metric prefix, in at most seven columns for a unit of one letter.
-pub(crate) fn metric(value: Option<f64>, unit: &str) -> String {
+pub fn metric(value: Option<f64>, unit: &str) -> String {
     const PREFIXES: [(f64, &str); 7] = [
         (1e9, "G"),
         (1e6, "M"),
@@ -135,5 +141,19 @@ pub(crate) fn standing(weakest: Basis, modelled_j: Option<f64>, total_j: Option<
             format!("{} modelled", share(part, whole))
         }
         _ => weakest.name().to_owned(),
+    }
+}
+
+/// A figure, and then its interval.
+pub fn estimate(estimate: Estimate, show: impl Fn(f64) -> String) -> String {
+    let [value, low, high] = [estimate.value, estimate.low, estimate.high].map(show);
+    format!("{value} ({low} to {high})")
+}
+
+/// A cell that a spreadsheet shows as text, and does not run as a formula.
+pub fn spreadsheet(text: &str) -> String {
+    match text.trim_start().starts_with(['=', '+', '-', '@']) {
+        true => format!("'{text}"),
+        false => text.to_owned(),
     }
 }

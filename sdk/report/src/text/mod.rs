@@ -1,8 +1,9 @@
 //! The text report.
 
-pub(crate) mod cell;
+pub mod cell;
 mod energy;
 mod fold;
+mod forecast;
 mod phases;
 mod ranks;
 mod table;
@@ -41,6 +42,7 @@ impl Display for Summary {
         phases::write(f, self)?;
         ranks::write(f, self)?;
         energy::write(f, self)?;
+        forecast::write(f, self)?;
         if self.dropped_spans > 0 || self.dropped_metric_points > 0 {
             let (spans, points) = (self.dropped_spans, self.dropped_metric_points);
             writeln!(
@@ -59,7 +61,8 @@ impl Display for Summary {
     }
 }
 
-fn paragraph(f: &mut Formatter<'_>, text: &str) -> fmt::Result {
+/// Writes `text` wrapped to the width of a report, and as nothing but text.
+pub fn paragraph(f: &mut Formatter<'_>, text: &str) -> fmt::Result {
     let options = textwrap::Options::new(WIDTH).subsequent_indent("  ");
     writeln!(f, "{}", textwrap::fill(&cell::printable(text), options))
 }

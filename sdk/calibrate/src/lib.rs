@@ -1,0 +1,198 @@
+//! Times each family of candle's operators over a sweep of shapes, for the predictor to learn from.
+//!
+//! This crate is internal to `candle-meter`: its API may change in any release.
+
+#![forbid(unsafe_code)]
+#![warn(clippy::unwrap_used, clippy::expect_used, clippy::panic)]
+
+use std::time::Instant;
+
+pub use candle_core::Error;
+use candle_core::{DType, Device, Result, Tensor};
+use candle_meter_predict::Family::{self, *};
+use candle_meter_predict::{Dtype, Operator};
+
+const FAMILIES: [Family; 22] = [
+    Linear,
+    Bmm,
+    Conv,
+    ConvTransposed,
+    Add,
+    Mul,
+    Div,
+    AddScalar,
+    PowScalar,
+    Relu,
+    Gelu,
+    Tanh,
+    Exp,
+    Fill,
+    Copy,
+    Random,
+    Gather,
+    Broadcast,
+    Transposed,
+    SumRows,
+    MaxRows,
+    SumColumns,
+];
+const WIDTHS: [usize; 5] = [64, 256, 32, 1024, 128];
+const KERNEL_SIDE: usize = 3;
+/// The first call of each shape is not timed. Results are kept, as a graph keeps them.
+const CALLS: usize = 3;
+
+/// How far a sweep goes.
+#[derive(Clone, Copy, Debug)]
+pub struct Reach {
+    /// The shapes for each family.
+    pub shapes: u32,
+    /// The elements of the largest result.
+    pub elements: usize,
+}
+
+impl Reach {
+    /// Up to the tensors of a large batch.
+    pub const GPU: Self = Self {
+        shapes: 40,
+        elements: 1 << 26,
+    };
+}
+
+/// A sweep of a few seconds on this machine's processor.
+pub fn sweep_processor(dtype: Dtype) -> Result<Vec<(Operator, f64)>> {
+    sweep(
+        &Device::Cpu,
+        dtype,
+        Reach {
+            shapes: 12,
+            elements: 1 << 21,
+        },
+    )
+}
+
+/// Each operator with its milliseconds, launch included.
+pub fn sweep(device: &Device, dtype: Dtype, reach: Reach) -> Result<Vec<(Operator, f64)>> {
+    let mut timings = Vec::new();
+    // Every family at each size in turn, so that a slow moment does not fall on one of them.
+    for shape in 0..reach.shapes {
+        let progress = f64::from(shape + 1) / f64::from(reach.shapes);
+        let elements = (256.0 * (reach.elements as f64 / 256.0).powf(progress)) as usize;
+        for family in FAMILIES {
+            let width = WIDTHS[shape as usize % WIDTHS.len()];
+            let (operator, call) = prepare(family, elements, width, dtype, device)?;
+            let mut kept = vec![call()?];
+            device.synchronize()?;
+            let start = Instant::now();
+            for _ in 0..CALLS {
+                kept.push(call()?);
+                device.synchronize()?;
+            }
+            timings.push((
+                operator,
+                (start.elapsed().as_secs_f64() * 1e3 / CALLS as f64).max(1e-6),
+            ));
+        }
+    }
+    Ok(timings)
+}
+
+type Call = Box<dyn Fn() -> Result<Tensor>>;
+
+/// An operator whose result has about so many elements, and a way to run it.
+fn prepare(
+    family: Family,
+    elements: usize,
+    width: usize,
+    dtype: Dtype,
+    device: &Device,
+) -> Result<(Operator, Call)> {
+    let candle_dtype = match dtype {
+        Dtype::F32 | Dtype::Tf32 => DType::F32,
+        Dtype::F16 => DType::F16,
+        Dtype::Bf16 => DType::BF16,
+        Dtype::F64 => DType::F64,
+    };
+    // Only the first row is drawn, which is quick, and it keeps clear of subnormal numbers.
+    let filled = |dims: &[usize]| {
+        let row = Tensor::rand(0.5f32, 1.5, dims.last().copied().unwrap_or(1), device)?;
+        row.to_dtype(candle_dtype)?.broadcast_as(dims)?.contiguous()
+    };
+    let product =
+        |sizes: [usize; 4]| Operator::product(family, dtype, sizes.map(|size| size as f64));
+    let rows = (elements / width).max(2);
+    Ok(match family {
+        Linear => {
+            let (rows, inputs) = ((rows / 4).max(2), (elements.isqrt() / 64).clamp(1, 64) * 32);
+            let (x, weight) = (filled(&[rows, inputs])?, filled(&[width, inputs])?.t()?);
+            (
+                product([1, rows, inputs, width]),
+                Box::new(move || x.matmul(&weight)),
+            )
+        }
+        Bmm => {
+            let (count, size) = ((elements / 2 / (width * width)).max(1), (width / 2).min(64));
+            let side = width.min(elements.isqrt());
+            let (x, y) = (
+                filled(&[count, side, size])?,
+                filled(&[count, side, size])?.t()?,
+            );
+            (
+                product([count, side, size, side]),
+                Box::new(move || x.matmul(&y)),
+            )
+        }
+        Conv | ConvTransposed => {
+            let (channels, side) = ((width / 8).min(64), 16);
+            let images = (elements / 16 / (channels * side * side)).max(1);
+            let x = filled(&[images, channels, side, side])?;
+            let kernel = filled(&[channels, channels, KERNEL_SIDE, KERNEL_SIDE])?;
+            let call = move || match family {
+                Conv => x.conv2d(&kernel, 1, 1, 1, 1),
+                _ => x.conv_transpose2d(&kernel, 1, 0, 1, 1),
+            };
+            (
+                product([
+                    1,
+                    images * side * side,
+                    channels * KERNEL_SIDE.pow(2),
+                    channels,
+                ]),
+                Box::new(call),
+            )
+        }
+        _ => {
+            let (x, y) = (filled(&[rows, width])?, filled(&[rows, width])?);
+            let other = match family {
+                Gather => Tensor::from_iter((0..rows as u32).rev(), device)?,
+                Broadcast => filled(&[rows, 1])?,
+                Transposed => filled(&[width, rows])?.t()?,
+                _ => y,
+            };
+            let operator = Operator::over(family, dtype, [rows as f64, width as f64]);
+            (operator, Box::new(move || run(family, &x, &other)))
+        }
+    })
+}
+
+fn run(family: Family, x: &Tensor, other: &Tensor) -> Result<Tensor> {
+    match family {
+        Add | Transposed => x + other,
+        Mul => x * other,
+        Div => x / other,
+        AddScalar => x.affine(0.5, 1.0),
+        PowScalar => x.powf(3.0),
+        Relu => x.relu(),
+        Gelu => x.gelu_erf(),
+        Tanh => x.tanh(),
+        Exp => x.exp(),
+        Fill => x.zeros_like(),
+        Copy => x.force_contiguous(),
+        Random => Tensor::rand(0f32, 1.0, x.shape(), x.device()),
+        Gather => x.index_select(other, 0),
+        Broadcast => x.broadcast_mul(other),
+        SumRows => x.sum_keepdim(1),
+        MaxRows => x.max_keepdim(1),
+        SumColumns => x.sum_keepdim(0),
+        other => Err(Error::msg(format!("{other} is not swept"))),
+    }
+}

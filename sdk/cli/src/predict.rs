@@ -1,0 +1,188 @@
+use std::path::{Path, PathBuf};
+
+use candle_meter_predict::{
+    Dtype, Framework, Network, Optimizer, Predictor, Prior, Question, Table, Timers,
+};
+use candle_meter_report::StoredRun;
+use clap::{ArgGroup, Args, value_parser};
+
+use crate::error::Error;
+use crate::output::{Format, deliver, deliver_text, file, json};
+
+const ABOUT: &str = "What to predict";
+const LEARN: &str = "What to learn from, beside the runs";
+
+#[derive(Args)]
+#[command(group(ArgGroup::new("question").multiple(true).conflicts_with("table")))]
+pub(crate) struct Predict {
+    /// Runs to learn from. With no --model, the question is about the last one's model
+    #[arg(value_name = "RUN")]
+    runs: Vec<PathBuf>,
+    /// A Hugging Face config.json or its folder, or a JSON list of layers
+    #[arg(long, help_heading = ABOUT, group = "question", value_name = "FILE")]
+    model: Option<PathBuf>,
+    /// Such as A100-80GB, "Tesla T4" or cpu [default: the run's, or cpu]
+    #[arg(long, help_heading = ABOUT, group = "question", value_name = "NAME", alias = "device")]
+    gpu: Option<String>,
+    /// Samples in a step
+    #[arg(long, help_heading = ABOUT, group = "question", value_name = "N")]
+    batch: Option<u64>,
+    /// Tokens in a sample
+    #[arg(long, help_heading = ABOUT, group = "question", value_name = "N")]
+    seq: Option<u64>,
+    /// f32, tf32, f16, bf16 or f64 [default: the run's, or f32]
+    #[arg(long, help_heading = ABOUT, group = "question")]
+    dtype: Option<Dtype>,
+    /// none, sgd, adam, adamw, rmsprop, adagrad or adadelta [default: adamw]
+    #[arg(long, help_heading = ABOUT, group = "question")]
+    optimizer: Option<Optimizer>,
+    /// With no backward pass
+    #[arg(long, help_heading = ABOUT, group = "question", conflicts_with = "optimizer")]
+    forward_only: bool,
+    /// Whose operators to count: candle or pytorch [default: candle, but pytorch for a table's rows]
+    #[arg(long, help_heading = ABOUT)]
+    framework: Option<Framework>,
+    /// Steps in the run
+    #[arg(long, help_heading = ABOUT, group = "question", value_name = "N", value_parser = value_parser!(u64).range(1..))]
+    steps: Option<u64>,
+    /// Samples in an epoch
+    #[arg(long, help_heading = ABOUT, group = "question", value_name = "N", value_parser = value_parser!(u64).range(1..))]
+    samples: Option<u64>,
+    /// Epochs in the run
+    #[arg(long, help_heading = ABOUT, group = "question", value_name = "N", value_parser = value_parser!(u64).range(1..), conflicts_with = "steps", requires = "samples")]
+    epochs: Option<u64>,
+    /// Predict each row of this CSV file of steps or operators instead
+    #[arg(long, help_heading = ABOUT, value_name = "FILE", conflicts_with = "runs")]
+    table: Option<PathBuf>,
+    /// Such a table with measured times in a column `ms`. It may be given several times
+    #[arg(long, help_heading = LEARN, value_name = "FILE")]
+    timings: Vec<PathBuf>,
+    /// The spec sheets of further GPUs, in CSV
+    #[arg(long, help_heading = LEARN, value_name = "FILE")]
+    gpus: Option<PathBuf>,
+    /// What was saved earlier
+    #[arg(long, help_heading = LEARN, value_name = "FILE")]
+    predictor: Option<PathBuf>,
+    /// Save all that was learnt
+    #[arg(long, value_name = "FILE")]
+    save: Option<PathBuf>,
+    /// How to print it. A table's text is CSV
+    #[arg(long, value_enum, ignore_case = true, default_value_t = Format::Text)]
+    format: Format,
+    /// Write to this file instead of standard output
+    #[arg(long, short, value_name = "FILE")]
+    output: Option<PathBuf>,
+}
+
+impl Predict {
+    pub(crate) fn run(self) -> Result<(), Error> {
+        self.refuse_to_overwrite_an_input()?;
+        let mut predictor = self.learn()?;
+        let only_saves = self.save.is_some() && self.runs.is_empty() && self.model.is_none();
+        match &self.table {
+            Some(path) => self.predict_table(path, &predictor)?,
+            None if only_saves => {}
+            None => self.answer(&mut predictor)?,
+        }
+        Ok(self.save.iter().try_for_each(|path| predictor.save(path))?)
+    }
+
+    fn refuse_to_overwrite_an_input(&self) -> Result<(), Error> {
+        let Some(output) = file(&self.output).and_then(|path| path.canonicalize().ok()) else {
+            return Ok(());
+        };
+        let inputs = [
+            &self.model,
+            &self.table,
+            &self.gpus,
+            &self.predictor,
+            &self.save,
+        ];
+        let mut inputs = inputs.into_iter().flatten().chain(&self.timings);
+        match inputs.find(|input| input.canonicalize().is_ok_and(|input| input == output)) {
+            Some(input) => Err(Error::WouldOverwriteInput(input.clone())),
+            None => Ok(()),
+        }
+    }
+
+    fn table_framework(&self) -> Framework {
+        self.framework.unwrap_or(Framework::Pytorch)
+    }
+
+    fn learn(&self) -> Result<Predictor, Error> {
+        // What is saved already is added to, not replaced.
+        let mut predictor = match (&self.predictor, &self.save) {
+            (Some(path), _) => Predictor::open(path)?,
+            (None, Some(path)) => Predictor::open_or_new(path)?,
+            (None, None) => Predictor::default(),
+        };
+        self.gpus
+            .iter()
+            .try_for_each(|path| predictor.gpus.add_file(path))?;
+        for path in &self.timings {
+            predictor.learn_timings(
+                &Table::read(path, &predictor.gpus, self.table_framework())?.timings()?,
+            );
+        }
+        for path in &self.runs {
+            predictor.learn_run(&StoredRun::read(path, |_| Ok::<_, Error>(None))?)?;
+        }
+        Ok(predictor)
+    }
+
+    fn predict_table(&self, path: &Path, predictor: &Predictor) -> Result<(), Error> {
+        let table = Table::read(path, &predictor.gpus, self.table_framework())?;
+        let mut timers = Timers::new(predictor, Prior::built_in());
+        let predictions = table.predict(&mut timers)?;
+        timers
+            .notes()
+            .iter()
+            .for_each(|note| eprintln!("note: {note}"));
+        match self.format {
+            Format::Text => deliver(file(&self.output), |output| {
+                Ok(table.write_csv(&predictions, output)?)
+            }),
+            Format::Json => deliver_text(file(&self.output), &json(&table.to_json(&predictions))?),
+        }
+    }
+
+    fn answer(&self, predictor: &mut Predictor) -> Result<(), Error> {
+        let question = Question {
+            model: self.model.as_deref().map(Network::read).transpose()?,
+            device: self.gpu.clone(),
+            batch: self.batch,
+            seq: self.seq,
+            dtype: self.dtype,
+            framework: self.framework,
+            optimizer: self.optimizer,
+            is_forward_only: self.forward_only,
+            steps: self.steps,
+            samples: self.samples,
+            epochs: self.epochs,
+        };
+        if let Some(dtype) = question.calibration(&Timers::new(predictor, Prior::built_in()))? {
+            eprintln!(
+                "Timing candle's operators on this processor, which takes a few seconds. --save keeps them."
+            );
+            if cfg!(debug_assertions) {
+                eprintln!("warning: this is a debug build, whose times are not those of a release");
+            }
+            predictor.learn_calibration(&candle_meter_calibrate::sweep_processor(dtype)?);
+        }
+        let prediction =
+            question.answer(&mut Timers::new(predictor, Prior::built_in()), host_bytes())?;
+        let text = match self.format {
+            Format::Text => prediction.to_string(),
+            Format::Json => json(&prediction)?,
+        };
+        deliver_text(file(&self.output), &text)
+    }
+}
+
+/// This machine's memory, or its container's limit.
+fn host_bytes() -> Option<u64> {
+    let mut system = sysinfo::System::new();
+    system.refresh_memory();
+    let limit = system.cgroup_limits().map(|limits| limits.total_memory);
+    Some(limit.unwrap_or(system.total_memory())).filter(|&bytes| bytes > 0)
+}

@@ -1,0 +1,63 @@
+//! The forecaster of a live run, and the file that carries what it learns to the next.
+
+use std::path::PathBuf;
+
+use candle_meter_predict::{Forecaster, News, Predictor};
+use candle_meter_record::Record;
+
+use crate::Error;
+use crate::settings::Settings;
+use crate::warning::Warning;
+
+#[derive(Default)]
+pub(crate) struct Prediction {
+    earlier: Predictor,
+    /// Where to save. Only the first rank does.
+    file: Option<PathBuf>,
+    forecaster: Option<Forecaster>,
+}
+
+impl Prediction {
+    pub(crate) fn new(settings: &Settings) -> Result<Self, Error> {
+        let Some(path) = &settings.predictor else {
+            return Ok(Self::default());
+        };
+        let earlier = Predictor::open_or_new(path).map_err(|error| {
+            let expected =
+                format!("a saved predictor, or a file that does not exist yet ({error})");
+            Error::expected(
+                "predictor (CANDLE_METER_PREDICTOR)",
+                path.display(),
+                &expected,
+            )
+        })?;
+        // The program may change its directory before the run ends.
+        let file = std::path::absolute(path).unwrap_or(path.clone());
+        Ok(Self {
+            earlier,
+            file: Some(file).filter(|_| settings.job.job.rank == 0),
+            forecaster: None,
+        })
+    }
+
+    pub(super) fn take(&mut self, record: &Record) -> News {
+        if let Record::Run(run) = record {
+            let inherited = std::mem::take(&mut self.earlier).profile_for(run).cloned();
+            self.forecaster = Some(Forecaster::new(run, inherited));
+        }
+        self.forecaster
+            .as_mut()
+            .map(|forecaster| forecaster.take(record))
+            .unwrap_or_default()
+    }
+
+    /// The file is read again, as another run may have added to it.
+    pub(super) fn save(&mut self) -> Option<Warning> {
+        let (file, profile) = (self.file.take()?, self.forecaster.take()?.into_profile()?);
+        let saved = Predictor::open_or_new(&file).and_then(|mut predictor| {
+            predictor.keep(profile);
+            predictor.save(&file)
+        });
+        saved.err().map(Warning::PredictorFile)
+    }
+}

@@ -1,0 +1,327 @@
+//! Spec sheets, and the names that cards go by.
+
+use std::path::Path;
+use std::sync::LazyLock;
+
+use serde::{Deserialize, Serialize};
+
+use crate::error::{in_file, invalid, require};
+use crate::names::unknown;
+use crate::table::{Row, Sheet};
+use crate::{Dtype, Error};
+
+/// The name of this machine's processor, among the GPUs.
+pub const CPU: &str = "cpu";
+
+const MAX_ADDED: usize = 1000;
+/// Cards that draw no more than a slot gives hold far less of their boost clock.
+const LOW_POWER_W: f64 = 75.0;
+/// Words that tell no two cards apart.
+const FILLERS: [&str; 12] = [
+    "nvidia",
+    "tesla",
+    "geforce",
+    "quadro",
+    "rtx",
+    "gtx",
+    "gpu",
+    "generation",
+    "gb",
+    "hbm2e",
+    "hbm3",
+    "hbm3e",
+];
+
+static BUILT_IN: LazyLock<Vec<Device>> = LazyLock::new(|| {
+    let sheet = Sheet::parse(include_str!("../data/gpus.csv"), is_header);
+    sheet
+        .ok()
+        .flatten()
+        .and_then(|sheet| sheet.each(Device::of_row).ok())
+        .unwrap_or_default()
+});
+
+/// What a spec sheet says. Rates are dense, at the boost clock, with sums in 32 bits.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Device {
+    /// Its name in the table.
+    pub name: String,
+    aliases: Vec<String>,
+    /// CUDA's compute capability.
+    pub(crate) capability: Option<f64>,
+    pub(crate) sms: f64,
+    fp32_tflops: f64,
+    fp64_tflops: Option<f64>,
+    tf32_tflops: Option<f64>,
+    fp16_tensor_tflops: Option<f64>,
+    /// In units of 2^30 bytes, as the makers mean it.
+    pub(crate) mem_gb: Option<f64>,
+    pub(crate) bw_gbs: f64,
+    pub(crate) l2_mb: f64,
+    tdp_w: f64,
+}
+
+impl Device {
+    /// A processor has no useful spec sheet. These round figures are only the units in which its
+    /// measurements are fitted.
+    pub(crate) fn cpu() -> Self {
+        Self {
+            name: CPU.to_owned(),
+            aliases: Vec::new(),
+            capability: None,
+            sms: 1.0,
+            fp32_tflops: 0.05,
+            fp64_tflops: None,
+            tf32_tflops: None,
+            fp16_tensor_tflops: None,
+            mem_gb: None,
+            bw_gbs: 10.0,
+            l2_mb: 1.0,
+            tdp_w: 0.0,
+        }
+    }
+
+    fn of_row(row: &Row<'_>) -> Result<Self, Error> {
+        let needed = |column| {
+            row.positive(column)?
+                .ok_or_else(|| invalid!("it has no {column}"))
+        };
+        let (name, sms) = (row.required("gpu")?.to_owned(), needed("sms")?);
+        require!(
+            !key(&name).is_empty() && key(&name) != CPU,
+            "{name:?} cannot be a GPU's name"
+        );
+        let aliases = row
+            .text("aliases")
+            .into_iter()
+            .flat_map(|list| list.split('|'));
+        Ok(Self {
+            name,
+            aliases: aliases.map(String::from).collect(),
+            capability: row.positive("capability")?,
+            sms,
+            fp32_tflops: needed("fp32_tflops")?,
+            fp64_tflops: row.positive("fp64_tflops")?,
+            tf32_tflops: row.positive("tf32_tflops")?,
+            fp16_tensor_tflops: row.positive("fp16_tensor_tflops")?,
+            mem_gb: row.positive("mem_gb")?,
+            bw_gbs: needed("bw_gbs")?,
+            l2_mb: needed("l2_mb")?,
+            tdp_w: needed("tdp_w")?,
+        })
+    }
+
+    pub(crate) fn is_cpu(&self) -> bool {
+        self.name == CPU
+    }
+
+    pub(crate) fn is_low_power(&self) -> bool {
+        self.tdp_w <= LOW_POWER_W
+    }
+
+    /// Whether the two differ only in their memory's size, so that one's timings are the other's.
+    pub fn is_twin_of(&self, other: &Self) -> bool {
+        let speed = |it: &Self| (it.sms, it.fp32_tflops, it.bw_gbs, it.tdp_w);
+        speed(self) == speed(other)
+    }
+
+    /// Whether products of this type run on tensor cores.
+    pub(crate) fn has_tensor_cores_for(&self, dtype: Dtype) -> bool {
+        self.tensor_tflops(dtype).is_some()
+    }
+
+    pub(crate) fn tflops(&self, dtype: Dtype) -> f64 {
+        match dtype {
+            Dtype::F64 => self.fp64_tflops.unwrap_or(self.fp32_tflops / 2.0),
+            _ => self.tensor_tflops(dtype).unwrap_or(self.fp32_tflops),
+        }
+    }
+
+    pub(crate) fn check(&self, dtype: Dtype) -> Result<(), Error> {
+        let is_before_ampere = self.capability.is_some_and(|capability| capability < 8.0);
+        let lacks_it =
+            matches!(dtype, Dtype::Bf16 | Dtype::Tf32) && (is_before_ampere || self.is_cpu());
+        require!(!lacks_it, "{} has no {dtype}: use f16 or f32", self.name);
+        let is_unknown = dtype == Dtype::F64 && self.fp64_tflops.is_none() && !self.is_cpu();
+        require!(!is_unknown, "f64 needs the fp64_tflops of {}", self.name);
+        Ok(())
+    }
+
+    fn tensor_tflops(&self, dtype: Dtype) -> Option<f64> {
+        match dtype {
+            Dtype::F16 | Dtype::Bf16 => self.fp16_tensor_tflops,
+            Dtype::Tf32 => self.tf32_tflops,
+            Dtype::F32 | Dtype::F64 => None,
+        }
+    }
+
+    fn keys(&self) -> impl Iterator<Item = String> {
+        std::iter::once(&self.name)
+            .chain(&self.aliases)
+            .map(|name| key(name))
+    }
+}
+
+/// The built-in cards, after those that a user has added.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(transparent)]
+pub struct Gpus(Vec<Device>);
+
+impl Gpus {
+    /// Adds the cards of a CSV file, in place of any of the same names.
+    pub fn add_file(&mut self, path: &Path) -> Result<(), Error> {
+        in_file(path, || {
+            let added = Sheet::read(
+                path,
+                is_header,
+                "gpu, sms, fp32_tflops, bw_gbs, l2_mb and tdp_w",
+            )?;
+            let added = added.each(Device::of_row)?;
+            require!(
+                added.len() <= MAX_ADDED,
+                "it is over the limit of {MAX_ADDED} GPUs"
+            );
+            for device in added {
+                self.0.retain(|known| known.name != device.name);
+                self.0.insert(0, device);
+            }
+            Ok(())
+        })
+    }
+
+    /// Every card.
+    pub fn all(&self) -> impl Iterator<Item = &Device> {
+        self.0.iter().chain(&*BUILT_IN)
+    }
+
+    /// The card of this name, as a person or NVML gives it, or the processor.
+    pub fn find(&self, name: &str) -> Result<Device, Error> {
+        let wanted = key(name);
+        if wanted == CPU {
+            return Ok(Device::cpu());
+        }
+        let named = |wanted: &str| {
+            self.all()
+                .find(|device| device.keys().any(|key| key == wanted))
+        };
+        // NVML adds the size even to the name of a card that comes in only one.
+        let sized = |device: &&Device| {
+            let size = device.mem_gb.map(|size| format!("{size}"));
+            let unsized_key = size.and_then(|size| wanted.strip_suffix(&size));
+            unsized_key.is_some_and(|wanted| device.keys().any(|key| key == wanted))
+        };
+        named(&wanted)
+            .or_else(|| self.all().find(sized))
+            .cloned()
+            .ok_or_else(|| {
+                let known = self
+                    .all()
+                    .flat_map(|device| device.keys().map(|key| (&*device.name, key)));
+                unknown(
+                    "GPU",
+                    (name, &wanted),
+                    known,
+                    ". --gpus FILE.csv adds another",
+                )
+            })
+    }
+}
+
+fn is_header(has: &dyn Fn(&str) -> bool) -> bool {
+    has("gpu") && has("fp32_tflops")
+}
+
+/// The model, the form and the size, in that order and with nothing between them.
+fn key(name: &str) -> String {
+    let name = name.to_lowercase().replace("pci-e", "pcie");
+    let words = name.split(|c: char| !c.is_alphanumeric());
+    let words = words.filter(|word| !FILLERS.contains(word)).map(|word| {
+        let word = word.trim_start_matches("rtx").trim_start_matches("gtx");
+        let size = word.strip_suffix("gb").or(word.strip_suffix('g'));
+        match size.filter(|size| size.parse::<u8>().is_ok()) {
+            _ if word.starts_with("sxm") => "sxm",
+            Some(size) => size,
+            None => word,
+        }
+    });
+    let mut words = Vec::from_iter(words.filter(|word| !word.is_empty()));
+    if let [_, rest @ ..] = &mut *words {
+        rest.sort_by_key(|word| word.parse::<u8>().is_ok());
+    }
+    words.concat()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_card_is_found_by_the_names_that_people_and_nvml_use() {
+        for (names, expected) in [
+            (
+                "a100|NVIDIA A100-SXM4-40GB|nvidia-tesla-a100",
+                "A100-SXM-40",
+            ),
+            ("NVIDIA A100 80GB PCIe|a100_pcie_80", "A100-PCIE-80"),
+            ("A100-80GB|A100 80 GB|a100-80g", "A100-SXM-80"),
+            ("H100|NVIDIA H100 80GB HBM3|H100 SXM5", "H100-SXM"),
+            ("NVIDIA H100 PCIe", "H100-PCIE"),
+            ("Tesla V100-SXM2-16GB", "V100-SXM2"),
+            ("Tesla V100-PCIE-32GB", "V100-PCIE"),
+            ("Tesla P100-PCIE-16GB", "P100"),
+            ("Tesla T4|t4 16gb", "T4"),
+            ("NVIDIA GeForce RTX 4090|4090|rtx4090", "RTX-4090"),
+            ("GeForce RTX 3080 Ti|3080ti", "RTX-3080-Ti"),
+            ("NVIDIA RTX 6000 Ada Generation", "RTX-6000-Ada"),
+            ("NVIDIA A10G", "A10G"),
+            ("CPU", "cpu"),
+        ] {
+            for name in names.split('|') {
+                assert_eq!(Gpus::default().find(name).unwrap().name, expected, "{name}");
+            }
+        }
+    }
+
+    #[test]
+    fn every_name_in_the_table_finds_its_own_row() {
+        assert_eq!(
+            BUILT_IN.len(),
+            include_str!("../data/gpus.csv").lines().count() - 1
+        );
+        for device in &*BUILT_IN {
+            for name in device.aliases.iter().chain([&device.name]) {
+                assert_eq!(&Gpus::default().find(name).unwrap(), device);
+            }
+        }
+    }
+
+    #[test]
+    fn every_rate_agrees_with_its_cores_and_clock() {
+        let sheet = Sheet::parse(include_str!("../data/gpus.csv"), is_header)
+            .unwrap()
+            .unwrap();
+        let lanes = |row: &Row<'_>| {
+            let figure = |column| row.positive(column).unwrap().unwrap();
+            Ok(1e6 * figure("fp32_tflops") / (2.0 * figure("sms") * figure("boost_mhz")))
+        };
+        for lanes in sheet.each(lanes).unwrap() {
+            assert!(
+                [64.0, 128.0]
+                    .iter()
+                    .any(|whole| (lanes / whole - 1.0).abs() < 0.005),
+                "{lanes}"
+            );
+        }
+    }
+
+    #[test]
+    fn a_laptops_card_is_not_taken_for_the_desktops() {
+        let error = Gpus::default()
+            .find("GeForce RTX 4090 Laptop GPU")
+            .unwrap_err();
+        assert!(
+            error.to_string().contains("The nearest are RTX-4090"),
+            "{error}"
+        );
+    }
+}

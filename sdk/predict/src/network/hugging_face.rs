@@ -1,0 +1,78 @@
+//! A Hugging Face `config.json`. What it leaves out has the default of its class in `transformers`.
+
+use serde_json::Value;
+
+use super::{Activation, Architecture, Fields, Head, Transformer};
+use crate::Error;
+use crate::error::{invalid, require};
+
+pub(super) fn parse(config: Fields<'_>) -> Result<Transformer, Error> {
+    let class = config
+        .get(&["architectures"])
+        .and_then(|list| list.get(0)?.as_str());
+    let architecture = match config.name(&["model_type"])? {
+        Some(architecture) => architecture,
+        // Old files name only a class, and the first BERTs not even that.
+        None => match class.and_then(|class| class.split("For").next()?.split("LMHead").next()) {
+            Some(stem) => stem.trim_end_matches("Model").parse()?,
+            None if config.get(&["type_vocab_size"]).is_some() => Architecture::Bert,
+            None => return Err(invalid!("it has neither a model_type nor a list of layers")),
+        },
+    };
+    let experts = config.number(&["num_local_experts", "num_experts"])?;
+    require!(
+        experts.is_none_or(|experts| experts <= 1.0),
+        "a mixture of experts cannot be predicted"
+    );
+
+    let (dropout, attention_dropout) = match architecture {
+        Architecture::Bert | Architecture::Gpt2 => (0.1, 0.1),
+        Architecture::Opt | Architecture::TorchMha => (0.1, 0.0),
+        Architecture::Llama => (0.0, 0.0),
+    };
+    let is_on = |names, default| Ok::<_, Error>(config.number(names)?.unwrap_or(default) > 0.0);
+    let hidden = config.needed_size(&["hidden_size", "n_embd", "dim"])?;
+    let heads = config.needed_size(&["num_attention_heads", "n_head", "n_heads"])?;
+    let is_tied = config
+        .flag(&["tie_word_embeddings"])?
+        .unwrap_or(architecture != Architecture::Llama);
+    let labels = config
+        .get(&["id2label"])
+        .and_then(Value::as_object)
+        .map(|labels| labels.len().max(1) as f64);
+    let model = Transformer {
+        architecture,
+        layers: config.needed_size(&["num_hidden_layers", "n_layer", "n_layers"])?,
+        hidden,
+        heads,
+        key_heads: config.size(&["num_key_value_heads"])?.unwrap_or(heads),
+        head_size: config.size(&["head_dim"])?,
+        ffn: config
+            .size(&["intermediate_size", "n_inner", "ffn_dim", "hidden_dim"])?
+            .unwrap_or(4.0 * hidden),
+        vocab: config.needed_size(&["vocab_size"])?,
+        positions: config.size(&["max_position_embeddings", "n_positions"])?,
+        activation: config
+            .name(&["hidden_act", "activation_function", "activation"])?
+            .unwrap_or(Activation::usual_in(architecture)),
+        dropout: is_on(&["hidden_dropout_prob", "resid_pdrop", "dropout"], dropout)?,
+        attention_dropout: is_on(
+            &[
+                "attention_probs_dropout_prob",
+                "attn_pdrop",
+                "attention_dropout",
+            ],
+            attention_dropout,
+        )?,
+        head: match architecture {
+            _ if class.is_some_and(|class| class.ends_with("SequenceClassification")) => {
+                Head::Classifier
+            }
+            Architecture::Bert => Head::MaskedLm,
+            _ if is_tied => Head::Lm,
+            _ => Head::UntiedLm,
+        },
+        labels: config.size(&["num_labels"])?.or(labels).unwrap_or(2.0),
+    };
+    model.check().map(|()| model)
+}

@@ -1,0 +1,185 @@
+//! Learns from a run's own records, in bounded memory and a constant time for each step.
+
+mod learner;
+mod level;
+mod pauses;
+mod profile;
+mod roster;
+mod shape;
+mod supply;
+mod work;
+
+use std::sync::Arc;
+
+use candle_meter_record::{Estimate, Finding, Forecast, Nanos, Record, Run, Step};
+
+use self::learner::Learner;
+pub(crate) use self::learner::NINE_IN_TEN;
+use self::pauses::{Pauses, STALL};
+pub use self::profile::Profile;
+use self::profile::Usual;
+pub(crate) use self::shape::{Shape, Sizes};
+use self::supply::Supply;
+pub(crate) use self::work::Work;
+
+/// A forecast is renewed after a thousandth of the run so far, but within these.
+const RENEWAL_S: [f64; 2] = [1.0, 30.0];
+/// A shorter gap between steps is only rounding.
+const LEAST_PAUSE: Nanos = Nanos(10_000);
+const UNNAMED_PAUSE: &str = "(between steps)";
+
+/// Turns a run's records into forecasts of its end.
+pub struct Forecaster {
+    run: Run,
+    learner: Learner,
+    pauses: Pauses,
+    supply: Supply,
+    /// When the last training step ended.
+    now: Option<Nanos>,
+    steps_done: u64,
+    /// The longest phase that began and ended since then.
+    interlude: Option<(Arc<str>, Nanos)>,
+    renewal_s: f64,
+    tenths_done: u64,
+}
+
+/// What a record has led to.
+#[derive(Default)]
+#[allow(missing_docs, reason = "the names say it")]
+pub struct News {
+    pub forecast: Option<Forecast>,
+    pub slowdown: Option<Finding>,
+}
+
+impl Forecaster {
+    /// `inherited` is what earlier runs have shown.
+    pub fn new(run: &Run, inherited: Option<Profile>) -> Self {
+        let usual = inherited
+            .as_ref()
+            .map(|profile| profile.usual.clone())
+            .unwrap_or_default();
+        let mut supply = Supply::default();
+        supply.watts = usual.watts;
+        Self {
+            run: run.clone(),
+            learner: Learner::new(Profile::identity_of(run), inherited),
+            pauses: Pauses::new(run.first_step, usual.habits),
+            supply,
+            now: None,
+            steps_done: run.first_step,
+            interlude: None,
+            renewal_s: 0.0,
+            tenths_done: 0,
+        }
+    }
+
+    /// Takes the run's next record.
+    pub fn take(&mut self, record: &Record) -> News {
+        match record {
+            Record::Layer(layer) => self.learner.declare(layer),
+            Record::Window(window) => self.supply.add(window, &self.run, self.now.is_some()),
+            Record::Step(step) if step.training => return self.take_step(step),
+            Record::Phase(stay) => {
+                let is_between_steps = self.now.is_some_and(|now| stay.interval().start_ns >= now);
+                if is_between_steps
+                    && self
+                        .interlude
+                        .as_ref()
+                        .is_none_or(|(_, longest)| stay.duration_ns > *longest)
+                {
+                    self.interlude = Some((stay.path.clone(), stay.duration_ns));
+                }
+            }
+            Record::End(_) => {
+                return News {
+                    forecast: self.now.map(|now| self.forecast(now)),
+                    slowdown: None,
+                };
+            }
+            _ => {}
+        }
+        News::default()
+    }
+
+    /// What this run has shown, unless it was too short to show anything.
+    pub fn into_profile(self) -> Option<Profile> {
+        let habits = self.pauses.habits(self.steps_done as f64);
+        let total_steps = self.run.total_steps.or(Some(self.steps_done));
+        self.learner.into_profile(Usual {
+            habits,
+            watts: self.supply.watts,
+            total_steps,
+            ..Usual::default()
+        })
+    }
+
+    fn take_step(&mut self, step: &Step) -> News {
+        let (own, end) = (step.parts.total(), step.extent().end_ns);
+        // Steps on several threads may overlap.
+        let passed = self.now.map_or(own, |now| end - now);
+        let (now, interlude) = (end.max(self.now.unwrap_or(end)), self.interlude.take());
+        // Steps that were dropped took that time too.
+        let is_next = step.index <= self.steps_done;
+        if passed - own > LEAST_PAUSE && is_next {
+            let cause = interlude.as_ref().map_or(UNNAMED_PAUSE, |(path, _)| path);
+            self.pauses
+                .add(cause, self.steps_done as f64, (passed - own).as_secs());
+        }
+        (self.now, self.steps_done) =
+            (Some(now), self.steps_done.max(step.index.saturating_add(1)));
+        let lesson = self.learner.take(step, own.min(passed).as_secs());
+        if let Some(seconds) = lesson.stall_s {
+            self.pauses.add(STALL, self.steps_done as f64, seconds);
+        }
+
+        let tenths = self.run.tenths_done(self.steps_done).unwrap_or(0);
+        let is_due = now.as_secs() >= self.renewal_s
+            || tenths > self.tenths_done
+            || lesson.slowdown.is_some();
+        let forecast = is_due
+            .then(|| self.forecast(now))
+            .filter(|it| it.duration_s.is_some() || it.score.steps > 0);
+        if forecast.is_some() {
+            self.renewal_s =
+                now.as_secs() + (now.as_secs() / 1000.0).clamp(RENEWAL_S[0], RENEWAL_S[1]);
+            self.tenths_done = tenths;
+        }
+        News {
+            forecast,
+            slowdown: lesson.slowdown,
+        }
+    }
+
+    fn forecast(&self, now: Nanos) -> Forecast {
+        let duration_s = self
+            .remaining_s()
+            .map(|rest| rest.map(|seconds| now.as_secs() + seconds));
+        let (energy_j, kg_co2e) = duration_s
+            .and_then(|duration_s| self.supply.at_the_end(duration_s, &self.run))
+            .unzip();
+        Forecast {
+            at_ns: now,
+            steps_done: self.steps_done,
+            duration_s,
+            energy_j,
+            kg_co2e,
+            score: self.learner.score,
+        }
+    }
+
+    fn remaining_s(&self) -> Option<Estimate> {
+        let (done, total) = (self.steps_done as f64, self.run.total_steps? as f64);
+        let steps = Some(total - done).filter(|&steps| steps >= 0.0)?;
+        let mut rest = self
+            .learner
+            .mean_step(steps)?
+            .map(|seconds| steps * seconds);
+        let [least, likeliest, most] = self.pauses.to_come(done, total);
+        (rest.low, rest.value, rest.high) =
+            (rest.low + least, rest.value + likeliest, rest.high + most);
+        Some(rest).filter(|rest| rest.high.is_finite())
+    }
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,301 @@
+//! One model on one device: how the time of each of its layers goes with the size of a step.
+//!
+//! A layer's time has a fixed part, one for its rows and one for pairs of tokens. Steps of several
+//! shapes tell these apart. Until they do, the layer's graph and the device's rates decide.
+
+use candle_meter_record::{Nanos, RESERVED_KIND, Run, Step};
+use candle_meter_report::{DATA_PATH, OPTIMIZER_PATH, OTHER_PATH};
+use serde::{Deserialize, Serialize};
+
+use super::pauses::Habit;
+use super::roster::Roster;
+use super::shape::{FIXED, PAIRS, Range, Rows, Shape, Sizes};
+use super::work::{Rates, Work};
+use crate::fit::{Equations, add_scaled, dot};
+use crate::{CPU, Device, Dtype, Gpus};
+
+/// The noise of a layer's time in one step, as a part of it.
+const NOISE: f64 = 0.1;
+/// How far off the graph's split may be: by this much of the layer's time, and half of each part.
+const LEAST_DOUBT: f64 = 0.05;
+/// The rows before the layers', with how their time is split until more is known.
+const PARTS: [(&str, [f64; 3]); 3] = [
+    (DATA_PATH, [0.3, 0.7, 0.0]),
+    (OPTIMIZER_PATH, [1.0, 0.0, 0.0]),
+    (OTHER_PATH, NO_GRAPH),
+];
+const NO_GRAPH: [f64; 3] = [0.2, 0.8, 0.0];
+
+/// What runs must share for one to start the next.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Identity {
+    pub(crate) name: String,
+    /// `cpu`, or the GPU's product name.
+    pub(crate) device: String,
+    /// For a run on the CPU, its product name and the threads in use.
+    pub(crate) processor: Option<String>,
+}
+
+/// What runs of one model on one device have shown.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Profile {
+    pub(crate) identity: Identity,
+    pub(crate) dtype: Dtype,
+    pub(crate) rows: Vec<Row>,
+    /// The detailed steps behind the sums, which count for less once they are out of date.
+    pub(crate) steps: f64,
+    /// The sums of products of their sizes, each step weighted by one over its time squared.
+    moments: [Sizes; 5],
+    pub(crate) range: Option<Range>,
+    pub(crate) usual: Usual,
+    /// Seconds for each unit of each size, over all rows.
+    #[serde(skip)]
+    whole: Sizes,
+    #[serde(skip)]
+    pub(crate) rates: [Rates; 2],
+    #[serde(skip, default = "Device::cpu")]
+    spec_sheet: Device,
+}
+
+/// The latest run as a whole.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub(crate) struct Usual {
+    /// Of its mean step.
+    pub(crate) sizes: Sizes,
+    /// All its steps' time, over what its detailed steps would have them take.
+    pub(crate) pace: f64,
+    /// How much that pace varied from one stretch to another, as a part of it.
+    pub(crate) drift: f64,
+    pub(crate) habits: Vec<Habit>,
+    pub(crate) watts: Option<f64>,
+    pub(crate) total_steps: Option<u64>,
+}
+
+/// A layer without the layers inside it, or a part of the step.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub(crate) struct Row {
+    pub(crate) path: String,
+    pub(crate) kind: String,
+    pub(crate) parameters: u64,
+    pub(crate) rows: Rows,
+    /// In the latest step that called it, whose sizes these are.
+    pub(crate) work: Work,
+    pub(crate) sizes: Sizes,
+    /// Forward and backward, the sums of its seconds times each size, weighted as the moments are.
+    sums: [Sizes; 2],
+    #[serde(skip)]
+    fitted: [Sizes; 2],
+}
+
+impl Row {
+    pub(super) fn new(path: &str, kind: &str) -> Self {
+        Self {
+            path: path.to_owned(),
+            kind: kind.to_owned(),
+            ..Self::default()
+        }
+    }
+
+    /// Forward and backward.
+    pub(crate) fn seconds(&self, sizes: &Sizes) -> [f64; 2] {
+        self.fitted.map(|fitted| dot(&fitted, sizes))
+    }
+
+    pub(crate) fn work_at(&self, sizes: &Sizes) -> Work {
+        let growth = |rows: Rows| sizes[rows as usize] / self.sizes[rows as usize].max(1.0);
+        self.work.scaled(growth(self.rows), growth(Rows::Positions))
+    }
+
+    fn refit(&mut self, moments: &[Sizes; 5], steps: f64, direction: usize, split: [f64; 3]) {
+        let terms = [FIXED, self.rows as usize, PAIRS];
+        let mut equations = Equations {
+            gram: terms.map(|row| terms.map(|column| moments[row][column])),
+            right: terms.map(|term| self.sums[direction][term]),
+        };
+        let whole: f64 = split.iter().sum();
+        let guess = std::array::from_fn(|index| split[index] / self.sizes[terms[index]].max(1.0));
+        let scale = equations.scale_for(&guess);
+        for index in 0..3 {
+            let doubt = LEAST_DOUBT + split[index] / whole / 2.0;
+            equations.pull(index, scale * guess[index], (NOISE / doubt).powi(2) / steps);
+        }
+        self.fitted[direction] = Sizes::default();
+        for (term, weight) in terms.into_iter().zip(equations.solve()) {
+            self.fitted[direction][term] = weight;
+        }
+    }
+}
+
+impl Profile {
+    pub(super) fn new(identity: Identity) -> Self {
+        let mut profile = Self {
+            identity,
+            dtype: Dtype::F32,
+            rows: PARTS
+                .iter()
+                .map(|(path, _)| Row::new(path, RESERVED_KIND))
+                .collect(),
+            steps: 0.0,
+            moments: Default::default(),
+            range: None,
+            usual: Usual::default(),
+            whole: Sizes::default(),
+            rates: Default::default(),
+            spec_sheet: Device::cpu(),
+        };
+        profile.settle();
+        profile
+    }
+
+    pub(crate) fn identity_of(run: &Run) -> Identity {
+        let (host, is_cpu) = (&run.host, run.device == CPU);
+        Identity {
+            name: run.name.clone(),
+            device: run
+                .device_name
+                .clone()
+                .filter(|_| !is_cpu)
+                .unwrap_or(run.device.clone()),
+            processor: is_cpu.then(|| {
+                format!(
+                    "{}, {} threads",
+                    host.cpu.as_deref().unwrap_or(&host.arch),
+                    host.threads
+                )
+            }),
+        }
+    }
+
+    /// Works out what is not stored. Any card's proportions will do for one that is not known.
+    pub(crate) fn settle(&mut self) {
+        let gpus = Gpus::default();
+        self.spec_sheet = gpus
+            .find(&self.identity.device)
+            .or_else(|_| gpus.find("A10"))
+            .unwrap_or(Device::cpu());
+        self.rates =
+            [0, 1].map(|direction| Rates::of_spec_sheet(&self.spec_sheet, self.dtype, direction));
+        // The rates and the rows each rest on the other.
+        (0..3).for_each(|_| self.refit());
+    }
+
+    pub(crate) fn parameters(&self) -> u64 {
+        self.rows
+            .iter()
+            .map(|row| row.parameters)
+            .fold(0, u64::saturating_add)
+    }
+
+    /// Of a step, or of several whose sizes are summed. `None` before anything is learnt.
+    pub(crate) fn seconds(&self, sizes: &Sizes) -> Option<f64> {
+        Some(dot(&self.whole, sizes)).filter(|seconds| seconds.is_normal())
+    }
+
+    /// Each row's seconds in a detailed step, forward and backward. It also notes their work.
+    pub(super) fn read(&mut self, step: &Step, shape: Shape, roster: &mut Roster) -> Vec<[f64; 2]> {
+        let mut times = vec![None; self.rows.len()];
+        for call in &step.calls {
+            let Some((index, layer)) = roster.find(call.layer, &mut self.rows) else {
+                continue;
+            };
+            times.resize(times.len().max(index + 1), None);
+            let row = &mut self.rows[index];
+            let [forward, backward] = times[index].get_or_insert_with(|| {
+                (row.work, row.sizes, row.parameters) = (
+                    Work::default(),
+                    shape.sizes(),
+                    layer.parameters.unwrap_or(0),
+                );
+                [0.0; 2]
+            });
+            *forward += call.own.forward_ns.as_secs();
+            *backward += call.own.backward_ns.unwrap_or_default().as_secs();
+            if let Some(graph) = &call.graph {
+                row.work.add(graph, &layer.parameter_shapes, shape);
+                row.rows = Rows::of(&graph.shape, shape);
+            }
+        }
+        let mut times = Vec::from_iter(times.into_iter().map(Option::unwrap_or_default));
+        let parts = &step.parts;
+        let [data, optimizer, meter] = [
+            Some(parts.data_ns),
+            parts.optimizer_ns,
+            Some(parts.meter_ns),
+        ]
+        .map(|time| time.map_or(0.0, Nanos::as_secs));
+        let other = parts.total().as_secs()
+            - data
+            - optimizer
+            - meter
+            - times.as_flattened().iter().sum::<f64>();
+        for ((row, time), seconds) in
+            self.rows
+                .iter_mut()
+                .zip(&mut times)
+                .zip([data, optimizer, other.max(0.0)])
+        {
+            (row.sizes, *time) = (shape.sizes(), [seconds, 0.0]);
+        }
+        times
+    }
+
+    /// Learns a detailed step that was expected to take about `seconds`.
+    pub(super) fn learn(&mut self, sizes: Sizes, times: &[[f64; 2]], seconds: f64) {
+        let weight = seconds.powi(-2);
+        for (sums, size) in self.moments.iter_mut().zip(sizes) {
+            add_scaled(sums, &sizes, weight * size);
+        }
+        for (row, times) in self.rows.iter_mut().zip(times) {
+            row.sums
+                .iter_mut()
+                .zip(times)
+                .for_each(|(sums, time)| add_scaled(sums, &sizes, weight * time));
+        }
+        self.steps += 1.0;
+        self.range = Some(Range::with(self.range, sizes));
+        self.refit();
+    }
+
+    /// Has all that it has learnt count as at most so many steps, with each row's times multiplied.
+    pub(super) fn age(&mut self, steps: f64, factor: impl Fn(usize) -> f64) {
+        let kept = (steps / self.steps).min(1.0);
+        self.moments
+            .as_flattened_mut()
+            .iter_mut()
+            .for_each(|sum| *sum *= kept);
+        for (index, row) in self.rows.iter_mut().enumerate() {
+            row.sums
+                .as_flattened_mut()
+                .iter_mut()
+                .for_each(|sum| *sum *= kept * factor(index));
+        }
+        self.steps *= kept;
+        self.refit();
+    }
+
+    fn refit(&mut self) {
+        if self.steps <= 0.0 {
+            return;
+        }
+        self.whole = Sizes::default();
+        for direction in 0..2 {
+            for (index, row) in self.rows.iter_mut().enumerate() {
+                let split = Some(self.rates[direction].split(&row.work))
+                    .filter(|split| split.iter().sum::<f64>() > 0.0);
+                let split = PARTS
+                    .get(index)
+                    .map(|(_, split)| *split)
+                    .or(split)
+                    .unwrap_or(NO_GRAPH);
+                row.refit(&self.moments, self.steps, direction, split);
+                add_scaled(&mut self.whole, &row.fitted[direction], 1.0);
+            }
+            let layers = self
+                .rows
+                .iter()
+                .map(|row| (&row.work, row.seconds(&row.sizes)[direction]));
+            self.rates[direction] =
+                Rates::of_spec_sheet(&self.spec_sheet, self.dtype, direction).fitted_to(layers);
+        }
+    }
+}

@@ -1,0 +1,80 @@
+//! The energy and emissions so far, and at the end.
+
+use std::time::Duration;
+
+use candle_meter_record::{Estimate, JOULES_PER_KWH, Run, Window};
+
+/// The mean power follows the last fifth of the training so far.
+const MEMORY: f64 = 0.2;
+/// How far the mean power of the rest may be from it, in the log. This is an assumption.
+const POWER_SPREAD: f64 = 0.05;
+/// The times at which an hourly intensity is looked up over the rest of the run.
+const LOOKUPS: u32 = 48;
+
+#[derive(Default)]
+pub(super) struct Supply {
+    joules: f64,
+    grams: f64,
+    read_until_s: f64,
+    training_s: f64,
+    pub(super) watts: Option<f64>,
+}
+
+impl Supply {
+    pub(super) fn add(&mut self, window: &Window, run: &Run, is_training: bool) {
+        let seconds = window.duration().as_secs();
+        self.read_until_s = window.start_ns.as_secs() + seconds;
+        let readings = window
+            .readings
+            .iter()
+            .flatten()
+            .map(|reading| reading.joules);
+        let (Some(joules), Some(grid)) = (readings.reduce(|a, b| a + b), &run.grid) else {
+            return;
+        };
+        self.joules += joules;
+        self.grams += joules / JOULES_PER_KWH
+            * grid.pue
+            * run
+                .hourly_intensity(window)
+                .unwrap_or(grid.intensity.g_per_kwh);
+        if is_training && seconds > 0.0 {
+            self.training_s += seconds;
+            let gain = (seconds / (MEMORY * self.training_s)).min(1.0);
+            let watts = self.watts.get_or_insert_default();
+            *watts += gain * (joules / seconds - *watts);
+        }
+    }
+
+    /// Joules and kilograms, if the run lasts so long.
+    pub(super) fn at_the_end(
+        &self,
+        duration_s: Estimate,
+        run: &Run,
+    ) -> Option<(Estimate, Estimate)> {
+        let (watts, grid) = (self.watts?, run.grid.as_ref()?);
+        let rest_s = duration_s.map(|seconds| (seconds - self.read_until_s).max(0.0));
+        let mut rest_j = rest_s.map(|seconds| watts * seconds);
+        (rest_j.low, rest_j.high) = (
+            rest_j.low / POWER_SPREAD.exp(),
+            rest_j.high * POWER_SPREAD.exp(),
+        );
+
+        let hourly = |lookup: u32| {
+            let ahead_s = rest_s.value * (f64::from(lookup) + 0.5) / f64::from(LOOKUPS);
+            let time = run
+                .started
+                .checked_add(Duration::try_from_secs_f64(self.read_until_s + ahead_s).ok()?)
+                .ok()?;
+            grid.intensity.hourly.as_ref()?.at(time)
+        };
+        let intensities =
+            (0..LOOKUPS).map(|lookup| hourly(lookup).unwrap_or(grid.intensity.g_per_kwh));
+        let grams_per_joule =
+            intensities.sum::<f64>() / f64::from(LOOKUPS) * grid.pue / JOULES_PER_KWH;
+        Some((
+            rest_j.map(|joules| self.joules + joules),
+            rest_j.map(|joules| (self.grams + joules * grams_per_joule) / 1e3),
+        ))
+    }
+}

@@ -1,0 +1,173 @@
+//! The unit of work: what a framework gives the device in one call.
+
+mod terms;
+
+use serde::{Deserialize, Serialize};
+
+pub(crate) use self::terms::{FIXED_TERM, Kernel};
+use crate::Error;
+use crate::error::require;
+use crate::names::named;
+
+/// More elements than any device holds.
+const MAX_ELEMENTS: f64 = 1e13;
+
+named! {
+    /// A floating-point type. `tf32` is stored as `f32`, and multiplied on tensor cores.
+    pub enum Dtype: "dtype" {
+        F32 = "f32" | "fp32" | "float32" | "float" | "torch.float32",
+        Tf32 = "tf32",
+        F16 = "f16" | "fp16" | "float16" | "half" | "torch.float16",
+        Bf16 = "bf16" | "bfloat16" | "torch.bfloat16",
+        F64 = "f64" | "fp64" | "float64" | "double" | "torch.float64",
+    }
+}
+
+impl Dtype {
+    pub(crate) fn bytes(self) -> f64 {
+        match self {
+            Self::F16 | Self::Bf16 => 2.0,
+            Self::F32 | Self::Tf32 => 4.0,
+            Self::F64 => 8.0,
+        }
+    }
+
+    /// The type that long sums are taken in.
+    pub(crate) fn widened(self) -> Self {
+        match self {
+            Self::F16 | Self::Bf16 => Self::F32,
+            wide => wide,
+        }
+    }
+}
+
+named! {
+    /// Operators whose times follow one curve. Those from `Fill` on are candle's building blocks.
+    pub enum Family: "operator" {
+        Linear = "linear" | "dense" | "matmul" | "gemm" | "addmm",
+        Bmm = "bmm",
+        Conv = "conv" | "conv2d" | "convolution",
+        Add = "add" | "sub",
+        Mul = "mul",
+        Div = "div",
+        Pow = "pow",
+        AddScalar = "add_scalar" | "affine",
+        MulScalar = "mul_scalar",
+        DivScalar = "div_scalar",
+        PowScalar = "pow_scalar",
+        Relu = "relu",
+        Gelu = "gelu",
+        Tanh = "tanh",
+        Softmax = "softmax",
+        LayerNorm = "layernorm",
+        Fill = "fill",
+        Copy = "copy",
+        Exp = "exp",
+        Random = "random",
+        Gather = "gather" | "embedding",
+        /// Two tensors, of which one is broadcast along the rows or the columns.
+        Broadcast = "broadcast",
+        /// Two tensors, of which one has its last two dimensions swapped.
+        Transposed = "transposed",
+        /// Along the last dimension.
+        SumRows = "sum_rows",
+        MaxRows = "max_rows",
+        /// Along the first.
+        SumColumns = "sum_columns",
+        ConvTransposed = "conv_transposed",
+    }
+}
+
+impl Family {
+    /// Whether it is a product of `[b, m, k]` and `[b, k, n]`. The rest work on `[m, n]`.
+    pub fn is_product(self) -> bool {
+        matches!(
+            self,
+            Self::Linear | Self::Bmm | Self::Conv | Self::ConvTransposed
+        )
+    }
+
+    /// How many tensors of its shape it reads and writes.
+    pub(crate) fn passes(self) -> f64 {
+        match self {
+            Self::Fill | Self::Random | Self::SumRows | Self::MaxRows | Self::SumColumns => 1.0,
+            Self::Add | Self::Mul | Self::Div | Self::Pow | Self::Transposed => 3.0,
+            _ => 2.0,
+        }
+    }
+
+    /// The family whose timings will do for one that has none.
+    pub(crate) fn stand_in(self) -> Option<Self> {
+        match self {
+            Self::Linear | Self::Add => None,
+            Self::Bmm | Self::Conv => Some(Self::Linear),
+            Self::ConvTransposed => Some(Self::Conv),
+            Self::Gelu | Self::Exp | Self::PowScalar => Some(Self::Tanh),
+            Self::SumRows | Self::MaxRows | Self::SumColumns => Some(Self::Softmax),
+            Self::Mul | Self::Div | Self::Pow | Self::AddScalar | Self::Transposed => {
+                Some(Self::Add)
+            }
+            _ => Some(Self::AddScalar),
+        }
+    }
+}
+
+/// One call. A convolution has `b` images of `m` output positions, with `k` inputs to each of `n`
+/// channels.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[allow(missing_docs, reason = "the family says what the sizes are")]
+pub struct Operator {
+    pub family: Family,
+    pub dtype: Dtype,
+    pub b: f64,
+    pub m: f64,
+    pub k: f64,
+    pub n: f64,
+}
+
+impl Operator {
+    /// One of a family that is not a product.
+    pub fn over(family: Family, dtype: Dtype, [m, n]: [f64; 2]) -> Self {
+        Self {
+            family,
+            dtype,
+            b: 1.0,
+            m,
+            k: 0.0,
+            n,
+        }
+    }
+
+    /// One of a family that is.
+    pub fn product(family: Family, dtype: Dtype, [b, m, k, n]: [f64; 4]) -> Self {
+        Self {
+            family,
+            dtype,
+            b,
+            m,
+            k,
+            n,
+        }
+    }
+
+    pub(crate) fn flops(&self) -> f64 {
+        2.0 * self.b * self.m * self.k * self.n
+    }
+
+    pub(crate) fn check(&self) -> Result<(), Error> {
+        let Self {
+            family, b, m, k, n, ..
+        } = *self;
+        let k = if family.is_product() { k } else { 1.0 };
+        require!(
+            b.min(m).min(k).min(n) >= 1.0,
+            "{family} cannot have a size of 0"
+        );
+        let largest = b * (m * n).max(m * k).max(k * n);
+        require!(
+            largest <= MAX_ELEMENTS,
+            "a tensor of {largest:.0e} elements fits on no device"
+        );
+        Ok(())
+    }
+}

@@ -1,0 +1,209 @@
+//! A CSV file as a spreadsheet may have saved it, with its cells by the names of their columns.
+
+use std::path::Path;
+use std::str::FromStr;
+
+use csv::StringRecord;
+use rustc_hash::FxHashMap;
+
+use crate::error::{invalid, require};
+use crate::names::{excerpt, plain};
+use crate::{Error, file};
+
+const MAX_MIB: u64 = 64;
+const MAX_ROWS: usize = 1_000_000;
+const MAX_COLUMNS: usize = 1000;
+/// The header may have this many lines of titles and notes above it.
+const MAX_LINES_ABOVE: usize = 30;
+const NO_VALUE: [&str; 6] = ["", "-", "na", "n/a", "nan", "null"];
+
+/// Tells the header from other lines, given a test for a column.
+pub(crate) type IsHeader = fn(&dyn Fn(&str) -> bool) -> bool;
+
+pub(crate) struct Sheet {
+    pub(super) header: StringRecord,
+    pub(super) records: Vec<StringRecord>,
+    /// By plain name.
+    columns: FxHashMap<String, usize>,
+    has_decimal_commas: bool,
+}
+
+impl Sheet {
+    /// `columns` says what a header must have.
+    pub(crate) fn read(path: &Path, is_header: IsHeader, columns: &str) -> Result<Self, Error> {
+        let sheet = Self::parse(&file::read(path, MAX_MIB)?, is_header)?;
+        sheet.ok_or_else(|| invalid!("it has no header with the columns {columns}"))
+    }
+
+    /// The separator is the one with which a header can be found.
+    pub(crate) fn parse(text: &str, is_header: IsHeader) -> Result<Option<Self>, Error> {
+        for separator in *b",;\t|" {
+            let mut reader = csv::ReaderBuilder::new();
+            let reader = reader
+                .delimiter(separator)
+                .has_headers(false)
+                .flexible(true);
+            let mut lines = reader
+                .trim(csv::Trim::All)
+                .from_reader(text.as_bytes())
+                .into_records();
+            let fits = |line: &StringRecord| {
+                line.len() <= MAX_COLUMNS
+                    && is_header(&|name| line.iter().any(|cell| plain(cell) == plain(name)))
+            };
+            let Some(header) = lines
+                .by_ref()
+                .take(MAX_LINES_ABOVE + 1)
+                .flatten()
+                .find(fits)
+            else {
+                continue;
+            };
+            let (mut columns, mut records) = (FxHashMap::default(), Vec::new());
+            for (index, name) in header
+                .iter()
+                .enumerate()
+                .filter(|(_, name)| !name.is_empty())
+            {
+                require!(
+                    columns.insert(plain(name), index).is_none(),
+                    "it has two columns called {:?}",
+                    excerpt(name)
+                );
+            }
+            for line in lines {
+                let line = line?;
+                // No row of any table has only one cell, but a note below it may.
+                let is_note =
+                    line.iter().filter(|cell| !cell.is_empty()).count() <= 1 && header.len() > 2;
+                if !is_note && line != header && !line.as_slice().starts_with('#') {
+                    records.push(line);
+                }
+                require!(
+                    records.len() <= MAX_ROWS,
+                    "it is over the limit of a million rows"
+                );
+            }
+            return Ok(Some(Self {
+                header,
+                records,
+                columns,
+                has_decimal_commas: separator != b',',
+            }));
+        }
+        Ok(None)
+    }
+
+    pub(crate) fn has(&self, column: &str) -> bool {
+        self.index(column).is_some()
+    }
+
+    pub(super) fn index(&self, column: &str) -> Option<usize> {
+        self.columns.get(&plain(column)).copied()
+    }
+
+    /// Reads every row, and names the line of the first that is wrong.
+    pub(crate) fn each<T>(
+        &self,
+        mut read: impl FnMut(&Row<'_>) -> Result<T, Error>,
+    ) -> Result<Vec<T>, Error> {
+        let read_line = |record: &StringRecord| {
+            let is_ragged = record
+                .iter()
+                .skip(self.header.len())
+                .any(|cell| !cell.is_empty());
+            let outcome = match is_ragged {
+                true => Err(invalid!("it has more cells than the header")),
+                false => read(&Row {
+                    sheet: self,
+                    record,
+                }),
+            };
+            let line = record.position().map_or(0, csv::Position::line);
+            outcome.map_err(|error| error.at(format_args!("line {line}")))
+        };
+        self.records.iter().map(read_line).collect()
+    }
+}
+
+pub(crate) struct Row<'a> {
+    sheet: &'a Sheet,
+    record: &'a StringRecord,
+}
+
+impl Row<'_> {
+    pub(crate) fn text(&self, column: &str) -> Option<&str> {
+        let cell = self.record.get(self.sheet.index(column)?)?;
+        Some(cell).filter(|cell| !NO_VALUE.iter().any(|none| cell.eq_ignore_ascii_case(none)))
+    }
+
+    pub(crate) fn required(&self, column: &str) -> Result<&str, Error> {
+        self.text(column)
+            .ok_or_else(|| invalid!("it has no {column}"))
+    }
+
+    pub(crate) fn name<T: FromStr<Err = Error>>(&self, column: &str) -> Result<Option<T>, Error> {
+        self.text(column).map(str::parse).transpose()
+    }
+
+    /// A number from 0 up.
+    pub(crate) fn number(&self, column: &str) -> Result<Option<f64>, Error> {
+        let read = |text: &str| {
+            let number = match self.sheet.has_decimal_commas {
+                true => text.replace(',', ".").parse(),
+                false => text.parse(),
+            };
+            let number = number.ok().filter(|number| (0.0..=1e15).contains(number));
+            number.ok_or_else(|| {
+                invalid!(
+                    "its {column} is {:?}, which is not a plain number from 0 up",
+                    excerpt(text)
+                )
+            })
+        };
+        self.text(column).map(read).transpose()
+    }
+
+    pub(crate) fn positive(&self, column: &str) -> Result<Option<f64>, Error> {
+        let number = self.number(column)?;
+        require!(
+            number.is_none_or(|number| number >= 1e-9),
+            "its {column} must be above 0"
+        );
+        Ok(number)
+    }
+
+    /// A whole number, whose thousands may be marked.
+    pub(crate) fn size(&self, column: &str) -> Result<Option<f64>, Error> {
+        let Some(text) = self.text(column) else {
+            return Ok(None);
+        };
+        let groups = Vec::from_iter(text.split(|c: char| ",.'_".contains(c) || c.is_whitespace()));
+        if let [first, rest @ ..] = &*groups
+            && !rest.is_empty()
+            && first.len() <= 3
+            && !first.starts_with('0')
+            && rest.iter().all(|group| group.len() == 3)
+            && let Ok(size) = groups.concat().parse::<u64>()
+        {
+            let may_be_decimals =
+                rest == ["000"] && (text.contains('.') || self.sheet.has_decimal_commas);
+            require!(
+                !may_be_decimals,
+                "its {column} is {text}, which could mark thousands or decimals"
+            );
+            return Ok(Some(size as f64));
+        }
+        let size = self.number(column)?;
+        require!(
+            size.is_none_or(|size| size.fract() == 0.0),
+            "its {column} is {text}, but must be whole"
+        );
+        Ok(size)
+    }
+
+    pub(crate) fn required_size(&self, column: &str) -> Result<f64, Error> {
+        self.size(column)?
+            .ok_or_else(|| invalid!("it has no {column}"))
+    }
+}

@@ -1,0 +1,279 @@
+//! The predictor on real candle, and what it costs:
+//! `cargo bench -p candle-meter-tests --bench predict [-- shapes|runs|calibration|cost]`.
+
+use std::path::Path;
+use std::sync::atomic::AtomicBool;
+use std::time::Instant;
+
+use anyhow::{Context, Result, bail};
+use bert_trainer::train::Trainer;
+use candle_core::Device;
+use candle_meter::{Detail, Meter};
+use candle_meter_predict::{Forecaster, Network, Predictor, Prior, Question, Timers};
+use candle_meter_record::Record;
+use candle_meter_report::{StoredRun, summarize};
+use candle_meter_tests::models::{Stack, bert, description};
+use candle_meter_tests::paired::timed;
+use candle_meter_tests::{judge, median};
+use rand::SeedableRng;
+use rand::rngs::StdRng;
+use rand::seq::IndexedRandom;
+
+const SEEN_BATCHES: [usize; 3] = [2, 4, 8];
+const SEEN_SEQS: [usize; 3] = [16, 24, 32];
+const UNSEEN: [(usize, usize); 6] = [(3, 20), (6, 28), (12, 20), (5, 56), (12, 48), (16, 64)];
+const TRIALS: u64 = 5;
+const RUNS: [&str; 3] = [
+    "",
+    "--steps 400 --batch 4 --validate-every 25",
+    "--steps 1000 --batch 2 --seq 16 --validate-every 100",
+];
+
+fn main() -> Result<()> {
+    let scratch = tempfile::tempdir()?;
+    let scratch = scratch.path();
+    // SAFETY: no other thread has started yet.
+    unsafe {
+        std::env::set_var("CANDLE_METER_DIR", scratch);
+        std::env::set_var("CANDLE_METER_QUIET", "1");
+    }
+    match std::env::args()
+        .skip(1)
+        .find(|word| word != "--bench")
+        .as_deref()
+    {
+        None => cost(scratch)
+            .and(calibration())
+            .and(shapes(scratch))
+            .and(runs(scratch)),
+        Some("shapes") => shapes(scratch),
+        Some("runs") => runs(scratch),
+        Some("calibration") => calibration(),
+        Some("cost") => cost(scratch),
+        Some(other) => bail!("there is no part called {other}"),
+    }
+}
+
+fn learn(predictor: &mut Predictor, run: &Path) -> Result<()> {
+    Ok(predictor.learn_run(&StoredRun::read(run, |_| anyhow::Ok(None))?)?)
+}
+
+fn question((batch, seq): (usize, usize)) -> Question {
+    Question {
+        batch: Some(batch as u64),
+        seq: Some(seq as u64),
+        ..Question::default()
+    }
+}
+
+/// The median of a few steps, after one that grows the heap.
+fn true_ms(trainer: &mut Trainer, (batch, seq): (usize, usize)) -> Result<f64> {
+    let mut batches = bert(&format!("--batch {batch} --seq {seq}"))?.batches;
+    let mut step =
+        |_| Ok(1e3 * timed(|| anyhow::Ok(trainer.learn_from(&batches.draw()?).map(drop)?))?);
+    Ok(median(
+        (0..4)
+            .map(&mut step)
+            .collect::<Result<Vec<_>>>()?
+            .split_off(1),
+    ))
+}
+
+/// Prints each case, and judges their mean error.
+struct Errors(Vec<(f64, bool)>);
+
+impl Errors {
+    fn add(&mut self, case: &str, predicted: candle_meter::Estimate, truth: f64) {
+        let error = 100.0 * (predicted.value / truth - 1.0);
+        println!(
+            "  {case:<60} {truth:>8.2}, predicted {:>8.2} to {:>8.2}: {error:+.1}%",
+            predicted.low, predicted.high
+        );
+        self.0.push((error.abs(), predicted.covers(truth)));
+    }
+
+    fn judge(self, what: &str, target: Option<f64>) {
+        let (count, covered) = (
+            self.0.len(),
+            self.0.iter().filter(|(_, covered)| *covered).count(),
+        );
+        let mean = self.0.iter().map(|(error, _)| error).sum::<f64>() / count as f64;
+        match target {
+            Some(target) => judge(what, mean, "%", target),
+            None => println!("{what}: {mean:.1}%"),
+        }
+        println!("  {covered} of {count} were in their intervals");
+    }
+}
+
+fn shapes(scratch: &Path) -> Result<()> {
+    let (mut errors, mut from_one_shape) = (Errors(Vec::new()), Errors(Vec::new()));
+    for trial in 0..TRIALS {
+        let (mut trainer, mut random) = (bert("")?, StdRng::seed_from_u64(trial));
+        let mut train = |shapes: Vec<(usize, usize)>| {
+            let meter = Meter::builder("shapes").vars(&trainer.variables).start()?;
+            let draw = |&(batch, seq): &_| {
+                anyhow::Ok(
+                    bert(&format!("--batch {batch} --seq {seq}"))?
+                        .batches
+                        .draw()?,
+                )
+            };
+            for (batch, (samples, seq)) in meter
+                .data(shapes.iter().map(draw).collect::<Result<Vec<_>>>()?)
+                .zip(shapes)
+            {
+                let step = meter.step();
+                step.samples(samples)
+                    .tokens(samples * seq)
+                    .loss(trainer.learn_from(&batch)?);
+            }
+            let mut predictor = Predictor::default();
+            meter.finish()?;
+            learn(&mut predictor, scratch).map(|()| predictor)
+        };
+        let mixed = (0..30).map(|_| {
+            SEEN_BATCHES
+                .choose(&mut random)
+                .copied()
+                .zip(SEEN_SEQS.choose(&mut random).copied())
+        });
+        let (alike, mixed) = (train(vec![(8, 32); 15])?, train(mixed.flatten().collect())?);
+        for shape in UNSEEN {
+            let truth = true_ms(&mut trainer, shape)?;
+            for (errors, predictor, case) in [
+                (&mut errors, &mixed, "mixed shapes"),
+                (&mut from_one_shape, &alike, "one shape"),
+            ] {
+                let prediction =
+                    question(shape).answer(&mut Timers::new(predictor, Prior::built_in()), None)?;
+                errors.add(
+                    &format!("{shape:?} from {case}, ms"),
+                    prediction.step_ms,
+                    truth,
+                );
+            }
+        }
+    }
+    errors.judge("a shape never seen, after 30 mixed steps", Some(10.0));
+    from_one_shape.judge("the same after steps of one shape", None);
+    Ok(())
+}
+
+fn runs(scratch: &Path) -> Result<()> {
+    let mut errors = Errors(Vec::new());
+    for arguments in RUNS.repeat(3) {
+        let output = scratch.join("model");
+        bert(&format!("{arguments} --output {}", output.display()))?
+            .run(&AtomicBool::new(false))?;
+        let summary = summarize(scratch)?;
+        let (forecast, total) = (&summary.forecast, summary.total_steps.unwrap_or(0));
+        let check = forecast
+            .checks
+            .iter()
+            .find(|check| 10 * check.steps_done >= total)
+            .context("no forecast")?;
+        errors.add(
+            &format!("bert-trainer {arguments}, s"),
+            check.duration_s,
+            summary.duration_s,
+        );
+        let [energy, step, covered] = [
+            check.energy_error_percent,
+            forecast.step_error_percent,
+            forecast.step_coverage_percent,
+        ]
+        .map(|figure| figure.unwrap_or(f64::NAN));
+        println!("    its energy {energy:+.1}%; single steps {step:.1}%, {covered:.0}% covered");
+    }
+    errors.judge("a run's time, at a tenth of it", Some(5.0));
+    Ok(())
+}
+
+/// With no run at all.
+fn calibration() -> Result<()> {
+    let (mut errors, mut trainer, mut predictor) =
+        (Errors(Vec::new()), bert("")?, Predictor::default());
+    let start = Instant::now();
+    predictor.learn_calibration(&candle_meter_calibrate::sweep_processor(
+        candle_meter_predict::Dtype::F32,
+    )?);
+    println!(
+        "the calibration took {:.1} s",
+        start.elapsed().as_secs_f64()
+    );
+    for shape in UNSEEN {
+        let question = Question {
+            model: Some(description("tiny")?),
+            ..question(shape)
+        };
+        let prediction = question.answer(&mut Timers::new(&predictor, Prior::built_in()), None)?;
+        errors.add(
+            &format!("{shape:?}, ms"),
+            prediction.step_ms,
+            true_ms(&mut trainer, shape)?,
+        );
+    }
+    errors.judge("a step, from the calibration alone", None);
+    Ok(())
+}
+
+fn cost(scratch: &Path) -> Result<()> {
+    let mut stack = Stack::new(200, (4, 8), &Device::Cpu)?;
+    let meter = Meter::builder("cost")
+        .vars(&stack.variables)
+        .detail(Detail::All)
+        .total_steps(300)
+        .start()?;
+    for _ in 0..300 {
+        let _step = meter.step();
+        stack.train()?;
+    }
+    meter.finish()?;
+    let stored = StoredRun::read(scratch, |_| anyhow::Ok(None))?;
+    let (mut forecaster, mut refits_ms) = (Forecaster::new(&stored.first().run, None), Vec::new());
+    stored.first().replay(&mut |record: &Record| {
+        let start = Instant::now();
+        forecaster.take(record);
+        refits_ms
+            .extend(matches!(record, Record::Step(_)).then(|| 1e3 * start.elapsed().as_secs_f64()));
+    })?;
+    judge("a refit, for 200 layers", median(refits_ms), "ms", 1.0);
+
+    let mut predictor = Predictor::default();
+    learn(&mut predictor, scratch)?;
+    let llama = r#"{"model_type": "llama", "hidden_size": 4096, "num_attention_heads": 32, "num_hidden_layers": 32, "vocab_size": 32000}"#;
+    let on_a_gpu = Question {
+        device: Some("H100".into()),
+        ..Question::default()
+    };
+    let described = Question {
+        model: Some(Network::parse(llama)?),
+        device: on_a_gpu.device.clone(),
+        ..question((4, 1024))
+    };
+    let other_batch = Question {
+        batch: Some(64),
+        ..Question::default()
+    };
+    for (case, question) in [
+        ("another batch", other_batch),
+        ("another GPU", on_a_gpu),
+        ("a described Llama", described),
+    ] {
+        let answer = |_| {
+            timed(|| {
+                question
+                    .answer(&mut Timers::new(&predictor, Prior::built_in()), None)
+                    .map(drop)
+            })
+        };
+        judge(
+            &format!("a prediction for {case}"),
+            1e3 * median((0..51).map(answer).collect::<Result<Vec<_>, _>>()?),
+            "ms",
+            1.0,
+        );
+    }
+    Ok(())
+}
