@@ -22,7 +22,8 @@ use rand::seq::IndexedRandom;
 const SEEN_BATCHES: [usize; 3] = [2, 4, 8];
 const SEEN_SEQS: [usize; 3] = [16, 24, 32];
 const UNSEEN: [(usize, usize); 6] = [(3, 20), (6, 28), (12, 20), (5, 56), (12, 48), (16, 64)];
-const TRIALS: u64 = 5;
+const ROUNDS: usize = 5;
+const TRIALS: u64 = 10;
 const RUNS: [&str; 3] = [
     "",
     "--steps 400 --batch 4 --validate-every 25",
@@ -66,17 +67,25 @@ fn question((batch, seq): (usize, usize)) -> Question {
     }
 }
 
-/// The median of a few steps, after one that grows the heap.
-fn true_ms(trainer: &mut Trainer, (batch, seq): (usize, usize)) -> Result<f64> {
-    let mut batches = bert(&format!("--batch {batch} --seq {seq}"))?.batches;
-    let mut step =
-        |_| Ok(1e3 * timed(|| anyhow::Ok(trainer.learn_from(&batches.draw()?).map(drop)?))?);
-    Ok(median(
-        (0..4)
-            .map(&mut step)
-            .collect::<Result<Vec<_>>>()?
-            .split_off(1),
-    ))
+/// Each unseen shape's median step. They take turns, as this machine's speed may drift, and each
+/// timed step follows one of its own shape.
+fn true_ms(trainer: &mut Trainer) -> Result<Vec<f64>> {
+    let mut times = UNSEEN.map(|_| Vec::new());
+    let draw = |(batch, seq)| {
+        anyhow::Ok(
+            bert(&format!("--batch {batch} --seq {seq}"))?
+                .batches
+                .draw()?,
+        )
+    };
+    let batches = UNSEEN.into_iter().map(draw).collect::<Result<Vec<_>>>()?;
+    for _ in 0..ROUNDS {
+        for (batch, times) in batches.iter().zip(&mut times) {
+            trainer.learn_from(batch)?;
+            times.push(1e3 * timed(|| trainer.learn_from(batch).map(drop))?);
+        }
+    }
+    Ok(times.map(median).into())
 }
 
 /// Prints each case, and judges their mean error.
@@ -139,8 +148,7 @@ fn shapes(scratch: &Path) -> Result<()> {
                 .zip(SEEN_SEQS.choose(&mut random).copied())
         });
         let (alike, mixed) = (train(vec![(8, 32); 15])?, train(mixed.flatten().collect())?);
-        for shape in UNSEEN {
-            let truth = true_ms(&mut trainer, shape)?;
+        for (shape, truth) in UNSEEN.into_iter().zip(true_ms(&mut trainer)?) {
             for (errors, predictor, case) in [
                 (&mut errors, &mixed, "mixed shapes"),
                 (&mut from_one_shape, &alike, "one shape"),
@@ -202,17 +210,13 @@ fn calibration() -> Result<()> {
         "the calibration took {:.1} s",
         start.elapsed().as_secs_f64()
     );
-    for shape in UNSEEN {
+    for (shape, truth) in UNSEEN.into_iter().zip(true_ms(&mut trainer)?) {
         let question = Question {
             model: Some(description("tiny")?),
             ..question(shape)
         };
         let prediction = question.answer(&mut Timers::new(&predictor, Prior::built_in()), None)?;
-        errors.add(
-            &format!("{shape:?}, ms"),
-            prediction.step_ms,
-            true_ms(&mut trainer, shape)?,
-        );
+        errors.add(&format!("{shape:?}, ms"), prediction.step_ms, truth);
     }
     errors.judge("a step, from the calibration alone", None);
     Ok(())

@@ -16,4 +16,5 @@ mod nvml;
 mod paths;
 mod perfetto;
 mod phases;
+mod predict;
 mod support;

@@ -127,10 +127,13 @@ pub(crate) fn row<'a>(summary: &'a Summary, path: &str) -> &'a LayerSummary {
     summary.layer(path).unwrap_or_else(missing)
 }
 
-/// The findings' codes. Tests share a process, so one's layers may be strays to another's meter.
+/// The findings' codes. Tests share a process, so one's layers may be strays to another's meter,
+/// and one may slow another down.
 pub(crate) fn warnings(summary: &Summary) -> Vec<&str> {
     let codes = summary.findings.iter().map(|finding| &*finding.code);
-    codes.filter(|&code| code != "stray-layers").collect()
+    codes
+        .filter(|code| !["stray-layers", "slowdown"].contains(code))
+        .collect()
 }
 
 pub(crate) fn seeded(cases: u32) -> Config {

@@ -81,10 +81,25 @@ class Rank:
                 yield "step", self.step(index, second + 1 - stretch, stretch, trouble)
                 index += 1
             yield "window", self.window(second, trouble)
+            if second == VALIDATION:
+                yield "forecast", self.forecast()
         yield (
             "end",
             {"duration_ns": SECONDS * SECOND, "finished": self.trouble != "failed"},
         )
+
+    def forecast(self):
+        def estimate(value):
+            return {"value": value, "low": 0.75 * value, "high": 1.5 * value}
+
+        return {
+            "at_ns": VALIDATION * SECOND,
+            "steps_done": 1,
+            "duration_s": estimate(2 * SECONDS),
+            "energy_j": estimate(3600 * self.gpu_watts),
+            "kg_co2e": estimate(0.05),
+            "score": {"steps": 10, "errors": 0.3, "covered": 9},
+        }
 
     def validation_step(self, second):
         parts = {"data_ns": 0, "forward_ns": 300 * MS, "meter_ns": 0, "other_ns": 0}

@@ -48,6 +48,12 @@ EXPECTED = {
     "Slow steps": {"Slow steps": 3},
     "Bad losses": {"Bad losses": 0},
     "Dropped": {"Dropped": 21},
+    "Time left": {"Time left": SECONDS},
+    "Final energy": {"Final energy": 200},
+    "Final emissions": {"Final emissions": 50},
+    "Error on steps": {"Error on steps": 0.03},
+    "Predicted time left": {"low": SECONDS / 2, "value": SECONDS, "high": 2 * SECONDS},
+    "Predicted final energy": {"low": 150, "value": 200, "high": 300},
     "Parts of a step": {
         "data": 0.05,
         "forward": 0.25,

@@ -64,7 +64,7 @@ pub fn sweep_processor(dtype: Dtype) -> Result<Vec<(Operator, f64)>> {
         &Device::Cpu,
         dtype,
         Reach {
-            shapes: 12,
+            shapes: 25,
             elements: 1 << 21,
         },
     )
@@ -160,13 +160,16 @@ fn prepare(
                 Box::new(call),
             )
         }
+        // With three dimensions, as a layer's have. candle's strided loops are slower for each one.
         _ => {
-            let (x, y) = (filled(&[rows, width])?, filled(&[rows, width])?);
+            let (half, rows) = (rows / 2, rows / 2 * 2);
+            let x = filled(&[2, half, width])?;
             let other = match family {
-                Gather => Tensor::from_iter((0..rows as u32).rev(), device)?,
-                Broadcast => filled(&[rows, 1])?,
-                Transposed => filled(&[width, rows])?.t()?,
-                _ => y,
+                Gather => Tensor::from_iter((0..half as u32).rev(), device)?,
+                Broadcast if width.is_multiple_of(128) => filled(&[width])?,
+                Broadcast => filled(&[2, half, 1])?,
+                Transposed => filled(&[2, width, half])?.t()?,
+                _ => x.force_contiguous()?,
             };
             let operator = Operator::over(family, dtype, [rows as f64, width as f64]);
             (operator, Box::new(move || run(family, &x, &other)))
@@ -188,11 +191,11 @@ fn run(family: Family, x: &Tensor, other: &Tensor) -> Result<Tensor> {
         Fill => x.zeros_like(),
         Copy => x.force_contiguous(),
         Random => Tensor::rand(0f32, 1.0, x.shape(), x.device()),
-        Gather => x.index_select(other, 0),
+        Gather => x.index_select(other, 1),
         Broadcast => x.broadcast_mul(other),
-        SumRows => x.sum_keepdim(1),
-        MaxRows => x.max_keepdim(1),
-        SumColumns => x.sum_keepdim(0),
+        SumRows => x.sum_keepdim(2),
+        MaxRows => x.max_keepdim(2),
+        SumColumns => x.sum_keepdim((0, 1)),
         other => Err(Error::msg(format!("{other} is not swept"))),
     }
 }

@@ -4,6 +4,7 @@ mod codecarbon;
 mod energy;
 mod export;
 mod invented;
+mod predict;
 mod ranks;
 mod report;
 

@@ -44,8 +44,12 @@ pub struct Question {
 pub struct Prediction {
     pub model: String,
     pub device: String,
-    #[serde(flatten)]
-    pub workload: Workload,
+    pub framework: Framework,
+    pub dtype: Dtype,
+    pub optimizer: Optimizer,
+    pub forward_only: bool,
+    pub batch: u64,
+    pub seq: u64,
     pub parameters: u64,
     pub step_ms: Estimate,
     pub epoch_steps: Option<u64>,
@@ -284,7 +288,12 @@ impl Question {
         };
         Ok(Prediction {
             device,
-            workload,
+            framework: workload.framework,
+            dtype: workload.dtype,
+            optimizer: workload.optimizer,
+            forward_only: !workload.trains(),
+            batch: workload.batch as u64,
+            seq: workload.seq as u64,
             parameters: draft.parameters as u64,
             step_ms,
             epoch_steps,

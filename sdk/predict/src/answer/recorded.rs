@@ -11,7 +11,7 @@ use crate::timer::{Timer, step_point};
 use crate::{Error, Framework, Optimizer, Profile, Timers, Workload};
 
 /// How much one run's pace may differ from the next, as a part of it.
-const RUN_TO_RUN: f64 = 0.04;
+const RUN_TO_RUN: f64 = 0.07;
 /// The same for each factor of e by which a shape lies outside those that were seen.
 const DOUBT_PER_DISTANCE: f64 = 0.08;
 /// The spread of a measured time that is moved to another card, in the log.
@@ -26,7 +26,7 @@ pub(super) fn usual_shape(profile: &Profile) -> Shape {
 }
 
 pub(super) fn describe(profile: &Profile) -> String {
-    let (identity, steps) = (&profile.identity, profile.steps.round());
+    let (identity, steps) = (&profile.identity, profile.steps_seen);
     let device = identity.processor.as_ref().unwrap_or(&identity.device);
     format!("{steps} detailed steps of {:?} on {device}", identity.name)
 }

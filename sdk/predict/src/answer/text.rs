@@ -7,28 +7,28 @@ use candle_meter_record::RESERVED_KIND;
 use candle_meter_report::{cell, paragraph};
 
 use super::{LayerPrediction, Memory, Prediction};
-use crate::{Optimizer, Workload};
+use crate::Optimizer;
 
 const MAX_LINES: usize = 15;
 const NAME_WIDTH: usize = 48;
 
 impl Display for Prediction {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
-        let Workload {
+        let Self {
             batch,
             seq,
             dtype,
             framework,
             optimizer,
             ..
-        } = self.workload;
-        let seq = if seq > 1.0 {
+        } = *self;
+        let seq = if seq > 1 {
             format!(", sequence {seq}")
         } else {
             String::new()
         };
         let work = match optimizer {
-            _ if !self.workload.trains() => "forward only".to_owned(),
+            _ if self.forward_only => "forward only".to_owned(),
             Optimizer::None => "no optimizer".to_owned(),
             optimizer => optimizer.to_string(),
         };

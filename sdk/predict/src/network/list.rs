@@ -192,6 +192,8 @@ impl List {
             Some(inner) => self.add_all(inner, &format!("{path}."))?,
             None => self.add(entry, path)?,
         }
+        let stated = entry.size(INPUTS)?.filter(|_| before == Sample::Input);
+        let before = stated.map_or(before, Sample::Vector);
         let keeps_shape = before == self.sample || before == Sample::Input;
         require!(
             repeats == 1.0 || keeps_shape,

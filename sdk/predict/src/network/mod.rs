@@ -384,3 +384,6 @@ impl<'a> Fields<'a> {
         self.get(names).map(read).transpose()
     }
 }
+
+#[cfg(test)]
+mod tests;

@@ -31,6 +31,10 @@ const STEPS_AFTER_A_CHANGE: f64 = 5.0;
 /// The pace drifts at least this much, and this much until there are four stretches to compare.
 const LEAST_DRIFT: f64 = 0.01;
 const FIRST_DRIFT: f64 = 0.15;
+/// A machine's speed also drifts more slowly than a short run can show. That doubt halves, as a
+/// variance, over so many seconds.
+const UNSEEN_DRIFT: f64 = 0.06;
+const UNSEEN_DRIFT_S: f64 = 60.0;
 
 /// What came of a step.
 #[derive(Default)]
@@ -140,9 +144,10 @@ impl Learner {
         let seconds = self.seconds(&self.mean_sizes()?, all)?;
         let variation = (all.steps() * all.squared_seconds / all.seconds.powi(2) - 1.0).max(0.0);
         let chance = variation * (1.0 / workload.steps().max(1.0) + 1.0 / steps.max(1.0));
+        let unseen = UNSEEN_DRIFT.powi(2) / (1.0 + all.seconds / UNSEEN_DRIFT_S);
         Some(Estimate::around(
             seconds,
-            NINE_IN_TEN * (self.drift().powi(2) + chance).sqrt(),
+            NINE_IN_TEN * (self.drift().powi(2) + unseen + chance).sqrt(),
         ))
     }
 

@@ -133,3 +133,18 @@ impl Level {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn any_number_of_steps_takes_a_few_blocks_of_like_length() {
+        let mut level = Level::default();
+        for _ in 0..100_000 {
+            assert!(level.observe(Tally::of([1.0; 5], 1.0), 0.0).is_none());
+        }
+        let lengths = Vec::from_iter(level.blocks().iter().map(Tally::steps));
+        assert_eq!(lengths, [vec![8192.0; 12], vec![1696.0]].concat());
+    }
+}

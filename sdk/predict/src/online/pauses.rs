@@ -124,9 +124,13 @@ impl Pauses {
 
     /// The steps from one to the next, and whether it keeps to that.
     fn rhythm(&self, cause: &Cause, done: f64) -> (f64, bool) {
-        let every = match cause.count > 1.0 && cause.name != STALL {
-            true => (cause.last - cause.first) / (cause.count - 1.0),
-            false => (cause.last - self.first_step) / cause.count,
+        let since_the_start = (cause.last - self.first_step) / cause.count;
+        let between = (cause.last - cause.first) / (cause.count - 1.0);
+        let every = match cause.count > 1.0 {
+            // Two stalls may come close together by chance.
+            true if cause.name == STALL => between.max(since_the_start),
+            true => between,
+            false => since_the_start,
         };
         let is_on_time = done - cause.last <= OVERDUE * every;
         let every = if is_on_time {

@@ -42,8 +42,10 @@ pub struct Profile {
     pub(crate) identity: Identity,
     pub(crate) dtype: Dtype,
     pub(crate) rows: Vec<Row>,
-    /// The detailed steps behind the sums, which count for less once they are out of date.
-    pub(crate) steps: f64,
+    /// The detailed steps behind the sums,
+    pub(crate) steps_seen: u64,
+    /// and what they count as, now that some are out of date.
+    steps: f64,
     /// The sums of products of their sizes, each step weighted by one over its time squared.
     moments: [Sizes; 5],
     pub(crate) range: Option<Range>,
@@ -135,6 +137,7 @@ impl Profile {
                 .iter()
                 .map(|(path, _)| Row::new(path, RESERVED_KIND))
                 .collect(),
+            steps_seen: 0,
             steps: 0.0,
             moments: Default::default(),
             range: None,
@@ -251,7 +254,7 @@ impl Profile {
                 .zip(times)
                 .for_each(|(sums, time)| add_scaled(sums, &sizes, weight * time));
         }
-        self.steps += 1.0;
+        (self.steps, self.steps_seen) = (self.steps + 1.0, self.steps_seen.saturating_add(1));
         self.range = Some(Range::with(self.range, sizes));
         self.refit();
     }

@@ -2,6 +2,7 @@
 
 mod driver;
 mod gpu;
+mod operators;
 mod sensors;
 mod simulated;
 mod simulated_energy;
@@ -44,6 +45,7 @@ fn main() -> ExitCode {
     match checks {
         Checks::Simulated => {
             simulated_energy::run(&mut table);
+            table.check("operators", operators::counts_are_the_launches);
             simulated::run(&mut table);
         }
         Checks::HostClock => {
@@ -52,6 +54,9 @@ fn main() -> ExitCode {
         }
         Checks::Gpu { rehearse } => {
             sensors::run(&mut table, rehearse);
+            table.check("operators", |table, device| {
+                operators::sweep(table, device, rehearse)
+            });
             gpu::run(&mut table, rehearse);
         }
     }

@@ -82,7 +82,10 @@ calls! {
     }
     cuMemsetD8Async(_to: usize, _value: u8, bytes: usize, stream: usize) { copy(bytes, stream) }
     cuMemcpyDtoDAsync_v2(_to: usize, _from: usize, bytes: usize, stream: usize) { copy(bytes, stream) }
-    cuMemcpyHtoDAsync_v2(_to: usize, _from: usize, bytes: usize, stream: usize) { copy(bytes, stream) }
+    cuMemcpyHtoDAsync_v2(_to: usize, _from: usize, bytes: usize, stream: usize) {
+        device().uploads += u64::from(bytes > 0);
+        copy(bytes, stream)
+    }
     cuMemcpyDtoHAsync_v2(to: *mut u8, _from: usize, bytes: usize, stream: usize) {
         // Despite its name, a copy to pageable memory returns only when it is done.
         wait_for(stream);

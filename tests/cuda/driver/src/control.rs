@@ -16,6 +16,7 @@ macro_rules! readings {
 readings! {
     simulated_busy_ns = device().busy.as_nanos() as u64;
     simulated_launches = device().launches;
+    simulated_uploads = device().uploads;
     simulated_waits_on_this_thread = THREAD.with(|thread| thread.waits.get());
     simulated_timing_events_created = device().timing_events_created;
     simulated_timing_events_recorded = device().timing_events_recorded;

@@ -45,6 +45,8 @@ pub(crate) struct Device {
     pub(crate) peak_bytes: u64,
     pub(crate) busy: Duration,
     pub(crate) launches: u64,
+    /// Those of them that are copies from the host.
+    pub(crate) uploads: u64,
     pub(crate) timing_events_created: u64,
     pub(crate) timing_events_recorded: u64,
     pub(crate) capturing: bool,

@@ -1,0 +1,164 @@
+//! The predictor beside real candle.
+
+use candle_core::Module;
+use candle_meter::{Detail, Instrumented, Meter, backward, layer};
+use candle_meter_predict::{
+    Dtype, Framework, Optimizer, Pass, Predictor, Prior, Question, Timers, Workload, count,
+};
+use candle_meter_report::{StoredRun, summarize};
+use candle_meter_tests::models::{bert, description};
+
+use crate::support::{Bench, input, nap, wait_until, warnings};
+
+fn train(bench: &Bench, meter: &Meter, steps: usize) {
+    let dense = Instrumented::new("dense", bench.linear("dense"));
+    for _ in 0..steps {
+        let _step = meter.step();
+        layer("nap", || nap(10));
+        backward(&dense.forward(&input()).unwrap()).unwrap();
+    }
+}
+
+#[test]
+fn the_described_bert_has_the_graph_of_the_real_one_and_both_predict_alike() {
+    let (bench, mut trainer) = (Bench::new(), bert("--batch 3 --seq 20").unwrap());
+    let builder = bench.builder().vars(&trainer.variables).warmup_steps(0);
+    let (meter, batch) = (builder.start().unwrap(), trainer.batches.draw().unwrap());
+    let step = meter.step();
+    step.loss(trainer.learn_from(&batch).unwrap());
+    drop(step);
+    let layers = meter.finish().unwrap().training.layers;
+    let real = |figure: fn(&candle_meter::LayerSummary) -> Option<u64>| {
+        layers
+            .iter()
+            .filter(|row| row.parent.is_none())
+            .filter_map(figure)
+            .sum::<u64>() as f64
+    };
+    let workload = Workload {
+        batch: 3.0,
+        seq: 20.0,
+        dtype: Dtype::F32,
+        framework: Framework::Candle,
+        pass: Pass::Step,
+        optimizer: Optimizer::AdamW,
+    };
+    let counts = count(&description("tiny").unwrap(), &workload).unwrap();
+    assert_eq!(
+        [counts.parameters, counts.nodes, counts.activation_bytes],
+        [
+            real(|row| row.parameters),
+            real(|row| row.nodes),
+            real(|row| row.activation_bytes)
+        ]
+    );
+
+    // On another device the run has only its graph to go by, so no timing enters into this.
+    let mut predictor = Predictor::default();
+    predictor
+        .learn_run(&StoredRun::read(bench.dir.path(), |_| anyhow::Ok(None)).unwrap())
+        .unwrap();
+    let [recorded, described] = [None, description("tiny").ok()].map(|model| {
+        let question = Question {
+            model,
+            device: Some("T4".into()),
+            batch: Some(256),
+            seq: Some(128),
+            ..Question::default()
+        };
+        let prediction = question
+            .answer(&mut Timers::new(&predictor, Prior::built_in()), None)
+            .unwrap();
+        let layers = prediction.layers.iter().filter(|row| row.path != "(data)");
+        [
+            layers.map(|row| row.total_ms.value).sum(),
+            prediction.memory.peak_bytes as f64,
+        ]
+    });
+    for (recorded, described) in recorded.into_iter().zip(described) {
+        assert!(
+            (recorded / described - 1.0).abs() < 0.25,
+            "{recorded} against {described}"
+        );
+    }
+}
+
+#[test]
+fn a_run_has_a_forecast_while_it_goes_and_its_errors_when_it_is_done() {
+    let bench = Bench::new();
+    let meter = bench
+        .builder()
+        .detail(Detail::Auto)
+        .total_steps(40)
+        .start()
+        .unwrap();
+    assert_eq!(meter.progress().remaining_s, None);
+    wait_until(|| meter.progress().energy_j.is_some());
+    train(&bench, &meter, 20);
+    wait_until(|| meter.progress().steps == 20);
+    let remaining_s = meter.progress().remaining_s.unwrap();
+    assert!(
+        remaining_s.covers(remaining_s.value) && meter.progress().to_string().contains(" left, ")
+    );
+    assert!(summarize(bench.dir.path()).is_ok_and(|run| {
+        run.forecast
+            .checks
+            .iter()
+            .all(|check| check.duration_error_percent.is_none())
+    }));
+
+    train(&bench, &meter, 20);
+    let summary = meter.finish().unwrap();
+    let forecast = &summary.forecast;
+    assert_eq!(
+        (forecast.remaining_s, forecast.scored_steps),
+        (None, 40 - summary.training.warmup_steps - 1)
+    );
+    let check = forecast
+        .checks
+        .iter()
+        .find(|check| check.steps_done == 20)
+        .unwrap();
+    assert!(check.duration_s.value > 0.4, "forty naps");
+    assert_eq!(
+        check.duration_error_percent,
+        Some(100.0 * (check.duration_s.value / summary.duration_s - 1.0))
+    );
+    assert!(
+        summary
+            .to_string()
+            .contains("the run was predicted to take")
+    );
+}
+
+#[test]
+fn a_predictor_file_gives_the_next_run_a_forecast_from_its_first_step() {
+    let bench = Bench::new();
+    let file = bench.dir.path().join("new folder/predictor.json");
+    let builder = || {
+        bench
+            .builder()
+            .predictor(&file)
+            .warmup_steps(3)
+            .total_steps(10)
+    };
+    let first_forecast = || {
+        let meter = builder().start().unwrap();
+        train(&bench, &meter, 10);
+        meter.finish().unwrap().forecast.checks[0].steps_done
+    };
+    assert_eq!([first_forecast(), first_forecast()], [4, 1]);
+
+    let meter = builder().start().unwrap();
+    train(&bench, &meter, 10);
+    std::fs::write(&file, "a diary").unwrap();
+    assert_eq!(warnings(&meter.finish().unwrap()), ["predictor-file"]);
+    assert!(
+        builder()
+            .start()
+            .unwrap_err()
+            .to_string()
+            .contains("is not a saved predictor")
+    );
+    assert_eq!(std::fs::read_to_string(&file).unwrap(), "a diary");
+}
