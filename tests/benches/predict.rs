@@ -235,7 +235,8 @@ fn cost(scratch: &Path) -> Result<()> {
     }
     meter.finish()?;
     let stored = StoredRun::read(scratch, |_| anyhow::Ok(None))?;
-    let (mut forecaster, mut refits_ms) = (Forecaster::new(&stored.first().run, None), Vec::new());
+    let (mut forecaster, mut refits_ms) =
+        (Forecaster::new(&stored.first().run, Vec::new()), Vec::new());
     stored.first().replay(&mut |record: &Record| {
         let start = Instant::now();
         forecaster.take(record);

@@ -8,6 +8,7 @@
 use std::time::Instant;
 
 pub use candle_core::Error;
+pub use candle_core::utils::get_num_threads as threads;
 use candle_core::{DType, Device, Result, Tensor};
 use candle_meter_predict::Family::{self, *};
 use candle_meter_predict::{Dtype, Operator};

@@ -30,8 +30,10 @@ pub(crate) enum Error {
     Append(PathBuf, AppendError),
     #[error("{} is a run file, and would be lost: give --output another name", .0.display())]
     WouldOverwriteRun(PathBuf),
-    #[error("{} is an input, and would be lost: give --output another name", .0.display())]
+    #[error("{} is needed for something else, and would be lost: give the output another name", .0.display())]
     WouldOverwriteInput(PathBuf),
+    #[error("{} would lose what it holds: give --save a new file, or that of --predictor", .0.display())]
+    WouldReplacePredictor(PathBuf),
     #[error(transparent)]
     Predict(#[from] candle_meter_predict::Error),
     #[error("the processor could not be timed: {0}")]

@@ -17,6 +17,26 @@ pub(crate) enum Format {
     Json,
 }
 
+/// Whether or not it exists yet.
+pub(crate) fn is_one_file(a: &Path, b: &Path) -> bool {
+    let place = |path: &Path| {
+        path.canonicalize()
+            .or_else(|_| std::path::absolute(path))
+            .ok()
+    };
+    place(a) == place(b)
+}
+
+pub(crate) fn refuse_to_overwrite<'a>(
+    output: Option<&Path>,
+    mut others: impl Iterator<Item = &'a PathBuf>,
+) -> Result<(), Error> {
+    match output.and_then(|output| others.find(|other| is_one_file(output, other))) {
+        Some(other) => Err(Error::WouldOverwriteInput(other.clone())),
+        None => Ok(()),
+    }
+}
+
 pub(crate) fn json(value: &impl Serialize) -> Result<String, Error> {
     Ok(serde_json::to_string_pretty(value)? + "\n")
 }

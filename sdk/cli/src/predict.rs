@@ -3,11 +3,11 @@ use std::path::{Path, PathBuf};
 use candle_meter_predict::{
     Dtype, Framework, Network, Optimizer, Predictor, Prior, Question, Table, Timers,
 };
-use candle_meter_report::StoredRun;
+use candle_meter_report::{StoredRun, cell};
 use clap::{ArgGroup, Args, value_parser};
 
 use crate::error::Error;
-use crate::output::{Format, deliver, deliver_text, file, json};
+use crate::output::{Format, deliver, deliver_text, file, is_one_file, json, refuse_to_overwrite};
 
 const ABOUT: &str = "What to predict";
 const LEARN: &str = "What to learn from, beside the runs";
@@ -76,21 +76,6 @@ pub(crate) struct Predict {
 
 impl Predict {
     pub(crate) fn run(self) -> Result<(), Error> {
-        self.refuse_to_overwrite_an_input()?;
-        let mut predictor = self.learn()?;
-        let only_saves = self.save.is_some() && self.runs.is_empty() && self.model.is_none();
-        match &self.table {
-            Some(path) => self.predict_table(path, &predictor)?,
-            None if only_saves => {}
-            None => self.answer(&mut predictor)?,
-        }
-        Ok(self.save.iter().try_for_each(|path| predictor.save(path))?)
-    }
-
-    fn refuse_to_overwrite_an_input(&self) -> Result<(), Error> {
-        let Some(output) = file(&self.output).and_then(|path| path.canonicalize().ok()) else {
-            return Ok(());
-        };
         let inputs = [
             &self.model,
             &self.table,
@@ -98,11 +83,32 @@ impl Predict {
             &self.predictor,
             &self.save,
         ];
-        let mut inputs = inputs.into_iter().flatten().chain(&self.timings);
-        match inputs.find(|input| input.canonicalize().is_ok_and(|input| input == output)) {
-            Some(input) => Err(Error::WouldOverwriteInput(input.clone())),
-            None => Ok(()),
+        refuse_to_overwrite(
+            file(&self.output),
+            inputs.into_iter().flatten().chain(&self.timings),
+        )?;
+        if let Some((source, target)) = self.predictor.as_ref().zip(self.save.as_ref())
+            && target.exists()
+            && !is_one_file(source, target)
+        {
+            return Err(Error::WouldReplacePredictor(target.clone()));
         }
+        let mut predictor = self.learn()?;
+        let has_sizes = [self.batch, self.seq, self.steps, self.samples]
+            .iter()
+            .any(Option::is_some);
+        let asks = has_sizes
+            || self.gpu.is_some()
+            || self.dtype.is_some()
+            || self.model.is_some()
+            || self.output.is_some();
+        let only_saves = self.save.is_some() && self.runs.is_empty() && !asks;
+        match &self.table {
+            Some(path) => self.predict_table(path, &predictor)?,
+            None if only_saves => {}
+            None => self.answer(&mut predictor)?,
+        }
+        Ok(self.save.iter().try_for_each(|path| predictor.save(path))?)
     }
 
     fn table_framework(&self) -> Framework {
@@ -116,6 +122,7 @@ impl Predict {
             (None, Some(path)) => Predictor::open_or_new(path)?,
             (None, None) => Predictor::default(),
         };
+        predictor.processor = Some(processor());
         self.gpus
             .iter()
             .try_for_each(|path| predictor.gpus.add_file(path))?;
@@ -125,7 +132,22 @@ impl Predict {
             );
         }
         for path in &self.runs {
-            predictor.learn_run(&StoredRun::read(path, |_| Ok::<_, Error>(None))?)?;
+            let run = StoredRun::read(path, |_| Ok::<_, Error>(None))?;
+            let (summary, label) = (&run.first().summary, run.first().run.label());
+            if !path.ends_with(label) && path.is_dir() {
+                eprintln!("note: {} stands for the run {label:?}", path.display());
+            }
+            for damage in summary
+                .findings
+                .iter()
+                .filter(|finding| finding.code == "damaged-file")
+            {
+                eprintln!(
+                    "warning: layers may be missing from {label:?}. {}",
+                    cell::printable(&damage.message)
+                );
+            }
+            predictor.learn_run(&run)?;
         }
         Ok(predictor)
     }
@@ -160,9 +182,9 @@ impl Predict {
             samples: self.samples,
             epochs: self.epochs,
         };
-        if let Some(dtype) = question.calibration(&Timers::new(predictor, Prior::built_in()))? {
+        for dtype in question.calibrations(&Timers::new(predictor, Prior::built_in()))? {
             eprintln!(
-                "Timing candle's operators on this processor, which takes a few seconds. --save keeps them."
+                "Timing candle's operators in {dtype} on this processor, which takes a few seconds. --save keeps them."
             );
             if cfg!(debug_assertions) {
                 eprintln!("warning: this is a debug build, whose times are not those of a release");
@@ -177,6 +199,20 @@ impl Predict {
         };
         deliver_text(file(&self.output), &text)
     }
+}
+
+fn processor() -> String {
+    let mut system = sysinfo::System::new();
+    system.refresh_cpu_list(sysinfo::CpuRefreshKind::nothing());
+    let name = system
+        .cpus()
+        .first()
+        .map(sysinfo::Cpu::brand)
+        .filter(|name| !name.trim().is_empty());
+    candle_meter_predict::describe_processor(
+        name.unwrap_or(std::env::consts::ARCH),
+        candle_meter_calibrate::threads(),
+    )
 }
 
 /// This machine's memory, or its container's limit.

@@ -32,7 +32,7 @@ pub use lower::{Counts, count};
 pub use network::{Framework, Network, Optimizer, Pass, Transformer, Workload};
 pub use online::{Forecaster, News, Profile};
 pub use operator::{Dtype, Family, Operator};
-pub use predictor::Predictor;
+pub use predictor::{Predictor, describe_processor};
 pub use prior::Prior;
 pub use table::{Case, Subject, Table, Timing, write_timings};
 pub use timer::Timers;

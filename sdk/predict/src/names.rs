@@ -35,7 +35,7 @@ pub(crate) fn unknown<'a>(
     Error::Unknown {
         what,
         given: excerpt(given),
-        nearest: nearest.join(", "),
+        nearest: candle_meter_report::cell::printable(&nearest.join(", ")),
         advice,
     }
 }

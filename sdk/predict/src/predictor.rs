@@ -27,6 +27,9 @@ const MAX_PROFILES: usize = 64;
 pub struct Predictor {
     /// With those that the user added.
     pub gpus: Gpus,
+    /// This machine's processor and its threads, as [`describe_processor`] gives them.
+    #[serde(skip)]
+    pub processor: Option<String>,
     measured: Vec<Measured>,
     /// The newest last.
     profiles: Vec<Profile>,
@@ -36,6 +39,8 @@ pub struct Predictor {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Measured {
     pub(crate) device: Device,
+    /// Which one, if the device is a processor.
+    processor: Option<String>,
     pub(crate) framework: Framework,
     pub(crate) timings: Vec<(Subject, f64)>,
 }
@@ -47,6 +52,11 @@ struct Stored<Content> {
     content: Content,
 }
 
+/// What tells one machine's timings from another's.
+pub fn describe_processor(name: &str, threads: usize) -> String {
+    format!("{}, {threads} threads", name.trim())
+}
+
 impl Measured {
     pub(crate) fn operators(&self) -> impl Iterator<Item = (&Operator, f64)> {
         self.timings
@@ -55,10 +65,6 @@ impl Measured {
                 Subject::Operator(operator) => Some((operator, *ms)),
                 Subject::Step(..) => None,
             })
-    }
-
-    fn is_of(&self, device: &Device, framework: Framework) -> bool {
-        self.framework == framework && self.device.is_twin_of(device)
     }
 
     fn check(&self) -> Result<(), Error> {
@@ -131,14 +137,13 @@ impl Predictor {
     /// Learns from a table's measured rows.
     pub fn learn_timings<'a>(&mut self, timings: impl IntoIterator<Item = &'a Timing>) {
         for Timing { case, ms, .. } in timings.into_iter().filter(|timing| !timing.is_suspect) {
-            let known = self
-                .measured
-                .iter()
-                .position(|it| it.is_of(&case.device, case.framework));
+            let known = self.place_of(&case.device, case.framework);
             let index = known.unwrap_or_else(|| {
                 let (device, framework) = (Device::clone(&case.device), case.framework);
+                let processor = self.processor.clone().filter(|_| device.is_cpu());
                 self.measured.push(Measured {
                     device,
+                    processor,
                     framework,
                     timings: Vec::new(),
                 });
@@ -169,7 +174,15 @@ impl Predictor {
     /// Learns from the first rank of a stored run.
     pub fn learn_run(&mut self, stored: &StoredRun) -> Result<(), Error> {
         let rank = stored.first();
-        let mut forecaster = Forecaster::new(&rank.run, self.profile_for(&rank.run).cloned());
+        let known = self
+            .profiles
+            .iter()
+            .position(|profile| profile.runs.contains(&rank.run.id));
+        if let Some(index) = known.filter(|_| !rank.run.id.is_empty() && rank.summary.complete) {
+            self.profiles[index..].rotate_left(1);
+            return Ok(());
+        }
+        let mut forecaster = Forecaster::new(&rank.run, self.profiles_for(&rank.run));
         rank.replay(&mut |record: &_| drop(forecaster.take(record)))?;
         let profile = forecaster.into_profile();
         let label = rank.run.label();
@@ -180,17 +193,18 @@ impl Predictor {
     }
 
     /// What earlier runs of the same name have shown on the same device.
-    pub fn profile_for(&self, run: &Run) -> Option<&Profile> {
+    pub fn profiles_for(&self, run: &Run) -> Vec<Profile> {
         let identity = Profile::identity_of(run);
         self.profiles
             .iter()
-            .find(|profile| profile.identity == identity)
+            .filter(|profile| profile.identity == identity)
+            .cloned()
+            .collect()
     }
 
     /// Takes a profile in place of the one that it grew from.
     pub fn keep(&mut self, profile: Profile) {
-        self.profiles
-            .retain(|other| other.identity != profile.identity);
+        self.profiles.retain(|other| !profile.continues(other));
         self.profiles.push(profile);
         self.profiles
             .drain(..self.profiles.len().saturating_sub(MAX_PROFILES));
@@ -205,6 +219,16 @@ impl Predictor {
     }
 
     pub(crate) fn measured_on(&self, device: &Device, framework: Framework) -> Option<&Measured> {
-        self.measured.iter().find(|it| it.is_of(device, framework))
+        self.measured.get(self.place_of(device, framework)?)
+    }
+
+    fn place_of(&self, device: &Device, framework: Framework) -> Option<usize> {
+        let processor = self.processor.as_ref().filter(|_| device.is_cpu());
+        let is_it = |it: &Measured| {
+            it.framework == framework
+                && it.device.is_twin_of(device)
+                && it.processor.as_ref() == processor
+        };
+        self.measured.iter().position(is_it)
     }
 }

@@ -121,9 +121,19 @@ fn a_run_answers_for_another_batch_and_so_does_its_saved_predictor() {
         r#""device":"cuda:0","device_name":"Tesla T4""#,
     );
     crate::store(folder.0.path(), "run", lines);
-    for source in ["run", "--predictor saved.json"] {
+    for source in [
+        "run",
+        "--predictor saved.json",
+        "run run --predictor saved.json",
+    ] {
         let same = folder.json(&format!("{source} --steps 100"));
         assert_near(value(&same["step_ms"]), 1000.0, 1e-6);
+        assert!(
+            same["basis"][0]
+                .as_str()
+                .unwrap()
+                .starts_with("4 detailed steps in one run")
+        );
         assert_near(value(&same["energy_j"]), 100.0 * 210.0, 1e-6);
         assert_eq!(
             (&same["device"], &same["batch"], &same["extrapolations"]),
@@ -281,6 +291,12 @@ fn what_cannot_be_predicted_is_refused_by_name() {
         ("--model . --gpu T4 --batch 8", "needs --seq"),
         ("--model . --gpu T4 --batch 0 --seq 8", "the batch is 0"),
         ("--gpu T4", "nothing to predict"),
+        ("--batch 8 --save new.json", "nothing to predict"),
+        (
+            "--predictor newer.json --save cases.csv",
+            "would lose what it holds",
+        ),
+        ("--model . --save new.json -o new.json", "would be lost"),
         ("--predictor newer.json", "format version 2"),
         (
             "--table zero.csv",

@@ -42,8 +42,8 @@ impl Prediction {
 
     pub(super) fn take(&mut self, record: &Record) -> News {
         if let Record::Run(run) = record {
-            let inherited = std::mem::take(&mut self.earlier).profile_for(run).cloned();
-            self.forecaster = Some(Forecaster::new(run, inherited));
+            let earlier = std::mem::take(&mut self.earlier).profiles_for(run);
+            self.forecaster = Some(Forecaster::new(run, earlier));
         }
         self.forecaster
             .as_mut()

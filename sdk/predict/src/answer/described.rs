@@ -157,10 +157,7 @@ fn by_rates(draft: &mut Draft, step: &Lowered, profile: &Profile) {
         OTHER_MODEL_SPREAD,
     );
     draft.watts = profile.usual.watts;
-    draft.basis.push(format!(
-        "{}, with that run's optimizer",
-        recorded::describe(profile)
-    ));
+    draft.basis.push(recorded::describe(profile));
     draft
         .extrapolations
         .push("the rates of one model's layers are applied to another's".to_owned());

@@ -130,11 +130,11 @@ impl Target {
 }
 
 impl Question {
-    /// The type in which this machine's processor must be timed before it can be answered, if any.
-    pub fn calibration(&self, timers: &Timers<'_>) -> Result<Option<Dtype>, Error> {
+    /// The types in which this machine's processor must be timed before it can be answered.
+    pub fn calibrations(&self, timers: &Timers<'_>) -> Result<Vec<Dtype>, Error> {
         let (target, predictor) = (self.target(timers)?, timers.predictor());
         if target.name != CPU || self.run_on(&target, timers).is_some() {
-            return Ok(None);
+            return Ok(Vec::new());
         }
         // A mistake should not have to wait for it.
         let dtype = match &self.model {
@@ -144,18 +144,17 @@ impl Question {
                 .or(predictor.profiles().last().map(|latest| latest.dtype))
                 .unwrap_or(Dtype::F32),
         };
-        let mut timed = predictor
-            .measured_on(&Device::cpu(), self.framework())
-            .into_iter()
-            .flat_map(|it| it.operators());
-        let is_needed = !timed.any(|(operator, _)| operator.dtype == dtype);
+        let timed = predictor.measured_on(&Device::cpu(), self.framework());
+        let mut needed = vec![dtype, dtype.widened()];
+        needed.dedup();
+        needed.retain(|&dtype| {
+            !timed.is_some_and(|it| it.operators().any(|(operator, _)| operator.dtype == dtype))
+        });
         require!(
-            !is_needed || self.framework() == Framework::Candle,
+            needed.is_empty() || self.framework() == Framework::Candle,
             "only candle can be timed on this processor: give --gpu"
         );
-        Device::cpu()
-            .check(dtype)
-            .map(|()| is_needed.then_some(dtype))
+        Device::cpu().check(dtype).map(|()| needed)
     }
 
     /// Answers it. `host_bytes` is the memory that a run on this machine's processor may use.
@@ -165,13 +164,25 @@ impl Question {
         host_bytes: Option<u64>,
     ) -> Result<Prediction, Error> {
         let target = self.target(timers)?;
-        let draft = match (&self.model, timers.predictor().profiles().last()) {
+        let mut draft = match (&self.model, timers.predictor().profiles().last()) {
             (Some(model), _) => described::draft(self, model, &target, timers)?,
             (None, Some(latest)) => recorded::draft(self, latest, &target, timers)?,
             (None, None) => return Err(no_subject()),
         };
+        let run = self.run_on(&target, timers);
+        let is_here =
+            run.is_none_or(|profile| profile.identity.processor == timers.predictor().processor);
+        if run.is_some()
+            && self
+                .optimizer
+                .is_some_and(|optimizer| optimizer != Optimizer::None)
+        {
+            draft.basis.push("the time of that run's own optimizer: the one that was named counts only for memory".into());
+        }
         let available = match &target.spec_sheet {
-            Some(device) if device.is_cpu() => host_bytes.map(|bytes| bytes as f64),
+            Some(device) if device.is_cpu() => {
+                host_bytes.filter(|_| is_here).map(|bytes| bytes as f64)
+            }
             device => device
                 .as_ref()
                 .and_then(|device| Some(device.mem_gb? * GIB - CONTEXT_BYTES)),
@@ -234,15 +245,11 @@ impl Question {
     fn run_on<'a>(&self, target: &Target, timers: &Timers<'a>) -> Option<&'a Profile> {
         let profiles = timers.predictor().profiles();
         let latest = profiles.last()?;
-        let is_the_model = |profile: &Profile| {
-            (&profile.identity.name, profile.parameters())
-                == (&latest.identity.name, latest.parameters())
-        };
         let serves = |profile: &&Profile| {
             target.has_run(profile, timers)
                 && self.framework() == Framework::Candle
                 && self.dtype.is_none_or(|dtype| dtype == profile.dtype)
-                && (self.model.is_some() || is_the_model(profile))
+                && (self.model.is_some() || profile.is_of_the_model_of(latest))
         };
         profiles.iter().rfind(serves)
     }

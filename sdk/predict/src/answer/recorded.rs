@@ -28,7 +28,14 @@ pub(super) fn usual_shape(profile: &Profile) -> Shape {
 pub(super) fn describe(profile: &Profile) -> String {
     let (identity, steps) = (&profile.identity, profile.steps_seen);
     let device = identity.processor.as_ref().unwrap_or(&identity.device);
-    format!("{steps} detailed steps of {:?} on {device}", identity.name)
+    let runs = match profile.runs.len() {
+        1 => "one run".to_owned(),
+        count => format!("{count} runs"),
+    };
+    format!(
+        "{steps} detailed steps in {runs} of {:?} on {device}",
+        identity.name
+    )
 }
 
 pub(super) fn draft(

@@ -25,6 +25,11 @@ pub(super) fn parse(config: Fields<'_>) -> Result<Transformer, Error> {
         "a mixture of experts cannot be predicted"
     );
 
+    require!(
+        config.get(&["quantization_config"]).is_none(),
+        "a quantized model cannot be predicted"
+    );
+
     let (dropout, attention_dropout) = match architecture {
         Architecture::Bert | Architecture::Gpt2 => (0.1, 0.1),
         Architecture::Opt | Architecture::TorchMha => (0.1, 0.0),
@@ -33,9 +38,13 @@ pub(super) fn parse(config: Fields<'_>) -> Result<Transformer, Error> {
     let is_on = |names, default| Ok::<_, Error>(config.number(names)?.unwrap_or(default) > 0.0);
     let hidden = config.needed_size(&["hidden_size", "n_embd", "dim"])?;
     let heads = config.needed_size(&["num_attention_heads", "n_head", "n_heads"])?;
+    let is_gemma = config
+        .get(&["model_type"])
+        .is_some_and(|name| name == "gemma");
+    let has_class = |end| class.is_some_and(|class| class.ends_with(end));
     let is_tied = config
         .flag(&["tie_word_embeddings"])?
-        .unwrap_or(architecture != Architecture::Llama);
+        .unwrap_or(architecture != Architecture::Llama || is_gemma);
     let labels = config
         .get(&["id2label"])
         .and_then(Value::as_object)
@@ -47,6 +56,9 @@ pub(super) fn parse(config: Fields<'_>) -> Result<Transformer, Error> {
         heads,
         key_heads: config.size(&["num_key_value_heads"])?.unwrap_or(heads),
         head_size: config.size(&["head_dim"])?,
+        word_size: config
+            .size(&["word_embed_proj_dim"])?
+            .filter(|&size| size != hidden),
         ffn: config
             .size(&["intermediate_size", "n_inner", "ffn_dim", "hidden_dim"])?
             .unwrap_or(4.0 * hidden),
@@ -65,8 +77,9 @@ pub(super) fn parse(config: Fields<'_>) -> Result<Transformer, Error> {
             attention_dropout,
         )?,
         head: match architecture {
-            _ if class.is_some_and(|class| class.ends_with("SequenceClassification")) => {
-                Head::Classifier
+            _ if has_class("SequenceClassification") => Head::Classifier,
+            _ if has_class("TokenClassification") || has_class("QuestionAnswering") => {
+                Head::TokenClassifier
             }
             Architecture::Bert => Head::MaskedLm,
             _ if is_tied => Head::Lm,

@@ -280,7 +280,10 @@ impl Network {
     pub(crate) fn name(&self) -> String {
         match &self.0 {
             Description::Transformer(model) => {
-                format!("{} of {} blocks", model.architecture, model.layers)
+                format!(
+                    "{} of {} blocks, with the head {}",
+                    model.architecture, model.layers, model.head
+                )
             }
             Description::List(_) => "a list of layers".to_owned(),
         }

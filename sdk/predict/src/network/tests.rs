@@ -34,6 +34,10 @@ fn well_known_models_have_their_published_sizes() {
             125_239_296 - 2 * 768,
         ),
         (
+            r#""model_type": "gemma", "hidden_size": 2048, "num_attention_heads": 8, "num_key_value_heads": 1, "head_dim": 256, "num_hidden_layers": 18, "intermediate_size": 16384, "vocab_size": 256000"#,
+            2_506_172_416,
+        ),
+        (
             r#""model_type": "llama", "hidden_size": 4096, "num_attention_heads": 32, "num_key_value_heads": 8, "num_hidden_layers": 32, "intermediate_size": 14336, "vocab_size": 128256"#,
             8_030_261_248_u64,
         ),

@@ -27,6 +27,7 @@ named! {
     /// What follows the last block.
     pub(crate) enum Head: "head" {
         Classifier = "classifier",
+        TokenClassifier = "token_classifier",
         Lm = "lm",
         UntiedLm = "lm_untied",
         MaskedLm = "mlm",
@@ -43,6 +44,8 @@ pub struct Transformer {
     pub(crate) key_heads: f64,
     /// If it is not the hidden size over the heads.
     pub(crate) head_size: Option<f64>,
+    /// Of the words' table, if that is projected to the hidden size and back.
+    pub(crate) word_size: Option<f64>,
     pub(crate) ffn: f64,
     pub(crate) vocab: f64,
     /// The longest sequence, if that is known.
@@ -160,8 +163,19 @@ impl Transformer {
             Piece::Embedding {
                 entries: self.vocab,
             },
-            hidden,
+            self.word_size.unwrap_or(hidden),
         );
+        if let Some(inputs) = self.word_size {
+            layers.add(
+                "projection",
+                Piece::Dense {
+                    inputs,
+                    bias: false,
+                    tied: false,
+                },
+                hidden,
+            );
+        }
         if self.architecture == Architecture::Llama {
             return;
         }
@@ -262,6 +276,7 @@ impl Transformer {
                 }
                 return layers.dense("classifier", hidden, self.labels);
             }
+            Head::TokenClassifier => return layers.dense("classifier", hidden, self.labels),
             Head::MaskedLm => {
                 if workload.framework == Framework::Candle {
                     let words = (workload.seq - 2.0).max(1.0);
@@ -275,14 +290,18 @@ impl Transformer {
             Head::Lm => (false, true),
             Head::UntiedLm => (self.architecture == Architecture::TorchMha, false),
         };
-        layers.add(
-            "decoder",
-            Piece::Dense {
-                inputs: hidden,
-                bias,
-                tied,
-            },
-            self.vocab,
-        );
+        if let Some(width) = self.word_size {
+            layers.add(
+                "projection",
+                Piece::Dense {
+                    inputs: hidden,
+                    bias: false,
+                    tied: false,
+                },
+                width,
+            );
+        }
+        let inputs = self.word_size.unwrap_or(hidden);
+        layers.add("decoder", Piece::Dense { inputs, bias, tied }, self.vocab);
     }
 }

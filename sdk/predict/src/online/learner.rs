@@ -47,8 +47,8 @@ pub(super) struct Lesson {
 pub(super) struct Learner {
     profile: Profile,
     roster: Roster,
-    /// Whether the profile is an earlier run's, and not yet known to be of this model.
-    is_on_trust: bool,
+    /// The sequence that the graph shows, over the one that the program counts.
+    padding: f64,
     pace: Level,
     workload: Level,
     errors: VecDeque<f64>,
@@ -59,15 +59,11 @@ pub(super) struct Learner {
 }
 
 impl Learner {
-    pub(super) fn new(identity: Identity, inherited: Option<Profile>) -> Self {
-        let (is_on_trust, mut roster) = (inherited.is_some(), Roster::default());
-        let mut profile = inherited.unwrap_or_else(|| Profile::new(identity));
-        profile.age(INHERITED_STEPS, |_| 1.0);
-        roster.inherit(&profile.rows);
+    pub(super) fn new(identity: Identity) -> Self {
         Self {
-            profile,
-            roster,
-            is_on_trust,
+            profile: Profile::new(identity, Dtype::F32, 0),
+            roster: Roster::default(),
+            padding: 1.0,
             pace: Level::default(),
             workload: Level::default(),
             errors: VecDeque::new(),
@@ -83,8 +79,11 @@ impl Learner {
 
     /// Takes a training step, which held the run up for so long.
     pub(super) fn take(&mut self, step: &Step, seconds: f64) -> Lesson {
-        self.recognise_the_model(step);
-        let shape = Shape::of(step, self.mean_sizes().as_ref().map(Shape::mean));
+        let shape = Shape::of(
+            step,
+            self.mean_sizes().as_ref().map(Shape::mean),
+            &mut self.padding,
+        );
         let sizes = shape.sizes();
         if step.warmup || seconds <= 0.0 {
             // Its shape is all that is usual about it.
@@ -163,25 +162,28 @@ impl Learner {
         Some(self.profile)
     }
 
-    /// An earlier run of this name may have been of another model.
-    fn recognise_the_model(&mut self, step: &Step) {
-        let graphs = step.calls.iter().filter_map(|call| call.graph.as_ref());
-        if self.pace.all().steps() > 0.0 && !self.is_on_trust {
-            return;
-        }
-        let Some(dtype) = graphs
-            .filter_map(|graph| graph.dtype.parse().ok())
+    /// Learns from the `first` training step which model this is, and goes on from the earlier
+    /// profile of it, if there is one.
+    pub(super) fn recognise(&mut self, first: &Step, earlier: Vec<Profile>) -> &Usual {
+        let dtypes = first
+            .calls
+            .iter()
+            .filter_map(|call| call.graph.as_ref()?.dtype.parse().ok());
+        let dtype = dtypes
             .min_by_key(|dtype: &Dtype| dtype.bytes() as u8)
-        else {
-            return;
-        };
-        let is_the_same =
-            (self.profile.parameters(), self.profile.dtype) == (self.roster.parameters(), dtype);
-        if std::mem::take(&mut self.is_on_trust) && !is_the_same {
-            self.profile = Profile::new(self.profile.identity.clone());
-            self.roster.inherit(&self.profile.rows);
-        }
-        self.profile.dtype = dtype;
+            .unwrap_or(Dtype::F32);
+        let fresh = Profile::new(
+            self.profile.identity.clone(),
+            dtype,
+            self.roster.parameters(),
+        );
+        self.profile = earlier
+            .into_iter()
+            .rfind(|earlier| fresh.continues(earlier))
+            .unwrap_or(fresh);
+        self.profile.age(INHERITED_STEPS, |_| 1.0);
+        self.roster.inherit(&self.profile.rows);
+        &self.profile.usual
     }
 
     fn mean_sizes(&self) -> Option<Sizes> {

@@ -26,11 +26,14 @@ pub(crate) use self::work::Work;
 const RENEWAL_S: [f64; 2] = [1.0, 30.0];
 /// A shorter gap between steps is only rounding.
 const LEAST_PAUSE: Nanos = Nanos(10_000);
+const MAX_RUN_IDS: usize = 100;
 const UNNAMED_PAUSE: &str = "(between steps)";
 
 /// Turns a run's records into forecasts of its end.
 pub struct Forecaster {
     run: Run,
+    /// Until the first step shows which model this is.
+    earlier: Vec<Profile>,
     learner: Learner,
     pauses: Pauses,
     supply: Supply,
@@ -52,19 +55,14 @@ pub struct News {
 }
 
 impl Forecaster {
-    /// `inherited` is what earlier runs have shown.
-    pub fn new(run: &Run, inherited: Option<Profile>) -> Self {
-        let usual = inherited
-            .as_ref()
-            .map(|profile| profile.usual.clone())
-            .unwrap_or_default();
-        let mut supply = Supply::default();
-        supply.watts = usual.watts;
+    /// `earlier` is what other runs have shown. It goes on from the one of the same model.
+    pub fn new(run: &Run, earlier: Vec<Profile>) -> Self {
         Self {
             run: run.clone(),
-            learner: Learner::new(Profile::identity_of(run), inherited),
-            pauses: Pauses::new(run.first_step, usual.habits),
-            supply,
+            earlier,
+            learner: Learner::new(Profile::identity_of(run)),
+            pauses: Pauses::new(run.first_step, Vec::new()),
+            supply: Supply::default(),
             now: None,
             steps_done: run.first_step,
             interlude: None,
@@ -105,15 +103,30 @@ impl Forecaster {
     pub fn into_profile(self) -> Option<Profile> {
         let habits = self.pauses.habits(self.steps_done as f64);
         let total_steps = self.run.total_steps.or(Some(self.steps_done));
-        self.learner.into_profile(Usual {
+        let usual = Usual {
             habits,
             watts: self.supply.watts,
             total_steps,
             ..Usual::default()
-        })
+        };
+        let mut profile = self.learner.into_profile(usual)?;
+        profile
+            .runs
+            .drain(..profile.runs.len().saturating_sub(MAX_RUN_IDS - 1));
+        profile.runs.push(self.run.id);
+        Some(profile)
     }
 
     fn take_step(&mut self, step: &Step) -> News {
+        if self.now.is_none() {
+            let usual = self
+                .learner
+                .recognise(step, std::mem::take(&mut self.earlier));
+            (self.pauses, self.supply.watts) = (
+                Pauses::new(self.run.first_step, usual.habits.clone()),
+                usual.watts,
+            );
+        }
         let (own, end) = (step.parts.total(), step.extent().end_ns);
         // Steps on several threads may overlap.
         let passed = self.now.map_or(own, |now| end - now);

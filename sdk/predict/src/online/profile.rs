@@ -12,7 +12,7 @@ use super::roster::Roster;
 use super::shape::{FIXED, PAIRS, Range, Rows, Shape, Sizes};
 use super::work::{Rates, Work};
 use crate::fit::{Equations, add_scaled, dot};
-use crate::{CPU, Device, Dtype, Gpus};
+use crate::{CPU, Device, Dtype, Gpus, describe_processor};
 
 /// The noise of a layer's time in one step, as a part of it.
 const NOISE: f64 = 0.1;
@@ -26,7 +26,7 @@ const PARTS: [(&str, [f64; 3]); 3] = [
 ];
 const NO_GRAPH: [f64; 3] = [0.2, 0.8, 0.0];
 
-/// What runs must share for one to start the next.
+/// What runs must share, beside their model, for one to start the next.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Identity {
     pub(crate) name: String,
@@ -40,7 +40,11 @@ pub(crate) struct Identity {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Profile {
     pub(crate) identity: Identity,
+    /// What tells models of one name apart: their type, and the parameters of their first step.
     pub(crate) dtype: Dtype,
+    pub(crate) first_parameters: u64,
+    /// The ids of the latest runs behind it.
+    pub(crate) runs: Vec<String>,
     pub(crate) rows: Vec<Row>,
     /// The detailed steps behind the sums,
     pub(crate) steps_seen: u64,
@@ -129,10 +133,12 @@ impl Row {
 }
 
 impl Profile {
-    pub(super) fn new(identity: Identity) -> Self {
+    pub(super) fn new(identity: Identity, dtype: Dtype, first_parameters: u64) -> Self {
         let mut profile = Self {
             identity,
-            dtype: Dtype::F32,
+            dtype,
+            first_parameters,
+            runs: Vec::new(),
             rows: PARTS
                 .iter()
                 .map(|(path, _)| Row::new(path, RESERVED_KIND))
@@ -160,11 +166,7 @@ impl Profile {
                 .filter(|_| !is_cpu)
                 .unwrap_or(run.device.clone()),
             processor: is_cpu.then(|| {
-                format!(
-                    "{}, {} threads",
-                    host.cpu.as_deref().unwrap_or(&host.arch),
-                    host.threads
-                )
+                describe_processor(host.cpu.as_deref().unwrap_or(&host.arch), host.threads)
             }),
         }
     }
@@ -180,6 +182,16 @@ impl Profile {
             [0, 1].map(|direction| Rates::of_spec_sheet(&self.spec_sheet, self.dtype, direction));
         // The rates and the rows each rest on the other.
         (0..3).for_each(|_| self.refit());
+    }
+
+    pub(crate) fn is_of_the_model_of(&self, other: &Self) -> bool {
+        (&self.identity.name, self.first_parameters)
+            == (&other.identity.name, other.first_parameters)
+    }
+
+    pub(crate) fn continues(&self, other: &Self) -> bool {
+        self.is_of_the_model_of(other)
+            && (&self.identity, self.dtype) == (&other.identity, other.dtype)
     }
 
     pub(crate) fn parameters(&self) -> u64 {

@@ -22,7 +22,6 @@ impl Roster {
             .zip(0..)
             .map(|(row, index)| (row.path.clone(), index))
             .collect();
-        self.layers.values_mut().for_each(|(_, row)| *row = None);
     }
 
     pub(super) fn declare(&mut self, layer: &Layer) {

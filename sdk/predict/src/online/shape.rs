@@ -17,8 +17,9 @@ pub(crate) struct Shape {
 }
 
 impl Shape {
-    /// By what the program says of the step, or else by its graph, or else as `usual`.
-    pub(super) fn of(step: &Step, usual: Option<Self>) -> Self {
+    /// By what the program says of the step, or else by its graph, or else as `usual`. A program may
+    /// count only the tokens that are not `padding`, which a graph with attention then shows.
+    pub(super) fn of(step: &Step, usual: Option<Self>, padding: &mut f64) -> Self {
         let outputs = || {
             step.calls
                 .iter()
@@ -43,7 +44,16 @@ impl Shape {
         let batch = count(step.values.samples)
             .unwrap_or(fallback.batch)
             .max(1.0);
-        let seq = count(step.values.tokens).map_or(fallback.seq, |tokens| tokens / batch);
+        let counted = count(step.values.tokens).map(|tokens| tokens / batch);
+        let has_attention = step.calls.iter().any(|call| {
+            call.graph
+                .as_ref()
+                .is_some_and(|graph| graph.square_bytes > 0)
+        });
+        if let Some((shown, counted)) = shown.zip(counted).filter(|_| has_attention) {
+            *padding = (shown.seq / counted).max(1.0);
+        }
+        let seq = counted.map_or(fallback.seq, |counted| *padding * counted);
         Self {
             batch,
             seq: seq.max(1.0),

@@ -14,6 +14,8 @@ struct Invented {
     noise: f64,
     /// Of the attention's time.
     factor: f64,
+    /// Of the tokens, if the program counts them.
+    counted_share: Option<f64>,
     now_s: f64,
     read_s: f64,
     first_step: u64,
@@ -66,10 +68,11 @@ impl Invented {
             ..Run::default()
         };
         let mut invented = Self {
-            forecaster: Forecaster::new(&run, inherited),
+            forecaster: Forecaster::new(&run, Vec::from_iter(inherited)),
             random: fastrand::Rng::with_seed(total_steps),
             noise,
             factor: 1.0,
+            counted_share: None,
             now_s: 0.0,
             read_s: 0.0,
             first_step,
@@ -155,6 +158,12 @@ impl Invented {
             training: true,
             warmup,
             parts,
+            values: Values {
+                tokens: self
+                    .counted_share
+                    .map(|share| (share * (batch * seq) as f64) as u64),
+                ..Values::default()
+            },
             calls: vec![
                 call(1, dense, 0),
                 call(2, self.factor * attention, batch * seq * seq * 16),
@@ -354,5 +363,28 @@ fn a_saved_run_starts_the_next_unless_that_is_of_another_model() {
     let second = train(saved(), 4096);
     assert!(second.forecasts[0].steps_done == 1 && second.error_after(1) < 0.05);
     assert!(second.error_after(100) < 0.01);
-    assert!(train(saved(), 8192).forecasts[0].steps_done > WARM_UP);
+    let other = train(saved(), 8192);
+    assert!(other.forecasts[0].steps_done > WARM_UP);
+    for run in [other, second] {
+        predictor.keep(run.forecaster.into_profile().unwrap());
+    }
+    assert_eq!(
+        Vec::from_iter(predictor.profiles().iter().map(|it| it.runs.len())),
+        [1, 2]
+    );
+}
+
+#[test]
+fn a_count_of_tokens_without_their_padding_does_not_shorten_the_sequence() {
+    let mut run = Invented::new(10, 0.0);
+    run.counted_share = Some(0.5);
+    run.train(10, (8, 32));
+    let usual = run.forecaster.into_profile().unwrap().usual;
+    assert_eq!(
+        Shape::mean(&usual.sizes),
+        Shape {
+            batch: 8.0,
+            seq: 32.0
+        }
+    );
 }

@@ -241,6 +241,7 @@ fn step(row: &Row<'_>, dtype: Dtype, framework: Framework) -> Result<Subject, Er
         heads,
         key_heads: row.size("kv_heads")?.unwrap_or(heads),
         head_size: None,
+        word_size: None,
         ffn: row.size("ffn")?.unwrap_or(4.0 * hidden),
         vocab: row.required_size("vocab")?,
         positions: None,

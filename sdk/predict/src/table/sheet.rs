@@ -73,10 +73,11 @@ impl Sheet {
             }
             for line in lines {
                 let line = line?;
-                // No row of any table has only one cell, but a note below it may.
+                // No row of any table has so few cells, but a note below it may.
+                let cells = line.iter().filter(|cell| !cell.is_empty()).count();
                 let is_note =
-                    line.iter().filter(|cell| !cell.is_empty()).count() <= 1 && header.len() > 2;
-                if !is_note && line != header && !line.as_slice().starts_with('#') {
+                    cells <= 1 || (line.as_slice().starts_with('#') && 2 * cells < header.len());
+                if !is_note && line != header {
                     records.push(line);
                 }
                 require!(

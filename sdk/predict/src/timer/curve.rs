@@ -100,7 +100,7 @@ impl Knowledge<'_> {
             }
         }
         let curve = borrowed()
-            .ok_or_else(|| invalid!("nothing is known of {family} on {}", self.device.name))?;
+            .ok_or_else(|| invalid!("nothing is known of {family} on {}: give --timings of it, or a --predictor that has them", self.device.name))?;
         Ok(Curve {
             spread: GUESSED_SPREAD,
             source: Source::OtherFramework,

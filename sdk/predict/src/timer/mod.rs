@@ -9,7 +9,7 @@ use rustc_hash::FxHashMap;
 
 pub(crate) use self::curve::Source;
 use self::curve::{Curve, GUESSED_SPREAD, Knowledge};
-use crate::fit::{Fit, Point, add_scaled};
+use crate::fit::{Fit, Point, add_scaled, median};
 use crate::lower::{Lowered, Operators};
 use crate::operator::Kernel;
 use crate::predictor::Measured;
@@ -21,6 +21,8 @@ use crate::{
 const LAUNCH_MS: f64 = 0.005;
 /// A processor's operators were timed with their data in its caches, and in a step it often is not.
 const CPU_STEP_SPREAD: f64 = 0.35;
+/// Where measured steps are far from their operators' sum, this part of that may differ by model.
+const SURPRISE_SHARE: f64 = 0.25;
 /// Work that is this many times the most that was timed counts as extrapolation.
 const FAR: f64 = 4.0;
 
@@ -74,7 +76,14 @@ impl<'a> Timers<'a> {
             Entry::Occupied(timer) => timer.into_mut(),
             Entry::Vacant(place) => {
                 let measured = self.predictor.measured_on(device, framework);
-                place.insert(Timer::new(self.prior, device, framework, measured)?)
+                let mut timer = Timer::new(self.prior, device, framework, measured)?;
+                timer.has_unused_timings = measured.is_none()
+                    && self
+                        .predictor
+                        .measured()
+                        .iter()
+                        .any(|it| it.device.is_twin_of(device));
+                place.insert(timer)
             }
         })
     }
@@ -89,6 +98,8 @@ pub(crate) struct Timer<'a> {
     /// If whole steps were timed: how many, their fit, and its spread.
     steps: Option<(usize, Fit, Option<f64>)>,
     has_gone_far: bool,
+    /// Whether it was measured only in the other framework.
+    has_unused_timings: bool,
 }
 
 impl<'a> Timer<'a> {
@@ -107,6 +118,7 @@ impl<'a> Timer<'a> {
             curves,
             steps: None,
             has_gone_far: false,
+            has_unused_timings: false,
         };
         let mut timings = Vec::new();
         for &(subject, ms) in measured.iter().flat_map(|measured| &measured.timings) {
@@ -178,10 +190,14 @@ impl<'a> Timer<'a> {
         let (sum, prior): (f64, _) = (point.terms.iter().sum(), self.prior);
         let class = usize::from(self.device.is_low_power());
         let known = |spread: Option<f64>| spread.unwrap_or(GUESSED_SPREAD);
-        if let Some((_, fit, spread)) = &self.steps {
+        if let Some((count, fit, own)) = &self.steps {
             // Its own errors are mostly on models that it has seen, and so are too small.
-            let spread = known(prior.learnt_step_spread[class]).max(spread.unwrap_or(0.0));
-            return Estimate::around(fit.predict(point), spread);
+            let usual = known(prior.learnt_step_spread[class]) * (1.0 + 1.0 / *count as f64).sqrt();
+            let ms = fit.predict(point);
+            let spread = usual
+                .max(own.unwrap_or(0.0))
+                .hypot(SURPRISE_SHARE * (ms / sum).ln());
+            return Estimate::around(ms, spread);
         }
         let (scale, spread) = match self.weakest_source() {
             Source::Timings if self.device.is_cpu() => (1.0, CPU_STEP_SPREAD),
@@ -211,7 +227,7 @@ impl<'a> Timer<'a> {
                 let count = self
                     .measured
                     .map_or(0, |measured| measured.operators().count());
-                format!("{name}: {count} timings of {framework}'s operators on it")
+                format!("{name}: timings of {framework}'s operators on it ({count})")
             }
             Source::SameCard => {
                 format!("{name}: built-in timings of {framework}'s operators on it")
@@ -226,7 +242,7 @@ impl<'a> Timer<'a> {
         let steps = self
             .steps
             .as_ref()
-            .map(|(count, ..)| format!("{name}: {count} timings of whole steps on it"));
+            .map(|(count, ..)| format!("{name}: timings of whole steps on it ({count})"));
         sources.into_iter().map(words).chain(steps).collect()
     }
 
@@ -240,7 +256,27 @@ impl<'a> Timer<'a> {
         let far = self.has_gone_far.then(|| {
             format!("some operators are over {FAR} times as large as any that was timed on {name}")
         });
-        new.into_iter().chain(far).collect()
+        let is_odd = |(_, fit, _): &(_, Fit, _)| {
+            !(1.0 / FAR..FAR).contains(&median(fit.weights.iter().copied()))
+        };
+        let odd = self.steps.as_ref().filter(|steps| is_odd(steps));
+        let odd = odd.map(|_| format!("the steps that were timed on {name} are over {FAR} times off their operators: are they in ms?"));
+        let unused = self.has_unused_timings.then(|| {
+            format!(
+                "the timings of {name} are not of {} here, and were not used",
+                self.framework
+            )
+        });
+        let lacks_its_rate = |&(family, dtype): &(Family, Dtype)| {
+            family.is_product()
+                && !matches!(dtype, Dtype::F32 | Dtype::F64)
+                && !self.device.has_tensor_cores_for(dtype)
+        };
+        let plain = (!self.device.is_cpu() && self.curves.keys().any(lacks_its_rate)).then(|| format!("the spec sheet of {name} has no tensor cores for this type, so it runs at the rate of f32"));
+        [new, far, odd, unused, plain]
+            .into_iter()
+            .flatten()
+            .collect()
     }
 
     fn weakest_source(&self) -> Source {
