@@ -38,12 +38,17 @@ impl Dense {
     pub fn new(width: usize, vb: VarBuilder<'_>) -> Result<Self> {
         candle_nn::linear_no_bias(width, width, vb).map(Self)
     }
+
+    /// Its work, for a caller that marks the layer itself.
+    pub fn unmarked(&self, x: &Tensor) -> Result<Tensor> {
+        self.0.forward(x)?.tanh()
+    }
 }
 
 #[instrument_layer]
 impl Module for Dense {
     fn forward(&self, x: &Tensor) -> Result<Tensor> {
-        self.0.forward(x)?.tanh()
+        self.unmarked(x)
     }
 }
 

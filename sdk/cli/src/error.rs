@@ -38,6 +38,18 @@ pub(crate) enum Error {
     Predict(#[from] candle_meter_predict::Error),
     #[error("the processor could not be timed: {0}")]
     Calibration(#[from] candle_meter_calibrate::Error),
+    #[error(transparent)]
+    Trials(#[from] candle_meter_trials::Error),
+    #[error("there is nothing to hold it to: give --base, --baseline, or a budget in --config")]
+    NoGate,
+    #[error("signals cannot be handled: {0}")]
+    Signals(#[from] ctrlc::Error),
+    #[error("{} has an earlier gate's runs: give --keep another folder", .0.display())]
+    Kept(PathBuf),
+    #[error("{} must have at least three runs, each of a process of its own", .0.display())]
+    TooFewRuns(PathBuf),
+    #[error("cannot read {}: {}", .0.display(), .1)]
+    Folder(PathBuf, io::Error),
     #[error("cannot write {}: {}", .0.display(), .1)]
     Write(PathBuf, io::Error),
 }

@@ -2,6 +2,7 @@
 
 mod error;
 mod export;
+mod gate;
 mod output;
 mod predict;
 mod report;
@@ -29,16 +30,20 @@ enum Command {
     Export(export::Export),
     /// Predict the time and memory of a model, for any batch, sequence or GPU
     Predict(Box<predict::Predict>),
+    /// Fail if a layer has become slower or larger. Status 1 is a regression, and 3 inconclusive
+    Gate(Box<gate::Gate>),
 }
 
 fn main() -> ExitCode {
+    let done = |()| ExitCode::SUCCESS;
     let outcome = match Cli::parse().command {
-        Command::Report(report) => report.run(),
-        Command::Export(export) => export.run(),
-        Command::Predict(predict) => predict.run(),
+        Command::Report(report) => report.run().map(done),
+        Command::Export(export) => export.run().map(done),
+        Command::Predict(predict) => predict.run().map(done),
+        Command::Gate(gate) => gate.run(),
     };
     match outcome {
-        Ok(()) => ExitCode::SUCCESS,
+        Ok(status) => status,
         Err(error) => {
             eprintln!("error: {error}");
             ExitCode::from(BAD_INPUT)

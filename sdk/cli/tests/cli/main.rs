@@ -3,6 +3,7 @@
 mod codecarbon;
 mod energy;
 mod export;
+mod gate;
 mod invented;
 mod predict;
 mod ranks;

@@ -1,0 +1,316 @@
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::{Duration, Instant};
+
+use candle_meter_trials::gate::{
+    self, Baseline, LEAST_PAIRS, Limits, Outcome, Rules, Verdict, formats,
+};
+use candle_meter_trials::{Runner, Trial};
+use clap::builder::RangedU64ValueParser;
+use clap::{ArgGroup, Args, ValueEnum};
+use indicatif::{ProgressBar, ProgressStyle};
+use jiff::SignedDuration;
+
+use crate::error::Error;
+use crate::output::{deliver_text, file, json, refuse_to_overwrite};
+
+const PAIRS: &str = "With a base";
+const REGRESSION: u8 = 1;
+const INCONCLUSIVE: u8 = 3;
+
+static INTERRUPTED: AtomicBool = AtomicBool::new(false);
+
+#[derive(Args)]
+#[command(group(ArgGroup::new("old").args(["base", "base_runs"])))]
+#[command(group(ArgGroup::new("new").args(["head", "head_runs", "run"]).required(true)))]
+#[command(group(ArgGroup::new("against").args(["base", "base_runs", "baseline", "config"]).required(true).multiple(true)))]
+pub(crate) struct Gate {
+    /// A stored run to hold to --baseline or --config, in place of --head
+    #[arg(value_name = "RUN", conflicts_with = "old")]
+    run: Option<PathBuf>,
+    /// A shell command that runs the program as it was
+    #[arg(long, value_name = "COMMAND")]
+    base: Option<String>,
+    /// And as it is now
+    #[arg(long, value_name = "COMMAND")]
+    head: Option<String>,
+    /// A file of counts that have no noise, to hold the head to
+    #[arg(long, value_name = "FILE")]
+    baseline: Option<PathBuf>,
+    /// Write that file from the head instead
+    #[arg(long, requires = "baseline", conflicts_with = "old")]
+    update_baseline: bool,
+    /// A TOML file of thresholds and budgets
+    #[arg(long, value_name = "FILE")]
+    config: Option<PathBuf>,
+    /// After this long a command is taken to hang
+    #[arg(long, value_name = "TIME", default_value = "10m", value_parser = duration)]
+    timeout: Duration,
+    /// How much slower counts as slower [default: 5]
+    #[arg(long, help_heading = PAIRS, value_name = "PERCENT", requires = "old", value_parser = percent)]
+    threshold: Option<f64>,
+    /// The most pairs of processes to run
+    #[arg(long, help_heading = PAIRS, value_name = "N", default_value_t = 200, value_parser = RangedU64ValueParser::<usize>::new().range(LEAST_PAIRS as u64..=10_000))]
+    pairs: usize,
+    /// Start no pair that would end after this, such as 90s or 10m
+    #[arg(long, help_heading = PAIRS, value_name = "TIME", default_value = "3m", value_parser = duration)]
+    time_limit: Duration,
+    /// Leave every run in DIR/base and DIR/head
+    #[arg(long, help_heading = PAIRS, value_name = "DIR", requires = "old")]
+    keep: Option<PathBuf>,
+    /// Stored runs, each of a process of its own, in place of --base
+    #[arg(long, help_heading = PAIRS, value_name = "DIR")]
+    base_runs: Option<PathBuf>,
+    /// The same in place of --head
+    #[arg(long, help_heading = PAIRS, value_name = "DIR", requires = "old")]
+    head_runs: Option<PathBuf>,
+    /// How to print the outcome
+    #[arg(long, value_enum, ignore_case = true, default_value_t = Format::Text)]
+    format: Format,
+    /// Write to this file instead of standard output
+    #[arg(long, short, value_name = "FILE")]
+    output: Option<PathBuf>,
+    /// Write another format too, such as junit=gate.xml. It may be given several times
+    #[arg(long, value_name = "FORMAT=FILE", value_parser = format_and_file)]
+    also: Vec<(Format, PathBuf)>,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum Format {
+    /// For a terminal
+    Text,
+    /// For programs
+    Json,
+    /// For a pull request or a step summary
+    Markdown,
+    /// A test case for each figure
+    Junit,
+    /// Bencher Metric Format
+    Bencher,
+    /// github-action-benchmark's customSmallerIsBetter
+    #[value(alias = "github-action-benchmark")]
+    GithubBenchmark,
+}
+
+/// Where one side's trials come from.
+enum Side<'a> {
+    Command(&'a str, Option<PathBuf>),
+    Stored(Vec<PathBuf>),
+}
+
+impl Gate {
+    pub(crate) fn run(self) -> Result<ExitCode, Error> {
+        let outputs = Vec::from_iter(
+            self.also
+                .iter()
+                .map(|(format, path)| (*format, Some(&**path)))
+                .chain([(self.format, file(&self.output))]),
+        );
+        for &(_, output) in &outputs {
+            refuse_to_overwrite(output, self.baseline.iter().chain(&self.config))?;
+        }
+        let mut rules = self
+            .config
+            .as_deref()
+            .map_or(Ok(Rules::default()), Rules::read)?;
+        rules.threshold_percent = self.threshold.or(rules.threshold_percent);
+        let baseline = self
+            .baseline
+            .as_deref()
+            .filter(|_| !self.update_baseline)
+            .map(Baseline::read)
+            .transpose()?;
+        // A command has a process group of its own, which a signal to this one does not reach.
+        ctrlc::set_handler(|| INTERRUPTED.store(true, Ordering::Relaxed))?;
+        let runner = Runner {
+            timeout: self.timeout,
+            interrupted: &INTERRUPTED,
+        };
+
+        let head = self.side("head", &self.head, &self.head_runs)?;
+        let outcome = match (
+            self.side("base", &self.base, &self.base_runs)?,
+            head,
+            &self.run,
+        ) {
+            (Some(base), Some(head), _) => {
+                self.compare([base, head], runner, baseline.as_ref(), &rules)?
+            }
+            (_, head, run) => {
+                let trial = match head {
+                    Some(head) => head.trial(0, runner)?,
+                    None => Trial::read(&newest(run.as_deref().unwrap_or(".".as_ref()))?)?,
+                };
+                if let Some(path) = self.baseline.as_deref().filter(|_| self.update_baseline) {
+                    Baseline::of(&trial)?.write(path)?;
+                    eprintln!("wrote {}", path.display());
+                }
+                let outcome = gate::check(&trial, baseline.as_ref(), &rules)?;
+                let checks_something = self.update_baseline || !outcome.measurements.is_empty();
+                checks_something.then_some(outcome).ok_or(Error::NoGate)?
+            }
+        };
+        for (format, output) in outputs.into_iter().rev() {
+            deliver_text(output, &format.render(&outcome)?)?;
+        }
+        Ok(match outcome.verdict {
+            Verdict::Pass => ExitCode::SUCCESS,
+            Verdict::Regression => REGRESSION.into(),
+            Verdict::Inconclusive => INCONCLUSIVE.into(),
+        })
+    }
+
+    fn side<'a>(
+        &self,
+        name: &str,
+        command: &'a Option<String>,
+        runs: &Option<PathBuf>,
+    ) -> Result<Option<Side<'a>>, Error> {
+        let keep = self.keep.as_ref().map(|folder| folder.join(name));
+        if let Some(folder) = keep
+            .as_ref()
+            .filter(|folder| command.is_some() && folder.exists())
+        {
+            return Err(Error::Kept(folder.clone()));
+        }
+        let stored = |folder: &PathBuf| {
+            let entries = folder
+                .read_dir()
+                .map_err(|error| Error::Folder(folder.clone(), error))?;
+            let mut runs = Vec::from_iter(
+                entries
+                    .flatten()
+                    .map(|entry| entry.path())
+                    .filter(|path| path.is_dir()),
+            );
+            runs.sort();
+            (runs.len() >= LEAST_PAIRS)
+                .then_some(Side::Stored(runs))
+                .ok_or_else(|| Error::TooFewRuns(folder.clone()))
+        };
+        Ok(runs.as_ref().map(stored).transpose()?.or(command
+            .as_deref()
+            .map(|command| Side::Command(command, keep))))
+    }
+
+    fn compare(
+        &self,
+        sides: [Side<'_>; 2],
+        runner: Runner<'_>,
+        baseline: Option<&Baseline>,
+        rules: &Rules,
+    ) -> Result<Outcome, Error> {
+        let stored = sides.iter().filter_map(|side| {
+            if let Side::Stored(runs) = side {
+                Some(runs.len())
+            } else {
+                None
+            }
+        });
+        let limits = Limits {
+            pairs: stored.fold(self.pairs, usize::min),
+            time: self.time_limit,
+        };
+        let style =
+            ProgressStyle::with_template("{bar:20} {pos} of at most {len} pairs, {elapsed}");
+        let progress = ProgressBar::new(limits.pairs as u64)
+            .with_style(style.unwrap_or_else(|_| ProgressStyle::default_bar()));
+        let (mut index, mut check) = (0_usize, None);
+        let outcome = gate::compare(rules, limits, || {
+            // In a random order, so that going first favours neither.
+            let (start, first) = (Instant::now(), fastrand::usize(..2));
+            let mut pair = [
+                sides[first].trial(index, runner)?,
+                sides[1 - first].trial(index, runner)?,
+            ];
+            pair.swap(0, first);
+            if baseline.is_some() && check.is_none() {
+                check = Some(gate::check(&pair[1], baseline, rules)?);
+            }
+            index += 1;
+            progress.inc(1);
+            if progress.is_hidden() && (index == 1 || index.is_multiple_of(10)) {
+                eprintln!("{index} of at most {} pairs", limits.pairs);
+            }
+            Ok((pair, start.elapsed()))
+        });
+        progress.finish_and_clear();
+        let mut outcome = outcome?.with(check.unwrap_or_default());
+        if matches!(
+            sides,
+            [Side::Stored(_), Side::Command(..)] | [Side::Command(..), Side::Stored(_)]
+        ) {
+            outcome.notes.push("One side was stored earlier, so a machine that has changed its pace since looks like a change in the step.".into());
+        }
+        Ok(outcome)
+    }
+}
+
+impl Side<'_> {
+    fn trial(&self, index: usize, runner: Runner<'_>) -> Result<Trial, candle_meter_trials::Error> {
+        match self {
+            Self::Command(command, keep) => runner.run(
+                command,
+                keep.as_ref()
+                    .map(|folder| folder.join(format!("{index:05}")))
+                    .as_deref(),
+            ),
+            Self::Stored(runs) => Trial::read(&runs[index]),
+        }
+    }
+}
+
+impl Format {
+    fn render(self, outcome: &Outcome) -> Result<String, Error> {
+        match self {
+            Self::Text => Ok(formats::text(outcome)),
+            Self::Json => json(outcome),
+            Self::Markdown => Ok(formats::markdown(outcome)),
+            Self::Junit => Ok(formats::junit(outcome)),
+            Self::Bencher => json(&formats::bencher(outcome)),
+            Self::GithubBenchmark => json(&formats::github_benchmark(outcome)),
+        }
+    }
+}
+
+/// The run that `path` stands for, as in every other command.
+fn newest(path: &Path) -> Result<PathBuf, Error> {
+    let files = candle_meter_record::find_run_files(path)?;
+    let folder = files
+        .first()
+        .and_then(|file| file.parent())
+        .filter(|_| path.is_dir());
+    Ok(folder.unwrap_or(path).to_owned())
+}
+
+fn duration(text: &str) -> Result<Duration, &'static str> {
+    let seconds = text
+        .parse()
+        .ok()
+        .or_else(|| Some(text.parse::<SignedDuration>().ok()?.as_secs_f64()));
+    let duration = seconds.and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
+    duration
+        .filter(|duration| !duration.is_zero())
+        .ok_or("it must be a time such as 90s or 10m")
+}
+
+fn percent(text: &str) -> Result<f64, &'static str> {
+    let (number, has_sign) = (
+        text.trim_end_matches('%').trim().parse::<f64>().ok(),
+        text.ends_with('%'),
+    );
+    match number.filter(|number| *number > 0.0 && number.is_finite()) {
+        Some(..1.0) if !has_sign => {
+            Err("it is a percentage: write 5 for 5%, or 0.5% if that is meant")
+        }
+        number => number.ok_or("it must be a percentage above 0"),
+    }
+}
+
+fn format_and_file(text: &str) -> Result<(Format, PathBuf), String> {
+    let (format, file) = text
+        .split_once('=')
+        .ok_or("it must be like junit=gate.xml")?;
+    Ok((Format::from_str(format, true)?, file.into()))
+}

@@ -1,0 +1,163 @@
+//! For a terminal, and for a pull request.
+
+use candle_meter_report::cell;
+
+use super::percent;
+use crate::gate::{Change, Outcome, Verdict};
+
+/// With names of at most a few kB, this keeps a summary under GitHub's limit of 1 MiB.
+const MAX_LISTED: usize = 20;
+
+/// For a terminal.
+pub fn text(outcome: &Outcome) -> String {
+    let mut lines = vec![format!(
+        "{}: {}",
+        verdict(outcome).to_uppercase(),
+        grounds(outcome)
+    )];
+    lines.extend(outcome.step.as_ref().map(Change::sentence));
+    lines.extend(reach(outcome));
+    let changes = changes(outcome)
+        .map(|(title, changes)| (title, Vec::from_iter(changes.iter().map(Change::sentence))));
+    for (title, items) in changes.chain(layers(outcome, cell::printable)) {
+        lines.push(format!("\n{title}"));
+        lines.extend(
+            items
+                .iter()
+                .take(MAX_LISTED)
+                .map(|item| format!("  - {item}"))
+                .chain(more(items.len())),
+        );
+    }
+    lines.extend(outcome.notes.iter().map(|note| format!("\n{note}")));
+    lines.join("\n") + "\n"
+}
+
+/// In GitHub's Markdown.
+pub fn markdown(outcome: &Outcome) -> String {
+    let mut blocks = vec![
+        format!("## candle-meter: {}", verdict(outcome)),
+        grounds(outcome),
+    ];
+    blocks.extend(
+        outcome
+            .step
+            .as_ref()
+            .map(|step| format!("The step: {}, {}.", step.effect(), step.course())),
+    );
+    blocks.extend(reach(outcome));
+    for (title, changes) in changes(outcome) {
+        let row = |it: &Change| {
+            let seen = it.detectable.map(percent).unwrap_or_default();
+            format!(
+                "\n| {} | {} | {} | {} | {seen} |",
+                code(&it.layer),
+                it.subject(),
+                it.effect(),
+                it.course()
+            )
+        };
+        let rows = String::from_iter(changes.iter().take(MAX_LISTED).map(row));
+        blocks.push(format!("### {title}\n\n| Layer | Measure | Change | Base → head | Could be seen |\n|---|---|---|---|---|{rows}"));
+        blocks.extend(more(changes.len()));
+    }
+    for (title, items) in layers(outcome, code) {
+        blocks.push(format!(
+            "### {title}\n{}",
+            String::from_iter(
+                items
+                    .iter()
+                    .take(MAX_LISTED)
+                    .map(|item| format!("\n- {item}"))
+            )
+        ));
+        blocks.extend(more(items.len()));
+    }
+    blocks.extend(outcome.notes.iter().cloned());
+    blocks.join("\n\n") + "\n"
+}
+
+/// In a `code` element nothing is linked or mentioned, and as entities nothing is markup.
+fn code(name: &str) -> String {
+    let plain = |c: char| match c.is_alphanumeric() || c == '.' || c == ' ' {
+        true => c.to_string(),
+        false => format!("&#{};", u32::from(c)),
+    };
+    format!(
+        "<code>{}</code>",
+        String::from_iter(cell::printable(name).chars().take(500).map(plain))
+    )
+}
+
+fn verdict(outcome: &Outcome) -> &'static str {
+    match outcome.verdict {
+        Verdict::Pass => "pass",
+        Verdict::Inconclusive => "inconclusive",
+        Verdict::Regression => "regression",
+    }
+}
+
+pub(super) fn grounds(outcome: &Outcome) -> String {
+    let finding = match (outcome.verdict, outcome.regressions.len()) {
+        (Verdict::Pass, _) => "Nothing is worse beyond its threshold or its budget".to_owned(),
+        (Verdict::Inconclusive, _) => {
+            "The noise is too high to tell. More pairs or more time may settle it".to_owned()
+        }
+        (_, 1) => "One figure is worse".to_owned(),
+        (_, count) => format!("{count} figures are worse"),
+    };
+    match outcome.seconds.map(cell::duration) {
+        Some(time) => format!("{finding} (pairs: {}, in {time}).", outcome.pairs),
+        None => format!("{finding} (one run)."),
+    }
+}
+
+fn reach(outcome: &Outcome) -> Option<String> {
+    let (step, layers) = (
+        outcome.step.as_ref().and_then(|step| step.detectable),
+        outcome.detectable_in_layers?,
+    );
+    let step = step
+        .map(|least| format!(", and {} in the step", percent(least)))
+        .unwrap_or_default();
+    Some(format!(
+        "This run could have seen {} in a typical layer{step}. Intervals are 98%.",
+        percent(layers)
+    ))
+}
+
+fn changes(outcome: &Outcome) -> impl Iterator<Item = (&'static str, &[Change])> {
+    let unsettled = if outcome.verdict == Verdict::Inconclusive {
+        &*outcome.unsettled
+    } else {
+        &[]
+    };
+    let lists = [
+        ("Regressions", &*outcome.regressions),
+        ("Not settled", unsettled),
+        ("Improvements", &outcome.improvements),
+    ];
+    lists.into_iter().filter(|(_, changes)| !changes.is_empty())
+}
+
+fn layers(
+    outcome: &Outcome,
+    name: fn(&str) -> String,
+) -> impl Iterator<Item = (&'static str, Vec<String>)> {
+    let named = |paths: &[String]| paths.iter().map(|path| name(path)).collect();
+    let renamed = outcome
+        .renamed
+        .iter()
+        .map(|it| format!("{} → {}", name(&it.from), name(&it.to)))
+        .collect();
+    let lists: [(_, Vec<_>); 3] = [
+        ("Added layers", named(&outcome.added)),
+        ("Removed layers", named(&outcome.removed)),
+        ("Renamed layers", renamed),
+    ];
+    lists.into_iter().filter(|(_, items)| !items.is_empty())
+}
+
+fn more(count: usize) -> Option<String> {
+    (count > MAX_LISTED).then(|| format!("And {} more, which the JSON has.", count - MAX_LISTED))
+}

@@ -1,0 +1,361 @@
+//! Seeded simulations. A whole process is up to a third slower than the next, as on a busy runner.
+
+use candle_meter_record::Run;
+use fastrand::Rng;
+
+use super::*;
+use crate::trial::{OPTIMIZER, Row};
+
+const BLOCKS: usize = 4;
+const LIMITS: Limits = Limits {
+    pairs: 100,
+    time: Duration::from_secs(180),
+};
+
+/// Blocks of three layers. `factor` gives the time of a path in each direction.
+#[derive(Clone, Copy)]
+struct Program {
+    factor: fn(&str, usize) -> f64,
+    edit: fn(&mut Vec<Row>),
+    /// Of one layer in one process.
+    noise: f64,
+}
+
+const SAME: Program = Program {
+    factor: |_, _| 1.0,
+    edit: |_| {},
+    noise: 0.04,
+};
+
+fn normal(random: &mut Rng) -> f64 {
+    (-2.0 * (1.0 - random.f64()).ln()).sqrt() * (std::f64::consts::TAU * random.f64()).cos()
+}
+
+impl Program {
+    fn run(self, random: &mut Rng) -> Trial {
+        let mut rows = Row::reserved();
+        for block in 0..BLOCKS {
+            let parent = Some(rows.len());
+            rows.push(Row {
+                path: format!("block{block}"),
+                kind: "block".into(),
+                nodes: 1,
+                ..Row::default()
+            });
+            for (name, nodes) in [("up", 2), ("mix", 3), ("down", 4)] {
+                rows.push(Row {
+                    path: format!("block{block}.{name}"),
+                    kind: name.into(),
+                    parent,
+                    nodes,
+                    parameters: 10,
+                    activation_bytes: 64,
+                });
+            }
+        }
+        (self.edit)(&mut rows);
+        let speed = 0.1 * normal(random);
+        let mut time = |row: &Row, index: usize, way: usize| {
+            let ms = if index == OPTIMIZER && way == 0 {
+                2.0
+            } else {
+                row.nodes as f64 * (1 + way) as f64
+            };
+            // Some layers feel a busy machine more than others, and now and then one has a bad process.
+            let noise = self.noise * normal(random) * if random.f64() < 0.05 { 3.0 } else { 1.0 };
+            (ms * (self.factor)(&row.path, way)
+                * (speed * (0.7 + 0.1 * row.nodes as f64) + noise).exp()) as f32
+        };
+        let step = rows
+            .iter()
+            .zip(0..)
+            .map(|(row, index)| [0, 1].map(|way| time(row, index, way)))
+            .collect();
+        Trial {
+            run: Run::default(),
+            rows,
+            steps: vec![step],
+            size: [None; 2],
+            joules_per_step: None,
+        }
+    }
+}
+
+fn job(seed: u64, pair: [Program; 2], rules: &Rules, limits: Limits) -> Outcome {
+    let mut random = Rng::with_seed(seed);
+    compare(rules, limits, || {
+        Ok((
+            pair.map(|program| program.run(&mut random)),
+            Duration::from_secs(1),
+        ))
+    })
+    .unwrap()
+}
+
+fn jobs(count: u64, head: Program) -> Vec<Outcome> {
+    (0..count)
+        .map(|seed| job(seed, [SAME, head], &Rules::default(), LIMITS))
+        .collect()
+}
+
+fn count(outcomes: &[Outcome], holds: impl Fn(&Outcome) -> bool) -> usize {
+    outcomes.iter().filter(|outcome| holds(outcome)).count()
+}
+
+fn named(changes: &[Change]) -> Vec<(&str, Measure)> {
+    changes
+        .iter()
+        .filter(|it| it.measure != Measure::Step)
+        .map(|it| (&*it.layer, it.measure))
+        .collect()
+}
+
+#[test]
+fn identical_code_passes_early_and_seldom_raises_an_alarm() {
+    let outcomes = jobs(300, SAME);
+    assert!(count(&outcomes, |it| it.verdict == Verdict::Regression) <= 3);
+    assert!(
+        count(&outcomes, |it| it.verdict == Verdict::Pass
+            && it.pairs < LIMITS.pairs)
+            >= 270
+    );
+}
+
+#[test]
+fn looking_again_and_again_does_not_raise_the_false_alarms() {
+    // With no room under the threshold hardly a job passes, so they take every look.
+    let rules: Rules = toml::from_str("threshold_percent = 0.001").unwrap();
+    let limits = Limits {
+        pairs: 30,
+        ..LIMITS
+    };
+    let outcomes = Vec::from_iter((0..300).map(|seed| job(seed, [SAME; 2], &rules, limits)));
+    assert!(count(&outcomes, |it| it.verdict == Verdict::Regression) <= 4);
+    assert!(count(&outcomes, |it| it.pairs == limits.pairs) >= 290);
+}
+
+#[test]
+fn one_slower_layer_is_named_alone_with_an_interval_that_holds() {
+    let outcomes = jobs(
+        60,
+        Program {
+            factor: |path, way| {
+                if (path, way) == ("block2.mix", 1) {
+                    1.1
+                } else {
+                    1.0
+                }
+            },
+            ..SAME
+        },
+    );
+    assert!(
+        count(&outcomes, |it| named(&it.regressions)
+            == [("block2.mix", Measure::Backward)])
+            >= 57
+    );
+    let covers = |it: &Change| it.low < Some(0.1) && it.high > Some(0.1);
+    assert!(count(&outcomes, |it| it.regressions.first().is_some_and(covers)) >= 54);
+}
+
+#[test]
+fn a_uniform_slowdown_is_the_steps() {
+    let outcomes = jobs(
+        60,
+        Program {
+            factor: |_, _| 1.15,
+            ..SAME
+        },
+    );
+    assert!(
+        count(&outcomes, |it| it
+            .regressions
+            .iter()
+            .any(|it| it.measure == Measure::Step))
+            >= 54
+    );
+}
+
+#[test]
+fn the_deepest_layer_that_explains_a_change_gets_it() {
+    let inner = Program {
+        factor: |path, way| {
+            if (path, way) == ("block1.down", 0) {
+                3.0
+            } else {
+                1.0
+            }
+        },
+        ..SAME
+    };
+    let own = Program {
+        factor: |path, way| {
+            if (path, way) == ("block1", 0) {
+                3.0
+            } else {
+                1.0
+            }
+        },
+        ..SAME
+    };
+    for (head, layer, is_own) in [(inner, "block1.down", false), (own, "block1", true)] {
+        for outcome in jobs(5, head) {
+            assert_eq!(
+                (named(&outcome.regressions), outcome.regressions[0].own),
+                (vec![(layer, Measure::Forward)], is_own)
+            );
+        }
+    }
+}
+
+#[test]
+fn speeding_up_most_layers_does_not_make_the_rest_regressions() {
+    for factor in [
+        |path: &str, _| if path.ends_with("mix") { 1.0 } else { 0.6 },
+        |path: &str, _| if path.ends_with("mix") { 1.0 } else { 0.88 },
+    ] {
+        let outcomes = jobs(60, Program { factor, ..SAME });
+        // With the speed taken out and no more, half of the second sort would fail.
+        assert!(count(&outcomes, |it| it.verdict == Verdict::Regression) <= 3);
+    }
+    let faster = Program {
+        factor: |path, _| if path == "block0.up" { 0.5 } else { 1.0 },
+        ..SAME
+    };
+    let outcome = &jobs(1, faster)[0];
+    assert_eq!(
+        (outcome.verdict, named(&outcome.improvements)),
+        (
+            Verdict::Pass,
+            vec![
+                ("block0.up", Measure::Backward),
+                ("block0.up", Measure::Forward)
+            ]
+        )
+    );
+}
+
+#[test]
+fn added_removed_and_renamed_layers_are_listed_and_pass() {
+    let edit = |rows: &mut Vec<Row>| {
+        rows[5].path = "block0.widen".into();
+        rows.pop();
+        rows.push(Row {
+            path: "block3.extra".into(),
+            kind: "extra".into(),
+            parent: Some(16),
+            nodes: 50,
+            ..Row::default()
+        });
+    };
+    let outcome = &jobs(1, Program { edit, ..SAME })[0];
+    assert_eq!(
+        (outcome.verdict, &outcome.added[..], &outcome.removed[..]),
+        (
+            Verdict::Pass,
+            &["block3.extra".into()][..],
+            &["block3.down".into()][..]
+        )
+    );
+    assert_eq!(
+        outcome.renamed,
+        [Renamed {
+            from: "block0.up".into(),
+            to: "block0.widen".into()
+        }]
+    );
+    let slower = Program {
+        edit,
+        factor: |path, _| if path == "block0.widen" { 2.0 } else { 1.0 },
+        ..SAME
+    };
+    assert_eq!(jobs(1, slower)[0].regressions[0].layer, "block0.widen");
+}
+
+#[test]
+fn too_much_noise_or_too_little_time_is_inconclusive() {
+    let noisy = Program { noise: 0.4, ..SAME };
+    let outcome = job(
+        0,
+        [noisy; 2],
+        &Rules::default(),
+        Limits {
+            pairs: 10,
+            ..LIMITS
+        },
+    );
+    assert!(outcome.verdict == Verdict::Inconclusive && outcome.detectable_in_layers > Some(0.5));
+    for (seconds, pairs) in [(1, 1), (8, 7)] {
+        let outcome = job(
+            0,
+            [noisy; 2],
+            &Rules::default(),
+            Limits {
+                time: Duration::from_secs(seconds),
+                ..LIMITS
+            },
+        );
+        assert_eq!(
+            (outcome.verdict, outcome.pairs),
+            (Verdict::Inconclusive, pairs)
+        );
+    }
+}
+
+#[test]
+fn the_most_particular_rule_decides() {
+    let head = Program {
+        factor: |path, _| if path == "block0.up" { 1.3 } else { 1.0 },
+        ..SAME
+    };
+    for (rules, verdict) in [
+        ("[layers.'*.up']\nthreshold_percent = 50", Verdict::Pass),
+        (
+            "[layers.'*.up']\nignore = true\n[layers.block0]\nignore = true",
+            Verdict::Pass,
+        ),
+        (
+            "threshold_percent = 50\n[layers.'*']\nthreshold_percent = 60\n[layers.'block0.u?']\nthreshold_percent = 10",
+            Verdict::Regression,
+        ),
+    ] {
+        let rules = format!("{rules}\n[layers.'block?']\nthreshold_percent = 20");
+        assert_eq!(
+            job(1, [SAME, head], &toml::from_str(&rules).unwrap(), LIMITS).verdict,
+            verdict,
+            "{rules}"
+        );
+    }
+}
+
+#[test]
+fn a_cut_gradient_fails_the_baseline_although_its_layers_lose_their_names() {
+    let baseline = Baseline::of(&SAME.run(&mut Rng::with_seed(0))).unwrap();
+    let judge = |edit| {
+        check(
+            &Program { edit, ..SAME }.run(&mut Rng::with_seed(1)),
+            Some(&baseline),
+            &Rules::default(),
+        )
+        .unwrap()
+    };
+    let cut = judge(|rows| {
+        (rows[5].path, rows[5].parameters, rows[5].nodes) = ("block0.linear".into(), 0, 0)
+    });
+    assert_eq!(
+        named(&cut.regressions),
+        [("block0.linear", Measure::Parameters)]
+    );
+    let unmarked = judge(|rows| {
+        let inner = rows.pop().unwrap();
+        (
+            rows[16].nodes,
+            rows[16].parameters,
+            rows[16].activation_bytes,
+        ) = (1 + inner.nodes, inner.parameters, inner.activation_bytes);
+    });
+    assert_eq!(
+        (unmarked.verdict, unmarked.removed.len()),
+        (Verdict::Pass, 1)
+    );
+}
