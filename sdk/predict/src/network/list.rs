@@ -2,70 +2,16 @@
 
 use serde_json::Value;
 
+use super::keys::{ENTRIES, FUNCTION, HEADS, INPUTS, KERNEL, KIND, Kind, OUTPUTS, REPEAT};
 use super::{
     Activation, Architecture, Attention, Cell, Convolution, Fields, Layer, MAX_SIZE, Piece,
     Workload, check_sizes,
 };
 use crate::Error;
 use crate::error::{invalid, require};
-use crate::names::{excerpt, named, plain};
+use crate::names::{excerpt, plain};
 
 const MAX_LAYERS: usize = 10_000;
-
-const INPUTS: &[&str] = &["inputs", "in", "in_features", "in_channels", "input_size"];
-const OUTPUTS: &[&str] = &[
-    "outputs",
-    "out",
-    "out_features",
-    "out_channels",
-    "units",
-    "filters",
-    "width",
-    "dim",
-    "embedding_dim",
-    "hidden",
-    "hidden_size",
-];
-const KIND: &[&str] = &["kind", "type"];
-const KERNEL: &[&str] = &["kernel", "kernel_size", "size"];
-const ENTRIES: &[&str] = &["entries", "vocab", "vocab_size", "num_embeddings"];
-const HEADS: &[&str] = &["heads", "num_heads"];
-const FUNCTION: &[&str] = &["function", "activation"];
-const REPEAT: &[&str] = &["repeat", "repeats", "count"];
-
-named! {
-    enum Kind: "kind of layer" {
-        Dense = "dense" | "linear",
-        Attention = "attention" | "self_attention" | "multi_head_attention",
-        LayerNorm = "layer_norm",
-        RmsNorm = "rms_norm",
-        Embedding = "embedding",
-        Convolution = "convolution" | "conv" | "conv2d",
-        Recurrent = "recurrent" | "lstm" | "gru" | "rnn",
-        Activation = "activation" | "relu" | "gelu" | "silu" | "tanh" | "sigmoid" | "softmax",
-        Dropout = "dropout",
-        Residual = "residual" | "add",
-        Pool = "pool" | "max_pool" | "max_pool2d",
-        Flatten = "flatten",
-    }
-}
-
-impl Kind {
-    fn keys(self) -> &'static [&'static [&'static str]] {
-        match self {
-            Self::Dense => &[&["bias"], FUNCTION],
-            Self::Attention => &[HEADS, &["causal", "dropout"]],
-            Self::Embedding => &[ENTRIES],
-            Self::Convolution => &[KERNEL, &["stride", "padding", "bias"], FUNCTION],
-            Self::Recurrent => &[&["cell"]],
-            Self::Activation => &[FUNCTION],
-            Self::Dropout => &[&["p", "rate"]],
-            Self::Pool => &[KERNEL, &["stride"]],
-            Self::LayerNorm | Self::RmsNorm => &[&["eps"]],
-            Self::Residual | Self::Flatten => &[],
-        }
-    }
-}
 
 /// What one sample is, between two layers.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -211,27 +157,7 @@ impl List {
         let kind: Kind = entry
             .name(KIND)?
             .ok_or_else(|| invalid!("it has no kind"))?;
-        let known = Vec::from_iter(
-            [KIND, REPEAT, INPUTS, OUTPUTS, &["name"]]
-                .iter()
-                .chain(kind.keys())
-                .copied()
-                .flatten(),
-        );
-        let mut keys = entry
-            .0
-            .as_object()
-            .into_iter()
-            .flat_map(|object| object.keys());
-        if let Some(key) = keys.find(|key| known.iter().all(|known| plain(known) != plain(key))) {
-            let known = known.iter().map(|&&name| (name, plain(name)));
-            return Err(crate::names::unknown(
-                "key of this layer",
-                (key, &plain(key)),
-                known,
-                "",
-            ));
-        }
+        kind.check_keys(entry)?;
         let bias = entry.flag(&["bias"])?.unwrap_or(true);
         match kind {
             Kind::Embedding => {

@@ -1,6 +1,9 @@
 //! A model as a list of layers, whichever way it was described.
 
+mod fields;
 mod hugging_face;
+mod keys;
+mod layer;
 mod list;
 mod transformer;
 
@@ -9,10 +12,12 @@ use std::path::Path;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+use self::fields::Fields;
+pub(crate) use self::layer::{Attention, Convolution, Layer, Piece};
 pub use self::transformer::Transformer;
 pub(crate) use self::transformer::{Architecture, Head};
-use crate::error::{in_file, invalid, require};
-use crate::names::{named, plain};
+use crate::error::{in_file, require};
+use crate::names::named;
 use crate::{Dtype, Error, file};
 
 /// A classifier's `config.json` with a hundred thousand labels is about 6 MiB.
@@ -131,120 +136,6 @@ impl Workload {
     }
 }
 
-/// One layer, which a model may have several of.
-#[derive(Clone, Debug)]
-pub(crate) struct Layer {
-    pub(crate) path: String,
-    pub(crate) piece: Piece,
-    /// Of its output, over the whole batch.
-    pub(crate) rows: f64,
-    pub(crate) width: f64,
-    pub(crate) repeats: f64,
-}
-
-#[derive(Clone, Copy, Debug)]
-pub(crate) enum Piece {
-    /// With `tied`, its weight is another layer's.
-    Dense {
-        inputs: f64,
-        bias: bool,
-        tied: bool,
-    },
-    Embedding {
-        entries: f64,
-    },
-    /// All that lies between the projections.
-    Attention(Attention),
-    LayerNorm,
-    RmsNorm,
-    Activation(Activation),
-    Dropout,
-    /// The sum with a tensor that has so many rows, or as many as its own.
-    Add {
-        rows: f64,
-    },
-    /// The product with a second tensor.
-    Gate,
-    /// Some of so many rows.
-    Select {
-        from: f64,
-    },
-    Convolution(Convolution),
-    /// The greatest of so many elements.
-    Pool {
-        window: f64,
-    },
-    Recurrent {
-        cell: Cell,
-        inputs: f64,
-    },
-    CrossEntropy,
-}
-
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct Attention {
-    /// Whose way of scaling and masking.
-    pub(crate) style: Architecture,
-    pub(crate) heads: f64,
-    pub(crate) key_heads: f64,
-    pub(crate) dropout: bool,
-}
-
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct Convolution {
-    pub(crate) input_rows: f64,
-    pub(crate) input_channels: f64,
-    /// The kernel's positions.
-    pub(crate) window: f64,
-    pub(crate) bias: bool,
-}
-
-impl Piece {
-    pub(crate) fn kind(&self) -> &'static str {
-        match self {
-            Self::Dense { .. } => "dense",
-            Self::Embedding { .. } => "embedding",
-            Self::Attention(_) => "attention",
-            Self::LayerNorm => "layer_norm",
-            Self::RmsNorm => "rms_norm",
-            Self::Activation(_) => "activation",
-            Self::Dropout => "dropout",
-            Self::Add { .. } => "add",
-            Self::Gate => "gate",
-            Self::Select { .. } => "select",
-            Self::Convolution(_) => "convolution",
-            Self::Pool { .. } => "pool",
-            Self::Recurrent { .. } => "recurrent",
-            Self::CrossEntropy => "loss",
-        }
-    }
-}
-
-impl Layer {
-    /// The elements of each of its own parameters.
-    pub(crate) fn parameters(&self) -> Vec<f64> {
-        let width = self.width;
-        let with_bias = |weight: Option<f64>, bias: bool| {
-            Vec::from_iter(weight.into_iter().chain(bias.then_some(width)))
-        };
-        match self.piece {
-            Piece::Dense { inputs, bias, tied } => {
-                with_bias((!tied).then_some(inputs * width), bias)
-            }
-            Piece::Convolution(it) => {
-                with_bias(Some(it.window * it.input_channels * width), it.bias)
-            }
-            Piece::Embedding { entries } => vec![entries * width],
-            Piece::LayerNorm => vec![width; 2],
-            Piece::RmsNorm => vec![width],
-            Piece::Recurrent { cell, inputs } => [inputs, width, 1.0, 1.0]
-                .map(|size| size * cell.gates() * width)
-                .into(),
-            _ => Vec::new(),
-        }
-    }
-}
-
 /// A model, before it is given a batch.
 #[derive(Clone, Debug)]
 pub struct Network(Description);
@@ -331,61 +222,6 @@ pub(crate) fn check_sizes<const N: usize>(sizes: [(&str, f64); N]) -> Result<(),
         );
     }
     Ok(())
-}
-
-/// A JSON object whose keys go by several names.
-#[derive(Clone, Copy)]
-struct Fields<'a>(&'a Value);
-
-impl<'a> Fields<'a> {
-    fn get(self, names: &[&str]) -> Option<&'a Value> {
-        let object = self.0.as_object()?;
-        let named = |name: &&str| {
-            object
-                .iter()
-                .find(|(key, value)| !value.is_null() && plain(key) == plain(name))
-        };
-        names.iter().find_map(named).map(|(_, value)| value)
-    }
-
-    fn number(self, names: &[&str]) -> Result<Option<f64>, Error> {
-        let read = |value: &Value| {
-            let number = value
-                .as_f64()
-                .or_else(|| value.as_str()?.trim().parse().ok());
-            number.ok_or_else(|| invalid!("its {} is not a number", names[0]))
-        };
-        self.get(names).map(read).transpose()
-    }
-
-    fn size(self, names: &[&str]) -> Result<Option<f64>, Error> {
-        let checked = |size| check_sizes([(names[0], size)]).map(|()| size);
-        self.number(names)?.map(checked).transpose()
-    }
-
-    fn needed_size(self, names: &[&str]) -> Result<f64, Error> {
-        self.size(names)?
-            .ok_or_else(|| invalid!("it has no {}", names[0]))
-    }
-
-    fn flag(self, names: &[&str]) -> Result<Option<bool>, Error> {
-        let read = |value: &Value| {
-            value
-                .as_bool()
-                .ok_or_else(|| invalid!("its {} must be true or false", names[0]))
-        };
-        self.get(names).map(read).transpose()
-    }
-
-    fn name<T: std::str::FromStr<Err = Error>>(self, names: &[&str]) -> Result<Option<T>, Error> {
-        let read = |value: &Value| {
-            value
-                .as_str()
-                .ok_or_else(|| invalid!("its {} is not text", names[0]))?
-                .parse()
-        };
-        self.get(names).map(read).transpose()
-    }
 }
 
 #[cfg(test)]
