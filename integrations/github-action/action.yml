@@ -15,6 +15,11 @@ inputs:
     description: A TOML file of thresholds and budgets.
   baseline:
     description: A file of counts that have no noise.
+  threshold:
+    description: The percentage that counts as slower; 5 if neither this nor the config says.
+  timeout:
+    description: When a command counts as hung.
+    default: 10m
   pairs:
     description: The most pairs of processes to run.
     default: "200"
@@ -48,6 +53,8 @@ runs:
         GATE_BASE: ${{ inputs.base }}
         GATE_CONFIG: ${{ inputs.config }}
         GATE_BASELINE: ${{ inputs.baseline }}
+        GATE_THRESHOLD: ${{ inputs.threshold }}
+        GATE_TIMEOUT: ${{ inputs.timeout }}
         GATE_PAIRS: ${{ inputs.pairs }}
         GATE_TIME_LIMIT: ${{ inputs.time-limit }}
         GATE_FAIL_ON_INCONCLUSIVE: ${{ inputs.fail-on-inconclusive }}

@@ -51,13 +51,13 @@ pub(crate) struct Gate {
     #[arg(long, help_heading = PAIRS, value_name = "PERCENT", requires = "old", value_parser = percent)]
     threshold: Option<f64>,
     /// The most pairs of processes to run
-    #[arg(long, help_heading = PAIRS, value_name = "N", default_value_t = 200, value_parser = RangedU64ValueParser::<usize>::new().range(LEAST_PAIRS as u64..=10_000))]
+    #[arg(long, help_heading = PAIRS, value_name = "N", requires = "old", default_value_t = 200, value_parser = RangedU64ValueParser::<usize>::new().range(LEAST_PAIRS as u64..=10_000))]
     pairs: usize,
     /// Start no pair that would end after this, such as 90s or 10m
-    #[arg(long, help_heading = PAIRS, value_name = "TIME", default_value = "3m", value_parser = duration)]
+    #[arg(long, help_heading = PAIRS, value_name = "TIME", requires = "old", default_value = "3m", value_parser = duration)]
     time_limit: Duration,
     /// Leave every run in DIR/base and DIR/head
-    #[arg(long, help_heading = PAIRS, value_name = "DIR", requires = "old")]
+    #[arg(long, help_heading = PAIRS, value_name = "DIR", requires = "old", conflicts_with = "head_runs")]
     keep: Option<PathBuf>,
     /// Stored runs, each of a process of its own, in place of --base
     #[arg(long, help_heading = PAIRS, value_name = "DIR")]
@@ -107,8 +107,12 @@ impl Gate {
                 .map(|(format, path)| (*format, Some(&**path)))
                 .chain([(self.format, file(&self.output))]),
         );
-        for &(_, output) in &outputs {
-            refuse_to_overwrite(output, self.baseline.iter().chain(&self.config))?;
+        let mut taken = Vec::from_iter(self.baseline.iter().chain(&self.config).cloned());
+        for output in outputs.iter().filter_map(|(_, output)| *output) {
+            refuse_to_overwrite(Some(output), taken.iter())?;
+            // Now, so that a wrong path costs no run, and an error leaves no older verdict there.
+            deliver_text(Some(output), "")?;
+            taken.push(output.to_owned());
         }
         let mut rules = self
             .config

@@ -29,6 +29,8 @@ pub struct Trial {
     pub(crate) rows: Vec<Row>,
     /// Each row's own milliseconds, forward and backward. There is at least one step.
     pub(crate) steps: Vec<Vec<[f32; 2]>>,
+    /// Whether those steps have a backward pass.
+    pub(crate) trains: bool,
     /// The samples and tokens of the step that the counts are of.
     pub(crate) size: [Option<u64>; 2],
     /// Of the sensors that measure, if there are any.
@@ -98,6 +100,7 @@ impl Trial {
                 run: rank.run.clone(),
                 rows: Row::reserved(),
                 steps: Vec::new(),
+                trains: false,
                 size: [None; 2],
                 joules_per_step: steps
                     .joules_per_step
@@ -117,11 +120,20 @@ impl Trial {
             .ok_or_else(|| nothing("the run has no detailed step"))
     }
 
+    /// The median time of a row, or of the whole step, in both directions.
+    pub(crate) fn median_ms(&self, row: Option<usize>) -> Option<f64> {
+        let time = |step: &Vec<[f32; 2]>| {
+            let rows = row
+                .map_or(Some(&step[..]), |row| step.get(row..=row))
+                .unwrap_or_default();
+            rows.as_flattened().iter().map(|&ms| f64::from(ms)).sum()
+        };
+        crate::gate::quantile(self.steps.iter().map(time).collect(), 0.5)
+    }
+
     /// Refuses a `head` whose times would differ for another reason than its code.
     pub(crate) fn check_like(&self, head: &Self) -> Result<(), Error> {
-        let mut pairs = circumstances(&self.run)
-            .into_iter()
-            .zip(circumstances(&head.run));
+        let mut pairs = circumstances(self).into_iter().zip(circumstances(head));
         match pairs.find(|(base, head)| base != head) {
             Some(((what, base), (_, head))) => Err(Error::Incomparable {
                 what,
@@ -133,7 +145,7 @@ impl Trial {
     }
 }
 
-fn circumstances(run: &Run) -> [(&'static str, String); 6] {
+fn circumstances(Trial { run, trains, .. }: &Trial) -> [(&'static str, String); 7] {
     let Build {
         debug,
         candle_features,
@@ -150,6 +162,10 @@ fn circumstances(run: &Run) -> [(&'static str, String); 6] {
         (
             "device",
             run.device_name.clone().unwrap_or(run.device.clone()),
+        ),
+        (
+            "kind of step",
+            if *trains { "training" } else { "evaluation" }.into(),
         ),
         ("number of threads", run.host.threads.to_string()),
         (
@@ -232,6 +248,7 @@ impl Reader {
         if sort > self.best {
             (self.best, self.stride, self.seen) = (sort, 1, 0);
             steps.clear();
+            self.trial.trains = step.training;
         }
         self.seen += usize::from(sort == self.best);
         if sort < self.best || !self.seen.is_multiple_of(self.stride) {

@@ -134,9 +134,9 @@ fn a_slower_layer_is_named_in_every_format_and_its_name_stays_text() {
         [
             &benchmark[0]["name"],
             &benchmark[0]["unit"],
-            &benchmark[1]["unit"]
+            &benchmark[2]["unit"]
         ],
-        ["(step) time", "ms", "J"]
+        ["(step) step", "ms", "J"]
     );
     assert_eq!(folder.pairs("--threshold 60").0, 0);
 }
@@ -329,6 +329,7 @@ fn budgets_hold_with_a_base_or_without_and_a_wrong_rule_is_refused() {
         ("treshold_percent = 5", "unknown field `treshold_percent`"),
         ("[step]\nmax_ms = -1", "not a number above 0"),
         ("[layers.block.mlp]\nignore = true", "in quotes"),
+        ("[layers.'(data)']\nmax_forward_ms = 1", "was not measured"),
         ("", "nothing to hold it to"),
     ] {
         folder.write("gate.toml", rules);

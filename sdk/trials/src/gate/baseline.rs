@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::matching::Matching;
 use super::outcome::STEP_PATH;
-use super::{Change, Measure, Outcome, Rules, read_text};
+use super::{Change, Measure, Outcome, Rules, read_text, size_note};
 use crate::trial::{Row, UNOWNED};
 use crate::{Error, Trial};
 
@@ -54,7 +54,13 @@ impl Baseline {
             header,
             samples,
             tokens,
-            layers: trial.rows[UNOWNED..].to_vec(),
+            layers: trial.rows[UNOWNED..]
+                .iter()
+                .map(|row| Row {
+                    parent: None,
+                    ..row.clone()
+                })
+                .collect(),
         })
     }
 
@@ -115,64 +121,67 @@ impl Baseline {
     }
 
     pub(super) fn judge(&self, trial: &Trial, rules: &Rules) -> Result<Outcome, Error> {
-        let head = Self::of(trial)?;
-        for (what, base, head) in [
-            ("first step's number of samples", self.samples, head.samples),
-            ("first step's number of tokens", self.tokens, head.tokens),
-        ] {
-            if let Some((base, head)) = base.zip(head).filter(|(base, head)| base != head) {
-                return Err(Error::Incomparable {
-                    what,
-                    base: base.to_string(),
-                    head: head.to_string(),
-                });
-            }
-        }
-        let matching = Matching::new(&self.layers, &head.layers);
-        let mut outcome = matching.listed(&self.layers, &head.layers);
-        let pairs = self
-            .layers
-            .iter()
-            .zip(&matching.0)
-            .filter_map(|(base, index)| Some((base, &head.layers[(*index)?])));
-        let pairs = Vec::from_iter(
-            pairs
-                .map(|(base, head)| (base, head, rules.of(&head.path)))
-                .filter(|(.., terms)| !terms.ignores()),
+        let (head, base) = (Self::of(trial)?, &self.layers);
+        let matching = Matching::new(base, &head.layers, false);
+        let mut outcome = matching.listed([base, &head.layers], |_, _| None);
+        let removed = Vec::from_iter(
+            base.iter()
+                .zip(&matching.0)
+                .filter(|(_, twin)| twin.is_none())
+                .map(|(row, _)| row),
         );
-        // A layer that is no longer marked leaves its part to the one around it.
-        let may_inherit = !outcome.removed.is_empty();
-        let may_bequeath = !outcome.added.is_empty();
+        // What a layer that is newly marked holds, it has taken from the one around it.
+        let mut given_away = vec![0_u64; trial.rows.len()];
+        let added = matching.added(&head.layers);
+        for index in added.into_iter().rev().map(|index| index + UNOWNED) {
+            let (row, around) = (
+                &trial.rows[index],
+                trial.rows[index].parent.unwrap_or(UNOWNED),
+            );
+            given_away[around] = given_away[around]
+                .saturating_add(given_away[index])
+                .saturating_add(row.parameters);
+        }
+        let terms = rules.of_each(&trial.rows);
         for (measure, count) in COUNTS {
-            let total = |rows: &[Row]| rows.iter().map(|row| count(row) as f64).sum::<f64>();
-            let whole = Change::exact(STEP_PATH, measure, total(&self.layers), total(&head.layers));
-            let worse = |change: &Change| {
-                if measure == Measure::Parameters {
-                    -change.change
-                } else {
-                    change.change
-                }
+            let total = |rows: &mut dyn Iterator<Item = &Row>| {
+                rows.map(|row| count(row) as f64).sum::<f64>()
             };
-            let has_only_moved = (may_inherit || may_bequeath) && worse(&whole) <= 0.0;
-            for (base, head, terms) in pairs.iter().filter(|_| !has_only_moved) {
+            // And one that is no longer marked leaves its part to the one around it.
+            let mut left_over = total(&mut removed.iter().copied());
+            let pairs = base
+                .iter()
+                .zip(&matching.0)
+                .filter_map(|(row, twin)| Some((row, (*twin)? + UNOWNED)));
+            for (old, index) in pairs.filter(|&(_, index)| !terms[index].ignores()) {
+                let (was, is) = (count(old) as f64, count(&trial.rows[index]) as f64);
                 let change = Change {
                     own: true,
-                    ..Change::exact(&head.path, measure, count(base) as f64, count(head) as f64)
+                    ..Change::exact(&trial.rows[index].path, measure, was, is)
                 };
-                if worse(&change) > terms.count_threshold() {
-                    outcome.regressions.push(change);
-                } else if worse(&change) < -terms.count_threshold() {
+                let (worse, has_only_moved) = match measure {
+                    Measure::Parameters => (-change.change, was - is <= given_away[index] as f64),
+                    _ => (change.change, is - was <= left_over),
+                };
+                if worse < -terms[index].count_threshold() {
                     outcome.improvements.push(change);
+                } else if has_only_moved {
+                    left_over -= (is - was).max(0.0);
+                } else if worse > terms[index].count_threshold() {
+                    outcome.regressions.push(change);
                 }
             }
-            outcome.measurements.push(whole);
+            outcome.measurements.push(Change::exact(
+                STEP_PATH,
+                measure,
+                total(&mut base.iter()),
+                total(&mut head.layers.iter()),
+            ));
         }
-        if self.layers
-            != Vec::from_iter(head.layers.iter().map(|row| Row {
-                parent: None,
-                ..row.clone()
-            }))
-        {
+        outcome
+            .notes
+            .extend(size_note([self.samples, self.tokens], trial.size));
+        if *base != head.layers {
             outcome.notes.push("The counts differ from the baseline's. If that is meant, --update-baseline accepts them.".into());
         }
         Ok(outcome)

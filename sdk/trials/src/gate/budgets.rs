@@ -45,7 +45,19 @@ pub(super) fn usage(trial: &Trial, rules: &Rules) -> Result<Vec<Change>, Error> 
             }));
         }
     }
-    Ok(changes)
+    // A pattern may fit rows that lack a figure, but a budget for one such row would pass for ever.
+    let is_timed = |change: &&Change| matches!(change.measure, Forward | Backward);
+    match changes
+        .iter()
+        .filter(is_timed)
+        .find(|change| change.head == 0.0 && rules.names_exactly(&change.layer))
+    {
+        Some(idle) => Err(Error::Unmeasured(format!(
+            "that direction of {:?}",
+            idle.layer
+        ))),
+        None => Ok(changes),
+    }
 }
 
 /// Judges the median over the trials that each of `usages` is of.

@@ -2,14 +2,15 @@
 
 use std::collections::{BTreeMap, HashMap};
 
-use super::{Outcome, Renamed};
+use super::{Outcome, Renamed, Unmatched};
 use crate::trial::Row;
 
 /// For each of the base's rows, the head's.
 pub(super) struct Matching(pub(super) Vec<Option<usize>>);
 
 impl Matching {
-    pub(super) fn new(base: &[Row], head: &[Row]) -> Self {
+    /// `has_trees` says whether both sides' rows know their parents.
+    pub(super) fn new(base: &[Row], head: &[Row], has_trees: bool) -> Self {
         let by_path =
             HashMap::<_, _>::from_iter(head.iter().zip(0..).map(|(row, index)| (&row.path, index)));
         let mut matching = Self(
@@ -17,14 +18,21 @@ impl Matching {
                 .map(|row| by_path.get(&row.path).copied())
                 .collect(),
         );
-        matching.pair_up(
-            base,
-            head,
-            |row| ("", [row.parameters, row.nodes, row.activation_bytes]),
-            |row| row.nodes > 0,
-        );
-        // A layer whose gradient is cut loses its parameters, and with them its name.
-        matching.pair_up(base, head, |row| (&row.kind, [0; 3]), |_| true);
+        matching.pair_up([base, head], |_, row| {
+            (row.nodes > 0).then_some([row.parameters, row.nodes, row.activation_bytes])
+        });
+        let known = matching.0.clone();
+        matching.pair_up([base, head], |side, row| {
+            let parent = match (side, row.parent) {
+                (0, Some(parent)) => Some(known[parent]?),
+                (_, parent) => parent,
+            };
+            has_trees.then_some((&row.kind, parent))
+        });
+        // A layer whose gradient is cut loses its graph, and with its parameters its name.
+        matching.pair_up([base, head], |side, row| {
+            (side == 0 || row.nodes == 0).then_some(&row.kind)
+        });
         matching
     }
 
@@ -38,53 +46,62 @@ impl Matching {
         (0..head.len()).filter(|&index| is_added[index]).collect()
     }
 
-    /// An outcome that lists the layers which were added, removed and renamed.
-    pub(super) fn listed(&self, base: &[Row], head: &[Row]) -> Outcome {
-        let pairs = || {
-            base.iter()
-                .zip(&self.0)
-                .map(|(row, index)| (&row.path, index.map(|index| &head[index].path)))
+    /// An outcome that lists the layers which were added, removed and renamed. `ms` gives the time
+    /// of a side's row.
+    pub(super) fn listed(
+        &self,
+        sides @ [base, head]: [&[Row]; 2],
+        ms: impl Fn(usize, usize) -> Option<f64>,
+    ) -> Outcome {
+        let unmatched = |side: usize, index: usize| {
+            let Row {
+                ref path,
+                activation_bytes,
+                parameters,
+                ..
+            } = sides[side][index];
+            Unmatched {
+                layer: path.clone(),
+                ms: ms(side, index),
+                activation_bytes,
+                parameters,
+            }
         };
-        let renamed = |(from, to): (&String, Option<&String>)| {
-            Some(Renamed {
-                from: from.clone(),
-                to: to.filter(|&to| to != from)?.clone(),
-            })
+        let renamed = |(row, twin): (&Row, &Option<usize>)| {
+            let (from, to) = (row.path.clone(), head[(*twin)?].path.clone());
+            (from != to).then_some(Renamed { from, to })
         };
         Outcome {
             added: self
                 .added(head)
                 .into_iter()
-                .map(|index| head[index].path.clone())
+                .map(|index| unmatched(1, index))
                 .collect(),
-            removed: pairs()
-                .filter(|(_, to)| to.is_none())
-                .map(|(from, _)| from.clone())
+            removed: (0..base.len())
+                .filter(|&index| self.0[index].is_none())
+                .map(|index| unmatched(0, index))
                 .collect(),
-            renamed: pairs().filter_map(renamed).collect(),
+            renamed: base.iter().zip(&self.0).filter_map(renamed).collect(),
             ..Outcome::default()
         }
     }
 
     /// Pairs in order the rows that are left, where both sides have as many with one key.
-    fn pair_up<'a>(
+    fn pair_up<'a, Key: Ord>(
         &mut self,
-        base: &'a [Row],
-        head: &'a [Row],
-        key: impl Fn(&'a Row) -> (&'a str, [u64; 3]),
-        may_pair: impl Fn(&Row) -> bool,
+        sides: [&'a [Row]; 2],
+        key: impl Fn(usize, &'a Row) -> Option<Key>,
     ) {
         let mut groups = BTreeMap::<_, [Vec<usize>; 2]>::new();
-        let left = (0..base.len())
-            .filter(|&index| self.0[index].is_none())
-            .map(|index| (0, index, &base[index]));
-        for (side, index, row) in left.chain(
-            self.added(head)
-                .into_iter()
-                .map(|index| (1, index, &head[index])),
-        ) {
-            if may_pair(row) {
-                groups.entry(key(row)).or_default()[side].push(index);
+        let removed = (0..sides[0].len()).filter(|&index| self.0[index].is_none());
+        for (side, left) in [removed.collect(), self.added(sides[1])]
+            .into_iter()
+            .enumerate()
+        {
+            for index in left {
+                if let Some(key) = key(side, &sides[side][index]) {
+                    groups.entry(key).or_default()[side].push(index);
+                }
             }
         }
         for [from, to] in groups

@@ -14,8 +14,9 @@ use std::time::Duration;
 
 pub use self::baseline::Baseline;
 use self::comparison::Comparison;
-pub use self::outcome::{Change, Measure, Outcome, Renamed, Verdict};
+pub use self::outcome::{Change, Measure, Outcome, Renamed, Unmatched, Verdict};
 pub use self::rules::Rules;
+pub(crate) use self::statistics::quantile;
 use crate::{Error, Trial};
 
 /// With fewer, there is no telling the noise.
@@ -77,6 +78,15 @@ pub fn check(head: &Trial, baseline: Option<&Baseline>, rules: &Rules) -> Result
     rules.check_against(head.rows.iter())?;
     budgets::judge(&[budgets::usage(head, rules)?], &mut outcome);
     Ok(outcome.settled())
+}
+
+/// Of the samples and the tokens in the base's first step and in the head's.
+fn size_note(base: [Option<u64>; 2], head: [Option<u64>; 2]) -> Option<String> {
+    let mut sizes = ["samples", "tokens"].into_iter().zip(base).zip(head);
+    sizes.find_map(|((what, base), head)| {
+        let (base, head) = base.zip(head).filter(|(base, head)| base != head)?;
+        Some(format!("The two do not do the same work: a step has {base} {what} in the base, and {head} in the head."))
+    })
 }
 
 /// A user's small text file.

@@ -22,6 +22,7 @@ pub enum Verdict {
 #[allow(missing_docs, reason = "the names say it")]
 pub enum Measure {
     Step,
+    MeanStep,
     Forward,
     Backward,
     Optimizer,
@@ -88,6 +89,16 @@ pub struct Renamed {
     pub to: String,
 }
 
+/// A layer that only one side has, with its own cost there.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[allow(missing_docs, reason = "the names say it")]
+pub struct Unmatched {
+    pub layer: String,
+    pub ms: Option<f64>,
+    pub activation_bytes: u64,
+    pub parameters: u64,
+}
+
 /// A verdict and its grounds.
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
 #[allow(missing_docs, reason = "the manual says what each field is")]
@@ -100,8 +111,8 @@ pub struct Outcome {
     pub regressions: Vec<Change>,
     pub improvements: Vec<Change>,
     pub unsettled: Vec<Change>,
-    pub added: Vec<String>,
-    pub removed: Vec<String>,
+    pub added: Vec<Unmatched>,
+    pub removed: Vec<Unmatched>,
     pub renamed: Vec<Renamed>,
     pub notes: Vec<String>,
     pub measurements: Vec<Change>,
@@ -120,13 +131,11 @@ impl Outcome {
         self.settled()
     }
 
-    /// With the verdict that follows from its lists.
+    /// With the verdict that its regressions call for.
     pub(super) fn settled(mut self) -> Self {
-        self.verdict = self.verdict.max(match () {
-            () if !self.regressions.is_empty() => Verdict::Regression,
-            () if !self.unsettled.is_empty() => Verdict::Inconclusive,
-            () => Verdict::Pass,
-        });
+        if !self.regressions.is_empty() {
+            self.verdict = Verdict::Regression;
+        }
         self
     }
 }

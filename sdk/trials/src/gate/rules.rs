@@ -45,7 +45,8 @@ struct Rule {
 impl Rule {
     fn budget(&self, measure: Measure) -> Option<f64> {
         match measure {
-            Measure::Step | Measure::Optimizer | Measure::Data => self.max_ms,
+            Measure::Step => self.max_ms,
+            Measure::MeanStep | Measure::Optimizer | Measure::Data => None,
             Measure::Forward => self.max_forward_ms,
             Measure::Backward => self.max_backward_ms,
             Measure::Energy => self.max_joules,
@@ -106,6 +107,9 @@ impl Rules {
             () if self.layers.values().any(|rule| rule.max_joules.is_some()) => {
                 "max_joules is only for [step], as a layer's energy is not measured"
             }
+            () if self.step.count_threshold_percent.is_some() => {
+                "count_threshold_percent is not for [step], as counts are judged by layer"
+            }
             () => return None,
         })
     }
@@ -125,6 +129,26 @@ impl Rules {
             .map_or(Ok(()), |pattern| Err(Error::IdleRule(pattern.clone())))
     }
 
+    pub(super) fn names_exactly(&self, path: &str) -> bool {
+        self.layers.contains_key(path)
+    }
+
+    /// The rules that hold for each row. What lies inside a layer that is ignored is ignored too.
+    pub(super) fn of_each(&self, rows: &[Row]) -> Vec<Terms<'_>> {
+        let mut all = Vec::<Terms<'_>>::new();
+        for row in rows {
+            let is_inside_ignored = row
+                .parent
+                .and_then(|parent| all.get(parent))
+                .is_some_and(Terms::ignores);
+            all.push(Terms {
+                is_inside_ignored,
+                ..self.of(&row.path)
+            });
+        }
+        all
+    }
+
     /// The rules that hold for one path.
     pub(super) fn of(&self, path: &str) -> Terms<'_> {
         let mut fitting = Vec::from_iter(
@@ -138,18 +162,24 @@ impl Rules {
         } else {
             fitting.into_iter().map(|(_, rule)| rule).collect()
         };
-        Terms { all: self, rules }
+        Terms {
+            all: self,
+            rules,
+            is_inside_ignored: false,
+        }
     }
 }
 
 pub(super) struct Terms<'a> {
     all: &'a Rules,
     rules: Vec<&'a Rule>,
+    is_inside_ignored: bool,
 }
 
 impl Terms<'_> {
     pub(super) fn ignores(&self) -> bool {
-        self.first(|rule| rule.ignore) == Some(true)
+        self.first(|rule| rule.ignore)
+            .unwrap_or(self.is_inside_ignored)
     }
 
     pub(super) fn threshold(&self) -> f64 {
@@ -157,6 +187,10 @@ impl Terms<'_> {
             .or(self.all.threshold_percent)
             .unwrap_or(DEFAULT_THRESHOLD_PERCENT)
             / 100.0
+    }
+
+    pub(super) fn has_its_own_threshold(&self) -> bool {
+        self.first(|rule| rule.threshold_percent).is_some()
     }
 
     pub(super) fn count_threshold(&self) -> f64 {

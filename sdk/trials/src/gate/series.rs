@@ -2,15 +2,17 @@
 
 use std::collections::HashMap;
 
-use super::Measure;
 use super::matching::Matching;
 use super::outcome::STEP_PATH;
-use super::statistics::quantile;
+use super::statistics::{mean, quantile};
+use super::{Measure, Rules};
 use crate::Trial;
 use crate::trial::{DATA, OPTIMIZER, OTHER, Row, UNOWNED};
 
 /// Noise only adds time, so a process's quicker steps tell most about its code.
 const QUANTILE: f64 = 0.2;
+
+const TOLERATED_GROWTH: f64 = 0.02;
 
 /// One thing that is tested.
 pub(super) struct Series {
@@ -35,7 +37,7 @@ pub(super) struct Layout {
 }
 
 impl Layout {
-    pub(super) fn new(base: &[Row], head: &[Row], matching: &Matching) -> Self {
+    pub(super) fn new(base: &[Row], head: &[Row], matching: &Matching, rules: &Rules) -> Self {
         let (mut places, mut parents, mut paths) =
             ([HashMap::new(), HashMap::new()], Vec::new(), Vec::new());
         let mut place_of = Vec::<Option<usize>>::new();
@@ -52,16 +54,27 @@ impl Layout {
                 paths.push(&head[twin].path);
             }
         }
-        // More parameters take longer to update, and a larger graph longer to free.
-        if matching
-            .added(head)
-            .into_iter()
-            .any(|index| head[index].nodes > 0)
-        {
-            for places in &mut places {
-                places.retain(|_, place| ![OPTIMIZER, OTHER].contains(place));
-            }
+        // An ignored layer's time is no part of those around it.
+        let (mut left_out, added) = (vec![false; parents.len()], matching.added(head));
+        for (row, terms) in head.iter().zip(rules.of_each(head)) {
+            places[1]
+                .get(&row.path)
+                .into_iter()
+                .for_each(|&place| left_out[place] = terms.ignores());
         }
+        // More parameters take longer to update, and a larger graph longer to free.
+        let grows = |count: fn(&Row) -> u64| {
+            let sum = |rows: &mut dyn Iterator<Item = &Row>| {
+                rows.map(|row| count(row) as f64).sum::<f64>()
+            };
+            !added.is_empty()
+                && sum(&mut head.iter()) > (1.0 + TOLERATED_GROWTH) * sum(&mut base.iter())
+        };
+        left_out[OPTIMIZER] |= grows(|row| row.parameters);
+        left_out[OTHER] |= grows(|row| row.nodes);
+        places
+            .iter_mut()
+            .for_each(|places| places.retain(|_, place| !left_out[*place]));
 
         let new = |path: &str, measure, row, is_own, has_children| Series {
             path: path.to_owned(),
@@ -72,7 +85,7 @@ impl Layout {
             pairs: Some(Vec::new()),
         };
         let mut series = Vec::from(
-            [Measure::Step, Measure::Energy]
+            [Measure::Step, Measure::MeanStep, Measure::Energy]
                 .map(|measure| new(STEP_PATH, measure, None, false, false)),
         );
         series.extend(
@@ -153,6 +166,8 @@ impl Layout {
         }
         let figure = |(series, times): (&Series, Vec<f64>)| match series.measure {
             Measure::Energy => trial.joules_per_step.filter(|_| compares_energy),
+            // What happens only in some steps shows nowhere else.
+            Measure::MeanStep => Some(mean(times.into_iter())).filter(|ms| ms.is_normal()),
             _ => quantile(times, QUANTILE),
         };
         self.series.iter().zip(times).map(figure).collect()

@@ -75,6 +75,7 @@ impl Program {
             run: Run::default(),
             rows,
             steps: vec![step],
+            trains: true,
             size: [None; 2],
             joules_per_step: None,
         }
@@ -249,14 +250,13 @@ fn added_removed_and_renamed_layers_are_listed_and_pass() {
         });
     };
     let outcome = &jobs(1, Program { edit, ..SAME })[0];
+    let [added, removed] = [&outcome.added, &outcome.removed]
+        .map(|layers| Vec::from_iter(layers.iter().map(|it| &*it.layer)));
     assert_eq!(
-        (outcome.verdict, &outcome.added[..], &outcome.removed[..]),
-        (
-            Verdict::Pass,
-            &["block3.extra".into()][..],
-            &["block3.down".into()][..]
-        )
+        (outcome.verdict, added, removed),
+        (Verdict::Pass, vec!["block3.extra"], vec!["block3.down"])
     );
+    assert!(outcome.added[0].ms > Some(100.0) && outcome.notes[0].contains("With them"));
     assert_eq!(
         outcome.renamed,
         [Renamed {
@@ -305,23 +305,19 @@ fn too_much_noise_or_too_little_time_is_inconclusive() {
 #[test]
 fn the_most_particular_rule_decides() {
     let head = Program {
-        factor: |path, _| if path == "block0.up" { 1.3 } else { 1.0 },
+        factor: |path, _| if path == "block0.up" { 1.4 } else { 1.0 },
         ..SAME
     };
     for (rules, verdict) in [
         ("[layers.'*.up']\nthreshold_percent = 50", Verdict::Pass),
-        (
-            "[layers.'*.up']\nignore = true\n[layers.block0]\nignore = true",
-            Verdict::Pass,
-        ),
+        ("[layers.block0]\nignore = true", Verdict::Pass),
         (
             "threshold_percent = 50\n[layers.'*']\nthreshold_percent = 60\n[layers.'block0.u?']\nthreshold_percent = 10",
             Verdict::Regression,
         ),
     ] {
-        let rules = format!("{rules}\n[layers.'block?']\nthreshold_percent = 20");
         assert_eq!(
-            job(1, [SAME, head], &toml::from_str(&rules).unwrap(), LIMITS).verdict,
+            job(1, [SAME, head], &toml::from_str(rules).unwrap(), LIMITS).verdict,
             verdict,
             "{rules}"
         );
@@ -346,6 +342,19 @@ fn a_cut_gradient_fails_the_baseline_although_its_layers_lose_their_names() {
         named(&cut.regressions),
         [("block0.linear", Measure::Parameters)]
     );
+    let cut_beside_a_new_layer = judge(|rows| {
+        rows[5].parameters = 0;
+        rows.push(Row {
+            path: "extra".into(),
+            parameters: 99,
+            nodes: 1,
+            ..Row::default()
+        });
+    });
+    assert_eq!(
+        named(&cut_beside_a_new_layer.regressions),
+        [("block0.up", Measure::Parameters)]
+    );
     let unmarked = judge(|rows| {
         let inner = rows.pop().unwrap();
         (
@@ -357,5 +366,70 @@ fn a_cut_gradient_fails_the_baseline_although_its_layers_lose_their_names() {
     assert_eq!(
         (unmarked.verdict, unmarked.removed.len()),
         (Verdict::Pass, 1)
+    );
+}
+
+#[test]
+fn a_tiny_added_layer_does_not_hide_a_slower_optimizer() {
+    let edit = |rows: &mut Vec<Row>| {
+        rows.push(Row {
+            path: "extra".into(),
+            nodes: 1,
+            ..Row::default()
+        })
+    };
+    let factor = |path: &str, _| if path == "(optimizer)" { 2.0 } else { 1.0 };
+    assert_eq!(
+        named(
+            &jobs(
+                1,
+                Program {
+                    edit,
+                    factor,
+                    ..SAME
+                }
+            )[0]
+            .regressions
+        ),
+        [("(optimizer)", Measure::Optimizer)]
+    );
+}
+
+#[test]
+fn a_stall_in_some_steps_shows_in_the_mean() {
+    let mut random = Rng::with_seed(0);
+    let outcome = compare(&Rules::default(), LIMITS, || {
+        let mut pair = [SAME; 2].map(|program| program.run(&mut random));
+        pair.iter_mut()
+            .for_each(|trial| trial.steps = vec![trial.steps[0].clone(); 6]);
+        pair[1].steps[2][crate::trial::OTHER][0] += 1000.0;
+        Ok((pair, Duration::ZERO))
+    });
+    assert_eq!(
+        named(&outcome.unwrap().regressions),
+        [("(step)", Measure::MeanStep)]
+    );
+}
+
+#[test]
+fn one_hopelessly_noisy_figure_is_listed_and_does_not_hold_up_a_pass() {
+    let mut random = Rng::with_seed(0);
+    let outcome = compare(&Rules::default(), LIMITS, || {
+        let mut pair = [SAME; 2].map(|program| program.run(&mut random));
+        pair.iter_mut().for_each(|trial| {
+            trial.steps[0][OPTIMIZER][0] *= (0.7 * normal(&mut random)).exp() as f32
+        });
+        Ok((pair, Duration::ZERO))
+    });
+    let Outcome {
+        verdict,
+        unsettled,
+        pairs,
+        ..
+    } = outcome.unwrap();
+    assert!(
+        verdict == Verdict::Pass
+            && pairs >= 30
+            && named(&unsettled).contains(&("(optimizer)", Measure::Optimizer))
     );
 }

@@ -1,5 +1,7 @@
 //! The head's figures, for services that keep their history.
 
+use std::collections::HashSet;
+
 use serde_json::{Map, Value, json};
 
 use crate::gate::{Change, Measure, Outcome};
@@ -43,14 +45,25 @@ pub fn github_benchmark(outcome: &Outcome) -> Value {
 }
 
 fn figures(outcome: &Outcome) -> impl Iterator<Item = &Change> {
-    outcome
+    let mut names = HashSet::new();
+    let (budgets, others): (Vec<_>, Vec<_>) = outcome
         .measurements
         .iter()
-        .filter(|change| !change.budget || outcome.pairs == 0)
+        .partition(|change| change.budget);
+    others
+        .into_iter()
+        .chain(budgets)
+        .filter(move |change| names.insert(name(change)))
 }
 
+/// A service keeps a history by this, so it is made of the JSON's words and not of prose.
 fn name(change: &Change) -> String {
-    format!("{} {}", change.layer, change.subject())
+    let (measure, own) = (json!(change.measure), if change.own { " own" } else { "" });
+    format!(
+        "{} {}{own}",
+        change.layer,
+        measure.as_str().unwrap_or_default()
+    )
 }
 
 /// The change's interval, around the head's figure.

@@ -16,6 +16,7 @@ impl Change {
     fn subject(&self) -> String {
         let name = match self.measure {
             Measure::Step => "time",
+            Measure::MeanStep => "mean time",
             Measure::Forward => "forward",
             Measure::Backward => "backward",
             Measure::Optimizer => "update",
@@ -80,7 +81,7 @@ impl Change {
 
 fn percent(change: f64) -> String {
     match 100.0 * change {
-        large @ 1e5.. => format!("+{large:.0e}%"),
+        1e5.. => "over +100000%".to_owned(),
         percent => format!("{percent:+.1}%"),
     }
 }

@@ -3,7 +3,7 @@
 use candle_meter_report::cell;
 
 use super::percent;
-use crate::gate::{Change, Outcome, Verdict};
+use crate::gate::{Change, LEAST_PAIRS, Outcome, Unmatched, Verdict};
 
 /// With names of at most a few kB, this keeps a summary under GitHub's limit of 1 MiB.
 const MAX_LISTED: usize = 20;
@@ -99,7 +99,10 @@ fn verdict(outcome: &Outcome) -> &'static str {
 
 pub(super) fn grounds(outcome: &Outcome) -> String {
     let finding = match (outcome.verdict, outcome.regressions.len()) {
-        (Verdict::Pass, _) => "Nothing is worse beyond its threshold or its budget".to_owned(),
+        (Verdict::Pass, _) => "Nothing was found over its threshold or its budget".to_owned(),
+        (Verdict::Inconclusive, _) if outcome.pairs < LEAST_PAIRS => {
+            "The time ran out before anything was tested".to_owned()
+        }
         (Verdict::Inconclusive, _) => {
             "The noise is too high to tell. More pairs or more time may settle it".to_owned()
         }
@@ -127,14 +130,13 @@ fn reach(outcome: &Outcome) -> Option<String> {
 }
 
 fn changes(outcome: &Outcome) -> impl Iterator<Item = (&'static str, &[Change])> {
-    let unsettled = if outcome.verdict == Verdict::Inconclusive {
-        &*outcome.unsettled
-    } else {
-        &[]
+    let unsettled = match outcome.verdict {
+        Verdict::Regression => &[],
+        _ => &*outcome.unsettled,
     };
     let lists = [
         ("Regressions", &*outcome.regressions),
-        ("Not settled", unsettled),
+        ("Too noisy to settle", unsettled),
         ("Improvements", &outcome.improvements),
     ];
     lists.into_iter().filter(|(_, changes)| !changes.is_empty())
@@ -144,7 +146,18 @@ fn layers(
     outcome: &Outcome,
     name: fn(&str) -> String,
 ) -> impl Iterator<Item = (&'static str, Vec<String>)> {
-    let named = |paths: &[String]| paths.iter().map(|path| name(path)).collect();
+    let costed = |it: &Unmatched| {
+        let ms = it
+            .ms
+            .map(|ms| format!("{} ms, ", cell::millis(Some(ms))))
+            .unwrap_or_default();
+        format!(
+            "{}: {ms}{} of activations",
+            name(&it.layer),
+            cell::bytes(Some(it.activation_bytes))
+        )
+    };
+    let named = |layers: &[Unmatched]| layers.iter().map(costed).collect();
     let renamed = outcome
         .renamed
         .iter()
