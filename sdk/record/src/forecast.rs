@@ -55,6 +55,14 @@ pub struct Forecast {
     pub score: Score,
 }
 
+impl Forecast {
+    /// The seconds that are left of the run when it has lasted `elapsed`.
+    pub fn remaining_s(&self, elapsed: Nanos) -> Option<Estimate> {
+        let left = |seconds: f64| (seconds - elapsed.as_secs()).max(0.0);
+        Some(self.duration_s?.map(left))
+    }
+}
+
 /// Predictions of steps, each made before its step was learnt from.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Score {

@@ -58,17 +58,12 @@ impl Forecasts {
 
     /// The remaining time, and the final energy and emissions, as they stand at `now`.
     pub(crate) fn outlook(&self, now: Nanos) -> [Option<Estimate>; 3] {
-        let Forecast {
-            at_ns,
-            duration_s,
-            energy_j,
-            kg_co2e,
-            ..
-        } = self.latest;
-        let remaining = |duration_s: Estimate| {
-            duration_s.map(|seconds| (seconds - now.max(at_ns).as_secs()).max(0.0))
-        };
-        [duration_s.map(remaining), energy_j, kg_co2e]
+        let latest = &self.latest;
+        [
+            latest.remaining_s(now.max(latest.at_ns)),
+            latest.energy_j,
+            latest.kg_co2e,
+        ]
     }
 
     pub(crate) fn summary(

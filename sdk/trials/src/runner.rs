@@ -97,7 +97,7 @@ impl Runner<'_> {
     }
 }
 
-/// A process and all that it starts. What it leaves behind would slow the next, and so is killed.
+/// A process and its process group. What it leaves behind would slow the next, and so is killed.
 struct Group(Child);
 
 impl Drop for Group {

@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::Error;
 
-/// A longer run is thinned evenly.
+/// A longer run is thinned at random.
 const MAX_STEPS: usize = 256;
 
 /// The rows that every trial begins with.

@@ -1,9 +1,8 @@
 use std::collections::HashMap;
 use std::ffi::OsString;
-use std::fs::File;
-use std::io::Read;
 use std::path::{Path, PathBuf};
 
+use candle_meter_record::read_text;
 use configparser::ini::Ini;
 
 const FILE_NAME: &str = ".codecarbon.config";
@@ -69,22 +68,17 @@ impl Config {
 
     /// Like codecarbon, this passes over a file that cannot be read.
     fn add_file(&mut self, path: &Path) -> Result<(), ConfigError> {
-        let mut bytes = Vec::new();
-        let read =
-            File::open(path).and_then(|file| file.take(MAX_BYTES + 1).read_to_end(&mut bytes));
+        let Ok(text) = read_text(path, MAX_BYTES) else {
+            return Ok(());
+        };
         let refuse = |cause| ConfigError {
             path: path.to_owned(),
             cause,
         };
-        match read {
-            Err(_) => return Ok(()),
-            Ok(length) if length as u64 > MAX_BYTES => return Err(refuse("it is larger".into())),
-            Ok(_) => {}
-        }
+        let text = text.ok_or_else(|| refuse("it is larger".into()))?;
         // As in Python, only a whole line is a comment, and [DEFAULT] stands behind every section.
         let mut ini = Ini::new();
         ini.set_inline_comment_symbols(Some(&[]));
-        let text = encoding_rs::UTF_8.decode(&bytes).0.into_owned();
         let mut sections = ini.read(text).map_err(refuse)?;
         let keys = ["default", SECTION].map(|section| sections.remove(section));
         for (key, text) in keys.into_iter().flatten().flatten() {

@@ -5,7 +5,7 @@ mod instruments;
 mod steps;
 mod store;
 
-use candle_meter_record::{Estimate, Forecast, Nanos, Record, Run, Sink};
+use candle_meter_record::{Forecast, Nanos, Record, Run, Sink};
 use jiff::Timestamp;
 use opentelemetry::KeyValue;
 use opentelemetry::metrics::Meter;
@@ -122,15 +122,13 @@ impl Metrics {
 
     fn show_forecast(&mut self, elapsed: Nanos) {
         let Forecast {
-            duration_s,
             energy_j,
             kg_co2e,
             score,
             ..
         } = self.forecast;
-        let remaining = |all: Estimate| all.map(|seconds| (seconds - elapsed.as_secs()).max(0.0));
         for (instrument, estimate) in [
-            (REMAINING, duration_s.map(remaining)),
+            (REMAINING, self.forecast.remaining_s(elapsed)),
             (FINAL_ENERGY, energy_j),
             (FINAL_EMISSIONS, kg_co2e.map(|kg| kg.map(|kg| 1e3 * kg))),
         ] {

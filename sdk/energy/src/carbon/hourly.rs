@@ -1,10 +1,9 @@
 //! A user's CSV file of intensities over time.
 
-use std::fs::File;
-use std::io::{self, Read};
+use std::io;
 use std::path::Path;
 
-use candle_meter_record::Hourly;
+use candle_meter_record::{Hourly, read_text};
 use csv::StringRecord;
 use jiff::tz::Offset;
 use jiff::{SignedDuration, Timestamp};
@@ -72,14 +71,7 @@ struct Row {
 
 /// The rows from the one that covers `started` on.
 pub(super) fn read(path: &Path, started: Timestamp) -> Result<Hourly, Fault> {
-    let mut bytes = Vec::new();
-    File::open(path)?
-        .take(MAX_BYTES + 1)
-        .read_to_end(&mut bytes)?;
-    if bytes.len() as u64 > MAX_BYTES {
-        return Err(Fault::TooLarge);
-    }
-    let (columns, rows) = table(&encoding_rs::UTF_8.decode(&bytes).0)?;
+    let (columns, rows) = table(&read_text(path, MAX_BYTES)?.ok_or(Fault::TooLarge)?)?;
     let (times, zoned) = match columns.zone {
         Zone::Fixed(offset) => times(&rows, offset)?,
         _ => times(&rows, Offset::UTC)?,

@@ -73,11 +73,11 @@ pub(super) fn judge(usages: &[Vec<Change>], outcome: &mut Outcome) {
             budget: true,
             ..Change::exact(&first.layer, first.measure, first.base, head)
         };
-        if if first.measure == Measure::Parameters {
-            head < first.base
-        } else {
-            head > first.base
-        } {
+        let is_broken = match first.measure {
+            Measure::Parameters => head < first.base,
+            _ => head > first.base,
+        };
+        if is_broken {
             outcome.regressions.push(change.clone());
         }
         outcome.measurements.push(change);

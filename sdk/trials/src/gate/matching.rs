@@ -46,6 +46,11 @@ impl Matching {
         (0..head.len()).filter(|&index| is_added[index]).collect()
     }
 
+    /// The base's rows that the head lacks.
+    pub(super) fn removed(&self) -> impl Iterator<Item = usize> {
+        (0..self.0.len()).filter(|&index| self.0[index].is_none())
+    }
+
     /// An outcome that lists the layers which were added, removed and renamed. `ms` gives the time
     /// of a side's row.
     pub(super) fn listed(
@@ -77,10 +82,7 @@ impl Matching {
                 .into_iter()
                 .map(|index| unmatched(1, index))
                 .collect(),
-            removed: (0..base.len())
-                .filter(|&index| self.0[index].is_none())
-                .map(|index| unmatched(0, index))
-                .collect(),
+            removed: self.removed().map(|index| unmatched(0, index)).collect(),
             renamed: base.iter().zip(&self.0).filter_map(renamed).collect(),
             ..Outcome::default()
         }
@@ -93,8 +95,7 @@ impl Matching {
         key: impl Fn(usize, &'a Row) -> Option<Key>,
     ) {
         let mut groups = BTreeMap::<_, [Vec<usize>; 2]>::new();
-        let removed = (0..sides[0].len()).filter(|&index| self.0[index].is_none());
-        for (side, left) in [removed.collect(), self.added(sides[1])]
+        for (side, left) in [self.removed().collect(), self.added(sides[1])]
             .into_iter()
             .enumerate()
         {

@@ -91,19 +91,11 @@ fn size_note(base: [Option<u64>; 2], head: [Option<u64>; 2]) -> Option<String> {
 
 /// A user's small text file.
 fn read_text(path: &std::path::Path) -> Result<String, Error> {
-    use std::io::Read;
     // A baseline of 20,000 layers is about 4 MiB.
     const MAX_MIB: u64 = 16;
-    let mut bytes = Vec::new();
-    let read = std::fs::File::open(path)
-        .and_then(|file| file.take((MAX_MIB << 20) + 1).read_to_end(&mut bytes));
-    match read.map_err(|error| Error::in_file(path, error))? as u64 > MAX_MIB << 20 {
-        true => Err(Error::in_file(
-            path,
-            format_args!("it is over the limit of {MAX_MIB} MiB"),
-        )),
-        false => Ok(encoding_rs::UTF_8.decode(&bytes).0.into_owned()),
-    }
+    candle_meter_record::read_text(path, MAX_MIB << 20)
+        .map_err(|error| Error::in_file(path, error))?
+        .ok_or_else(|| Error::in_file(path, format_args!("it is over the limit of {MAX_MIB} MiB")))
 }
 
 #[cfg(test)]

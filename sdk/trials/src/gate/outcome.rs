@@ -5,8 +5,8 @@ use serde::Serialize;
 /// The layer of a figure that is the whole step's.
 pub(super) const STEP_PATH: &str = "(step)";
 
-/// The greater of two is the one that holds for both.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+/// What a check comes to.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "lowercase")]
 #[allow(missing_docs, reason = "the names say it")]
 pub enum Verdict {

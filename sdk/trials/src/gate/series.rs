@@ -43,11 +43,9 @@ impl Layout {
         let mut place_of = Vec::<Option<usize>>::new();
         for (row, &twin) in base.iter().zip(&matching.0) {
             let around = row.parent.and_then(|parent| *place_of.get(parent)?);
-            place_of.push(twin.map(|_| parents.len()).or(around));
-            places[0].insert(
-                row.path.clone(),
-                twin.map(|_| parents.len()).or(around).unwrap_or(UNOWNED),
-            );
+            let place = twin.map(|_| parents.len()).or(around);
+            place_of.push(place);
+            places[0].insert(row.path.clone(), place.unwrap_or(UNOWNED));
             if let Some(twin) = twin {
                 places[1].insert(head[twin].path.clone(), parents.len());
                 parents.push(around);
