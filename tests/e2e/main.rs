@@ -4,10 +4,12 @@
 mod attribute;
 mod attribution;
 mod bert;
+mod cuts;
 mod energy;
 #[cfg(feature = "otlp")]
 mod export;
 mod faults;
+mod findings;
 mod gradients;
 #[cfg(feature = "hub")]
 mod hub;
@@ -17,4 +19,6 @@ mod paths;
 mod perfetto;
 mod phases;
 mod predict;
+mod spans;
+mod stock;
 mod support;

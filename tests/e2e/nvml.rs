@@ -123,6 +123,8 @@ fn the_total_is_the_counters_and_the_power_is_energy_over_time() {
         Vec::from_iter(state.throttled_s.as_ref().unwrap().keys()),
         ["power-cap", "thermal"]
     );
+    let throttled = &summary.finding("throttled").unwrap().message;
+    assert!(throttled.contains("(thermal)") && throttled.contains("1410 MHz, 61 °C"));
 }
 
 #[test]

@@ -1,3 +1,4 @@
+use std::process::Command;
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
@@ -7,6 +8,7 @@ use candle_meter_record::{Record, RunReader, Step, find_run_files};
 use candle_nn::{Linear, VarBuilder, VarMap};
 use proptest::test_runner::{Config, RngSeed};
 use tempfile::TempDir;
+use tracing_subscriber::prelude::*;
 
 /// A folder for one run, and the variables of its model.
 pub(crate) struct Bench {
@@ -62,6 +64,28 @@ impl Bench {
         RunReader::open(file).unwrap().replay(&mut keep).unwrap();
         steps
     }
+}
+
+/// Runs `body` with its spans as layers.
+pub(crate) fn with_spans<T>(body: impl FnOnce() -> T) -> T {
+    let subscriber = tracing_subscriber::registry().with(candle_meter::tracing_layer());
+    tracing::subscriber::with_default(subscriber, body)
+}
+
+/// Runs the calling test in a process of its own, where no other test makes tensors, takes
+/// memory or sets up a subscriber.
+pub(crate) fn alone(test: impl FnOnce()) {
+    if std::env::var_os("TEST_IS_ALONE").is_some() {
+        return test();
+    }
+    let mut process = Command::new(std::env::current_exe().unwrap());
+    let output = process
+        .args(["--exact", std::thread::current().name().unwrap()])
+        .env("TEST_IS_ALONE", "1")
+        .output()
+        .unwrap();
+    let said = String::from_utf8_lossy(&output.stdout);
+    assert!(said.contains("ok. 1 passed"), "{said}");
 }
 
 /// Takes 32 bytes.
@@ -128,11 +152,20 @@ pub(crate) fn row<'a>(summary: &'a Summary, path: &str) -> &'a LayerSummary {
 }
 
 /// The findings' codes. Tests share a process, so one's layers may be strays to another's meter,
-/// and one may slow another down.
+/// and one may slow another down, take memory, or ask for spans.
 pub(crate) fn warnings(summary: &Summary) -> Vec<&str> {
     let codes = summary.findings.iter().map(|finding| &*finding.code);
     codes
-        .filter(|code| !["stray-layers", "slowdown"].contains(code))
+        .filter(|code| {
+            ![
+                "stray-layers",
+                "slowdown",
+                "input-bound",
+                "graph-growth",
+                "no-spans",
+            ]
+            .contains(code)
+        })
         .collect()
 }
 

@@ -69,6 +69,7 @@ class Rank:
         yield "layer", {"id": 1, "path": "block", "kind": "block"}
         yield "layer", {"id": 2, "parent": 1, "path": "block.mlp", "kind": "dense"}
         yield "dropped", {"steps": 2, "layer_calls": 5}
+        yield "finding", {"code": "gradient-cut", "layer": "block", "message": "Cut."}
         index = 0
         for second in range(SECONDS):
             trouble = self.trouble if second >= TROUBLE else ""

@@ -48,6 +48,7 @@ EXPECTED = {
     "Slow steps": {"Slow steps": 3},
     "Bad losses": {"Bad losses": 0},
     "Dropped": {"Dropped": 21},
+    "Findings": {"gradient-cut block": 1},
     "Time left": {"Time left": SECONDS},
     "Final energy": {"Final energy": 200},
     "Final emissions": {"Final emissions": 50},
@@ -213,6 +214,7 @@ class LiveTrainer(Queries):
             "Temperature": {GPU: 61},
             "SM clock": {GPU: 1.41e9},
             "Throttled": {},
+            "Findings": {},
         }
 
         def check(store, title):

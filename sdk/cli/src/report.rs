@@ -1,17 +1,31 @@
 use std::path::PathBuf;
 
-use candle_meter_report::{StoredRun, Summary};
-use clap::Args;
+use candle_meter_report::{Page, StoredRun, compare, html, page};
+use clap::{Args, ValueEnum};
 
 use crate::error::Error;
-use crate::output::{Format, deliver_text, file, json};
+use crate::output::{deliver_text, file, json};
 use crate::runs::Runs;
+
+#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
+enum Format {
+    /// Tables that fit 100 columns
+    Text,
+    /// For programs. Several runs are an array
+    Json,
+    /// For a pull request
+    #[value(alias = "md")]
+    Markdown,
+    /// One file with charts, which needs no network
+    Html,
+}
 
 #[derive(Args)]
 pub(crate) struct Report {
-    /// How to print it. In JSON, several runs are an array
-    #[arg(long, value_enum, ignore_case = true, default_value_t = Format::Text)]
-    format: Format,
+    /// How to print it. All but JSON compare two runs layer by layer [default: by the ending of
+    /// --output, else text]
+    #[arg(long, value_enum, ignore_case = true)]
+    format: Option<Format>,
     /// Write to this file instead of standard output
     #[arg(long, short, value_name = "FILE")]
     output: Option<PathBuf>,
@@ -21,11 +35,20 @@ pub(crate) struct Report {
 
 impl Report {
     pub(crate) fn run(self) -> Result<(), Error> {
-        let summaries = Vec::from_iter(self.runs.read()?.iter().map(StoredRun::summary));
-        let text = match (self.format, &*summaries) {
-            (Format::Text, all) => Vec::from_iter(all.iter().map(Summary::to_string)).join("\n"),
-            (Format::Json, [one]) => json(one)?,
-            (Format::Json, several) => json(&several)?,
+        let runs = self.runs.read()?;
+        let summaries = Vec::from_iter(runs.iter().map(StoredRun::summary));
+        let pages = |show: fn(&Page) -> String| match &*summaries {
+            [a, b] => show(&compare([a, b])),
+            all => Vec::from_iter(all.iter().map(|it| show(&page(it)))).join("\n"),
+        };
+        let by_ending =
+            || Format::from_str(self.output.as_ref()?.extension()?.to_str()?, true).ok();
+        let text = match (self.format.or_else(by_ending), &*summaries) {
+            (Some(Format::Text) | None, _) => pages(Page::to_string),
+            (Some(Format::Markdown), _) => pages(Page::markdown),
+            (Some(Format::Html), _) => html(&runs)?,
+            (Some(Format::Json), [one]) => json(one)?,
+            (Some(Format::Json), several) => json(&several)?,
         };
         deliver_text(file(&self.output), &text)
     }

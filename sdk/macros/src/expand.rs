@@ -1,3 +1,4 @@
+use heck::ToSnakeCase;
 use proc_macro2::{Span, TokenStream};
 use quote::{ToTokens, quote};
 use syn::ext::IdentExt;
@@ -10,7 +11,8 @@ pub(crate) fn item(mut item: Item, options: &Options) -> syn::Result<TokenStream
         Item::Impl(block) => forward_methods(block, options)?,
         Item::Fn(function) => {
             let has_self = function.sig.receiver().is_some();
-            instrument(&function.sig, &mut function.block, has_self, options)?;
+            let name = function.sig.ident.unraw().to_string();
+            instrument(&function.sig, &mut function.block, has_self, &name, options)?;
         }
         _ => {
             let message = "`#[instrument_layer]` goes on an `impl` block or on a `fn` with a body";
@@ -21,14 +23,19 @@ pub(crate) fn item(mut item: Item, options: &Options) -> syn::Result<TokenStream
 }
 
 fn forward_methods(block: &mut ItemImpl, options: &Options) -> syn::Result<()> {
-    let mut found = false;
+    let (mut found, mut name) = (false, "forward".to_owned());
+    if let Type::Path(ty) = &*block.self_ty
+        && let Some(last) = ty.path.segments.last()
+    {
+        name = last.ident.unraw().to_string().to_snake_case();
+    }
     for item in &mut block.items {
         if let ImplItem::Fn(method) = item
             && is_forward(&method.sig)
         {
             found = true;
             if !method.attrs.iter().any(is_this_attribute) {
-                instrument(&method.sig, &mut method.block, true, options)?;
+                instrument(&method.sig, &mut method.block, true, &name, options)?;
             }
         }
     }
@@ -55,6 +62,7 @@ fn instrument(
     signature: &Signature,
     body: &mut Block,
     has_self_type: bool,
+    span_name: &str,
     options: &Options,
 ) -> syn::Result<()> {
     if let Some(keyword) = signature.asyncness {
@@ -90,5 +98,14 @@ fn instrument(
     let guard = Ident::new("_layer", Span::mixed_site());
     body.stmts
         .insert(0, parse_quote!(let #guard = #private::enter(|| #site);));
+    if options.span.is_some() {
+        let guard = Ident::new("_span", Span::mixed_site());
+        let name = options
+            .name
+            .as_ref()
+            .map_or(span_name.to_owned(), |name| name.value());
+        body.stmts
+            .insert(0, parse_quote!(let #guard = #private::layer_span!(#name);));
+    }
     Ok(())
 }

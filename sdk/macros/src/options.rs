@@ -6,10 +6,11 @@ use syn::{LitStr, Path, meta::ParseNestedMeta};
 pub(crate) struct Options {
     pub(crate) name: Option<LitStr>,
     pub(crate) kind: Option<LitStr>,
+    pub(crate) span: Option<()>,
     pub(crate) crate_path: Option<Path>,
 }
 
-const EXPECTED: &str = r#"expected `name = "..."`, `kind = "..."` or `crate = path`"#;
+const EXPECTED: &str = r#"expected `name = "..."`, `kind = "..."`, `span` or `crate = path`"#;
 
 impl Parse for Options {
     fn parse(input: ParseStream<'_>) -> syn::Result<Self> {
@@ -22,6 +23,8 @@ impl Parse for Options {
                 set_once(&mut options.name, text(&meta)?, &meta)
             } else if meta.path.is_ident("kind") {
                 set_once(&mut options.kind, text(&meta)?, &meta)
+            } else if meta.path.is_ident("span") {
+                set_once(&mut options.span, (), &meta)
             } else if meta.path.is_ident("crate") {
                 set_once(&mut options.crate_path, meta.value()?.parse()?, &meta)
             } else {

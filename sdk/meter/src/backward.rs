@@ -21,12 +21,17 @@ pub fn backward(loss: &Tensor) -> Result<GradStore> {
     let Some((_pass, probed)) = capture::with_active_lane(|lane| lane.begin_backward(loss)) else {
         return loss.backward();
     };
-    let Some(probed) = probed else {
-        return loss.backward();
-    };
-    let gradients = probed.backward();
-    // Freeing the probes is the meter's work, not that of the layer that happened to come last.
-    capture::with_active_trace(|trace| trace.switch(Activity::Meter));
+    let gradients = probed.as_ref().unwrap_or(loss).backward();
+    if probed.is_some() {
+        // Freeing the probes is the meter's work, not that of the layer that happened to come last.
+        capture::with_active_trace(|trace| trace.switch(Activity::Meter));
+    }
     drop(probed);
+    if let Ok(gradients) = &gradients {
+        capture::with_active_lane(|lane| {
+            lane.count_gradients(gradients);
+            Some(())
+        });
+    }
     gradients
 }

@@ -1,10 +1,13 @@
-use std::fmt::Display;
+use std::fmt::{self, Debug, Display, Formatter};
 
 use candle_meter_energy::GridError;
 use candle_meter_formats::codecarbon::ConfigError;
+use candle_meter_report::cell;
 
-/// Why a meter could not start.
-#[derive(Debug, thiserror::Error)]
+use crate::{Finding, Summary};
+
+/// Why a meter could not start, or why its run counts as failed.
+#[derive(thiserror::Error)]
 #[non_exhaustive]
 pub enum Error {
     /// A builder method, a variable or a key in a file was given a value that it cannot take.
@@ -18,6 +21,27 @@ pub enum Error {
         /// What is wrong with that, and what it takes.
         problem: String,
     },
+    /// The run has findings that were chosen with [`fail_on`](crate::MeterBuilder::fail_on).
+    #[error("the run has findings that are set to fail it:{}", listed(findings))]
+    #[non_exhaustive]
+    Findings {
+        /// Those findings.
+        findings: Vec<Finding>,
+        /// What `finish` would have returned.
+        summary: Box<Summary>,
+    },
+}
+
+fn listed(findings: &[Finding]) -> String {
+    let line = |finding: &Finding| format!("\n{}", cell::printable(&finding.to_string()));
+    findings.iter().map(line).collect()
+}
+
+/// The message, as this is what a `main` that returns the error prints.
+impl Debug for Error {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        Display::fmt(self, f)
+    }
 }
 
 impl Error {

@@ -40,7 +40,8 @@
 //! error, and that at [`start`](MeterBuilder::start).
 //!
 //! With the feature `cuda`, a CUDA device is timed by its own clock. With `nvml`, which is on by
-//! default, its energy is read from the driver. With `otlp`, traces and metrics go to the
+//! default, its energy is read from the driver. With `tracing`, also on by default, a model's own spans
+//! can be its layers. With `otlp`, traces and metrics go to the
 //! collector in `OTEL_EXPORTER_OTLP_ENDPOINT`, and `otlp-grpc` adds that protocol.
 
 #![cfg_attr(
@@ -57,10 +58,12 @@ mod export;
 mod header;
 mod layer;
 mod meter;
+mod optimisation;
 mod optimizer;
 mod queue;
 mod scope;
 mod settings;
+mod spans;
 mod warning;
 mod worker;
 
@@ -90,6 +93,7 @@ pub use builder::MeterBuilder;
 /// |---|---|---|
 /// | `name = "..."` | The layer's part of its path, unless its parameters give it one | The type's name in snake case for a `forward*` method, else the function's |
 /// | `kind = "..."` | What sort of layer it is | The same |
+/// | `span` | Also enter a `tracing` span, at the level `TRACE`, for other subscribers | No span |
 /// | `crate = path` | Where this crate is, if it was renamed | `::candle_meter` |
 ///
 /// Any receiver, generics, arguments and return type will do. `?`, `return` and panics close the
@@ -98,7 +102,7 @@ pub use candle_meter_macros::instrument_layer;
 /// The version whose providers [`MeterBuilder`] takes.
 #[cfg(feature = "otlp")]
 pub use candle_meter_otlp::opentelemetry;
-pub use candle_meter_record::{Basis, Clock, Estimate, Finding, Hardware, Place, Scope};
+pub use candle_meter_record::{Basis, Clock, Estimate, Finding, Gradients, Hardware, Place, Scope};
 pub use candle_meter_report::{
     Breakdown, Component, Emissions, Energy, ForecastCheck, ForecastSummary, GpuSummary,
     JobSummary, LayerSummary, PhaseSummary, Progress, Quantiles, RankSummary, Series, Steps,
@@ -110,9 +114,15 @@ pub use meter::Meter;
 pub use optimizer::Metered;
 pub use scope::{Data, Phase, Step};
 pub use settings::Detail;
+#[cfg(feature = "tracing")]
+pub use spans::{tracing_layer, tracing_layer_for};
+/// The versions that [`tracing_layer`] goes with.
+#[cfg(feature = "tracing")]
+pub use {tracing, tracing_subscriber};
 
 /// What the attribute's expansion calls. Not a public API.
 #[doc(hidden)]
 pub mod __private {
+    pub use crate::__layer_span as layer_span;
     pub use crate::capture::{Site, enter};
 }

@@ -13,7 +13,7 @@ use crate::capture::{self, Activity, Session};
 use crate::device::DeviceClock;
 use crate::export::Export;
 use crate::settings::Settings;
-use crate::warning::Warning;
+use crate::warning::{Announcer, Warning};
 use crate::worker::{Ending, Output, Prediction, Worker};
 use crate::{Data, Error, MeterBuilder, Phase, Progress, Step, Summary, header};
 
@@ -34,6 +34,7 @@ struct Running {
     worker: Worker,
     folder: PathBuf,
     prints_summary: bool,
+    fail_on: Vec<&'static str>,
     device: Device,
     reads_power: bool,
 }
@@ -61,7 +62,7 @@ impl Meter {
     ) -> Self {
         let running = Running::start(&settings, grid, export, prediction, device, vars);
         let running = running
-            .map_err(|error| Warning::NoThread(error).print())
+            .map_err(|error| Announcer::new(false).announce(&Warning::NoThread(error).finding()))
             .ok();
         let rest = settings.energy.idle_baseline;
         if let Some(running) = &running
@@ -159,20 +160,28 @@ impl Meter {
     ///
     /// # Errors
     ///
-    /// None with today's settings: whatever went wrong is among the summary's findings.
+    /// If the run has a finding that was chosen with [`fail_on`](MeterBuilder::fail_on).
     pub fn finish(mut self) -> Result<Summary, Error> {
         let Some(running) = self.running.take() else {
             let mut empty = Summary::default();
             empty.name = std::mem::take(&mut self.name);
             return Ok(empty);
         };
-        let prints_summary = running.prints_summary;
+        let (prints_summary, fail_on) = (running.prints_summary, running.fail_on.clone());
         let summary = running.stop(Ending::Finished);
         if prints_summary {
             // `print!` would panic on a closed pipe.
             let _ = io::stdout().write_all(summary.to_string().as_bytes());
         }
-        Ok(summary)
+        let mut findings = summary.findings.clone();
+        findings.retain(|finding| fail_on.contains(&&*finding.code));
+        match findings.is_empty() {
+            true => Ok(summary),
+            false => Err(Error::Findings {
+                findings,
+                summary: summary.into(),
+            }),
+        }
     }
 
     fn session(&self) -> Option<&Arc<Session>> {
@@ -203,6 +212,7 @@ impl Running {
             folder,
             // A launcher would interleave those of all the ranks.
             prints_summary: !settings.quiet && settings.job.job.rank == 0,
+            fail_on: settings.fail_on.clone(),
             device: device.clone(),
             reads_power: settings.energy.enabled,
         })

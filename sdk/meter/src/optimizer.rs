@@ -1,8 +1,10 @@
+use std::sync::Arc;
+
 use candle_core::backprop::GradStore;
 use candle_core::{Result, Tensor, Var};
 use candle_nn::Optimizer;
 
-use crate::capture::{self, Activity};
+use crate::capture::{self, Activity, Parameter, Roster};
 
 /// An [`Optimizer`] whose backward passes and updates are timed.
 ///
@@ -10,27 +12,34 @@ use crate::capture::{self, Activity};
 /// optimizer has a `backward_step` of its own, that one is reached only through
 /// [`inner_mut`](Self::inner_mut).
 #[derive(Clone, Debug)]
-pub struct Metered<O>(O);
+pub struct Metered<O> {
+    inner: O,
+    /// Tells the parameters that are frozen on purpose from those whose gradient is cut.
+    _roster: Arc<Roster>,
+}
 
 impl<O> Metered<O> {
     /// Meters an optimizer that exists already.
     pub fn wrap(optimizer: O) -> Self {
-        Self(optimizer)
+        Self {
+            inner: optimizer,
+            _roster: Roster::register(None),
+        }
     }
 
     /// The optimizer, for its own methods.
     pub fn inner(&self) -> &O {
-        &self.0
+        &self.inner
     }
 
     /// The optimizer, to change.
     pub fn inner_mut(&mut self) -> &mut O {
-        &mut self.0
+        &mut self.inner
     }
 
     /// Gives the optimizer back.
     pub fn into_inner(self) -> O {
-        self.0
+        self.inner
     }
 }
 
@@ -38,20 +47,30 @@ impl<O: Optimizer> Optimizer for Metered<O> {
     type Config = O::Config;
 
     fn new(vars: Vec<Var>, config: Self::Config) -> Result<Self> {
-        O::new(vars, config).map(Self)
+        let parameters = vars
+            .iter()
+            .filter_map(|var| Parameter::new("", var))
+            .collect();
+        Ok(Self {
+            inner: O::new(vars, config)?,
+            _roster: Roster::register(Some(parameters)),
+        })
     }
 
     fn step(&mut self, grads: &GradStore) -> Result<()> {
-        let _optimizer = capture::with_active_lane(|lane| lane.begin(Activity::Optimizer));
-        self.0.step(grads)
+        let _optimizer = capture::with_active_lane(|lane| {
+            lane.count_gradients(grads);
+            lane.begin(Activity::Optimizer)
+        });
+        self.inner.step(grads)
     }
 
     fn learning_rate(&self) -> f64 {
-        self.0.learning_rate()
+        self.inner.learning_rate()
     }
 
     fn set_learning_rate(&mut self, learning_rate: f64) {
-        self.0.set_learning_rate(learning_rate);
+        self.inner.set_learning_rate(learning_rate);
     }
 
     fn backward_step(&mut self, loss: &Tensor) -> Result<()> {

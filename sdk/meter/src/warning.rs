@@ -4,6 +4,9 @@ use std::path::PathBuf;
 use candle_meter_energy::Notice;
 use candle_meter_formats::codecarbon::AppendError;
 use candle_meter_record::Finding;
+use candle_meter_report::cell;
+
+use crate::spans::Log;
 
 /// What can go wrong without stopping training.
 #[derive(Debug, thiserror::Error)]
@@ -62,8 +65,18 @@ pub(crate) enum Warning {
         .0.display(), .1
     )]
     EmissionsFile(PathBuf, AppendError),
-    #[error("{}", .0.message)]
-    Slowdown(Finding),
+    #[error(
+        "candle was compiled without optimisation: a simple operation took {0:.0} times as long as \
+         copying its memory, where a few times is usual. Run with `--release`, or set \
+         `opt-level = 3` under `[profile.dev.package.\"*\"]` in Cargo.toml."
+    )]
+    DebugBuild(f64),
+    #[error(
+        "No span has reached `tracing_layer()`, so there are no layers. Set the subscriber up before \
+         the model is built, and put any level filter on the logger alone, with `with_filter`. A \
+         model that has no spans needs `#[instrument_layer]` or `Instrumented`."
+    )]
+    NoSpans,
     #[error(
         "What this run has learnt was not saved: {0}. `candle-meter predict RUN --save FILE` can save it later."
     )]
@@ -106,7 +119,8 @@ impl Warning {
             Self::Sensor(notice) => notice.code(),
             Self::UnusedCalibration(_) => "unused-calibration",
             Self::EmissionsFile(..) => "emissions-file",
-            Self::Slowdown(_) => "slowdown",
+            Self::DebugBuild(_) => "debug-build",
+            Self::NoSpans => "no-spans",
             Self::PredictorFile(_) => "predictor-file",
             #[cfg(not(feature = "otlp"))]
             Self::NoExport(_) => "no-export",
@@ -127,18 +141,28 @@ impl Warning {
     }
 
     pub(crate) fn finding(&self) -> Finding {
-        match self {
-            Self::Slowdown(finding) => finding.clone(),
-            _ => Finding::new(self.code(), self.to_string()),
-        }
+        Finding::new(self.code(), self.to_string())
+    }
+}
+
+/// Tells the user of a finding: through the program's subscriber or, if that does not want it, on
+/// standard error.
+pub(crate) struct Announcer {
+    log: Log,
+    quiet: bool,
+}
+
+impl Announcer {
+    pub(crate) fn new(quiet: bool) -> Self {
+        let log = Log::of_this_thread();
+        Self { log, quiet }
     }
 
-    pub(crate) fn print(&self) {
-        // `eprintln!` would panic on a closed pipe.
-        let _ = writeln!(
-            io::stderr(),
-            "candle-meter: warning[{}]: {self}",
-            self.code()
-        );
+    pub(crate) fn announce(&self, finding: &Finding) {
+        if !self.log.take(finding) && !self.quiet {
+            // `eprintln!` would panic on a closed pipe.
+            let text = cell::printable(&finding.to_string());
+            let _ = writeln!(io::stderr(), "candle-meter: {text}");
+        }
     }
 }

@@ -45,6 +45,8 @@ pub struct Forecast {
     pub at_ns: Nanos,
     /// The training steps by then, with those before a resume.
     pub steps_done: u64,
+    /// The time of the next step.
+    pub step_s: Option<Estimate>,
     /// The run's length, if its number of steps is known.
     pub duration_s: Option<Estimate>,
     /// Its energy.

@@ -108,17 +108,27 @@ pub struct LayerCost {
     pub nodes: u64,
     /// The sum of [`Graph::activation_bytes`].
     pub activation_bytes: u64,
+    /// The elements in the calls' results.
+    #[serde(default)]
+    pub outputs: u64,
+    /// The second dimension of the latest result, and its last.
+    #[serde(default)]
+    pub widths: [usize; 2],
 }
 
 impl From<&Call> for LayerCost {
     fn from(call: &Call) -> Self {
         let graph = call.graph.as_ref();
+        let shape = graph.map_or(&[][..], |graph| &graph.shape);
+        let elements = (shape.iter()).fold(1, |all: u64, &size| all.saturating_mul(size as u64));
         Self {
             calls: 1,
             own: call.own,
             host: call.host,
             nodes: graph.map_or(0, |graph| graph.nodes),
             activation_bytes: graph.map_or(0, |graph| graph.activation_bytes),
+            outputs: graph.map_or(0, |_| elements),
+            widths: [shape.get(1), shape.last()].map(|size| size.copied().unwrap_or(0)),
         }
     }
 }
@@ -132,5 +142,9 @@ impl std::ops::AddAssign for LayerCost {
         }
         self.nodes = self.nodes.saturating_add(other.nodes);
         self.activation_bytes = self.activation_bytes.saturating_add(other.activation_bytes);
+        self.outputs = self.outputs.saturating_add(other.outputs);
+        if other.outputs > 0 {
+            self.widths = other.widths;
+        }
     }
 }

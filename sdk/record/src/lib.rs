@@ -3,6 +3,7 @@
 //! This crate is internal to `candle-meter`: its API may change in any release. The run file's
 //! format may not.
 
+mod finding;
 mod folder;
 mod forecast;
 mod grid;
@@ -18,6 +19,7 @@ mod timeline;
 mod units;
 mod writer;
 
+pub use finding::{Finding, Gradients};
 pub use folder::{file_name, find_run_files, join_run_folder, run_folder_name};
 pub use forecast::{Estimate, Forecast, Score};
 pub use grid::{Grid, Hourly, Intensity, Place};
@@ -25,7 +27,7 @@ pub use layer::{Call, Graph, Layer, LayerCost, LayerId, RESERVED_KIND, Times, UN
 pub use number::Number;
 pub use power::{GpuState, Hardware, Reading, Scope, Sensor, Window};
 pub use reader::{ReadError, RunReader};
-pub use record::{Dropped, End, Finding, LooseLayers, Phase, Record, Reference, Sink};
+pub use record::{Dropped, End, LooseLayers, Phase, Record, Reference, Sink};
 pub use run::{Build, Clock, FORMAT_VERSION, Host, Job, Run};
 pub use step::{Basis, DEFAULT_PHASE, Parts, Step, Values};
 pub use text::read_text;

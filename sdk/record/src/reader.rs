@@ -5,8 +5,8 @@ use std::path::{Path, PathBuf};
 use serde::Deserialize;
 
 use crate::{
-    Dropped, End, FORMAT_VERSION, Finding, Forecast, Grid, Layer, LooseLayers, Phase, Record, Run,
-    Sensor, Sink, Step, Window,
+    Dropped, End, FORMAT_VERSION, Finding, Forecast, Gradients, Grid, Layer, LooseLayers, Phase,
+    Record, Run, Sensor, Sink, Step, Window,
 };
 
 /// Twice the longest line that the meter can write.
@@ -150,6 +150,7 @@ struct Line {
     window: Option<Window>,
     forecast: Option<Forecast>,
     finding: Option<Finding>,
+    gradients: Option<Gradients>,
     dropped: Option<Dropped>,
     end: Option<End>,
 }
@@ -165,6 +166,7 @@ impl Line {
             .or(self.window.map(Record::Window))
             .or(self.forecast.map(Record::Forecast))
             .or(self.finding.map(Record::Finding))
+            .or(self.gradients.map(Record::Gradients))
             .or(self.dropped.map(Record::Dropped))
             .or(self.end.map(Record::End))
     }

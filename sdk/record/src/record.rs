@@ -2,7 +2,10 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Forecast, Interval, Layer, LayerCost, LayerId, Nanos, Run, Sensor, Step, Window};
+use crate::{
+    Finding, Forecast, Gradients, Interval, Layer, LayerCost, LayerId, Nanos, Run, Sensor, Step,
+    Window,
+};
 
 /// One fact about a run, and one line of its file.
 #[derive(Clone, Debug, PartialEq, Serialize)]
@@ -18,6 +21,7 @@ pub enum Record {
     Window(Window),
     Forecast(Forecast),
     Finding(Finding),
+    Gradients(Gradients),
     Dropped(Dropped),
     End(End),
 }
@@ -88,30 +92,6 @@ pub enum Reference {
     Idle,
     /// A layer of this kind, over and over.
     Kind(String),
-}
-
-/// Something that the user should know about the run or its figures.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[non_exhaustive]
-pub struct Finding {
-    /// A stable name for what was found.
-    pub code: String,
-    /// The path of the layer concerned, if there is one.
-    pub layer: Option<String>,
-    /// What happened, and what to do about it.
-    pub message: String,
-}
-
-impl Finding {
-    /// A finding about the run as a whole.
-    #[doc(hidden)]
-    pub fn new(code: &str, message: impl Into<String>) -> Self {
-        Self {
-            code: code.to_owned(),
-            layer: None,
-            message: message.into(),
-        }
-    }
 }
 
 /// A gap: what ran and was not kept, since the last such record.

@@ -29,6 +29,47 @@ pub(crate) fn declared(layers: &Layers, id: LayerId) -> Arc<Layer> {
         .map_or_else(|| undeclared().into(), Arc::clone)
 }
 
+/// A layer with those inside it.
+#[derive(Clone, Copy, Default)]
+struct Subtree {
+    cost: LayerCost,
+    parameters: u64,
+    /// NaN if any of them is unknown.
+    flops: f64,
+}
+
+impl Subtree {
+    fn leaf(layer: &Layer, cost: &LayerCost) -> Self {
+        let is_table = layer.kind.to_lowercase().contains("embed");
+        let [channels, width] = cost.widths;
+        // Each element of a result is a sum over one row of the weight that made it.
+        let terms = |weight: &Vec<usize>| match **weight {
+            [] | [_] => 0.0,
+            [_, columns] if is_table && columns == width => 0.0,
+            [outputs, inputs] if outputs == width => inputs as f64,
+            [outputs, _, _, ..] if outputs == channels => {
+                weight[1..].iter().map(|&size| size as f64).product()
+            }
+            _ => f64::NAN,
+        };
+        let terms: f64 = layer.parameter_shapes.iter().map(terms).sum();
+        Self {
+            cost: *cost,
+            parameters: layer.parameters.unwrap_or(0),
+            // A term is two operations. candle's backward pass has two such products for each.
+            flops: 6.0 * terms * cost.outputs as f64,
+        }
+    }
+}
+
+impl std::ops::AddAssign for Subtree {
+    fn add_assign(&mut self, other: Self) {
+        self.cost += other.cost;
+        self.parameters = self.parameters.saturating_add(other.parameters);
+        self.flops += other.flops;
+    }
+}
+
 /// A row for each layer in `costs`, as means over `steps`. Figures that need a probed backward pass
 /// are means over the `split_steps` that had one.
 pub(crate) fn layers(
@@ -43,21 +84,23 @@ pub(crate) fn layers(
         |sum: u64| (split_steps > 0).then(|| (sum as f64 / split_steps as f64).round() as u64);
 
     // Children come after their parents, so one pass from the end sums every subtree.
-    let mut inside = BTreeMap::<LayerId, (LayerCost, u64)>::new();
+    let mut inside = BTreeMap::<LayerId, Subtree>::new();
     let mut rows = Vec::with_capacity(costs.len());
     for (id, cost) in costs.iter().rev() {
         let layer = declared(layers, *id);
-        let (mut whole, parameters) = inside.remove(id).unwrap_or_default();
-        whole += *cost;
-        let parameters = parameters.saturating_add(layer.parameters.unwrap_or(0));
+        let mut subtree = inside.remove(id).unwrap_or_default();
+        subtree += Subtree::leaf(&layer, cost);
+        let Subtree {
+            cost: whole,
+            parameters,
+            flops,
+        } = subtree;
 
         let parent = layer
             .parent
             .filter(|parent| parent < id && costs.contains_key(parent));
         if let Some(parent) = parent {
-            let (siblings, their_parameters) = inside.entry(parent).or_default();
-            *siblings += whole;
-            *their_parameters = their_parameters.saturating_add(parameters);
+            *inside.entry(parent).or_default() += subtree;
         }
 
         let (forward_ms, self_forward_ms) = (
@@ -66,12 +109,14 @@ pub(crate) fn layers(
         );
         let backward_ms = whole.own.backward_ns.map(per_split_step);
         let self_backward_ms = cost.own.backward_ns.map(per_split_step);
+        let total_ms = forward_ms + backward_ms.unwrap_or(0.0);
+        let flops = Some(flops / split_steps as f64).filter(|flops| flops.is_normal());
         rows.push(LayerSummary {
             path: layer.path.clone(),
             parent: parent.and_then(|id| Some(layers.get(&id)?.path.clone())),
             kind: layer.kind.clone(),
             calls: cost.calls as f64 / steps as f64,
-            total_ms: forward_ms + backward_ms.unwrap_or(0.0),
+            total_ms,
             self_ms: self_forward_ms + self_backward_ms.unwrap_or(0.0),
             forward_ms,
             backward_ms,
@@ -85,6 +130,8 @@ pub(crate) fn layers(
             parameters: layer.parameters.map(|_| parameters),
             activation_bytes: count(whole.activation_bytes),
             nodes: count(whole.nodes),
+            flops,
+            flops_per_s: flops.map(|flops| 1e3 * flops / total_ms),
             ..LayerSummary::default()
         });
     }

@@ -1,13 +1,15 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use candle_meter_record::{DEFAULT_PHASE, Dropped, End, Finding, Nanos, Record, Run, Sink, Step};
+use candle_meter_record::{
+    DEFAULT_PHASE, Dropped, End, Finding, Gradients, Nanos, Record, Run, Sink, Step,
+};
 
 use crate::energy::{AccountId, Ledger};
 use crate::forecast::Forecasts;
 use crate::rows::{self, Costs, Layers};
 use crate::tally::Tally;
-use crate::{JobSummary, PhaseSummary, Progress, Summary};
+use crate::{JobSummary, PhaseSummary, Progress, Summary, findings};
 
 /// Folds records into a [`Summary`].
 #[derive(Default)]
@@ -22,6 +24,7 @@ pub struct Summarizer {
     ledger: Ledger,
     forecasts: Forecasts,
     findings: Vec<Finding>,
+    gradients: Option<Gradients>,
 }
 
 #[derive(Default)]
@@ -63,6 +66,7 @@ impl Sink for Summarizer {
             }
             Record::Forecast(forecast) => self.forecasts.add(forecast, &self.run),
             Record::Finding(finding) => self.findings.push(finding.clone()),
+            Record::Gradients(gradients) => self.gradients = Some(gradients.clone()),
             Record::Dropped(gap) => self.dropped += *gap,
             Record::End(end) => (self.end, self.duration) = (Some(*end), end.duration_ns),
         }
@@ -108,6 +112,7 @@ impl Summarizer {
         let outermost = outermost.flat_map(|(_, phase)| phase.accounts());
         let mut summary = Summary {
             format_version: run.format_version,
+            verdict: String::new(),
             name: run.name,
             run: run.label,
             started: run.started.to_string(),
@@ -128,6 +133,7 @@ impl Summarizer {
             stray_layer_calls: self.dropped.layer_calls,
             job: JobSummary::default(),
             training: self.main_steps().summary(&self.layers, &self.ledger),
+            gradients: self.gradients.clone(),
             energy: self.ledger.energy(&self.run, self.duration, outermost),
             emissions: self.ledger.emissions(&self.run),
             forecast: self.forecasts.summary(
@@ -142,6 +148,7 @@ impl Summarizer {
             findings: self.findings.clone(),
         };
         summary.job = JobSummary::of_rank(&self.run, &summary);
+        summary.verdict = findings::verdict(&summary);
         summary
     }
 

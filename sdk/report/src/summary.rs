@@ -1,6 +1,6 @@
 use std::collections::BTreeMap;
 
-use candle_meter_record::{Basis, Clock, Finding};
+use candle_meter_record::{Basis, Clock, Finding, Gradients};
 use serde::Serialize;
 
 use crate::{Emissions, Energy, ForecastSummary, JobSummary, Usage};
@@ -13,6 +13,8 @@ use crate::{Emissions, Energy, ForecastSummary, JobSummary, Usage};
 pub struct Summary {
     /// The run file's format version.
     pub format_version: u32,
+    /// One line on the gravest finding or, if there is none, on where the time goes.
+    pub verdict: String,
     /// The run's name.
     pub name: String,
     /// The name of its folder, which also labels its traces and metrics.
@@ -50,6 +52,8 @@ pub struct Summary {
     /// The training steps of all phases. If there are none, the steps of the phase `train`.
     #[serde(flatten)]
     pub training: Steps,
+    /// Which parameters train, if the meter knew the model's variables.
+    pub gradients: Option<Gradients>,
     /// The energy of the whole run.
     pub energy: Energy,
     /// The carbon of that energy.
@@ -71,6 +75,11 @@ impl Summary {
     /// The phase that has this path, such as `validation` or `epoch/validation`.
     pub fn phase(&self, path: &str) -> Option<&PhaseSummary> {
         self.phases.iter().find(|phase| phase.path == path)
+    }
+
+    /// The first finding that has this code, such as `gradient-cut`.
+    pub fn finding(&self, code: &str) -> Option<&Finding> {
+        self.findings.iter().find(|finding| finding.code == code)
     }
 }
 
@@ -214,6 +223,10 @@ pub struct LayerSummary {
     pub activation_bytes: Option<u64>,
     /// Tensor operations in the graph.
     pub nodes: Option<u64>,
+    /// Operations in the products with its weights, forward and backward, as counted from shapes.
+    pub flops: Option<f64>,
+    /// Those over `total_ms`.
+    pub flops_per_s: Option<f64>,
     /// Its part of the energy.
     pub energy_j: Option<f64>,
     /// The same, less the layers inside it.

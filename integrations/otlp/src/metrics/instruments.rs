@@ -44,6 +44,7 @@ instruments! {
     ELAPSED: Gauge "candle_meter.run.elapsed" "s" "Time since the start",
     STEPS_DONE: Gauge "candle_meter.run.steps_done" "" "Training steps, with those before a resume",
     STEPS_PLANNED: Gauge "candle_meter.run.steps_planned" "" "The run's planned length",
+    FINDING: Gauge "candle_meter.finding" "" "1 from when a finding is known",
 
     REMAINING: Gauge "candle_meter.forecast.remaining" "s" "The predicted time to the last step",
     FINAL_ENERGY: Gauge "candle_meter.forecast.energy" "J" "The run's predicted energy",

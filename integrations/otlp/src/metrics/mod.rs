@@ -5,7 +5,7 @@ mod instruments;
 mod steps;
 mod store;
 
-use candle_meter_record::{Forecast, Nanos, Record, Run, Sink};
+use candle_meter_record::{Finding, Forecast, Nanos, Record, Run, Sink};
 use jiff::Timestamp;
 use opentelemetry::KeyValue;
 use opentelemetry::metrics::Meter;
@@ -17,6 +17,9 @@ use self::steps::Steps;
 use self::store::Store;
 pub(crate) use self::store::{Point, Snapshot, Value};
 use crate::attributes;
+
+/// Hosted stores refuse a label of over 2 kB, and some of over 1 kB.
+const MAX_MESSAGE_BYTES: usize = 1000;
 
 /// What has become of the process.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -58,6 +61,7 @@ impl Sink for Metrics {
                 self.count_overhead("sensors", window.sampler_cpu_ns);
             }
             Record::Forecast(forecast) => self.forecast = *forecast,
+            Record::Finding(finding) => self.show_finding(finding),
             Record::Dropped(gap) => {
                 self.count_dropped("steps", gap.steps);
                 self.count_dropped("layer_calls", gap.layer_calls);
@@ -118,6 +122,16 @@ impl Metrics {
         }
         self.show_forecast(elapsed);
         self.store.snapshot(time)
+    }
+
+    fn show_finding(&mut self, finding: &Finding) {
+        let message = &finding.message[..finding.message.floor_char_boundary(MAX_MESSAGE_BYTES)];
+        let about = [
+            attributes::text("candle_meter.code", &finding.code),
+            attributes::text(attributes::LAYER, finding.layer.as_deref().unwrap_or("")),
+            attributes::text("candle_meter.message", message),
+        ];
+        self.store.measure(FINDING, &about, 1.0);
     }
 
     fn show_forecast(&mut self, elapsed: Nanos) {

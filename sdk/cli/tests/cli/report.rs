@@ -37,7 +37,7 @@ fn json_has_the_right_figures() {
         "path": "h.0", "parent": null, "kind": "block", "calls": 1.0, "total_ms": 12.0, "self_ms": 3.0,
         "forward_ms": 4.0, "backward_ms": 8.0, "self_forward_ms": 1.0, "self_backward_ms": 2.0,
         "host_forward_ms": null, "host_backward_ms": null,
-        "parameters": 20, "activation_bytes": 2048, "nodes": 4,
+        "parameters": 20, "activation_bytes": 2048, "nodes": 4, "flops": null, "flops_per_s": null,
         "energy_j": null, "self_energy_j": null, "energy_basis": null,
     });
     assert_eq!(report["layers"][2], block);
@@ -195,5 +195,47 @@ fn output_never_replaces_a_run() {
     assert_eq!(
         fs::read_to_string(folder.path().join("run/rank-0.jsonl")).unwrap(),
         RUN
+    );
+}
+
+#[test]
+fn two_runs_are_compared_layer_by_layer() {
+    let folder = tempfile::tempdir().unwrap();
+    let slower = RUN
+        .replace(
+            r#""layer":5,"depth":1,"own":{"forward_ns":3"#,
+            r#""layer":5,"depth":1,"own":{"forward_ns":12"#,
+        )
+        .replace(r#""path":"embed""#, r#""path":"table""#);
+    store(folder.path(), "a", RUN);
+    store(folder.path(), "b", slower);
+    let text = report(folder.path(), &["a", "b"]).unwrap();
+    let rows = text.lines().skip_while(|line| !line.starts_with("Layers"));
+    let rows = Vec::from_iter(rows.map(|row| Vec::from_iter(row.split_whitespace()).join(" ")));
+    assert_eq!(rows[1], "h.1.mlp 9.00 18.00 +100.0% +300.0% +0.0% +0.0%");
+    assert!(rows[2].starts_with("embed") && rows[2].ends_with("- only in A"));
+    assert!(rows[3].starts_with("table -") && rows[3].ends_with("only in B"));
+
+    report(folder.path(), &["a", "b", "-o", "both.md"]).unwrap();
+    let markdown = fs::read_to_string(folder.path().join("both.md")).unwrap();
+    assert!(markdown.contains("\n| <code>h.1.mlp</code> | 9.00 | 18.00 | +100.0% |"));
+}
+
+#[test]
+fn names_stay_text_in_markdown_and_html() {
+    let name = "</script><b>|`*x*` [a](b) @team http://x";
+    let run = RUN.replace("made-up", name).replace("embed", name);
+    let markdown = report_on(&run, "markdown")
+        .unwrap()
+        .replace("<code>", "")
+        .replace("</code>", "");
+    assert!(markdown.contains("&#60;/script&#62;&#60;b&#62;&#124;"));
+    assert!(!markdown.contains(['<', '`', '*', '[', '@']) && !markdown.contains("://"));
+    assert_eq!(
+        report_on(&run, "html")
+            .unwrap()
+            .matches("</script>")
+            .count(),
+        2
     );
 }

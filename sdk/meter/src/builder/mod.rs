@@ -9,7 +9,7 @@ use candle_core::Device;
 use candle_nn::VarMap;
 
 use crate::export::{Choice, Export};
-use crate::settings::{A_COUNT, A_DETAIL, Settings};
+use crate::settings::{self, A_COUNT, A_DETAIL, Settings};
 use crate::worker::Prediction;
 use crate::{Detail, Error, Meter};
 
@@ -53,7 +53,8 @@ impl MeterBuilder {
         self
     }
 
-    /// Whether to print nothing (`CANDLE_METER_QUIET`). The summary has the warnings regardless.
+    /// Whether to print nothing (`CANDLE_METER_QUIET`). The summary has the warnings regardless, and
+    /// so has a `tracing` subscriber that wants them.
     pub fn quiet(mut self, quiet: bool) -> Self {
         self.settings.quiet = quiet;
         self
@@ -103,6 +104,19 @@ impl MeterBuilder {
     /// same name on the same device then has a forecast from its first step.
     pub fn predictor(mut self, file: impl Into<PathBuf>) -> Self {
         self.settings.predictor = Some(file.into());
+        self
+    }
+
+    /// Makes [`finish`](Meter::finish) return an error if the run has a finding with one of these
+    /// codes, or any with `"all"` (`CANDLE_METER_FAIL_ON=gradient-cut,non-finite-loss`). Training
+    /// is not stopped.
+    pub fn fail_on(mut self, codes: impl IntoIterator<Item = impl AsRef<str>>) -> Self {
+        for code in codes {
+            match settings::codes(code.as_ref()) {
+                Some(codes) => self.settings.fail_on.extend(codes),
+                None => self.refuse("fail_on", code.as_ref(), &settings::some_codes()),
+            }
+        }
         self
     }
 

@@ -28,6 +28,26 @@ pub(crate) struct CallSite {
     name: Range<usize>,
 }
 
+/// Some tensors.
+#[derive(Clone, Copy)]
+pub(crate) struct Made {
+    /// The lowest of their numbers.
+    pub(crate) first: usize,
+    pub(crate) count: usize,
+}
+
+impl Made {
+    const NONE: Self = Self {
+        first: usize::MAX,
+        count: 0,
+    };
+
+    fn include(&mut self, more: Self) {
+        self.first = self.first.min(more.first);
+        self.count += more.count;
+    }
+}
+
 /// Empty without layer detail, else [`CallId::UNOWNED`] and then each call in order of entry.
 #[derive(Default)]
 pub(crate) struct Calls {
@@ -40,6 +60,27 @@ pub(crate) struct Calls {
 impl Calls {
     pub(crate) fn name(&self, call: &CallSite) -> &str {
         &self.names[call.name.clone()]
+    }
+
+    /// Looks up the call that made a tensor, by its number.
+    pub(crate) fn makers(&self) -> impl FnMut(usize) -> CallId {
+        self.owners.cursor()
+    }
+
+    /// The calls that made tensors, themselves or in the calls inside them, in order of entry.
+    /// Other threads' tensors count too.
+    pub(crate) fn tensors_made(&self) -> impl Iterator<Item = (CallId, Made)> {
+        let mut made = vec![Made::NONE; self.sites.len()];
+        for (call, range) in self.owners.ranges() {
+            let (first, count) = (range.start, range.len());
+            made[call.index()].include(Made { first, count });
+        }
+        for (index, site) in self.sites.iter().enumerate().skip(1).rev() {
+            let inner = made[index];
+            made[site.parent.index()].include(inner);
+        }
+        let calls = (0..).map(CallId).zip(made).skip(1);
+        calls.filter(|(_, made)| made.count > 0)
     }
 
     pub(super) fn clear(&mut self) {

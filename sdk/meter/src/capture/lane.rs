@@ -1,9 +1,11 @@
 //! One thread's open phases and steps, for one meter.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use candle_core::Tensor;
+use candle_core::backprop::GradStore;
 use candle_meter_record::{DEFAULT_PHASE, Reference};
 use rustc_hash::FxHashMap;
 
@@ -11,7 +13,7 @@ use super::budget::Budget;
 use super::site::shortened;
 use super::trace::Stamp;
 use super::watermark::Mint;
-use super::{Activity, CallId, OpenStep, Pace, Session, Span, Subject, Token, Trace};
+use super::{Activity, CallId, Census, OpenStep, Pace, Session, Span, Subject, Token, Trace};
 use crate::header::label;
 use crate::warning::Warning;
 
@@ -166,6 +168,21 @@ impl Lane {
         Some((span, probed))
     }
 
+    /// Notes which tensors have a gradient, if this is the first training step.
+    pub(crate) fn count_gradients(&mut self, gradients: &GradStore) {
+        let (session, trace) = (&self.session, &mut self.level.trace);
+        if !session.wants_census.load(Relaxed) || self.level.step.is_none() || self.mint.is_none() {
+            return;
+        }
+        if trace.census.is_none() {
+            trace.census = (session.variables().parameters()).map(|all| Census::new(all).into());
+        }
+        trace
+            .census
+            .iter_mut()
+            .for_each(|census| census.add(gradients));
+    }
+
     /// Returns whether the span was this lane's.
     #[inline]
     pub(super) fn end(&mut self, span: &Span) -> bool {
@@ -256,6 +273,9 @@ impl Lane {
         self.level.trace.switch(Activity::Gap);
         let mut trace = self.level.trace.cut(&self.session, Activity::Gap);
 
+        if trace.census.is_some() {
+            self.session.wants_census.store(false, Relaxed);
+        }
         let history = &mut self.histories[self.level.history];
         let (time, cost) = trace.time_and_cost(self.session.mark_cost);
         let is_warm = history.budget.steps() >= self.session.warmup_steps;

@@ -5,6 +5,7 @@
 
 mod budget;
 mod calls;
+mod census;
 mod graph;
 mod lane;
 mod pace;
@@ -22,6 +23,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
 
 pub(crate) use calls::{CallId, CallSite};
+pub(crate) use census::{Census, Parameter, Roster};
 pub(crate) use graph::Survey;
 pub(crate) use lane::Lane;
 pub(crate) use pace::Pace;
@@ -105,6 +107,13 @@ fn enter_if_wanted<'a>(site: impl FnOnce() -> Site<'a>) -> Option<Span> {
 #[inline(never)]
 fn enter_recorded(site: &Site<'_>) -> Option<Span> {
     with_lanes(|lanes| lanes.last_mut()?.enter(site))
+}
+
+/// Whether a layer call on this thread would be recorded.
+#[cfg(feature = "tracing")]
+#[inline]
+pub(crate) fn is_recording() -> bool {
+    RUNNING_METERS.load(Relaxed) > 0 && matches!(INTEREST.get(), Interest::Record)
 }
 
 /// Layer calls so far, in the whole process, on threads that no running meter knew.

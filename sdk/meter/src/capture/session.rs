@@ -27,6 +27,8 @@ pub(crate) struct Session {
     /// What a layer boundary costs on this host, apart from a device event.
     pub(super) mark_cost: Duration,
     variables: Mutex<NameWatcher>,
+    /// Until a training step has shown which parameters get a gradient.
+    pub(super) wants_census: AtomicBool,
     next_step: AtomicU64,
     running: AtomicBool,
 }
@@ -49,6 +51,7 @@ impl Session {
             variables: NameWatcher::new(vars).into(),
             outbox,
             mark_cost: measure_mark_cost(),
+            wants_census: true.into(),
             next_step: settings.first_step.into(),
             running: true.into(),
         });

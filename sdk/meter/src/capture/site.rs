@@ -16,6 +16,16 @@ pub(crate) struct Origin {
     /// Of the receiver, or 0. It is compared, never read through.
     pub(crate) address: usize,
     pub(crate) identity: Identity,
+    /// Whether it is a `tracing` span, which is a layer only if it makes a tensor.
+    pub(crate) is_span: bool,
+}
+
+impl Origin {
+    /// `SelfAttention` for a method of `my::model::SelfAttention<T>`.
+    pub(crate) fn type_name(&self) -> &'static str {
+        let without_generics = self.module.split('<').next().unwrap_or_default();
+        without_generics.rsplit("::").next().unwrap_or_default()
+    }
 }
 
 /// What tells this layer from another of the same name in the same parent.
@@ -82,6 +92,17 @@ impl<'a> Site<'a> {
             ..Origin::default()
         };
         Self { name, origin }
+    }
+
+    /// A span that a model keeps is known by its id, as a value is by its address.
+    #[cfg(feature = "tracing")]
+    pub(crate) fn span(name: &'static str, lasting_id: Option<u64>) -> Self {
+        let mut site = Self::function(name);
+        site.origin.is_span = true;
+        if let Some(id) = lasting_id {
+            (site.origin.address, site.origin.identity) = (id as usize, Identity::Address);
+        }
+        site
     }
 
     /// Passes for the wrapped module, so that a module with its own attribute is still one row.

@@ -12,7 +12,7 @@ use quanta::Instant;
 use super::calls::{CallId, Calls};
 use super::variables::VariableNames;
 use super::watermark::Mint;
-use super::{Session, Site, Span, StepFacts, Survey, Token, graph, probe};
+use super::{Census, Session, Site, Span, StepFacts, Survey, Token, graph, probe};
 use crate::device::{DeviceClock, Event, Fault};
 use crate::warning::Warning;
 
@@ -71,6 +71,8 @@ pub(crate) struct Trace {
     pub(crate) calls: Calls,
     /// One for each backward pass that was split by layer.
     pub(crate) surveys: Vec<Survey>,
+    /// In the first training step.
+    pub(crate) census: Option<Box<Census>>,
     pub(crate) passes: u32,
     /// Whether a backward pass ran with no step or phase to record it in.
     pub(crate) missed_a_pass: bool,

@@ -3,6 +3,7 @@ use std::sync::Arc;
 use candle_nn::VarMap;
 use rustc_hash::FxHashMap;
 
+use super::Parameter;
 use super::watermark::ordinal;
 
 /// The user's name for each variable, by tensor number. It is empty for a name that several maps
@@ -44,6 +45,20 @@ impl NameWatcher {
             self.names = Arc::new(self.merge());
         }
         self.names.clone()
+    }
+
+    /// Every variable that can train, unless another thread has a map locked.
+    pub(super) fn parameters(&self) -> Option<Vec<Parameter>> {
+        let mut all = Vec::new();
+        for (map, _) in &self.maps {
+            let variables = map.data().try_lock().ok()?;
+            all.extend(
+                variables
+                    .iter()
+                    .filter_map(|(name, it)| Parameter::new(name, it)),
+            );
+        }
+        Some(all)
     }
 
     fn merge(&self) -> VariableNames {

@@ -4,14 +4,21 @@
 //! therefore divides the numbers into ranges, and each range belongs to one call.
 
 use std::hash::{Hash, Hasher};
+use std::ops::Range;
 
-use candle_core::{DType, Device, Tensor, Var};
+use candle_core::{DType, Device, Tensor, TensorId, Var};
 
 use super::CallId;
 
-/// A tensor's number, or 0 if candle no longer hashes its id as one `usize`.
+/// A tensor's [`number`].
 #[inline]
 pub(super) fn ordinal(tensor: &Tensor) -> usize {
+    number(tensor.id())
+}
+
+/// The number in an id, or 0 if candle no longer hashes it as one `usize`.
+#[inline]
+pub(super) fn number(id: TensorId) -> usize {
     struct Reveal(usize);
 
     impl Hasher for Reveal {
@@ -27,7 +34,7 @@ pub(super) fn ordinal(tensor: &Tensor) -> usize {
     }
 
     let mut reveal = Reveal(0);
-    tensor.id().hash(&mut reveal);
+    id.hash(&mut reveal);
     reveal.0
 }
 
@@ -77,6 +84,18 @@ impl Owners {
                 false
             }
         }
+    }
+
+    /// Each call with the numbers that it had to itself at one time, which are never none.
+    pub(super) fn ranges(&self) -> impl Iterator<Item = (CallId, Range<usize>)> {
+        // Nothing says how far the last one went, as of a span that outlives its step.
+        let last = self
+            .0
+            .last()
+            .map(|&(from, call)| (call, from + 1..from + 2));
+        (self.0.windows(2))
+            .map(|pair| (pair[0].1, pair[0].0 + 1..pair[1].0))
+            .chain(last)
     }
 
     /// Looks up owners. It is quickest for numbers that rise slowly, as a graph walk's mostly do.

@@ -42,6 +42,8 @@ pub(crate) struct Settings {
     pub(crate) warmup_steps: u64,
     pub(crate) tags: BTreeMap<String, String>,
     pub(crate) predictor: Option<PathBuf>,
+    /// The codes of the findings that make `finish` fail.
+    pub(crate) fail_on: Vec<&'static str>,
     pub(crate) job: JobSettings,
     pub(crate) energy: EnergySettings,
     pub(crate) export: ExportSettings,
@@ -60,6 +62,7 @@ impl Settings {
             warmup_steps: 3,
             tags: BTreeMap::new(),
             predictor: None,
+            fail_on: Vec::new(),
             job: JobSettings::default(),
             energy: EnergySettings::default(),
             export: ExportSettings::default(),
@@ -109,6 +112,12 @@ impl Settings {
         )?;
         variables.read("CANDLE_METER_TAGS", TAGS, tags, &mut more_tags)?;
         self.tags.extend(more_tags);
+        variables.read(
+            "CANDLE_METER_FAIL_ON",
+            &some_codes(),
+            codes,
+            &mut self.fail_on,
+        )?;
         self.job.apply_variables(&variables)?;
         self.export.apply_variables(&variables)?;
         self.energy.apply_variables(&variables)
@@ -121,6 +130,24 @@ fn detail(text: &str) -> Option<Detail> {
         "all" => Some(Detail::All),
         number => number.parse().ok().filter(|&n| n > 0).map(Detail::Every),
     }
+}
+
+pub(crate) fn some_codes() -> String {
+    let known = Vec::from_iter(candle_meter_report::codes()).join(", ");
+    format!("`all`, `none`, or some of {known}")
+}
+
+pub(crate) fn codes(text: &str) -> Option<Vec<&'static str>> {
+    let (text, mut chosen) = (text.to_lowercase().replace('_', "-"), Vec::new());
+    for word in text.split([',', ';', ' ']) {
+        let mut known = candle_meter_report::codes();
+        match word {
+            "" | "none" => {}
+            "all" => chosen.extend(known),
+            _ => chosen.push(known.find(|code| *code == word)?),
+        }
+    }
+    Some(chosen)
 }
 
 fn tags(text: &str) -> Option<Vec<(String, String)>> {
@@ -157,6 +184,7 @@ mod tests {
             ("CANDLE_METER_TOTAL_STEPS", "900"),
             ("CANDLE_METER_WARMUP_STEPS", "0"),
             ("CANDLE_METER_TAGS", "team = shell, query=a=b,"),
+            ("CANDLE_METER_FAIL_ON", "Gradient_Cut, slowdown"),
         ]);
         let tags = [("kept", "1"), ("team", "shell"), ("query", "a=b")];
         let expected = Settings {
@@ -168,6 +196,7 @@ mod tests {
             first_step: 100,
             total_steps: Some(900),
             warmup_steps: 0,
+            fail_on: vec!["gradient-cut", "slowdown"],
             tags: tags.map(|(key, value)| (key.into(), value.into())).into(),
             ..with(&[]).unwrap()
         };
@@ -195,6 +224,7 @@ mod tests {
             ("CANDLE_METER_FIRST_STEP", "-1"),
             ("CANDLE_METER_TAGS", "team"),
             ("CANDLE_METER_TAGS", "=x"),
+            ("CANDLE_METER_FAIL_ON", "gradient-cut,slow"),
             ("CANDLE_METER_ENERGY", "some"),
             ("CANDLE_METER_SAMPLE_MS", "0"),
             ("CANDLE_METER_IDLE_SECONDS", "0.1"),

@@ -13,14 +13,17 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::anchor::Anchor;
 use super::clocks::Clocks;
+use super::cut;
 use super::declarations::Declarations;
+use super::inheritance::Inheritance;
 use super::instances::{Instances, Placement};
 use super::output::Output;
 use super::parameters::Parameters;
 use super::step_counter::StepCounter;
 use super::timeline::{Split, Timeline};
 use super::uses::Uses;
-use crate::capture::{Activity, Pace, StepFacts, Subject, Trace};
+use crate::capture::{Activity, CallId, Pace, StepFacts, Subject, Trace};
+use crate::spans;
 use crate::warning::Warning;
 
 pub(super) struct Assembler {
@@ -37,6 +40,7 @@ pub(super) struct Assembler {
     instances: Instances,
     parameters: Parameters,
     declarations: Declarations,
+    inheritance: Inheritance,
 }
 
 impl Assembler {
@@ -53,6 +57,7 @@ impl Assembler {
             instances: Instances::new(),
             parameters: Parameters::default(),
             declarations: Declarations::default(),
+            inheritance: Inheritance::default(),
         }
     }
 
@@ -148,6 +153,22 @@ impl Assembler {
             None => facts.slow,
         };
         let (calls, slot_of_call) = self.calls(trace, &split, host.as_ref(), output);
+        let path = |call: CallId| {
+            self.declarations
+                .path(calls[*slot_of_call.get(call.index())?].layer)
+        };
+        let mut findings = Vec::from_iter(self.inheritance.add(trace, facts.index, path));
+        let census = trace.census.as_ref();
+        if let Some((gradients, cut)) = census.and_then(|it| cut::examine(trace, it, path)) {
+            output.record(&Record::Gradients(gradients));
+            findings.extend(cut.map(|cut| cut.since(facts.index)));
+        }
+        findings
+            .into_iter()
+            .for_each(|finding| output.report(finding));
+        if earlier_steps == 0 && calls.len() == 1 && spans::are_missing() {
+            output.warn(Warning::NoSpans);
+        }
         Step {
             index: facts.index,
             phase: trace.phase.clone(),

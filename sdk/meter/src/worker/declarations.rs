@@ -14,6 +14,10 @@ pub(super) struct Declarations {
 }
 
 impl Declarations {
+    pub(super) fn path(&self, layer: LayerId) -> Option<&str> {
+        (layer != LayerId::UNOWNED).then(|| self.paths.of(layer))
+    }
+
     /// Unless old paths may have changed, this takes time only for the rows that are new or that
     /// `learnt` names. A program may bring a new name in every step.
     pub(super) fn update(

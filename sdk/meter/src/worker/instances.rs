@@ -119,6 +119,10 @@ impl Instances {
             renumbered: false,
         };
         let (mut progress, known_rows) = (Progress::default(), self.rows.len());
+        let mut is_layer = Vec::from_iter(trace.calls.iter().map(|call| !call.origin.is_span));
+        if is_layer.contains(&false) {
+            (trace.calls.tensors_made()).for_each(|(call, _)| is_layer[call.index()] = true);
+        }
         for (index, call) in trace.calls.iter().enumerate().skip(1) {
             let parent_slot = placement.slot(call.parent);
             let parent = placement.slots[parent_slot];
@@ -127,7 +131,7 @@ impl Instances {
             } else {
                 parent.depth + 1
             };
-            let layer = if delegates(&trace.calls[call.parent.index()], call) {
+            let layer = if !is_layer[index] || delegates(&trace.calls[call.parent.index()], call) {
                 None
             } else if depth == MAX_DEPTH {
                 placement.limit = Some("64 layers inside one another");
@@ -171,7 +175,7 @@ impl Instances {
         let type_name = &*self
             .type_names
             .entry(origin.module)
-            .or_insert_with(|| short_type_name(origin.module));
+            .or_insert_with(|| origin.type_name().to_snake_case());
         let name = first_of([trace.calls.name(call), type_name]);
 
         let by_name = &mut self.children[parent.0 as usize];
@@ -359,14 +363,4 @@ fn first_of<const N: usize>(names: [&str; N]) -> &str {
         .into_iter()
         .find(|name| !name.is_empty())
         .unwrap_or("layer")
-}
-
-/// `my::model::SelfAttention<T>` becomes `self_attention`.
-fn short_type_name(type_name: &str) -> String {
-    let without_generics = type_name.split('<').next().unwrap_or_default();
-    without_generics
-        .rsplit("::")
-        .next()
-        .unwrap_or_default()
-        .to_snake_case()
 }

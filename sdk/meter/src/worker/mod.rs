@@ -3,8 +3,10 @@
 mod anchor;
 mod assembler;
 mod clocks;
+mod cut;
 mod declarations;
 mod evidence;
+mod inheritance;
 mod instances;
 mod output;
 mod parameters;
@@ -32,7 +34,7 @@ use crate::device::DeviceClock;
 use crate::queue::{self, Inbox, Outbox};
 use crate::settings::Settings;
 use crate::warning::Warning;
-use crate::{Progress, Summary, capture, header};
+use crate::{Progress, Summary, capture, header, optimisation};
 
 /// How often the worker looks for traces and writes. A kill loses about this much.
 const TICK: Duration = Duration::from_millis(100);
@@ -76,6 +78,7 @@ impl Worker {
             assembler: Assembler::new(started, settings.warmup_steps, has_variables),
             ending: ending.clone(),
             started,
+            shortfall: optimisation::shortfall(),
             strays_before: capture::stray_layer_calls(),
         };
         let thread = thread::Builder::new()
@@ -136,6 +139,8 @@ struct Job {
     assembler: Assembler,
     ending: Arc<OnceLock<Ending>>,
     started: Instant,
+    /// Measured before the first step, whose tensors are counted.
+    shortfall: Option<f64>,
     strays_before: u64,
 }
 
@@ -162,6 +167,9 @@ impl Job {
         self.output.record(&Record::Run(header.into()));
         if let Some(Err(error)) = self.sampler.take_if(|sampler| sampler.is_err()) {
             self.output.warn(Warning::NoSampler(error));
+        }
+        if let Some(copies) = self.shortfall {
+            self.output.warn(Warning::DebugBuild(copies));
         }
         if let Some(device) = untimed_gpu {
             let advice = match device.starts_with("cuda") {

@@ -4,13 +4,13 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use candle_meter_energy::Event;
 use candle_meter_formats::codecarbon::{self, Row};
 use candle_meter_predict::News;
-use candle_meter_record::{End, Nanos, Record, RunWriter, Sink};
-use candle_meter_report::{Progress, Summarizer, Summary};
+use candle_meter_record::{End, Finding, Nanos, Record, RunWriter, Sink};
+use candle_meter_report::{Examiner, Progress, Summarizer, Summary};
 
 use super::Prediction;
 use crate::export::Export;
 use crate::settings::Settings;
-use crate::warning::Warning;
+use crate::warning::{Announcer, Warning};
 
 /// The summary so far. It is shared so that it can be had even if the worker hangs on the disk.
 #[derive(Clone, Default)]
@@ -46,8 +46,10 @@ pub(crate) struct Output {
     prediction: Prediction,
     folder: PathBuf,
     emissions_csv: Option<PathBuf>,
-    quiet: bool,
-    warned: Vec<&'static str>,
+    examiner: Examiner,
+    announcer: Announcer,
+    /// The keys of the findings so far.
+    given: Vec<String>,
 }
 
 impl Output {
@@ -70,8 +72,9 @@ impl Output {
             folder,
             // The program may change its directory before the run ends.
             emissions_csv: emissions_csv.map(|path| std::path::absolute(&path).unwrap_or(path)),
-            quiet: settings.quiet,
-            warned: Vec::new(),
+            examiner: Examiner::default(),
+            announcer: Announcer::new(settings.quiet),
+            given: Vec::new(),
         }
     }
 
@@ -83,17 +86,17 @@ impl Output {
         self.summary.lock().record(record);
         self.file.record(record);
         self.export.record(record);
-        self.predict_from(record);
+        self.analyse(record);
     }
 
-    fn predict_from(&mut self, record: &Record) {
+    fn analyse(&mut self, record: &Record) {
         let News { forecast, slowdown } = self.prediction.take(record);
-        forecast
-            .into_iter()
-            .for_each(|forecast| self.record(&Record::Forecast(forecast)));
-        slowdown
-            .into_iter()
-            .for_each(|finding| self.warn(Warning::Slowdown(finding)));
+        if let Some(forecast) = forecast {
+            self.record(&Record::Forecast(forecast));
+        }
+        for finding in self.examiner.take(record).into_iter().chain(slowdown) {
+            self.report(finding);
+        }
     }
 
     pub(super) fn take(&mut self, event: Event) {
@@ -105,13 +108,18 @@ impl Output {
     }
 
     pub(super) fn warn(&mut self, warning: Warning) {
-        if self.warned.contains(&warning.key()) {
-            return;
-        }
-        self.warned.push(warning.key());
-        self.record(&Record::Finding(warning.finding()));
-        if !self.quiet {
-            warning.print();
+        self.give_once(warning.key().to_owned(), warning.finding());
+    }
+
+    pub(super) fn report(&mut self, finding: Finding) {
+        self.give_once(finding.code.clone(), finding);
+    }
+
+    fn give_once(&mut self, key: String, finding: Finding) {
+        if !self.given.contains(&key) {
+            self.given.push(key);
+            self.announcer.announce(&finding);
+            self.record(&Record::Finding(finding));
         }
     }
 
@@ -119,6 +127,10 @@ impl Output {
     pub(super) fn advance(&mut self, elapsed: Nanos) {
         if let Some(warning) = self.export.advance(elapsed) {
             self.warn(warning);
+        }
+        let resident = memory_stats::memory_stats().map(|memory| memory.physical_mem as u64);
+        if let Some(finding) = resident.and_then(|bytes| self.examiner.weigh(bytes)) {
+            self.report(finding);
         }
         self.flush();
     }
@@ -137,7 +149,7 @@ impl Output {
         // file's last record.
         let end = end.map(Record::End);
         if let Some(end) = &end {
-            self.predict_from(end);
+            self.analyse(end);
             self.summary.lock().record(end);
             self.export.record(end);
         }

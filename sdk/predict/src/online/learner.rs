@@ -293,21 +293,26 @@ impl Learner {
         let named = Vec::from_iter(
             worst
                 .iter()
-                .map(|(path, seconds)| format!("{} in {path}", cell::share(*seconds, lost_s))),
+                .map(|(path, seconds)| format!("{} in `{path}`", cell::share(*seconds, lost_s))),
         );
         let place = match &*named {
             [] => "No one layer stands out, so look for another program, or for a card that is hot"
                 .to_owned(),
-            named => format!("Of the loss, {}", named.join(", and ")),
+            named => format!(
+                "Of the loss, {}, so look at what has changed there",
+                named.join(", and ")
+            ),
         };
         let from = (last_step + 1).saturating_sub(since.steps() as u64);
-        let mut finding = Finding::new(
-            "slowdown",
-            format!(
-                "Since about step {from}, steps take {factor:.2} times as long as before. {place}. The forecast now goes by that."
-            ),
+        let message = format!(
+            "Since about step {from}, steps take {factor:.2} times as long as before. {place}. The \
+             forecast now goes by that."
         );
-        finding.layer = worst.first().map(|(path, _)| (*path).clone());
-        Some(finding)
+        let layer = worst.first().map(|(path, _)| *path);
+        Some(
+            Finding::new("slowdown", message)
+                .in_layer(layer)
+                .since(from),
+        )
     }
 }

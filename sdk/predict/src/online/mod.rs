@@ -173,6 +173,7 @@ impl Forecaster {
         Forecast {
             at_ns: now,
             steps_done: self.steps_done,
+            step_s: self.learner.mean_step(1.0).filter(|it| it.high.is_finite()),
             duration_s,
             energy_j,
             kg_co2e,

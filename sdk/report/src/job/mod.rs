@@ -140,6 +140,7 @@ pub(crate) fn merge(run: &StoredRun) -> Summary {
         );
         whole.findings.push(Finding::new("missing-ranks", message));
     }
+    whole.verdict = crate::findings::verdict(&whole);
     whole
 }
 

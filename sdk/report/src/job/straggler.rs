@@ -105,8 +105,7 @@ pub(super) fn find(ranks: &[StoredRank], whole: &mut Summary) {
         .iter()
         .map(|(path, _)| (*path).to_owned())
         .collect();
-    let mut finding = Finding::new("straggler", message);
-    finding.layer = whole.job.slow_layers.first().cloned();
+    let finding = Finding::new("straggler", message).in_layer(whole.job.slow_layers.first());
     whole.findings.insert(0, finding);
 }
 

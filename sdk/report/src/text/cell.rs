@@ -30,7 +30,7 @@ pub fn name(text: &str, width: usize) -> String {
 }
 
 /// A number of any size in at most eight columns, and a sign.
-pub(super) fn number(value: Option<f64>) -> String {
+pub fn number(value: Option<f64>) -> String {
     let Some(value) = value else {
         return UNKNOWN.to_owned();
     };
@@ -127,7 +127,8 @@ pub fn metric(value: Option<f64>, unit: &str) -> String {
     }
 }
 
-pub(crate) fn carbon(kg_co2e: Option<f64>) -> String {
+/// Kilograms of CO2e, in the unit that suits them.
+pub fn carbon(kg_co2e: Option<f64>) -> String {
     match kg_co2e {
         Some(kg @ 999.5..) => format!("{:.2} t CO2e", kg / 1e3),
         _ => metric(kg_co2e.map(|kg| kg * 1e3), "g CO2e"),
@@ -156,4 +157,42 @@ pub fn spreadsheet(text: &str) -> String {
         true => format!("'{text}"),
         false => text.to_owned(),
     }
+}
+
+/// A sentence in Markdown. What stands between backticks is [`code`], and nothing else is markup.
+pub fn markdown(text: &str) -> String {
+    let parts = text.split('`').enumerate();
+    String::from_iter(parts.map(|(index, part)| match index % 2 {
+        0 => inert(part),
+        _ => code(part),
+    }))
+}
+
+/// A name in Markdown. In a `code` element nothing is mentioned or becomes an emoji.
+pub fn code(name: &str) -> String {
+    let name = &name[..name.floor_char_boundary(1000)];
+    format!("<code>{}</code>", inert(name))
+}
+
+/// As an entity, no character is markup. Those that are harmless where they stand stay readable.
+fn inert(text: &str) -> String {
+    let text = printable(text);
+    let mut inert = String::with_capacity(text.len());
+    for (at, c) in text.char_indices() {
+        let (before, after) = (&text[..at], &text[at + c.len_utf8()..]);
+        let is_harmless = match c {
+            '_' => {
+                before.ends_with(char::is_alphanumeric) && after.starts_with(char::is_alphanumeric)
+            }
+            ':' => after.is_empty() || after.starts_with(' '),
+            '.' => !before.ends_with("www"),
+            '-' | '+' => at > 0 || !after.starts_with(' '),
+            _ => !c.is_ascii_punctuation() || ",;%/=()'?".contains(c),
+        };
+        match is_harmless {
+            true => inert.push(c),
+            false => inert += &format!("&#{};", u32::from(c)),
+        }
+    }
+    inert
 }

@@ -1,32 +1,26 @@
 //! The energy table, and the emissions below it.
 
-use std::fmt::{self, Formatter};
-
 use candle_meter_record::{Hardware, JOULES_PER_KWH, Scope};
 
-use super::{cell, paragraph};
-use crate::{Component, Energy, GpuSummary, Summary};
+use super::cell;
+use crate::{Column, Component, Energy, GpuSummary, Page, Summary, Table};
 
 /// Starting the sensors takes a moment, which is not worth a word.
 pub(super) const FULL_COVERAGE: f64 = 0.98;
 const MAX_COMPONENTS: usize = 12;
 
-pub(super) fn write(f: &mut Formatter<'_>, summary: &Summary) -> fmt::Result {
+pub(super) fn write(page: &mut Page, summary: &Summary) {
     let energy = &summary.energy;
     let Some(total_j) = energy.total_j else {
-        return Ok(());
+        return;
     };
-    writeln!(f)?;
-    row(
-        f,
-        ["Energy", "", "share", "mean", "peak"].map(String::from),
-        "",
-    )?;
+    let columns = [("", 9), ("share", 6), ("mean", 8), ("peak", 8)];
+    let mut table = Table::new(Column::names("Energy", 12), columns);
     let figures = |name: &str, joules: Option<f64>, mean_w, peak_w| {
         let share = joules.map_or(String::new(), |joules| cell::share(joules, total_j));
         let [mean, peak] = [mean_w, peak_w].map(|watts| cell::metric(watts, "W"));
         [
-            cell::name(name, 12),
+            name.to_owned(),
             cell::metric(joules, "J"),
             share,
             mean,
@@ -36,7 +30,7 @@ pub(super) fn write(f: &mut Formatter<'_>, summary: &Summary) -> fmt::Result {
     let components = folded(&energy.components);
     for part in &components {
         let cells = figures(&part.name, part.joules, part.power_avg_w, part.power_peak_w);
-        row(f, cells, &standing(part, summary.job.ranks.len()))?;
+        table.row(cells).note = standing(part, summary.job.ranks.len());
     }
     let cells = figures(
         "total",
@@ -44,16 +38,20 @@ pub(super) fn write(f: &mut Formatter<'_>, summary: &Summary) -> fmt::Result {
         energy.power_avg_w,
         energy.power_peak_w,
     );
-    row(f, cells, &standing_of_total(energy))?;
+    table.row(cells).note = standing_of_total(energy);
+    page.section("Energy and emissions")
+        .table(table)
+        .section("");
 
-    writeln!(f)?;
     let methods = components.iter().map(method);
     let lines = [
         rates(summary),
         calibrations(energy),
         emissions(summary, total_j),
     ];
-    (lines.into_iter().flatten().chain(methods)).try_for_each(|line| paragraph(f, &line))
+    for line in lines.into_iter().flatten().chain(methods) {
+        page.say(line);
+    }
 }
 
 /// One line for each sort of hardware, if there are too many to list.
@@ -84,12 +82,6 @@ fn folded(components: &[Component]) -> Vec<Component> {
         true => sorts.into_iter().filter_map(sum_of).collect(),
         false => components.to_vec(),
     }
-}
-
-fn row(f: &mut Formatter<'_>, cells: [String; 5], note: &str) -> fmt::Result {
-    let [name, joules, share, mean, peak] = cells;
-    let line = format!("{name:<12} {joules:>9} {share:>6} {mean:>8} {peak:>8}  {note}");
-    writeln!(f, "{}", line.trim_end())
 }
 
 fn standing(part: &Component, ranks: usize) -> String {

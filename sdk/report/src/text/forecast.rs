@@ -1,11 +1,9 @@
 //! The forecast, and how good it was.
 
-use std::fmt::{self, Formatter};
+use super::cell;
+use crate::{ForecastCheck, Page, Summary};
 
-use super::{cell, paragraph};
-use crate::{ForecastCheck, Summary};
-
-pub(super) fn write(f: &mut Formatter<'_>, summary: &Summary) -> fmt::Result {
+pub(super) fn write(page: &mut Page, summary: &Summary) {
     let (forecast, mut sentences) = (&summary.forecast, Vec::new());
     if let Some(seconds) = forecast.remaining_s {
         let mut sentence = format!(
@@ -41,9 +39,7 @@ pub(super) fn write(f: &mut Formatter<'_>, summary: &Summary) -> fmt::Result {
     {
         sentences.push(format!("Single steps were predicted to {error:.1}%, with {coverage:.0}% in their 90% intervals."));
     }
-    if sentences.is_empty() {
-        return Ok(());
+    if !sentences.is_empty() {
+        page.section("Forecast").say(sentences.join(" "));
     }
-    writeln!(f)?;
-    paragraph(f, &sentences.join(" "))
 }

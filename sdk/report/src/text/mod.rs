@@ -1,4 +1,4 @@
-//! The text report.
+//! What a run's report says.
 
 pub mod cell;
 mod energy;
@@ -10,54 +10,66 @@ mod table;
 
 use std::fmt::{self, Display, Formatter};
 
-use candle_meter_record::{Basis, Clock, DEFAULT_PHASE};
+use candle_meter_record::{Basis, Clock, DEFAULT_PHASE, Gradients};
 
-use crate::{Series, Steps, Summary};
+use crate::{Column, Page, Series, Steps, Summary, Table};
 
 const WIDTH: usize = 100;
 const BAR_WIDTH: f64 = 40.0;
 
 impl Display for Summary {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
-        paragraph(f, &title(self))?;
-        if !self.complete {
-            paragraph(
-                f,
-                "INCOMPLETE: the run is still going, or it was killed or panicked.",
-            )?;
-        }
-        if let Some(scope) = ranks::scope(self) {
-            paragraph(f, &scope)?;
-        }
-        if self.training.steps > 0 {
-            paragraph(f, &step_counts(self))?;
-            paragraph(f, &figures(&self.training))?;
-        } else if self.phases.is_empty() {
-            paragraph(f, "No steps were recorded.")?;
-        }
-        if !self.training.layers.is_empty() {
-            breakdown(f, &self.training)?;
-            table::write(f, "Layers, ms per step", &self.training.layers)?;
-        }
-        phases::write(f, self)?;
-        ranks::write(f, self)?;
-        energy::write(f, self)?;
-        forecast::write(f, self)?;
-        if self.dropped_spans > 0 || self.dropped_metric_points > 0 {
-            let (spans, points) = (self.dropped_spans, self.dropped_metric_points);
-            writeln!(
-                f,
-                "\nNot exported: {spans} spans and {points} points of metrics."
-            )?;
-        }
-        for finding in &self.findings {
-            writeln!(f)?;
-            paragraph(
-                f,
-                &format!("warning[{}]: {}", finding.code, finding.message),
-            )?;
-        }
-        Ok(())
+        page(self).fmt(f)
+    }
+}
+
+/// The whole report of one run.
+pub fn page(summary: &Summary) -> Page {
+    let mut page = Page::default();
+    if !summary.verdict.is_empty() {
+        page.say(&*summary.verdict);
+    }
+    introduction(page.section(""), summary);
+    if !summary.training.layers.is_empty() {
+        breakdown(&mut page, &summary.training);
+        let layers = &summary.training.layers;
+        table::write(page.section("Layers"), "Layers, ms per step", layers);
+    }
+    accounts(&mut page, summary);
+    for (index, finding) in summary.findings.iter().enumerate() {
+        let title = if index == 0 { "Findings" } else { "" };
+        page.section(title).say(finding.to_string());
+    }
+    page
+}
+
+pub(crate) fn introduction(page: &mut Page, summary: &Summary) {
+    page.say(title(summary));
+    if !summary.complete {
+        page.say("INCOMPLETE: the run is still going, or it was killed or panicked.");
+    }
+    if let Some(scope) = ranks::scope(summary) {
+        page.say(scope);
+    }
+    if summary.training.steps > 0 {
+        page.say(step_counts(summary))
+            .say(figures(&summary.training));
+    }
+    if let Some(parameters) = summary.gradients.as_ref().and_then(untrained) {
+        page.say(parameters);
+    }
+}
+
+/// Everything after the layers but the findings.
+pub(crate) fn accounts(page: &mut Page, summary: &Summary) {
+    phases::write(page, summary);
+    ranks::write(page, summary);
+    energy::write(page, summary);
+    forecast::write(page, summary);
+    let (spans, points) = (summary.dropped_spans, summary.dropped_metric_points);
+    if spans > 0 || points > 0 {
+        let lost = format!("Not exported: {spans} spans and {points} points of metrics.");
+        page.section("Export").say(lost);
     }
 }
 
@@ -67,7 +79,7 @@ pub fn paragraph(f: &mut Formatter<'_>, text: &str) -> fmt::Result {
     writeln!(f, "{}", textwrap::fill(&cell::printable(text), options))
 }
 
-fn title(summary: &Summary) -> String {
+pub(crate) fn title(summary: &Summary) -> String {
     let mut title = format!("{} on {}", summary.name, summary.device);
     if let Some(name) = &summary.device_name {
         title += &format!(" ({name})");
@@ -139,7 +151,24 @@ fn course(series: Series) -> Option<String> {
     Some(format!("{first} → {}", cell::number(series.last)))
 }
 
-fn breakdown(f: &mut Formatter<'_>, steps: &Steps) -> fmt::Result {
+/// `None` if every parameter trains.
+fn untrained(gradients: &Gradients) -> Option<String> {
+    let groups = [
+        (gradients.lost, "cut off", &[][..]),
+        (gradients.frozen, "frozen", &gradients.frozen_names),
+        (gradients.unused, "unused", &gradients.unused_names),
+    ];
+    let count = |elements: u64| cell::count(Some(elements as f64));
+    let describe = |(elements, fate, names): (u64, _, &[String])| match names {
+        [] => format!(", {} {fate}", count(elements)),
+        _ => format!(", {} {fate} (`{}`)", count(elements), names.join("`, `")),
+    };
+    let groups = String::from_iter(groups.into_iter().filter(|it| it.0 > 0).map(describe));
+    let trained = count(gradients.trained);
+    (!groups.is_empty()).then(|| format!("Parameters in the first step: {trained} trained{groups}"))
+}
+
+fn breakdown(page: &mut Page, steps: &Steps) {
     let whole_ms = steps.breakdown_ms.total();
     let host_parts = steps.host_breakdown_ms.map(|host| host.named());
     let title = if steps.detail_is_warmup {
@@ -147,20 +176,18 @@ fn breakdown(f: &mut Formatter<'_>, steps: &Steps) -> fmt::Result {
     } else {
         "Mean step"
     };
-    let host_header = host_parts.map_or("", |_| "   host ms");
-    writeln!(f, "\n{title:<12} {:>9} {:>6}{host_header}", "ms", "share")?;
+    let host_column = host_parts.and(Some(("host ms", 9)));
+    let columns = [("ms", 9), ("share", 6)].into_iter().chain(host_column);
+    let mut table = Table::new(Column::names(title, 12), columns);
     for (index, (name, part_ms)) in steps.breakdown_ms.named().into_iter().enumerate() {
         let share = part_ms.map_or(String::new(), |part_ms| cell::share(part_ms, whole_ms));
-        let mut line = format!("{name:<12} {:>9} {share:>6}", cell::millis(part_ms));
-        if let Some(host_parts) = host_parts {
-            line += &format!(" {:>9}", cell::millis(host_parts[index].1));
-        }
+        let row = table.row([name.to_owned(), cell::millis(part_ms), share]);
+        (row.cells).extend(host_parts.map(|host_parts| cell::millis(host_parts[index].1)));
         let bar = (part_ms.unwrap_or(0.0) / whole_ms * BAR_WIDTH).round() as usize;
-        line += &format!("  {}", "█".repeat(bar));
+        row.note = "█".repeat(bar);
         if name == "data" && steps.data_basis == Basis::Apportioned {
-            line = format!("{}  (apportioned)", line.trim_end());
+            row.note = format!("{}  (apportioned)", row.note).trim().to_owned();
         }
-        writeln!(f, "{}", line.trim_end())?;
     }
-    Ok(())
+    page.section("The step").table(table);
 }

@@ -1,9 +1,7 @@
 //! The table of a job's ranks.
 
-use std::fmt::{self, Formatter};
-
-use super::{cell, paragraph};
-use crate::{RankSummary, Summary};
+use super::cell;
+use crate::{Column, Page, RankSummary, Summary, Table};
 
 /// Only the slowest ranks of a larger job are listed.
 const MAX_RANKS: usize = 16;
@@ -22,10 +20,10 @@ pub(super) fn scope(summary: &Summary) -> Option<String> {
     })
 }
 
-pub(super) fn write(f: &mut Formatter<'_>, summary: &Summary) -> fmt::Result {
+pub(super) fn write(page: &mut Page, summary: &Summary) {
     let job = &summary.job;
     if job.ranks.len() < 2 {
-        return Ok(());
+        return;
     }
     let mut shown = Vec::from_iter(&job.ranks);
     let slowness = |rank: &RankSummary| match job.straggler == Some(rank.rank) || !rank.complete {
@@ -36,59 +34,43 @@ pub(super) fn write(f: &mut Formatter<'_>, summary: &Summary) -> fmt::Result {
     let hidden = shown.split_off(MAX_RANKS.min(shown.len())).len();
     shown.sort_by_key(|rank| rank.rank);
 
-    writeln!(f)?;
-    let header = [
-        "Rank",
-        "host",
-        "device",
-        "steps",
-        "median ms",
-        "work ms",
-        "samples/s",
-        "energy",
-        "",
-    ];
-    row(f, header.map(String::from))?;
+    let mut table = Table::of([
+        Column::names("Rank", 5),
+        Column::names("host", 24),
+        Column::names("device", 8),
+        Column::figures("steps", 7),
+        Column::figures("median ms", 10),
+        Column::figures("work ms", 9),
+        Column::figures("samples/s", 10),
+        Column::figures("energy", 8),
+    ]);
     for rank in shown {
         let note = match rank.complete {
             _ if job.straggler == Some(rank.rank) => "straggler",
             true => "",
             false => "incomplete",
         };
-        row(
-            f,
-            [
-                rank.rank.to_string(),
-                rank.host.clone().unwrap_or_default(),
-                rank.device.clone(),
-                cell::count(Some(rank.steps as f64)),
-                cell::millis(rank.step_ms.median),
-                cell::millis(rank.work_ms),
-                cell::count(rank.samples_per_s),
-                cell::metric(rank.energy_j, "J"),
-                note.to_owned(),
-            ],
-        )?;
+        let cells = [
+            rank.rank.to_string(),
+            rank.host.clone().unwrap_or_default(),
+            rank.device.clone(),
+            cell::count(Some(rank.steps as f64)),
+            cell::millis(rank.step_ms.median),
+            cell::millis(rank.work_ms),
+            cell::count(rank.samples_per_s),
+            cell::metric(rank.energy_j, "J"),
+        ];
+        table.row(cells).note = note.to_owned();
     }
-    let mut all = <[String; 9]>::default();
+    let mut all = <[String; 8]>::default();
     all[0] = "all".to_owned();
     all[6] = cell::count(job.ranks.iter().map(|rank| rank.samples_per_s).sum());
     all[7] = cell::metric(summary.energy.total_j, "J");
-    row(f, all)?;
+    table.row(all);
+    page.section("Ranks").table(table);
     if hidden > 0 {
-        paragraph(
-            f,
-            &format!("and {hidden} faster ranks, which the JSON report has"),
-        )?;
+        page.say(format!(
+            "and {hidden} faster ranks, which the JSON report has"
+        ));
     }
-    Ok(())
-}
-
-fn row(f: &mut Formatter<'_>, cells: [String; 9]) -> fmt::Result {
-    let [rank, host, device, steps, median, work, rate, energy, note] = cells;
-    let (host, device) = (cell::name(&host, 24), cell::name(&device, 8));
-    let line = format!(
-        "{rank:<5} {host} {device} {steps:>7} {median:>10} {work:>9} {rate:>10} {energy:>8}  {note}"
-    );
-    writeln!(f, "{}", line.trim_end())
 }

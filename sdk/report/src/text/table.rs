@@ -1,18 +1,15 @@
 //! The layer table.
 
-use std::fmt::{self, Formatter};
-
 use candle_meter_record::{RESERVED_KIND, UNOWNED_PATH};
 
 use super::cell;
 use super::fold::{Line, fold};
-use crate::LayerSummary;
+use crate::{Column, LayerSummary, Page, Table};
 
 /// Only the costliest lines of a longer table are shown.
 const MAX_LINES: usize = 40;
-const NAME_WIDTH: usize = 32;
 
-pub(super) fn write(f: &mut Formatter<'_>, title: &str, layers: &[LayerSummary]) -> fmt::Result {
+pub(super) fn write(page: &mut Page, title: &str, layers: &[LayerSummary]) {
     let whole_ms = layers.iter().map(|layer| layer.self_ms).sum();
     let lines = fold(layers, whole_ms);
     let mut totals: Vec<f64> = lines.iter().map(Line::total_ms).collect();
@@ -21,46 +18,33 @@ pub(super) fn write(f: &mut Formatter<'_>, title: &str, layers: &[LayerSummary])
     let least_ms = totals.get(MAX_LINES - 1).copied().unwrap_or(0.0);
     let shown = lines.iter().filter(|line| line.total_ms() >= least_ms);
 
-    let header = [
-        "share", "forward", "backward", "self", "calls", "params", "retained", "energy",
+    let columns = [
+        ("share", 6),
+        ("forward", 8),
+        ("backward", 8),
+        ("self", 8),
+        ("calls", 6),
+        ("params", 7),
+        ("retained", 10),
+        ("energy", 7),
     ];
-    writeln!(f)?;
-    row(f, &cell::name(title, NAME_WIDTH), header.map(String::from))?;
+    let mut table = Table::new(Column::names(title, 32), columns);
     for line in shown.take(MAX_LINES) {
-        row(f, &name(line), figures(line, whole_ms))?;
+        let name = match line.repeats {
+            1 => line.label.clone(),
+            repeats => format!("{} ×{repeats}", line.label),
+        };
+        table
+            .row([name].into_iter().chain(figures(line, whole_ms)))
+            .depth = line.depth;
     }
+    page.table(table);
     if lines.len() > MAX_LINES {
         let hidden = lines.len() - MAX_LINES;
-        writeln!(f, "and {hidden} cheaper lines, which the JSON report has")?;
+        page.say(format!(
+            "and {hidden} cheaper lines, which the JSON report has"
+        ));
     }
-    Ok(())
-}
-
-fn row(f: &mut Formatter<'_>, name: &str, cells: [String; 8]) -> fmt::Result {
-    let [
-        share,
-        forward,
-        backward,
-        own,
-        calls,
-        parameters,
-        retained,
-        energy,
-    ] = cells;
-    let line = format!(
-        "{name} {share:>6} {forward:>8} {backward:>8} {own:>8} {calls:>6} {parameters:>7} \
-         {retained:>10} {energy:>7}"
-    );
-    writeln!(f, "{}", line.trim_end())
-}
-
-fn name(line: &Line<'_>) -> String {
-    let indent = 2 * line.depth;
-    let label = match line.repeats {
-        1 => line.label.clone(),
-        repeats => format!("{} ×{repeats}", line.label),
-    };
-    " ".repeat(indent) + &cell::name(&label, NAME_WIDTH - indent)
 }
 
 fn figures(line: &Line<'_>, whole_ms: f64) -> [String; 8] {

@@ -1,6 +1,6 @@
 //! For a terminal, and for a pull request.
 
-use candle_meter_report::cell;
+use candle_meter_report::cell::{self, code};
 
 use super::percent;
 use crate::gate::{Change, LEAST_PAIRS, Outcome, Unmatched, Verdict};
@@ -75,18 +75,6 @@ pub fn markdown(outcome: &Outcome) -> String {
     }
     blocks.extend(outcome.notes.iter().cloned());
     blocks.join("\n\n") + "\n"
-}
-
-/// In a `code` element nothing is linked or mentioned, and as entities nothing is markup.
-fn code(name: &str) -> String {
-    let plain = |c: char| match c.is_alphanumeric() || c == '.' || c == ' ' {
-        true => c.to_string(),
-        false => format!("&#{};", u32::from(c)),
-    };
-    format!(
-        "<code>{}</code>",
-        String::from_iter(cell::printable(name).chars().take(500).map(plain))
-    )
 }
 
 fn verdict(outcome: &Outcome) -> &'static str {

@@ -1,0 +1,118 @@
+//! A model's spans as layers.
+
+use std::cell::{Cell, RefCell};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+use tracing::span::{Attributes, Id};
+use tracing::{Level, Metadata, Subscriber};
+use tracing_subscriber::Layer;
+use tracing_subscriber::filter::filter_fn;
+use tracing_subscriber::layer::Context;
+use tracing_subscriber::registry::LookupSpan;
+
+use crate::capture::{self, Site, Span};
+
+/// The field that marks a span of `#[instrument_layer(span)]`, whose layer is recorded already.
+const MARK: &str = "candle_meter";
+
+static IS_SET_UP: AtomicBool = AtomicBool::new(false);
+static HAS_SEEN_A_SPAN: AtomicBool = AtomicBool::new(false);
+
+thread_local! {
+    /// The spans that this thread is in and that are being recorded, from the outermost in.
+    static ENTERED: RefCell<Vec<(Id, Span)>> = const { RefCell::new(Vec::new()) };
+    /// A span that was made in the middle of a forward pass, and has not been entered yet.
+    static MADE_FOR_ONE_CALL: Cell<u64> = const { Cell::new(0) };
+}
+
+/// A [`tracing_subscriber`] layer that turns a model's spans into the meter's layers, so that the
+/// models of candle-transformers need no change.
+///
+/// A span is a layer if it is at the level `TRACE`, has no fields, and makes a tensor. Set the
+/// subscriber up before the model is built, as a model makes its spans then.
+///
+/// ```
+/// use tracing_subscriber::filter::LevelFilter;
+/// use tracing_subscriber::prelude::*;
+///
+/// # let logger = tracing_subscriber::layer::Identity::new();
+/// tracing_subscriber::registry()
+///     .with(candle_meter::tracing_layer())
+///     // On the logger alone: on the whole subscriber, it would hide the spans from the meter too.
+///     .with(logger.with_filter(LevelFilter::INFO))
+///     .init();
+/// ```
+pub fn tracing_layer<S>() -> impl Layer<S> + Send + Sync + 'static
+where
+    S: Subscriber + for<'span> LookupSpan<'span>,
+{
+    tracing_layer_for(|span| *span.level() == Level::TRACE && span.fields().is_empty())
+}
+
+/// Like [`tracing_layer`], for the spans that `is_layer` chooses.
+///
+/// ```
+/// # use tracing_subscriber::prelude::*;
+/// let layers = candle_meter::tracing_layer_for(|span| span.target().starts_with("my_model"));
+/// tracing_subscriber::registry().with(layers).init();
+/// ```
+pub fn tracing_layer_for<S>(
+    is_layer: impl Fn(&Metadata<'_>) -> bool + Send + Sync + 'static,
+) -> impl Layer<S> + Send + Sync + 'static
+where
+    S: Subscriber + for<'span> LookupSpan<'span>,
+{
+    IS_SET_UP.store(true, Relaxed);
+    Spans.with_filter(filter_fn(move |it| {
+        it.is_span() && it.fields().field(MARK).is_none() && is_layer(it)
+    }))
+}
+
+/// Whether the program has asked for spans, and none has come.
+pub(crate) fn are_missing() -> bool {
+    IS_SET_UP.load(Relaxed) && !HAS_SEEN_A_SPAN.load(Relaxed)
+}
+
+struct Spans;
+
+impl<S: Subscriber + for<'span> LookupSpan<'span>> Layer<S> for Spans {
+    fn on_new_span(&self, _: &Attributes<'_>, id: &Id, _: Context<'_, S>) {
+        HAS_SEEN_A_SPAN.store(true, Relaxed);
+        if capture::is_recording() {
+            MADE_FOR_ONE_CALL.set(id.into_u64());
+        }
+    }
+
+    fn on_enter(&self, id: &Id, context: Context<'_, S>) {
+        // Any crate's span may come by on any thread, so none counts as a stray layer.
+        if !capture::is_recording() {
+            return;
+        }
+        let Some(span) = context.metadata(id) else {
+            return;
+        };
+        let lasting_id = Some(id.into_u64()).filter(|&id| MADE_FOR_ONE_CALL.take() != id);
+        if let Some(call) = capture::enter(|| Site::span(span.name(), lasting_id)) {
+            let _ = ENTERED.try_with(|entered| entered.borrow_mut().push((id.clone(), call)));
+        }
+    }
+
+    fn on_exit(&self, id: &Id, _: Context<'_, S>) {
+        let _ = ENTERED.try_with(|entered| {
+            let mut entered = entered.borrow_mut();
+            // Spans may be left in any order. The layers inside this one end with it.
+            let place = entered.iter().rposition(|(open, _)| open == id);
+            while place.is_some_and(|place| entered.len() > place) {
+                entered.pop();
+            }
+        });
+    }
+}
+
+#[doc(hidden)]
+#[macro_export]
+macro_rules! __layer_span {
+    ($name:literal) => {
+        $crate::tracing::trace_span!($name, candle_meter = $crate::tracing::field::Empty).entered()
+    };
+}

@@ -1,0 +1,93 @@
+// The mean step as a flame chart: its parts on top, and each layer under the one that calls it.
+
+const FLAME_ROW_PX = 24;
+/** A narrower frame is left out until it is zoomed to. */
+const LEAST_FRAME_SHARE = 0.0008;
+
+/** The path, less the parent's where it starts with that. */
+function shortName({ path, parent }) {
+  return parent && path.startsWith(`${parent}.`) ? path.slice(parent.length + 1) : path;
+}
+
+function childrenByParent(layers) {
+  const children = new Map();
+  for (const layer of layers) {
+    if (!children.has(layer.parent)) children.set(layer.parent, []);
+    children.get(layer.parent).push(layer);
+  }
+  return children;
+}
+
+function flameFrames({ layers, breakdown_ms }) {
+  const children = childrenByParent(layers);
+  const frames = [];
+  const descend = (parent, part, start, depth) => {
+    const inside = children.get(parent) ?? [];
+    // A damaged file may name a layer as its own ancestor.
+    if (depth > 64) return;
+    for (const layer of part === "backward" ? inside.toReversed() : inside) {
+      const ms = layer[`${part}_ms`];
+      if (!ms) continue;
+      frames.push({ name: shortName(layer), path: layer.path, part, start, ms, depth });
+      descend(layer.path, part, start, depth + 1);
+      start += ms;
+    }
+  };
+  let start = 0;
+  for (const [part, ms] of Object.entries(breakdown_ms)) {
+    if (!ms) continue;
+    frames.push({ name: part, path: part, part, start, ms, depth: 0 });
+    if (part === "forward" || part === "backward") descend(null, part, start, 1);
+    start += ms;
+  }
+  return [frames, start];
+}
+
+/** Round times from 0 to `ms`, about `count` of them. */
+function ticks(ms, count) {
+  const power = 10 ** Math.floor(Math.log10(ms / count));
+  const stride = power * [1, 2, 5, 10].find((factor) => factor * power * count >= ms);
+  return Array.from({ length: Math.floor((0.93 * ms) / stride) + 1 }, (_, index) => index * stride);
+}
+
+function flameChart(steps) {
+  const [frames, wholeMs] = flameFrames(steps);
+  if (!frames.length) return null;
+  const whole = { start: 0, ms: wholeMs, depth: 0 };
+  const [canvas, axis, detail] = [el("div.flame"), el("div.flame-axis"), el("p.detail")];
+  const reset = el("button", { id: "flame-reset", onclick: () => zoom(whole) }, "Whole step");
+  const describe = ({ path, part, ms, depth }) =>
+    `${path}${depth ? `, ${part}` : ""}: ${duration(ms / 1e3)}, ${percent(ms / wholeMs)} of the step`;
+
+  const draw = (view, frame) => {
+    const left = Math.max(0, (frame.start - view.start) / view.ms);
+    const width = Math.min(1, (frame.start + frame.ms - view.start) / view.ms) - left;
+    if (width < LEAST_FRAME_SHARE) return [];
+    const show = () => (detail.textContent = describe(frame));
+    const onclick = () => zoom(frame === view ? whole : frame);
+    const listeners = { onclick, onmouseenter: show, onfocus: show };
+    const attributes = { "data-part": frame.part, "data-path": frame.path, title: describe(frame) };
+    const label = width * (canvas.clientWidth || innerWidth) > 28 ? frame.name : "";
+    const element = el("button.frame", { ...attributes, ...listeners }, label);
+    element.classList.toggle("alternate", frame.depth % 2 === 1);
+    const top = `${frame.depth * FLAME_ROW_PX}px`;
+    Object.assign(element.style, { left: `${100 * left}%`, width: `${100 * width}%`, top });
+    return [element];
+  };
+  const zoom = (view) => {
+    canvas.replaceChildren(...frames.flatMap((frame) => draw(view, frame)));
+    const tick = (ms) => {
+      const element = el("span", {}, `${number(ms)} ms`);
+      element.style.left = `${(100 * ms) / view.ms}%`;
+      return element;
+    };
+    axis.replaceChildren(...ticks(view.ms, innerWidth < 600 ? 4 : 8).map(tick));
+    reset.disabled = view === whole;
+    detail.textContent = view === whole ? "Choose a frame to zoom to it." : describe(view);
+  };
+  const rows = frames.reduce((most, frame) => Math.max(most, frame.depth + 1), 0);
+  canvas.style.height = `${rows * FLAME_ROW_PX}px`;
+  zoom(whole);
+  const title = steps.detail_is_warmup ? "A warm-up step" : "The mean step";
+  return card(title, axis, canvas, el("div.bar", {}, detail, reset));
+}

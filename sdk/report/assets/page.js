@@ -1,0 +1,110 @@
+// The parts of any page. Text only ever becomes text nodes, never markup.
+"use strict";
+
+const DATA = JSON.parse(document.getElementById("data").textContent);
+
+/** `spec` is a tag and its classes, as in `div.card`. Keys that start with `on` are listeners. */
+function el(spec, attributes = {}, ...children) {
+  const [tag, ...classes] = spec.split(".");
+  const element = document.createElement(tag);
+  element.classList.add(...classes);
+  for (const [key, value] of Object.entries(attributes)) {
+    if (key.startsWith("on")) element.addEventListener(key.slice(2), value);
+    else if (value != null) element.setAttribute(key, value);
+  }
+  for (const child of children.flat()) if (child != null && child !== false) element.append(child);
+  return element;
+}
+
+/** What stands between backticks is code. */
+function prose(text) {
+  return text.split("`").map((part, index) => (index % 2 ? el("code", {}, part) : part));
+}
+
+function card(title, ...children) {
+  return el("section.card", {}, title && el("h2", {}, title), ...children);
+}
+
+/** The sections of a `Page`. One with no title goes on in the card before it. */
+function cards(sections) {
+  const made = [];
+  for (const { title, blocks } of sections.filter((section) => section.blocks.length)) {
+    if (title || !made.length) made.push(card(title));
+    made.at(-1).append(...blocks.map(block));
+  }
+  return made;
+}
+
+function block({ paragraph, table }) {
+  if (!table) return el("p", {}, prose(paragraph));
+  const hasNotes = table.rows.some((row) => row.note);
+  const line = (tag, cells, note) =>
+    el(
+      "tr",
+      {},
+      table.columns.map((it, index) => el(it.is_name ? `${tag}.name` : tag, {}, cells[index])),
+      hasNotes && el(`${tag}.note`, {}, note),
+    );
+  const rows = table.rows.map((row) => {
+    const element = line("td", row.cells, row.note);
+    element.firstChild.style.setProperty("--depth", row.depth);
+    return element;
+  });
+  const header = line("th", table.columns.map((column) => column.title));
+  return el("div.scroll", {}, el("table", {}, el("thead", {}, header), el("tbody", {}, rows)));
+}
+
+const UNKNOWN = "–";
+const THREE_DIGITS = new Intl.NumberFormat("en", { maximumSignificantDigits: 3 });
+
+function number(value) {
+  if (value == null || !isFinite(value)) return UNKNOWN;
+  const size = Math.abs(value);
+  return size && (size < 1e-4 || size >= 1e9) ? value.toExponential(1) : THREE_DIGITS.format(value);
+}
+
+/** In the largest of `units`, each a size and a name, that leaves at least 1. */
+function scaled(value, units) {
+  if (value == null) return UNKNOWN;
+  const fitting = units.findLast(([size]) => Math.abs(value) >= 0.9995 * size);
+  const [size, name] = fitting ?? (value ? units[0] : units.find(([size]) => size === 1));
+  return `${number(value / size)} ${name}`.trim();
+}
+
+function metric(value, unit) {
+  const prefixes = ["n", "µ", "m", "", "k", "M", "G", "T", "P"];
+  return scaled(value, prefixes.map((prefix, index) => [1000 ** (index - 3), prefix + unit]));
+}
+
+function bytes(value) {
+  return scaled(value, ["B", "KiB", "MiB", "GiB", "TiB"].map((name, index) => [1024 ** index, name]));
+}
+
+const TIME_UNITS = [[1e-6, "µs"], [1e-3, "ms"], [1, "s"], [60, "min"], [3600, "h"], [86400, "days"]];
+
+function duration(seconds) {
+  return scaled(seconds, TIME_UNITS);
+}
+
+function percent(share, sign = "") {
+  return share == null || !isFinite(share) ? UNKNOWN : `${share > 0 ? sign : ""}${(100 * share).toFixed(1)}%`;
+}
+
+const prefersDark = matchMedia("(prefers-color-scheme: dark)");
+
+function setTheme(isDark) {
+  document.documentElement.dataset.theme = isDark ? "dark" : "light";
+  dispatchEvent(new Event("theme"));
+}
+
+/** Puts up the page's frame, and returns the element for its contents. */
+function frame(title, ...controls) {
+  document.title = `${title} · candle-meter`;
+  setTheme(prefersDark.matches);
+  prefersDark.addEventListener("change", (event) => setTheme(event.matches));
+  const onclick = () => setTheme(document.documentElement.dataset.theme !== "dark");
+  const toggle = el("button", { id: "theme", onclick }, "Light / dark");
+  const main = el("main");
+  document.body.append(el("header", {}, el("strong", {}, "candle-meter"), el("nav", {}, controls), toggle), main);
+  return main;
+}

@@ -1,0 +1,174 @@
+//! Two runs side by side.
+
+use std::collections::HashMap;
+
+use crate::text::{self, cell};
+use crate::{Column, LayerSummary, Page, Summary, Table};
+
+/// A terminal or a pull request gets only the rows that changed most.
+const MAX_ROWS: usize = 40;
+
+type Figure = fn(&Summary) -> Option<f64>;
+type Show = fn(Option<f64>) -> String;
+
+/// A layer in the first run and in the second. At least one has it.
+type Pair<'a> = [Option<&'a LayerSummary>; 2];
+
+/// The report that compares two runs, which it calls A and B.
+pub fn compare(runs: [&Summary; 2]) -> Page {
+    let mut page = Page::default();
+    page.say(verdict(runs));
+    for (name, run) in ["A", "B"].into_iter().zip(runs) {
+        page.section("")
+            .say(format!("{name}: {}", text::title(run)));
+        page.say(&*run.verdict);
+    }
+    totals(&mut page, runs);
+    layers(&mut page, runs);
+    for (name, run) in ["A", "B"].into_iter().zip(runs) {
+        for finding in &run.findings {
+            page.section("").say(format!("In {name}, {finding}"));
+        }
+    }
+    page
+}
+
+pub(crate) fn verdict(runs: [&Summary; 2]) -> String {
+    let [Some(a), Some(b)] = runs.map(|run| run.training.step_ms.median) else {
+        return "The steps cannot be compared, as one of the runs has none.".to_owned();
+    };
+    let [from, to] = [a, b].map(|ms| cell::duration(ms / 1e3));
+    let mut verdict = format!(
+        "From A to B the step goes from {from} to {to} ({})",
+        change(a, b)
+    );
+    let pairs = pairs(runs);
+    let same_way = |pair: &&Pair<'_>| own_change_ms(pair) * (b - a) > 0.0;
+    if let Some(pair) = pairs.iter().find(same_way) {
+        verdict += &format!(", most of all in `{}`", path(pair));
+    }
+    verdict + "."
+}
+
+pub(crate) fn totals(page: &mut Page, runs: [&Summary; 2]) {
+    let joules: Show = |joules| cell::metric(joules, "J");
+    let figures: [(_, Figure, Show); 13] = [
+        (
+            "median step, ms",
+            |it| it.training.step_ms.median,
+            cell::millis,
+        ),
+        ("p95 step, ms", |it| it.training.step_ms.p95, cell::millis),
+        ("data, ms", |it| it.training.breakdown_ms.data, cell::millis),
+        (
+            "forward, ms",
+            |it| it.training.breakdown_ms.forward,
+            cell::millis,
+        ),
+        (
+            "backward, ms",
+            |it| it.training.breakdown_ms.backward,
+            cell::millis,
+        ),
+        (
+            "optimizer, ms",
+            |it| it.training.breakdown_ms.optimizer,
+            cell::millis,
+        ),
+        (
+            "other, ms",
+            |it| it.training.breakdown_ms.other,
+            cell::millis,
+        ),
+        ("samples/s", |it| it.training.samples_per_s, cell::count),
+        ("tokens/s", |it| it.training.tokens_per_s, cell::count),
+        ("last loss", |it| it.training.loss.last, cell::number),
+        ("energy of a step", |it| it.training.joules_per_step, joules),
+        ("energy of the run", |it| it.energy.total_j, joules),
+        ("emissions", |it| it.emissions.kg_co2e, cell::carbon),
+    ];
+    let columns = [("A", 14), ("B", 14), ("change", 9)];
+    let mut table = Table::new(Column::names("Figure", 20), columns);
+    for (name, figure, show) in figures {
+        let [a, b] = runs.map(figure);
+        let change = a.zip(b).map(|(a, b)| change(a, b)).unwrap_or_default();
+        if a.or(b).is_some() {
+            table.row([name.to_owned(), show(a), show(b), change]);
+        }
+    }
+    page.section("A against B").table(table);
+    let [a, b] = runs.map(|run| (&run.device_name, run.clock, run.energy.basis));
+    if a != b {
+        page.say("The runs differ in their device, their clock, or how their energy is known.");
+    }
+    page.say("One run of each cannot tell a small change from noise. `candle-meter gate` can.");
+}
+
+fn layers(page: &mut Page, runs: [&Summary; 2]) {
+    let pairs = pairs(runs);
+    if pairs.is_empty() {
+        return;
+    }
+    let columns = [
+        ("A", 8),
+        ("B", 8),
+        ("change", 9),
+        ("forward", 8),
+        ("backward", 8),
+        ("retained", 8),
+    ];
+    let mut table = Table::new(Column::names("Layers, own ms per step", 44), columns);
+    for pair in pairs.iter().take(MAX_ROWS) {
+        let [a, b] = pair.map(|layer| cell::millis(layer.map(|it| it.self_ms)));
+        let row = table.row([path(pair).to_owned(), a, b]);
+        let [Some(a), Some(b)] = *pair else {
+            row.note = format!("only in {}", pair[0].map_or("B", |_| "A"));
+            continue;
+        };
+        let figures: [fn(&LayerSummary) -> Option<f64>; 4] = [
+            |it| Some(it.self_ms),
+            |it| Some(it.self_forward_ms),
+            |it| it.self_backward_ms,
+            |it| Some(it.activation_bytes? as f64),
+        ];
+        let change = |figure: fn(_) -> Option<f64>| Some(change(figure(a)?, figure(b)?));
+        row.cells
+            .extend(figures.map(|it| change(it).unwrap_or_default()));
+    }
+    page.section("Layers").table(table);
+    if pairs.len() > MAX_ROWS {
+        let hidden = pairs.len() - MAX_ROWS;
+        page.say(format!(
+            "and {hidden} that changed less, which the HTML report has"
+        ));
+    }
+}
+
+/// Matched by path, with the largest change of their own time first.
+fn pairs([a, b]: [&Summary; 2]) -> Vec<Pair<'_>> {
+    let [a, b] = [a, b].map(|run| &run.training.layers);
+    let mut of_b = HashMap::<_, _>::from_iter(b.iter().map(|layer| (&layer.path, layer)));
+    let mut pairs = Vec::from_iter(a.iter().map(|it| [Some(it), of_b.remove(&it.path)]));
+    let added = b.iter().filter(|layer| of_b.contains_key(&layer.path));
+    pairs.extend(added.map(|layer| [None, Some(layer)]));
+    pairs.sort_by(|a, b| own_change_ms(b).abs().total_cmp(&own_change_ms(a).abs()));
+    pairs
+}
+
+fn own_change_ms(pair: &Pair<'_>) -> f64 {
+    let [a, b] = pair.map(|layer| layer.map_or(0.0, |it| it.self_ms));
+    b - a
+}
+
+fn path<'a>([a, b]: &Pair<'a>) -> &'a str {
+    a.or(*b).map_or("", |layer| &layer.path)
+}
+
+/// Empty if there is nothing to take a ratio of.
+fn change(from: f64, to: f64) -> String {
+    match (to - from) / from.abs() {
+        rise @ -10.0..10.0 => format!("{:+.1}%", 100.0 * rise),
+        rise if rise.is_finite() => format!("×{}", cell::count(Some((to / from).round()))),
+        _ => String::new(),
+    }
+}

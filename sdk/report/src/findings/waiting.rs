@@ -1,0 +1,156 @@
+//! A device that waits, for data or for the host's launches.
+
+use candle_meter_record::{Basis, Finding, Nanos, Parts, Step, Window};
+
+use crate::DATA_PATH;
+use crate::text::cell;
+
+/// Steps are judged in stretches of at least this many,
+const LEAST_STEPS: u64 = 10;
+/// which last a tenth of the run so far but within these, so that a hiccup late in it is no finding.
+const STRETCH_S: [f64; 2] = [2.0, 600.0];
+/// A run that ends within its first stretch is judged if it had this many.
+const LEAST_STEPS_AT_THE_END: u64 = 4;
+
+const DATA_SHARE: f64 = 0.25;
+/// In one step. Anything less is the loop's own bookkeeping.
+const LEAST_WAIT: Nanos = Nanos(500_000);
+/// One long wait, as for a checkpoint or a new epoch, says nothing of the loader.
+const LEAST_WAITS: u64 = 3;
+
+/// A host that takes this share of the device's time to queue the work is not ahead of it. It may
+/// only be blocked by a busy device, though, so one of the next two must hold as well.
+const HOST_SHARE: f64 = 0.9;
+/// The share of the time outside the wait for data in which a kernel runs.
+const MOST_BUSY: f64 = 0.7;
+/// Where that is unknown, the time of a node in the forward pass. A launch takes 5 to 20 µs.
+const MOST_NODE_S: f64 = 40e-6;
+
+#[derive(Default)]
+pub(super) struct Waiting {
+    stretch: Stretch,
+    judged: Nanos,
+}
+
+#[derive(Default)]
+struct Stretch {
+    first_step: u64,
+    steps: u64,
+    parts: Parts,
+    waits: u64,
+    data_basis: Basis,
+    host: Option<Parts>,
+    /// Of the detailed steps.
+    nodes: u64,
+    forward: Nanos,
+    /// The sum and the number of the readings of the GPU's utilisation.
+    busy: (f64, f64),
+}
+
+impl Waiting {
+    pub(super) fn add_step(&mut self, step: &Step) -> Option<Finding> {
+        if !step.training || step.warmup {
+            return None;
+        }
+        self.stretch.add(step);
+        let time = self.stretch.parts.total();
+        let least_s = (self.judged.as_secs() / 10.0).clamp(STRETCH_S[0], STRETCH_S[1]);
+        if self.stretch.steps < LEAST_STEPS || time.as_secs() < least_s {
+            return None;
+        }
+        self.judged += time;
+        std::mem::take(&mut self.stretch).judge()
+    }
+
+    pub(super) fn add_window(&mut self, window: &Window) {
+        let gpus = (window.readings.iter().flatten()).filter_map(|it| it.gpu.as_ref());
+        let busiest = gpus.filter_map(|gpu| gpu.utilization_percent).max();
+        if let Some(percent) = busiest.filter(|_| self.stretch.steps > 0) {
+            let (sum, readings) = &mut self.stretch.busy;
+            (*sum, *readings) = (*sum + f64::from(percent) / 100.0, *readings + 1.0);
+        }
+    }
+
+    pub(super) fn end(&self) -> Option<Finding> {
+        let is_all = self.judged == Nanos::ZERO && self.stretch.steps >= LEAST_STEPS_AT_THE_END;
+        self.stretch.judge().filter(|_| is_all)
+    }
+}
+
+impl Stretch {
+    fn add(&mut self, step: &Step) {
+        if self.steps == 0 {
+            self.first_step = step.index;
+        }
+        self.steps += 1;
+        self.parts += step.parts;
+        let wait = step.parts.data_ns;
+        let is_long = wait.as_secs() >= DATA_SHARE * step.parts.total().as_secs();
+        self.waits += u64::from(is_long && wait >= LEAST_WAIT);
+        self.data_basis = step.data_basis;
+        if let Some(host) = step.host {
+            *self.host.get_or_insert_default() += host;
+        }
+        for call in &step.calls {
+            if let Some(graph) = &call.graph {
+                self.nodes = self.nodes.saturating_add(graph.nodes);
+                self.forward += call.own.forward_ns;
+            }
+        }
+    }
+
+    fn judge(&self) -> Option<Finding> {
+        let finding = self.input_bound().or_else(|| self.launch_bound())?;
+        Some(finding.since(self.first_step))
+    }
+
+    fn data_share(&self) -> f64 {
+        self.parts.data_ns.as_secs() / self.parts.total().as_secs()
+    }
+
+    fn input_bound(&self) -> Option<Finding> {
+        let (wait, unmarked) = match self.data_basis {
+            Basis::Measured => ("The wait for data", ""),
+            _ => (
+                "The gap between steps",
+                " If the gap is not loading, wrap the batches in `meter.data(..)` to tell them apart.",
+            ),
+        };
+        (self.data_share() >= DATA_SHARE && self.waits >= LEAST_WAITS).then(|| {
+            let message = format!(
+                "{wait} took {} of {} steps from step {} on, or {} each. Prepare the next batches \
+                 on another thread, or once before training.{unmarked}",
+                cell::share(self.data_share(), 1.0),
+                self.steps,
+                self.first_step,
+                cell::duration(self.parts.data_ns.as_secs() / self.steps as f64),
+            );
+            Finding::new("input-bound", message).in_layer(Some(DATA_PATH))
+        })
+    }
+
+    fn launch_bound(&self) -> Option<Finding> {
+        let queued = |parts: Parts| {
+            let work = [parts.forward_ns, parts.backward_ns, parts.optimizer_ns];
+            work.into_iter().flatten().sum::<Nanos>().as_secs() / self.steps as f64
+        };
+        let (host_s, device_s) = (queued(self.host?), queued(self.parts));
+        let busy = self.busy.0 / self.busy.1 / (1.0 - self.data_share());
+        let node_s = self.forward.as_secs() / self.nodes as f64;
+        let evidence = if self.busy.1 > 0.0 {
+            (busy < MOST_BUSY).then(|| format!("kernels ran for {} of it", cell::share(busy, 1.0)))
+        } else {
+            (node_s < MOST_NODE_S)
+                .then(|| format!("an operation took only {}", cell::duration(node_s)))
+        };
+        let message = format!(
+            "The host took {} to queue a step's work, the GPU was through with it in {}, and {}. A \
+             larger batch would cost little more time. Failing that, use fewer and larger \
+             operations, and read no tensor in the middle of a step.",
+            cell::duration(host_s),
+            cell::duration(device_s),
+            evidence?,
+        );
+        (host_s >= HOST_SHARE * device_s).then(|| Finding::new("launch-bound", message))
+    }
+}

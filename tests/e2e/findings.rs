@@ -1,0 +1,166 @@
+//! Each trouble, really provoked. Those of a GPU are beside the simulated drivers.
+
+use candle_core::{DType, Device, Module, Tensor, Var};
+use candle_meter::{Error, Meter, backward, layer};
+
+use crate::support::{Bench, alone, input, nap, variable};
+
+fn train_once() {
+    backward(&variable().sqr().unwrap()).unwrap();
+}
+
+#[test]
+fn a_slow_loader_is_input_bound_whether_or_not_it_is_marked() {
+    for (is_marked, words) in [
+        (true, "The wait for data"),
+        (false, "The gap between steps"),
+    ] {
+        let bench = Bench::new();
+        let meter = bench.meter();
+        let batches = (0..8).map(|_| nap(100));
+        let train = |()| drop((meter.step(), train_once()));
+        match is_marked {
+            true => meter.data(batches).for_each(train),
+            false => batches.for_each(train),
+        }
+        let summary = meter.finish().unwrap();
+        assert!(
+            summary
+                .finding("input-bound")
+                .unwrap()
+                .message
+                .starts_with(words)
+        );
+    }
+}
+
+#[test]
+fn a_hidden_state_that_is_not_detached_grows_the_graph() {
+    for is_detached in [false, true] {
+        let bench = Bench::new();
+        let (cell, meter, mut state) = (bench.linear("cell"), bench.meter(), input());
+        for length in 1..8 {
+            let _step = meter.step();
+            // Longer and longer sequences are no growth.
+            for _ in 0..length {
+                state = layer("cell", || cell.forward(&state)?.tanh()).unwrap();
+            }
+            backward(&state).unwrap();
+            if is_detached {
+                state = state.detach();
+            }
+        }
+        let summary = meter.finish().unwrap();
+        let growth = summary
+            .findings
+            .iter()
+            .find(|it| it.message.starts_with("The graph grows"));
+        let found = growth.map(|it| (&*it.code, it.layer.as_deref(), it.step));
+        assert_eq!(
+            found,
+            (!is_detached).then_some(("graph-growth", Some("cell"), Some(1)))
+        );
+    }
+}
+
+#[test]
+fn a_running_sum_of_losses_grows_the_memory() {
+    alone(|| {
+        let bench = Bench::new();
+        let weights = Var::ones(1 << 20, DType::F32, &Device::Cpu).unwrap();
+        let (meter, mut sum) = (bench.meter(), Tensor::new(0f32, &Device::Cpu).unwrap());
+        for _ in 0..60 {
+            let _step = meter.step();
+            let loss = weights.sqr().unwrap().sum_all().unwrap();
+            backward(&loss).unwrap();
+            sum = (sum + loss).unwrap();
+            nap(50);
+        }
+        let summary = meter.finish().unwrap();
+        assert!(
+            summary
+                .finding("graph-growth")
+                .unwrap()
+                .message
+                .contains("MiB a step")
+        );
+    });
+}
+
+#[test]
+fn the_first_loss_that_overflows_is_named_and_can_fail_the_run() {
+    let bench = Bench::new();
+    let meter = bench
+        .builder()
+        .fail_on(["non-finite-loss", "gradient-cut"])
+        .start()
+        .unwrap();
+    let weight = Var::new(1e3f32, &Device::Cpu).unwrap();
+    for _ in 0..6 {
+        let step = meter.step();
+        let loss = weight.sqr().unwrap();
+        backward(&loss).unwrap();
+        step.loss(loss.to_scalar::<f32>().unwrap());
+        weight.set(&loss).unwrap();
+    }
+    let Err(Error::Findings {
+        findings, summary, ..
+    }) = meter.finish()
+    else {
+        panic!("the run passed")
+    };
+    assert_eq!(Vec::from_iter(findings.iter().map(|it| it.step)), [Some(3)]);
+    assert!(
+        summary
+            .to_string()
+            .starts_with("The loss is not finite (non-finite-loss)")
+    );
+    assert_eq!(summary.training.steps, 6);
+}
+
+#[test]
+fn only_the_chosen_findings_fail_a_run_and_a_code_that_does_not_exist_is_refused() {
+    let bench = Bench::new();
+    let meter = bench.builder().fail_on(["gradient-cut"]).start().unwrap();
+    meter.step().loss(f64::NAN);
+    assert!(meter.finish().unwrap().finding("non-finite-loss").is_some());
+    let error = Meter::builder("typo")
+        .fail_on(["gradient"])
+        .start()
+        .unwrap_err();
+    assert!(
+        error
+            .to_string()
+            .contains("some of non-finite-loss, gradient-cut")
+    );
+}
+
+#[test]
+fn a_layer_that_becomes_slow_is_named_with_its_first_step() {
+    let bench = Bench::new();
+    let meter = bench.meter();
+    for index in 0..55 {
+        let _step = meter.step();
+        let x = layer("steady", || (nap(20), variable().sqr()).1).unwrap();
+        let x = layer("tired", || {
+            (nap(if index < 40 { 1 } else { 450 }), x.sqr()).1
+        });
+        backward(&x.unwrap()).unwrap();
+    }
+    let summary = meter.finish().unwrap();
+    let slowdown = summary.finding("slowdown").unwrap();
+    assert_eq!(slowdown.layer.as_deref(), Some("tired"));
+    assert!((25..=43).contains(&slowdown.step.unwrap()), "{slowdown:?}");
+}
+
+#[test]
+fn a_filter_on_the_whole_subscriber_is_said_to_hide_the_spans() {
+    use tracing_subscriber::{filter::LevelFilter, prelude::*};
+    alone(|| {
+        let subscriber = tracing_subscriber::registry().with(candle_meter::tracing_layer());
+        subscriber.with(LevelFilter::INFO).init();
+        let summary =
+            Bench::new().train(|| tracing::trace_span!("block").in_scope(|| variable().sqr()));
+        assert!(summary.finding("no-spans").is_some());
+    });
+}
