@@ -56,7 +56,7 @@ test("a real run shows every part, with units on every axis", () =>
       assert.ok(text.includes(words), words);
     }
     await screenshot(page, "report");
-    await screenshot(page, "readme", { fullPage: true, clip: { x: 0, y: 0, width: 1200, height: 1330 } });
+    await screenshot(page, "readme", { fullPage: true, clip: { x: 0, y: 0, width: 1200, height: 1420 } });
   }));
 
 test("the table sorts both ways, goes back to the tree, and filters", () =>
@@ -111,7 +111,7 @@ test("a phone in the dark gets a dark page that fits, and can make it light", ()
 test("two runs are compared layer by layer, and each can be opened", () =>
   visit("two.html", { colorScheme: "dark" }, async (page) => {
     assert.match(await page.textContent("h1"), /^From A to B/);
-    assert.match(await page.innerText('#compared [data-path="bert.encoder.layer.0.attention.self.softmax"]'), /\+300\.0%/);
+    assert.match(await page.innerText('#compared [data-path="bert.encoder.layer.0.gelu"] td:nth-child(8)'), /^\+100\.0%$/);
     await screenshot(page, "compared");
     await page.click("text=B: bert");
     await page.waitForSelector(".frame");

@@ -51,7 +51,7 @@ function chartOptions(plot, lines, { x, y, shades = [], marks = [], range, fromZ
   const bands = [];
   lines.forEach(({ label, points, dashed, dots }, index) => {
     const stroke = seriesColor(index);
-    const hasDots = dots || points[0].length < 3;
+    const hasDots = dots || points[0].length <= 10;
     series.push({
       label,
       stroke,

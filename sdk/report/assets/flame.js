@@ -9,6 +9,13 @@ function shortName({ path, parent }) {
   return parent && path.startsWith(`${parent}.`) ? path.slice(parent.length + 1) : path;
 }
 
+/** As many of a name's last parts as fit, since its end is what tells it apart. */
+function fitted(name, pixels) {
+  const parts = name.split(".");
+  while (parts.length > 1 && 7 * parts.join(".").length > pixels - 5) parts.shift();
+  return pixels > 36 ? parts.join(".") : "";
+}
+
 function childrenByParent(layers) {
   const children = new Map();
   for (const layer of layers) {
@@ -67,7 +74,7 @@ function flameChart(steps) {
     const onclick = () => zoom(frame === view ? whole : frame);
     const listeners = { onclick, onmouseenter: show, onfocus: show };
     const attributes = { "data-part": frame.part, "data-path": frame.path, title: describe(frame) };
-    const label = width * (canvas.clientWidth || innerWidth) > 28 ? frame.name : "";
+    const label = fitted(frame.name, width * (canvas.clientWidth || Math.min(innerWidth, 1180) - 60));
     const element = el("button.frame", { ...attributes, ...listeners }, label);
     element.classList.toggle("alternate", frame.depth % 2 === 1);
     const top = `${frame.depth * FLAME_ROW_PX}px`;

@@ -55,6 +55,11 @@ function sortable(id, rows, columns) {
   return [el("div.bar", {}, more, search), el("div.scroll.tall", {}, table)];
 }
 
+/** With as many decimals in every row, so that they line up. */
+function millis(ms) {
+  return ms == null ? UNKNOWN : ms.toFixed(3);
+}
+
 /** Each layer after its parent, and the costliest of siblings first. */
 function asTree(layers) {
   const children = childrenByParent(layers);
@@ -75,9 +80,9 @@ function layerTable({ layers }) {
   const ofLayers = (field) => (row) => (isPart(row) ? null : row[field]);
   return card("Layers", sortable("layers", asTree(layers), [
     { title: "Share", help: "Of the step, with the layers inside", value: share, show: percent, bar: share },
-    { title: "Forward, ms", value: ofLayers("forward_ms"), show: number },
-    { title: "Backward, ms", value: ofLayers("backward_ms"), show: number },
-    { title: "Self, ms", help: "Without the layers inside", value: (row) => row.self_ms, show: number },
+    { title: "Forward, ms", value: ofLayers("forward_ms"), show: millis },
+    { title: "Backward, ms", value: ofLayers("backward_ms"), show: millis },
+    { title: "Self, ms", help: "Without the layers inside", value: (row) => row.self_ms, show: millis },
     { title: "Calls", value: ofLayers("calls"), show: number },
     { title: "Parameters", value: (row) => row.parameters || null, show: (it) => metric(it, "") },
     { title: "Retained", help: "Activations kept for the backward pass", value: ofLayers("activation_bytes"), show: bytes },
@@ -100,12 +105,12 @@ function comparedLayers(runs) {
     show: (rise) => percent(rise, "+"),
   });
   return card("Layers, each without those inside it", sortable("compared", rows, [
-    { title: "A, ms", value: (row) => row[0]?.self_ms, show: number },
-    { title: "B, ms", value: (row) => row[1]?.self_ms, show: number },
+    { title: "A, ms", value: (row) => row[0]?.self_ms, show: millis },
+    { title: "B, ms", value: (row) => row[1]?.self_ms, show: millis },
     {
       title: "Change, ms",
       value: change,
-      show: (ms) => (ms > 0 ? "+" : "") + number(ms),
+      show: (ms) => (ms > 0 ? "+" : "") + millis(ms),
       bar: (row) => change(row) / change(rows[0]),
       tone: (row) => (change(row) > 0 ? "worse" : "better"),
     },

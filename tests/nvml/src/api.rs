@@ -138,7 +138,7 @@ card_calls! {
         field.value_type = UNSIGNED_INT;
         field.value = (gpu.mean_w(gpu.sensor.period) * 1e3).round() as u64
     }
-    nvmlDeviceGetUtilizationRates(_, percents: Out<[u32; 2]>) { percents.write([90, 40]) }
+    nvmlDeviceGetUtilizationRates(gpu, percents: Out<[u32; 2]>) { percents.write([gpu.utilization_percent, 40]) }
     nvmlDeviceGetMemoryInfo_v2(_, info: &mut [u64; 5]) {
         // After the version: total, reserved, free and used.
         info[1..].copy_from_slice(&[80 * GIB, 0, 68 * GIB, 12 * GIB])

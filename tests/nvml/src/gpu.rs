@@ -43,6 +43,8 @@ pub struct Gpu {
     pub slice: Option<String>,
     /// NVML's bits for what holds its clocks down.
     pub throttle_reasons: u64,
+    /// How much of the time it says that a kernel runs.
+    pub utilization_percent: u32,
     pub(crate) uuid: String,
     /// What the counter showed at the epoch.
     counter_offset_j: f64,
@@ -78,6 +80,7 @@ impl Gpu {
             processes: Vec::new(),
             slice: None,
             throttle_reasons: 0,
+            utilization_percent: 90,
             uuid: uuid(ordinal),
             counter_offset_j: 7e6,
             epoch: Instant::now(),

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use candle_meter_record::{DEFAULT_PHASE, Nanos, Record, Sink};
+use candle_meter_record::{DEFAULT_PHASE, Nanos, Number, Phase, Record, Sink};
 use serde::Serialize;
 
 /// A series has between half this many points and this many, however long the run.
@@ -19,7 +19,7 @@ pub(super) struct History {
     predicted_step_ms: Series,
     /// The forecasts of the whole run's length, each with its interval.
     predicted_s: Series,
-    /// By phase, with all training steps as one.
+    /// Of the training steps, and the mean of each stay in another phase.
     loss: BTreeMap<Arc<str>, Series>,
     /// By sensor.
     power_w: Vec<(String, Series)>,
@@ -27,6 +27,9 @@ pub(super) struct History {
     phases: BTreeMap<Arc<str>, Vec<[f64; 2]>>,
     #[serde(skip)]
     trains: bool,
+    /// The sum and the number of the losses in each open stay that does not train.
+    #[serde(skip)]
+    unfinished: BTreeMap<Arc<str>, (f64, f64)>,
 }
 
 /// Each point stands for `stride` values, which doubles whenever there are too many.
@@ -57,15 +60,14 @@ impl Sink for History {
                 if step.training || (!self.trains && *step.phase == *DEFAULT_PHASE) {
                     self.step_ms.add(end, [step.parts.total().as_millis(); 3]);
                 }
-                let phase = if step.training {
-                    DEFAULT_PHASE.into()
-                } else {
-                    step.phase.clone()
-                };
-                if let Some(loss) = step.values.loss
-                    && (self.loss.len() < MAX_SERIES || self.loss.contains_key(&phase))
-                {
-                    self.loss.entry(phase).or_default().add(end, [loss.0; 3]);
+                if let Some(Number(loss)) = step.values.loss {
+                    match step.training || *step.phase == *DEFAULT_PHASE {
+                        true => self.add_loss(DEFAULT_PHASE, end, loss),
+                        false => {
+                            let (sum, steps) = self.unfinished.entry(step.phase.clone()).or_default();
+                            (*sum, *steps) = (*sum + loss, *steps + 1.0);
+                        }
+                    }
                 }
             }
             Record::Sensor(sensor) if self.power_w.len() < MAX_SERIES => {
@@ -92,21 +94,32 @@ impl Sink for History {
                     }
                 }
             }
-            Record::Phase(stay)
-                if self.phases.len() < MAX_SERIES || self.phases.contains_key(&stay.path) =>
-            {
-                let (stays, ran) = (
-                    self.phases.entry(stay.path.clone()).or_default(),
-                    stay.interval(),
-                );
-                stays.push([ran.start_ns, ran.end_ns].map(Nanos::as_secs));
-                if stays.len() > MAX_POINTS {
-                    // The longest are the ones that can be seen.
-                    stays.sort_by(|a, b| (b[1] - b[0]).total_cmp(&(a[1] - a[0])));
-                    stays.truncate(MAX_POINTS / 2);
-                }
-            }
+            Record::Phase(stay) => self.add_stay(stay),
             _ => {}
+        }
+    }
+}
+
+impl History {
+    fn add_loss(&mut self, phase: &str, time: Nanos, loss: f64) {
+        if self.loss.len() < MAX_SERIES || self.loss.contains_key(phase) {
+            self.loss.entry(phase.into()).or_default().add(time, [loss; 3]);
+        }
+    }
+
+    fn add_stay(&mut self, stay: &Phase) {
+        let ran = stay.interval();
+        if let Some((sum, steps)) = self.unfinished.remove(&stay.path) {
+            self.add_loss(&stay.path, ran.end_ns, sum / steps);
+        }
+        if self.phases.len() < MAX_SERIES || self.phases.contains_key(&stay.path) {
+            let stays = self.phases.entry(stay.path.clone()).or_default();
+            stays.push([ran.start_ns, ran.end_ns].map(Nanos::as_secs));
+            if stays.len() > MAX_POINTS {
+                // The longest are the ones that can be seen.
+                stays.sort_by(|a, b| (b[1] - b[0]).total_cmp(&(a[1] - a[0])));
+                stays.truncate(MAX_POINTS / 2);
+            }
         }
     }
 }

@@ -8,6 +8,7 @@ use candle_core::backprop::GradStore;
 use candle_core::cuda::cudarc::driver::{result, sys::CUmemPool_attribute};
 use candle_core::{Device, Tensor, Var};
 use candle_meter::{Detail, backward};
+use candle_meter_report::headline;
 use candle_meter_tests::models::{Stack, bert};
 use candle_meter_tests::paired::{measure, timed};
 use candle_meter_tests::{elements, median};
@@ -93,7 +94,7 @@ fn gradients_are_unchanged(table: &mut Table, _: &Device) -> Result<()> {
         summary
             .findings
             .iter()
-            .all(|finding| finding.code == "shared-gpu")
+            .all(|finding| headline(&finding.code).is_some() || finding.code == "shared-gpu")
             && summary.layer("loss").and_then(|row| row.backward_ms) > Some(0.0),
         format_args!("the empty probes ran; warnings: {:?}", summary.findings),
     );

@@ -8,7 +8,7 @@ use anyhow::{Context, Result, anyhow};
 use candle_core::{Device, Module, Tensor, Var};
 use candle_meter::{Clock, Detail, Meter, Summary, backward, layer};
 use candle_meter_record::Part;
-use candle_meter_report::{Span, StoredRun, Visit};
+use candle_meter_report::{Span, StoredRun, Visit, headline};
 use candle_meter_tests::models::{Stack, bert};
 use candle_nn::Optimizer;
 
@@ -330,10 +330,12 @@ fn train(meter: &Meter, stack: &mut Stack, steps: usize) -> candle_core::Result<
     })
 }
 
+/// Whether that is the only doubt about its figures.
 fn warns(summary: &Summary, code: &str) -> bool {
     summary
         .findings
         .iter()
         .map(|finding| &finding.code)
+        .filter(|code| headline(code).is_none())
         .eq([code])
 }

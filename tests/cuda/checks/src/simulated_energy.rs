@@ -3,8 +3,9 @@
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
-use candle_core::Device;
+use candle_core::{Device, Module};
 use candle_meter::Summary;
+use candle_meter_tests::models::{Dense, Stack};
 use simulated_nvml::{Gpu, Simulator, uuid};
 
 use crate::driver::set;
@@ -13,6 +14,34 @@ use crate::table::Table;
 pub(crate) fn run(table: &mut Table) {
     table.check("card order", cards_are_matched_by_uuid);
     table.check("device lag", energy_goes_to_when_the_device_worked);
+    table.check("launch-bound", a_slow_host_is_found_out);
+}
+
+/// The host spends longer on each layer than the device does, unless the device has a head start.
+fn a_slow_host_is_found_out(table: &mut Table, device: &Device) -> Result<()> {
+    let stack = Stack::new(4, (4, 8), device)?;
+    for (is_bound, extra_ms) in [(true, 0), (false, 300)] {
+        let mut gpu = Gpu::new(0, 100.0);
+        gpu.utilization_percent = 25;
+        let nvml = Simulator::new([gpu])?;
+        let meter = table.meter(device).nvml_lib(nvml.library()).start()?;
+        for _ in 0..20 {
+            let _step = meter.step();
+            let slowly = |x, layer: &Dense| {
+                std::thread::sleep(Duration::from_millis(20));
+                layer.forward(&x)
+            };
+            let output = stack.layers.iter().try_fold(stack.input.clone(), slowly)?;
+            set("occupy_ms", extra_ms)?;
+            candle_meter::backward(&output)?;
+        }
+        let found = meter.finish()?.finding("launch-bound").is_some();
+        table.expect(
+            found == is_bound,
+            format_args!("with {extra_ms} ms more on the device, it is found: {found}"),
+        );
+    }
+    Ok(())
 }
 
 fn billed(summary: &Summary) -> Vec<String> {

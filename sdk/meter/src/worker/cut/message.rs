@@ -34,9 +34,12 @@ pub(super) fn write<'a>(
     let layer = (ends.fused.last().and_then(|&(call, _)| path(call)))
         .or(suspect.filter(|module| !module.is_empty()))
         .or_else(|| path(in_a_layer?.maker));
-    message += &match layer {
-        Some(layer) => format!(" The graph ends in `{layer}`."),
-        None => " The graph ends outside every layer.".to_owned(),
+    message += &match (layer, suspect) {
+        (Some(layer), Some(module)) if layer != module && !module.is_empty() => {
+            format!(" The graph ends in `{layer}`, and the last to be cut off is `{module}`.")
+        }
+        (Some(layer), _) => format!(" The graph ends in `{layer}`."),
+        (None, _) => " The graph ends outside every layer.".to_owned(),
     };
 
     let mut operations = BTreeSet::from_iter(ends.fused.iter().map(|&(_, operation)| operation));
