@@ -140,3 +140,38 @@ fn a_pretrained_backbone_of_plain_tensors_is_no_cut() {
     });
     assert_eq!(fates(&summary), ([20, 0, 0, 15], None));
 }
+
+#[test]
+fn a_norm_is_known_by_its_shape_and_adapters_by_their_name() {
+    let bench = Bench::new();
+    let (head, first) = (bench.linear("head"), bench.linear("net.0"));
+    let norm = candle_nn::layer_norm(4, 1e-5, bench.vb().pp("net.1")).unwrap();
+    let summary = train(&bench, "", || {
+        input().apply(&first)?.apply(&norm)?.apply(&head)
+    });
+    assert_eq!(fates(&summary), ([20, 28, 0, 0], Some("net.1")));
+
+    for (name, code) in [("lora_b", "gradient-cut"), ("body", "no-gradient")] {
+        let bench = Bench::new();
+        let (first, head) = (bench.linear(name), bench.linear("head"));
+        let summary = train(&bench, "", || {
+            ops::softmax_last_dim(&input().apply(&first)?)?.apply(&head)
+        });
+        assert!(summary.finding(code).is_some());
+    }
+}
+
+#[test]
+fn a_generator_whose_turn_has_not_come_is_no_finding() {
+    let bench = Bench::new();
+    let generator = bench.linear("g.dense");
+    let norm = candle_nn::batch_norm(4, 1e-5, bench.vb().pp("g.norm")).unwrap();
+    let _waiting = Metered::<SGD>::new(bench.vars.all_vars(), 0.1).unwrap();
+    let critic = bench.linear("critic");
+    let summary = train(&bench, "critic", || {
+        norm.forward_t(&input().apply(&generator)?, true)?
+            .detach()
+            .apply(&critic)
+    });
+    assert_eq!(crate::support::warnings(&summary), [""; 0]);
+}

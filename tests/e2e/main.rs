@@ -4,6 +4,7 @@
 mod attribute;
 mod attribution;
 mod bert;
+mod caps;
 mod cuts;
 mod energy;
 #[cfg(feature = "otlp")]
@@ -19,6 +20,7 @@ mod paths;
 mod perfetto;
 mod phases;
 mod predict;
+mod recompute;
 mod spans;
 mod stock;
 mod support;

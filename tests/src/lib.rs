@@ -1,5 +1,6 @@
 //! Models and measuring aids that the tests, the benchmarks and the CUDA checks share.
 
+pub mod capped;
 #[cfg(feature = "otlp")]
 pub mod collector;
 pub mod models;

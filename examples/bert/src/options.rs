@@ -40,6 +40,9 @@ pub struct Options {
     /// Where to save the model, in a form that --model takes
     #[arg(long, value_name = "DIR", default_value = "bert-output")]
     pub output: PathBuf,
+    /// Recompute blocks to stay under a cap such as 8GiB or 60%, by a plan's file, or `all` of them
+    #[arg(long, value_name = "SIZE|FILE|all", default_value = "off")]
+    pub memory: String,
     /// Train on the CPU even if there is a GPU
     #[arg(long)]
     pub cpu: bool,

@@ -108,6 +108,7 @@ impl Trainer {
             .device(&self.device)
             .vars(&self.variables)
             .total_steps(steps)
+            .memory(&self.options.memory)
             .tag("model", &self.options.model)
             .tag("dtype", self.options.dtype.activations().as_str())
             .start()?;

@@ -4,6 +4,7 @@ mod error;
 mod export;
 mod gate;
 mod output;
+mod plan;
 mod predict;
 mod report;
 mod runs;
@@ -30,6 +31,8 @@ enum Command {
     Export(export::Export),
     /// Predict the time and memory of a model, for any batch, sequence or GPU
     Predict(Box<predict::Predict>),
+    /// Choose the layers to recompute so that a step fits in memory. Status 1 is that nothing fits
+    Plan(plan::Plan),
     /// Fail if a layer has become slower or larger. Status 1 is a regression, and 3 inconclusive
     Gate(Box<gate::Gate>),
 }
@@ -40,6 +43,7 @@ fn main() -> ExitCode {
         Command::Report(report) => report.run().map(done),
         Command::Export(export) => export.run().map(done),
         Command::Predict(predict) => predict.run().map(done),
+        Command::Plan(plan) => plan.run(),
         Command::Gate(gate) => gate.run(),
     };
     match outcome {

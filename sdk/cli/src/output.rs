@@ -1,10 +1,11 @@
+use std::fmt::Display;
 use std::fs::File;
 use std::io::{self, BufWriter, ErrorKind, Write};
 use std::path::{Path, PathBuf};
 
 use candle_meter_formats::WriteError;
 use candle_meter_record::RunReader;
-use clap::ValueEnum;
+use clap::{Args, ValueEnum};
 use serde::Serialize;
 
 use crate::error::Error;
@@ -15,6 +16,37 @@ pub(crate) enum Format {
     Text,
     /// For programs
     Json,
+}
+
+/// Where an answer goes, and in which form.
+#[derive(Args)]
+pub(crate) struct Output {
+    /// How to print it [default: json if --output ends in that, else text]
+    #[arg(long, value_enum, ignore_case = true)]
+    format: Option<Format>,
+    /// Write to this file instead of standard output
+    #[arg(long, short, value_name = "FILE")]
+    output: Option<PathBuf>,
+}
+
+impl Output {
+    pub(crate) fn deliver<'a>(
+        &self,
+        answer: &(impl Display + Serialize),
+        inputs: impl Iterator<Item = &'a PathBuf>,
+    ) -> Result<(), Error> {
+        refuse_to_overwrite(file(&self.output), inputs)?;
+        let text = match self.format.or_else(|| by_ending(&self.output)) {
+            Some(Format::Json) => json(answer)?,
+            Some(Format::Text) | None => answer.to_string(),
+        };
+        deliver_text(file(&self.output), &text)
+    }
+}
+
+/// The format that a file's name ends in.
+pub(crate) fn by_ending<F: ValueEnum>(output: &Option<PathBuf>) -> Option<F> {
+    F::from_str(output.as_ref()?.extension()?.to_str()?, true).ok()
 }
 
 /// Whether or not it exists yet.

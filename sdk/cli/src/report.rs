@@ -4,7 +4,7 @@ use candle_meter_report::{Page, StoredRun, compare, html, page};
 use clap::{Args, ValueEnum};
 
 use crate::error::Error;
-use crate::output::{deliver_text, file, json};
+use crate::output::{by_ending, deliver_text, file, json};
 use crate::runs::Runs;
 
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
@@ -41,9 +41,7 @@ impl Report {
             [a, b] => show(&compare([a, b])),
             all => Vec::from_iter(all.iter().map(|it| show(&page(it)))).join("\n"),
         };
-        let by_ending =
-            || Format::from_str(self.output.as_ref()?.extension()?.to_str()?, true).ok();
-        let text = match (self.format.or_else(by_ending), &*summaries) {
+        let text = match (self.format.or_else(|| by_ending(&self.output)), &*summaries) {
             (Some(Format::Text) | None, _) => pages(Page::to_string),
             (Some(Format::Markdown), _) => pages(Page::markdown),
             (Some(Format::Html), _) => html(&runs)?,

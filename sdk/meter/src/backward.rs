@@ -2,6 +2,7 @@ use candle_core::backprop::GradStore;
 use candle_core::{Result, Tensor};
 
 use crate::capture::{self, Activity};
+use crate::recompute;
 
 /// A drop-in for `loss.backward()` that times each layer's part of it. The gradients are the same,
 /// bit for bit.
@@ -18,20 +19,16 @@ use crate::capture::{self, Activity};
 ///
 /// Those of [`Tensor::backward`], and no others.
 pub fn backward(loss: &Tensor) -> Result<GradStore> {
-    let Some((_pass, probed)) = capture::with_active_lane(|lane| lane.begin_backward(loss)) else {
-        return loss.backward();
-    };
+    let pass = capture::with_active_lane(|lane| lane.begin_backward(loss));
+    let (_pass, probed) = pass.map_or((None, None), |(span, probed)| (Some(span), probed));
     let gradients = probed.as_ref().unwrap_or(loss).backward();
     if probed.is_some() {
-        // Freeing the probes is the meter's work, not that of the layer that happened to come last.
+        // What follows is the meter's work, not that of the layer that happened to come last.
         capture::with_active_trace(|trace| trace.switch(Activity::Meter));
     }
     drop(probed);
     if let Ok(gradients) = &gradients {
-        capture::with_active_lane(|lane| {
-            lane.count_gradients(gradients);
-            Some(())
-        });
+        recompute::after_backward(loss, gradients);
     }
     gradients
 }

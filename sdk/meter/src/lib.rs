@@ -55,12 +55,14 @@ mod capture;
 mod device;
 mod error;
 mod export;
+mod gauge;
 mod header;
 mod layer;
 mod meter;
 mod optimisation;
 mod optimizer;
 mod queue;
+mod recompute;
 mod scope;
 mod settings;
 mod spans;
@@ -105,13 +107,14 @@ pub use candle_meter_otlp::opentelemetry;
 pub use candle_meter_record::{Basis, Clock, Estimate, Finding, Gradients, Hardware, Place, Scope};
 pub use candle_meter_report::{
     Breakdown, Component, Emissions, Energy, ForecastCheck, ForecastSummary, GpuSummary,
-    JobSummary, LayerSummary, PhaseSummary, Progress, Quantiles, RankSummary, Series, Steps,
-    Summary, Usage,
+    JobSummary, LayerSummary, MemorySummary, PhaseSummary, Progress, Quantiles, RankSummary,
+    Series, Steps, Summary, Usage,
 };
 pub use error::Error;
 pub use layer::{Instrumented, InstrumentedT, layer};
 pub use meter::Meter;
 pub use optimizer::Metered;
+pub use recompute::{Dropout, Recompute, RecomputeT, replayed};
 pub use scope::{Data, Phase, Step};
 pub use settings::Detail;
 #[cfg(feature = "tracing")]

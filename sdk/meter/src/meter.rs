@@ -12,6 +12,7 @@ use jiff::Timestamp;
 use crate::capture::{self, Activity, Session};
 use crate::device::DeviceClock;
 use crate::export::Export;
+use crate::recompute::Tenure;
 use crate::settings::Settings;
 use crate::warning::{Announcer, Warning};
 use crate::worker::{Ending, Output, Prediction, Worker};
@@ -27,6 +28,8 @@ const CALIBRATION: Duration = Duration::from_secs(2);
 pub struct Meter {
     name: String,
     running: Option<Running>,
+    /// It also holds for a meter that is off.
+    pub(crate) memory_policy: Option<Tenure>,
 }
 
 struct Running {
@@ -49,6 +52,7 @@ impl Meter {
         Self {
             name,
             running: None,
+            memory_policy: None,
         }
     }
 
@@ -77,6 +81,7 @@ impl Meter {
         Self {
             running,
             name: settings.name,
+            memory_policy: None,
         }
     }
 
@@ -204,8 +209,13 @@ impl Running {
         let header = header::describe(settings, grid, device, clock.as_ref(), started, &folder);
         let sends_traces = export.sends_traces();
         let output = Output::new(folder.clone(), settings, export, prediction);
-        let (worker, outbox) =
-            Worker::spawn(header, output, clock.clone(), settings, !vars.is_empty())?;
+        let (worker, outbox) = Worker::spawn(
+            header,
+            output,
+            clock.clone(),
+            settings,
+            (device, !vars.is_empty()),
+        )?;
         Ok(Self {
             session: Session::start(settings, sends_traces, device, clock, vars, outbox),
             worker,

@@ -15,7 +15,7 @@ use crate::capture::{self, Activity, Parameter, Roster};
 pub struct Metered<O> {
     inner: O,
     /// Tells the parameters that are frozen on purpose from those whose gradient is cut.
-    _roster: Arc<Roster>,
+    roster: Arc<Roster>,
 }
 
 impl<O> Metered<O> {
@@ -23,7 +23,7 @@ impl<O> Metered<O> {
     pub fn wrap(optimizer: O) -> Self {
         Self {
             inner: optimizer,
-            _roster: Roster::register(None),
+            roster: Roster::register::<O>(None),
         }
     }
 
@@ -53,13 +53,14 @@ impl<O: Optimizer> Optimizer for Metered<O> {
             .collect();
         Ok(Self {
             inner: O::new(vars, config)?,
-            _roster: Roster::register(Some(parameters)),
+            roster: Roster::register::<O>(Some(parameters)),
         })
     }
 
     fn step(&mut self, grads: &GradStore) -> Result<()> {
         let _optimizer = capture::with_active_lane(|lane| {
             lane.count_gradients(grads);
+            (lane.trace_mut().census.iter_mut()).for_each(|census| census.note_step(&self.roster));
             lane.begin(Activity::Optimizer)
         });
         self.inner.step(grads)

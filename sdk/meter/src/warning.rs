@@ -78,6 +78,12 @@ pub(crate) enum Warning {
     )]
     NoSpans,
     #[error(
+        "No choice of blocks keeps a step under the cap of {}. Training goes on with the one that \
+         needs least, which is {}. Use a smaller batch, or put more of the model in `Recompute`.",
+        cell::bytes(Some(*cap_bytes)), cell::bytes(Some(*smallest_bytes))
+    )]
+    OverCap { cap_bytes: u64, smallest_bytes: u64 },
+    #[error(
         "What this run has learnt was not saved: {0}. `candle-meter predict RUN --save FILE` can save it later."
     )]
     PredictorFile(candle_meter_predict::Error),
@@ -120,6 +126,7 @@ impl Warning {
             Self::UnusedCalibration(_) => "unused-calibration",
             Self::EmissionsFile(..) => "emissions-file",
             Self::DebugBuild(_) => "debug-build",
+            Self::OverCap { .. } => "over-cap",
             Self::NoSpans => "no-spans",
             Self::PredictorFile(_) => "predictor-file",
             #[cfg(not(feature = "otlp"))]

@@ -63,6 +63,9 @@ pub struct Times {
     /// In the backward pass. Unknown if there was none, or if it could not be split by layer.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub backward_ns: Option<Nanos>,
+    /// The part of that in which it ran forward again, if it was recomputed.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub recompute_ns: Option<Nanos>,
 }
 
 impl std::ops::AddAssign for Times {
@@ -70,6 +73,9 @@ impl std::ops::AddAssign for Times {
         self.forward_ns += other.forward_ns;
         if let Some(backward) = other.backward_ns {
             *self.backward_ns.get_or_insert_default() += backward;
+        }
+        if let Some(recompute) = other.recompute_ns {
+            *self.recompute_ns.get_or_insert_default() += recompute;
         }
     }
 }
@@ -81,7 +87,10 @@ pub struct Graph {
     pub nodes: u64,
     /// Bytes that their results keep alive until the backward pass ends, each storage once.
     pub activation_bytes: u64,
-    /// Those of them in tensors of four dimensions whose last two are equal, as attention's scores are.
+    /// Bytes that they would have kept, had they not been recomputed.
+    #[serde(default, skip_serializing_if = "is_zero")]
+    pub dropped_bytes: u64,
+    /// Those of both in tensors of four dimensions whose last two are equal, as attention's scores are.
     #[serde(default, skip_serializing_if = "is_zero")]
     pub square_bytes: u64,
     /// The shape of the last of them, which is usually the layer's output.

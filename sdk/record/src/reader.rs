@@ -5,8 +5,8 @@ use std::path::{Path, PathBuf};
 use serde::Deserialize;
 
 use crate::{
-    Dropped, End, FORMAT_VERSION, Finding, Forecast, Gradients, Grid, Layer, LooseLayers, Phase,
-    Record, Run, Sensor, Sink, Step, Window,
+    Dropped, End, FORMAT_VERSION, Finding, Forecast, Gradients, Grid, Layer, LooseLayers, Memory,
+    Peak, Phase, Record, Run, Sensor, Sink, Step, Window,
 };
 
 /// Twice the longest line that the meter can write.
@@ -151,6 +151,8 @@ struct Line {
     forecast: Option<Forecast>,
     finding: Option<Finding>,
     gradients: Option<Gradients>,
+    memory: Option<Memory>,
+    peak: Option<Peak>,
     dropped: Option<Dropped>,
     end: Option<End>,
 }
@@ -167,6 +169,8 @@ impl Line {
             .or(self.forecast.map(Record::Forecast))
             .or(self.finding.map(Record::Finding))
             .or(self.gradients.map(Record::Gradients))
+            .or(self.memory.map(Record::Memory))
+            .or(self.peak.map(Record::Peak))
             .or(self.dropped.map(Record::Dropped))
             .or(self.end.map(Record::End))
     }

@@ -3,8 +3,8 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Finding, Forecast, Gradients, Interval, Layer, LayerCost, LayerId, Nanos, Run, Sensor, Step,
-    Window,
+    Finding, Forecast, Gradients, Interval, Layer, LayerCost, LayerId, Memory, Nanos, Peak, Run,
+    Sensor, Step, Window,
 };
 
 /// One fact about a run, and one line of its file.
@@ -22,6 +22,8 @@ pub enum Record {
     Forecast(Forecast),
     Finding(Finding),
     Gradients(Gradients),
+    Memory(Memory),
+    Peak(Peak),
     Dropped(Dropped),
     End(End),
 }

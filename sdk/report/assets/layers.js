@@ -82,6 +82,7 @@ function layerTable({ layers }) {
     { title: "Share", help: "Of the step, with the layers inside", value: share, show: percent, bar: share },
     { title: "Forward, ms", value: ofLayers("forward_ms"), show: millis },
     { title: "Backward, ms", value: ofLayers("backward_ms"), show: millis },
+    { title: "Recompute, ms", help: "Part of the backward time", value: (row) => row.recompute_ms, show: millis },
     { title: "Self, ms", help: "Without the layers inside", value: (row) => row.self_ms, show: millis },
     { title: "Calls", value: ofLayers("calls"), show: number },
     { title: "Parameters", value: (row) => row.parameters || null, show: (it) => metric(it, "") },

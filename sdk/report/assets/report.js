@@ -83,7 +83,7 @@ function twoRuns(runs) {
     chart("Step time", both((history) => history.step_ms), { ...options, y: "Step, ms" }),
     chart("Loss", both((history) => history.loss.train), { ...options, y: "Loss", fromZero: false }),
   ].filter(Boolean);
-  const introduce = (run, side) => el("p", {}, el("b", {}, `${"AB"[side]}: `), `${run.introduction[0].blocks[0].paragraph}. `, prose(run.summary.verdict));
+  const introduce = (run, side) => el("p", {}, el("b", {}, `${"AB"[side]}: `), `${run.introduction[0].blocks[0].paragraph}. `, prose(`${run.summary.verdict} ${run.scope ?? ""}`));
   return [
     verdict(DATA.comparison.verdict),
     el("div.introduction", {}, runs.map(introduce)),

@@ -16,8 +16,16 @@ type Pair<'a> = [Option<&'a LayerSummary>; 2];
 
 /// The report that compares two runs, which it calls A and B.
 pub fn compare(runs: [&Summary; 2]) -> Page {
-    let mut page = Page::default();
+    let [(a, of_a), (b, of_b)] = runs.map(|run| run.clone().with_main_steps());
+    let (runs, mut page) = ([&a, &b], Page::default());
     page.say(verdict(runs));
+    for (name, phase) in [("A", of_a), ("B", of_b)] {
+        if let Some(phase) = phase {
+            page.say(format!(
+                "{name} does not train, so its steps are those of `{phase}`."
+            ));
+        }
+    }
     for (name, run) in ["A", "B"].into_iter().zip(runs) {
         page.section("")
             .say(format!("{name}: {}", text::title(run)));

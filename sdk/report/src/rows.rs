@@ -120,6 +120,7 @@ pub(crate) fn layers(
             self_ms: self_forward_ms + self_backward_ms.unwrap_or(0.0),
             forward_ms,
             backward_ms,
+            recompute_ms: whole.own.recompute_ns.map(per_split_step),
             self_forward_ms,
             self_backward_ms,
             host_forward_ms: whole.host.map(|host| per_step(host.forward_ns)),

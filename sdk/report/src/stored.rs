@@ -2,7 +2,9 @@
 
 use std::path::{Path, PathBuf};
 
-use candle_meter_record::{Grid, Layer, ReadError, Record, Run, RunReader, Sink, find_run_files};
+use candle_meter_record::{
+    Grid, Layer, Memory, ReadError, Record, Run, RunReader, Sink, find_run_files,
+};
 use jiff::Timestamp;
 
 use crate::rows::Layers;
@@ -10,7 +12,7 @@ use crate::{Summarizer, Summary, Traced, Tracer, job};
 
 /// Summarises a stored run: a run file, a run folder, or the newest in a folder of runs.
 pub fn summarize(run: &Path) -> Result<Summary, ReadError> {
-    Ok(StoredRun::read(run, |_| Ok::<_, ReadError>(None))?.summary())
+    Ok(StoredRun::open(run)?.summary())
 }
 
 /// A run whose files have been read through once.
@@ -27,6 +29,8 @@ pub struct StoredRank {
     pub run: Run,
     /// Its own figures.
     pub summary: Summary,
+    /// The memory of its largest detailed pass.
+    pub memory: Option<Memory>,
     file: PathBuf,
     layers: Layers,
 }
@@ -43,7 +47,12 @@ pub enum Visit<'a> {
 }
 
 impl StoredRun {
-    /// Reads what `path` stands for. `regrid` may put each rank on another grid than its own.
+    /// Reads what `path` stands for.
+    pub fn open(path: &Path) -> Result<Self, ReadError> {
+        Self::read(path, |_| Ok(None))
+    }
+
+    /// The same, where `regrid` may put each rank on another grid than its own.
     pub fn read<E: From<ReadError>>(
         path: &Path,
         regrid: impl Fn(&Run) -> Result<Option<Grid>, E>,
@@ -75,6 +84,7 @@ impl StoredRun {
             ranks.push(StoredRank {
                 run: summarizer.run().clone(),
                 summary: summarizer.summary(),
+                memory: summarizer.memory.take(),
                 layers: summarizer.into_layers(),
                 file,
             });

@@ -2,14 +2,14 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use candle_meter_record::{
-    DEFAULT_PHASE, Dropped, End, Finding, Gradients, Nanos, Record, Run, Sink, Step,
+    DEFAULT_PHASE, Dropped, End, Finding, Gradients, Memory, Nanos, Peak, Record, Run, Sink, Step,
 };
 
 use crate::energy::{AccountId, Ledger};
 use crate::forecast::Forecasts;
 use crate::rows::{self, Costs, Layers};
 use crate::tally::Tally;
-use crate::{JobSummary, PhaseSummary, Progress, Summary, findings};
+use crate::{JobSummary, MemorySummary, PhaseSummary, Progress, Summary, findings};
 
 /// Folds records into a [`Summary`].
 #[derive(Default)]
@@ -25,6 +25,8 @@ pub struct Summarizer {
     forecasts: Forecasts,
     findings: Vec<Finding>,
     gradients: Option<Gradients>,
+    pub(crate) memory: Option<Memory>,
+    peak: Option<Peak>,
 }
 
 #[derive(Default)]
@@ -67,6 +69,8 @@ impl Sink for Summarizer {
             Record::Forecast(forecast) => self.forecasts.add(forecast, &self.run),
             Record::Finding(finding) => self.findings.push(finding.clone()),
             Record::Gradients(gradients) => self.gradients = Some(gradients.clone()),
+            Record::Memory(memory) => self.memory = Some(memory.clone()),
+            Record::Peak(peak) => self.peak = Some(*peak),
             Record::Dropped(gap) => self.dropped += *gap,
             Record::End(end) => (self.end, self.duration) = (Some(*end), end.duration_ns),
         }
@@ -134,6 +138,10 @@ impl Summarizer {
             job: JobSummary::default(),
             training: self.main_steps().summary(&self.layers, &self.ledger),
             gradients: self.gradients.clone(),
+            memory: self
+                .memory
+                .as_ref()
+                .map(|it| MemorySummary::new(it, self.peak)),
             energy: self.ledger.energy(&self.run, self.duration, outermost),
             emissions: self.ledger.emissions(&self.run),
             forecast: self.forecasts.summary(

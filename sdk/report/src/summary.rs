@@ -3,7 +3,7 @@ use std::collections::BTreeMap;
 use candle_meter_record::{Basis, Clock, Finding, Gradients};
 use serde::Serialize;
 
-use crate::{Emissions, Energy, ForecastSummary, JobSummary, Usage};
+use crate::{Emissions, Energy, ForecastSummary, JobSummary, MemorySummary, Usage};
 
 /// Where a run's time and energy went. It prints as the text report and serialises as the JSON one.
 ///
@@ -54,6 +54,8 @@ pub struct Summary {
     pub training: Steps,
     /// Which parameters train, if the meter knew the model's variables.
     pub gradients: Option<Gradients>,
+    /// Where the memory of a training step goes.
+    pub memory: Option<MemorySummary>,
     /// The energy of the whole run.
     pub energy: Energy,
     /// The carbon of that energy.
@@ -75,6 +77,18 @@ impl Summary {
     /// The phase that has this path, such as `validation` or `epoch/validation`.
     pub fn phase(&self, path: &str) -> Option<&PhaseSummary> {
         self.phases.iter().find(|phase| phase.path == path)
+    }
+
+    /// With the steps of its longest phase in place of the training steps, if those have no layers.
+    pub(crate) fn with_main_steps(mut self) -> (Self, Option<String>) {
+        let detailed = self.phases.iter().filter(|it| !it.steps.layers.is_empty());
+        let longest = detailed.max_by(|a, b| a.duration_s.total_cmp(&b.duration_s));
+        let phase = longest.filter(|_| self.training.layers.is_empty()).cloned();
+        let path = phase.map(|phase| {
+            self.training = phase.steps;
+            phase.path
+        });
+        (self, path)
     }
 
     /// The first finding that has this code, such as `gradient-cut`.
@@ -209,6 +223,8 @@ pub struct LayerSummary {
     pub forward_ms: f64,
     /// Time in the backward pass.
     pub backward_ms: Option<f64>,
+    /// The part of that in which it ran forward again, if it was recomputed.
+    pub recompute_ms: Option<f64>,
     /// Its own time in the forward pass.
     pub self_forward_ms: f64,
     /// Its own time in the backward pass.

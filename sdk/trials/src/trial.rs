@@ -83,7 +83,7 @@ impl Trial {
                 "no run was recorded. The program must start a meter, and leave CANDLE_METER_DIR as it is given",
             ));
         }
-        let stored = StoredRun::read(path, |_| Ok::<_, Error>(None))?;
+        let stored = StoredRun::open(path)?;
         let (rank, whole) = (stored.first(), stored.summary());
         if !whole.complete {
             return Err(nothing("the run is incomplete, as after a panic or a kill"));

@@ -1,10 +1,10 @@
 //! The transformer blocks, with the variable names of the Hugging Face checkpoints.
 
 use candle_core::{D, Module, ModuleT, Result, Tensor};
-use candle_meter::{instrument_layer, layer};
+use candle_meter::{Dropout, instrument_layer, layer};
 use candle_nn::{VarBuilder, ops};
 
-use super::layers::{Dense, Dropout, LayerNorm, Noise, widened};
+use super::layers::{Dense, LayerNorm, Noise, widened};
 use crate::config::Config;
 
 pub(super) struct Block {

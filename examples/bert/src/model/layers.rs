@@ -1,10 +1,10 @@
 //! The small layers. candle-nn's own will not do for training: its `LayerNorm` has no backward
-//! pass, so nothing before one learns, and its dropout cannot be seeded on a CPU.
+//! pass, so nothing before one learns, and its dropout can be neither seeded on a CPU nor recomputed.
 
-use std::sync::{Arc, Mutex};
+use std::cell::RefCell;
 
-use candle_core::{DType, Module, ModuleT, Result, Tensor};
-use candle_meter::instrument_layer;
+use candle_core::{DType, Module, Result, Tensor};
+use candle_meter::{Dropout, instrument_layer};
 use candle_nn::{Init, Linear, VarBuilder, ops};
 use rand::rngs::SmallRng;
 use rand::{Rng, SeedableRng};
@@ -84,44 +84,16 @@ impl Module for LayerNorm {
     }
 }
 
-/// The seeded generator that all of a model's dropout layers draw from.
-#[derive(Clone)]
-pub(super) struct Noise(Arc<Mutex<SmallRng>>);
+/// Gives each of a model's dropout layers a seed of its own.
+pub(super) struct Noise(RefCell<SmallRng>);
 
 impl Noise {
     pub(super) fn new(seed: u64) -> Self {
-        Self(Arc::new(Mutex::new(SmallRng::seed_from_u64(seed))))
+        Self(SmallRng::seed_from_u64(seed).into())
     }
 
     pub(super) fn dropout(&self, rate: f32) -> Dropout {
-        let noise = self.clone();
-        Dropout { rate, noise }
-    }
-
-    /// Uniform in `0..1`, in the shape of `like`. A GPU uses its own generator, which can be seeded.
-    fn uniform(&self, like: &Tensor) -> Result<Tensor> {
-        if !like.device().is_cpu() {
-            return Tensor::rand(0f32, 1.0, like.shape(), like.device());
-        }
-        let mut rng = self.0.lock().unwrap_or_else(|poison| poison.into_inner());
-        let draws = Vec::from_iter((0..like.elem_count()).map(|_| rng.random::<f32>()));
-        Tensor::from_vec(draws, like.shape(), like.device())
-    }
-}
-
-pub(super) struct Dropout {
-    rate: f32,
-    noise: Noise,
-}
-
-#[instrument_layer]
-impl ModuleT for Dropout {
-    fn forward_t(&self, x: &Tensor, train: bool) -> Result<Tensor> {
-        if !train || self.rate == 0.0 {
-            return Ok(x.clone());
-        }
-        let kept = self.noise.uniform(x)?.ge(self.rate)?.to_dtype(x.dtype())?;
-        x * (kept / f64::from(1.0 - self.rate))?
+        Dropout::seeded(rate, self.0.borrow_mut().random())
     }
 }
 

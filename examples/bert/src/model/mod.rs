@@ -5,18 +5,18 @@ mod encoder;
 mod layers;
 
 use candle_core::{DType, Module, ModuleT, Result, Tensor};
-use candle_meter::{Instrumented, instrument_layer, layer};
+use candle_meter::{Dropout, Instrumented, RecomputeT, instrument_layer, layer};
 use candle_nn::{VarBuilder, loss};
 
 use self::encoder::Block;
-use self::layers::{Dense, Dropout, Embedding, LayerNorm, Noise, widened};
+use self::layers::{Dense, Embedding, LayerNorm, Noise, widened};
 use crate::batches::Batch;
 use crate::config::Config;
 
 /// A BERT with the head that predicts masked tokens.
 pub struct MaskedLm {
     embeddings: Embeddings,
-    blocks: Vec<Block>,
+    blocks: Vec<RecomputeT<Block>>,
     head: Head,
 }
 
@@ -26,7 +26,13 @@ impl MaskedLm {
     pub fn new(config: &Config, activations: DType, seed: u64, vb: VarBuilder<'_>) -> Result<Self> {
         let noise = Noise::new(seed);
         let embeddings = Embeddings::new(config, activations, &noise, vb.pp("bert.embeddings"))?;
-        let block = |index| Block::new(config, &noise, vb.pp("bert.encoder.layer").pp(index));
+        let block = |index| {
+            let vb = vb.pp("bert.encoder.layer").pp(index);
+            Ok(RecomputeT::new(
+                vb.prefix(),
+                Block::new(config, &noise, vb)?,
+            ))
+        };
         Ok(Self {
             blocks: (0..config.num_hidden_layers)
                 .map(block)

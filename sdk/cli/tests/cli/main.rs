@@ -5,6 +5,7 @@ mod energy;
 mod export;
 mod gate;
 mod invented;
+mod plan;
 mod predict;
 mod ranks;
 mod report;

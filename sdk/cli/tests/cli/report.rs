@@ -37,7 +37,7 @@ fn json_has_the_right_figures() {
         "path": "h.0", "parent": null, "kind": "block", "calls": 1.0, "total_ms": 12.0, "self_ms": 3.0,
         "forward_ms": 4.0, "backward_ms": 8.0, "self_forward_ms": 1.0, "self_backward_ms": 2.0,
         "host_forward_ms": null, "host_backward_ms": null,
-        "parameters": 20, "activation_bytes": 2048, "nodes": 4, "flops": null, "flops_per_s": null,
+        "parameters": 20, "activation_bytes": 2048, "nodes": 4, "recompute_ms": null, "flops": null, "flops_per_s": null,
         "energy_j": null, "self_energy_j": null, "energy_basis": null,
     });
     assert_eq!(report["layers"][2], block);

@@ -9,6 +9,7 @@ use candle_core::Device;
 use candle_nn::VarMap;
 
 use crate::export::{Choice, Export};
+use crate::recompute::Policy;
 use crate::settings::{self, A_COUNT, A_DETAIL, Settings};
 use crate::worker::Prediction;
 use crate::{Detail, Error, Meter};
@@ -20,6 +21,7 @@ pub struct MeterBuilder {
     device: Device,
     vars: Vec<VarMap>,
     export: Choice,
+    memory: Option<String>,
     mistake: Option<Error>,
 }
 
@@ -30,6 +32,7 @@ impl MeterBuilder {
             device: Device::Cpu,
             vars: Vec::new(),
             export: Choice::default(),
+            memory: None,
             mistake: None,
         }
     }
@@ -120,6 +123,14 @@ impl MeterBuilder {
         self
     }
 
+    /// Which [`Recompute`](crate::Recompute) blocks are recomputed (`CANDLE_METER_MEMORY`): `off`, `all`,
+    /// as few as keep to a cap such as `8GiB` or `60%`, or those of a file from `candle-meter plan`.
+    /// It holds on every thread for as long as the meter exists, even if that is off.
+    pub fn memory(mut self, setting: impl Into<String>) -> Self {
+        self.memory = Some(setting.into());
+        self
+    }
+
     /// Which of how many processes this is (`CANDLE_METER_RANK`, `CANDLE_METER_RANKS`). Under Slurm,
     /// Open MPI or torchrun it is known already.
     pub fn rank(
@@ -143,10 +154,17 @@ impl MeterBuilder {
     ///
     /// If a setting is wrong. A folder that cannot be written, or a sensor that cannot be read, is
     /// a warning.
-    pub fn start(mut self) -> Result<Meter, Error> {
+    pub fn start(self) -> Result<Meter, Error> {
         if let Some(mistake) = self.mistake {
             return Err(mistake);
         }
+        let policy = Policy::read(self.memory.as_deref())?;
+        let mut meter = self.start_recording()?;
+        meter.memory_policy = policy.map(Policy::install);
+        Ok(meter)
+    }
+
+    fn start_recording(mut self) -> Result<Meter, Error> {
         self.settings
             .apply_variables(|name| std::env::var_os(name))?;
         if !self.settings.enabled {

@@ -2,6 +2,8 @@
 
 use std::ops::{Deref, Range};
 
+use rustc_hash::FxHashMap;
+
 use super::Site;
 use super::site::{Origin, shortened};
 use super::watermark::Owners;
@@ -33,17 +35,21 @@ pub(crate) struct CallSite {
 pub(crate) struct Made {
     /// The lowest of their numbers.
     pub(crate) first: usize,
+    /// Above the highest.
+    end: usize,
     pub(crate) count: usize,
 }
 
 impl Made {
     const NONE: Self = Self {
         first: usize::MAX,
+        end: 0,
         count: 0,
     };
 
     fn include(&mut self, more: Self) {
         self.first = self.first.min(more.first);
+        self.end = self.end.max(more.end);
         self.count += more.count;
     }
 }
@@ -72,8 +78,8 @@ impl Calls {
     pub(crate) fn tensors_made(&self) -> impl Iterator<Item = (CallId, Made)> {
         let mut made = vec![Made::NONE; self.sites.len()];
         for (call, range) in self.owners.ranges() {
-            let (first, count) = (range.start, range.len());
-            made[call.index()].include(Made { first, count });
+            let (first, end, count) = (range.start, range.end, range.len());
+            made[call.index()].include(Made { first, end, count });
         }
         for (index, site) in self.sites.iter().enumerate().skip(1).rev() {
             let inner = made[index];
@@ -81,6 +87,27 @@ impl Calls {
         }
         let calls = (0..).map(CallId).zip(made).skip(1);
         calls.filter(|(_, made)| made.count > 0)
+    }
+
+    /// The outermost calls that have a sibling of their sort, as a model's blocks do, or else all the
+    /// outermost. Each comes with the numbers of its tensors.
+    pub(super) fn blocks(&self) -> Vec<(CallId, Range<usize>)> {
+        let sort = |site: &CallSite| (site.parent.index(), self.name(site), site.origin.module);
+        let mut counts = FxHashMap::<_, usize>::default();
+        (self.sites.iter().skip(1)).for_each(|site| *counts.entry(sort(site)).or_default() += 1);
+        let any_repeat = counts.values().any(|&count| count > 1);
+        let mut blocks = Vec::<(CallId, Range<usize>)>::new();
+        for (call, made) in self.tensors_made() {
+            let is_outermost = blocks.last().is_none_or(|(_, last)| made.first >= last.end);
+            if is_outermost && (!any_repeat || counts[&sort(&self.sites[call.index()])] > 1) {
+                blocks.push((call, made.first..made.end));
+            }
+        }
+        blocks
+    }
+
+    pub(super) fn id_at(&self, index: usize) -> Option<CallId> {
+        (index < self.sites.len()).then_some(CallId(index as u32))
     }
 
     pub(super) fn clear(&mut self) {

@@ -1,10 +1,12 @@
 //! Which tensors got a gradient in the first training step, and which should have.
 
+use std::any::type_name;
 use std::cell::RefCell;
 use std::sync::{Arc, Weak};
 
 use candle_core::Tensor;
 use candle_core::backprop::GradStore;
+use candle_nn::{AdamW, SGD};
 use rustc_hash::FxHashMap;
 
 use super::watermark::{number, ordinal};
@@ -20,17 +22,24 @@ pub(crate) struct Parameter {
     pub(crate) name: String,
     pub(crate) ordinal: usize,
     pub(crate) dims: Vec<usize>,
+    pub(crate) bytes: u64,
 }
 
 /// The variables that an optimizer updates, unless it was made out of the meter's sight.
 #[derive(Debug)]
-pub(crate) struct Roster(Option<Vec<Parameter>>);
+pub(crate) struct Roster {
+    variables: Option<Vec<Parameter>>,
+    /// How many tensors it keeps for each variable, if it is one of candle's own.
+    moments: Option<u64>,
+}
 
 pub(crate) struct Census {
     /// The variables in the meter's maps.
     pub(crate) mapped: Vec<Parameter>,
     /// Those that the optimizers have, if that is known.
     pub(crate) optimized: Option<Vec<Parameter>>,
+    /// Those of the optimizers that stepped, if any did and that is known.
+    pub(crate) stepped: Option<Vec<Parameter>>,
     /// Shapes by tensor number. candle leaves a gradient for each variable that it reached, and also
     /// for each constant that fed the graph, so those show where the graph ends.
     pub(crate) gradients: FxHashMap<usize, Vec<usize>>,
@@ -43,6 +52,7 @@ impl Parameter {
             name: name.to_owned(),
             ordinal: ordinal(tensor),
             dims: tensor.dims().to_vec(),
+            bytes: super::bytes(tensor),
         })
     }
 
@@ -53,8 +63,13 @@ impl Parameter {
 
 impl Roster {
     /// It counts for as long as the result is kept.
-    pub(crate) fn register(variables: Option<Vec<Parameter>>) -> Arc<Self> {
-        let roster = Arc::new(Self(variables));
+    pub(crate) fn register<O>(variables: Option<Vec<Parameter>>) -> Arc<Self> {
+        let known = [(type_name::<SGD>(), 0), (type_name::<AdamW>(), 2)];
+        let moments = known
+            .into_iter()
+            .find(|(name, _)| *name == type_name::<O>())
+            .map(|it| it.1);
+        let roster = Arc::new(Self { variables, moments });
         let _ = ROSTERS.try_with(|rosters| {
             let mut rosters = rosters.borrow_mut();
             rosters.retain(|roster| roster.strong_count() > 0);
@@ -62,20 +77,40 @@ impl Roster {
         });
         roster
     }
+
+    fn all() -> Vec<Arc<Self>> {
+        let alive = |all: &RefCell<Vec<_>>| all.borrow().iter().flat_map(Weak::upgrade).collect();
+        ROSTERS.try_with(alive).unwrap_or_default()
+    }
+
+    /// The most that this thread's optimizers keep for a variable, if that is known of them all.
+    pub(crate) fn moments() -> Option<u64> {
+        let each: Option<Vec<_>> = Self::all().iter().map(|roster| roster.moments).collect();
+        each?.into_iter().max()
+    }
 }
 
 impl Census {
     pub(super) fn new(mapped: Vec<Parameter>) -> Self {
-        let rosters =
-            ROSTERS.try_with(|it| Vec::from_iter(it.borrow().iter().flat_map(Weak::upgrade)));
-        let rosters = rosters.unwrap_or_default();
-        let lists: Option<Vec<_>> = rosters.iter().map(|roster| roster.0.clone()).collect();
+        let lists: Option<Vec<_>> = Roster::all()
+            .iter()
+            .map(|it| it.variables.clone())
+            .collect();
         Self {
             mapped,
             optimized: lists
                 .map(|lists| lists.concat())
                 .filter(|all| !all.is_empty()),
+            stepped: None,
             gradients: FxHashMap::default(),
+        }
+    }
+
+    pub(crate) fn note_step(&mut self, roster: &Roster) {
+        if let Some(variables) = &roster.variables {
+            self.stepped
+                .get_or_insert_default()
+                .extend_from_slice(variables);
         }
     }
 

@@ -23,6 +23,8 @@ use super::watermark::{Owners, ordinal};
 pub(crate) struct Survey {
     pub(crate) nodes: Vec<Node>,
     pub(crate) variables: Vec<Variable>,
+    /// In a recomputed block, the variables that are only copies of its inputs.
+    pub(crate) stand_ins: Vec<Variable>,
     /// The last node of each run.
     pub(crate) results: Vec<RunResult>,
     pub(crate) names: Arc<VariableNames>,
@@ -175,9 +177,7 @@ impl<'a> Walk<'a> {
             ordinal: ordinal(node),
             owner,
             storage: storage_address(node),
-            bytes: node
-                .elem_count()
-                .saturating_mul(node.dtype().size_in_bytes()),
+            bytes: bytes(node) as usize,
             is_square: matches!(node.dims(), [_, _, rows, columns] if rows == columns),
         });
     }
@@ -217,6 +217,10 @@ fn was_reached_from(input: &Tensor, node: &Tensor) -> bool {
     (start..start + size_of_val(body)).contains(&std::ptr::from_ref(input).addr())
 }
 
-fn storage_address(tensor: &Tensor) -> usize {
+pub(crate) fn bytes(tensor: &Tensor) -> u64 {
+    (tensor.elem_count() as u64).saturating_mul(tensor.dtype().size_in_bytes() as u64)
+}
+
+pub(crate) fn storage_address(tensor: &Tensor) -> usize {
     std::ptr::from_ref(&*tensor.storage_and_layout().0).addr()
 }

@@ -10,11 +10,15 @@ use candle_meter_record::{DEFAULT_PHASE, Reference};
 use rustc_hash::FxHashMap;
 
 use super::budget::Budget;
+use super::scales::Scales;
 use super::site::shortened;
 use super::trace::Stamp;
 use super::watermark::Mint;
-use super::{Activity, CallId, Census, OpenStep, Pace, Session, Span, Subject, Token, Trace};
+use super::{
+    Activity, CallId, Census, OpenStep, Pace, Place, Session, Span, Subject, Token, Trace,
+};
 use crate::header::label;
+use crate::recompute::Entry;
 use crate::warning::Warning;
 
 const MAX_PHASES: usize = 1000;
@@ -32,6 +36,7 @@ pub(crate) struct Lane {
     histories: Vec<History>,
     history_of: FxHashMap<Arc<str>, usize>,
     mint: Option<Mint>,
+    scales: Scales,
     /// Whether a metered backward pass ran after the last metered update.
     has_fresh_gradients: bool,
 }
@@ -80,6 +85,7 @@ impl Lane {
             histories: vec![History::default()],
             history_of: FxHashMap::from_iter([(phase, 0)]),
             mint: Mint::new(),
+            scales: Scales::default(),
             has_fresh_gradients: false,
             session,
         }
@@ -98,7 +104,7 @@ impl Lane {
     }
 
     #[inline]
-    pub(super) fn trace_mut(&mut self) -> &mut Trace {
+    pub(crate) fn trace_mut(&mut self) -> &mut Trace {
         &mut self.level.trace
     }
 
@@ -106,7 +112,7 @@ impl Lane {
     #[inline]
     pub(super) fn records_layers(&self) -> bool {
         match self.level.trace.activity() {
-            Activity::Forward(_) => self.level.trace.has_detail(),
+            Activity::Forward(_) | Activity::Recompute(_) => self.level.trace.has_detail(),
             activity => activity.is_outside_steps() && self.level.stay.is_some(),
         }
     }
@@ -142,7 +148,7 @@ impl Lane {
         match (trace.activity(), step, stay) {
             // A pass from inside another belongs to the layer that started it, and one from a
             // calibration to the meter.
-            (Activity::Backward(_) | Activity::Meter, ..) => return None,
+            (Activity::Backward(_) | Activity::Recompute(_) | Activity::Meter, ..) => return None,
             (_, None, None) => {
                 trace.missed_a_pass = true;
                 return None;
@@ -150,7 +156,7 @@ impl Lane {
             (_, Some(step), _) => step.facts.backward = true,
             (_, None, Some(stay)) => stay.has_loose_backward = true,
         }
-        let (declared, found) = (self.session.device, loss.device().location());
+        let (declared, found) = (self.session.device.location(), loss.device().location());
         if declared != found && !loss.device().is_cpu() {
             let (declared, found) = (label(declared), label(found));
             trace.warn(Warning::OtherDevice { declared, found });
@@ -183,6 +189,28 @@ impl Lane {
             .for_each(|census| census.add(gradients));
     }
 
+    pub(crate) fn count_memory(
+        &mut self,
+        loss: &Tensor,
+        gradients: &GradStore,
+        entries: Vec<Entry>,
+    ) {
+        let Level { trace, step, .. } = &mut self.level;
+        if step.is_some()
+            && let Some(weighing) =
+                self.scales
+                    .weigh((trace, &self.session), loss, gradients, entries)
+        {
+            trace.weighing = Some(weighing.into());
+        }
+    }
+
+    /// Keeps the layers of a block that runs again from counting as new calls.
+    pub(crate) fn begin_replay(&mut self, place: Option<Place>) -> Option<Span> {
+        let is_seen = self.level.trace.has_detail() || self.records_layers();
+        is_seen.then(|| self.level.trace.begin_replay(place))?
+    }
+
     /// Returns whether the span was this lane's.
     #[inline]
     pub(super) fn end(&mut self, span: &Span) -> bool {
@@ -195,6 +223,7 @@ impl Lane {
 
     pub(crate) fn open_step(&mut self) -> Token {
         self.end_step();
+        self.scales.tare(&self.session);
         if self.level.trace.has_detail() {
             self.send_loose();
         }

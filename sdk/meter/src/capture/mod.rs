@@ -10,6 +10,8 @@ mod graph;
 mod lane;
 mod pace;
 mod probe;
+mod replay;
+mod scales;
 mod session;
 mod site;
 mod step;
@@ -24,14 +26,18 @@ use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
 
 pub(crate) use calls::{CallId, CallSite};
 pub(crate) use census::{Census, Parameter, Roster};
-pub(crate) use graph::Survey;
+pub(crate) use graph::{Survey, bytes, storage_address};
 pub(crate) use lane::Lane;
 pub(crate) use pace::Pace;
+pub(crate) use probe::zeros_of_shape;
+pub(crate) use replay::Place;
+pub(crate) use scales::Weighing;
 pub(crate) use session::Session;
 pub use site::Site;
 pub(crate) use site::{Identity, shortened};
 pub(crate) use step::{OpenStep, StepFacts};
 pub(crate) use trace::{Activity, Mark, Subject, Trace};
+pub(crate) use watermark::{next_ordinal, number, ordinal};
 
 static RUNNING_METERS: AtomicUsize = AtomicUsize::new(0);
 static STRAY_LAYER_CALLS: AtomicU64 = AtomicU64::new(0);

@@ -73,7 +73,7 @@ impl Probe {
 macro_rules! zeros_of_shape {
     ($shape:expr; $($more:tt)*) => {
         fn name(&self) -> &'static str {
-            "candle-meter probe"
+            "an empty operation of candle-meter's"
         }
 
         fn cpu_fwd(&self, _: &CpuStorage, _: &Layout $(, $more: &CpuStorage, $more: &Layout)*)
@@ -89,6 +89,8 @@ macro_rules! zeros_of_shape {
         }
     };
 }
+
+pub(crate) use zeros_of_shape;
 
 // candle insists on a gradient for every node, so a probe passes its own, empty one to the probes
 // below it. Adding empty tensors returns at once and launches no kernel.

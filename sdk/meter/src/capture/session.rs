@@ -3,7 +3,7 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
-use candle_core::{Device, DeviceLocation};
+use candle_core::Device;
 use candle_nn::VarMap;
 use quanta::Instant;
 
@@ -21,7 +21,7 @@ pub(crate) struct Session {
     pub(super) warmup_steps: u64,
     /// Whether the step after a slow one gets detail, to show why in its trace.
     pub(super) follows_slow_steps: bool,
-    pub(super) device: DeviceLocation,
+    pub(super) device: Device,
     pub(super) clock: Option<DeviceClock>,
     pub(super) outbox: Outbox,
     /// What a layer boundary costs on this host, apart from a device event.
@@ -46,7 +46,7 @@ impl Session {
             detail: settings.detail,
             warmup_steps: settings.warmup_steps,
             follows_slow_steps,
-            device: device.location(),
+            device: device.clone(),
             clock,
             variables: NameWatcher::new(vars).into(),
             outbox,

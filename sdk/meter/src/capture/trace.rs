@@ -12,7 +12,7 @@ use quanta::Instant;
 use super::calls::{CallId, Calls};
 use super::variables::VariableNames;
 use super::watermark::Mint;
-use super::{Census, Session, Site, Span, StepFacts, Survey, Token, graph, probe};
+use super::{Census, Session, Site, Span, StepFacts, Survey, Token, Weighing, graph, probe};
 use crate::device::{DeviceClock, Event, Fault};
 use crate::warning::Warning;
 
@@ -31,6 +31,8 @@ pub(crate) enum Activity {
     Data,
     Forward(CallId),
     Backward(CallId),
+    /// A layer's forward work again, in a backward pass.
+    Recompute(CallId),
     Optimizer,
     /// Setting up or removing probes, or calibrating.
     Meter,
@@ -71,6 +73,9 @@ pub(crate) struct Trace {
     pub(crate) calls: Calls,
     /// One for each backward pass that was split by layer.
     pub(crate) surveys: Vec<Survey>,
+    /// One for each call of a recomputed block.
+    pub(crate) dropped_surveys: Vec<Survey>,
+    pub(crate) weighing: Option<Box<Weighing>>,
     /// In the first training step.
     pub(crate) census: Option<Box<Census>>,
     pub(crate) passes: u32,
@@ -78,10 +83,12 @@ pub(crate) struct Trace {
     pub(crate) missed_a_pass: bool,
     pub(crate) warnings: Vec<Warning>,
     pub(crate) fault: Option<Fault>,
-    token: Token,
+    pub(super) token: Token,
+    /// While a block runs again, the call that its next layer was at first.
+    pub(super) next_replayed: usize,
     activity: Activity,
     /// The owners of the runs that the current backward pass has yet to reach, the next one last.
-    runs_ahead: Vec<CallId>,
+    pub(super) runs_ahead: Vec<CallId>,
     mint: Option<Mint>,
     clock: Option<DeviceClock>,
     event_cost: Duration,
@@ -136,6 +143,11 @@ impl Trace {
         matches!(self.subject, Subject::Step(_))
     }
 
+    /// Those of recomputed blocks come first, as they show which layer uses a variable.
+    pub(crate) fn graphs(&self) -> impl Iterator<Item = &Survey> {
+        self.dropped_surveys.iter().chain(&self.surveys)
+    }
+
     /// Its size, for the queue's bound.
     pub(crate) fn entries(&self) -> usize {
         let graph = |survey: &Survey| survey.nodes.len() + survey.variables.len();
@@ -143,10 +155,7 @@ impl Trace {
             Subject::Step(step) => step.values.named.len(),
             _ => 0,
         };
-        16 + values
-            + self.marks.len()
-            + self.calls.len()
-            + self.surveys.iter().map(graph).sum::<usize>()
+        16 + values + self.marks.len() + self.calls.len() + self.graphs().map(graph).sum::<usize>()
     }
 
     #[inline]
@@ -180,7 +189,7 @@ impl Trace {
         (time, self.has_detail().then_some(cost))
     }
 
-    pub(super) fn warn(&mut self, warning: Warning) {
+    pub(crate) fn warn(&mut self, warning: Warning) {
         if self
             .warnings
             .iter()
@@ -237,6 +246,9 @@ impl Trace {
 
     #[inline]
     pub(super) fn enter(&mut self, site: &Site<'_>) -> Option<Span> {
+        if let Activity::Recompute(_) = self.activity {
+            return self.enter_replayed();
+        }
         if self.calls.len() > MAX_CALLS {
             self.warn(Warning::Limit("100,000 layer calls in one step"));
             return None;
@@ -252,14 +264,14 @@ impl Trace {
     pub(super) fn end(&mut self, span: &Span) -> bool {
         match self.activity {
             _ if span.trace != self.token => return false,
-            Activity::Forward(_) => self.cross_boundary(span.interrupted),
+            Activity::Forward(_) | Activity::Recompute(_) => self.cross_boundary(span.interrupted),
             _ => self.switch(span.interrupted),
         }
         true
     }
 
     #[inline]
-    fn span(&self) -> Span {
+    pub(super) fn span(&self) -> Span {
         Span {
             trace: self.token,
             interrupted: self.activity,
@@ -268,7 +280,7 @@ impl Trace {
     }
 
     #[inline]
-    fn cross_boundary(&mut self, to: Activity) {
+    pub(super) fn cross_boundary(&mut self, to: Activity) {
         let no_new_tensor = (self.mint.as_ref())
             .is_some_and(|mint| self.calls.owners.hand_over(mint.next(), to.call()));
         self.switch_unless_idle(to, no_new_tensor);
@@ -296,6 +308,9 @@ impl Trace {
         match &probed {
             Ok(_) => {
                 self.runs_ahead = anchors.iter().filter_map(|anchor| anchor.run).collect();
+                self.dropped_surveys
+                    .iter_mut()
+                    .for_each(|it| it.names = names.clone());
                 survey.names = names;
                 self.surveys.push(survey);
             }
@@ -316,7 +331,7 @@ impl Activity {
     #[inline]
     fn call(self) -> CallId {
         match self {
-            Self::Forward(call) => call,
+            Self::Forward(call) | Self::Recompute(call) => call,
             _ => CallId::UNOWNED,
         }
     }

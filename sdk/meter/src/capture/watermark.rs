@@ -5,6 +5,7 @@
 
 use std::hash::{Hash, Hasher};
 use std::ops::Range;
+use std::sync::LazyLock;
 
 use candle_core::{DType, Device, Tensor, TensorId, Var};
 
@@ -12,13 +13,13 @@ use super::CallId;
 
 /// A tensor's [`number`].
 #[inline]
-pub(super) fn ordinal(tensor: &Tensor) -> usize {
+pub(crate) fn ordinal(tensor: &Tensor) -> usize {
     number(tensor.id())
 }
 
 /// The number in an id, or 0 if candle no longer hashes it as one `usize`.
 #[inline]
-pub(super) fn number(id: TensorId) -> usize {
+pub(crate) fn number(id: TensorId) -> usize {
     struct Reveal(usize);
 
     impl Hasher for Reveal {
@@ -56,6 +57,12 @@ impl Mint {
     pub(super) fn next(&self) -> usize {
         ordinal(&self.0.as_tensor().detach())
     }
+}
+
+/// A number above that of every tensor so far.
+pub(crate) fn next_ordinal() -> Option<usize> {
+    static MINT: LazyLock<Option<Mint>> = LazyLock::new(Mint::new);
+    MINT.as_ref().map(Mint::next)
 }
 
 /// From each watermark up, tensors belong to its call.

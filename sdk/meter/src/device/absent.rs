@@ -43,3 +43,7 @@ impl Event {
         match *self {}
     }
 }
+
+pub(crate) fn pool_bytes(_: &Device) -> Option<[u64; 2]> {
+    None
+}

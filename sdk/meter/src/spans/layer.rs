@@ -42,6 +42,11 @@ thread_local! {
 ///     .with(logger.with_filter(LevelFilter::INFO))
 ///     .init();
 /// ```
+///
+/// # Panics
+///
+/// `tracing_subscriber::fmt().finish()` panics if it is given a layer that has a filter, as this one
+/// has. Start from `registry()`, and add `fmt::layer()` to that.
 pub fn tracing_layer<S>() -> impl Layer<S> + Send + Sync + 'static
 where
     S: Subscriber + for<'span> LookupSpan<'span>,

@@ -166,6 +166,20 @@ impl Assembler {
         findings
             .into_iter()
             .for_each(|finding| output.report(finding));
+        if let Some(weighing) = &trace.weighing {
+            let mut memory = weighing.memory.clone();
+            for (stage, &call) in memory.stages.iter_mut().zip(&weighing.calls) {
+                stage.path = path(call).map(String::from);
+            }
+            memory.samples = facts
+                .values
+                .samples
+                .map(|all| all / u64::from(trace.passes.max(1)));
+            if trace.passes > 1 {
+                *memory.other_bytes.get_or_insert(0) += weighing.carried_bytes;
+            }
+            output.record(&Record::Memory(memory));
+        }
         if earlier_steps == 0 && calls.len() == 1 && spans::are_missing() {
             output.warn(Warning::NoSpans);
         }
@@ -272,11 +286,13 @@ fn add_graphs(trace: &Trace, placement: &Placement, calls: &mut [Call]) {
     let mut newest_result = vec![0; calls.len()];
     // Two backward passes may go through the same nodes.
     let mut counted = FxHashSet::default();
-    for survey in &trace.surveys {
+    for (index, survey) in trace.graphs().enumerate() {
+        let is_dropped = index < trace.dropped_surveys.len();
         // An address is reused once its graph is freed, so it tells storages apart in one pass only.
         let mut storages: FxHashSet<usize> = survey
             .variables
             .iter()
+            .chain(&survey.stand_ins)
             .map(|variable| variable.storage)
             .collect();
         for node in &survey.nodes {
@@ -287,7 +303,10 @@ fn add_graphs(trace: &Trace, placement: &Placement, calls: &mut [Call]) {
                     .get_or_insert_with(Graph::default);
                 graph.nodes += 1;
                 let bytes = if is_view { 0 } else { node.bytes as u64 };
-                graph.activation_bytes += bytes;
+                *match is_dropped {
+                    true => &mut graph.dropped_bytes,
+                    false => &mut graph.activation_bytes,
+                } += bytes;
                 graph.square_bytes += if node.is_square { bytes } else { 0 };
             }
         }

@@ -15,7 +15,7 @@ impl UsedVariables {
     /// it is no evidence. The first graph sets the horizon.
     pub(super) fn new(trace: &Trace, horizon: &mut Option<usize>) -> Self {
         let mut uses = Vec::new();
-        for survey in &trace.surveys {
+        for survey in trace.graphs() {
             let newest_node = || survey.nodes.iter().map(|node| node.ordinal).max();
             *horizon = horizon.or_else(newest_node);
             let lasting = survey.variables.iter().filter(|variable| {

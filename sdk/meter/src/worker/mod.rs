@@ -11,6 +11,7 @@ mod instances;
 mod output;
 mod parameters;
 mod paths;
+mod peaks;
 mod prediction;
 mod step_counter;
 mod timeline;
@@ -22,6 +23,7 @@ use std::sync::{Arc, OnceLock};
 use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
+use candle_core::Device;
 use candle_meter_energy::{GpuChoice, Sampler, SensorChoice};
 use candle_meter_record::{Clock, Dropped, End, Record, Run};
 use quanta::Instant;
@@ -29,6 +31,7 @@ use quanta::Instant;
 use self::assembler::Assembler;
 pub(crate) use self::output::Output;
 use self::output::SharedSummary;
+use self::peaks::Peaks;
 pub(crate) use self::prediction::Prediction;
 use crate::device::DeviceClock;
 use crate::queue::{self, Inbox, Outbox};
@@ -64,7 +67,7 @@ impl Worker {
         output: Output,
         clock: Option<DeviceClock>,
         settings: &Settings,
-        has_variables: bool,
+        (device, has_variables): (&Device, bool),
     ) -> io::Result<(Self, Outbox)> {
         let (sender, inbox) = queue::channel();
         let (running, done) = mpsc::channel();
@@ -78,6 +81,7 @@ impl Worker {
             assembler: Assembler::new(started, settings.warmup_steps, has_variables),
             ending: ending.clone(),
             started,
+            peaks: Peaks::new(device),
             shortfall: optimisation::shortfall(),
             strays_before: capture::stray_layer_calls(),
         };
@@ -139,6 +143,7 @@ struct Job {
     assembler: Assembler,
     ending: Arc<OnceLock<Ending>>,
     started: Instant,
+    peaks: Peaks,
     /// Measured before the first step, whose tensors are counted.
     shortfall: Option<f64>,
     strays_before: u64,
@@ -211,6 +216,7 @@ impl Job {
         if self.strays() > 0 {
             self.output.warn(Warning::StrayLayers);
         }
+        self.peaks.now_and_then(&mut self.output);
         self.output.advance(self.started.elapsed().into());
     }
 
@@ -228,6 +234,7 @@ impl Job {
         {
             self.output.take(event);
         }
+        self.peaks.now(&mut self.output);
         self.assembler.finish(&mut self.output);
         let layer_calls = self.strays();
         if layer_calls > 0 {

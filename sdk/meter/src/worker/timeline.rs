@@ -81,6 +81,7 @@ impl Timeline {
         let untouched = Times {
             forward_ns: Nanos::ZERO,
             backward_ns: by_layer.then_some(Nanos::ZERO),
+            recompute_ns: None,
         };
         let mut calls = vec![untouched; trace.calls.len().max(1)];
         let mut parts = Parts::default();
@@ -91,6 +92,9 @@ impl Timeline {
                 (Part::Forward, _) => own.forward_ns += time,
                 (Part::Backward, Some(backward)) => *backward += time,
                 _ => {}
+            }
+            if by_layer && matches!(trace.marks[mark].activity, Activity::Recompute(_)) {
+                *own.recompute_ns.get_or_insert_default() += time;
             }
         }
         Split { parts, calls }

@@ -27,7 +27,9 @@ impl Uses {
                     (Part::Other, CallId::UNOWNED)
                 }
                 Activity::Forward(call) => (Part::Forward, call),
-                Activity::Backward(call) => (Part::Backward, call),
+                // Only a part of a plain backward pass would pass for all of it.
+                Activity::Recompute(_) if trace.passes == 0 => (Part::Other, CallId::UNOWNED),
+                Activity::Backward(call) | Activity::Recompute(call) => (Part::Backward, call),
                 Activity::Data => (Part::Data, CallId::UNOWNED),
                 Activity::Optimizer => (Part::Optimizer, CallId::UNOWNED),
             };

@@ -134,10 +134,12 @@ impl Invented {
             own: Times {
                 forward_ns: nanos(seconds),
                 backward_ns: Some(nanos(2.0 * seconds)),
+                recompute_ns: None,
             },
             graph: Some(Graph {
                 nodes: 5,
                 activation_bytes: (batch * seq * 512 + square_bytes) as u64,
+                dropped_bytes: 0,
                 square_bytes: square_bytes as u64,
                 shape: vec![batch, seq, 64],
                 dtype: "f32".into(),

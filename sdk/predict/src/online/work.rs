@@ -39,13 +39,14 @@ pub(crate) struct Work {
 impl Work {
     /// Adds a call. A layer that declares no kind is known by its `weights` and its output.
     pub(super) fn add(&mut self, graph: &Graph, weights: &[Vec<usize>], shape: Shape) {
+        let bytes = graph.activation_bytes.saturating_add(graph.dropped_bytes);
         let pair_bytes = if shape.seq > 1.0 {
-            graph.square_bytes.min(graph.activation_bytes)
+            graph.square_bytes.min(bytes)
         } else {
             0
         };
         self.nodes += graph.nodes as f64;
-        self.bytes += (graph.activation_bytes - pair_bytes) as f64;
+        self.bytes += (bytes - pair_bytes) as f64;
         self.pair_bytes += pair_bytes as f64;
 
         let elements = |shape: &[usize]| shape.iter().map(|&size| size as f64).product::<f64>();

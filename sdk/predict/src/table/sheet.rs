@@ -176,6 +176,30 @@ impl Row<'_> {
 
     /// A whole number, whose thousands may be marked.
     pub(crate) fn size(&self, column: &str) -> Result<Option<f64>, Error> {
+        let size = self.grouped(column)?;
+        require!(
+            size.is_none_or(|size| size.fract() == 0.0),
+            "its {column} is {}, but must be whole",
+            self.required(column)?
+        );
+        Ok(size)
+    }
+
+    /// A number that may have decimals, or else have its thousands marked.
+    pub(crate) fn measure(&self, column: &str) -> Result<Option<f64>, Error> {
+        let (Ok(plain), Ok(grouped)) = (self.number(column), self.grouped(column)) else {
+            return self.number(column).or_else(|_| self.grouped(column));
+        };
+        require!(
+            plain == grouped || !self.sheet.has_decimal_commas,
+            "its {column} is {}, which could mark thousands or decimals",
+            self.required(column)?
+        );
+        Ok(plain)
+    }
+
+    /// Takes a mark before its last three digits to be for thousands.
+    fn grouped(&self, column: &str) -> Result<Option<f64>, Error> {
         let Some(text) = self.text(column) else {
             return Ok(None);
         };
@@ -185,22 +209,17 @@ impl Row<'_> {
             && first.len() <= 3
             && !first.starts_with('0')
             && rest.iter().all(|group| group.len() == 3)
-            && let Ok(size) = groups.concat().parse::<u64>()
+            && let Ok(size @ ..=1_000_000_000_000_000) = groups.concat().parse::<u64>()
         {
-            let may_be_decimals =
-                rest == ["000"] && (text.contains('.') || self.sheet.has_decimal_commas);
+            let may_be_decimals = rest == ["000"]
+                && (text.contains('.') || (text.contains(',') && self.sheet.has_decimal_commas));
             require!(
                 !may_be_decimals,
                 "its {column} is {text}, which could mark thousands or decimals"
             );
             return Ok(Some(size as f64));
         }
-        let size = self.number(column)?;
-        require!(
-            size.is_none_or(|size| size.fract() == 0.0),
-            "its {column} is {text}, but must be whole"
-        );
-        Ok(size)
+        self.number(column)
     }
 
     pub(crate) fn required_size(&self, column: &str) -> Result<f64, Error> {

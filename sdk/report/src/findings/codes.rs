@@ -6,10 +6,11 @@ use crate::text::cell;
 use crate::{Steps, Summary};
 
 /// What can be wrong with the training itself, the gravest first.
-const TROUBLES: [(&str, &str); 9] = [
+const TROUBLES: [(&str, &str); 10] = [
     ("non-finite-loss", "The loss is not finite"),
     ("gradient-cut", "Part of the model does not train"),
     ("graph-growth", "Memory grows with every step"),
+    ("over-cap", "The step does not fit its cap"),
     ("debug-build", "candle is not optimised"),
     ("input-bound", "Training waits for data"),
     ("launch-bound", "The GPU waits for the host"),
@@ -22,7 +23,8 @@ const TROUBLES: [(&str, &str); 9] = [
 const STRAGGLER: (&str, &str) = ("straggler", "One rank holds the others up");
 
 /// What a live run can have to say about its own figures.
-const CAVEATS: [&str; 21] = [
+const CAVEATS: [&str; 22] = [
+    "no-gradient",
     "no-step",
     "no-spans",
     "whole-backward",

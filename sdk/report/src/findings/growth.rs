@@ -11,8 +11,8 @@ const EVENNESS: f64 = 0.3;
 /// Together they must come to both of these.
 const LEAST_BYTES: u64 = 64 << 20;
 const LEAST_SHARE: f64 = 0.1;
-/// Stretches of 2, 8, 32 steps and so on, so that a slow leak shows through any noise in the end.
-const SCALES: usize = 10;
+/// Stretches of 2, 4, 8 steps and so on, so that a slow leak shows through any noise in the end.
+const SCALES: usize = 20;
 
 #[derive(Default)]
 pub(super) struct Growth([Vec<Stretch>; SCALES]);
@@ -30,7 +30,7 @@ impl Growth {
         let mut finding = None;
         for (scale, stretches) in self.0.iter_mut().enumerate().filter(|_| steps > 0) {
             match stretches.last_mut() {
-                Some(last) if steps < last.first_step + (2 << (2 * scale)) => {
+                Some(last) if steps < last.first_step + (2 << scale) => {
                     last.least_bytes = last.least_bytes.min(bytes);
                 }
                 _ => {

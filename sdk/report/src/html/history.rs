@@ -64,7 +64,8 @@ impl Sink for History {
                     match step.training || *step.phase == *DEFAULT_PHASE {
                         true => self.add_loss(DEFAULT_PHASE, end, loss),
                         false => {
-                            let (sum, steps) = self.unfinished.entry(step.phase.clone()).or_default();
+                            let (sum, steps) =
+                                self.unfinished.entry(step.phase.clone()).or_default();
                             (*sum, *steps) = (*sum + loss, *steps + 1.0);
                         }
                     }
@@ -103,7 +104,10 @@ impl Sink for History {
 impl History {
     fn add_loss(&mut self, phase: &str, time: Nanos, loss: f64) {
         if self.loss.len() < MAX_SERIES || self.loss.contains_key(phase) {
-            self.loss.entry(phase.into()).or_default().add(time, [loss; 3]);
+            self.loss
+                .entry(phase.into())
+                .or_default()
+                .add(time, [loss; 3]);
         }
     }
 

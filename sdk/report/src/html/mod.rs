@@ -39,6 +39,8 @@ struct Report {
 struct Run {
     summary: Summary,
     introduction: Page,
+    /// Whose steps the page shows, if the run does not train.
+    scope: Option<String>,
     findings: Vec<Headlined>,
     history: History,
     accounts: Page,
@@ -93,20 +95,18 @@ pub fn document(script: &str, data: &impl Serialize) -> String {
 
 impl Run {
     fn new(run: &StoredRun) -> Result<Self, ReadError> {
-        let (mut summary, mut history) = (run.summary(), History::default());
+        let (summary, mut history) = (run.summary(), History::default());
         run.first().replay(&mut history)?;
         let (mut introduction, mut accounts) = (Page::default(), Page::default());
         text::introduction(&mut introduction, &summary);
         text::accounts(&mut accounts, &summary);
 
-        // The page has one table of layers. A run that does not train has them in a phase.
-        let phases = std::mem::take(&mut summary.phases).into_iter();
-        let detailed = phases.filter(|phase| !phase.steps.layers.is_empty());
-        if summary.training.layers.is_empty()
-            && let Some(longest) = detailed.max_by(|a, b| a.duration_s.total_cmp(&b.duration_s))
-        {
-            summary.training = longest.steps;
+        let (mut summary, phase) = summary.with_main_steps();
+        let scope = phase.map(|phase| format!("The steps below are those of the phase `{phase}`."));
+        if let Some(scope) = &scope {
+            introduction.say(scope);
         }
+        summary.phases.clear();
         let findings = summary.findings.drain(..).map(|finding| Headlined {
             headline: headline(&finding.code),
             finding,
@@ -115,6 +115,7 @@ impl Run {
             findings: findings.collect(),
             summary,
             introduction,
+            scope,
             history,
             accounts,
         })

@@ -18,24 +18,37 @@ pub(super) fn write(page: &mut Page, title: &str, layers: &[LayerSummary]) {
     let least_ms = totals.get(MAX_LINES - 1).copied().unwrap_or(0.0);
     let shown = lines.iter().filter(|line| line.total_ms() >= least_ms);
 
+    // It takes the place of the calls, as there is no room for both.
+    let recomputes = layers.iter().any(|layer| layer.recompute_ms.is_some());
     let columns = [
         ("share", 6),
         ("forward", 8),
         ("backward", 8),
         ("self", 8),
-        ("calls", 6),
+        if recomputes {
+            ("recompute", 9)
+        } else {
+            ("calls", 6)
+        },
         ("params", 7),
         ("retained", 10),
         ("energy", 7),
     ];
-    let mut table = Table::new(Column::names(title, 32), columns);
+    let mut table = Table::new(
+        Column::names(title, if recomputes { 29 } else { 32 }),
+        columns,
+    );
     for line in shown.take(MAX_LINES) {
         let name = match line.repeats {
             1 => line.label.clone(),
             repeats => format!("{} ×{repeats}", line.label),
         };
         table
-            .row([name].into_iter().chain(figures(line, whole_ms)))
+            .row(
+                [name]
+                    .into_iter()
+                    .chain(figures(line, whole_ms, recomputes)),
+            )
             .depth = line.depth;
     }
     page.table(table);
@@ -47,7 +60,7 @@ pub(super) fn write(page: &mut Page, title: &str, layers: &[LayerSummary]) {
     }
 }
 
-fn figures(line: &Line<'_>, whole_ms: f64) -> [String; 8] {
+fn figures(line: &Line<'_>, whole_ms: f64, recomputes: bool) -> [String; 8] {
     let share = cell::share(line.total_ms(), whole_ms);
     let own = cell::millis(line.sum(|layer| Some(layer.self_ms)));
     let energy = cell::metric(line.sum(|layer| layer.energy_j), "J");
@@ -64,7 +77,10 @@ fn figures(line: &Line<'_>, whole_ms: f64) -> [String; 8] {
         cell::millis(line.sum(|layer| Some(layer.forward_ms))),
         cell::millis(line.sum(|layer| layer.backward_ms)),
         own,
-        cell::count(line.sum(|layer| Some(layer.calls))),
+        match recomputes {
+            true => cell::millis(line.sum(|layer| layer.recompute_ms)),
+            false => cell::count(line.sum(|layer| Some(layer.calls))),
+        },
         cell::count(line.sum(|layer| Some(layer.parameters? as f64))),
         cell::bytes(retained.map(|bytes| bytes as u64)),
         energy,

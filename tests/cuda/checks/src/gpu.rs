@@ -5,7 +5,6 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use bert_trainer::train::Trainer;
 use candle_core::backprop::GradStore;
-use candle_core::cuda::cudarc::driver::{result, sys::CUmemPool_attribute};
 use candle_core::{Device, Tensor, Var};
 use candle_meter::{Detail, backward};
 use candle_meter_report::headline;
@@ -13,6 +12,7 @@ use candle_meter_tests::models::{Stack, bert};
 use candle_meter_tests::paired::{measure, timed};
 use candle_meter_tests::{elements, median};
 
+use crate::caps::{Pool, caps_are_kept};
 use crate::table::Table;
 
 const MIB: f64 = (1 << 20) as f64;
@@ -55,6 +55,9 @@ pub(crate) fn run(table: &mut Table, rehearse: bool) {
     });
     table.check("memory", |table, device| {
         accounting_matches_the_pool(table, device, sizes)
+    });
+    table.check("caps", |table, _| {
+        caps_are_kept(table, sizes.bert, &[0.8, 0.6, 0.4])
     });
     table.check("overhead", |table, device| overhead(table, device, sizes));
     table.check("sweep", |table, _| sweep(table, sizes));
@@ -206,32 +209,17 @@ fn memory_mib(
     device: &Device,
     loss: impl FnOnce() -> candle_core::Result<Tensor>,
 ) -> Result<[f64; 3]> {
-    use CUmemPool_attribute::{
-        CU_MEMPOOL_ATTR_USED_MEM_CURRENT as USED, CU_MEMPOOL_ATTR_USED_MEM_HIGH as PEAK,
-    };
-    let context = device.as_cuda_device()?.cuda_stream().context().clone();
-    // SAFETY: the context keeps its device valid.
-    let pool = unsafe { result::device::get_mem_pool(context.cu_device()) }?;
-    let read = |attribute| -> Result<f64> {
-        device.synchronize()?;
-        let mut bytes = 0_u64;
-        // SAFETY: both attributes are 64-bit numbers.
-        unsafe { result::mem_pool::get_attribute(pool, attribute, (&raw mut bytes).cast()) }?;
-        Ok(bytes as f64 / MIB)
-    };
-    let before = read(USED)?;
-    // SAFETY: as above. This restarts a statistic of this process's pool.
-    unsafe { result::mem_pool::set_attribute(pool, PEAK, std::ptr::from_mut(&mut 0_u64).cast()) }?;
-
+    let pool = Pool::of(device)?;
+    let before = pool.used_mib()?;
     let meter = table.meter(device).start()?;
     let _step = meter.step();
     let loss = loss()?;
-    let held = read(USED)? - before;
+    let held = pool.used_mib()? - before;
     backward(&loss)?;
     let rows = meter.finish()?.training.layers;
     let top_level = rows.iter().filter(|row| row.parent.is_none());
     let graph: u64 = top_level.filter_map(|row| row.activation_bytes).sum();
-    Ok([graph as f64 / MIB, held, read(PEAK)? - before])
+    Ok([graph as f64 / MIB, held, pool.peak_mib()? - before])
 }
 
 fn overhead(table: &mut Table, device: &Device, sizes: &Sizes) -> Result<()> {

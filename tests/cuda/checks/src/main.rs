@@ -1,5 +1,6 @@
 //! Checks of the meter on candle's CUDA backend.
 
+mod caps;
 mod driver;
 mod gpu;
 mod operators;

@@ -12,6 +12,7 @@ use candle_meter_report::{Span, StoredRun, Visit, headline};
 use candle_meter_tests::models::{Stack, bert};
 use candle_nn::Optimizer;
 
+use crate::caps::caps_are_kept;
 use crate::driver::{busy_ms, read, rise, set};
 use crate::table::Table;
 
@@ -38,6 +39,10 @@ pub(crate) fn run(table: &mut Table) {
     table.check("driver fault", faults_cost_steps_not_training);
     table.check("two devices", a_graph_may_span_devices);
     table.check("wrong device", undeclared_gpu_is_reported);
+    // The simulated pool counts truly, though its kernels compute nothing.
+    table.check("caps", |table, _| {
+        caps_are_kept(table, "--batch 64 --seq 64", &[0.8, 0.6])
+    });
     table.check("no leak", |table, _| {
         let (alive, created) = (read("timing_events_alive")?, read("timing_events_created")?);
         table.expect(

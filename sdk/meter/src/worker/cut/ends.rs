@@ -35,7 +35,7 @@ impl<'a> Ends<'a> {
         let calls = &trace.calls;
         let mut in_graph = vec![false; calls.len().max(1)];
         let mut variables = FxHashSet::from_iter(model.parameters.iter().map(|it| it.0.ordinal));
-        for survey in &trace.surveys {
+        for survey in trace.graphs() {
             (survey.nodes.iter()).for_each(|node| in_graph[node.owner.index()] = true);
             variables.extend(survey.variables.iter().map(|variable| variable.ordinal));
         }

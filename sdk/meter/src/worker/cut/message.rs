@@ -58,6 +58,21 @@ pub(super) fn write<'a>(
             known.join(", and ")
         ),
     };
-    message += " If they are frozen on purpose, leave them out of `Metered::new`.";
+    message += match model.intent_is_known {
+        true => " If they are frozen on purpose, leave them out of the optimizer.",
+        false => {
+            " If they are frozen on purpose, show that by making the optimizer with `Metered::new` and without them."
+        }
+    };
     Finding::new("gradient-cut", message).in_layer(layer)
+}
+
+pub(super) fn doubt(model: &Model<'_>) -> Finding {
+    let message = format!(
+        "The optimizer has parameters that get no gradient, such as `{}`. They seem to be detached on \
+         purpose. If so, leave them out of the optimizer. If not, look after them for a fused \
+         `LayerNorm`, `RmsNorm` or `softmax_last_dim`, which has no backward pass.",
+        model.prefixes(Fate::Frozen).join("`, `"),
+    );
+    Finding::new("no-gradient", message)
 }

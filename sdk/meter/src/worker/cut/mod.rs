@@ -30,6 +30,10 @@ struct Model<'a> {
     parameters: Vec<(&'a Parameter, Fate)>,
     /// Whether the optimizers were given those that are not frozen, so that they are meant to train.
     intent_is_known: bool,
+    /// The modules that are layer norms or RMS norms, by the look of them.
+    norms: FxHashSet<&'a str>,
+    /// Whether some that should train were taken to be detached, which is a guess.
+    has_doubt: bool,
     /// The operations that the parameters' names alone point to, each with one of those names.
     suspects: Vec<(Operation, &'a str)>,
 }
@@ -48,6 +52,7 @@ pub(super) fn examine<'a>(
 
     let gradients = model.tally();
     let finding = (gradients.lost > 0).then(|| message::write(&model, &ends, path));
+    let finding = finding.or_else(|| model.has_doubt.then(|| message::doubt(&model)));
     Some((gradients, finding))
 }
 
@@ -55,10 +60,18 @@ impl<'a> Model<'a> {
     /// Every parameter that lacks a gradient starts as frozen or unused.
     fn new(census: &'a Census) -> Option<Self> {
         let optimized = census.optimized.iter().flatten();
-        let is_optimized = FxHashSet::from_iter(optimized.clone().map(|it| it.ordinal));
+        // An optimizer whose turn has not come, as a GAN's generator's, has nothing to train yet.
+        let active = census
+            .stepped
+            .as_ref()
+            .or(census.optimized.as_ref())
+            .into_iter()
+            .flatten();
+        let is_optimized = FxHashSet::from_iter(active.map(|it| it.ordinal));
         let mut all = Vec::from_iter(census.mapped.iter().chain(optimized));
         all.sort_by_key(|it| (it.ordinal, it.name.is_empty(), &it.name));
         all.dedup_by_key(|it| it.ordinal);
+        let norms = names::norms(&all);
         all.retain(|it| !names::is_statistic(&it.name));
         let fate = |it: &Parameter| {
             if census.optimized.is_some() && !is_optimized.contains(&it.ordinal) {
@@ -72,6 +85,8 @@ impl<'a> Model<'a> {
         (!all.is_empty()).then(|| Self {
             parameters: all.into_iter().map(|it| (it, fate(it))).collect(),
             intent_is_known: census.optimized.is_some(),
+            norms,
+            has_doubt: false,
             suspects: Vec::new(),
         })
     }
@@ -91,7 +106,7 @@ impl<'a> Model<'a> {
 
     /// A fused norm loses its own weights, and whatever came before it and has no way around it.
     fn blame_norms(&mut self, ends: &Ends<'_>) {
-        let is_norm = |it: &&Parameter| it.dims.len() == 1 && names::is_norm(&it.name);
+        let is_norm = |it: &&Parameter| self.norms.contains(names::module(&it.name));
         let Some(last) = self.with(Fate::Unused).rfind(is_norm) else {
             return;
         };
@@ -114,12 +129,13 @@ impl<'a> Model<'a> {
         }
     }
 
-    /// With a fused softmax or rotation, attention trains its values but not its queries.
+    /// With a fused softmax or rotation, attention trains its values but not its queries, and a
+    /// mixture its experts but not its router.
     fn blame_attention(&mut self) {
         let attention = |it: &'a Parameter| names::module(names::module(&it.name));
         let trains = FxHashSet::from_iter(self.with(Fate::Trained).map(attention));
         let lacking = self.with(Fate::Unused).chain(self.with(Fate::Lost));
-        let queries = lacking.filter(|it| names::is_query(&it.name));
+        let queries = lacking.filter(|it| names::feeds_a_softmax(&it.name));
         let cut = Vec::from_iter(queries.map(attention).filter(|it| trains.contains(it)));
         self.suspects
             .extend(cut.last().map(|&module| (Operation::Softmax, module)));
@@ -140,7 +156,9 @@ impl<'a> Model<'a> {
         let mut fitting = ends.fitting(&widths).peekable();
         if fitting.peek().is_some() {
             let is_cut = !ends.fused.is_empty()
+                || upstream.iter().any(|it| names::is_adapter(&it.name))
                 || (self.intent_is_known && fitting.any(|end| end.is_a_layers_result));
+            self.has_doubt = !is_cut && self.intent_is_known;
             let fate = if is_cut { Fate::Lost } else { Fate::Frozen };
             self.change_unused(fate, |it| it.ordinal < first);
         }

@@ -1,6 +1,7 @@
 //! What people call the parts of a model.
 
 use heck::ToSnakeCase;
+use rustc_hash::FxHashSet;
 
 use crate::capture::Parameter;
 
@@ -35,28 +36,53 @@ pub(super) fn is_statistic(name: &str) -> bool {
     name.ends_with("running_mean") || name.ends_with("running_var")
 }
 
-pub(super) fn is_norm(name: &str) -> bool {
-    says_norm(&words_of_module(name))
+/// The modules that have only vectors, one of them a scale, and do not say that they are something else.
+pub(super) fn norms<'a>(parameters: &[&'a Parameter]) -> FxHashSet<&'a str> {
+    let is_scale = |it: &&&Parameter| {
+        ["weight", "gamma"].iter().any(|end| it.name.ends_with(end))
+            || says_norm(&words_of_module(&it.name))
+    };
+    let mut norms = FxHashSet::from_iter(
+        parameters
+            .iter()
+            .filter(is_scale)
+            .map(|it| module(&it.name)),
+    );
+    for it in parameters {
+        if it.dims.len() != 1 || is_statistic(&it.name) || says_other(&words_of_module(&it.name)) {
+            norms.remove(module(&it.name));
+        }
+    }
+    norms
+}
+
+fn says_other(words: &[String]) -> bool {
+    let others = ["batch", "group", "instance", "prelu"];
+    words
+        .iter()
+        .any(|word| others.iter().any(|it| word.starts_with(it)))
+}
+
+/// Nobody adds one of these in order to freeze it.
+pub(super) fn is_adapter(name: &str) -> bool {
+    words(name)
+        .iter()
+        .any(|word| word == "lora" || word.starts_with("adapter"))
 }
 
 /// A layer norm or an RMS norm. candle's other norms all have a backward pass.
 pub(super) fn says_norm(words: &[String]) -> bool {
-    let is_other = |word: &String| {
-        ["batch", "group", "instance"]
-            .iter()
-            .any(|it| word.starts_with(it))
-    };
     words
         .iter()
         .any(|word| word.ends_with("norm") || word == "ln")
-        && !words.iter().any(is_other)
+        && !says_other(words)
 }
 
-pub(super) fn is_query(name: &str) -> bool {
+pub(super) fn feeds_a_softmax(name: &str) -> bool {
     let words = words_of_module(name);
     words
         .iter()
-        .any(|word| ["q", "wq", "query"].contains(&&**word))
+        .any(|word| ["q", "wq", "query", "router", "gate"].contains(&&**word))
 }
 
 /// The size of what its layer puts out: a table's second dimension, and any other weight's first.

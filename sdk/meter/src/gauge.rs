@@ -1,0 +1,55 @@
+//! How much memory is in use.
+
+use candle_core::Device;
+use candle_meter_record::Peak;
+
+use crate::device::pool_bytes;
+
+/// What is allocated now: in a CUDA device's pool, or on the heap where glibc says so.
+pub(crate) fn held_bytes(device: &Device) -> Option<u64> {
+    match device {
+        Device::Cpu => heap_bytes(),
+        _ => pool_bytes(device).map(|[now, _]| now),
+    }
+}
+
+/// The most so far: of a CUDA device's pool, or else of the process where Linux says so.
+pub(crate) fn peak(device: &Device) -> Option<Peak> {
+    let pool = pool_bytes(device).map(|[_, most]| most);
+    Some(Peak {
+        bytes: pool.or_else(resident_peak)?,
+        of_pool: pool.is_some(),
+    })
+}
+
+fn resident_peak() -> Option<u64> {
+    let status = std::fs::read_to_string("/proc/self/status").ok()?;
+    let figure = status
+        .lines()
+        .find_map(|line| line.strip_prefix("VmHWM:")?.strip_suffix("kB"))?;
+    Some(figure.trim().parse::<u64>().ok()? << 10)
+}
+
+#[cfg(not(all(target_os = "linux", target_env = "gnu")))]
+fn heap_bytes() -> Option<u64> {
+    None
+}
+
+/// Looked up and not linked, as glibc has had it only since 2.33.
+#[cfg(all(target_os = "linux", target_env = "gnu"))]
+fn heap_bytes() -> Option<u64> {
+    use std::sync::LazyLock;
+
+    use libloading::os::unix::Library;
+
+    #[repr(C)]
+    struct MallInfo2([usize; 10]);
+    const MAPPED: usize = 4;
+    const IN_USE: usize = 7;
+    static MALLINFO2: LazyLock<Option<extern "C" fn() -> MallInfo2>> = LazyLock::new(|| {
+        // SAFETY: mallinfo2(3) takes nothing and returns ten `size_t`, and libc is never unloaded.
+        Some(*unsafe { Library::this().get(b"mallinfo2\0") }.ok()?)
+    });
+    let MallInfo2(figures) = (*MALLINFO2)?();
+    Some((figures[MAPPED] + figures[IN_USE]) as u64)
+}

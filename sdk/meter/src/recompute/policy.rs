@@ -1,0 +1,89 @@
+//! Who decides which blocks are recomputed.
+
+use std::collections::BTreeSet;
+use std::path::Path;
+use std::sync::{Arc, LazyLock, PoisonError, RwLock};
+
+use candle_core::Tensor;
+use candle_meter_predict::{Cap, Plan};
+
+use super::cap;
+use crate::Error;
+
+const VARIABLE: &str = "CANDLE_METER_MEMORY";
+const A_POLICY: &str = "`off`, `all`, a size such as 8GiB, a share such as 60%, or a plan's file";
+
+/// The policies of the meters that exist, the newest last.
+static CHOSEN: RwLock<Vec<Arc<Policy>>> = RwLock::new(Vec::new());
+
+#[derive(Debug)]
+pub(crate) enum Policy {
+    Off,
+    All,
+    /// The blocks to keep. One that the plan does not know is recomputed, which is the safe side.
+    Plan(BTreeSet<String>),
+    Cap(Cap),
+}
+
+/// Keeps a policy in force for the whole process.
+pub(crate) struct Tenure(Arc<Policy>);
+
+impl Policy {
+    /// The variable's, or else what the program has `chosen`.
+    pub(crate) fn read(chosen: Option<&str>) -> Result<Option<Self>, Error> {
+        let variable = std::env::var_os(VARIABLE).filter(|value| !value.is_empty());
+        match variable {
+            Some(value) => Some(Self::parse(VARIABLE, &value.to_string_lossy())),
+            None => chosen.map(|value| Self::parse("memory", value)),
+        }
+        .transpose()
+    }
+
+    fn parse(setting: &str, value: &str) -> Result<Self, Error> {
+        match (&*value.trim().to_lowercase(), value.parse()) {
+            ("off" | "none" | "never", _) => Ok(Self::Off),
+            ("all" | "on" | "always", _) => Ok(Self::All),
+            (_, Ok(cap)) => Ok(Self::Cap(cap)),
+            _ => Plan::kept_in(Path::new(value))
+                .map(Self::Plan)
+                .map_err(|error| Error::expected(setting, value, &format!("{A_POLICY} ({error})"))),
+        }
+    }
+
+    pub(crate) fn install(self) -> Tenure {
+        let policy = Arc::new(self);
+        CHOSEN
+            .write()
+            .unwrap_or_else(PoisonError::into_inner)
+            .push(policy.clone());
+        Tenure(policy)
+    }
+}
+
+impl Drop for Tenure {
+    fn drop(&mut self) {
+        let mut chosen = CHOSEN.write().unwrap_or_else(PoisonError::into_inner);
+        chosen.retain(|policy| !Arc::ptr_eq(policy, &self.0));
+    }
+}
+
+pub(super) fn recomputes(name: &str, inputs: &[Tensor]) -> candle_core::Result<bool> {
+    static WITHOUT_A_METER: LazyLock<Result<Arc<Policy>, String>> = LazyLock::new(|| {
+        let policy = Policy::read(None).map_err(|error| error.to_string())?;
+        Ok(policy.unwrap_or(Policy::Off).into())
+    });
+    let chosen = CHOSEN
+        .read()
+        .unwrap_or_else(PoisonError::into_inner)
+        .last()
+        .cloned();
+    let policy = chosen
+        .map_or_else(|| WITHOUT_A_METER.clone(), Ok)
+        .map_err(candle_core::Error::msg)?;
+    Ok(match &*policy {
+        Policy::Off => false,
+        Policy::All => true,
+        Policy::Plan(kept) => !kept.contains(name),
+        Policy::Cap(size) => cap::recomputes(*size, name, inputs),
+    })
+}

@@ -1,0 +1,288 @@
+//! The chain model, and an exact dynamic programme for it.
+//!
+//! Stages are split into segments, each kept or recomputed once. A segment's peak is what earlier
+//! ones left resident, what its own stages save, and the largest pair of an input and an output among
+//! them. After each stage, only the Pareto front of resident bytes and cost can lead to an optimum.
+
+use std::time::Instant;
+
+use super::{Cap, FORMAT_VERSION, Plan, Point, Status};
+use crate::Error;
+use crate::error::require;
+
+const MAX_STAGES: usize = 5000;
+/// Fronts are thinned so that about this many states are merged at most, which takes a second.
+const EFFORT: usize = 400_000_000;
+/// The curve is only a sketch, so it gets less.
+const CURVE_EFFORT: usize = 200_000;
+const CURVE_POINTS: u64 = 8;
+
+/// A chain, or a graph that was cut into one.
+pub struct Problem {
+    pub(super) input_bytes: u64,
+    pub(super) stages: Vec<Stage>,
+    pub(super) counts_flops: bool,
+    /// How many nodes the file has, with those that are in no stage.
+    pub(super) nodes: usize,
+}
+
+#[derive(Clone, Debug, Default)]
+pub(super) struct Stage {
+    pub(super) cost: f64,
+    pub(super) saved_bytes: u64,
+    /// Its input and its output together.
+    pub(super) pair_bytes: u64,
+    /// Each result that a later stage needs: the last such stage, and its size.
+    pub(super) outputs: Vec<(usize, u64)>,
+    pub(super) is_recomputable: bool,
+    /// The file's nodes that a segment with it covers.
+    pub(super) nodes: Vec<usize>,
+}
+
+/// One way through the stages so far.
+#[derive(Clone, Copy)]
+struct State {
+    resident_bytes: u64,
+    cost: f64,
+    /// The first stage of its last segment, and the state in the front before that.
+    from: (u32, u32),
+    is_recomputed: bool,
+}
+
+/// The last stages so far, as one segment.
+#[derive(Clone, Copy, Default)]
+struct Segment {
+    cost: f64,
+    saved_bytes: u64,
+    pair_bytes: u64,
+    output_bytes: u64,
+}
+
+pub(super) struct Solution {
+    /// The stages of each recomputed segment, from the first to the last.
+    pub(super) segments: Vec<[usize; 2]>,
+    pub(super) cost: f64,
+    pub(super) peak_bytes: u64,
+    pub(super) is_proven: bool,
+}
+
+impl Segment {
+    /// With an earlier stage in front, for a segment that ends before the stage `end`.
+    fn behind(self, stage: &Stage, end: usize) -> Self {
+        let needed = stage.outputs.iter().filter(|(last, _)| *last >= end);
+        Self {
+            cost: self.cost + stage.cost,
+            saved_bytes: self.saved_bytes + stage.saved_bytes,
+            pair_bytes: self.pair_bytes.max(stage.pair_bytes),
+            output_bytes: self.output_bytes + needed.map(|(_, bytes)| bytes).sum::<u64>(),
+        }
+    }
+
+    fn working_bytes(self) -> u64 {
+        self.saved_bytes + self.pair_bytes
+    }
+}
+
+impl Problem {
+    /// Sizes are at most 1e15 each, so within this limit no sum of them overflows.
+    pub(super) fn checked(self) -> Result<Self, Error> {
+        let stages = self.stages.len();
+        require!(stages > 0, "it has nothing to compute after its input");
+        require!(
+            stages <= MAX_STAGES,
+            "it has {stages} stages, and the limit is {MAX_STAGES}"
+        );
+        Ok(self)
+    }
+
+    /// The cheapest plan within the cap.
+    pub fn plan(&self, cap: Cap) -> Plan {
+        let (start, baseline_peak_bytes) = (Instant::now(), self.baseline_bytes());
+        let mut plan = Plan {
+            format_version: FORMAT_VERSION,
+            model: if self.counts_flops { "graph" } else { "chain" },
+            mem_cap_bytes: cap.bytes(baseline_peak_bytes),
+            baseline_peak_bytes,
+            smallest_cap_bytes: self.smallest_cap(),
+            ..Plan::default()
+        };
+        if let Some(solution) = self.solve(plan.mem_cap_bytes, EFFORT) {
+            plan.solver_status = if solution.is_proven {
+                Status::Optimal
+            } else {
+                Status::Feasible
+            };
+            plan.peak_bytes = Some(solution.peak_bytes);
+            match self.counts_flops {
+                true => plan.objective_flops = Some(solution.cost),
+                false => plan.extra_us = Some(solution.cost),
+            }
+            plan.mark_segments(self.in_nodes(&solution.segments), self.nodes);
+        }
+        plan.curve = self.curve(plan.smallest_cap_bytes, baseline_peak_bytes);
+        plan.solve_time_s = start.elapsed().as_secs_f64();
+        plan
+    }
+
+    /// The peak of all the stages as one kept segment.
+    fn baseline_bytes(&self) -> u64 {
+        let whole = |segment: Segment, stage| segment.behind(stage, usize::MAX);
+        self.input_bytes
+            + self
+                .stages
+                .iter()
+                .fold(Segment::default(), whole)
+                .working_bytes()
+    }
+
+    fn smallest_cap(&self) -> u64 {
+        let (mut too_small, mut enough) = (0, self.baseline_bytes() + 1);
+        // Thinning always leaves the state with the least resident, which alone decides what fits.
+        while too_small < enough {
+            match self.solve(too_small.midpoint(enough), 0) {
+                Some(solution) => enough = solution.peak_bytes,
+                None => too_small = too_small.midpoint(enough) + 1,
+            }
+        }
+        enough
+    }
+
+    fn curve(&self, smallest: u64, baseline: u64) -> Vec<Point> {
+        let caps = (0..CURVE_POINTS)
+            .map(|index| smallest + (baseline - smallest) / (CURVE_POINTS - 1) * index);
+        let mut curve = Vec::<Point>::new();
+        for Solution {
+            peak_bytes,
+            cost: extra,
+            ..
+        } in caps.filter_map(|cap| self.solve(cap, CURVE_EFFORT))
+        {
+            if curve.last().is_none_or(|last| extra < last.extra) {
+                curve.push(Point { peak_bytes, extra });
+            }
+        }
+        curve
+    }
+
+    pub(super) fn solve(&self, cap: u64, effort: usize) -> Option<Solution> {
+        let count = self.stages.len();
+        let most_states = (2 * effort / count.pow(2)).min(effort / count / 16).max(1);
+        let start = State {
+            resident_bytes: self.input_bytes,
+            cost: 0.0,
+            from: (0, 0),
+            is_recomputed: false,
+        };
+        let (mut fronts, mut is_proven) = (vec![vec![start]], true);
+        let mut scratch = Vec::new();
+        for end in 1..=count {
+            let mut front = Vec::new();
+            // Kept stages are best taken one at a time, as their peaks are then no higher.
+            let (mut segment, last) = (Segment::default(), &self.stages[end - 1]);
+            let kept = Segment {
+                cost: 0.0,
+                output_bytes: last.saved_bytes,
+                ..segment.behind(last, end)
+            };
+            merge(
+                &mut front,
+                extended(&fronts, end - 1, kept, false, cap),
+                &mut scratch,
+            );
+            for (first, stage) in self.stages[..end].iter().enumerate().rev() {
+                segment = segment.behind(stage, end);
+                if !stage.is_recomputable || self.input_bytes + segment.working_bytes() > cap {
+                    break;
+                }
+                merge(
+                    &mut front,
+                    extended(&fronts, first, segment, true, cap),
+                    &mut scratch,
+                );
+            }
+            if front.len() > most_states {
+                is_proven = false;
+                let pick = |index| front[index * (front.len() - 1) / (most_states - 1).max(1)];
+                front = (0..most_states).map(pick).collect();
+            }
+            fronts.push(front);
+        }
+        let mut solution = self.retrace(&fronts)?;
+        solution.is_proven = is_proven || solution.cost == 0.0;
+        Some(solution)
+    }
+
+    fn retrace(&self, fronts: &[Vec<State>]) -> Option<Solution> {
+        let (mut end, mut state) = (self.stages.len(), *fronts.last()?.last()?);
+        let (cost, mut segments, mut peak_bytes) = (state.cost, Vec::new(), 0);
+        while end > 0 {
+            let first = state.from.0 as usize;
+            segments.extend(state.is_recomputed.then_some([first, end - 1]));
+            state = fronts[first][state.from.1 as usize];
+            let stages = self.stages[first..end].iter();
+            let segment = stages.fold(Segment::default(), |all, stage| all.behind(stage, end));
+            peak_bytes = peak_bytes.max(state.resident_bytes + segment.working_bytes());
+            end = first;
+        }
+        segments.reverse();
+        Some(Solution {
+            segments,
+            cost,
+            peak_bytes,
+            is_proven: false,
+        })
+    }
+
+    /// A segment whose nodes are not numbered in a row becomes several ranges.
+    fn in_nodes(&self, segments: &[[usize; 2]]) -> Vec<[usize; 2]> {
+        let mut ranges = Vec::new();
+        for &[first, last] in segments {
+            let mut nodes =
+                Vec::from_iter(self.stages[first..=last].iter().flat_map(|it| &it.nodes));
+            nodes.sort_unstable();
+            let rows = nodes.chunk_by(|a, b| **a + 1 == **b);
+            ranges.extend(rows.map(|row| [*row[0], *row[row.len() - 1]]));
+        }
+        ranges.sort_unstable();
+        ranges
+    }
+}
+
+/// The states before the stage `first` that have room for `segment`, each with it added.
+fn extended(
+    fronts: &[Vec<State>],
+    first: usize,
+    segment: Segment,
+    is_recomputed: bool,
+    cap: u64,
+) -> impl Iterator<Item = State> {
+    let states = fronts[first].iter().zip(0..);
+    let fitting =
+        states.take_while(move |(it, _)| it.resident_bytes + segment.working_bytes() <= cap);
+    fitting.map(move |(state, index)| State {
+        resident_bytes: state.resident_bytes + segment.output_bytes,
+        cost: state.cost + segment.cost,
+        from: (first as u32, index),
+        is_recomputed,
+    })
+}
+
+/// Fronts rise in bytes and fall in cost. Of two equal states, the one in `front` stays.
+fn merge(front: &mut Vec<State>, more: impl Iterator<Item = State>, merged: &mut Vec<State>) {
+    merged.clear();
+    let mut keep = |state: State| {
+        if merged.last().is_none_or(|last| state.cost < last.cost) {
+            merged.pop_if(|last| last.resident_bytes == state.resident_bytes);
+            merged.push(state);
+        }
+    };
+    let mut known = front.iter().copied().peekable();
+    for state in more {
+        while let Some(earlier) = known.next_if(|it| it.resident_bytes <= state.resident_bytes) {
+            keep(earlier);
+        }
+        keep(state);
+    }
+    known.for_each(keep);
+    std::mem::swap(front, merged);
+}

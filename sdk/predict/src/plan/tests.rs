@@ -1,0 +1,173 @@
+use candle_meter_record::{Footprint, Memory, Stage};
+use proptest::prelude::*;
+use proptest::test_runner::RngSeed;
+use serde_json::{Value, json};
+
+use super::chain::Link;
+use super::graph::Graph;
+use super::*;
+
+fn config() -> ProptestConfig {
+    ProptestConfig {
+        cases: 300,
+        rng_seed: RngSeed::Fixed(1),
+        failure_persistence: None,
+        ..ProptestConfig::default()
+    }
+}
+
+/// The peak and the cost of every way to split the stages after `done`, straight from the model.
+fn every_plan(links: &[Link], done: usize, resident: u64) -> Vec<(u64, f64)> {
+    let mut plans = Vec::from_iter((done + 1 == links.len()).then_some((0, 0.0)));
+    for last in done + 1..links.len() {
+        let own = &links[done + 1..=last];
+        let saved: u64 = own.iter().map(|it| it.saved_bytes).sum();
+        let pairs = links[done..=last]
+            .windows(2)
+            .map(|it| it[0].out_bytes + it[1].out_bytes);
+        let peak = resident + saved + pairs.max().unwrap();
+        let time = own.iter().map(|it| it.forward_us).sum();
+        for (left, cost) in [(saved, 0.0), (links[last].out_bytes, time)] {
+            let rest = every_plan(links, last, resident + left);
+            plans.extend(rest.into_iter().map(|it| (it.0.max(peak), it.1 + cost)));
+        }
+    }
+    plans
+}
+
+fn problem(graph: Value) -> Result<Problem, Error> {
+    serde_json::from_value::<Graph>(graph)?.into_problem()
+}
+
+fn line(sizes: &[(u64, u64, bool)]) -> Value {
+    let nodes = sizes.iter().map(
+        |(bytes, flops, again)| json!({"bytes_out": bytes, "flops": flops, "recomputable": again}),
+    );
+    json!({"nodes": Vec::from_iter(nodes), "edges": Vec::from_iter((1..sizes.len()).map(|to| [to - 1, to]))})
+}
+
+proptest! {
+    #![proptest_config(config())]
+
+    #[test]
+    fn a_chains_plan_is_that_of_an_exhaustive_search(
+        sizes in prop::collection::vec((0..20_u32, 0..30_u64, 0..60_u64), 2..8),
+        percent in 30.0..105.0,
+    ) {
+        let link = |&(us, out_bytes, saved_bytes): &(u32, _, _)| Link { forward_us: us.into(), out_bytes, saved_bytes };
+        let links = Vec::from_iter(sizes.iter().map(link));
+        let (plan, all) = (Problem::of_chain(&links).plan(Cap::Percent(percent)), every_plan(&links, 0, links[0].out_bytes));
+        let fitting = all.iter().filter(|(peak, _)| *peak <= plan.mem_cap_bytes);
+        prop_assert_eq!(plan.extra_us, fitting.map(|it| it.1).reduce(f64::min));
+        prop_assert_eq!(Some(plan.smallest_cap_bytes), all.iter().map(|it| it.0).min());
+        prop_assert_ne!(plan.solver_status, Status::Feasible);
+        if let Some(figures) = plan.peak_bytes.zip(plan.extra_us) {
+            let recomputed = plan.segments.iter().flat_map(|&[first, last]| &links[first..=last]);
+            prop_assert_eq!(recomputed.map(|it| it.forward_us).sum::<f64>(), figures.1);
+            prop_assert!(all.contains(&figures) && figures.0 <= plan.mem_cap_bytes);
+        }
+    }
+
+    #[test]
+    fn a_graph_that_is_a_line_is_planned_as_its_chain(
+        sizes in prop::collection::vec((1..30_u64, 0..20_u64, Just(true)), 2..12),
+        percent in 30.0..105.0,
+    ) {
+        let link = |&(bytes, flops, _): &(u64, u64, _)| Link { forward_us: flops as f64, out_bytes: bytes, saved_bytes: bytes };
+        let chain = Problem::of_chain(&Vec::from_iter(sizes.iter().map(link))).plan(Cap::Percent(percent));
+        let graph = problem(line(&sizes)).unwrap().plan(Cap::Percent(percent));
+        prop_assert_eq!((graph.objective_flops, graph.peak_bytes), (chain.extra_us, chain.peak_bytes));
+    }
+
+    #[test]
+    fn no_segment_of_any_graph_has_a_node_that_must_not_be_recomputed(
+        sizes in prop::collection::vec((0..30_u64, 0..20_u64, prop::bool::weighted(0.85)), 2..80),
+        skips in prop::collection::vec((0..80_usize, 1..60_usize), 0..10),
+    ) {
+        let mut graph = line(&sizes);
+        let skips = skips.iter().filter(|(from, by)| from + by < sizes.len());
+        graph["edges"].as_array_mut().unwrap().extend(skips.map(|(from, by)| json!([from, from + by])));
+        let problem = problem(graph).unwrap();
+        let smallest = problem.plan(Cap::Bytes(0)).smallest_cap_bytes;
+        let plan = problem.plan(Cap::Bytes(smallest));
+        let recomputed = Vec::from_iter(plan.segments.iter().flat_map(|&[first, last]| &sizes[first..=last]));
+        prop_assert!(recomputed.iter().all(|node| node.2));
+        prop_assert_eq!(plan.objective_flops, Some(recomputed.iter().map(|node| node.1).sum::<u64>() as f64));
+        prop_assert_eq!(plan.peak_bytes, Some(smallest));
+    }
+
+    #[test]
+    fn the_front_of_a_runs_blocks_is_that_of_an_exhaustive_search(
+        sizes in prop::collection::vec([0..100_u64, 0..30, 0..4, 0..20, 1..9], 1..8),
+    ) {
+        let stage = |(index, &[saved_bytes, leftover_bytes, largest_bytes, output_bytes, _]): (usize, &[u64; 5])| Stage {
+            name: Some(index.to_string()),
+            output_bytes,
+            footprint: Footprint { saved_bytes, leftover_bytes, largest_bytes, ..Footprint::default() },
+            ..Stage::default()
+        };
+        let memory = Memory { stages: sizes.iter().enumerate().map(stage).collect(), ..Memory::default() };
+        let index = |stage: &Stage| stage.name.as_ref().unwrap().parse::<usize>().unwrap();
+        let front = Front::new(&memory, |stage| sizes[index(stage)][4] as f64);
+        let all = Vec::from_iter((0..1 << sizes.len()).map(|bits: u32| {
+            let chosen = (0..sizes.len()).filter(|index| bits >> index & 1 == 1);
+            (memory.peak_bytes(|it| bits >> index(it) & 1 == 1), chosen.map(|it| sizes[it][4]).sum::<u64>())
+        }));
+        for &(cap, _) in &all {
+            let least = all.iter().filter(|it| it.0 <= cap).map(|it| it.1 as f64).reduce(f64::min);
+            prop_assert_eq!(front.within(cap).map(|it| it.cost), least);
+        }
+    }
+}
+
+#[test]
+fn a_search_that_was_thinned_is_not_called_optimal() {
+    let mut random = fastrand::Rng::with_seed(1);
+    let link = |_| Link {
+        forward_us: random.u32(1..1000).into(),
+        out_bytes: random.u64(1..100),
+        saved_bytes: random.u64(100..1000),
+    };
+    let problem = Problem::of_chain(&Vec::from_iter((0..40).map(link)));
+    let [rough, exact] = [5000, 50_000_000].map(|effort| problem.solve(9000, effort).unwrap());
+    assert!(!rough.is_proven && exact.is_proven && rough.cost >= exact.cost);
+}
+
+#[test]
+fn a_mask_that_every_block_reads_does_not_keep_a_graph_from_being_cut() {
+    let mut graph = line(&[(100, 1, true); 200]);
+    let reads = (10..200).step_by(10).map(|block| json!([1, block]));
+    graph["edges"].as_array_mut().unwrap().extend(reads);
+    let plan = problem(graph).unwrap().plan(Cap::Percent(25.0));
+    assert_eq!(plan.solver_status, Status::Optimal);
+}
+
+#[test]
+fn a_cycle_or_a_dangling_edge_is_refused_by_name() {
+    let refusal = |edges: Value| {
+        let nodes = ["in", "a", "b", "out"].map(|name| json!({"name": name, "bytes_out": 1}));
+        problem(json!({"nodes": nodes, "edges": edges}))
+            .err()
+            .unwrap()
+            .to_string()
+    };
+    let cycle = r#"it has a cycle: node 1 ("a") → node 2 ("b") → node 1 ("a")"#;
+    assert_eq!(refusal(json!([[0, 1], [1, 2], [2, 1], [2, 3]])), cycle);
+    assert!(refusal(json!([[3, 3]])).ends_with(r#"node 3 ("out") → node 3 ("out")"#));
+    assert!(refusal(json!([[0, 1], [1, 9]])).contains("[1, 9] is dangling"));
+}
+
+#[test]
+fn a_cap_is_read_as_people_type_it() {
+    for (text, bytes) in [
+        ("8GiB", 8 << 30),
+        (" 1.5 gb", 1_500_000_000),
+        ("60 %", 600),
+        ("949157887", 949_157_887),
+    ] {
+        assert_eq!(text.parse::<Cap>().unwrap().bytes(1000), bytes);
+    }
+    for text in ["", "0.6", "-1GiB", "0%", "NaN%", "1,5GiB", "lots"] {
+        assert!(text.parse::<Cap>().is_err(), "{text}");
+    }
+}

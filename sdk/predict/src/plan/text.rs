@@ -1,0 +1,117 @@
+//! A plan for a terminal.
+
+use std::fmt::{self, Display, Formatter};
+
+use candle_meter_report::{Column, Page, Table, cell};
+
+use super::{ForRun, Plan, Status};
+
+const MAX_POINTS: usize = 16;
+const MAX_LISTED: usize = 40;
+const BAR_WIDTH: f64 = 40.0;
+
+impl Display for Plan {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        let mut page = Page::default();
+        self.outcome(&mut page);
+        self.curve(&mut page);
+        if let Some(run) = &self.run {
+            advice(page.section(""), run);
+        }
+        page.fmt(f)
+    }
+}
+
+impl Plan {
+    fn cost(&self, extra: f64) -> String {
+        match &self.run {
+            Some(run) => format!(
+                "{} (+{})",
+                cell::duration(extra / 1e6),
+                cell::share(extra, run.step_us)
+            ),
+            None if self.model == "graph" => cell::metric(Some(extra), "FLOP"),
+            None => cell::duration(extra / 1e6),
+        }
+    }
+
+    fn outcome(&self, page: &mut Page) {
+        let [cap, baseline, smallest] = [
+            self.mem_cap_bytes,
+            self.baseline_peak_bytes,
+            self.smallest_cap_bytes,
+        ]
+        .map(|it| cell::bytes(Some(it)));
+        let Some(extra) = self.extra_us.or(self.objective_flops) else {
+            let bytes = self.smallest_cap_bytes;
+            page.say(format!(
+                "Nothing fits in {cap}. The smallest cap that does is {smallest} ({bytes} bytes)."
+            ));
+            return;
+        };
+        let proof = match self.solver_status {
+            Status::Optimal => "No plan that fits costs less",
+            _ => "A cheaper plan may exist",
+        };
+        page.say(format!(
+            "The peak is {} under a cap of {cap}, against {baseline} unplanned, for an extra {}. {proof}.",
+            cell::bytes(self.peak_bytes),
+            self.cost(extra),
+        ));
+        let segment = |[first, last]: &[usize; 2]| format!("{first}-{last}");
+        let mut names = match &self.run {
+            Some(run) => run.recompute.clone(),
+            None => self.segments.iter().map(segment).collect(),
+        };
+        if names.len() > MAX_LISTED {
+            names[MAX_LISTED] = format!("and {} more", names.len() - MAX_LISTED);
+            names.truncate(MAX_LISTED + 1);
+        }
+        page.say(match names.is_empty() {
+            true => "Recompute nothing.".to_owned(),
+            false => format!("Recompute {}.", names.join(", ")),
+        });
+    }
+
+    fn curve(&self, page: &mut Page) {
+        let mut table = Table::of(
+            [("Peak", 10), ("share", 6), ("extra", 20)]
+                .map(|(title, width)| Column::figures(title, width)),
+        );
+        let (stride, baseline) = (
+            self.curve.len().div_ceil(MAX_POINTS),
+            self.baseline_peak_bytes as f64,
+        );
+        for (index, point) in self.curve.iter().enumerate().rev() {
+            let is_chosen = Some(point.peak_bytes) == self.peak_bytes;
+            if is_chosen || index % stride == 0 || index + 1 == self.curve.len() {
+                let peak = point.peak_bytes as f64;
+                let cells = [
+                    cell::bytes(Some(point.peak_bytes)),
+                    cell::share(peak, baseline),
+                    self.cost(point.extra),
+                ];
+                let bar = "█".repeat((peak / baseline * BAR_WIDTH).min(BAR_WIDTH).round() as usize);
+                table.row(cells).note = bar + if is_chosen { " ← this plan" } else { "" };
+            }
+        }
+        page.section("").table(table);
+    }
+}
+
+fn advice(page: &mut Page, run: &ForRun) {
+    if let Some((batch, measured)) = run.batch.zip(run.measured_batch).filter(|(a, b)| a != b) {
+        page.say(format!(
+            "These figures are predicted for a batch of {batch}, from a run at {measured}."
+        ));
+    }
+    if let Some((planned, unplanned)) = run.largest_batch.zip(run.largest_unplanned_batch) {
+        page.say(format!("The largest batch that fits the cap is {planned}, or {unplanned} with nothing recomputed."));
+    }
+    if !run.recompute.is_empty() {
+        if !run.is_wrapped {
+            page.say("The run has no `Recompute`. Wrap each block in one, with the name that it has here.");
+        }
+        page.say("To use this plan, save it with `--output plan.json` and set CANDLE_METER_MEMORY=plan.json.");
+    }
+}

@@ -1,0 +1,153 @@
+//! Plans and caps, against the real peak.
+
+use candle_core::{DType, Device, Module, Tensor};
+use candle_meter::{Meter, Recompute, backward, layer};
+use candle_meter_predict::{Cap, Plan};
+use candle_meter_report::StoredRun;
+use candle_meter_tests::capped::{Counting, train};
+use candle_nn::{Activation, Linear};
+
+use crate::support::{Bench, alone, assert_close, paths};
+
+#[global_allocator]
+static ALLOCATOR: Counting = Counting;
+
+const SHAPE: &str = "--cpu --batch 16 --seq 32";
+
+fn plan(bench: &Bench, cap: Cap, batch: Option<u64>) -> Plan {
+    Plan::for_run(
+        StoredRun::open(bench.dir.path()).unwrap().first(),
+        cap,
+        batch,
+    )
+    .unwrap()
+}
+
+#[test]
+fn a_bert_keeps_to_each_cap_with_the_same_gradients_and_the_same_rows() {
+    alone(|| {
+        let runs = tempfile::tempdir().unwrap();
+        let plain = train(SHAPE, "off", 2, runs.path()).unwrap();
+        for share in [0.8, 0.6, 0.4] {
+            let cap = (share * plain.peak_bytes).floor();
+            let capped = train(SHAPE, &cap.to_string(), 2, runs.path()).unwrap();
+            assert!(
+                capped.peak_bytes <= cap,
+                "{} at {share}",
+                capped.peak_bytes / cap
+            );
+            assert_close(
+                Some(capped.peak_bytes),
+                capped.summary.memory.unwrap().peak_bytes as f64,
+                0.1,
+            );
+            assert_eq!(capped.gradients, plain.gradients);
+            assert_eq!(
+                paths(&capped.summary.training.layers),
+                paths(&plain.summary.training.layers)
+            );
+        }
+    });
+}
+
+#[test]
+fn a_plan_from_a_small_batch_holds_at_a_large_one() {
+    alone(|| {
+        let small = Bench::new();
+        train("--cpu --batch 4 --seq 32", "off", 4, small.dir.path()).unwrap();
+        let plan = plan(&small, Cap::Percent(50.0), Some(16));
+        let file = small.dir.path().join("plan.json");
+        std::fs::write(&file, serde_json::to_string(&plan).unwrap()).unwrap();
+
+        let large = train(SHAPE, file.to_str().unwrap(), 2, small.dir.path()).unwrap();
+        assert!(
+            large.peak_bytes <= plan.mem_cap_bytes as f64,
+            "{}: {plan}",
+            large.peak_bytes
+        );
+        assert_close(Some(large.peak_bytes), plan.peak_bytes.unwrap() as f64, 0.1);
+        let layers = large.summary.training.layers.iter();
+        let recomputed = layers.filter(|it| it.parent.is_none() && it.recompute_ms.is_some());
+        assert_eq!(
+            Vec::from_iter(recomputed.map(|it| it.path.clone())),
+            plan.run.unwrap().recompute
+        );
+    });
+}
+
+#[test]
+fn a_run_with_no_recompute_is_planned_by_its_repeated_layers() {
+    let bench = Bench::new();
+    let layers = ["a.0", "a.1", "a.2", "head"].map(|name| bench.linear(name));
+    let block = |x: Tensor, linear: &Linear| {
+        layer("block", || {
+            (0..40).try_fold(linear.forward(&x)?, |x, _| x.tanh())
+        })
+    };
+    bench.train(|| {
+        let x = layers[..3]
+            .iter()
+            .try_fold(Tensor::ones((64, 4), DType::F32, &Device::Cpu)?, block)?;
+        layer("head", || layers[3].forward(&x))
+    });
+    let smallest = plan(&bench, Cap::Bytes(1), None);
+    assert!(smallest.to_string().starts_with("Nothing fits"));
+    let run = plan(&bench, Cap::Bytes(smallest.smallest_cap_bytes), None)
+        .run
+        .unwrap();
+    assert!(!run.is_wrapped);
+    assert_eq!(run.recompute, ["a.0", "a.1", "a.2"]);
+}
+
+#[test]
+fn a_larger_input_is_counted_afresh_and_a_cap_that_cannot_be_kept_is_a_finding() {
+    alone(|| {
+        let (bench, block) = (Bench::new(), Recompute::new("block", Activation::Gelu));
+        let linear = bench.linear("linear");
+        let run = |cap: &str| {
+            let meter = bench.builder().memory(cap).start().unwrap();
+            for rows in [8, 8, 4, 16, 16] {
+                let _step = meter.step();
+                let x = Tensor::ones((rows, 4), DType::F32, &Device::Cpu).unwrap();
+                backward(&x.apply(&linear).unwrap().apply(&block).unwrap()).unwrap();
+            }
+            meter.finish().unwrap()
+        };
+        assert!(run("1GiB").finding("over-cap").is_none());
+        let replays = |step: &candle_meter_record::Step| {
+            step.calls.iter().any(|it| it.own.recompute_ns.is_some())
+        };
+        assert_eq!(
+            Vec::from_iter(bench.stored_steps().iter().map(replays)),
+            [true, false, false, true, false]
+        );
+        assert!(run("1KiB").finding("over-cap").is_some());
+    });
+}
+
+#[test]
+fn the_setting_holds_with_the_meter_off_and_a_wrong_one_is_refused() {
+    alone(|| {
+        let (bench, block) = (
+            Bench::new(),
+            Recompute::from_fn("block", |x| x[0].sqr()?.tanh()?.exp()),
+        );
+        let x = crate::support::variable();
+        let nodes = || block.call(&[&x]).unwrap().sorted_nodes().len();
+        let meter = bench
+            .builder()
+            .enabled(false)
+            .memory("all")
+            .start()
+            .unwrap();
+        assert_eq!(nodes(), 3);
+        drop(meter);
+        assert_eq!(nodes(), 4);
+        let error = Meter::builder("typo").memory("8 gigs").start().unwrap_err();
+        assert!(
+            error
+                .to_string()
+                .starts_with(r#"memory is "8 gigs", but must be `off`"#)
+        );
+    });
+}
