@@ -33,6 +33,6 @@ programs=$CARGO_TARGET_DIR/release
 cuda_cargo() {
   local command=$1 feature=$2
   shift 2
-  cargo "$command" --release --locked --workspace --no-default-features \
+  cargo "$command" --release --locked --workspace --exclude transformers-examples --no-default-features \
     --features "cuda-checks/$feature" "$@"
 }

@@ -14,6 +14,7 @@ mod findings;
 mod gradients;
 #[cfg(feature = "hub")]
 mod hub;
+mod inference;
 mod loops;
 mod nvml;
 mod paths;

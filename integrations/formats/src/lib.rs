@@ -6,6 +6,7 @@
 
 pub mod codecarbon;
 mod error;
+pub mod optimum;
 pub mod perfetto;
 pub mod tables;
 

@@ -18,6 +18,10 @@ pub(crate) enum Error {
         "the run {0:?} has no energy to export: it was recorded with energy off, or cut short at once"
     )]
     NoEnergy(String),
+    #[error(
+        "the run {0:?} is no benchmark, or did not finish: `candle_meter::Benchmark` makes one"
+    )]
+    NoBenchmark(String),
     #[error("{0} does not go with that value of --to")]
     IdleFlag(&'static str),
     #[error("{0}")]

@@ -1,6 +1,5 @@
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
-use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 use candle_meter_trials::gate::{
@@ -10,16 +9,14 @@ use candle_meter_trials::{Runner, Trial};
 use clap::builder::RangedU64ValueParser;
 use clap::{ArgGroup, Args, ValueEnum};
 use indicatif::{ProgressBar, ProgressStyle};
-use jiff::SignedDuration;
 
 use crate::error::Error;
 use crate::output::{deliver_text, file, json, refuse_to_overwrite};
+use crate::values::{duration, percent, runner};
 
 const PAIRS: &str = "With a base";
 const REGRESSION: u8 = 1;
 const INCONCLUSIVE: u8 = 3;
-
-static INTERRUPTED: AtomicBool = AtomicBool::new(false);
 
 #[derive(Args)]
 #[command(group(ArgGroup::new("old").args(["base", "base_runs"])))]
@@ -125,12 +122,7 @@ impl Gate {
             .filter(|_| !self.update_baseline)
             .map(Baseline::read)
             .transpose()?;
-        // A command has a process group of its own, which a signal to this one does not reach.
-        ctrlc::set_handler(|| INTERRUPTED.store(true, Ordering::Relaxed))?;
-        let runner = Runner {
-            timeout: self.timeout,
-            interrupted: &INTERRUPTED,
-        };
+        let runner = runner(self.timeout)?;
 
         let head = self.side("head", &self.head, &self.head_runs)?;
         let outcome = match (
@@ -286,30 +278,6 @@ fn newest(path: &Path) -> Result<PathBuf, Error> {
         .and_then(|file| file.parent())
         .filter(|_| path.is_dir());
     Ok(folder.unwrap_or(path).to_owned())
-}
-
-fn duration(text: &str) -> Result<Duration, &'static str> {
-    let seconds = text
-        .parse()
-        .ok()
-        .or_else(|| Some(text.parse::<SignedDuration>().ok()?.as_secs_f64()));
-    let duration = seconds.and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
-    duration
-        .filter(|duration| !duration.is_zero())
-        .ok_or("it must be a time such as 90s or 10m")
-}
-
-fn percent(text: &str) -> Result<f64, &'static str> {
-    let (number, has_sign) = (
-        text.trim_end_matches('%').trim().parse::<f64>().ok(),
-        text.ends_with('%'),
-    );
-    match number.filter(|number| *number > 0.0 && number.is_finite()) {
-        Some(..1.0) if !has_sign => {
-            Err("it is a percentage: write 5 for 5%, or 0.5% if that is meant")
-        }
-        number => number.ok_or("it must be a percentage above 0"),
-    }
 }
 
 fn format_and_file(text: &str) -> Result<(Format, PathBuf), String> {

@@ -8,6 +8,8 @@ mod plan;
 mod predict;
 mod report;
 mod runs;
+mod sweep;
+mod values;
 
 use std::process::ExitCode;
 
@@ -33,6 +35,8 @@ enum Command {
     Predict(Box<predict::Predict>),
     /// Choose the layers to recompute so that a step fits in memory. Status 1 is that nothing fits
     Plan(plan::Plan),
+    /// Run a command under many settings, and find the one that takes the fewest joules
+    Sweep(Box<sweep::Sweep>),
     /// Fail if a layer has become slower or larger. Status 1 is a regression, and 3 inconclusive
     Gate(Box<gate::Gate>),
 }
@@ -44,6 +48,7 @@ fn main() -> ExitCode {
         Command::Export(export) => export.run().map(done),
         Command::Predict(predict) => predict.run().map(done),
         Command::Plan(plan) => plan.run(),
+        Command::Sweep(sweep) => sweep.run().map(done),
         Command::Gate(gate) => gate.run(),
     };
     match outcome {

@@ -9,11 +9,15 @@
 )]
 
 mod carbon;
+#[cfg(feature = "nvml")]
+mod control;
 mod notice;
 mod sampler;
 mod sensors;
 
 pub use carbon::{GridChoice, GridError, Setting, is_region};
+#[cfg(feature = "nvml")]
+pub use control::{Card, ControlError};
 pub use notice::Notice;
 pub use sampler::{Event, Sampler};
 pub use sensors::{GpuChoice, SensorChoice};

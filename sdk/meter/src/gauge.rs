@@ -1,7 +1,7 @@
 //! How much memory is in use.
 
 use candle_core::Device;
-use candle_meter_record::Peak;
+use candle_meter_record::{MemoryPeaks, Peak};
 
 use crate::device::pool_bytes;
 
@@ -9,17 +9,26 @@ use crate::device::pool_bytes;
 pub(crate) fn held_bytes(device: &Device) -> Option<u64> {
     match device {
         Device::Cpu => heap_bytes(),
-        _ => pool_bytes(device).map(|[now, _]| now),
+        _ => pool_bytes(device).map(|[now, ..]| now),
     }
 }
 
 /// The most so far: of a CUDA device's pool, or else of the process where Linux says so.
 pub(crate) fn peak(device: &Device) -> Option<Peak> {
-    let pool = pool_bytes(device).map(|[_, most]| most);
+    let pool = pool_bytes(device).map(|[_, most, _]| most);
     Some(Peak {
         bytes: pool.or_else(resident_peak)?,
         of_pool: pool.is_some(),
     })
+}
+
+/// The same in a benchmark's terms. What a GPU has used in all is for its sensors to say.
+pub(crate) fn peaks(device: &Device) -> MemoryPeaks {
+    let (mut peaks, pool) = (MemoryPeaks::default(), pool_bytes(device));
+    peaks.used_bytes = device.is_cpu().then(resident_peak).flatten();
+    (peaks.allocated_bytes, peaks.reserved_bytes) =
+        pool.map(|[_, most, reserved]| (most, reserved)).unzip();
+    peaks
 }
 
 fn resident_peak() -> Option<u64> {

@@ -50,6 +50,7 @@
 )]
 
 mod backward;
+mod benchmark;
 mod builder;
 mod capture;
 mod device;
@@ -70,6 +71,7 @@ mod warning;
 mod worker;
 
 pub use backward::backward;
+pub use benchmark::{Benchmark, Turn};
 pub use builder::MeterBuilder;
 /// Makes a layer of each `forward*` method of an `impl` block, or of any function.
 ///
@@ -104,11 +106,13 @@ pub use candle_meter_macros::instrument_layer;
 /// The version whose providers [`MeterBuilder`] takes.
 #[cfg(feature = "otlp")]
 pub use candle_meter_otlp::opentelemetry;
-pub use candle_meter_record::{Basis, Clock, Estimate, Finding, Gradients, Hardware, Place, Scope};
+pub use candle_meter_record::{
+    Basis, Clock, Estimate, Finding, Gradients, Hardware, MemoryPeaks, Place, Scope,
+};
 pub use candle_meter_report::{
     Breakdown, Component, Emissions, Energy, ForecastCheck, ForecastSummary, GpuSummary,
-    JobSummary, LayerSummary, MemorySummary, PhaseSummary, Progress, Quantiles, RankSummary,
-    Series, Steps, Summary, Usage,
+    InferencePart, InferenceSummary, JobSummary, Latency, LayerSummary, MemorySummary,
+    PhaseSummary, Progress, Quantiles, RankSummary, Series, Steps, Summary, Usage,
 };
 pub use error::Error;
 pub use layer::{Instrumented, InstrumentedT, layer};

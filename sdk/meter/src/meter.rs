@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use candle_core::Device;
-use candle_meter_record::{Grid, Reference};
+use candle_meter_record::{Grid, Record, Reference};
 use candle_nn::VarMap;
 use jiff::Timestamp;
 
@@ -186,6 +186,13 @@ impl Meter {
                 findings,
                 summary: summary.into(),
             }),
+        }
+    }
+
+    /// It is written when the run ends.
+    pub(crate) fn add_record(&self, record: Record) {
+        if let Some(running) = &self.running {
+            running.worker.add_record(record);
         }
     }
 

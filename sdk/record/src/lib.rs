@@ -7,6 +7,7 @@ mod finding;
 mod folder;
 mod forecast;
 mod grid;
+mod inference;
 mod layer;
 mod memory;
 mod number;
@@ -24,6 +25,9 @@ pub use finding::{Finding, Gradients};
 pub use folder::{file_name, find_run_files, join_run_folder, run_folder_name};
 pub use forecast::{Estimate, Forecast, Score};
 pub use grid::{Grid, Hourly, Intensity, Place};
+pub use inference::{
+    DECODE_PHASE, FORWARD_PHASE, Inference, MemoryPeaks, PREFILL_PHASE, WAIT_PHASE,
+};
 pub use layer::{Call, Graph, Layer, LayerCost, LayerId, RESERVED_KIND, Times, UNOWNED_PATH};
 pub use memory::{Footprint, Level, Memory, Peak, Stage};
 pub use number::Number;

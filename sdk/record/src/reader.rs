@@ -5,8 +5,8 @@ use std::path::{Path, PathBuf};
 use serde::Deserialize;
 
 use crate::{
-    Dropped, End, FORMAT_VERSION, Finding, Forecast, Gradients, Grid, Layer, LooseLayers, Memory,
-    Peak, Phase, Record, Run, Sensor, Sink, Step, Window,
+    Dropped, End, FORMAT_VERSION, Finding, Forecast, Gradients, Grid, Inference, Layer,
+    LooseLayers, Memory, Peak, Phase, Record, Run, Sensor, Sink, Step, Window,
 };
 
 /// Twice the longest line that the meter can write.
@@ -153,6 +153,7 @@ struct Line {
     gradients: Option<Gradients>,
     memory: Option<Memory>,
     peak: Option<Peak>,
+    inference: Option<Inference>,
     dropped: Option<Dropped>,
     end: Option<End>,
 }
@@ -171,6 +172,7 @@ impl Line {
             .or(self.gradients.map(Record::Gradients))
             .or(self.memory.map(Record::Memory))
             .or(self.peak.map(Record::Peak))
+            .or(self.inference.map(Record::Inference))
             .or(self.dropped.map(Record::Dropped))
             .or(self.end.map(Record::End))
     }

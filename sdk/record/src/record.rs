@@ -3,8 +3,8 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Finding, Forecast, Gradients, Interval, Layer, LayerCost, LayerId, Memory, Nanos, Peak, Run,
-    Sensor, Step, Window,
+    Finding, Forecast, Gradients, Inference, Interval, Layer, LayerCost, LayerId, Memory, Nanos,
+    Peak, Run, Sensor, Step, Window,
 };
 
 /// One fact about a run, and one line of its file.
@@ -24,6 +24,7 @@ pub enum Record {
     Gradients(Gradients),
     Memory(Memory),
     Peak(Peak),
+    Inference(Inference),
     Dropped(Dropped),
     End(End),
 }

@@ -13,7 +13,7 @@ function seriesColor(index, opacity = "") {
 
 /**
  * Each of `lines` has a `label` and `points`, which are lists of x, y and, for a band, low and high.
- * `options` has the axes' labels `x` and `y`, and may have `shades`, `marks` and a `range` of x.
+ * `options` has the axes' labels `x` and `y`, and may have `shades`, `marks`, a `range` of x and a `height`.
  */
 function chart(title, lines, options) {
   lines = lines.filter((line) => line.points[1].some((value) => value != null));
@@ -37,7 +37,7 @@ function chartData(lines) {
   return uPlot.join(lines.map((line) => line.points));
 }
 
-function chartOptions(plot, lines, { x, y, shades = [], marks = [], range, fromZero = true }) {
+function chartOptions(plot, lines, { x, y, shades = [], marks = [], range, fromZero = true, height = CHART_HEIGHT }) {
   const axis = (label) => ({
     label,
     labelSize: 18,
@@ -49,13 +49,13 @@ function chartOptions(plot, lines, { x, y, shades = [], marks = [], range, fromZ
   });
   const series = [{ label: x, value: (_, value) => number(value) }];
   const bands = [];
-  lines.forEach(({ label, points, dashed, dots }, index) => {
+  lines.forEach(({ label, points, dashed, dots, joined }, index) => {
     const stroke = seriesColor(index);
     const hasDots = dots || points[0].length <= 10;
     series.push({
       label,
       stroke,
-      width: dots ? 0 : 1.5,
+      width: dots && !joined ? 0 : 1.5,
       dash: dashed ? [6, 4] : undefined,
       points: { show: hasDots, size: dots ? 9 : 6, fill: stroke },
       value: (_, value) => number(value),
@@ -70,12 +70,12 @@ function chartOptions(plot, lines, { x, y, shades = [], marks = [], range, fromZ
   let isZoomed = false;
   return {
     width: plot.clientWidth,
-    height: CHART_HEIGHT,
+    height,
     series,
     bands,
     scales: {
       x: { time: false, range: (_, min, max) => (range && !isZoomed ? range : [min, max]) },
-      y: { range: (_, min, max) => uPlot.rangeNum(fromZero ? Math.min(0, min) : min, max, 0.1, true) },
+      y: { range: (_, min, max) => uPlot.rangeNum(fromZero ? Math.min(0, min) : min, Math.max(max, ...marks.map((it) => Math.min(it.high, 1.5 * it.y))), 0.1, true) },
     },
     axes: [{ ...axis(x), size: 28 }, { ...axis(y), size: 56 }],
     cursor: {
@@ -89,7 +89,7 @@ function chartOptions(plot, lines, { x, y, shades = [], marks = [], range, fromZ
   };
 }
 
-/** Each of `shades` is a start, an end and a colour's number. `marks` are an x, a y and a label. */
+/** Each of `shades` is a start, an end and a colour's number. Each of `marks` labels a point and its interval. */
 function shade(u, shades, marks) {
   const { ctx, bbox } = u;
   ctx.save();
@@ -101,9 +101,12 @@ function shade(u, shades, marks) {
     ctx.fillStyle = seriesColor(color, "26");
     ctx.fillRect(left, bbox.top, Math.max(1, right - left), bbox.height);
   }
-  Object.assign(ctx, { fillStyle: themed("text"), textAlign: "center", textBaseline: "bottom" });
-  for (const [x, y, label] of marks) {
-    ctx.fillText(label, u.valToPos(x, "x", true), u.valToPos(y, "y", true) - 8 * devicePixelRatio);
+  Object.assign(ctx, { fillStyle: themed("text"), textAlign: "left", textBaseline: "bottom" });
+  ctx.strokeStyle = themed("muted");
+  for (const { x, y, low, high, label } of marks) {
+    const [left, top] = [u.valToPos(x, "x", true), (value) => u.valToPos(value, "y", true)];
+    ctx.strokeRect(left, top(high), 0, top(low) - top(high));
+    ctx.fillText(label, left + 8 * devicePixelRatio, top(y) - 4 * devicePixelRatio);
   }
   ctx.restore();
 }

@@ -2,14 +2,17 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use candle_meter_record::{
-    DEFAULT_PHASE, Dropped, End, Finding, Gradients, Memory, Nanos, Peak, Record, Run, Sink, Step,
+    DEFAULT_PHASE, Dropped, End, Finding, Gradients, Inference, Memory, Nanos, Peak, Record, Run,
+    Sink, Step,
 };
 
 use crate::energy::{AccountId, Ledger};
 use crate::forecast::Forecasts;
 use crate::rows::{self, Costs, Layers};
 use crate::tally::Tally;
-use crate::{JobSummary, MemorySummary, PhaseSummary, Progress, Summary, findings};
+use crate::{
+    InferenceSummary, JobSummary, MemorySummary, PhaseSummary, Progress, Summary, findings,
+};
 
 /// Folds records into a [`Summary`].
 #[derive(Default)]
@@ -27,6 +30,7 @@ pub struct Summarizer {
     gradients: Option<Gradients>,
     pub(crate) memory: Option<Memory>,
     peak: Option<Peak>,
+    inference: Option<Inference>,
 }
 
 #[derive(Default)]
@@ -71,6 +75,7 @@ impl Sink for Summarizer {
             Record::Gradients(gradients) => self.gradients = Some(gradients.clone()),
             Record::Memory(memory) => self.memory = Some(memory.clone()),
             Record::Peak(peak) => self.peak = Some(*peak),
+            Record::Inference(inference) => self.inference = Some(inference.clone()),
             Record::Dropped(gap) => self.dropped += *gap,
             Record::End(end) => (self.end, self.duration) = (Some(*end), end.duration_ns),
         }
@@ -142,6 +147,7 @@ impl Summarizer {
                 .memory
                 .as_ref()
                 .map(|it| MemorySummary::new(it, self.peak)),
+            inference: None,
             energy: self.ledger.energy(&self.run, self.duration, outermost),
             emissions: self.ledger.emissions(&self.run),
             forecast: self.forecasts.summary(
@@ -156,6 +162,10 @@ impl Summarizer {
             findings: self.findings.clone(),
         };
         summary.job = JobSummary::of_rank(&self.run, &summary);
+        summary.inference = self
+            .inference
+            .as_ref()
+            .and_then(|it| InferenceSummary::new(it, &summary));
         summary.verdict = findings::verdict(&summary);
         summary
     }

@@ -3,7 +3,9 @@ use std::collections::BTreeMap;
 use candle_meter_record::{Basis, Clock, Finding, Gradients};
 use serde::Serialize;
 
-use crate::{Emissions, Energy, ForecastSummary, JobSummary, MemorySummary, Usage};
+use crate::{
+    Emissions, Energy, ForecastSummary, InferenceSummary, JobSummary, MemorySummary, Usage,
+};
 
 /// Where a run's time and energy went. It prints as the text report and serialises as the JSON one.
 ///
@@ -56,6 +58,8 @@ pub struct Summary {
     pub gradients: Option<Gradients>,
     /// Where the memory of a training step goes.
     pub memory: Option<MemorySummary>,
+    /// What a benchmark measured.
+    pub inference: Option<InferenceSummary>,
     /// The energy of the whole run.
     pub energy: Energy,
     /// The carbon of that energy.

@@ -1,6 +1,7 @@
 use std::io;
 use std::path::PathBuf;
 
+use candle_meter_energy::ControlError;
 use candle_meter_record::ReadError;
 
 /// Why there is no verdict.
@@ -31,6 +32,15 @@ pub enum Error {
     IdleRule(String),
     #[error("{0} has a budget, but was not measured")]
     Unmeasured(String),
+    #[error("{0}")]
+    Design(String),
+    #[error(transparent)]
+    Control(#[from] ControlError),
+    #[error(
+        "the GPU is NOT back as it was: {cause}. `candle-meter sweep --restore` tries again, from {}",
+        journal.display()
+    )]
+    NotRestored { journal: PathBuf, cause: Box<Error> },
     #[error(transparent)]
     Run(#[from] ReadError),
     #[error(transparent)]

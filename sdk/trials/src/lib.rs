@@ -1,7 +1,7 @@
 //! Runs an instrumented command many times, and judges the results.
 //!
 //! This crate is internal to `candle-meter`: its API may change in any release. The format of a
-//! baseline may not.
+//! baseline and of a sweep's folder may not.
 
 #![forbid(unsafe_code)]
 #![cfg_attr(
@@ -12,6 +12,7 @@
 mod error;
 pub mod gate;
 mod runner;
+pub mod sweep;
 mod trial;
 
 pub use error::Error;

@@ -1,4 +1,4 @@
-//! Runs a shell command in a fresh process, and reads what it recorded.
+//! Runs a command in a fresh process, and reads what it recorded.
 
 use std::fs::{self, File};
 use std::io::{self, Read, Seek, SeekFrom};
@@ -30,21 +30,36 @@ impl Runner<'_> {
     pub fn run(&self, command: &str, keep: Option<&Path>) -> Result<Trial, Error> {
         let scratch = tempfile::tempdir()?;
         let runs = keep.map_or(Ok(scratch.path().join("runs")), std::path::absolute)?;
-        fs::create_dir_all(&runs)?;
+        let mut process = shell(command);
+        process.env("CANDLE_METER_DETAIL", "all");
+        let log = scratch.path().join("output");
+        self.record(process, command, (&runs, &log), |_| Ok(()), Trial::read)
+    }
+
+    /// Has `process` record into `runs` and print into `log`, and then has `read` look at the runs.
+    /// While it lasts, `watch` is told for how long it has.
+    pub(crate) fn record<T>(
+        &self,
+        mut process: Command,
+        name: &str,
+        (runs, log): (&Path, &Path),
+        watch: impl FnMut(Duration) -> Result<(), Error>,
+        read: impl FnOnce(&Path) -> Result<T, Error>,
+    ) -> Result<T, Error> {
+        let scratch = tempfile::tempdir()?;
+        fs::create_dir_all(runs)?;
         let mut log = File::options()
             .append(true)
             .read(true)
             .create(true)
-            .open(scratch.path().join("output"))?;
-        let mut process = shell(command);
+            .open(log)?;
         process
             .envs([
                 ("CANDLE_METER", "on"),
-                ("CANDLE_METER_DETAIL", "all"),
                 ("CANDLE_METER_EXPORT", "off"),
                 ("CANDLE_METER_QUIET", "on"),
             ])
-            .env("CANDLE_METER_DIR", &runs)
+            .env("CANDLE_METER_DIR", runs)
             // A trial must not add itself to the files that the user's real runs share.
             .env(
                 "CANDLE_METER_EMISSIONS_CSV",
@@ -57,24 +72,36 @@ impl Runner<'_> {
             .stdin(Stdio::null())
             .stdout(log.try_clone()?)
             .stderr(log.try_clone()?);
-        let fault = match self.wait(&mut Group(process.spawn()?), &log)? {
+        #[cfg(unix)]
+        std::os::unix::process::CommandExt::process_group(&mut process, 0);
+        let fault = match process.spawn() {
+            Ok(child) => self.wait(&mut Group(child), &log, watch)?,
+            Err(error) => Some(format!("could not start: {error}")),
+        };
+        let fault = match fault {
             Some(fault) => fault,
-            None => match Trial::read(&runs) {
-                Ok(trial) => return Ok(trial),
+            None => match read(runs) {
+                Ok(outcome) => return Ok(outcome),
                 Err(error) => format!("left nothing to judge: {error}"),
             },
         };
         Err(Error::Command {
-            command: cell::printable(command),
+            command: cell::printable(name),
             fault,
             output: tail(&mut log)?,
         })
     }
 
     /// Returns what went wrong, if anything did.
-    fn wait(&self, group: &mut Group, log: &File) -> Result<Option<String>, Error> {
+    fn wait(
+        &self,
+        group: &mut Group,
+        log: &File,
+        mut watch: impl FnMut(Duration) -> Result<(), Error>,
+    ) -> Result<Option<String>, Error> {
         let start = Instant::now();
         loop {
+            watch(start.elapsed())?;
             if self.interrupted.load(Ordering::Relaxed) {
                 return Err(Error::Interrupted);
             }
@@ -114,9 +141,8 @@ impl Drop for Group {
 
 #[cfg(unix)]
 fn shell(command: &str) -> Command {
-    use std::os::unix::process::CommandExt;
     let mut shell = Command::new("sh");
-    shell.arg("-c").arg(command).process_group(0);
+    shell.arg("-c").arg(command);
     shell
 }
 

@@ -65,29 +65,8 @@ impl Row {
 impl Trial {
     /// Reads a run, or the one run in a folder.
     pub fn read(path: &Path) -> Result<Self, Error> {
-        let nothing = |why: &str| Error::NothingToJudge(why.to_owned());
-        let inner = path
-            .read_dir()
-            .into_iter()
-            .flatten()
-            .flatten()
-            .map(|entry| entry.path());
-        let runs = inner
-            .filter(|inner| inner.is_dir() && find_run_files(inner).is_ok())
-            .count();
-        if runs > 1 {
-            return Err(nothing("it has several runs, and a gate judges one meter"));
-        }
-        if path.is_dir() && find_run_files(path).is_err() {
-            return Err(nothing(
-                "no run was recorded. The program must start a meter, and leave CANDLE_METER_DIR as it is given",
-            ));
-        }
-        let stored = StoredRun::open(path)?;
-        let (rank, whole) = (stored.first(), stored.summary());
-        if !whole.complete {
-            return Err(nothing("the run is incomplete, as after a panic or a kill"));
-        }
+        let stored = only_run(path)?;
+        let rank = stored.first();
         let (steps, energy) = (&rank.summary.training, &rank.summary.energy);
         let measured_j = energy.total_j.zip(energy.modelled_j).filter(|_| {
             energy
@@ -143,6 +122,36 @@ impl Trial {
             None => Ok(()),
         }
     }
+}
+
+fn nothing(why: &str) -> Error {
+    Error::NothingToJudge(why.to_owned())
+}
+
+/// A run that ended in order, or the one such run in a folder.
+pub(crate) fn only_run(path: &Path) -> Result<StoredRun, Error> {
+    let inner = path
+        .read_dir()
+        .into_iter()
+        .flatten()
+        .flatten()
+        .map(|entry| entry.path());
+    let runs = inner
+        .filter(|inner| inner.is_dir() && find_run_files(inner).is_ok())
+        .count();
+    if runs > 1 {
+        return Err(nothing("it has several runs, and a trial is one meter"));
+    }
+    if path.is_dir() && find_run_files(path).is_err() {
+        return Err(nothing(
+            "no run was recorded. The program must start a meter, and leave CANDLE_METER_DIR as it is given",
+        ));
+    }
+    let stored = StoredRun::open(path)?;
+    if !stored.summary().complete {
+        return Err(nothing("the run is incomplete, as after a panic or a kill"));
+    }
+    Ok(stored)
 }
 
 fn circumstances(Trial { run, trains, .. }: &Trial) -> [(&'static str, String); 7] {

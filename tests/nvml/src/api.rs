@@ -9,14 +9,29 @@ use std::sync::LazyLock;
 use std::time::Duration;
 
 use crate::gpu::{Gpu, Machine, Status, lock};
+use crate::{DEMAND, SETTINGS, Settings};
 
 const SLICE: usize = 1000;
 const POWER_INSTANT: u32 = 186;
 const UNSIGNED_INT: u32 = 1;
+const POWER_CAP: u64 = 4;
 const GIB: u64 = 1 << 30;
 
-static MACHINE: LazyLock<Machine> =
-    LazyLock::new(|| vec![Gpu::new(1, 70.0), Gpu::new(0, 250.0)].into());
+static MACHINE: LazyLock<Machine> = LazyLock::new(|| {
+    if std::env::var_os(SETTINGS).is_none() {
+        return vec![Gpu::new(1, 70.0), Gpu::new(0, 250.0)].into();
+    }
+    let demand_w = std::env::var(DEMAND)
+        .ok()
+        .and_then(|watts| watts.parse().ok());
+    let (demand_w, limit_w) = (
+        demand_w.unwrap_or(50.0),
+        f64::from(Settings::now().limit_mw) / 1e3,
+    );
+    let mut gpu = Gpu::new(0, limit_w.min(demand_w));
+    gpu.throttle_reasons = if demand_w > limit_w { POWER_CAP } else { 0 };
+    vec![gpu].into()
+});
 
 /// A pointer through which a call answers.
 type Out<'a, T> = &'a mut MaybeUninit<T>;
@@ -148,7 +163,18 @@ card_calls! {
         const MEMORY: u32 = 2;
         megahertz.write(if clock == MEMORY { 1593 } else { 1410 })
     }
-    nvmlDeviceGetEnforcedPowerLimit(_, milliwatts: Out<u32>) { milliwatts.write(400_000) }
+    nvmlDeviceGetEnforcedPowerLimit(_, milliwatts: Out<u32>) { milliwatts.write(Settings::now().limit_mw) }
+    nvmlDeviceGetPowerManagementLimit(_, milliwatts: Out<u32>) { milliwatts.write(Settings::now().limit_mw) }
+    nvmlDeviceGetPowerManagementLimitConstraints(_, least: Out<u32>, most: Out<u32>) {
+        (least.write(100_000), most.write(400_000))
+    }
+    nvmlDeviceGetSupportedMemoryClocks(_, count: &mut u32, clocks: Out<u32>) { (*count = 1, clocks.write(1593)) }
+    nvmlDeviceGetSupportedGraphicsClocks(_, _memory: u32, count: &mut u32, clocks: Out<[u32; 3]>) {
+        (*count = 3, clocks.write([1410, 900, 210]))
+    }
+    nvmlDeviceSetPowerManagementLimit(_, limit_mw: u32) { Settings { limit_mw, ..Settings::now() }.apply()? }
+    nvmlDeviceSetGpuLockedClocks(_, clock_mhz: u32) { Settings { clock_mhz, ..Settings::now() }.apply()? }
+    nvmlDeviceResetGpuLockedClocks(_) { Settings { clock_mhz: 0, ..Settings::now() }.apply()? }
     nvmlDeviceGetCurrentClocksThrottleReasons(gpu, reasons: Out<u64>) { reasons.write(gpu.throttle_reasons) }
     nvmlDeviceGetMigMode(gpu, current: Out<u32>, pending: Out<u32>) {
         pending.write(*current.write(gpu.slice.is_some().into()))

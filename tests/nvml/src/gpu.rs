@@ -12,6 +12,7 @@ pub enum Status {
     Success = 0,
     InvalidArgument = 2,
     NotSupported = 3,
+    NoPermission = 4,
     NotFound = 6,
     InsufficientSize = 7,
     GpuIsLost = 15,

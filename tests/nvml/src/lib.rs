@@ -5,7 +5,9 @@
 
 mod api;
 mod gpu;
+mod settings;
 mod simulator;
 
 pub use gpu::{Gpu, Sensor, Status, uuid};
+pub use settings::{DEMAND, SETTINGS, Settings, UNPRIVILEGED};
 pub use simulator::Simulator;

@@ -1,4 +1,5 @@
 mod codecarbon;
+mod optimum;
 mod otlp;
 
 use std::path::{Path, PathBuf};
@@ -9,7 +10,7 @@ use clap::{Args, ValueEnum};
 
 use self::otlp::Otlp;
 use crate::error::Error;
-use crate::output::{deliver, file};
+use crate::output::{by_ending, deliver, file};
 use crate::runs::Runs;
 
 #[derive(Args)]
@@ -23,6 +24,9 @@ pub(crate) struct Export {
     /// The one table to write, with --to csv
     #[arg(long, value_enum, ignore_case = true)]
     table: Option<Table>,
+    /// With --to optimum: its table or its report [default: by the ending of --output, else csv]
+    #[arg(long, value_enum, ignore_case = true)]
+    format: Option<optimum::Format>,
     #[command(flatten)]
     runs: Runs,
     #[command(flatten)]
@@ -39,6 +43,8 @@ enum Target {
     Otlp,
     /// A row of emissions.csv for each run. A file that exists is added to, under its own header
     Codecarbon,
+    /// A benchmark as optimum-benchmark's inference_results.csv, or as its JSON report
+    Optimum,
 }
 
 #[derive(Clone, Copy, ValueEnum)]
@@ -57,6 +63,11 @@ impl Export {
             Target::Perfetto => deliver(output, |output| perfetto::write(&runs, output)),
             Target::Csv => csv(&runs, self.table, output),
             Target::Otlp => self.otlp.send(&runs),
+            Target::Optimum => optimum::export(
+                &runs,
+                self.format.or_else(|| by_ending(&self.output)),
+                output,
+            ),
             Target::Codecarbon => codecarbon::export(&runs, output),
         }
     }
@@ -67,6 +78,8 @@ impl Export {
             _ => self.otlp.given_flag(),
         };
         let idle = idle.or((self.table.is_some() && self.to != Target::Csv).then_some("--table"));
+        let idle =
+            idle.or((self.format.is_some() && self.to != Target::Optimum).then_some("--format"));
         idle.map_or(Ok(()), |flag| Err(Error::IdleFlag(flag)))
     }
 }

@@ -5,10 +5,12 @@ mod energy;
 mod export;
 mod gate;
 mod invented;
+mod optimum;
 mod plan;
 mod predict;
 mod ranks;
 mod report;
+mod sweep;
 
 use std::fs;
 use std::path::Path;

@@ -5,7 +5,7 @@ mod counter;
 mod host;
 mod model;
 #[cfg(feature = "nvml")]
-mod nvml;
+pub(crate) mod nvml;
 mod powercap;
 mod rapl;
 
@@ -134,7 +134,7 @@ pub(crate) fn with_sources(
     #[cfg(feature = "nvml")]
     match &library {
         Some(Ok(library)) => sources.extend(library.sources(choice, &mut notices)),
-        Some(Err(notice)) => notices.push(notice.clone()),
+        Some(Err(error)) => notices.push(Notice::NoGpuEnergy(error.to_string())),
         None => {}
     }
     sample(&mut sources, notices);

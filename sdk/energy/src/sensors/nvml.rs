@@ -16,7 +16,7 @@ use quanta::Instant;
 
 use super::counter::{Reconciler, UPDATE_PERIOD};
 use super::{Elapsed, GpuChoice, SensorChoice, Source};
-use crate::Notice;
+use crate::{ControlError, Notice};
 
 /// The plain reading of power is a mean over this long on most cards since Ampere.
 const MEAN_PERIOD: Duration = Duration::from_secs(1);
@@ -37,29 +37,25 @@ const THROTTLES: [(ThrottleReasons, &str); 7] = [
 ];
 
 /// nvml-wrapper's drop panics on a library that lacks `nvmlShutdown`. Such a one stays loaded.
-pub(super) enum Library {
+pub(crate) enum Library {
     Whole(Nvml),
     WithoutShutdown(ManuallyDrop<Nvml>),
 }
 
 impl Library {
-    pub(super) fn load(path: Option<&Path>) -> Result<Self, Notice> {
+    pub(crate) fn load(path: Option<&Path>) -> Result<Self, ControlError> {
         let mut builder = Nvml::builder();
         if let Some(path) = path {
             builder.lib_path(path.as_os_str());
         }
-        let nvml = builder.init().map_err(|error| {
-            Notice::NoGpuEnergy(format!(
-                "NVML did not start ({error}). CANDLE_METER_NVML_LIB can name its library"
-            ))
-        })?;
+        let nvml = builder.init().map_err(ControlError::NoLibrary)?;
         Ok(match nvml.lib().nvmlShutdown {
             Ok(_) => Self::Whole(nvml),
             Err(_) => Self::WithoutShutdown(ManuallyDrop::new(nvml)),
         })
     }
 
-    fn nvml(&self) -> &Nvml {
+    pub(crate) fn nvml(&self) -> &Nvml {
         match self {
             Self::Whole(nvml) => nvml,
             Self::WithoutShutdown(nvml) => nvml,

@@ -164,6 +164,13 @@ impl MeterBuilder {
         Ok(meter)
     }
 
+    /// A benchmark has a warm-up of its own, and no backward pass to learn names from.
+    pub(crate) fn for_inference(mut self) -> (Self, Device) {
+        self.vars.clear();
+        let device = self.device.clone();
+        (self.warmup_steps(0), device)
+    }
+
     fn start_recording(mut self) -> Result<Meter, Error> {
         self.settings
             .apply_variables(|name| std::env::var_os(name))?;

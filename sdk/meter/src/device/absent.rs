@@ -44,6 +44,6 @@ impl Event {
     }
 }
 
-pub(crate) fn pool_bytes(_: &Device) -> Option<[u64; 2]> {
+pub(crate) fn pool_bytes(_: &Device) -> Option<[u64; 3]> {
     None
 }

@@ -167,18 +167,19 @@ impl Drop for Pool {
     }
 }
 
-/// What the pool that candle allocates from has in use: now, and at the most so far. The driver keeps
-/// both on the host, so this does not wait.
-pub(crate) fn pool_bytes(device: &Device) -> Option<[u64; 2]> {
+/// What the pool that candle allocates from has in use: now and at the most, and then the most that it
+/// has reserved. The driver keeps them on the host, so this does not wait.
+pub(crate) fn pool_bytes(device: &Device) -> Option<[u64; 3]> {
     use sys::CUmemPool_attribute::{
-        CU_MEMPOOL_ATTR_USED_MEM_CURRENT, CU_MEMPOOL_ATTR_USED_MEM_HIGH,
+        CU_MEMPOOL_ATTR_RESERVED_MEM_HIGH, CU_MEMPOOL_ATTR_USED_MEM_CURRENT,
+        CU_MEMPOOL_ATTR_USED_MEM_HIGH,
     };
     let stream = device.as_cuda_device().ok()?.cuda_stream();
     // SAFETY: the stream's context keeps its device valid.
     let pool = unsafe { result::device::get_mem_pool(stream.context().cu_device()) }.ok()?;
     let read = |attribute| {
         let mut bytes = 0_u64;
-        // SAFETY: the pool is the device's, and both attributes are 64-bit numbers.
+        // SAFETY: the pool is the device's, and these attributes are 64-bit numbers.
         unsafe { result::mem_pool::get_attribute(pool, attribute, (&raw mut bytes).cast()) }
             .ok()?;
         Some(bytes)
@@ -186,6 +187,7 @@ pub(crate) fn pool_bytes(device: &Device) -> Option<[u64; 2]> {
     let bytes = [
         read(CU_MEMPOOL_ATTR_USED_MEM_CURRENT)?,
         read(CU_MEMPOOL_ATTR_USED_MEM_HIGH)?,
+        read(CU_MEMPOOL_ATTR_RESERVED_MEM_HIGH)?,
     ];
     // A driver that has no pools for this device leaves it empty.
     (bytes[1] > 0).then_some(bytes)

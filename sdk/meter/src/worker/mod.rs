@@ -59,6 +59,7 @@ pub(crate) struct Worker {
     /// Nothing is sent: it disconnects when the thread is done, which can be awaited with a timeout.
     done: std::sync::Mutex<mpsc::Receiver<()>>,
     summary: SharedSummary,
+    last_records: mpsc::Sender<Record>,
 }
 
 impl Worker {
@@ -72,11 +73,13 @@ impl Worker {
         let (sender, inbox) = queue::channel();
         let (running, done) = mpsc::channel();
         let (summary, ending) = (output.summary(), Arc::<OnceLock<_>>::default());
+        let (last_records, added) = mpsc::channel();
         let started = Instant::now();
         let sensors = sensors(settings, &header, clock.as_ref());
         let job = Job {
             sampler: sensors.map(|sensors| Sampler::start(sensors, started)),
             inbox,
+            added,
             output,
             assembler: Assembler::new(started, settings.warmup_steps, has_variables),
             ending: ending.clone(),
@@ -97,8 +100,14 @@ impl Worker {
             ending,
             done: done.into(),
             summary,
+            last_records,
         };
         Ok((worker, outbox))
+    }
+
+    pub(crate) fn add_record(&self, record: Record) {
+        // A worker that has died is reported when the run ends.
+        let _ = self.last_records.send(record);
     }
 
     pub(crate) fn progress(&self) -> Progress {
@@ -139,6 +148,7 @@ fn sensors(settings: &Settings, header: &Run, clock: Option<&DeviceClock>) -> Op
 struct Job {
     sampler: Option<io::Result<Sampler>>,
     inbox: Inbox,
+    added: mpsc::Receiver<Record>,
     output: Output,
     assembler: Assembler,
     ending: Arc<OnceLock<Ending>>,
@@ -234,6 +244,9 @@ impl Job {
         {
             self.output.take(event);
         }
+        self.added
+            .try_iter()
+            .for_each(|record| self.output.record(&record));
         self.peaks.now(&mut self.output);
         self.assembler.finish(&mut self.output);
         let layer_calls = self.strays();

@@ -77,7 +77,8 @@ pub(crate) fn verdict(summary: &Summary) -> String {
         return format!("{headline} ({code}){others}.");
     }
     let warnings = others(findings.len(), "warning");
-    match largest_part(&summary.training) {
+    let benchmark = summary.inference.as_ref().map(|it| it.headline());
+    match benchmark.or_else(|| largest_part(&summary.training)) {
         Some(part) => format!("No problem found{warnings}. {part}."),
         None if summary.phases.is_empty() => format!("No steps were recorded{warnings}."),
         None => format!("No problem found{warnings}."),

@@ -62,6 +62,7 @@ pub(crate) fn introduction(page: &mut Page, summary: &Summary) {
 
 /// Everything after the layers but the findings.
 pub(crate) fn accounts(page: &mut Page, summary: &Summary) {
+    summary.inference.iter().for_each(|it| it.write(page));
     summary.memory.iter().for_each(|memory| memory.write(page));
     phases::write(page, summary);
     ranks::write(page, summary);

@@ -16,7 +16,7 @@ pub use self::baseline::Baseline;
 use self::comparison::Comparison;
 pub use self::outcome::{Change, Measure, Outcome, Renamed, Unmatched, Verdict};
 pub use self::rules::Rules;
-pub(crate) use self::statistics::quantile;
+pub(crate) use self::statistics::{critical, quantile};
 use crate::{Error, Trial};
 
 /// With fewer, there is no telling the noise.

@@ -1,5 +1,6 @@
 //! Estimates of how much the head differs from the base. All values are logs.
 
+pub(crate) use candle_meter_report::quantile;
 use statrs::distribution::{ContinuousCDF, StudentsT};
 
 /// Each layer's variance is drawn toward the median layer's, as by so many more processes.
@@ -73,18 +74,8 @@ impl Effect {
 }
 
 /// The standard errors that chance goes beyond, in one direction, with this probability.
-pub(super) fn critical(probability: f64, freedom: f64) -> f64 {
+pub(crate) fn critical(probability: f64, freedom: f64) -> f64 {
     StudentsT::new(0.0, 1.0, freedom).map_or(f64::INFINITY, |curve| -curve.inverse_cdf(probability))
-}
-
-pub(crate) fn quantile(mut values: Vec<f64>, share: f64) -> Option<f64> {
-    values.sort_by(f64::total_cmp);
-    let place = share * values.len().checked_sub(1)? as f64;
-    let (below, above) = (
-        values[place.floor() as usize],
-        values[place.ceil() as usize],
-    );
-    Some(below + place.fract() * (above - below))
 }
 
 pub(super) fn mean(values: impl ExactSizeIterator<Item = f64>) -> f64 {
