@@ -126,6 +126,19 @@ fn a_larger_input_is_counted_afresh_and_a_cap_that_cannot_be_kept_is_a_finding()
 }
 
 #[test]
+fn the_account_is_of_the_step_with_the_highest_peak() {
+    let bench = Bench::new();
+    let (linear, meter) = (bench.linear("linear"), bench.builder().start().unwrap());
+    let block = || Recompute::from_fn("block", |x| (0..20).try_fold(x[0].clone(), |x, _| x.tanh()));
+    for block in [block().always(), block().never(), block().always()] {
+        let _step = meter.step();
+        let x = Tensor::ones((64, 4), DType::F32, &Device::Cpu).unwrap();
+        backward(&block.call(&[&x.apply(&linear).unwrap()]).unwrap()).unwrap();
+    }
+    assert_eq!(meter.finish().unwrap().memory.unwrap().recomputed_blocks, 0);
+}
+
+#[test]
 fn the_setting_holds_with_the_meter_off_and_a_wrong_one_is_refused() {
     alone(|| {
         let (bench, block) = (

@@ -1,5 +1,7 @@
 //! Decides which backward passes get an account of their memory: the first, and any that is larger.
 
+use std::cmp::Ordering;
+
 use candle_core::Tensor;
 use candle_core::backprop::GradStore;
 use candle_meter_record::Memory;
@@ -59,11 +61,11 @@ impl Scales {
             .map(|node| node.bytes)
             .sum();
         // A recomputed block's result is in both graphs, so another plan weighs a little less or more.
-        let is_news = self.heaviest.is_none_or(|(most, blocks)| {
-            match blocks == recomputed && !self.is_stale {
-                true => bytes > most,
-                false => bytes > most / 10 * 9,
-            }
+        // One that recomputes more has a lower peak, and the account is of the highest.
+        let is_news = self.heaviest.is_none_or(|(most, blocks)| match recomputed.cmp(&blocks) {
+            Ordering::Greater => bytes > most / 10 * 11,
+            Ordering::Equal if !self.is_stale => bytes > most,
+            _ => bytes > most / 10 * 9,
         });
         if !is_news || trace.surveys.is_empty() {
             return None;
