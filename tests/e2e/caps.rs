@@ -1,6 +1,6 @@
 //! Plans and caps, against the real peak.
 
-use candle_core::{DType, Device, Module, Tensor};
+use candle_core::{DType, Device, Module, Tensor, Var};
 use candle_meter::{Meter, Recompute, backward, layer};
 use candle_meter_predict::{Cap, Plan};
 use candle_meter_report::StoredRun;
@@ -122,6 +122,33 @@ fn a_larger_input_is_counted_afresh_and_a_cap_that_cannot_be_kept_is_a_finding()
             [true, false, false, true, false]
         );
         assert!(run("1KiB").finding("over-cap").is_some());
+    });
+}
+
+#[test]
+fn a_model_is_not_held_to_the_count_of_an_earlier_one_of_its_name() {
+    alone(|| {
+        let x = Var::ones((64, 4), DType::F32, &Device::Cpu).unwrap();
+        let recomputed = |width: usize| {
+            let bench = Bench::new();
+            let meter = bench.builder().memory("100MiB").start().unwrap();
+            let blocks = [(); 8].map(|()| {
+                Recompute::from_fn("block", move |x| {
+                    let wide = x[0].unsqueeze(2)?.broadcast_as((64, 4, width))?;
+                    (0..20).try_fold(wide, |x, _| x.tanh())?.sum(2)
+                })
+            });
+            for _ in 0..2 {
+                let _step = meter.step();
+                let y = blocks
+                    .iter()
+                    .try_fold(x.as_tensor().clone(), |x, block| block.call(&[&x]));
+                backward(&y.unwrap()).unwrap();
+            }
+            meter.finish().unwrap().memory.unwrap().recomputed_blocks
+        };
+        assert_eq!(recomputed(2), 0);
+        assert!(recomputed(1024) > 0);
     });
 }
 

@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use candle_core::backprop::GradStore;
 use candle_core::{DType, Device, Module, ModuleT, Result, Tensor, Var};
-use candle_meter::{Dropout, Recompute, backward, layer};
+use candle_meter::{Dropout, Recompute, RecomputeT, backward, layer, replayed};
 use candle_meter_tests::{elements, gradient_bits};
 use candle_nn::ops;
 
@@ -151,16 +151,11 @@ fn a_block_that_does_something_else_the_second_time_is_an_error() {
         output.unwrap().backward().unwrap_err().to_string()
     };
     let calls = Arc::new(AtomicUsize::new(0));
-    let zeros = weight.zeros_like().unwrap();
     for message in [
         refusal("candle's dropout", Box::new(|x| ops::dropout(x, 0.5))),
         refusal(
             "a counter",
             Box::new(move |x| x + calls.fetch_add(1, Relaxed) as f64),
-        ),
-        refusal(
-            "a draw that its result hides",
-            Box::new(move |x| ops::dropout(x, 0.5)? * &zeros),
         ),
     ] {
         assert!(
@@ -170,6 +165,38 @@ fn a_block_that_does_something_else_the_second_time_is_an_error() {
     }
     let overflowing = Recompute::from_fn("nan", |x| (&x[0] * 1e30)?.sqr()? * 0.0 + &x[0]).always();
     assert!(overflowing.call(&[&weight]).unwrap().backward().is_ok());
+}
+
+#[test]
+fn a_hidden_draw_is_found_after_a_namesake_or_an_evaluation_and_behind_a_frozen_input() {
+    let zeros = Var::zeros((64, 64), DType::F32, &Device::Cpu).unwrap();
+    let adapter = |rate: f32| {
+        let (zeros, dropout) = (zeros.clone(), candle_nn::Dropout::new(rate));
+        let body =
+            move |x: &Tensor, train| x + dropout.forward(x, train && rate > 0.0)?.matmul(&zeros)?;
+        RecomputeT::new("adapter", candle_nn::func_t(body)).always()
+    };
+    let x = Var::randn(0f32, 1.0, (8, 64), &Device::Cpu).unwrap();
+    for x in [x.as_tensor().clone(), x.detach()] {
+        let passes =
+            |block: &dyn ModuleT, train| block.forward_t(&x, train).unwrap().backward().is_ok();
+        assert!(passes(&adapter(0.0), true));
+        let block = adapter(0.5);
+        assert_eq!(
+            [true, false, true].map(|train| passes(&block, train)),
+            [false, true, false]
+        );
+    }
+}
+
+#[test]
+fn a_draw_may_be_made_of_others() {
+    assert_same(|mode, [weight, _], pass| {
+        let dropout = Dropout::seeded(0.5, 1);
+        let body =
+            move |x: &[Tensor]| &x[0] * replayed(|| dropout.forward_t(&x[0].ones_like()?, true))?;
+        pass(&mode.run(&[weight], body)?)
+    });
 }
 
 #[test]

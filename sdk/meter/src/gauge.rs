@@ -3,7 +3,7 @@
 use candle_core::Device;
 use candle_meter_record::{MemoryPeaks, Peak};
 
-use crate::device::pool_bytes;
+use crate::device::{forget_pool_peaks, pool_bytes};
 
 /// What is allocated now: in a CUDA device's pool, or on the heap where glibc says so.
 pub(crate) fn held_bytes(device: &Device) -> Option<u64> {
@@ -29,6 +29,13 @@ pub(crate) fn peaks(device: &Device) -> MemoryPeaks {
     (peaks.allocated_bytes, peaks.reserved_bytes) =
         pool.map(|[_, most, reserved]| (most, reserved)).unzip();
     peaks
+}
+
+/// Starts the peaks again from what is in use now, where the system allows it.
+pub(crate) fn forget_peaks(device: &Device) {
+    // 5 resets the high-water mark and nothing else, says proc_pid_clear_refs(5).
+    let _ = std::fs::write("/proc/self/clear_refs", "5");
+    forget_pool_peaks(device);
 }
 
 fn resident_peak() -> Option<u64> {

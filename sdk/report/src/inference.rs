@@ -53,7 +53,7 @@ pub struct InferencePart {
     pub energy_basis: Option<Basis>,
     /// Emissions for a unit.
     pub kg_co2e: Option<f64>,
-    /// The peaks of the process up to its end.
+    /// The peaks from the warm-up to its end.
     pub memory: MemoryPeaks,
 }
 
@@ -191,14 +191,17 @@ impl InferenceSummary {
     }
 
     pub(crate) fn write(&self, page: &mut Page) {
+        let plural = |count| if count == 1 { "" } else { "s" };
         let tokens = self
             .new_tokens
-            .map(|tokens| format!(" and {tokens} new tokens"))
+            .map(|tokens| format!(" and {tokens} new token{}", plural(tokens)))
             .unwrap_or_default();
         let arrivals = self.arrivals.as_deref().unwrap_or("back to back");
         page.section("Inference").say(format!(
-            "{} requests with a batch of {}{tokens}, {arrivals}",
-            self.requests, self.batch
+            "{} request{} with a batch of {}{tokens}, {arrivals}",
+            self.requests,
+            plural(self.requests as u64),
+            self.batch
         ));
 
         let columns = [

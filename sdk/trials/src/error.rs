@@ -37,7 +37,7 @@ pub enum Error {
     #[error(transparent)]
     Control(#[from] ControlError),
     #[error(
-        "the GPU is NOT back as it was: {cause}. `candle-meter sweep --restore` tries again, from {}",
+        "the GPU is NOT back as it was: {cause}. `candle-meter sweep --restore` tries again, from {}. Delete that file if the GPU is gone",
         journal.display()
     )]
     NotRestored { journal: PathBuf, cause: Box<Error> },

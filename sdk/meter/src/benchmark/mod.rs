@@ -165,8 +165,9 @@ impl Benchmark {
         let unmetered = Meter::off(String::new());
         (0..self.warmup).try_for_each(|_| server.serve(&unmetered).map(drop))?;
 
+        gauge::forget_peaks(&server.device);
         let (meter, mut requests) = (builder.start()?, Vec::with_capacity(self.requests));
-        let start = Instant::now();
+        let mut start = Instant::now();
         for arrival in self.arrivals.times().take(self.requests) {
             if let Some(wait) = arrival.and_then(|arrival| arrival.checked_sub(start.elapsed())) {
                 let _phase = meter.phase(WAIT_PHASE);
@@ -175,7 +176,9 @@ impl Benchmark {
             let queued = arrival.map_or(Duration::ZERO, |arrival| {
                 start.elapsed().saturating_sub(arrival)
             });
-            let [first, rest] = server.serve(&meter)?;
+            let [reset, first, rest] = server.serve(&meter)?;
+            // Requests do not arrive during a reset, or it would be in their waits.
+            start += reset;
             requests.push([queued, first, rest].map(Into::into));
         }
         meter.add_record(Record::Inference(Inference {
@@ -201,10 +204,12 @@ struct Server<F> {
 }
 
 impl<F: FnMut(Turn) -> Result<()>> Server<F> {
-    /// The times of the first pass and of the rest.
-    fn serve(&mut self, meter: &Meter) -> Result<[Duration; 2]> {
+    /// The times of the reset, of the first pass and of the rest.
+    fn serve(&mut self, meter: &Meter) -> Result<[Duration; 3]> {
+        let start = Instant::now();
         (self.take)(Turn::Reset)?;
         self.device.synchronize()?;
+        let reset = start.elapsed();
         let first = self.time(
             meter,
             self.new_tokens.map_or(FORWARD_PHASE, |_| PREFILL_PHASE),
@@ -215,10 +220,11 @@ impl<F: FnMut(Turn) -> Result<()>> Server<F> {
             .get_or_insert_with(|| gauge::peaks(&self.device));
         match self.new_tokens {
             Some(tokens @ 2..) => Ok([
+                reset,
                 first,
                 self.time(meter, DECODE_PHASE, Turn::Decode, tokens - 1)?,
             ]),
-            _ => Ok([first, Duration::ZERO]),
+            _ => Ok([reset, first, Duration::ZERO]),
         }
     }
 

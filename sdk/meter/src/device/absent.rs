@@ -47,3 +47,5 @@ impl Event {
 pub(crate) fn pool_bytes(_: &Device) -> Option<[u64; 3]> {
     None
 }
+
+pub(crate) fn forget_pool_peaks(_: &Device) {}

@@ -174,9 +174,7 @@ pub(crate) fn pool_bytes(device: &Device) -> Option<[u64; 3]> {
         CU_MEMPOOL_ATTR_RESERVED_MEM_HIGH, CU_MEMPOOL_ATTR_USED_MEM_CURRENT,
         CU_MEMPOOL_ATTR_USED_MEM_HIGH,
     };
-    let stream = device.as_cuda_device().ok()?.cuda_stream();
-    // SAFETY: the stream's context keeps its device valid.
-    let pool = unsafe { result::device::get_mem_pool(stream.context().cu_device()) }.ok()?;
+    let pool = pool(device)?;
     let read = |attribute| {
         let mut bytes = 0_u64;
         // SAFETY: the pool is the device's, and these attributes are 64-bit numbers.
@@ -191,6 +189,27 @@ pub(crate) fn pool_bytes(device: &Device) -> Option<[u64; 3]> {
     ];
     // A driver that has no pools for this device leaves it empty.
     (bytes[1] > 0).then_some(bytes)
+}
+
+pub(crate) fn forget_pool_peaks(device: &Device) {
+    use sys::CUmemPool_attribute::{
+        CU_MEMPOOL_ATTR_RESERVED_MEM_HIGH, CU_MEMPOOL_ATTR_USED_MEM_HIGH,
+    };
+    let Some(pool) = pool(device) else { return };
+    for attribute in [
+        CU_MEMPOOL_ATTR_USED_MEM_HIGH,
+        CU_MEMPOOL_ATTR_RESERVED_MEM_HIGH,
+    ] {
+        let mut zero = 0_u64;
+        // SAFETY: the pool is the device's, and these attributes are 64-bit numbers that take only 0.
+        let _ = unsafe { result::mem_pool::set_attribute(pool, attribute, (&raw mut zero).cast()) };
+    }
+}
+
+fn pool(device: &Device) -> Option<sys::CUmemoryPool> {
+    let stream = device.as_cuda_device().ok()?.cuda_stream();
+    // SAFETY: the stream's context keeps its device valid.
+    unsafe { result::device::get_mem_pool(stream.context().cu_device()) }.ok()
 }
 
 fn fault(error: DriverError) -> Fault {

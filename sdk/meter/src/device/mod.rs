@@ -6,9 +6,9 @@ mod absent;
 mod cuda;
 
 #[cfg(not(feature = "cuda"))]
-pub(crate) use absent::{DeviceClock, Event, pool_bytes};
+pub(crate) use absent::{DeviceClock, Event, forget_pool_peaks, pool_bytes};
 #[cfg(feature = "cuda")]
-pub(crate) use cuda::{DeviceClock, Event, pool_bytes};
+pub(crate) use cuda::{DeviceClock, Event, forget_pool_peaks, pool_bytes};
 
 /// Why the device could not be timed, in words for the user.
 pub(crate) type Fault = String;

@@ -5,15 +5,20 @@
 //! When its gradient comes, the block runs again and a backward pass of its own finds theirs.
 
 use std::cmp::Reverse;
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, OnceLock, Weak};
 
 use candle_core::{Result, Tensor, Var};
 use candle_meter_record::Footprint;
 
 use super::draws::{Tape, with_tape};
-use super::reproduction::{Fingerprint, are_equal, refusal};
+use super::name::{Manner, Name};
+use super::reproduction::{agree, are_equal, refusal};
 use super::{Inside, account, ties};
 use crate::capture::{self, Place};
+
+const NOT_THE_SAME: &str = "did not give the same result when it ran again, so its gradients would be \
+    wrong. Use `candle_meter::Dropout`, put other random draws in `candle_meter::replayed`, and \
+    change no weight or cache between its forward and backward passes";
 
 pub(super) type Body = Box<dyn Fn(&[Tensor]) -> Result<Tensor> + Send + Sync>;
 /// Known after the block's backward pass.
@@ -21,13 +26,15 @@ pub(super) type LateFootprint = Arc<OnceLock<Footprint>>;
 
 pub(super) struct Block {
     name: String,
+    /// Weak, as a graph that outlives its model must not keep the name from the next.
+    original: Weak<Name>,
+    manner: Manner,
     body: Body,
     inputs: Vec<Tensor>,
     draws: Vec<Tensor>,
     targets: Vec<Target>,
     /// The order of the result's dimensions in memory.
     order: Vec<usize>,
-    fingerprint: Option<Fingerprint>,
     footprint: LateFootprint,
     place: Option<Place>,
 }
@@ -47,7 +54,7 @@ struct StandIns {
 
 /// Returns the result, and a footprint unless there was nothing to recompute.
 pub(super) fn run(
-    name: &str,
+    (name, trains): (&Arc<Name>, bool),
     inputs: Vec<Tensor>,
     body: Body,
 ) -> Result<(Tensor, Option<LateFootprint>)> {
@@ -68,8 +75,9 @@ pub(super) fn run(
     let order = order_in_memory(&output);
     let footprint = LateFootprint::default();
     let block = Block {
-        fingerprint: Fingerprint::on_first_call(name, &nodes)?,
-        name: name.to_owned(),
+        name: name.key().to_owned(),
+        original: Arc::downgrade(name),
+        manner: (trains, nodes.len()),
         body,
         inputs,
         draws,
@@ -100,6 +108,24 @@ impl Block {
                 "cannot give gradients of gradients. Turn its recomputation off",
             ));
         }
+        let gradients = self.gradients(result, gradient)?;
+        let original = self.original.upgrade();
+        if original
+            .as_ref()
+            .is_some_and(|it| it.proven().contains(&self.manner))
+        {
+            return Ok(gradients);
+        }
+        // A draw can change a gradient and not the result, as in an adapter whose second matrix is zero.
+        match agree(&gradients, &self.gradients(result, gradient)?)? {
+            Some(false) => return Err(refusal(&self.name, NOT_THE_SAME)),
+            Some(true) => _ = original.map(|it| it.proven().insert(self.manner)),
+            None => {}
+        }
+        Ok(gradients)
+    }
+
+    fn gradients(&self, result: &Tensor, gradient: &Tensor) -> Result<Vec<Tensor>> {
         let (stand_ins, output) = self.run_again(result)?;
         let root = ties::seed(&output, gradient)?;
         let probed = capture::with_active_lane(|lane| lane.trace_mut().attach_inner_probes(&root));
@@ -143,20 +169,9 @@ impl Block {
         let stand_ins = StandIns::new(&self.inputs)?;
         let tape = Tape::Playing(self.draws.clone().into_iter());
         let output = with_tape(tape, || (self.body)(&stand_ins.inputs)).0?;
-        let has_same_insides = match &self.fingerprint {
-            Some(fingerprint) => fingerprint.matches(&output.sorted_nodes())?,
-            None => true,
-        };
         match permuted(&output, &self.order) {
-            Ok(output) if has_same_insides && are_equal(&output, result)? => {
-                Ok((stand_ins, output))
-            }
-            _ => Err(refusal(
-                &self.name,
-                "did not give the same result when it ran again, so its gradients would be wrong. Use \
-                 `candle_meter::Dropout`, put other random draws in `candle_meter::replayed`, and \
-                 change no weight or cache between its forward and backward passes",
-            )),
+            Ok(output) if are_equal(&output, result)? => Ok((stand_ins, output)),
+            _ => Err(refusal(&self.name, NOT_THE_SAME)),
         }
     }
 }

@@ -9,6 +9,7 @@ use candle_core::backprop::GradStore;
 use candle_meter_predict::{Cap, Front};
 use candle_meter_record::Memory;
 
+use super::name::Name;
 use super::{Entry, account};
 use crate::capture;
 use crate::gauge::held_bytes;
@@ -32,6 +33,7 @@ struct Governor {
 #[derive(Clone)]
 struct Start {
     block: String,
+    serial: u64,
     dims: Vec<usize>,
 }
 
@@ -47,14 +49,15 @@ struct Pass {
     kept: Option<BTreeSet<String>>,
 }
 
-pub(super) fn recomputes(cap: Cap, block: &str, inputs: &[Tensor]) -> bool {
+pub(super) fn recomputes(cap: Cap, name: &Name, inputs: &[Tensor]) -> bool {
+    let block = name.key();
     GOVERNOR.with_borrow_mut(|governor| {
         // A pass that only evaluates ends with no notice, so its first block starts the next.
         let pass = governor
             .pass
             .take()
             .filter(|pass| pass.start.block != block);
-        let pass = pass.unwrap_or_else(|| governor.begin(cap, block, inputs));
+        let pass = pass.unwrap_or_else(|| governor.begin(cap, name, inputs));
         !governor
             .pass
             .insert(pass)
@@ -93,7 +96,7 @@ pub(super) fn learn(loss: &Tensor, gradients: &GradStore, entries: &[Entry]) {
 
 impl Start {
     fn covers(&self, other: &Self) -> bool {
-        (&self.block, self.dims.len()) == (&other.block, other.dims.len())
+        (self.serial, self.dims.len()) == (other.serial, other.dims.len())
             && self
                 .dims
                 .iter()
@@ -103,9 +106,11 @@ impl Start {
 }
 
 impl Governor {
-    fn begin(&mut self, cap: Cap, block: &str, inputs: &[Tensor]) -> Pass {
+    fn begin(&mut self, cap: Cap, name: &Name, inputs: &[Tensor]) -> Pass {
+        let block = name.key();
         let start = Start {
             block: block.to_owned(),
+            serial: name.serial(),
             dims: inputs.iter().flat_map(Tensor::dims).copied().collect(),
         };
         let covering = self.sizes.iter().filter(|size| size.start.covers(&start));

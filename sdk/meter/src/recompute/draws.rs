@@ -38,7 +38,7 @@ pub fn replayed(draw: impl FnOnce() -> Result<Tensor>) -> Result<Tensor> {
             Tape::Recording(_) => None,
         })
     });
-    let drawn = recorded.map_or_else(draw, Ok)?;
+    let drawn = recorded.map_or_else(|| unrecorded(draw), Ok)?;
     if drawn.track_op() {
         bail!("what `candle_meter::replayed` draws must not depend on a variable: detach it");
     }
@@ -50,6 +50,15 @@ pub fn replayed(draw: impl FnOnce() -> Result<Tensor>) -> Result<Tensor> {
         }
     });
     Ok(drawn)
+}
+
+/// A draw inside another is not made again, so it must not be on a tape.
+fn unrecorded(draw: impl FnOnce() -> Result<Tensor>) -> Result<Tensor> {
+    let (tapes, bytes) = (TAPES.take(), DRAWN_BYTES.get());
+    let drawn = draw();
+    TAPES.set(tapes);
+    DRAWN_BYTES.set(bytes);
+    drawn
 }
 
 /// A counter of all this thread's draws.

@@ -113,7 +113,7 @@ impl<M: Module + Send + Sync + 'static> Module for Recompute<M> {
         let _layer = enter(|| Site::wrapper(self.name.given(), &*self.module));
         let module = self.module.clone();
         run(
-            &self.name,
+            (&self.name, true),
             self.choice,
             &[xs],
             Box::new(move |inputs| module.forward(&inputs[0])),
@@ -126,7 +126,7 @@ impl<M: ModuleT + Send + Sync + 'static> ModuleT for RecomputeT<M> {
         let _layer = enter(|| Site::wrapper(self.name.given(), &*self.module));
         let module = self.module.clone();
         run(
-            &self.name,
+            (&self.name, train),
             self.choice,
             &[xs],
             Box::new(move |inputs| module.forward_t(&inputs[0], train)),
@@ -158,7 +158,7 @@ impl<F: Fn(&[Tensor]) -> Result<Tensor> + Send + Sync + 'static> Recompute<F> {
         let _layer = enter(|| Site::expression(self.name.key()));
         let closure = self.module.clone();
         run(
-            &self.name,
+            (&self.name, true),
             self.choice,
             arguments,
             Box::new(move |inputs| closure(inputs)),
@@ -166,19 +166,24 @@ impl<F: Fn(&[Tensor]) -> Result<Tensor> + Send + Sync + 'static> Recompute<F> {
     }
 }
 
-fn run(name: &Name, choice: Option<bool>, inputs: &[&Tensor], body: Body) -> Result<Tensor> {
+fn run(
+    (name, trains): (&Arc<Name>, bool),
+    choice: Option<bool>,
+    inputs: &[&Tensor],
+    body: Body,
+) -> Result<Tensor> {
     let inputs = Vec::from_iter(inputs.iter().copied().cloned());
     let inside = Inside::enter();
     let is_recomputed = match choice {
         Some(choice) => choice,
-        None => inside.is_outermost() && policy::recomputes(name.key(), &inputs)?,
+        None => inside.is_outermost() && policy::recomputes(name, &inputs)?,
     };
     let entry = inside
         .is_outermost()
         .then(|| Entry::begin(name.key(), choice.is_none()))
         .flatten();
     let (output, footprint) = match is_recomputed {
-        true => block::run(name.key(), inputs, body)?,
+        true => block::run((name, trains), inputs, body)?,
         false => (body(&inputs)?, None),
     };
     if let Some(entry) = entry {

@@ -1,6 +1,7 @@
-//! What a plan calls a block.
+//! What a plan calls a block, and what is known of that very block.
 
 use std::collections::BTreeSet;
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use crate::capture::shortened;
@@ -9,7 +10,13 @@ use crate::capture::shortened;
 pub(super) struct Name {
     key: String,
     given_bytes: usize,
+    /// Another model's block may take the key later, but never this.
+    serial: u64,
+    proven: Mutex<BTreeSet<Manner>>,
 }
+
+/// How a block was called: whether to train, and with how many nodes in its graph.
+pub(super) type Manner = (bool, usize);
 
 fn claimed() -> MutexGuard<'static, BTreeSet<String>> {
     static CLAIMED: Mutex<BTreeSet<String>> = Mutex::new(BTreeSet::new());
@@ -26,7 +33,23 @@ impl Name {
         }
         claimed.insert(key.clone());
         let given_bytes = given.len();
-        Self { key, given_bytes }
+        static SERIALS: AtomicU64 = AtomicU64::new(0);
+        let serial = SERIALS.fetch_add(1, Ordering::Relaxed);
+        Self {
+            key,
+            given_bytes,
+            serial,
+            proven: Mutex::default(),
+        }
+    }
+
+    pub(super) fn serial(&self) -> u64 {
+        self.serial
+    }
+
+    /// The manners in which two runs have given the same gradients, which rules out a draw.
+    pub(super) fn proven(&self) -> MutexGuard<'_, BTreeSet<Manner>> {
+        self.proven.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     pub(super) fn key(&self) -> &str {

@@ -8,6 +8,7 @@ use candle_core::Tensor;
 use candle_meter_predict::{Cap, Plan};
 
 use super::cap;
+use super::name::Name;
 use crate::Error;
 
 const VARIABLE: &str = "CANDLE_METER_MEMORY";
@@ -43,6 +44,8 @@ impl Policy {
         match (&*value.trim().to_lowercase(), value.parse()) {
             ("off" | "none" | "never", _) => Ok(Self::Off),
             ("all" | "on" | "always", _) => Ok(Self::All),
+            // A bare `60` is surely meant as a share.
+            (_, Ok(Cap::Bytes(..=100))) => Err(Error::expected(setting, value, A_POLICY)),
             (_, Ok(cap)) => Ok(Self::Cap(cap)),
             _ => Plan::kept_in(Path::new(value))
                 .map(Self::Plan)
@@ -67,7 +70,7 @@ impl Drop for Tenure {
     }
 }
 
-pub(super) fn recomputes(name: &str, inputs: &[Tensor]) -> candle_core::Result<bool> {
+pub(super) fn recomputes(name: &Name, inputs: &[Tensor]) -> candle_core::Result<bool> {
     static WITHOUT_A_METER: LazyLock<Result<Arc<Policy>, String>> = LazyLock::new(|| {
         let policy = Policy::read(None).map_err(|error| error.to_string())?;
         Ok(policy.unwrap_or(Policy::Off).into())
@@ -83,7 +86,7 @@ pub(super) fn recomputes(name: &str, inputs: &[Tensor]) -> candle_core::Result<b
     Ok(match &*policy {
         Policy::Off => false,
         Policy::All => true,
-        Policy::Plan(kept) => !kept.contains(name),
+        Policy::Plan(kept) => !kept.contains(name.key()),
         Policy::Cap(size) => cap::recomputes(*size, name, inputs),
     })
 }

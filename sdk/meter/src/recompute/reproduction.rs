@@ -1,12 +1,11 @@
 //! Whether a block did the same when it ran again.
 
-use std::collections::BTreeSet;
-use std::sync::{Mutex, MutexGuard, PoisonError};
-
 use candle_core::{DType, Error, Result, Tensor};
 
-/// Blocks beyond so many names get a fingerprint on every call.
-const MAX_PROVEN: usize = 10_000;
+/// Two runs' gradients may differ by this much of a tensor's largest, and by this much of the block's.
+/// A GPU need not sum in one order, and another draw changes far more.
+const OWN_TOLERANCE: f32 = 1e-2;
+const BLOCK_TOLERANCE: f32 = 1e-6;
 
 pub(super) fn refusal(name: &str, problem: &str) -> Error {
     Error::msg(format!("the recomputed block {name:?} {problem}"))
@@ -27,46 +26,18 @@ pub(super) fn are_equal(a: &Tensor, b: &Tensor) -> Result<bool> {
     Ok(!is_any(&(differs * is_a_number)?)?)
 }
 
-/// The sum of each tensor inside a block. A draw can change a gradient and not the result, as in an
-/// adapter whose second matrix starts at zero.
-pub(super) struct Fingerprint {
-    name: String,
-    sums: Tensor,
-}
-
-/// The blocks whose insides have come out the same once, which is enough to rule out a draw.
-fn proven() -> MutexGuard<'static, BTreeSet<String>> {
-    static PROVEN: Mutex<BTreeSet<String>> = Mutex::new(BTreeSet::new());
-    PROVEN.lock().unwrap_or_else(PoisonError::into_inner)
-}
-
-impl Fingerprint {
-    pub(super) fn on_first_call(name: &str, nodes: &[&Tensor]) -> Result<Option<Self>> {
-        if proven().contains(name) {
-            return Ok(None);
-        }
-        let name = name.to_owned();
-        Ok(sums(nodes)?.map(|sums| Self { name, sums }))
-    }
-
-    pub(super) fn matches(&self, nodes: &[&Tensor]) -> Result<bool> {
-        let is_same = sums(nodes)?.map_or(Ok(false), |sums| are_equal(&sums, &self.sums))?;
-        let mut proven = proven();
-        if is_same && proven.len() < MAX_PROVEN {
-            proven.insert(self.name.clone());
-        }
-        Ok(is_same)
-    }
-}
-
-/// Of the results only. Variables and their views are the same, or else the block's result is not.
-fn sums(nodes: &[&Tensor]) -> Result<Option<Tensor>> {
-    let results = nodes
-        .iter()
-        .filter(|it| !it.is_variable() && it.is_contiguous() && it.elem_count() > 0);
-    let sums = results.map(|node| node.detach().to_dtype(DType::F32)?.sum_all());
-    let sums = sums.collect::<Result<Vec<_>>>()?;
-    (!sums.is_empty())
-        .then(|| Tensor::stack(&sums, 0))
-        .transpose()
+/// Whether two runs gave the same gradients. Unknown if those are all zero, or not finite.
+pub(super) fn agree(first: &[Tensor], second: &[Tensor]) -> Result<Option<bool>> {
+    let largest = |it: &Tensor| {
+        it.to_dtype(DType::F32)?
+            .abs()?
+            .max_all()?
+            .to_scalar::<f32>()
+    };
+    let pairs = first.iter().zip(second).filter(|(a, _)| a.elem_count() > 0);
+    let figures = pairs.map(|(a, b)| Ok([largest(a)?.max(largest(b)?), largest(&(a - b)?)?]));
+    let figures = figures.collect::<Result<Vec<_>>>()?;
+    let scale = figures.iter().map(|[size, _]| *size).fold(0.0, f32::max);
+    let differs = |&[size, gap]: &[f32; 2]| gap > OWN_TOLERANCE * size + BLOCK_TOLERANCE * scale;
+    Ok(scale.is_normal().then(|| !figures.iter().any(differs)))
 }

@@ -73,6 +73,8 @@ impl Graph {
         self.number()?;
         let inputs = self.inputs()?;
         let schedule = Schedule::new(&self.nodes, &inputs)?;
+        let has_flops = self.nodes.iter().any(|it| it.flops.is_some());
+        require!(has_flops || self.nodes.is_empty(), "no node has flops");
         let is_source = |node: &usize| inputs[*node].is_empty();
         let bytes = |node: usize| self.nodes[node].bytes();
         let mut stages = schedule.stages();

@@ -132,7 +132,7 @@ impl Design {
     }
 }
 
-fn cross<T>(
+fn cross<T: PartialEq>(
     settings: Vec<Setting>,
     values: &[T],
     set: impl Fn(&mut Setting, &T),
@@ -144,6 +144,9 @@ fn cross<T>(
         return Err(Error::Design(format!(
             "that makes over {MAX_SETTINGS} settings, which is the limit"
         )));
+    }
+    if (1..values.len()).any(|index| values[..index].contains(&values[index])) {
+        return Err(Error::Design("a value is given twice".to_owned()));
     }
     let with = |setting: &Setting, value| {
         let mut setting = setting.clone();

@@ -36,10 +36,16 @@ impl Store {
         };
         let has_ours = |folder: &Path| read::<Stored>(&folder.join(DESIGN)).as_ref() == Some(&ours);
         let mut numbered = (1..).map(|number| Path::new(DEFAULT_ROOT).join(format!("{number:03}")));
-        let is_usable = |it: &PathBuf| !it.exists() || (has_ours(it) && !it.join(RESULTS).exists());
+        let earlier = fs::read_dir(DEFAULT_ROOT)
+            .into_iter()
+            .flatten()
+            .flatten()
+            .map(|entry| entry.path());
+        let unfinished = earlier.filter(|it| has_ours(it) && !it.join(RESULTS).exists());
         let folder = folder
             .map(PathBuf::from)
-            .or_else(|| numbered.find(is_usable))
+            .or_else(|| unfinished.max())
+            .or_else(|| numbered.find(|it| !it.exists()))
             .unwrap_or_default();
         let failed = |error: io::Error| Error::in_file(&folder, error);
 
