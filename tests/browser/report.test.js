@@ -139,6 +139,18 @@ test("a name that is markup stays text wherever it stands", () => {
   });
 });
 
+test("a sweep's chart loads, and its values stay text", () => {
+  const trainer = [path.join(process.env.PROGRAMS, "bert-trainer"), "--steps", "4", "--batch", "{batch}"];
+  const command = ["env", "NOTE={note}", ...trainer];
+  const axes = ["--vary", "batch=1,2,4", "--vary", `note=${HOSTILE}`, "--repeats", "2"];
+  run("candle-meter", ["sweep", ...axes, "--output", "sweep.html", "--", ...command]);
+  return visit("sweep.html", {}, async (page) => {
+    assert.ok((await page.innerText("body")).includes(`note=${HOSTILE}`));
+    assert.equal(await page.locator("b:not(.introduction b)").count(), 0);
+    await screenshot(page, "sweep");
+  });
+});
+
 test("100,000 steps of 500 layers are a small file", (context) => {
   invent("long", 100_000, "layer");
   report("long.html", "long");

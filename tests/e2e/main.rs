@@ -5,6 +5,7 @@ mod attribute;
 mod attribution;
 mod bert;
 mod caps;
+mod cost;
 mod cuts;
 mod energy;
 #[cfg(feature = "otlp")]

@@ -46,6 +46,7 @@ class Rank:
                     "pue": 1.5,
                     "intensity": {"g_per_kwh": 240, "source": "", "assumed": False},
                 },
+                "tariff": {"usd_per_hour": 4, "usd_per_kwh": 0.2},
                 "host": {"name": "node", "os": "linux", "arch": "x86_64", "threads": 4},
                 "build": {"meter": "0.1.0", "debug": False, "candle_features": []},
             },

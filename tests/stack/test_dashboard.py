@@ -49,6 +49,8 @@ EXPECTED = {
     "Bad losses": {"Bad losses": 0},
     "Dropped": {"Dropped": 21},
     "Findings": {"gradient-cut block": 1},
+    "Cost": {"Cost": HOURS * (4 + 0.530 * 1.5 * 0.2)},
+    "Final cost": {"Final cost": 2 * HOURS * 4 + 0.200 * 1.5 * 0.2},
     "Time left": {"Time left": SECONDS},
     "Final energy": {"Final energy": 200},
     "Final emissions": {"Final emissions": 50},

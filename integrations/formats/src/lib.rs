@@ -9,5 +9,6 @@ mod error;
 pub mod optimum;
 pub mod perfetto;
 pub mod tables;
+pub mod vertex;
 
 pub use error::WriteError;

@@ -22,6 +22,8 @@ pub(crate) enum Error {
         "the run {0:?} is no benchmark, or did not finish: `candle_meter::Benchmark` makes one"
     )]
     NoBenchmark(String),
+    #[error("the run {0:?} has no price: give --machine, --usd-per-hour or --usd-per-kwh")]
+    NoPrice(String),
     #[error("{0} does not go with that value of --to")]
     IdleFlag(&'static str),
     #[error("{0}")]

@@ -1,8 +1,11 @@
 //! The `candle-meter` program: arguments in, text out.
 
+mod choose;
+mod cost;
 mod error;
 mod export;
 mod gate;
+mod lessons;
 mod output;
 mod plan;
 mod predict;
@@ -35,6 +38,10 @@ enum Command {
     Predict(Box<predict::Predict>),
     /// Choose the layers to recompute so that a step fits in memory. Status 1 is that nothing fits
     Plan(plan::Plan),
+    /// Price stored runs, or Vertex AI's jobs
+    Cost(cost::Cost),
+    /// Rank the machines that could be rented for a run. Status 1 is that none will do
+    Choose(Box<choose::Choose>),
     /// Run a command under many settings, and find the one that takes the fewest joules
     Sweep(Box<sweep::Sweep>),
     /// Fail if a layer has become slower or larger. Status 1 is a regression, and 3 inconclusive
@@ -48,6 +55,8 @@ fn main() -> ExitCode {
         Command::Export(export) => export.run().map(done),
         Command::Predict(predict) => predict.run().map(done),
         Command::Plan(plan) => plan.run(),
+        Command::Cost(cost) => cost.run().map(done),
+        Command::Choose(choose) => choose.run(),
         Command::Sweep(sweep) => sweep.run().map(done),
         Command::Gate(gate) => gate.run(),
     };

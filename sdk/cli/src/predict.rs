@@ -3,14 +3,13 @@ use std::path::{Path, PathBuf};
 use candle_meter_predict::{
     Dtype, Framework, Network, Optimizer, Predictor, Prior, Question, Table, Timers,
 };
-use candle_meter_report::{StoredRun, cell};
 use clap::{ArgGroup, Args, value_parser};
 
 use crate::error::Error;
+use crate::lessons::Lessons;
 use crate::output::{Format, deliver, deliver_text, file, is_one_file, json, refuse_to_overwrite};
 
 const ABOUT: &str = "What to predict";
-const LEARN: &str = "What to learn from, beside the runs";
 
 #[derive(Args)]
 #[command(group(ArgGroup::new("question").multiple(true).conflicts_with("table")))]
@@ -54,15 +53,8 @@ pub(crate) struct Predict {
     /// Predict each row of this CSV file of steps or operators instead
     #[arg(long, help_heading = ABOUT, value_name = "FILE", conflicts_with = "runs")]
     table: Option<PathBuf>,
-    /// Such a table with measured times in a column `ms`. It may be given several times
-    #[arg(long, help_heading = LEARN, value_name = "FILE")]
-    timings: Vec<PathBuf>,
-    /// The spec sheets of further GPUs, in CSV
-    #[arg(long, help_heading = LEARN, value_name = "FILE")]
-    gpus: Option<PathBuf>,
-    /// What was saved earlier
-    #[arg(long, help_heading = LEARN, value_name = "FILE")]
-    predictor: Option<PathBuf>,
+    #[command(flatten)]
+    lessons: Lessons,
     /// Save all that was learnt
     #[arg(long, value_name = "FILE")]
     save: Option<PathBuf>,
@@ -76,24 +68,20 @@ pub(crate) struct Predict {
 
 impl Predict {
     pub(crate) fn run(self) -> Result<(), Error> {
-        let inputs = [
-            &self.model,
-            &self.table,
-            &self.gpus,
-            &self.predictor,
-            &self.save,
-        ];
+        let inputs = [&self.model, &self.table, &self.save];
         refuse_to_overwrite(
             file(&self.output),
-            inputs.into_iter().flatten().chain(&self.timings),
+            inputs.into_iter().flatten().chain(self.lessons.files()),
         )?;
-        if let Some((source, target)) = self.predictor.as_ref().zip(self.save.as_ref())
+        if let Some((source, target)) = self.lessons.predictor.as_ref().zip(self.save.as_ref())
             && target.exists()
             && !is_one_file(source, target)
         {
             return Err(Error::WouldReplacePredictor(target.clone()));
         }
-        let mut predictor = self.learn()?;
+        let mut predictor = self.lessons.open(self.save.as_deref())?;
+        self.lessons
+            .teach(&mut predictor, &self.runs, self.framework)?;
         let has_sizes = [self.batch, self.seq, self.steps, self.samples]
             .iter()
             .any(Option::is_some);
@@ -111,49 +99,12 @@ impl Predict {
         Ok(self.save.iter().try_for_each(|path| predictor.save(path))?)
     }
 
-    fn table_framework(&self) -> Framework {
-        self.framework.unwrap_or(Framework::Pytorch)
-    }
-
-    fn learn(&self) -> Result<Predictor, Error> {
-        // What is saved already is added to, not replaced.
-        let mut predictor = match (&self.predictor, &self.save) {
-            (Some(path), _) => Predictor::open(path)?,
-            (None, Some(path)) => Predictor::open_or_new(path)?,
-            (None, None) => Predictor::default(),
-        };
-        predictor.processor = Some(processor());
-        self.gpus
-            .iter()
-            .try_for_each(|path| predictor.gpus.add_file(path))?;
-        for path in &self.timings {
-            predictor.learn_timings(
-                &Table::read(path, &predictor.gpus, self.table_framework())?.timings()?,
-            );
-        }
-        for path in &self.runs {
-            let run = StoredRun::read(path, |_| Ok::<_, Error>(None))?;
-            let (summary, label) = (&run.first().summary, run.first().run.label());
-            if !path.ends_with(label) && path.is_dir() {
-                eprintln!("note: {} stands for the run {label:?}", path.display());
-            }
-            for damage in summary
-                .findings
-                .iter()
-                .filter(|finding| finding.code == "damaged-file")
-            {
-                eprintln!(
-                    "warning: layers may be missing from {label:?}. {}",
-                    cell::printable(&damage.message)
-                );
-            }
-            predictor.learn_run(&run)?;
-        }
-        Ok(predictor)
-    }
-
     fn predict_table(&self, path: &Path, predictor: &Predictor) -> Result<(), Error> {
-        let table = Table::read(path, &predictor.gpus, self.table_framework())?;
+        let table = Table::read(
+            path,
+            &predictor.gpus,
+            self.framework.unwrap_or(Framework::Pytorch),
+        )?;
         let mut timers = Timers::new(predictor, Prior::built_in());
         let predictions = table.predict(&mut timers)?;
         timers
@@ -199,20 +150,6 @@ impl Predict {
         };
         deliver_text(file(&self.output), &text)
     }
-}
-
-fn processor() -> String {
-    let mut system = sysinfo::System::new();
-    system.refresh_cpu_list(sysinfo::CpuRefreshKind::nothing());
-    let name = system
-        .cpus()
-        .first()
-        .map(sysinfo::Cpu::brand)
-        .filter(|name| !name.trim().is_empty());
-    candle_meter_predict::describe_processor(
-        name.unwrap_or(std::env::consts::ARCH),
-        candle_meter_calibrate::threads(),
-    )
 }
 
 /// This machine's memory, or its container's limit.

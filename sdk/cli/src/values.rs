@@ -1,10 +1,12 @@
 //! Arguments that several commands take.
 
+use std::path::PathBuf;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
+use candle_meter_predict::{A_PRICE, Prices, Terms, dollars};
 use candle_meter_trials::Runner;
-use jiff::SignedDuration;
+use jiff::{Span, SpanRelativeTo, Unit};
 
 use crate::error::Error;
 
@@ -19,14 +21,33 @@ pub(crate) fn runner(timeout: Duration) -> Result<Runner<'static>, Error> {
 }
 
 pub(crate) fn duration(text: &str) -> Result<Duration, &'static str> {
-    let seconds = text
-        .parse()
-        .ok()
-        .or_else(|| Some(text.parse::<SignedDuration>().ok()?.as_secs_f64()));
+    let seconds = text.parse().ok().or_else(|| {
+        text.parse::<Span>()
+            .ok()?
+            .total((Unit::Second, SpanRelativeTo::days_are_24_hours()))
+            .ok()
+    });
     let duration = seconds.and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
     duration
         .filter(|duration| !duration.is_zero())
         .ok_or("it must be a time such as 90s or 10m")
+}
+
+pub(crate) fn usd(text: &str) -> Result<f64, String> {
+    dollars(text).ok_or_else(|| format!("it must be {A_PRICE}"))
+}
+
+pub(crate) fn prices(files: &[PathBuf]) -> Result<Prices, Error> {
+    let terms = Terms {
+        files: files.to_vec(),
+        ..Terms::default()
+    };
+    Ok(terms.prices(|path| {
+        eprintln!(
+            "warning: {} has no price of a machine, a GPU or a disk",
+            path.display()
+        )
+    })?)
 }
 
 pub(crate) fn percent(text: &str) -> Result<f64, &'static str> {

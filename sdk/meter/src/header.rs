@@ -75,6 +75,7 @@ pub(crate) fn describe(
         total_steps: settings.total_steps,
         tags: settings.tags.clone(),
         grid,
+        tariff: settings.tariff.clone(),
         host: Host::default(),
         build: build(),
     }

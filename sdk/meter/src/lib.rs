@@ -107,11 +107,11 @@ pub use candle_meter_macros::instrument_layer;
 #[cfg(feature = "otlp")]
 pub use candle_meter_otlp::opentelemetry;
 pub use candle_meter_record::{
-    Basis, Clock, Estimate, Finding, Gradients, Hardware, MemoryPeaks, Place, Scope,
+    Basis, Clock, Estimate, Finding, Gradients, Hardware, MemoryPeaks, Origin, Place, Scope, Tariff,
 };
 pub use candle_meter_report::{
-    Breakdown, Component, Emissions, Energy, ForecastCheck, ForecastSummary, GpuSummary,
-    InferencePart, InferenceSummary, JobSummary, Latency, LayerSummary, MemorySummary,
+    Breakdown, Component, Cost, CostPart, Emissions, Energy, ForecastCheck, ForecastSummary,
+    GpuSummary, InferencePart, InferenceSummary, JobSummary, Latency, LayerSummary, MemorySummary,
     PhaseSummary, Progress, Quantiles, RankSummary, Series, Steps, Summary, Usage,
 };
 pub use error::Error;

@@ -58,7 +58,7 @@ pub struct Device {
     pub(crate) mem_gb: Option<f64>,
     pub(crate) bw_gbs: f64,
     pub(crate) l2_mb: f64,
-    tdp_w: f64,
+    pub(crate) tdp_w: f64,
 }
 
 impl Device {
@@ -232,7 +232,7 @@ fn is_header(has: &dyn Fn(&str) -> bool) -> bool {
 }
 
 /// The model, the form and the size, in that order and with nothing between them.
-fn key(name: &str) -> String {
+pub(crate) fn key(name: &str) -> String {
     let name = name.to_lowercase().replace("pci-e", "pcie");
     let words = name.split(|c: char| !c.is_alphanumeric());
     let words = words.filter(|word| !FILLERS.contains(word)).map(|word| {

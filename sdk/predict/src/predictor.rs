@@ -210,6 +210,16 @@ impl Predictor {
             .drain(..self.profiles.len().saturating_sub(MAX_PROFILES));
     }
 
+    pub(crate) fn is_of_the_latest_model(&self, run: &Run) -> bool {
+        let own = self
+            .profiles
+            .iter()
+            .rfind(|profile| profile.runs.contains(&run.id));
+        own.zip(self.profiles.last()).is_some_and(|(own, latest)| {
+            own.dtype == latest.dtype && own.is_of_the_model_of(latest)
+        })
+    }
+
     pub(crate) fn profiles(&self) -> &[Profile] {
         &self.profiles
     }

@@ -4,7 +4,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use crate::{Grid, Window};
+use crate::{Grid, Tariff, Window};
 
 /// The run file's major version. New fields and new records do not raise it.
 pub const FORMAT_VERSION: u32 = 1;
@@ -42,6 +42,9 @@ pub struct Run {
     pub tags: BTreeMap<String, String>,
     /// Its electricity, unless energy was turned off.
     pub grid: Option<Grid>,
+    /// What it is charged, if the user said.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub tariff: Option<Tariff>,
     /// The machine.
     pub host: Host,
     /// The program.
@@ -49,6 +52,14 @@ pub struct Run {
 }
 
 impl Run {
+    /// The price of its machine for so long, and of so much of its energy.
+    pub fn usd(&self, seconds: f64, joules: Option<f64>) -> Option<f64> {
+        let pue = self.grid.as_ref().map_or(1.0, |grid| grid.pue);
+        self.tariff
+            .as_ref()?
+            .usd(seconds, joules.map(|joules| joules * pue))
+    }
+
     /// What tells it from other runs in an export.
     pub fn label(&self) -> &str {
         if self.label.is_empty() {

@@ -48,6 +48,7 @@ function tiles(summary) {
     ["Run", summary.duration_s, duration, `${summary.steps.toLocaleString("en")} steps`],
     ["Energy", energy.total_j, (it) => metric(it, "J"), energy.basis],
     ["Emissions", emissions.kg_co2e, (kg) => metric(1e3 * kg, "g"), `CO₂e, ${energy.basis}${emissions.assumed ? ", world's grid" : ""}`],
+    ["Cost", summary.cost?.total_usd, (usd) => `$${usd < 1 ? usd.toPrecision(3) : usd.toFixed(2)}`, summary.complete ? "US dollars" : "so far"],
   ];
   const tile = ([label, value, show, note]) => el("div.tile", {}, el("span", {}, label), el("b", {}, show(value)), el("span", {}, note));
   return el("div.tiles", {}, figures.filter(([, value]) => value != null).map(tile));

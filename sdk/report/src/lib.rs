@@ -4,6 +4,7 @@
 //! This crate is internal to `candle-meter`, which re-exports the types that users need.
 
 mod comparison;
+mod cost;
 mod energy;
 mod findings;
 mod forecast;
@@ -16,6 +17,7 @@ mod progress;
 mod rows;
 mod statistics;
 mod stored;
+mod study;
 mod summarizer;
 mod summary;
 mod tally;
@@ -23,6 +25,7 @@ mod text;
 mod trace;
 
 pub use comparison::compare;
+pub use cost::{Cost, CostPart, at_the_end};
 pub use energy::figures::{Component, Emissions, Energy, GpuSummary, Usage};
 pub use findings::{Examiner, codes, headline};
 pub use forecast::{ForecastCheck, ForecastSummary};
@@ -35,6 +38,7 @@ pub use progress::Progress;
 pub use rows::{DATA_PATH, OPTIMIZER_PATH, OTHER_PATH};
 pub use statistics::quantile;
 pub use stored::{StoredRank, StoredRun, Visit, summarize};
+pub use study::Study;
 pub use summarizer::Summarizer;
 pub use summary::{Breakdown, LayerSummary, PhaseSummary, Quantiles, Series, Steps, Summary};
 pub use text::{cell, page, paragraph};

@@ -30,6 +30,10 @@ pub struct Progress {
     pub final_energy_j: Option<Estimate>,
     /// Its predicted emissions by then.
     pub final_kg_co2e: Option<Estimate>,
+    /// The US dollars so far, if the run was given a price. Of a job, it counts one machine.
+    pub usd: Option<f64>,
+    /// Those at its end.
+    pub final_usd: Option<Estimate>,
 }
 
 impl Display for Progress {
@@ -37,12 +41,22 @@ impl Display for Progress {
         if let Some(seconds) = self.remaining_s {
             write!(f, "{} left, ", cell::estimate(seconds, cell::duration))?;
         }
-        let Some(basis) = self.energy_basis else {
-            return f.write_str("energy unknown");
-        };
         let of_all = |so_far: String, all: Option<String>| match all {
             Some(all) => format!("{so_far} of {all}"),
             None => so_far,
+        };
+        if self.usd.is_some() {
+            write!(
+                f,
+                "{}, ",
+                of_all(
+                    cell::usd(self.usd),
+                    self.final_usd.map(|all| cell::usd(Some(all.value)))
+                )
+            )?;
+        }
+        let Some(basis) = self.energy_basis else {
+            return f.write_str("energy unknown");
         };
         let joules = |joules| cell::metric(joules, "J");
         write!(

@@ -3,12 +3,12 @@
 use std::path::{Path, PathBuf};
 
 use candle_meter_record::{
-    Grid, Layer, Memory, ReadError, Record, Run, RunReader, Sink, find_run_files,
+    Grid, Layer, Memory, ReadError, Record, Run, RunReader, Sink, Tariff, find_run_files,
 };
 use jiff::Timestamp;
 
 use crate::rows::Layers;
-use crate::{Summarizer, Summary, Traced, Tracer, job};
+use crate::{Cost, Summarizer, Summary, Traced, Tracer, job};
 
 /// Summarises a stored run: a run file, a run folder, or the newest in a folder of runs.
 pub fn summarize(run: &Path) -> Result<Summary, ReadError> {
@@ -125,6 +125,15 @@ impl StoredRun {
             true => self.first().summary.clone(),
             false => job::merge(self),
         }
+    }
+
+    /// `whole` is its summary.
+    pub(crate) fn cost(&self, tariff: &Tariff, whole: &Summary) -> Cost {
+        Cost::new(
+            tariff,
+            whole,
+            &Vec::from_iter(self.ranks.iter().map(|rank| &rank.summary)),
+        )
     }
 }
 

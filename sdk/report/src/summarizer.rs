@@ -11,7 +11,8 @@ use crate::forecast::Forecasts;
 use crate::rows::{self, Costs, Layers};
 use crate::tally::Tally;
 use crate::{
-    InferenceSummary, JobSummary, MemorySummary, PhaseSummary, Progress, Summary, findings,
+    Cost, InferenceSummary, JobSummary, MemorySummary, PhaseSummary, Progress, Summary, at_the_end,
+    findings,
 };
 
 /// Folds records into a [`Summary`].
@@ -96,7 +97,12 @@ impl Summarizer {
     pub fn progress(&self) -> Progress {
         let training = self.main_steps();
         let [remaining_s, final_energy_j, final_kg_co2e] = self.forecasts.outlook(self.duration);
+        let (elapsed_s, usd) = (self.duration.as_secs(), |seconds, joules| {
+            self.run.usd(seconds, joules)
+        });
         Progress {
+            usd: usd(elapsed_s, self.ledger.total_j()),
+            final_usd: at_the_end(elapsed_s, remaining_s, final_energy_j, usd),
             steps: training.count(),
             steps_per_s: training.steps_per_s(),
             energy_j: self.ledger.total_j(),
@@ -148,6 +154,7 @@ impl Summarizer {
                 .as_ref()
                 .map(|it| MemorySummary::new(it, self.peak)),
             inference: None,
+            cost: None,
             energy: self.ledger.energy(&self.run, self.duration, outermost),
             emissions: self.ledger.emissions(&self.run),
             forecast: self.forecasts.summary(
@@ -166,6 +173,9 @@ impl Summarizer {
             .inference
             .as_ref()
             .and_then(|it| InferenceSummary::new(it, &summary));
+        summary.cost = run
+            .tariff
+            .map(|tariff| Cost::new(&tariff, &summary, &[&summary]));
         summary.verdict = findings::verdict(&summary);
         summary
     }

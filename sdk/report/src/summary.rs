@@ -4,7 +4,7 @@ use candle_meter_record::{Basis, Clock, Finding, Gradients};
 use serde::Serialize;
 
 use crate::{
-    Emissions, Energy, ForecastSummary, InferenceSummary, JobSummary, MemorySummary, Usage,
+    Cost, Emissions, Energy, ForecastSummary, InferenceSummary, JobSummary, MemorySummary, Usage,
 };
 
 /// Where a run's time and energy went. It prints as the text report and serialises as the JSON one.
@@ -64,6 +64,8 @@ pub struct Summary {
     pub energy: Energy,
     /// The carbon of that energy.
     pub emissions: Emissions,
+    /// What it cost, if it was given a price.
+    pub cost: Option<Cost>,
     /// What was predicted, and how well.
     pub forecast: ForecastSummary,
     /// Each phase, in order of appearance.

@@ -63,6 +63,12 @@ impl Device {
                         .unwrap_or(grid.intensity.g_per_kwh);
                     let grams = reading.joules / JOULES_PER_KWH * grid.pue * g_per_kwh;
                     store.measure(EMISSIONS, &self.attributes, grams);
+                    let tariff = run.tariff.as_ref();
+                    if let Some(usd) =
+                        tariff.and_then(|it| it.electricity_usd(reading.joules * grid.pue))
+                    {
+                        store.measure(COST, &self.attributes, usd);
+                    }
                 }
             }
             None => store.update(POWER, &self.attributes, None::<f64>),

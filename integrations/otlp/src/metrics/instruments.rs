@@ -49,6 +49,7 @@ instruments! {
     REMAINING: Gauge "candle_meter.forecast.remaining" "s" "The predicted time to the last step",
     FINAL_ENERGY: Gauge "candle_meter.forecast.energy" "J" "The run's predicted energy",
     FINAL_EMISSIONS: Gauge "candle_meter.forecast.emissions" "g" "The run's predicted CO2e",
+    FINAL_COST: Gauge "candle_meter.forecast.cost_usd" "" "The run's predicted cost, in US dollars",
     STEP_ERROR: Gauge "candle_meter.forecast.step_error" "1" "The mean error of predicted steps",
 
     STEP_DURATION: Histogram "candle_meter.step.duration" "s" "A step, with the wait before it",
@@ -65,6 +66,7 @@ instruments! {
     ENERGY: Counter "hw.energy" "J" "Energy, without the PUE",
     POWER: Gauge "hw.power" "W" "Mean power since the last export",
     EMISSIONS: Counter "candle_meter.emissions" "g" "CO2e, with the PUE",
+    COST: Counter "candle_meter.cost_usd" "" "US dollars for a machine's rent, or for electricity",
     GPU_UTILIZATION: Gauge "hw.gpu.utilization" "1" "The share of time with a kernel running",
     GPU_MEMORY: Level "hw.gpu.memory.usage" "By" "Memory in use, by all processes",
     GPU_MEMORY_LIMIT: Level "hw.gpu.memory.limit" "By" "Installed memory",

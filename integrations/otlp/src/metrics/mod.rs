@@ -6,6 +6,7 @@ mod steps;
 mod store;
 
 use candle_meter_record::{Finding, Forecast, Nanos, Record, Run, Sink};
+use candle_meter_report::at_the_end;
 use jiff::Timestamp;
 use opentelemetry::KeyValue;
 use opentelemetry::metrics::Meter;
@@ -35,6 +36,8 @@ pub(crate) struct Metrics {
     steps: Steps,
     devices: Vec<Device>,
     forecast: Forecast,
+    /// The time that the rent has been counted for.
+    rented_s: f64,
 }
 
 impl Sink for Metrics {
@@ -79,6 +82,7 @@ impl Metrics {
             steps: Steps::default(),
             devices: Vec::new(),
             forecast: Forecast::default(),
+            rented_s: 0.0,
         };
         metrics.store.update(
             STEPS_PLANNED,
@@ -120,8 +124,28 @@ impl Metrics {
             self.store
                 .measure(instrument, &[], u8::from(state == shown).into());
         }
+        self.count_rent(elapsed.as_secs());
         self.show_forecast(elapsed);
         self.store.snapshot(time)
+    }
+
+    /// Ranks on one machine give it one id, so that a query can count it once.
+    fn count_rent(&mut self, elapsed_s: f64) {
+        let more_s = (elapsed_s - self.rented_s).max(0.0);
+        if let Some(usd) = self
+            .run
+            .tariff
+            .as_ref()
+            .and_then(|it| it.machine_usd(more_s))
+        {
+            let id = format!("host-{}", self.run.host.name.as_deref().unwrap_or_default());
+            let about = [
+                attributes::text("hw.id", &id),
+                KeyValue::new("hw.type", "enclosure"),
+            ];
+            self.store.measure(COST, &about, usd);
+            self.rented_s += more_s;
+        }
     }
 
     fn show_finding(&mut self, finding: &Finding) {
@@ -141,8 +165,14 @@ impl Metrics {
             score,
             ..
         } = self.forecast;
+        let remaining_s = self.forecast.remaining_s(elapsed);
+        let usd = |seconds, joules| self.run.usd(seconds, joules);
         for (instrument, estimate) in [
-            (REMAINING, self.forecast.remaining_s(elapsed)),
+            (REMAINING, remaining_s),
+            (
+                FINAL_COST,
+                at_the_end(elapsed.as_secs(), remaining_s, energy_j, usd),
+            ),
             (FINAL_ENERGY, energy_j),
             (FINAL_EMISSIONS, kg_co2e.map(|kg| kg.map(|kg| 1e3 * kg))),
         ] {

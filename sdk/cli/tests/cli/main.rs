@@ -1,6 +1,8 @@
 //! The `candle-meter` program, on invented runs whose right answers are round numbers.
 
+mod choose;
 mod codecarbon;
+mod cost;
 mod energy;
 mod export;
 mod gate;
@@ -11,6 +13,7 @@ mod predict;
 mod ranks;
 mod report;
 mod sweep;
+mod vertex;
 
 use std::fs;
 use std::path::Path;
@@ -38,6 +41,26 @@ fn run(folder: &Path, command: &str, arguments: &[&str]) -> Result<String, Strin
 
 fn report(folder: &Path, arguments: &[&str]) -> Result<String, String> {
     run(folder, "report", arguments)
+}
+
+/// Writes the files into a new folder, and reads the command's JSON.
+fn answer(files: &[(&str, &str)], command: &str) -> Result<serde_json::Value, String> {
+    let folder = tempfile::tempdir().unwrap();
+    for (name, text) in files {
+        fs::write(folder.path().join(name), text).unwrap();
+    }
+    let words = Vec::from_iter(command.split(' ').chain(["--format=json"]));
+    run(folder.path(), words[0], &words[1..]).map(|text| text.parse().unwrap())
+}
+
+/// To nine digits.
+#[track_caller]
+fn assert_figure(found: &serde_json::Value, expected: f64) {
+    let is_near = |it: f64| (it - expected).abs() <= 1e-10 * expected;
+    assert!(
+        found.as_f64().is_some_and(is_near),
+        "{found} is not {expected}"
+    );
 }
 
 fn store(folder: &Path, name: &str, run: impl AsRef<[u8]>) {

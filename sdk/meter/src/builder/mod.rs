@@ -1,3 +1,4 @@
+mod cost;
 mod energy;
 #[cfg(feature = "otlp")]
 mod export;
@@ -177,6 +178,7 @@ impl MeterBuilder {
         if !self.settings.enabled {
             return Ok(Meter::off(self.settings.name));
         }
+        self.settings.resolve_tariff()?;
         let grid = self.settings.energy.resolve()?;
         let prediction = Prediction::new(&self.settings)?;
         let export = Export::new(self.export, &self.settings.export);

@@ -62,11 +62,13 @@ impl Scales {
             .sum();
         // A recomputed block's result is in both graphs, so another plan weighs a little less or more.
         // One that recomputes more has a lower peak, and the account is of the highest.
-        let is_news = self.heaviest.is_none_or(|(most, blocks)| match recomputed.cmp(&blocks) {
-            Ordering::Greater => bytes > most / 10 * 11,
-            Ordering::Equal if !self.is_stale => bytes > most,
-            _ => bytes > most / 10 * 9,
-        });
+        let is_news = self
+            .heaviest
+            .is_none_or(|(most, blocks)| match recomputed.cmp(&blocks) {
+                Ordering::Greater => bytes > most / 10 * 11,
+                Ordering::Equal if !self.is_stale => bytes > most,
+                _ => bytes > most / 10 * 9,
+            });
         if !is_news || trace.surveys.is_empty() {
             return None;
         }

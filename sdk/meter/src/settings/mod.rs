@@ -1,3 +1,4 @@
+mod cost;
 pub(crate) mod energy;
 pub(crate) mod export;
 mod job;
@@ -6,6 +7,9 @@ mod variables;
 use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::path::PathBuf;
+
+use candle_meter_predict::Terms;
+use candle_meter_record::Tariff;
 
 use self::energy::EnergySettings;
 use self::export::ExportSettings;
@@ -44,6 +48,9 @@ pub(crate) struct Settings {
     pub(crate) predictor: Option<PathBuf>,
     /// The codes of the findings that make `finish` fail.
     pub(crate) fail_on: Vec<&'static str>,
+    pub(crate) terms: Terms,
+    /// What those come to, once they are resolved.
+    pub(crate) tariff: Option<Tariff>,
     pub(crate) job: JobSettings,
     pub(crate) energy: EnergySettings,
     pub(crate) export: ExportSettings,
@@ -63,6 +70,8 @@ impl Settings {
             tags: BTreeMap::new(),
             predictor: None,
             fail_on: Vec::new(),
+            terms: Terms::default(),
+            tariff: None,
             job: JobSettings::default(),
             energy: EnergySettings::default(),
             export: ExportSettings::default(),
@@ -118,6 +127,7 @@ impl Settings {
             codes,
             &mut self.fail_on,
         )?;
+        cost::apply_variables(&mut self.terms, &variables)?;
         self.job.apply_variables(&variables)?;
         self.export.apply_variables(&variables)?;
         self.energy.apply_variables(&variables)

@@ -9,7 +9,7 @@ use crate::fit::add_scaled;
 use crate::lower::{Cost, Lowered};
 use crate::network::Layer;
 use crate::online::{Shape, Work};
-use crate::timer::step_point;
+use crate::timer::{launch_share, step_point};
 use crate::{Dtype, Error, Network, Profile, Timers, Workload};
 
 /// How far one model's rates are off for another, in the log.
@@ -60,6 +60,7 @@ pub(super) fn draft(
         parameters: step.parameters(),
         rows: Vec::new(),
         step_ms: Estimate::default(),
+        launch_share: 0.0,
         activation_bytes: step.total(|_, cost| cost.activation_bytes + cost.other_bytes),
         largest_bytes: step
             .layers
@@ -113,6 +114,7 @@ fn by_operators(
         add_layer(draft, layer, shares.map(|shares| shares.iter().sum()));
     }
     add_part(draft, OPTIMIZER_PATH, optimizer_ms);
+    draft.launch_share = launch_share(&whole);
     draft.step_ms = timer.step(&step_point(whole, draft.parameters, &draft.workload));
     (draft.basis, draft.extrapolations) = (timer.basis(), timer.extrapolations());
     Ok(())

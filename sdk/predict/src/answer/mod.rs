@@ -5,8 +5,10 @@ mod recorded;
 mod text;
 
 use candle_meter_record::Estimate;
+use candle_meter_report::{DATA_PATH, OTHER_PATH};
 use serde::Serialize;
 
+pub(crate) use self::recorded::RUN_TO_RUN;
 use crate::error::{invalid, require};
 use crate::lower::state_tensors;
 use crate::{
@@ -61,6 +63,11 @@ pub struct Prediction {
     pub layers: Vec<LayerPrediction>,
     pub basis: Vec<String>,
     pub extrapolations: Vec<String>,
+    /// Of a step, in which a kernel runs.
+    #[serde(skip)]
+    pub(crate) busy_share: f64,
+    #[serde(skip)]
+    pub(crate) is_from_a_run_there: bool,
 }
 
 /// All the layers of one path in one step, or a part of the step.
@@ -97,6 +104,8 @@ struct Draft {
     /// Each with its path, kind, count, and milliseconds in proportion, forward and backward.
     rows: Vec<(String, String, f64, [f64; 2])>,
     step_ms: Estimate,
+    /// The share of the operators' time that goes on launching them, if that is modelled.
+    launch_share: f64,
     activation_bytes: f64,
     largest_bytes: f64,
     /// Of validation and the like, spread over the steps.
@@ -187,7 +196,10 @@ impl Question {
                 .as_ref()
                 .and_then(|device| Some(device.mem_gb? * GIB - CONTEXT_BYTES)),
         };
-        self.complete(draft, target.name, available)
+        Ok(Prediction {
+            is_from_a_run_there: run.is_some(),
+            ..self.complete(draft, target.name, available)?
+        })
     }
 
     fn framework(&self) -> Framework {
@@ -293,7 +305,14 @@ impl Question {
                 total_ms,
             }
         };
+        let on_the_host = draft
+            .rows
+            .iter()
+            .filter(|row| [DATA_PATH, OTHER_PATH].contains(&&*row.0));
+        let host_share = on_the_host.flat_map(|row| row.3).sum::<f64>() / sum;
         Ok(Prediction {
+            busy_share: (1.0 - host_share) * (1.0 - draft.launch_share),
+            is_from_a_run_there: false,
             device,
             framework: workload.framework,
             dtype: workload.dtype,

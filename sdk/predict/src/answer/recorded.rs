@@ -5,13 +5,14 @@ use candle_meter_report::{DATA_PATH, OPTIMIZER_PATH, OTHER_PATH};
 
 use super::{Draft, Question, Target};
 use crate::error::require;
+use crate::fit::add_scaled;
 use crate::lower::update;
 use crate::online::{NINE_IN_TEN, Shape, Sizes};
-use crate::timer::{Timer, step_point};
+use crate::timer::{Shares, Timer, launch_share, step_point};
 use crate::{Error, Framework, Optimizer, Profile, Timers, Workload};
 
 /// How much one run's pace may differ from the next, as a part of it.
-const RUN_TO_RUN: f64 = 0.07;
+pub(crate) const RUN_TO_RUN: f64 = 0.07;
 /// The same for each factor of e by which a shape lies outside those that were seen.
 const DOUBT_PER_DISTANCE: f64 = 0.08;
 /// The spread of a measured time that is moved to another card, in the log.
@@ -83,6 +84,7 @@ pub(super) fn draft(
             distance.exp()
         ));
     }
+    let mut whole = Shares::default();
     if on_target.is_none() {
         let source = timers
             .predictor()
@@ -101,13 +103,14 @@ pub(super) fn draft(
                     &sizes,
                     &as_run,
                     timers.get(&device, Framework::Candle)?,
+                    &mut Shares::default(),
                 )
             })
             .transpose()?;
         let device = target.spec_sheet(timers)?;
         device.check(workload.dtype)?;
         let timer = timers.get(&device, Framework::Candle)?;
-        let here = modelled(profile, &sizes, &workload, timer)?;
+        let here = modelled(profile, &sizes, &workload, timer, &mut whole)?;
         let there = there.filter(|_| !device.is_cpu());
         let alone = timer.step(&step_point([1.0, 0.0, 0.0, 0.0], 1.0, &workload));
         spread = spread.hypot(if there.is_some() {
@@ -162,6 +165,7 @@ pub(super) fn draft(
         parameters: profile.parameters() as f64,
         rows,
         step_ms: Estimate::around(step_ms, spread),
+        launch_share: launch_share(&whole),
         activation_bytes: narrowing
             * works
                 .iter()
@@ -183,18 +187,24 @@ pub(super) fn draft(
     })
 }
 
-/// Each row's milliseconds, from operators that come to about what its graph shows.
+/// Each row's milliseconds, from operators that come to about what its graph shows. Their
+/// shares are added to `whole`.
 fn modelled(
     profile: &Profile,
     sizes: &Sizes,
     workload: &Workload,
     timer: &mut Timer<'_>,
+    whole: &mut Shares,
 ) -> Result<Vec<[f64; 2]>, Error> {
     // A layer with parameters mostly has a weight and a bias.
     let owners = profile.rows.iter().filter(|row| row.parameters > 0);
     let parameters =
         Vec::from_iter(owners.flat_map(|row| [(row.parameters as f64, 1.0), (1.0, 1.0)]));
-    let mut time = |operators| Ok::<f64, Error>(timer.shares(&operators)?.iter().sum());
+    let mut time = |operators| {
+        let shares = timer.shares(&operators)?;
+        add_scaled(whole, &shares, 1.0);
+        Ok::<f64, Error>(shares.iter().sum())
+    };
     let rows = profile.rows.iter().map(|row| match &*row.path {
         OPTIMIZER_PATH => Ok([time(update(&parameters, workload))?, 0.0]),
         _ => {

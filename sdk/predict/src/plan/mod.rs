@@ -15,6 +15,7 @@ use serde::{Deserialize, Serialize};
 
 pub use self::blocks::{Choice, Front};
 pub use self::cap::Cap;
+pub(crate) use self::run::scaled;
 pub use self::stages::Problem;
 use crate::error::in_file;
 use crate::{Error, file};

@@ -140,7 +140,7 @@ impl Plan {
 }
 
 /// With a batch so many times as large.
-fn scaled(memory: &Memory, growth: f64) -> Memory {
+pub(crate) fn scaled(memory: &Memory, growth: f64) -> Memory {
     let mut memory = memory.clone();
     for Stage {
         output_bytes,

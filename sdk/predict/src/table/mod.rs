@@ -104,10 +104,9 @@ impl Table {
     /// The rows that have a time in the column `ms`.
     pub fn timings(&self) -> Result<Vec<Timing>, Error> {
         in_file(&self.path, || {
-            let is_yes = |text: &str| matches!(&*text.to_lowercase(), "1" | "1.0" | "true" | "yes");
             let measures = self
                 .sheet
-                .each(|row| Ok((row.positive("ms")?, row.text("suspect").is_some_and(is_yes))))?;
+                .each(|row| Ok((row.positive("ms")?, row.is_yes("suspect"))))?;
             let timing = |(case, (ms, is_suspect)): (&Case, (Option<f64>, bool))| {
                 Some(Timing {
                     case: case.clone(),

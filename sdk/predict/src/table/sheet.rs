@@ -149,10 +149,27 @@ impl Row<'_> {
 
     /// A number from 0 up.
     pub(crate) fn number(&self, column: &str) -> Result<Option<f64>, Error> {
+        self.number_without(column, &[])
+    }
+
+    /// The same, which may be marked as US dollars.
+    pub(crate) fn dollars(&self, column: &str) -> Result<Option<f64>, Error> {
+        self.number_without(column, &["US$", "USD", "$"])
+    }
+
+    pub(crate) fn is_yes(&self, column: &str) -> bool {
+        let text = self.text(column).map(str::to_lowercase);
+        matches!(text.as_deref(), Some("1" | "1.0" | "true" | "yes"))
+    }
+
+    fn number_without(&self, column: &str, units: &[&str]) -> Result<Option<f64>, Error> {
         let read = |text: &str| {
+            let bare = units.iter().fold(text, |text, unit| {
+                text.trim_start_matches(unit).trim_end_matches(unit).trim()
+            });
             let number = match self.sheet.has_decimal_commas {
-                true => text.replace(',', ".").parse(),
-                false => text.parse(),
+                true => bare.replace(',', ".").parse(),
+                false => bare.parse(),
             };
             let number = number.ok().filter(|number| (0.0..=1e15).contains(number));
             number.ok_or_else(|| {

@@ -29,6 +29,10 @@ const FAR: f64 = 4.0;
 /// Milliseconds in dense products, in batched ones, in all else, and in launches.
 pub(crate) type Shares = [f64; 4];
 
+pub(crate) fn launch_share(shares: &Shares) -> f64 {
+    shares[3] / shares.iter().sum::<f64>().max(f64::MIN_POSITIVE)
+}
+
 /// A timer for each device and framework, made when it is first needed.
 pub struct Timers<'a> {
     predictor: &'a Predictor,

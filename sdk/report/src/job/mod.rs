@@ -125,6 +125,12 @@ pub(crate) fn merge(run: &StoredRun) -> Summary {
         }
         energy::merge(ranks, &mut whole);
         straggler::find(ranks, &mut whole);
+        whole.cost = run
+            .first()
+            .run
+            .tariff
+            .as_ref()
+            .map(|tariff| run.cost(tariff, &whole));
     }
     let present = HashSet::<_>::from_iter(ranks.iter().map(|rank| rank.run.job.rank));
     let mut missing = (0..whole.job.size)

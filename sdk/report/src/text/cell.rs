@@ -135,6 +135,18 @@ pub fn carbon(kg_co2e: Option<f64>) -> String {
     }
 }
 
+/// US dollars, to the cent or to three digits.
+pub fn usd(value: Option<f64>) -> String {
+    match value {
+        None => UNKNOWN.to_owned(),
+        Some(0.0) => "$0".to_owned(),
+        Some(usd @ 1e-6..1.0) => format!("${usd:.*}", 2 + -usd.log10().floor() as usize),
+        Some(usd @ 1.0..1e4) => format!("${usd:.2}"),
+        Some(usd @ 1e4..1e9) => format!("${usd:.0}"),
+        Some(usd) => format!("${usd:.1e}"),
+    }
+}
+
 /// How a sum is known, with the share of it that is modelled if that is not all of it.
 pub(crate) fn standing(weakest: Basis, modelled_j: Option<f64>, total_j: Option<f64>) -> String {
     match modelled_j.zip(total_j) {

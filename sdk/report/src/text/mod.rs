@@ -67,6 +67,10 @@ pub(crate) fn accounts(page: &mut Page, summary: &Summary) {
     phases::write(page, summary);
     ranks::write(page, summary);
     energy::write(page, summary);
+    summary
+        .cost
+        .iter()
+        .for_each(|cost| cost.write(summary, page));
     forecast::write(page, summary);
     let (spans, points) = (summary.dropped_spans, summary.dropped_metric_points);
     if spans > 0 || points > 0 {

@@ -1,0 +1,148 @@
+//! How much more the machine that is chosen costs than the truly cheapest, on measured steps. Each GPU
+//! is ranked with a prior that was fitted without it:
+//! `cargo run --release -p candle-meter-predict --example regret -- FILE...`.
+
+use std::collections::BTreeMap;
+use std::io::Write;
+
+use candle_meter_predict::{
+    Error, Framework, Pass, Predictor, Prices, Prior, Question, Search, Subject, Table, Timers,
+    Timing,
+};
+
+/// For each measured card, by the start of its name: its machine on Google's cloud, and the cheapest
+/// anywhere that has it alone, on demand.
+const MACHINES: [(&str, [&str; 2]); 6] = [
+    ("P4", ["gcp:n1-standard-8+P4", "gcp:n1-highmem-2+P4"]),
+    ("P100", ["gcp:n1-standard-8+P100", "gcp:n1-highmem-2+P100"]),
+    ("T4", ["gcp:n1-standard-8+T4", "aws:g5g.xlarge"]),
+    ("V100", ["gcp:n1-standard-8+V100", "gcp:n1-highmem-2+V100"]),
+    (
+        "A100-PCIE-80",
+        ["gcp:a2-ultragpu-1g", "azure:Standard_NC24ads_A100_v4"],
+    ),
+    ("A100", ["gcp:a2-highgpu-1g", "gcp:a2-highgpu-1g"]),
+];
+
+fn main() -> Result<(), Error> {
+    let mut timings = Vec::new();
+    for path in std::env::args_os().skip(1) {
+        timings.extend(
+            Table::read(path.as_ref(), &Default::default(), Framework::Pytorch)?.timings()?,
+        );
+    }
+    // For each list of prices and each step: every card's predicted and true cost.
+    let (mut priors, mut costs) = (BTreeMap::new(), BTreeMap::<_, Vec<_>>::new());
+    for timing in timings
+        .iter()
+        .filter(|it| matches!(it.case.subject, Subject::Step(..)))
+    {
+        let card = &timing.case.device;
+        let Some((_, machines)) = MACHINES
+            .iter()
+            .find(|(name, _)| card.name.starts_with(name))
+        else {
+            println!("SKIPPED, as no machine has it: {}", card.name);
+            continue;
+        };
+        if !priors.contains_key(&card.name) {
+            let mut others = Predictor::default();
+            others.learn_timings(timings.iter().filter(|it| !it.case.device.is_twin_of(card)));
+            priors.insert(card.name.clone(), Prior::fit(&others)?);
+        }
+        for (list, machine) in machines.iter().enumerate() {
+            let [predicted, truth] = cost(timing, machine, &priors[&card.name])?;
+            let step = format!("{:?}", timing.case.subject);
+            costs
+                .entry((list, step))
+                .or_default()
+                .push((predicted, truth, &card.name));
+        }
+    }
+    for list in 0..2 {
+        let mut regrets = Vec::new();
+        for (_, cards) in costs
+            .iter()
+            .filter(|((own, _), cards)| *own == list && cards.len() > 1)
+        {
+            let chosen = cards
+                .iter()
+                .min_by(|a, b| a.0.total_cmp(&b.0))
+                .unwrap_or(&cards[0]);
+            let cheapest = cards
+                .iter()
+                .min_by(|a, b| a.1.total_cmp(&b.1))
+                .unwrap_or(&cards[0]);
+            let regret = 100.0 * (chosen.1 / cheapest.1 - 1.0);
+            println!(
+                "of {} cards, chose {:<13} for {:<13} {regret:5.1}% more",
+                cards.len(),
+                chosen.2,
+                cheapest.2
+            );
+            regrets.push(regret);
+        }
+        let (mean, worst) = (
+            regrets.iter().sum::<f64>() / regrets.len() as f64,
+            regrets.iter().copied().fold(0.0, f64::max),
+        );
+        println!(
+            "Prices {}: {} steps, {mean:.1}% more on average and {worst:.1}% at worst\n",
+            list + 1,
+            regrets.len()
+        );
+    }
+    Ok(())
+}
+
+/// Predicted and true, of one step. It is infinite if the card is left out.
+fn cost(timing: &Timing, machine: &str, prior: &Prior) -> Result<[f64; 2], Error> {
+    let Subject::Step(model, workload) = timing.case.subject else {
+        return Err(Error::Invalid("that is no step".to_owned()));
+    };
+    let (mut prices, mut list) = (Prices::default(), tempfile::NamedTempFile::new()?);
+    let usd = prices
+        .quote(&prices.find(machine, None, false)?)?
+        .usd_per_hour();
+    write!(
+        list,
+        "machine,gpu,price\nmeasured,{},{usd}",
+        timing.case.device.name
+    )?;
+    prices.add_file(list.path())?;
+    let question = Question {
+        model: Some(model.into()),
+        batch: Some(workload.batch as u64),
+        seq: Some(workload.seq as u64),
+        dtype: Some(workload.dtype),
+        framework: Some(workload.framework),
+        optimizer: Some(workload.optimizer),
+        is_forward_only: workload.pass == Pass::Forward,
+        steps: Some(1),
+        ..Question::default()
+    };
+    let search = Search {
+        question,
+        providers: vec!["own".to_owned()],
+        ..Search::default()
+    };
+    let ranking = search.rank(
+        &prices,
+        &mut Timers::new(&Predictor::default(), prior),
+        &[],
+        |_| None,
+    )?;
+    for group in &ranking.left_out {
+        println!(
+            "{} is left out, as {}",
+            timing.case.device.name, group.reason
+        );
+    }
+    Ok([
+        ranking
+            .shapes
+            .first()
+            .map_or(f64::INFINITY, |it| it.cost_usd.value),
+        timing.ms / 3.6e6 * usd,
+    ])
+}

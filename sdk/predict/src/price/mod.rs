@@ -1,0 +1,311 @@
+//! The prices of machines: built in, and from users' files.
+
+mod machines;
+mod rate;
+mod replies;
+mod shape;
+mod skus;
+mod table;
+mod tariff;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::Path;
+
+use candle_meter_record::Origin;
+
+use self::rate::{Item, Rate, Resource};
+pub use self::replies::{Whole, read_replies};
+pub use self::shape::Shape;
+pub(crate) use self::shape::{gpu_name, provider_name};
+pub use self::tariff::{A_PRICE, Terms, dollars};
+use crate::error::{in_file, invalid, require};
+use crate::names::unknown;
+use crate::{Error, file};
+
+const MAX_MIB: u64 = 256;
+const HOME_REGIONS: [&str; 3] = ["us-central1", "us-east-1", "eastus"];
+
+/// Every price that is known. A later file's come before an earlier one's, and those before the built-in.
+pub struct Prices {
+    rates: BTreeMap<Item, Rate>,
+    files: usize,
+}
+
+/// The price of a machine or a disk, in the parts that are billed.
+pub struct Quote<'a>(Vec<(&'a Item, &'a Rate, f64)>);
+
+/// How much of each thing has been billed, which decides its tier.
+#[derive(Default)]
+pub struct Usage(BTreeMap<Item, f64>);
+
+impl Default for Prices {
+    fn default() -> Self {
+        let whole = machines::built_in_prices()
+            .map(|(shape, usd, origin)| (Item::whole(&shape), Rate::flat(usd, origin)));
+        let parts = table::read(include_str!("../../data/parts.csv"), Path::new(""));
+        Self {
+            rates: whole.chain(parts.unwrap_or_default()).collect(),
+            files: 0,
+        }
+    }
+}
+
+impl Prices {
+    /// Adds a CSV file of the user's or of SkyPilot's, or saved pages of Cloud Billing's SKUs. Returns
+    /// how many prices it had.
+    pub fn add_file(&mut self, path: &Path) -> Result<usize, Error> {
+        let rates = in_file(path, || {
+            let text = file::read(path, MAX_MIB)?;
+            match text.trim_start().starts_with(['{', '[']) {
+                true => skus::read(&text),
+                false => table::read(&text, path),
+            }
+        })?;
+        let count = rates.len();
+        self.files += 1;
+        let edition = self.files;
+        self.rates.extend(
+            rates
+                .into_iter()
+                .map(|(item, rate)| (item, Rate { edition, ..rate })),
+        );
+        Ok(count)
+    }
+
+    /// The shape that a user's name stands for. With no region it is in `region`, or else in its
+    /// cloud's usual one.
+    pub fn find(&self, name: &str, region: Option<&str>, spot: bool) -> Result<Shape, Error> {
+        let mut shape = Shape::parse(name, |name| {
+            self.rates.keys().any(|item| item.provider == name)
+        })?;
+        shape.spot |= spot;
+        let listed = self.rates.keys().filter_map(|item| match &item.resource {
+            Resource::Machine(name, ..) | Resource::Host(name) => Some((item, &**name)),
+            _ => None,
+        });
+        let listed = Vec::from_iter(listed);
+        if shape.provider.is_empty() {
+            let own = listed
+                .iter()
+                .find(|(_, name)| *name == shape.machine)
+                .map(|(item, _)| &*item.provider);
+            shape.provider = machines::provider_of(&shape.machine)
+                .or(own)
+                .unwrap_or_default()
+                .to_owned();
+        }
+        let is_own = |(item, name): &&(&Item, &str)| {
+            item.provider == shape.provider && *name == shape.machine
+        };
+        let own = Vec::from_iter(listed.iter().filter(is_own).map(|(item, _)| *item));
+        let is_made_of_parts = shape.is_googles() && machines::size_of(&shape.machine).is_some();
+        if own.is_empty() && !is_made_of_parts {
+            let names = BTreeSet::from_iter(
+                listed
+                    .iter()
+                    .map(|(item, name)| format!("{}:{name}", item.provider)),
+            );
+            let key = format!("{}:{}", shape.provider, shape.machine);
+            let advice = ". An hourly price or a file of prices can stand in";
+            return Err(unknown(
+                "machine",
+                (name, &key),
+                names.iter().map(|it| (&**it, it.clone())),
+                advice,
+            ));
+        }
+
+        let named = shape.clone();
+        shape = shape.with_own_gpus();
+        require!(
+            named.gpu.is_none() || named == shape,
+            "{} comes only as {shape}",
+            shape.machine
+        );
+        if shape.gpu.is_none() && !is_made_of_parts {
+            let fittings = BTreeSet::from_iter(own.iter().map(|item| &item.resource));
+            if let [Resource::Machine(_, gpu, gpus)] = Vec::from_iter(fittings)[..] {
+                (shape.gpu, shape.gpus) = (gpu.clone(), *gpus);
+            }
+        }
+        if shape.region.is_empty() {
+            let regions = || own.iter().map(|item| &*item.region);
+            let home = regions()
+                .find(|it| HOME_REGIONS.contains(it))
+                .or(shape.is_googles().then_some(HOME_REGIONS[0]));
+            let region = region
+                .map(|it| it.rsplit(':').next().unwrap_or(it))
+                .or(home)
+                .or(regions().next());
+            shape.region = Shape::new("", "", region.unwrap_or_default()).region;
+        }
+        Ok(shape)
+    }
+
+    /// The price of one machine, or why it is unknown.
+    pub fn quote(&self, shape: &Shape) -> Result<Quote<'_>, Error> {
+        let whole = self.rate(&Item::whole(shape), 1.0);
+        let parts = shape.is_googles().then(|| self.of_parts(shape)).flatten();
+        let newest = parts.into_iter().chain(whole).max_by_key(Quote::edition);
+        newest.ok_or_else(|| invalid!("no price is known for {shape}"))
+    }
+
+    /// The price of so many GiB of disk beside it. Disks have no spot price.
+    pub fn quote_disk(&self, shape: &Shape, sort: &str, gib: f64) -> Result<Quote<'_>, Error> {
+        let (shape, disk) = (
+            Shape {
+                spot: false,
+                ..shape.clone()
+            },
+            Resource::Disk(sort.to_lowercase()),
+        );
+        self.part(&shape, disk, gib)
+            .ok_or_else(|| invalid!("no price is known for {sort} disks in {}", shape.region))
+    }
+
+    /// Every shape with a GPU that has a price, and that its cloud allows.
+    pub(crate) fn offers(&self) -> Vec<(Shape, Quote<'_>)> {
+        let (mut shapes, mut places) = (BTreeSet::new(), BTreeSet::new());
+        let shape = |item: &Item, machine: &str, gpu, gpus| Shape {
+            gpu,
+            gpus,
+            spot: item.spot,
+            ..Shape::new(&item.provider, machine, &item.region)
+        };
+        for item in self.rates.keys() {
+            match &item.resource {
+                Resource::Machine(name, gpu @ Some(_), gpus) => {
+                    shapes.insert(shape(item, name, gpu.clone(), *gpus));
+                }
+                Resource::Gpu(_) | Resource::Fee(_) => {
+                    places.insert((&item.provider, &item.region, item.spot));
+                }
+                _ => {}
+            }
+        }
+        for (provider, region, spot) in places {
+            for (machine, gpu, gpus) in machines::pairings() {
+                // A fee is all that Vertex AI lists for its spot machines.
+                let terms = [spot, spot || provider == "vertex"];
+                shapes.extend(terms.map(|spot| Shape {
+                    gpu: Some(gpu.clone()),
+                    gpus,
+                    spot,
+                    ..Shape::new(provider, machine, region)
+                }));
+            }
+        }
+        let priced = |shape: Shape| self.quote(&shape).ok().map(|quote| (shape, quote));
+        shapes
+            .into_iter()
+            .filter(Shape::is_allowed)
+            .filter_map(priced)
+            .collect()
+    }
+
+    fn of_parts(&self, shape: &Shape) -> Option<Quote<'_>> {
+        let family = shape.machine.split('-').next()?;
+        let built = machines::size_of(&shape.machine).and_then(|[cores, gib]| {
+            let cores = self.part(shape, Resource::Core(family.into()), cores)?;
+            Some(cores.and(self.part(shape, Resource::Ram(family.into()), gib)?))
+        });
+        let host = self.part(shape, Resource::Host(shape.machine.clone()), 1.0);
+        let host = built.into_iter().chain(host).max_by_key(Quote::edition)?;
+        match &shape.gpu {
+            Some(gpu) => {
+                Some(host.and(self.part(shape, Resource::Gpu(gpu.clone()), shape.gpus.into())?))
+            }
+            None => Some(host),
+        }
+    }
+
+    /// Vertex AI bills some things as one SKU, and others as a fee beside its own or Compute Engine's.
+    /// The built-in prices have that fee in them.
+    fn part(&self, shape: &Shape, resource: Resource, count: f64) -> Option<Quote<'_>> {
+        let fee = Item {
+            spot: false,
+            ..Item::new(shape, Resource::Fee(resource.clone().into()))
+        };
+        let item = Item::new(shape, resource);
+        let own = self.rate(&item, count);
+        let with_fee = self.rate(&fee, count).and_then(|fee| {
+            let listed = self.rate(&item, count).filter(|own| own.edition() > 0);
+            Some(
+                listed
+                    .or_else(|| {
+                        self.rate(
+                            &Item {
+                                provider: "gcp".into(),
+                                ..item
+                            },
+                            count,
+                        )
+                    })?
+                    .and(fee),
+            )
+        });
+        with_fee.or(own)
+    }
+
+    /// A price that names no region holds in all.
+    fn rate(&self, item: &Item, count: f64) -> Option<Quote<'_>> {
+        let anywhere = Item {
+            region: String::new(),
+            ..item.clone()
+        };
+        let found = [&anywhere, item]
+            .into_iter()
+            .filter_map(|item| self.rates.get_key_value(item));
+        let (item, rate) = found.max_by_key(|(_, rate)| rate.edition)?;
+        rate.listed().map(|_| Quote(vec![(item, rate, count)]))
+    }
+}
+
+impl Quote<'_> {
+    /// In the first tier that is not free.
+    pub fn usd_per_hour(&self) -> f64 {
+        self.0
+            .iter()
+            .map(|(_, rate, count)| count * rate.listed().unwrap_or(0.0))
+            .sum()
+    }
+
+    /// It is as old as its oldest part, and inferred if any is.
+    pub fn origin(&self) -> Origin {
+        let origins = || self.0.iter().map(|(_, rate, _)| &rate.origin);
+        let sources = Vec::from_iter(BTreeSet::from_iter(origins().map(|it| &*it.source)));
+        let mut origin = Origin::new(
+            sources.join(" and "),
+            origins().map(|it| it.as_of.clone()).min().flatten(),
+        );
+        origin.inferred = origins().any(|it| it.inferred);
+        origin
+    }
+
+    /// The price of so many more hours.
+    pub fn charge(&self, hours: f64, usage: &mut Usage) -> f64 {
+        let charge = |&(item, rate, count): &(&Item, &Rate, f64)| {
+            let used = usage.0.entry(item.clone()).or_default();
+            let usd = rate.between(*used, count * hours);
+            *used += count * hours;
+            usd
+        };
+        self.0.iter().map(charge).sum()
+    }
+
+    fn edition(&self) -> usize {
+        self.0
+            .iter()
+            .map(|(_, rate, _)| rate.edition)
+            .max()
+            .unwrap_or(0)
+    }
+
+    fn and(mut self, other: Self) -> Self {
+        self.0.extend(other.0);
+        self
+    }
+}
+
+#[cfg(test)]
+mod tests;

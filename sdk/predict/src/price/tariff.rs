@@ -1,0 +1,85 @@
+//! From what a user says of prices to a run's tariff.
+
+use std::path::PathBuf;
+
+use candle_meter_record::Tariff;
+
+use super::Prices;
+use crate::Error;
+
+/// What [`dollars`] takes.
+pub const A_PRICE: &str = "US dollars, such as 3.67, from 0 to a million";
+
+/// A price as a person types it.
+pub fn dollars(text: &str) -> Option<f64> {
+    let usd = text.trim().trim_matches('$').trim().parse().ok();
+    usd.filter(|usd| (0.0..=1e6).contains(usd))
+}
+
+/// What a user has said of a run's prices.
+#[derive(Clone, Debug, Default, PartialEq)]
+#[allow(missing_docs, reason = "the names say it")]
+pub struct Terms {
+    pub machine: Option<String>,
+    /// For a machine whose name has none.
+    pub region: Option<String>,
+    pub spot: bool,
+    /// It wins over the machine's.
+    pub usd_per_hour: Option<f64>,
+    pub usd_per_kwh: Option<f64>,
+    pub files: Vec<PathBuf>,
+}
+
+impl Terms {
+    /// With the files' on top of the built-in. `is_empty` is told of each file that had none.
+    pub fn prices(&self, mut is_empty: impl FnMut(&PathBuf)) -> Result<Prices, Error> {
+        let mut prices = Prices::default();
+        for path in &self.files {
+            if prices.add_file(path)? == 0 {
+                is_empty(path);
+            }
+        }
+        Ok(prices)
+    }
+
+    /// What is not said stays as in `stored`. A name that is not known is an error, unless an hourly
+    /// price comes with it, and a known machine may still have no price.
+    pub fn tariff(
+        &self,
+        prices: &Prices,
+        stored: Option<&Tariff>,
+    ) -> Result<Option<Tariff>, Error> {
+        let mut tariff = stored.cloned().unwrap_or_default();
+        let is_repriced = self.region.is_some() || self.spot || !self.files.is_empty();
+        let name = self
+            .machine
+            .clone()
+            .or(tariff.machine.clone().filter(|_| is_repriced));
+        match name
+            .as_ref()
+            .map(|name| prices.find(name, self.region.as_deref(), self.spot))
+        {
+            Some(Ok(mut shape)) => {
+                if let (None, Some(region)) = (&self.machine, &self.region) {
+                    shape.region = super::Shape::new("", "", region).region;
+                }
+                let quote = prices.quote(&shape);
+                (tariff.machine, tariff.gpus) = (Some(shape.to_string()), Some(shape.gpus));
+                tariff.usd_per_hour = quote.as_ref().ok().map(|quote| quote.usd_per_hour());
+                tariff.price_origin = quote.as_ref().ok().map(|quote| quote.origin());
+                tariff.unpriced = quote.err().map(|error| error.to_string());
+            }
+            Some(Err(_)) if self.usd_per_hour.is_some() => {
+                (tariff.machine, tariff.gpus) = (name, None)
+            }
+            Some(Err(error)) if self.machine.is_some() => return Err(error),
+            Some(Err(_)) | None => {}
+        }
+        if self.usd_per_hour.is_some() {
+            (tariff.usd_per_hour, tariff.price_origin, tariff.unpriced) =
+                (self.usd_per_hour, None, None);
+        }
+        tariff.usd_per_kwh = self.usd_per_kwh.or(tariff.usd_per_kwh);
+        Ok(Some(tariff).filter(|tariff| *tariff != Tariff::default()))
+    }
+}

@@ -1,0 +1,89 @@
+//! What a run is charged.
+
+use std::fmt::{self, Display, Formatter};
+
+use serde::{Deserialize, Serialize};
+
+use crate::JOULES_PER_KWH;
+
+/// The prices that apply to a run, in US dollars. The machine's and the electricity's add up.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Tariff {
+    /// The machine's full name, such as `gcp:a2-highgpu-1g:us-central1`.
+    pub machine: Option<String>,
+    /// How many GPUs it has.
+    pub gpus: Option<u32>,
+    /// For one machine.
+    pub usd_per_hour: Option<f64>,
+    /// Where that is from, unless the user gave it.
+    pub price_origin: Option<Origin>,
+    /// Why the machine has no price.
+    pub unpriced: Option<String>,
+    /// For the energy, times the PUE.
+    pub usd_per_kwh: Option<f64>,
+}
+
+/// Where a price is from.
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Origin {
+    /// The day or the month in which it held.
+    pub as_of: Option<String>,
+    /// Who published it, or the user's file.
+    pub source: String,
+    /// Whether it was worked out from other prices.
+    pub inferred: bool,
+}
+
+impl Tariff {
+    /// The price of one machine for so long.
+    #[doc(hidden)]
+    pub fn machine_usd(&self, seconds: f64) -> Option<f64> {
+        Some(self.usd_per_hour? * seconds / 3600.0)
+    }
+
+    /// The price of so much energy.
+    #[doc(hidden)]
+    pub fn electricity_usd(&self, joules: f64) -> Option<f64> {
+        Some(self.usd_per_kwh? * joules / JOULES_PER_KWH)
+    }
+
+    /// Both, which is unknown if either applies and is unknown.
+    #[doc(hidden)]
+    pub fn usd(&self, machine_seconds: f64, joules: Option<f64>) -> Option<f64> {
+        let machine = self.machine_usd(machine_seconds);
+        match self.usd_per_kwh {
+            _ if self.unpriced.is_some() => None,
+            Some(_) => Some(machine.unwrap_or(0.0) + self.electricity_usd(joules?)?),
+            None => machine,
+        }
+    }
+}
+
+impl Origin {
+    /// Of a price that was published as it is.
+    #[doc(hidden)]
+    pub fn new(source: impl Into<String>, as_of: Option<String>) -> Self {
+        Self {
+            as_of,
+            source: source.into(),
+            inferred: false,
+        }
+    }
+}
+
+impl Display for Origin {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        match &self.as_of {
+            Some(date) => write!(f, "as of {date}")?,
+            None => f.write_str("undated")?,
+        }
+        let how = if self.inferred {
+            "partly inferred, "
+        } else {
+            ""
+        };
+        write!(f, ", {how}from {}", self.source)
+    }
+}

@@ -1,0 +1,130 @@
+//! The cost of several stored runs.
+
+use std::collections::BTreeSet;
+use std::fmt::{self, Display, Formatter};
+
+use candle_meter_record::Tariff;
+use serde::Serialize;
+
+use crate::{Column, Cost, Page, StoredRun, Summary, Table, cell};
+
+/// Runs with their costs. Its totals are unknown if any run's is.
+#[derive(Default, Serialize)]
+pub struct Study {
+    total_usd: Option<f64>,
+    idle_gpu_usd: Option<f64>,
+    duration_s: f64,
+    runs: Vec<Entry>,
+    #[serde(skip)]
+    counted: BTreeSet<(String, String)>,
+}
+
+#[derive(Serialize)]
+struct Entry {
+    run: String,
+    duration_s: f64,
+    complete: bool,
+    #[serde(flatten)]
+    cost: Cost,
+    #[serde(skip)]
+    summary: Summary,
+}
+
+impl Study {
+    /// A run that is given twice counts once.
+    pub fn add(&mut self, run: &StoredRun, tariff: &Tariff) {
+        let summary = run.summary();
+        if !self
+            .counted
+            .insert((run.first().run.id.clone(), summary.run.clone()))
+        {
+            return;
+        }
+        let cost = run.cost(tariff, &summary);
+        let add = |so_far: Option<f64>, more: Option<f64>| {
+            Some(if self.runs.is_empty() { 0.0 } else { so_far? } + more?)
+        };
+        (self.total_usd, self.idle_gpu_usd) = (
+            add(self.total_usd, cost.total_usd),
+            add(self.idle_gpu_usd, cost.idle_gpu_usd),
+        );
+        self.duration_s += summary.duration_s;
+        self.runs.push(Entry {
+            run: summary.run.clone(),
+            duration_s: summary.duration_s,
+            complete: summary.complete,
+            cost,
+            summary,
+        });
+    }
+}
+
+impl Display for Study {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        let mut page = Page::default();
+        if let [only] = &self.runs[..] {
+            page.say(crate::text::title(&only.summary));
+            only.cost.write(&only.summary, &mut page);
+            return page.fmt(f);
+        }
+        let columns = [
+            ("time", 9),
+            ("an hour", 9),
+            ("cost", 10),
+            ("idle GPU", 10),
+            ("M tokens", 10),
+        ];
+        let (mut table, mut prices) = (
+            Table::new(Column::names("Runs", 38), columns),
+            BTreeSet::new(),
+        );
+        for Entry {
+            run,
+            duration_s,
+            complete,
+            cost,
+            ..
+        } in &self.runs
+        {
+            let figures = [
+                cost.tariff.usd_per_hour,
+                cost.total_usd,
+                cost.idle_gpu_usd,
+                cost.usd_per_million_tokens,
+            ];
+            let row = table.row(
+                [run.clone(), cell::duration(*duration_s)]
+                    .into_iter()
+                    .chain(figures.map(cell::usd)),
+            );
+            row.note = if *complete { "" } else { "so far" }.to_owned();
+            let Tariff {
+                machine,
+                price_origin,
+                unpriced,
+                ..
+            } = &cost.tariff;
+            prices.extend(
+                machine
+                    .as_ref()
+                    .zip(price_origin.as_ref())
+                    .map(|(name, origin)| format!("The price of `{name}` is {origin}.")),
+            );
+            prices.extend(
+                unpriced
+                    .as_ref()
+                    .map(|reason| format!("The total is unknown, as {reason}.")),
+            );
+        }
+        let totals = [
+            cell::duration(self.duration_s),
+            String::new(),
+            cell::usd(self.total_usd),
+            cell::usd(self.idle_gpu_usd),
+        ];
+        table.row(["total".to_owned()].into_iter().chain(totals));
+        page.table(table);
+        prices.into_iter().for_each(|price| _ = page.say(price));
+        page.fmt(f)
+    }
+}
