@@ -51,6 +51,9 @@ impl Cost {
         let runs = self.runs.iter().map(|path| StoredRun::open(path));
         let runs = runs.collect::<Result<Vec<_>, _>>()?;
         let inputs = self.vertex.iter().chain(&self.prices);
+        if let Some(folder) = self.vertex.iter().find(|path| path.is_dir()) {
+            return Err(Error::NotAJob(folder.clone()));
+        }
         if !self.vertex.is_empty() {
             let mut jobs = Jobs::read(&self.vertex)?;
             runs.iter().for_each(|run| jobs.add_run(run));
@@ -66,9 +69,13 @@ impl Cost {
                 .as_ref()
                 .map(|name| prices.find(&on_vertex(name), None, false))
                 .transpose()?;
-            return self
-                .output
-                .deliver(&jobs.bill(&prices, machine.as_ref(), self.now), inputs);
+            let bill = jobs.bill(&prices, machine.as_ref(), self.now);
+            if !self.prices.is_empty() && !bill.uses_a_file {
+                eprintln!(
+                    "warning: no price of --prices was used. A row for these jobs needs the provider `vertex`"
+                );
+            }
+            return self.output.deliver(&bill, inputs);
         }
 
         let terms = Terms {

@@ -24,6 +24,8 @@ pub(crate) enum Error {
     NoBenchmark(String),
     #[error("the run {0:?} has no price: give --machine, --usd-per-hour or --usd-per-kwh")]
     NoPrice(String),
+    #[error("{} is a folder. --vertex takes files, and runs go before it", .0.display())]
+    NotAJob(PathBuf),
     #[error("{0} does not go with that value of --to")]
     IdleFlag(&'static str),
     #[error("{0}")]

@@ -107,7 +107,8 @@ pub use candle_meter_macros::instrument_layer;
 #[cfg(feature = "otlp")]
 pub use candle_meter_otlp::opentelemetry;
 pub use candle_meter_record::{
-    Basis, Clock, Estimate, Finding, Gradients, Hardware, MemoryPeaks, Origin, Place, Scope, Tariff,
+    Basis, Clock, Estimate, Finding, Gradients, Hardware, MemoryPeaks, Place, PriceOrigin, Scope,
+    Tariff,
 };
 pub use candle_meter_report::{
     Breakdown, Component, Cost, CostPart, Emissions, Energy, ForecastCheck, ForecastSummary,

@@ -37,7 +37,7 @@ pub use reader::{ReadError, RunReader};
 pub use record::{Dropped, End, LooseLayers, Phase, Record, Reference, Sink};
 pub use run::{Build, Clock, FORMAT_VERSION, Host, Job, Run};
 pub use step::{Basis, DEFAULT_PHASE, Parts, Step, Values};
-pub use tariff::{Origin, Tariff};
+pub use tariff::{PriceOrigin, Tariff};
 pub use text::read_text;
 pub use timeline::{Part, Stretch};
 pub use units::{Interval, JOULES_PER_KWH, Nanos};

@@ -17,7 +17,7 @@ pub struct Tariff {
     /// For one machine.
     pub usd_per_hour: Option<f64>,
     /// Where that is from, unless the user gave it.
-    pub price_origin: Option<Origin>,
+    pub price_origin: Option<PriceOrigin>,
     /// Why the machine has no price.
     pub unpriced: Option<String>,
     /// For the energy, times the PUE.
@@ -27,7 +27,7 @@ pub struct Tariff {
 /// Where a price is from.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[non_exhaustive]
-pub struct Origin {
+pub struct PriceOrigin {
     /// The day or the month in which it held.
     pub as_of: Option<String>,
     /// Who published it, or the user's file.
@@ -61,7 +61,7 @@ impl Tariff {
     }
 }
 
-impl Origin {
+impl PriceOrigin {
     /// Of a price that was published as it is.
     #[doc(hidden)]
     pub fn new(source: impl Into<String>, as_of: Option<String>) -> Self {
@@ -73,7 +73,7 @@ impl Origin {
     }
 }
 
-impl Display for Origin {
+impl Display for PriceOrigin {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
         match &self.as_of {
             Some(date) => write!(f, "as of {date}")?,

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::fmt::{self, Display, Formatter};
 
-use candle_meter_record::Origin;
+use candle_meter_record::PriceOrigin;
 use candle_meter_report::{Column, Page, Table, cell};
 use serde::Serialize;
 
@@ -16,13 +16,16 @@ pub struct Bill {
     pub(super) whole: Line,
     pub(super) unpriced: Vec<String>,
     pub(super) prices: BTreeMap<String, Price>,
+    /// Whether any of those is from a user's file.
+    #[serde(skip)]
+    pub uses_a_file: bool,
 }
 
 #[derive(Serialize)]
 pub(super) struct Price {
     pub(super) usd_per_hour: f64,
     #[serde(flatten)]
-    pub(super) origin: Origin,
+    pub(super) origin: PriceOrigin,
 }
 
 #[derive(Clone, Copy, Default, Serialize)]
@@ -197,7 +200,7 @@ impl Display for Bill {
                 cell::usd(total_usd),
                 if whole.complete { "" } else { ", without what could not be priced" },
                 cell::usd(compute_usd),
-                cell::usd(disk_usd),
+                disk_usd.map_or("an unknown sum".to_owned(), |_| cell::usd(disk_usd)),
             )),
             None if whole.complete => page.say("There is no cost to give, as the work has not started."),
             None => page.say("The cost is unknown."),

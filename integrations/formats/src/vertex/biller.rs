@@ -168,6 +168,9 @@ impl<'a> Biller<'a> {
     ) -> Line {
         line.compute_usd_per_hour = fleets.as_ref().ok().and_then(|fleets| self.hourly(fleets));
         let Some(start) = job.start_time else {
+            if line.state == "SUCCEEDED" {
+                return self.unpriced(line, "it has no start".to_owned());
+            }
             return line.noting(if job.end_time.is_some() {
                 "never started"
             } else {
@@ -269,6 +272,7 @@ impl<'a> Biller<'a> {
     }
 
     fn list(&mut self, name: String, quote: &Quote<'_>) {
+        self.bill.uses_a_file |= quote.is_from_a_file();
         self.bill.prices.entry(name).or_insert_with(|| Price {
             usd_per_hour: quote.usd_per_hour(),
             origin: quote.origin(),
@@ -326,6 +330,10 @@ fn fleets(spec: &Spec, job: &Job) -> Result<Vec<Fleet>, String> {
             machine.accelerator_count.0 as f64,
         );
         let shape = shape.map_err(|error| error.to_string())?;
+        let is_half_given = machine.accelerator().is_some() != (machine.accelerator_count.0 > 0);
+        if is_half_given && shape.clone().with_own_gpus().gpu.is_none() {
+            return Err("a pool has only one of acceleratorType and acceleratorCount".to_owned());
+        }
         let sort = Some(&*disk.boot_disk_type).filter(|sort| !sort.is_empty());
         let gib = Some(disk.boot_disk_size_gb.0 as f64).filter(|&gib| gib > 0.0);
         fleets.push(Fleet {

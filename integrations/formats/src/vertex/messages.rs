@@ -4,7 +4,7 @@ use candle_meter_predict::Whole;
 use jiff::Timestamp;
 use serde::Deserialize;
 
-/// An enum's values by their numbers, in which Python's client prints them.
+/// An enum's values by their numbers, in which Python's client prints them. A pipeline's states are a job's.
 const JOB_STATES: &[&str] = &[
     "UNSPECIFIED",
     "QUEUED",
@@ -124,6 +124,11 @@ impl Job {
                 JOB_STATES
             },
         )
+    }
+
+    /// Of a trial. Every job numbers its own from 1.
+    pub(super) fn identity(&self) -> Option<(i64, Option<Timestamp>)> {
+        Some((self.id?.0, self.start_time))
     }
 
     pub(super) fn is_pipeline(&self) -> bool {

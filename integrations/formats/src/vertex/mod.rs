@@ -85,7 +85,7 @@ impl Jobs {
         Ok(Some(job))
     }
 
-    /// A trial is of the job that its name is in, or with no name of the only tuning job.
+    /// A trial is of the job that its name is in, or with no name of the only tuning job that it fits.
     fn attach(&mut self, trials: Vec<Job>) {
         let tuning = self
             .jobs
@@ -100,10 +100,22 @@ impl Jobs {
                 .split("/trials/")
                 .next()
                 .unwrap_or_default();
-            let only = tuning
-                .values()
-                .next()
-                .filter(|_| tuning.len() == 1 && !parent.contains("/hyperparameterTuningJobs/"));
+            let holds = |job: &Job| {
+                job.trials
+                    .iter()
+                    .any(|it| it.identity() == trial.identity())
+            };
+            let could_hold = |job: &Job| {
+                let is_outside = |start| {
+                    job.start_time.is_some_and(|it| start < it)
+                        || job.end_time.is_some_and(|it| start > it)
+                };
+                tuning.len() == 1 && !trial.start_time.is_some_and(is_outside)
+            };
+            let is_nameless = !parent.contains("/hyperparameterTuningJobs/");
+            let only = tuning.values().find(|&&index| {
+                is_nameless && (holds(&self.jobs[index]) || could_hold(&self.jobs[index]))
+            });
             let index = tuning.get(parent).or(only).copied().unwrap_or_else(|| {
                 *orphans.entry(parent.to_owned()).or_insert_with(|| {
                     let mut job = Job::default();
@@ -115,7 +127,7 @@ impl Jobs {
             self.jobs[index].trials.push(trial);
         }
         for job in &mut self.jobs {
-            job.trials = latest(std::mem::take(&mut job.trials), |trial| Some(trial.id?.0));
+            job.trials = latest(std::mem::take(&mut job.trials), Job::identity);
         }
     }
 }

@@ -74,6 +74,40 @@ fn a_study_counts_each_run_once_and_is_unknown_if_one_is() {
 }
 
 #[test]
+fn a_recorded_price_gives_way_only_to_what_is_about_its_machine() {
+    let run = JOULES.replace(
+        r#""tags":{}"#,
+        r#""tags":{},"tariff":{"machine":"gcp:a2-highgpu-1g:us-central1","usd_per_hour":1.5}"#,
+    );
+    let files = [
+        ("run", &*run),
+        ("other", "machine,price\nbox,9"),
+        ("own", "machine,price\na2-highgpu-1g,2"),
+    ];
+    for (arguments, usd) in [
+        ("--prices other", 1.5),
+        ("--prices own", 2.0),
+        ("--spot", 1.92802),
+        ("--region gcp:us-west1", 3.673385),
+    ] {
+        assert_figure(
+            &answer(&files, &format!("cost run {arguments}")).unwrap()["runs"][0]["usd_per_hour"],
+            usd,
+        );
+    }
+    assert!(
+        cost("priced --spot")
+            .unwrap_err()
+            .contains("needs a machine's name")
+    );
+    assert!(
+        cost("run --machine a2-highgpu-1g:us-east1 --region us-west1")
+            .unwrap_err()
+            .contains("not in the region")
+    );
+}
+
+#[test]
 fn ranks_on_one_host_pay_for_it_once() {
     let folder = tempfile::tempdir().unwrap();
     let rank = |rank: u32, host: &str| {

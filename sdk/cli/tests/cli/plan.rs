@@ -25,6 +25,16 @@ fn plan(kind: &str, file: &str, arguments: &[&str]) -> (i32, Value) {
 }
 
 #[test]
+fn a_plan_in_the_first_format_still_says_what_to_keep() {
+    let file = concat!(
+        env!("CARGO_MANIFEST_DIR"),
+        "/tests/cli/fixtures/plan-1.json"
+    );
+    let kept = candle_meter_predict::Plan::kept_in(file.as_ref()).unwrap();
+    assert_eq!(Vec::from_iter(kept), ["bert.encoder.layer.0"]);
+}
+
+#[test]
 fn a_chain_gets_its_cheapest_plan_however_it_was_saved() {
     let resaved = "Profile\r\n\r\nModel;Stage;Fwd us;Out bytes;Saved bytes\r\n\
         net;3;10,0;1 000;9000\r\n;2;20;1000;9000\r\n;;;;\r\n;1;30;1000;9000\r\n;0;0;1000;1000\r\n";

@@ -294,6 +294,23 @@ fn loose_trials_take_their_jobs_machine_or_one_that_is_named() {
 }
 
 #[test]
+fn trials_of_one_number_are_told_apart_by_their_start() {
+    let later =
+        json!({"id": "1", "state": "SUCCEEDED", "startTime": at(3600.0), "endTime": at(7200.0)});
+    let trials = [trial(1, "SUCCEEDED", Some(3600.0)), later.clone(), later];
+    assert_figure(
+        &bill_with(&trials, &[], " --machine n1-standard-4").unwrap()["compute_usd"],
+        2.0 * HOST,
+    );
+}
+
+#[test]
+fn a_gpu_with_no_count_is_not_free() {
+    let bill = bill(&[job(1, &[t4(0, 1)], 3600.0)]);
+    assert!(bill["compute_usd"].is_null() && bill["complete"] == false);
+}
+
+#[test]
 fn pythons_names_and_numbers_are_read_and_anything_else_is_refused() {
     let machine =
         json!({"machine_type": "n1-standard-4", "accelerator_type": 5, "accelerator_count": 1});

@@ -43,11 +43,22 @@ impl Settings {
             value: name.clone(),
             problem: format!("it cannot be priced: {error}"),
         };
-        let prices = terms.prices(|_| {}).map_err(refuse)?;
+        let prices = terms.prices(|_| {}).map_err(|error| {
+            let file = terms.files.last().cloned().unwrap_or_default();
+            Error::expected(
+                "the file of prices",
+                file.display(),
+                &format!("one that can be read ({error})"),
+            )
+        })?;
         if let Ok(shape) = prices.find(&name, Some(""), false) {
             let cloud = format!("{}:", shape.cloud());
             let own = Some(Setting::new(MACHINE, format!("{cloud}{}", shape.region)));
-            let given = grid.region.as_ref().map(|it| it.value.to_lowercase());
+            let given = grid
+                .region
+                .as_ref()
+                .filter(|_| shape.region.is_empty())
+                .map(|it| it.value.to_lowercase());
             terms.region = given.and_then(|it| it.strip_prefix(&cloud).map(String::from));
             if grid.region.is_none() && grid.country.is_none() {
                 grid.region = own.filter(|it| !shape.region.is_empty() && is_region(&it.value));

@@ -5,14 +5,14 @@ mod text;
 
 use std::collections::BTreeMap;
 
-use candle_meter_record::{Estimate, JOULES_PER_KWH, Origin};
+use candle_meter_record::{Estimate, JOULES_PER_KWH, PriceOrigin};
 use candle_meter_report::StoredRun;
 use serde::Serialize;
 
 use self::pace::{Pace, Pacer};
 use crate::error::require;
 use crate::names::{named, unknown};
-use crate::price::{gpu_name, provider_name};
+use crate::price::{gpu_name, provider_name, region_name};
 use crate::{Error, Prices, Question, Shape, Timers};
 
 named! {
@@ -65,7 +65,7 @@ pub struct Candidate {
     #[serde(flatten)]
     pub shape: Shape,
     pub usd_per_hour: f64,
-    pub price_origin: Origin,
+    pub price_origin: PriceOrigin,
     pub basis: Knowledge,
     pub time_s: Estimate,
     pub cost_usd: Estimate,
@@ -167,29 +167,32 @@ impl Search {
             fn(&str) -> String,
             fn(&Shape) -> &str,
         );
-        let region =
-            |name: &str| Shape::new("", "", name.rsplit(':').next().unwrap_or(name)).region;
         let filters: [Filter<'_>; 3] = [
-            ("provider", &self.providers, provider_name, |shape| {
-                &shape.provider
-            }),
+            (
+                "provider with GPUs",
+                &self.providers,
+                provider_name,
+                |shape| &shape.provider,
+            ),
             ("GPU among those offered", &self.gpus, gpu_name, |shape| {
                 shape.gpu.as_deref().unwrap_or_default()
             }),
             (
                 "region among those offered",
                 &self.regions,
-                region,
+                region_name,
                 |shape| &shape.region,
             ),
         ];
         for (what, names, tidy, of) in filters.into_iter().filter(|filter| !filter.1.is_empty()) {
             let wanted = Vec::from_iter(names.iter().map(|name| tidy(name)));
+            // A price that names no region holds in all.
+            let is_open = offers.iter().any(|(shape, _)| of(shape).is_empty());
             let known = || offers.iter().map(|(shape, _)| of(shape));
             if let Some((name, key)) = names
                 .iter()
                 .zip(&wanted)
-                .find(|(_, key)| known().all(|it| it != *key))
+                .find(|(_, key)| !is_open && known().all(|it| it != *key))
             {
                 return Err(unknown(
                     what,
@@ -198,7 +201,9 @@ impl Search {
                     "",
                 ));
             }
-            offers.retain(|(shape, _)| wanted.iter().any(|it| it == of(shape)));
+            offers.retain(|(shape, _)| {
+                of(shape).is_empty() || wanted.iter().any(|it| it == of(shape))
+            });
         }
         offers.retain(|(shape, _)| {
             shape.gpus <= self.max_gpus.unwrap_or(u32::MAX) && !(shape.spot && self.avoids_spot)
@@ -261,7 +266,7 @@ impl Candidate {
     fn new(
         shape: &Shape,
         usd_per_hour: f64,
-        price_origin: Origin,
+        price_origin: PriceOrigin,
         pace: &Pace,
         g_per_kwh: Option<f64>,
     ) -> Self {

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::LazyLock;
 
-use candle_meter_record::Origin;
+use candle_meter_record::PriceOrigin;
 use serde::Deserialize;
 
 use super::Shape;
@@ -45,7 +45,7 @@ struct Host {
     takes: BTreeMap<String, Vec<u32>>,
 }
 
-pub(super) fn built_in_prices() -> impl Iterator<Item = (Shape, f64, Origin)> {
+pub(super) fn built_in_prices() -> impl Iterator<Item = (Shape, f64, PriceOrigin)> {
     CLOUDS.iter().flat_map(|cloud| {
         cloud.machines.iter().flat_map(move |(name, machine)| {
             let terms = [(false, &machine.on_demand), (true, &machine.spot)];
@@ -61,7 +61,7 @@ pub(super) fn built_in_prices() -> impl Iterator<Item = (Shape, f64, Origin)> {
                     (
                         shape,
                         usd,
-                        Origin::new(&*cloud.source, Some(cloud.as_of.clone())),
+                        PriceOrigin::new(&*cloud.source, Some(cloud.as_of.clone())),
                     )
                 })
             })

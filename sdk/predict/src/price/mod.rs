@@ -11,12 +11,12 @@ mod tariff;
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
-use candle_meter_record::Origin;
+use candle_meter_record::PriceOrigin;
 
 use self::rate::{Item, Rate, Resource};
 pub use self::replies::{Whole, read_replies};
 pub use self::shape::Shape;
-pub(crate) use self::shape::{gpu_name, provider_name};
+pub(crate) use self::shape::{gpu_name, provider_name, region_name};
 pub use self::tariff::{A_PRICE, Terms, dollars};
 use crate::error::{in_file, invalid, require};
 use crate::names::unknown;
@@ -133,11 +133,7 @@ impl Prices {
             let home = regions()
                 .find(|it| HOME_REGIONS.contains(it))
                 .or(shape.is_googles().then_some(HOME_REGIONS[0]));
-            let region = region
-                .map(|it| it.rsplit(':').next().unwrap_or(it))
-                .or(home)
-                .or(regions().next());
-            shape.region = Shape::new("", "", region.unwrap_or_default()).region;
+            shape.region = region_name(region.or(home).or(regions().next()).unwrap_or_default());
         }
         Ok(shape)
     }
@@ -220,7 +216,7 @@ impl Prices {
     }
 
     /// Vertex AI bills some things as one SKU, and others as a fee beside its own or Compute Engine's.
-    /// The built-in prices have that fee in them.
+    /// Any other price has that fee in it.
     fn part(&self, shape: &Shape, resource: Resource, count: f64) -> Option<Quote<'_>> {
         let fee = Item {
             spot: false,
@@ -228,23 +224,21 @@ impl Prices {
         };
         let item = Item::new(shape, resource);
         let own = self.rate(&item, count);
-        let with_fee = self.rate(&fee, count).and_then(|fee| {
-            let listed = self.rate(&item, count).filter(|own| own.edition() > 0);
-            Some(
-                listed
-                    .or_else(|| {
-                        self.rate(
-                            &Item {
-                                provider: "gcp".into(),
-                                ..item
-                            },
-                            count,
-                        )
-                    })?
-                    .and(fee),
-            )
-        });
-        with_fee.or(own)
+        let is_a_sku = |quote: &Quote<'_>| quote.origin().source == skus::SOURCE;
+        match (own, self.rate(&fee, count)) {
+            (Some(own), Some(fee)) if is_a_sku(&own) => Some(own.and(fee)),
+            (own, Some(fee)) if !own.as_ref().is_some_and(Quote::is_from_a_file) => {
+                let on_compute_engine = self.rate(
+                    &Item {
+                        provider: "gcp".into(),
+                        ..item
+                    },
+                    count,
+                );
+                on_compute_engine.map(|it| it.and(fee)).or(own)
+            }
+            (own, _) => own,
+        }
     }
 
     /// A price that names no region holds in all.
@@ -271,10 +265,10 @@ impl Quote<'_> {
     }
 
     /// It is as old as its oldest part, and inferred if any is.
-    pub fn origin(&self) -> Origin {
+    pub fn origin(&self) -> PriceOrigin {
         let origins = || self.0.iter().map(|(_, rate, _)| &rate.origin);
         let sources = Vec::from_iter(BTreeSet::from_iter(origins().map(|it| &*it.source)));
-        let mut origin = Origin::new(
+        let mut origin = PriceOrigin::new(
             sources.join(" and "),
             origins().map(|it| it.as_of.clone()).min().flatten(),
         );
@@ -291,6 +285,11 @@ impl Quote<'_> {
             usd
         };
         self.0.iter().map(charge).sum()
+    }
+
+    /// Whether any of it is from a user's file.
+    pub fn is_from_a_file(&self) -> bool {
+        self.edition() > 0
     }
 
     fn edition(&self) -> usize {

@@ -1,6 +1,6 @@
 //! The price of one thing.
 
-use candle_meter_record::Origin;
+use candle_meter_record::PriceOrigin;
 
 use super::Shape;
 
@@ -53,13 +53,13 @@ impl Item {
 pub(super) struct Rate {
     /// The hours of use from which each price holds, in order.
     pub(super) tiers: Vec<[f64; 2]>,
-    pub(super) origin: Origin,
+    pub(super) origin: PriceOrigin,
     /// 0 if it is built in, and else the number of its file.
     pub(super) edition: usize,
 }
 
 impl Rate {
-    pub(super) fn flat(usd: f64, origin: Origin) -> Self {
+    pub(super) fn flat(usd: f64, origin: PriceOrigin) -> Self {
         Self {
             tiers: vec![[0.0, usd]],
             origin,

@@ -68,11 +68,7 @@ impl Shape {
 
     /// With no GPU, on demand.
     pub fn new(provider: &str, machine: &str, region: &str) -> Self {
-        let (provider, mut region) = (provider_name(provider), region.trim().to_lowercase());
-        // Google's zones are its regions with a letter.
-        if let [.., b'0'..=b'9', b'-', b'a'..=b'z'] = region.as_bytes() {
-            region.truncate(region.len() - 2);
-        }
+        let (provider, region) = (provider_name(provider), region_name(region));
         Self {
             provider,
             machine: machine.trim().to_lowercase(),
@@ -120,6 +116,20 @@ impl Display for Shape {
         }
         f.write_str(if self.spot { ":spot" } else { "" })
     }
+}
+
+/// Without its cloud, and without the letter that makes one of Google's a zone.
+pub(crate) fn region_name(name: &str) -> String {
+    let mut region = name
+        .rsplit(':')
+        .next()
+        .unwrap_or(name)
+        .trim()
+        .to_lowercase();
+    if let [.., b'0'..=b'9', b'-', b'a'..=b'z'] = region.as_bytes() {
+        region.truncate(region.len() - 2);
+    }
+    region
 }
 
 pub(crate) fn provider_name(name: &str) -> String {

@@ -1,12 +1,13 @@
 //! Cloud Billing's catalog, in which only a SKU's description says what it is for.
 
-use candle_meter_record::Origin;
+use candle_meter_record::PriceOrigin;
 use serde::Deserialize;
 
 use super::{Item, Rate, Resource, Shape, Whole, gpu_name, replies};
 use crate::Error;
 use crate::error::{invalid, require};
 
+pub(super) const SOURCE: &str = "Cloud Billing";
 const HOURS_PER_MONTH: f64 = 730.0;
 /// Words of SKUs that are for the same hardware on other terms.
 const OTHER_TERMS: [&str; 12] = [
@@ -192,7 +193,7 @@ fn rate(pricing: &Pricing) -> Result<Option<Rate>, Error> {
         .map(String::from);
     Ok(Some(Rate {
         tiers,
-        origin: Origin::new("Cloud Billing", day),
+        origin: PriceOrigin::new(SOURCE, day),
         edition: 0,
     }))
 }

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
-use candle_meter_record::Origin;
+use candle_meter_record::PriceOrigin;
 use jiff::civil::Date;
 
 use super::{Item, Rate, Resource, Shape, gpu_name, machines};
@@ -73,6 +73,12 @@ pub(super) fn read(text: &str, path: &Path) -> Result<Vec<(Item, Rate)>, Error> 
         let Some((shape, resource)) = billed_for(row, &cloud, has_gpu_rows)? else {
             return Ok(());
         };
+        let currency = row.text("currency").unwrap_or("USD");
+        require!(
+            matches!(&*plain(currency), "usd" | "us") || currency == "$",
+            "its price is in {:?}, but must be in USD",
+            excerpt(currency)
+        );
         let each = if matches!(resource, Resource::Gpu(_)) {
             f64::from(shape.gpus.max(1))
         } else {
@@ -190,6 +196,11 @@ fn billed_for(
     if has_gpu_rows && gpu.is_some_and(|name| name.starts_with("tpu")) {
         return Ok(None);
     }
+    let is_unnamed = gpu.is_none() && shape.clone().with_own_gpus().gpu.is_none();
+    require!(
+        !is_unnamed || count == 0.0 || named(row, COUNT).is_none(),
+        "it counts GPUs, but names none"
+    );
     let shape = shape.with_gpus(gpu, count)?;
     Ok(Some(match shape.gpu.clone() {
         Some(gpu) if machine.is_empty() && shape.is_googles() => (shape, Resource::Gpu(gpu)),
@@ -207,12 +218,12 @@ fn billed_for(
     }))
 }
 
-fn origin(row: &Row<'_>) -> Result<Origin, Error> {
+fn origin(row: &Row<'_>) -> Result<PriceOrigin, Error> {
     let source = row
         .text("source")
         .or(row.text("basis"))
         .unwrap_or("your price list");
-    let mut origin = Origin::new(source, text(row, DATE).map(date).transpose()?);
+    let mut origin = PriceOrigin::new(source, text(row, DATE).map(date).transpose()?);
     origin.inferred = row.is_yes("inferred") || source.contains("inferred");
     Ok(origin)
 }

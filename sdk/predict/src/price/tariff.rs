@@ -4,8 +4,9 @@ use std::path::PathBuf;
 
 use candle_meter_record::Tariff;
 
-use super::Prices;
+use super::{Prices, Shape, region_name};
 use crate::Error;
+use crate::error::{invalid, require};
 
 /// What [`dollars`] takes.
 pub const A_PRICE: &str = "US dollars, such as 3.67, from 0 to a million";
@@ -50,30 +51,19 @@ impl Terms {
         stored: Option<&Tariff>,
     ) -> Result<Option<Tariff>, Error> {
         let mut tariff = stored.cloned().unwrap_or_default();
-        let is_repriced = self.region.is_some() || self.spot || !self.files.is_empty();
-        let name = self
-            .machine
-            .clone()
-            .or(tariff.machine.clone().filter(|_| is_repriced));
-        match name
-            .as_ref()
-            .map(|name| prices.find(name, self.region.as_deref(), self.spot))
-        {
-            Some(Ok(mut shape)) => {
-                if let (None, Some(region)) = (&self.machine, &self.region) {
-                    shape.region = super::Shape::new("", "", region).region;
-                }
+        match self.shape(prices, &tariff) {
+            Ok(Some(shape)) => {
                 let quote = prices.quote(&shape);
                 (tariff.machine, tariff.gpus) = (Some(shape.to_string()), Some(shape.gpus));
                 tariff.usd_per_hour = quote.as_ref().ok().map(|quote| quote.usd_per_hour());
                 tariff.price_origin = quote.as_ref().ok().map(|quote| quote.origin());
                 tariff.unpriced = quote.err().map(|error| error.to_string());
             }
-            Some(Err(_)) if self.usd_per_hour.is_some() => {
-                (tariff.machine, tariff.gpus) = (name, None)
+            Ok(None) => {}
+            Err(_) if self.usd_per_hour.is_some() && self.machine.is_some() => {
+                (tariff.machine, tariff.gpus) = (self.machine.clone(), None)
             }
-            Some(Err(error)) if self.machine.is_some() => return Err(error),
-            Some(Err(_)) | None => {}
+            Err(error) => return Err(error),
         }
         if self.usd_per_hour.is_some() {
             (tariff.usd_per_hour, tariff.price_origin, tariff.unpriced) =
@@ -81,5 +71,34 @@ impl Terms {
         }
         tariff.usd_per_kwh = self.usd_per_kwh.or(tariff.usd_per_kwh);
         Ok(Some(tariff).filter(|tariff| *tariff != Tariff::default()))
+    }
+
+    /// The machine to look up, unless the stored price stands. That gives way only to other terms, or
+    /// to a file that has its machine.
+    fn shape(&self, prices: &Prices, stored: &Tariff) -> Result<Option<Shape>, Error> {
+        let region = self.region.as_deref().map(region_name);
+        let Some(name) = &self.machine else {
+            let found = stored
+                .machine
+                .as_ref()
+                .map(|name| prices.find(name, None, self.spot));
+            if region.is_none() && !self.spot {
+                let is_listed =
+                    |shape: &Shape| prices.quote(shape).is_ok_and(|it| it.is_from_a_file());
+                return Ok(found.and_then(Result::ok).filter(is_listed));
+            }
+            let shape = found
+                .ok_or_else(|| invalid!("a region or a spot price needs a machine's name"))??;
+            return Ok(Some(Shape {
+                region: region.unwrap_or(shape.region),
+                ..shape
+            }));
+        };
+        let shape = prices.find(name, region.as_deref(), self.spot)?;
+        require!(
+            region.is_none_or(|it| it == shape.region),
+            "{shape} is not in the region that is given beside it"
+        );
+        Ok(Some(shape))
     }
 }

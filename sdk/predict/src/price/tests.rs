@@ -131,6 +131,8 @@ fn a_list_that_is_unclear_is_refused_with_its_cause() {
         ),
         ("machine,price\nbox,€2", "line 2: its price is \"€2\""),
         ("machine,price\nbox,2,50", "more cells than the header"),
+        ("machine,price,currency\nbox,600,JPY", "must be in USD"),
+        ("machine,gpus,price\nbox,2,1", "names none"),
         ("machine,price\nbox,-1", "from 0 up"),
         (
             "machine,price\nbox,2\nBox,3",
