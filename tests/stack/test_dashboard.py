@@ -200,6 +200,7 @@ class InventedJob(Queries):
 class LiveTrainer(Queries):
     def start(self):
         variables = stack().collector.variables() | SIMULATED_GPU
+        variables["CANDLE_METER_MACHINE"] = "gcp:a2-highgpu-1g"
         training = Training(trainer(steps=10**6), CANDLE_METER_DETAIL="4", **variables)
         self.addCleanup(training.kill)
         return training

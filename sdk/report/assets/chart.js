@@ -106,7 +106,9 @@ function shade(u, shades, marks) {
   for (const { x, y, low, high, label } of marks) {
     const [left, top] = [u.valToPos(x, "x", true), (value) => u.valToPos(value, "y", true)];
     ctx.strokeRect(left, top(high), 0, top(low) - top(high));
-    ctx.fillText(label, left + 8 * devicePixelRatio, top(y) - 4 * devicePixelRatio);
+    const [gap, { width }] = [8 * devicePixelRatio, ctx.measureText(label)];
+    const fits = left + gap + width <= u.bbox.left + u.bbox.width;
+    ctx.fillText(label, fits ? left + gap : left - gap - width, top(y) - 4 * devicePixelRatio);
   }
   ctx.restore();
 }
