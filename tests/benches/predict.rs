@@ -92,7 +92,7 @@ fn true_ms(trainer: &mut Trainer) -> Result<Vec<f64>> {
 struct Errors(Vec<(f64, bool)>);
 
 impl Errors {
-    fn add(&mut self, case: &str, predicted: candle_meter::Estimate, truth: f64) {
+    fn add(&mut self, case: &str, predicted: candle_meter::summary::Estimate, truth: f64) {
         let error = 100.0 * (predicted.value / truth - 1.0);
         println!(
             "  {case:<60} {truth:>8.2}, predicted {:>8.2} to {:>8.2}: {error:+.1}%",

@@ -3,7 +3,8 @@
 use std::fs;
 
 use candle_core::{Module, bail};
-use candle_meter::{Basis, Instrumented, Scope, backward};
+use candle_meter::summary::{Basis, Scope};
+use candle_meter::{Instrumented, backward};
 use candle_meter_report::summarize;
 
 use crate::support::{Bench, assert_close, input, nap, paths, wait_until, warnings};

@@ -1,12 +1,14 @@
 //! The run file, and what happens when things go wrong.
 
-use std::panic::catch_unwind;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Barrier;
 
 use candle_core::Result;
 use candle_meter::{Detail, Meter, backward, layer};
 use candle_meter_report::summarize;
+use tracing_subscriber::prelude::*;
 
-use crate::support::{Bench, row, variable, warnings};
+use crate::support::{Bench, alone, row, variable, wait_until, warnings};
 
 fn train(meter: &Meter) {
     let weight = variable();
@@ -59,6 +61,82 @@ fn an_unwritable_folder_costs_one_warning_and_a_counted_gap() -> Result<()> {
     assert_eq!((warnings(&summary), summary.dropped), (vec!["run-file"], 3));
     assert_eq!(row(&summary, "model").calls, 1.0);
     Ok(())
+}
+
+#[test]
+fn a_panic_in_a_layer_that_is_caught_costs_nothing() -> Result<()> {
+    let bench = Bench::new();
+    let meter = bench.meter();
+    let fails = || {
+        let _step = meter.step();
+        layer("outer", || layer("inner", || panic!("in a layer")));
+    };
+    assert!(catch_unwind(AssertUnwindSafe(fails)).is_err());
+    train(&meter);
+    let summary = meter.finish()?;
+    assert_eq!((warnings(&summary), summary.training.steps), (vec![], 3));
+    assert_eq!(row(&summary, "model").parent, None);
+    Ok(())
+}
+
+#[test]
+fn a_subscriber_that_panics_on_a_warning_does_not_end_the_run() {
+    struct Panics;
+    impl<S: tracing::Subscriber> tracing_subscriber::Layer<S> for Panics {
+        fn on_event(&self, _: &tracing::Event<'_>, _: tracing_subscriber::layer::Context<'_, S>) {
+            panic!("in a subscriber");
+        }
+    }
+    alone(|| {
+        tracing_subscriber::registry().with(Panics).init();
+        let bench = Bench::new();
+        let meter = bench.meter();
+        meter.step().loss(f64::NAN);
+        train(&meter);
+        let live = meter.finish().unwrap();
+        assert_eq!(warnings(&live), ["non-finite-loss", "meter-thread"]);
+        let stored = summarize(bench.dir.path()).unwrap();
+        assert_eq!((stored.complete, stored.training.steps), (true, 3));
+    });
+}
+
+#[test]
+fn a_run_whose_folder_is_removed_is_written_again_in_full() -> Result<()> {
+    let bench = Bench::new();
+    let meter = bench.meter();
+    let folder = meter.run_dir().unwrap().to_owned();
+    for steps in [3, 6] {
+        train(&meter);
+        wait_until(|| summarize(&folder).is_ok_and(|run| run.training.steps == steps));
+        // The writer may make the file again before the folder itself is gone.
+        let _ = std::fs::remove_dir_all(&folder);
+    }
+    train(&meter);
+    let live = meter.finish()?;
+    assert_eq!(
+        (warnings(&live), live.training.steps),
+        (vec!["run-file"], 9)
+    );
+    assert_eq!(live, summarize(&folder).unwrap());
+    Ok(())
+}
+
+#[test]
+fn runs_that_start_at_once_keep_apart() {
+    let (bench, together) = (Bench::new(), Barrier::new(8));
+    let run = || {
+        together.wait();
+        let meter = bench.meter();
+        train(&meter);
+    };
+    std::thread::scope(|scope| (0..8).for_each(|_| drop(scope.spawn(run))));
+    let steps = |entry: std::io::Result<std::fs::DirEntry>| {
+        summarize(&entry.unwrap().path()).unwrap().training.steps
+    };
+    assert_eq!(
+        Vec::from_iter(bench.dir.path().read_dir().unwrap().map(steps)),
+        [3; 8]
+    );
 }
 
 #[test]

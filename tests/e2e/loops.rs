@@ -3,7 +3,8 @@
 use std::sync::Barrier;
 
 use candle_core::{Device, Module, Result};
-use candle_meter::{Basis, Detail, Metered, backward, instrument_layer, layer};
+use candle_meter::summary::Basis;
+use candle_meter::{Detail, Metered, backward, instrument_layer, layer};
 use candle_meter_tests::models::Stack;
 use candle_nn::{AdamW, Optimizer, SGD};
 

@@ -16,6 +16,7 @@ mod gradients;
 #[cfg(feature = "hub")]
 mod hub;
 mod inference;
+mod long_runs;
 mod loops;
 mod nvml;
 mod paths;

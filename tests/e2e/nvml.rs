@@ -5,7 +5,8 @@
 
 use std::time::{Duration, Instant};
 
-use candle_meter::{Basis, Component, Meter, MeterBuilder, Scope, Summary};
+use candle_meter::summary::{Basis, Component, Scope};
+use candle_meter::{Meter, MeterBuilder, Summary};
 use simulated_nvml::{Gpu, Simulator, Status, uuid};
 
 use crate::support::{Bench, assert_close, nap, wait_until, warnings};

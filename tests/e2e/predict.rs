@@ -28,7 +28,7 @@ fn the_described_bert_has_the_graph_of_the_real_one_and_both_predict_alike() {
     step.loss(trainer.learn_from(&batch).unwrap());
     drop(step);
     let layers = meter.finish().unwrap().training.layers;
-    let real = |figure: fn(&candle_meter::LayerSummary) -> Option<u64>| {
+    let real = |figure: fn(&candle_meter::summary::LayerSummary) -> Option<u64>| {
         layers
             .iter()
             .filter(|row| row.parent.is_none())

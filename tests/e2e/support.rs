@@ -3,7 +3,8 @@ use std::thread::sleep;
 use std::time::{Duration, Instant};
 
 use candle_core::{CpuStorage, CustomOp1, DType, Device, Layout, Result, Shape, Tensor, Var};
-use candle_meter::{Detail, LayerSummary, Meter, MeterBuilder, Summary};
+use candle_meter::summary::LayerSummary;
+use candle_meter::{Detail, Meter, MeterBuilder, Summary};
 use candle_meter_record::{Record, RunReader, Step, find_run_files};
 use candle_nn::{Linear, VarBuilder, VarMap};
 use proptest::test_runner::{Config, RngSeed};

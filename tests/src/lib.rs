@@ -3,6 +3,7 @@
 pub mod capped;
 #[cfg(feature = "otlp")]
 pub mod collector;
+pub mod invented;
 pub mod models;
 pub mod paired;
 

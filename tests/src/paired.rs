@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use candle_meter::{Meter, Summary};
-use candle_meter_record::{Record, RunReader, file_name};
+use candle_meter_record::{Nanos, Record, RunReader, file_name};
 use rand::rngs::StdRng;
 use rand::{Rng, SeedableRng};
 
@@ -69,7 +69,8 @@ pub fn measure(
     let mut detail = Vec::new();
     RunReader::open(&file)?.replay(&mut |record: &Record| {
         if let Record::Step(step) = record {
-            detail.push(!step.calls.is_empty());
+            // Its calls may have been folded, but only a detailed step sets up probes.
+            detail.push(step.parts.meter_ns > Nanos::ZERO);
         }
     })?;
     ensure!(detail.len() == added.len(), "steps were dropped");

@@ -64,7 +64,11 @@ class Training:
 
     def records(self, kind, rank=0):
         whole_lines = self.text(rank).split("\n")[:-1]
-        return [r[kind] for r in map(json.loads, whole_lines) if kind in r]
+        lines = map(json.loads, whole_lines)
+        steps = (
+            {"step": {"index": r["totals"][1]}} if "totals" in r else r for r in lines
+        )
+        return [r[kind] for r in steps if kind in r]
 
     def wait_for(self, kind, count):
         wait_until(lambda: len(self.records(kind)) >= count, f"{count} of {kind}")

@@ -77,7 +77,7 @@ fn key(run: &Run, traced: Option<&Traced<'_>>) -> Cells<6> {
         ("rank", run.job.rank.to_string()),
         ("phase", text(step.map(|step| &*step.phase))),
         ("step", number(step.map(|step| step.index))),
-        ("step_kind", text(step.map(|step| step.kind()))),
+        ("step_kind", text(step.map(|step| step.sort().kind()))),
         (
             "start_s",
             number(step.map(|step| step.extent().start_ns.as_secs())),

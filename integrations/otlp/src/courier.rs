@@ -32,6 +32,8 @@ pub enum Problem {
     Behind,
     #[error("its thread could not start: {0}")]
     NoThread(String),
+    #[error("its thread, or the provider that it was given, panicked")]
+    Panicked,
 }
 
 /// Starts a thread that does `work` on the queue, and ends the queue however it ends itself.
@@ -43,6 +45,9 @@ pub(crate) fn spawn<T: Load + Send + 'static>(
 
     impl<T: Load> Drop for Ends<T> {
         fn drop(&mut self) {
+            if std::thread::panicking() {
+                self.0.report(Problem::Panicked);
+            }
             self.0.end();
         }
     }

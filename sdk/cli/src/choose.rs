@@ -3,49 +3,25 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use candle_meter_energy::{GridChoice, Setting};
-use candle_meter_predict::{
-    Dtype, Framework, Goal, Network, Optimizer, Prior, Question, Search, Timers,
-};
-use clap::{ArgGroup, Args, value_parser};
+use candle_meter_predict::{Goal, Prior, Search, Timers};
+use clap::{ArgGroup, Args};
 
 use crate::error::Error;
 use crate::lessons::Lessons;
 use crate::output::Output;
 use crate::values::{duration, prices, usd};
+use crate::work::Work;
 
-const WORK: &str = "The work";
 const MACHINES: &str = "Which machines";
 
 #[derive(Args)]
-#[command(group(ArgGroup::new("subject").required(true).multiple(true)))]
+#[command(group(ArgGroup::new("subject").args(["runs", "model"]).required(true).multiple(true)))]
 pub(crate) struct Choose {
     /// Runs to learn from. With no --model, the work is that of the last
-    #[arg(group = "subject", value_name = "RUN")]
+    #[arg(value_name = "RUN")]
     runs: Vec<PathBuf>,
-    /// A Hugging Face config.json or its folder, or a JSON list of layers
-    #[arg(long, group = "subject", help_heading = WORK, value_name = "FILE")]
-    model: Option<PathBuf>,
-    /// Steps in the run [default: those that the run planned]
-    #[arg(long, help_heading = WORK, value_name = "N", value_parser = value_parser!(u64).range(1..))]
-    steps: Option<u64>,
-    /// Samples in a step, on all the GPUs together
-    #[arg(long, help_heading = WORK, value_name = "N")]
-    batch: Option<u64>,
-    /// Tokens in a sample
-    #[arg(long, help_heading = WORK, value_name = "N")]
-    seq: Option<u64>,
-    /// f32, tf32, f16, bf16 or f64 [default: the run's, or f32]
-    #[arg(long, help_heading = WORK)]
-    dtype: Option<Dtype>,
-    /// none, sgd, adam, adamw, rmsprop, adagrad or adadelta [default: adamw]
-    #[arg(long, help_heading = WORK)]
-    optimizer: Option<Optimizer>,
-    /// With no backward pass
-    #[arg(long, help_heading = WORK, conflicts_with = "optimizer")]
-    forward_only: bool,
-    /// Whose operators to count: candle or pytorch [default: candle]
-    #[arg(long, help_heading = WORK)]
-    framework: Option<Framework>,
+    #[command(flatten)]
+    work: Work,
 
     /// Only those that are done in this time, such as 8h
     #[arg(long, help_heading = MACHINES, value_name = "TIME", value_parser = duration)]
@@ -86,19 +62,9 @@ impl Choose {
         let mut predictor = self.lessons.open(None)?;
         let runs = self
             .lessons
-            .teach(&mut predictor, &self.runs, self.framework)?;
+            .teach(&mut predictor, &self.runs, self.work.framework)?;
         let search = Search {
-            question: Question {
-                model: self.model.as_deref().map(Network::read).transpose()?,
-                batch: self.batch,
-                seq: self.seq,
-                dtype: self.dtype,
-                framework: self.framework,
-                optimizer: self.optimizer,
-                is_forward_only: self.forward_only,
-                steps: self.steps,
-                ..Question::default()
-            },
+            question: self.work.question()?,
             providers: self.provider,
             regions: self.region,
             gpus: self.gpu,
@@ -112,7 +78,8 @@ impl Choose {
         let ranking = search.rank(&prices(&self.prices)?, &mut timers, &runs, g_per_kwh)?;
         self.output.deliver(
             &ranking,
-            self.model
+            self.work
+                .model
                 .iter()
                 .chain(&self.prices)
                 .chain(self.lessons.files()),

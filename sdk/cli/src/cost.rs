@@ -8,6 +8,7 @@ use jiff::Timestamp;
 
 use crate::error::Error;
 use crate::output::Output;
+use crate::tell::tell;
 use crate::values::{prices, usd};
 
 const PRICES: &str = "Prices, in place of those that a run recorded";
@@ -57,21 +58,14 @@ impl Cost {
         if !self.vertex.is_empty() {
             let mut jobs = Jobs::read(&self.vertex)?;
             runs.iter().for_each(|run| jobs.add_run(run));
-            let on_vertex = |name: &String| {
-                if name.contains(':') {
-                    name.clone()
-                } else {
-                    format!("vertex:{name}")
-                }
-            };
             let machine = self
                 .machine
                 .as_ref()
-                .map(|name| prices.find(&on_vertex(name), None, false))
+                .map(|name| prices.find_at("vertex", name, None, false))
                 .transpose()?;
             let bill = jobs.bill(&prices, machine.as_ref(), self.now);
             if !self.prices.is_empty() && !bill.uses_a_file {
-                eprintln!(
+                tell!(
                     "warning: no price of --prices was used. A row for these jobs needs the provider `vertex`"
                 );
             }

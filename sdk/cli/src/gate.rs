@@ -11,7 +11,8 @@ use clap::{ArgGroup, Args, ValueEnum};
 use indicatif::{ProgressBar, ProgressStyle};
 
 use crate::error::Error;
-use crate::output::{deliver_text, file, json, refuse_to_overwrite};
+use crate::output::{by_ending, deliver_text, file, json, refuse_to_overwrite};
+use crate::tell::tell;
 use crate::values::{duration, percent, runner};
 
 const PAIRS: &str = "With a base";
@@ -62,9 +63,9 @@ pub(crate) struct Gate {
     /// The same in place of --head
     #[arg(long, help_heading = PAIRS, value_name = "DIR", requires = "old")]
     head_runs: Option<PathBuf>,
-    /// How to print the outcome
-    #[arg(long, value_enum, ignore_case = true, default_value_t = Format::Text)]
-    format: Format,
+    /// How to print the outcome [default: by the ending of --output, else text]
+    #[arg(long, value_enum, ignore_case = true)]
+    format: Option<Format>,
     /// Write to this file instead of standard output
     #[arg(long, short, value_name = "FILE")]
     output: Option<PathBuf>,
@@ -80,8 +81,10 @@ enum Format {
     /// For programs
     Json,
     /// For a pull request or a step summary
+    #[value(alias = "md")]
     Markdown,
     /// A test case for each figure
+    #[value(alias = "xml")]
     Junit,
     /// Bencher Metric Format
     Bencher,
@@ -98,11 +101,12 @@ enum Side<'a> {
 
 impl Gate {
     pub(crate) fn run(self) -> Result<ExitCode, Error> {
+        let format = self.format.or_else(|| by_ending(&self.output));
         let outputs = Vec::from_iter(
             self.also
                 .iter()
                 .map(|(format, path)| (*format, Some(&**path)))
-                .chain([(self.format, file(&self.output))]),
+                .chain([(format.unwrap_or(Format::Text), file(&self.output))]),
         );
         let mut taken = Vec::from_iter(self.baseline.iter().chain(&self.config).cloned());
         for output in outputs.iter().filter_map(|(_, output)| *output) {
@@ -140,7 +144,7 @@ impl Gate {
                 };
                 if let Some(path) = self.baseline.as_deref().filter(|_| self.update_baseline) {
                     Baseline::of(&trial)?.write(path)?;
-                    eprintln!("wrote {}", path.display());
+                    tell!("wrote {}", path.display());
                 }
                 let outcome = gate::check(&trial, baseline.as_ref(), &rules)?;
                 let checks_something = self.update_baseline || !outcome.measurements.is_empty();
@@ -227,7 +231,7 @@ impl Gate {
             index += 1;
             progress.inc(1);
             if progress.is_hidden() && (index == 1 || index.is_multiple_of(10)) {
-                eprintln!("{index} of at most {} pairs", limits.pairs);
+                tell!("{index} of at most {} pairs", limits.pairs);
             }
             Ok((pair, start.elapsed()))
         });

@@ -3,10 +3,11 @@
 use std::path::{Path, PathBuf};
 
 use candle_meter_predict::{Framework, Predictor, Table};
-use candle_meter_report::{StoredRun, cell};
+use candle_meter_report::StoredRun;
 use clap::Args;
 
 use crate::error::Error;
+use crate::tell::tell;
 
 const LEARN: &str = "What to learn from, beside the runs";
 
@@ -62,16 +63,16 @@ impl Lessons {
             let run = StoredRun::open(path)?;
             let (summary, label) = (&run.first().summary, run.first().run.label());
             if !path.ends_with(label) && path.is_dir() {
-                eprintln!("note: {} stands for the run {label:?}", path.display());
+                tell!("note: {} stands for the run {label:?}", path.display());
             }
             for damage in summary
                 .findings
                 .iter()
                 .filter(|finding| finding.code == "damaged-file")
             {
-                eprintln!(
+                tell!(
                     "warning: layers may be missing from {label:?}. {}",
-                    cell::printable(&damage.message)
+                    damage.message
                 );
             }
             predictor.learn_run(&run)?;

@@ -1,6 +1,9 @@
 //! The `candle-meter` program: arguments in, text out.
 
+#![warn(clippy::print_stderr, clippy::print_stdout)]
+
 mod choose;
+mod completions;
 mod cost;
 mod error;
 mod export;
@@ -12,11 +15,15 @@ mod predict;
 mod report;
 mod runs;
 mod sweep;
+mod tell;
 mod values;
+mod work;
 
 use std::process::ExitCode;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
+
+use crate::tell::tell;
 
 const BAD_INPUT: u8 = 2;
 
@@ -46,6 +53,8 @@ enum Command {
     Sweep(Box<sweep::Sweep>),
     /// Fail if a layer has become slower or larger. Status 1 is a regression, and 3 inconclusive
     Gate(Box<gate::Gate>),
+    /// Print a script that completes these commands in a shell
+    Completions(completions::Completions),
 }
 
 fn main() -> ExitCode {
@@ -59,11 +68,12 @@ fn main() -> ExitCode {
         Command::Choose(choose) => choose.run(),
         Command::Sweep(sweep) => sweep.run().map(done),
         Command::Gate(gate) => gate.run(),
+        Command::Completions(completions) => completions.run(Cli::command()).map(done),
     };
     match outcome {
         Ok(status) => status,
         Err(error) => {
-            eprintln!("error: {error}");
+            tell!("error: {error}");
             ExitCode::from(BAD_INPUT)
         }
     }

@@ -35,12 +35,21 @@ impl Output {
         answer: &(impl Display + Serialize),
         inputs: impl Iterator<Item = &'a PathBuf>,
     ) -> Result<(), Error> {
-        refuse_to_overwrite(file(&self.output), inputs)?;
-        let text = match self.format.or_else(|| by_ending(&self.output)) {
-            Some(Format::Json) => json(answer)?,
-            Some(Format::Text) | None => answer.to_string(),
+        refuse_to_overwrite(self.file(), inputs)?;
+        let text = match self.format() {
+            Format::Json => json(answer)?,
+            Format::Text => answer.to_string(),
         };
-        deliver_text(file(&self.output), &text)
+        deliver_text(self.file(), &text)
+    }
+
+    pub(crate) fn format(&self) -> Format {
+        let chosen = self.format.or_else(|| by_ending(&self.output));
+        chosen.unwrap_or(Format::Text)
+    }
+
+    pub(crate) fn file(&self) -> Option<&Path> {
+        file(&self.output)
     }
 }
 

@@ -1,3 +1,4 @@
+use std::fs::File;
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -8,6 +9,7 @@ use indicatif::ProgressBar;
 
 use crate::error::Error;
 use crate::output::{by_ending, deliver_text, file, json};
+use crate::tell::tell;
 use crate::values::{duration, runner, share};
 
 const HARDWARE: &str = "Changing the GPU, for all its users";
@@ -87,16 +89,18 @@ impl Sweep {
     pub(crate) fn run(self) -> Result<(), Error> {
         let restored = sweep::restore()?;
         for gpu in &restored {
-            eprintln!(
-                "{} is back as it was before a sweep that was killed",
-                cell::printable(gpu)
-            );
+            tell!("{} is back as it was before a sweep that was killed", gpu);
         }
         if self.restore {
             if restored.is_empty() {
-                eprintln!("there is nothing to put back");
+                tell!("there is nothing to put back");
             }
             return Ok(());
+        }
+        // Now, so that a wrong path costs no trial. What the file holds stays until there are results.
+        if let Some(output) = file(&self.output) {
+            let opened = File::options().append(true).create(true).open(output);
+            opened.map_err(|error| Error::Write(output.into(), error))?;
         }
         let levels = |levels: Vec<Level>| levels.into_iter().map(|it| it.0).collect();
         let sweep = sweep::Sweep {
@@ -158,7 +162,7 @@ fn show(bar: &ProgressBar, progress: Progress<'_>) {
             format!("warning: {error}")
         }
     };
-    bar.suspend(|| eprintln!("{line}"));
+    bar.suspend(|| tell!("{line}"));
 }
 
 fn level(text: &str) -> Result<Level, &'static str> {

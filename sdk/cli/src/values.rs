@@ -4,11 +4,12 @@ use std::path::PathBuf;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
-use candle_meter_predict::{A_PRICE, Prices, Terms, dollars};
+use candle_meter_predict::{A_PRICE, Prices, dollars};
 use candle_meter_trials::Runner;
 use jiff::{Span, SpanRelativeTo, Unit};
 
 use crate::error::Error;
+use crate::tell::tell;
 
 /// It heeds signals, as a command has a process group of its own, which they do not reach.
 pub(crate) fn runner(timeout: Duration) -> Result<Runner<'static>, Error> {
@@ -38,12 +39,8 @@ pub(crate) fn usd(text: &str) -> Result<f64, String> {
 }
 
 pub(crate) fn prices(files: &[PathBuf]) -> Result<Prices, Error> {
-    let terms = Terms {
-        files: files.to_vec(),
-        ..Terms::default()
-    };
-    Ok(terms.prices(|path| {
-        eprintln!(
+    Ok(Prices::with_files(files, |path| {
+        tell!(
             "warning: {} has no price of a machine, a GPU or a disk",
             path.display()
         )

@@ -4,7 +4,8 @@ use candle_meter_energy::GridError;
 use candle_meter_formats::codecarbon::ConfigError;
 use candle_meter_report::cell;
 
-use crate::{Finding, Summary};
+use crate::Summary;
+use crate::summary::Finding;
 
 /// Why a meter could not start, or why its run counts as failed.
 #[derive(thiserror::Error)]

@@ -67,6 +67,7 @@ mod recompute;
 mod scope;
 mod settings;
 mod spans;
+pub mod summary;
 mod warning;
 mod worker;
 
@@ -106,15 +107,8 @@ pub use candle_meter_macros::instrument_layer;
 /// The version whose providers [`MeterBuilder`] takes.
 #[cfg(feature = "otlp")]
 pub use candle_meter_otlp::opentelemetry;
-pub use candle_meter_record::{
-    Basis, Clock, Estimate, Finding, Gradients, Hardware, MemoryPeaks, Place, PriceOrigin, Scope,
-    Tariff,
-};
-pub use candle_meter_report::{
-    Breakdown, Component, Cost, CostPart, Emissions, Energy, ForecastCheck, ForecastSummary,
-    GpuSummary, InferencePart, InferenceSummary, JobSummary, Latency, LayerSummary, MemorySummary,
-    PhaseSummary, Progress, Quantiles, RankSummary, Series, Steps, Summary, Usage,
-};
+#[doc(inline)]
+pub use candle_meter_report::{Progress, Summary};
 pub use error::Error;
 pub use layer::{Instrumented, InstrumentedT, layer};
 pub use meter::Meter;

@@ -51,6 +51,12 @@ pub(crate) enum Warning {
     Overflow,
     #[error("Cannot write to {}: {}. Training goes on, and the meter keeps trying.", .0.display(), .1)]
     RunFile(PathBuf, io::Error),
+    #[error(
+        "The run file in {} was removed or moved, and has been written there again in full. \
+         CANDLE_METER=off is the way to have none.",
+        .0.display()
+    )]
+    RunRemoved(PathBuf),
     #[error(transparent)]
     Sensor(Notice),
     #[error("Energy is unknown, because the sensors' thread could not start: {0}.")]
@@ -103,6 +109,8 @@ pub(crate) enum Warning {
          run file has all of it, and `candle-meter export --to otlp` can send it later."
     )]
     Export(candle_meter_otlp::Problem),
+    #[error("{0} panicked, and is left out from here on. Training and the run file go on.")]
+    Panicked(&'static str),
     #[error("The meter's thread did not finish, so the last steps may be missing.")]
     Unfinished,
     #[error("Nothing is recorded, because the meter's thread could not start: {0}.")]
@@ -121,7 +129,7 @@ impl Warning {
             Self::StrayLayers => "stray-layers",
             Self::Limit(_) => "limit",
             Self::Overflow => "overflow",
-            Self::RunFile(..) => "run-file",
+            Self::RunFile(..) | Self::RunRemoved(_) => "run-file",
             Self::Sensor(notice) => notice.code(),
             Self::UnusedCalibration(_) => "unused-calibration",
             Self::EmissionsFile(..) => "emissions-file",
@@ -135,14 +143,17 @@ impl Warning {
             Self::ExportSetting(_) => "export-setting",
             #[cfg(feature = "otlp")]
             Self::Export(_) => "export",
-            Self::Unfinished | Self::NoThread(_) | Self::NoSampler(_) => "meter-thread",
+            Self::Panicked(_) | Self::Unfinished | Self::NoThread(_) | Self::NoSampler(_) => {
+                "meter-thread"
+            }
         }
     }
 
     /// A run gives one warning for each key.
     pub(crate) fn key(&self) -> &'static str {
         match self {
-            Self::Limit(limit) => limit,
+            Self::Limit(what) | Self::Panicked(what) => what,
+            Self::RunRemoved(_) => "run-removed",
             _ => self.code(),
         }
     }
@@ -155,7 +166,7 @@ impl Warning {
 /// Tells the user of a finding: through the program's subscriber or, if that does not want it, on
 /// standard error.
 pub(crate) struct Announcer {
-    log: Log,
+    pub(crate) log: Log,
     quiet: bool,
 }
 
@@ -166,7 +177,13 @@ impl Announcer {
     }
 
     pub(crate) fn announce(&self, finding: &Finding) {
-        if !self.log.take(finding) && !self.quiet {
+        if !self.log.take(finding) {
+            self.print(finding);
+        }
+    }
+
+    pub(crate) fn print(&self, finding: &Finding) {
+        if !self.quiet {
             // `eprintln!` would panic on a closed pipe.
             let text = cell::printable(&finding.to_string());
             let _ = writeln!(io::stderr(), "candle-meter: {text}");

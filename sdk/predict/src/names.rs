@@ -1,18 +1,13 @@
 //! Names as people write them.
 
-use crate::Error;
+pub(crate) use candle_meter_record::excerpt;
 
-const MAX_SHOWN_CHARS: usize = 60;
+use crate::Error;
 
 /// Without its case, spaces and punctuation.
 pub(crate) fn plain(name: &str) -> String {
     let kept = name.chars().filter(|c| c.is_alphanumeric());
     kept.flat_map(char::to_lowercase).collect()
-}
-
-/// As much of a user's text as a message should show.
-pub(crate) fn excerpt(text: &str) -> String {
-    text.chars().take(MAX_SHOWN_CHARS).collect()
 }
 
 /// The error for a name that is not known. Each of `known` is a label and what to compare `key` with.

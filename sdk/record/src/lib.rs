@@ -3,6 +3,7 @@
 //! This crate is internal to `candle-meter`: its API may change in any release. The run file's
 //! format may not.
 
+mod backlog;
 mod finding;
 mod folder;
 mod forecast;
@@ -16,9 +17,12 @@ mod reader;
 mod record;
 mod run;
 mod step;
+mod sums;
 mod tariff;
 mod text;
+mod thinning;
 mod timeline;
+mod totals;
 mod units;
 mod writer;
 
@@ -37,8 +41,9 @@ pub use reader::{ReadError, RunReader};
 pub use record::{Dropped, End, LooseLayers, Phase, Record, Reference, Sink};
 pub use run::{Build, Clock, FORMAT_VERSION, Host, Job, Run};
 pub use step::{Basis, DEFAULT_PHASE, Parts, Step, Values};
+pub use sums::{DetailSums, Folded, StepSort};
 pub use tariff::{PriceOrigin, Tariff};
-pub use text::read_text;
+pub use text::{Headed, excerpt, find_header, read_text};
 pub use timeline::{Part, Stretch};
 pub use units::{Interval, JOULES_PER_KWH, Nanos};
 pub use writer::RunWriter;

@@ -4,8 +4,9 @@ use std::path::{Path, PathBuf};
 
 use serde::Deserialize;
 
+use crate::totals::Totals;
 use crate::{
-    Dropped, End, FORMAT_VERSION, Finding, Forecast, Gradients, Grid, Inference, Layer,
+    Dropped, End, FORMAT_VERSION, Finding, Folded, Forecast, Gradients, Grid, Inference, Layer,
     LooseLayers, Memory, Peak, Phase, Record, Run, Sensor, Sink, Step, Window,
 };
 
@@ -140,10 +141,13 @@ impl RunReader {
 
 /// A [`Record`] as it is read. A struct, unlike an enum, lets serde skip the kinds it does not know.
 #[derive(Deserialize)]
-struct Line {
+struct Line<'a> {
+    #[serde(borrow)]
+    totals: Option<Totals<'a>>,
     run: Option<Box<Run>>,
     layer: Option<Layer>,
     step: Option<Step>,
+    folded: Option<Box<Folded>>,
     loose_layers: Option<LooseLayers>,
     phase: Option<Phase>,
     sensor: Option<Sensor>,
@@ -158,9 +162,12 @@ struct Line {
     end: Option<End>,
 }
 
-impl Line {
+impl Line<'_> {
     fn into_record(self) -> Option<Record> {
-        (self.step.map(Record::Step))
+        if let Some(step) = self.step.or(self.totals.map(Step::from)) {
+            return Some(Record::Step(step));
+        }
+        (self.folded.map(Record::Folded))
             .or(self.run.map(Record::Run))
             .or(self.layer.map(Record::Layer))
             .or(self.loose_layers.map(Record::LooseLayers))

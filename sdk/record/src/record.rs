@@ -3,8 +3,8 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Finding, Forecast, Gradients, Inference, Interval, Layer, LayerCost, LayerId, Memory, Nanos,
-    Peak, Run, Sensor, Step, Window,
+    Finding, Folded, Forecast, Gradients, Inference, Interval, Layer, LayerCost, LayerId, Memory,
+    Nanos, Peak, Run, Sensor, Step, Window,
 };
 
 /// One fact about a run, and one line of its file.
@@ -15,6 +15,7 @@ pub enum Record {
     Run(Box<Run>),
     Layer(Layer),
     Step(Step),
+    Folded(Box<Folded>),
     LooseLayers(LooseLayers),
     Phase(Phase),
     Sensor(Sensor),

@@ -3,7 +3,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Call, Interval, Nanos, Number, Part, Stretch};
+use crate::{Call, Interval, Nanos, Number, Part, StepSort, Stretch};
 
 /// The phase of the steps that are outside every named phase.
 pub const DEFAULT_PHASE: &str = "train";
@@ -66,12 +66,12 @@ impl Step {
         self.intervals().reduce(join).unwrap_or_default()
     }
 
-    /// `training`, `warmup`, or `other` for a step with no backward pass.
-    pub fn kind(&self) -> &'static str {
-        match (self.training, self.warmup) {
-            (true, false) => "training",
-            (true, true) => "warmup",
-            (false, _) => "other",
+    /// What decides the figures that it counts towards.
+    pub fn sort(&self) -> StepSort {
+        StepSort {
+            phase: self.phase.clone(),
+            training: self.training,
+            warmup: self.warmup,
         }
     }
 }

@@ -51,6 +51,15 @@ impl Sink for Summarizer {
             Record::Run(run) => self.run = Run::clone(run),
             Record::Layer(layer) => drop(self.layers.insert(layer.id, layer.clone().into())),
             Record::Step(step) => self.add_step(step),
+            Record::Folded(folded) => {
+                let phase = phase(&mut self.phases, &folded.sort.phase);
+                if folded.sort.training {
+                    self.training.add_folded(folded);
+                    phase.training.add_folded(folded);
+                } else {
+                    phase.other.add_folded(folded);
+                }
+            }
             Record::LooseLayers(loose) => {
                 let costs = &mut phase(&mut self.phases, &loose.phase).loose;
                 for &(layer, cost) in &loose.costs {

@@ -1,10 +1,10 @@
 use std::collections::BTreeMap;
 
-use candle_meter_record::{Basis, Nanos, Number, Parts, Step};
+use candle_meter_record::{DetailSums, Folded, Nanos, Number, Parts, Step};
 use hdrhistogram::Histogram;
 
 use crate::energy::{AccountId, Ledger};
-use crate::rows::{self, Costs, Layers};
+use crate::rows::{self, Layers};
 use crate::{Breakdown, Quantiles, Series, Steps};
 
 /// A summary follows this many of the program's own numbers. The run file has them all.
@@ -32,6 +32,13 @@ impl Tally {
             if self.values.len() < MAX_SERIES || self.values.contains_key(name) {
                 extend(self.values.entry(name.clone()).or_default(), value);
             }
+        }
+    }
+
+    pub(crate) fn add_folded(&mut self, Folded { sort, sums }: &Folded) {
+        match sort.warmup {
+            true => self.warmup.detail += sums,
+            false => self.steady.detail += sums,
         }
     }
 
@@ -77,7 +84,7 @@ impl Tally {
         };
         let mut steps = Steps {
             steps: self.count(),
-            detailed_steps: warmup.detail.steps + steady.detail.steps,
+            detailed_steps: warmup.detail.steps.saturating_add(steady.detail.steps),
             warmup_steps: warmup.steps,
             detail_is_warmup,
             step_ms: timed.quantiles(),
@@ -134,7 +141,7 @@ struct Sums {
     times: Option<Histogram<u64>>,
     samples: Count,
     tokens: Count,
-    detail: Detail,
+    detail: DetailSums,
     account: Option<AccountId>,
 }
 
@@ -154,9 +161,7 @@ impl Sums {
         }
         self.samples.add(step.values.samples, time);
         self.tokens.add(step.values.tokens, time);
-        if !step.calls.is_empty() {
-            self.detail.add(step);
-        }
+        self.detail.add(step);
     }
 
     fn quantiles(&self) -> Quantiles {
@@ -190,34 +195,5 @@ impl Count {
     fn rate(self) -> Option<f64> {
         let total = self.total.filter(|_| self.time > Nanos::ZERO)?;
         Some(total as f64 / self.time.as_secs())
-    }
-}
-
-/// Sums over the steps that have layer detail.
-#[derive(Default)]
-struct Detail {
-    steps: u64,
-    /// Those whose backward pass was split by layer.
-    split_steps: u64,
-    parts: Parts,
-    host: Option<Parts>,
-    data_basis: Basis,
-    costs: Costs,
-}
-
-impl Detail {
-    fn add(&mut self, step: &Step) {
-        self.steps += 1;
-        self.split_steps += u64::from(step.calls.iter().any(|call| call.own.backward_ns.is_some()));
-        self.parts += step.parts;
-        if let Some(host) = step.host {
-            *self.host.get_or_insert_default() += host;
-        }
-        if step.data_basis != Basis::Measured && step.parts.data_ns > Nanos::ZERO {
-            self.data_basis = step.data_basis;
-        }
-        for call in &step.calls {
-            *self.costs.entry(call.layer).or_default() += call.into();
-        }
     }
 }

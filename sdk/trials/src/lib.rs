@@ -10,6 +10,7 @@
 )]
 
 mod error;
+mod file;
 pub mod gate;
 mod runner;
 pub mod sweep;

@@ -1,11 +1,17 @@
 //! Beside a program's own runtime and providers.
 
+use std::sync::Arc;
+
+use candle_meter::opentelemetry::metrics::{
+    self, Counter, InstrumentBuilder, InstrumentProvider, MeterProvider,
+};
 use candle_meter::opentelemetry::trace::{Span, Tracer};
-use candle_meter::opentelemetry::{SpanId, global};
+use candle_meter::opentelemetry::{InstrumentationScope, SpanId, global};
 use candle_meter_tests::collector::{Behaviour, Collector};
+use opentelemetry_sdk::error::OTelSdkResult;
 use opentelemetry_sdk::metrics::data::{AggregatedMetrics, MetricData};
 use opentelemetry_sdk::metrics::{InMemoryMetricExporter, SdkMeterProvider};
-use opentelemetry_sdk::trace::{InMemorySpanExporter, SdkTracerProvider};
+use opentelemetry_sdk::trace::{InMemorySpanExporter, SdkTracerProvider, SpanData, SpanExporter};
 
 use super::{SPANS_PER_STEP, train};
 use crate::support::{Bench, warnings};
@@ -103,4 +109,42 @@ fn a_programs_own_providers_take_the_collectors_place() {
             .sum::<f64>(),
         4.0
     );
+}
+
+#[test]
+fn a_provider_that_panics_costs_a_warning_and_nothing_of_the_run_file() {
+    #[derive(Debug)]
+    struct Panics;
+    impl SpanExporter for Panics {
+        async fn export(&self, _: Vec<SpanData>) -> OTelSdkResult {
+            panic!("in an exporter")
+        }
+    }
+    impl InstrumentProvider for Panics {
+        fn f64_counter(&self, _: InstrumentBuilder<'_, Counter<f64>>) -> Counter<f64> {
+            panic!("in a provider")
+        }
+    }
+    impl MeterProvider for Panics {
+        fn meter_with_scope(&self, _: InstrumentationScope) -> metrics::Meter {
+            metrics::Meter::new(Arc::new(Panics))
+        }
+    }
+
+    let tracers = SdkTracerProvider::builder()
+        .with_simple_exporter(Panics)
+        .build();
+    for code in ["export", "meter-thread"] {
+        let bench = Bench::new();
+        let builder = match code {
+            "export" => bench.builder().tracer_provider(&tracers),
+            _ => bench.builder().meter_provider(&Panics),
+        };
+        let meter = builder.start().unwrap();
+        train(&bench, &meter, 5);
+        let summary = meter.finish().unwrap();
+        assert_eq!(warnings(&summary), [code]);
+        assert!(summary.finding(code).unwrap().message.contains("panicked"));
+        assert_eq!((summary.complete, bench.stored_steps().len()), (true, 5));
+    }
 }

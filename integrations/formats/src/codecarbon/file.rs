@@ -4,13 +4,15 @@ use std::io::{self, Read, Write};
 use std::path::Path;
 use std::time::{Duration, Instant};
 
-use csv::{ReaderBuilder, StringRecord, Terminator, WriterBuilder};
+use candle_meter_record::find_header;
+use csv::{StringRecord, Terminator, WriterBuilder};
 
 use super::Row;
 
 /// Half a million runs.
 const MAX_BYTES: u64 = 256 << 20;
-const MAX_LINES_ABOVE: usize = 30;
+/// So many rows show which decimal mark a file has.
+const SAMPLED_ROWS: usize = 30;
 /// A writer holds the lock for a few milliseconds, so one that takes this long has hung.
 const PATIENCE: Duration = Duration::from_secs(10);
 
@@ -110,40 +112,23 @@ impl Layout {
     }
 
     fn of(text: &str) -> Option<Self> {
-        b",;\t|".iter().find_map(|&separator| {
-            let mut reader = ReaderBuilder::new();
-            let reader = reader
-                .delimiter(separator)
-                .has_headers(false)
-                .flexible(true);
-            let mut lines = reader
-                .trim(csv::Trim::All)
-                .from_reader(text.as_bytes())
-                .into_records()
-                .flatten();
-            let (header, emissions) =
-                lines.by_ref().take(MAX_LINES_ABOVE + 1).find_map(|line| {
-                    let column =
-                        |name| line.iter().position(|cell| cell.eq_ignore_ascii_case(name));
-                    let emissions = column("duration").and(column("emissions"))?;
-                    Some((line, emissions))
-                })?;
-            let is_comma =
-                |line: StringRecord| line.get(emissions).is_some_and(|cell| cell.contains(','));
-            Some(Self {
-                header,
-                separator,
-                decimal_mark: if lines.take(MAX_LINES_ABOVE).any(is_comma) {
-                    ","
-                } else {
-                    "."
-                },
-                line_end: match (text.contains('\r'), text.contains('\n')) {
-                    (true, true) => Terminator::CRLF,
-                    (true, false) => Terminator::Any(b'\r'),
-                    _ => Terminator::Any(b'\n'),
-                },
-            })
+        let table = find_header(text, |line| {
+            let column = |name| line.iter().position(|cell| cell.eq_ignore_ascii_case(name));
+            let emissions = column("duration").and(column("emissions"))?;
+            Some((line, emissions))
+        })?;
+        let (header, emissions) = table.header;
+        let is_comma = |line: StringRecord| line.get(emissions).is_some_and(|it| it.contains(','));
+        let has_commas = table.rows.flatten().take(SAMPLED_ROWS).any(is_comma);
+        Some(Self {
+            header,
+            separator: table.separator,
+            decimal_mark: if has_commas { "," } else { "." },
+            line_end: match (text.contains('\r'), text.contains('\n')) {
+                (true, true) => Terminator::CRLF,
+                (true, false) => Terminator::Any(b'\r'),
+                _ => Terminator::Any(b'\n'),
+            },
         })
     }
 

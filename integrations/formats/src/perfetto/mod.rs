@@ -88,7 +88,7 @@ impl Rank<'_, '_> {
             let Some(extent) = extent else { continue };
             let lane = self.process.lane(track, extent)?;
             self.process
-                .slice(lane, "step", step.kind(), extent, of_step(traced))?;
+                .slice(lane, "step", step.sort().kind(), extent, of_step(traced))?;
             for span in &spans {
                 // Only a damaged file has a span outside its step.
                 if let Some(time) = time_of(span).filter(|time| time.end_ns <= extent.end_ns) {

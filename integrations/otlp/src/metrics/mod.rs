@@ -48,6 +48,10 @@ impl Sink for Metrics {
                 self.steps.add(step, &mut self.store);
                 self.count_overhead("training", step.detail_cost_ns);
             }
+            Record::Folded(folded) => {
+                self.steps.add_folded(folded, &mut self.store);
+                self.count_overhead("training", Some(folded.sums.detail_cost_ns));
+            }
             Record::Sensor(sensor) => self.devices.push(Device::new(sensor, &self.run)),
             Record::Window(window) => {
                 for (index, device) in self.devices.iter_mut().enumerate() {

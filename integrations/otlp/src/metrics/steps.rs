@@ -2,7 +2,9 @@
 
 use std::sync::Arc;
 
-use candle_meter_record::{Layer, LayerId, Number, Part, Step, UNOWNED_PATH};
+use candle_meter_record::{
+    Folded, Layer, LayerId, Number, Part, Step, StepSort, Times, UNOWNED_PATH,
+};
 use opentelemetry::KeyValue;
 use rustc_hash::{FxHashMap, FxHashSet};
 
@@ -29,6 +31,10 @@ impl Names {
     }
 }
 
+fn named(key: &'static str, name: Option<Arc<str>>) -> KeyValue {
+    name.map_or(KeyValue::new(key, MORE), |name| KeyValue::new(key, name))
+}
+
 #[derive(Default)]
 pub(super) struct Steps {
     phases: Names,
@@ -43,11 +49,8 @@ impl Steps {
     }
 
     pub(super) fn add(&mut self, step: &Step, store: &mut Store) {
-        let named = |key, name: Option<Arc<str>>| {
-            name.map_or(KeyValue::new(key, MORE), |name| KeyValue::new(key, name))
-        };
         let phase = named(PHASE, self.phases.admit(&step.phase, MAX_PHASES));
-        let kind = KeyValue::new(STEP_KIND, step.kind());
+        let kind = KeyValue::new(STEP_KIND, step.sort().kind());
         let of_step = [phase.clone(), kind.clone()];
         store.measure(STEP_DURATION, &of_step, step.parts.total().as_secs());
         store.measure(SLOW_STEPS, &of_step, u8::from(step.slow).into());
@@ -71,23 +74,38 @@ impl Steps {
         }
         self.add_values(step, phase, store);
 
-        if step.calls.is_empty() || step.warmup {
+        if !step.calls.is_empty() {
+            let times = step.calls.iter().map(|call| (call.layer, call.own));
+            self.add_detail(&step.sort(), 1, times, store);
+        }
+    }
+
+    pub(super) fn add_folded(&mut self, Folded { sort, sums }: &Folded, store: &mut Store) {
+        let times = sums.costs.iter().map(|(&layer, cost)| (layer, cost.own));
+        self.add_detail(sort, sums.steps, times, store);
+    }
+
+    fn add_detail(
+        &mut self,
+        sort: &StepSort,
+        steps: u64,
+        times: impl Iterator<Item = (LayerId, Times)>,
+        store: &mut Store,
+    ) {
+        if sort.warmup {
             return;
         }
-        store.measure(DETAILED_STEPS, std::slice::from_ref(&kind), 1.0);
-        for call in &step.calls {
-            let path = self
-                .paths
-                .get(&call.layer)
-                .map_or(UNOWNED_PATH, |path| path);
-            let layer = named(LAYER, self.layer_names.admit(path, MAX_LAYERS));
+        let kind = KeyValue::new(STEP_KIND, sort.kind());
+        store.measure(DETAILED_STEPS, std::slice::from_ref(&kind), steps as f64);
+        for (layer, own) in times {
+            let path = self.paths.get(&layer).map_or(UNOWNED_PATH, |path| path);
             let mut attributes = [
-                layer,
+                named(LAYER, self.layer_names.admit(path, MAX_LAYERS)),
                 kind.clone(),
                 KeyValue::new(PART, Part::Forward.name()),
             ];
-            store.measure(LAYER_TIME, &attributes, call.own.forward_ns.as_secs());
-            if let Some(time) = call.own.backward_ns {
+            store.measure(LAYER_TIME, &attributes, own.forward_ns.as_secs());
+            if let Some(time) = own.backward_ns {
                 attributes[2] = KeyValue::new(PART, Part::Backward.name());
                 store.measure(LAYER_TIME, &attributes, time.as_secs());
             }

@@ -103,7 +103,7 @@ impl Describer {
         all.extend([
             KeyValue::new(PHASE, step.phase.clone()),
             count("candle_meter.step.index", step.index),
-            KeyValue::new(STEP_KIND, step.kind()),
+            KeyValue::new(STEP_KIND, step.sort().kind()),
             KeyValue::new("candle_meter.step.slow", step.slow),
             KeyValue::new("candle_meter.step.detailed", !step.calls.is_empty()),
         ]);

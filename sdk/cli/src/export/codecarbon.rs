@@ -6,6 +6,7 @@ use candle_meter_report::StoredRun;
 
 use crate::error::Error;
 use crate::output::deliver;
+use crate::tell::tell;
 
 /// The findings that mean that a total is too low.
 const GAPS: [&str; 3] = ["energy-gap", "no-gpu-energy", "missing-ranks"];
@@ -22,7 +23,7 @@ pub(super) fn export(runs: &[StoredRun], output: Option<&Path>) -> Result<(), Er
         codecarbon::append(path, &rows).map_err(|error| Error::Append(path.into(), error))?;
     if added < rows.len() {
         let (path, known) = (path.display(), rows.len() - added);
-        eprintln!("warning: runs that {path} has already are left as they are: {known}");
+        tell!("warning: runs that {path} has already are left as they are: {known}");
     }
     Ok(())
 }
@@ -34,13 +35,11 @@ fn row(run: &StoredRun) -> Result<Row, Error> {
         return Err(Error::NoEnergy(summary.name));
     }
     if !summary.complete {
-        eprintln!(
-            "warning: the run {name:?} is incomplete, and its row covers only what it recorded"
-        );
+        tell!("warning: the run {name:?} is incomplete, and its row covers only what it recorded");
     }
     let codes = summary.findings.iter().map(|finding| &*finding.code);
     for gap in codes.filter(|code| GAPS.contains(code)) {
-        eprintln!("warning: the row of the run {name:?} lacks some energy: see its report's {gap}");
+        tell!("warning: the row of the run {name:?} lacks some energy: see its report's {gap}");
     }
     Ok(Row::new(&run.first().run, &summary))
 }

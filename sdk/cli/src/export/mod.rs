@@ -12,6 +12,7 @@ use self::otlp::Otlp;
 use crate::error::Error;
 use crate::output::{by_ending, deliver, file};
 use crate::runs::Runs;
+use crate::tell::tell;
 
 #[derive(Args)]
 pub(crate) struct Export {
@@ -96,7 +97,7 @@ fn csv(runs: &[StoredRun], table: Option<Table>, output: Option<&Path>) -> Resul
     };
     let Some(folder) = output.filter(is_a_folder) else {
         if table.is_none() {
-            eprintln!("note: these are the steps; --table layers gives the layers");
+            tell!("note: these are the steps; --table layers gives the layers");
         }
         return write(table.unwrap_or(Table::Steps), output);
     };

@@ -6,6 +6,7 @@ use clap::Args;
 use jiff::{SignedDuration, Timestamp};
 
 use crate::error::Error;
+use crate::tell::tell;
 
 const HEADING: &str = "With --to otlp, beside the OTEL_* variables";
 /// Prometheus and its kin drop older samples by default, and a collector does not pass that on.
@@ -46,7 +47,7 @@ impl Otlp {
                 SignedDuration::ZERO
             };
             if age.saturating_sub(shift) > OLDEST_SAMPLE {
-                eprintln!(
+                tell!(
                     "warning: {label} began over an hour ago, and a store may drop such old metrics \
                      without a word: widen its window for late samples, or move the run with --now"
                 );
@@ -83,7 +84,7 @@ impl Otlp {
         };
         let has_rival = std::env::vars_os().any(is_rival);
         if has_rival {
-            eprintln!(
+            tell!(
                 "note: the OTEL_* variables name another collector, so their headers are not sent"
             );
         }
@@ -98,7 +99,7 @@ impl Otlp {
         }
         mistakes
             .iter()
-            .for_each(|mistake| eprintln!("warning: {mistake}"));
+            .for_each(|mistake| tell!("warning: {mistake}"));
         config.ok_or(Error::NoCollector(
             "there is nowhere to send it: give --endpoint or set OTEL_EXPORTER_OTLP_ENDPOINT, and \
              see that OTEL_SDK_DISABLED and OTEL_*_EXPORTER do not turn it off",
@@ -113,7 +114,7 @@ fn origin(url: &str) -> impl Iterator<Item = &str> {
 
 fn send(config: &Config, rank: &StoredRank, shift: SignedDuration) -> Result<(), Error> {
     let (label, number) = (rank.run.label(), rank.run.job.rank);
-    eprintln!(
+    tell!(
         "{label}, rank {number}: sending, and waiting up to two minutes whenever the collector is busy"
     );
     let mut exporter = Exporter::start(config, &rank.run, Mode::Stored { shift });
@@ -123,9 +124,9 @@ fn send(config: &Config, rank: &StoredRank, shift: SignedDuration) -> Result<(),
         return Err(problem.into());
     }
     let (spans, points) = (outcome.sent_spans, outcome.sent_points);
-    eprintln!("{label}, rank {number}: sent {spans} spans and {points} points of metrics");
+    tell!("{label}, rank {number}: sent {spans} spans and {points} points of metrics");
     if outcome.skipped_steps > 0 {
-        eprintln!(
+        tell!(
             "note: detailed steps over the budget of --spans-per-second: {}",
             outcome.skipped_steps
         );

@@ -244,7 +244,7 @@ fn a_baseline_holds_the_counts_of_one_run() {
     );
     assert_eq!(
         folder.read("new/counts.json"),
-        include_str!("fixtures/baseline-1.json")
+        include_str!("../../../../tests/released/0.1/baseline.json")
     );
     assert_eq!(folder.gate(&["base", "--baseline", "new/counts.json"]).0, 0);
 

@@ -28,7 +28,7 @@ fn plan(kind: &str, file: &str, arguments: &[&str]) -> (i32, Value) {
 fn a_plan_in_the_first_format_still_says_what_to_keep() {
     let file = concat!(
         env!("CARGO_MANIFEST_DIR"),
-        "/tests/cli/fixtures/plan-1.json"
+        "/../../tests/released/0.1/plan.json"
     );
     let kept = candle_meter_predict::Plan::kept_in(file.as_ref()).unwrap();
     assert_eq!(Vec::from_iter(kept), ["bert.encoder.layer.0"]);

@@ -115,7 +115,10 @@ fn a_processor_is_timed_once_and_that_can_be_kept() {
 
 #[test]
 fn a_run_answers_for_another_batch_and_so_does_its_saved_predictor() {
-    let folder = Folder::new(&[("saved.json", include_str!("fixtures/predictor-1.json"))]);
+    let folder = Folder::new(&[(
+        "saved.json",
+        include_str!("../../../../tests/released/0.1/predictor.json"),
+    )]);
     let lines = ALONE.lines().replace(
         r#""device":"cuda:0""#,
         r#""device":"cuda:0","device_name":"Tesla T4""#,
@@ -154,7 +157,10 @@ fn a_run_answers_for_another_batch_and_so_does_its_saved_predictor() {
 #[test]
 fn a_file_of_the_first_format_keeps_its_gpus_and_timings() {
     let folder = Folder::new(&[
-        ("saved.json", include_str!("fixtures/predictor-1.json")),
+        (
+            "saved.json",
+            include_str!("../../../../tests/released/0.1/predictor.json"),
+        ),
         ("operator.csv", "gpu,op,m,k,n\nHome,linear,512,512,512"),
         (
             "step.csv",

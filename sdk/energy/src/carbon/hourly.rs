@@ -3,7 +3,7 @@
 use std::io;
 use std::path::Path;
 
-use candle_meter_record::{Hourly, read_text};
+use candle_meter_record::{Hourly, excerpt, find_header, read_text};
 use csv::StringRecord;
 use jiff::tz::Offset;
 use jiff::{SignedDuration, Timestamp};
@@ -15,8 +15,6 @@ use super::times::{self, Order};
 /// Two years of Electricity Maps' rows at five minutes are 30 MB.
 const MAX_BYTES: u64 = 32 << 20;
 const MAX_ROWS: usize = 500_000;
-/// The header may have this many lines of titles and notes above it.
-const MAX_LINES_ABOVE: usize = 30;
 const SUMS: [&str; 4] = ["total", "sum", "mean", "average"];
 const NO_VALUE: [&str; 8] = ["", "-", "na", "n/a", "#n/a", "nan", "null", "none"];
 
@@ -121,34 +119,19 @@ pub(super) fn read(path: &Path, started: Timestamp) -> Result<Hourly, Fault> {
     }
 }
 
-/// The separator is the one with which a header can be found.
 fn table(text: &str) -> Result<(Columns, Vec<Row>), Fault> {
-    for separator in *b"\t;|," {
-        let mut reader = csv::ReaderBuilder::new();
-        let reader = reader
-            .delimiter(separator)
-            .has_headers(false)
-            .flexible(true);
-        let mut records = reader
-            .trim(csv::Trim::All)
-            .from_reader(text.as_bytes())
-            .into_records();
-        let mut above = records.by_ref().take(MAX_LINES_ABOVE + 1).flatten();
-        if let Some(columns) = above.find_map(|line| Columns::find(&line)) {
-            let (columns, mut rows) = (columns?, Vec::new());
-            for record in records {
-                let record = record?;
-                if record != columns.header {
-                    rows.extend(columns.row(&record)?);
-                }
-                if rows.len() > MAX_ROWS {
-                    return Err(Fault::TooLarge);
-                }
-            }
-            return Ok((columns, rows));
+    let table = find_header(text, |line| Columns::find(&line)).ok_or(Fault::NoHeader)?;
+    let (columns, mut rows) = (table.header?, Vec::new());
+    for record in table.rows {
+        let record = record?;
+        if record != columns.header {
+            rows.extend(columns.row(&record)?);
+        }
+        if rows.len() > MAX_ROWS {
+            return Err(Fault::TooLarge);
         }
     }
-    Err(Fault::NoHeader)
+    Ok((columns, rows))
 }
 
 impl Columns {
@@ -224,8 +207,4 @@ fn values(rows: &[Row], scale: f64) -> Result<Vec<f64>, Fault> {
 pub(super) fn may_group_thousands(number: &str) -> bool {
     let parts = number.split_once(',');
     parts.is_some_and(|(whole, rest)| whole.len() == 1 && whole != "0" && rest.len() == 3)
-}
-
-fn excerpt(cell: &str) -> String {
-    cell.chars().take(60).collect()
 }

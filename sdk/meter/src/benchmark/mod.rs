@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use candle_core::{Device, Result};
 use candle_meter_record::{
-    DECODE_PHASE, FORWARD_PHASE, Inference, PREFILL_PHASE, Record, WAIT_PHASE,
+    DECODE_PHASE, FORWARD_PHASE, Inference, MemoryPeaks, PREFILL_PHASE, Record, WAIT_PHASE,
 };
 
 use self::arrivals::Arrivals;
@@ -200,7 +200,7 @@ struct Server<F> {
     device: Device,
     batch: usize,
     new_tokens: Option<usize>,
-    first_memory: Option<crate::MemoryPeaks>,
+    first_memory: Option<MemoryPeaks>,
 }
 
 impl<F: FnMut(Turn) -> Result<()>> Server<F> {

@@ -1,7 +1,7 @@
 //! The settings for cost.
 
 use candle_meter_energy::{Setting, is_region};
-use candle_meter_predict::{A_PRICE, Terms, dollars};
+use candle_meter_predict::{A_PRICE, Prices, Terms, dollars};
 
 use super::Settings;
 use super::variables::Variables;
@@ -43,7 +43,7 @@ impl Settings {
             value: name.clone(),
             problem: format!("it cannot be priced: {error}"),
         };
-        let prices = terms.prices(|_| {}).map_err(|error| {
+        let prices = Prices::with_files(&terms.files, |_| {}).map_err(|error| {
             let file = terms.files.last().cloned().unwrap_or_default();
             Error::expected(
                 "the file of prices",

@@ -1,5 +1,6 @@
 use candle_meter_record::Finding;
 
+#[derive(Default)]
 pub(crate) struct Log;
 
 impl Log {

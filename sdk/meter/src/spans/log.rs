@@ -7,6 +7,13 @@ use tracing::{Dispatch, Level, dispatcher};
 /// The subscriber of the thread that started the meter, which the meter's own would not inherit.
 pub(crate) struct Log(Option<Dispatch>);
 
+/// One that wants nothing.
+impl Default for Log {
+    fn default() -> Self {
+        Self(Some(Dispatch::none()))
+    }
+}
+
 impl Log {
     pub(crate) fn of_this_thread() -> Self {
         Self(Some(Dispatch::default()).filter(|dispatch| !dispatch.is::<NoSubscriber>()))

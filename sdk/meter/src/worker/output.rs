@@ -1,3 +1,4 @@
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
@@ -38,6 +39,14 @@ fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
+/// Does `work` on `part`. If that panics, as a program's own provider or subscriber may, `part` is
+/// left blank and the rest of the run is recorded without it.
+fn guarded<P: Default, T>(part: &mut P, work: impl FnOnce(&mut P) -> T) -> Option<T> {
+    // What the panic may have left half changed is not used again.
+    let outcome = catch_unwind(AssertUnwindSafe(|| work(part)));
+    outcome.inspect_err(|_| *part = P::default()).ok()
+}
+
 /// Everywhere that a live run's records and warnings go.
 pub(crate) struct Output {
     summary: SharedSummary,
@@ -66,7 +75,7 @@ impl Output {
             .filter(|_| settings.energy.enabled);
         Self {
             summary: SharedSummary::default(),
-            file: RunWriter::new(folder.clone(), settings.job.job.rank),
+            file: RunWriter::new(&folder, settings.job.job.rank),
             export,
             prediction,
             folder,
@@ -85,12 +94,29 @@ impl Output {
     pub(super) fn record(&mut self, record: &Record) {
         self.summary.lock().record(record);
         self.file.record(record);
-        self.export.record(record);
+        self.with_export(|export| export.record(record));
         self.analyse(record);
     }
 
+    fn with_export<T: Default>(&mut self, work: impl FnOnce(&mut Export) -> T) -> T {
+        let outcome = guarded(&mut self.export, work);
+        self.or_warn(outcome, "The export")
+    }
+
+    fn with_prediction<T: Default>(&mut self, work: impl FnOnce(&mut Prediction) -> T) -> T {
+        let outcome = guarded(&mut self.prediction, work);
+        self.or_warn(outcome, "The forecast")
+    }
+
+    fn or_warn<T: Default>(&mut self, outcome: Option<T>, part: &'static str) -> T {
+        outcome.unwrap_or_else(|| {
+            self.warn(Warning::Panicked(part));
+            T::default()
+        })
+    }
+
     fn analyse(&mut self, record: &Record) {
-        let News { forecast, slowdown } = self.prediction.take(record);
+        let News { forecast, slowdown } = self.with_prediction(|it| it.take(record));
         if let Some(forecast) = forecast {
             self.record(&Record::Forecast(forecast));
         }
@@ -118,14 +144,18 @@ impl Output {
     fn give_once(&mut self, key: String, finding: Finding) {
         if !self.given.contains(&key) {
             self.given.push(key);
-            self.announcer.announce(&finding);
+            let announced = guarded(&mut self.announcer.log, |log| log.take(&finding));
+            if announced != Some(true) {
+                self.announcer.print(&finding);
+            }
             self.record(&Record::Finding(finding));
+            self.or_warn(announced, "The program's `tracing` subscriber");
         }
     }
 
     /// Passes on what has come, now that the run is this far.
     pub(super) fn advance(&mut self, elapsed: Nanos) {
-        if let Some(warning) = self.export.advance(elapsed) {
+        if let Some(warning) = self.with_export(|export| export.advance(elapsed)) {
             self.warn(warning);
         }
         let resident = memory_stats::memory_stats().map(|memory| memory.physical_mem as u64);
@@ -140,6 +170,8 @@ impl Output {
         *lock(&self.summary.progress) = progress;
         if let Err(error) = self.file.flush() {
             self.warn(Warning::RunFile(self.folder.clone(), error));
+        } else if self.file.was_removed() {
+            self.warn(Warning::RunRemoved(self.folder.clone()));
         }
     }
 
@@ -151,15 +183,15 @@ impl Output {
         if let Some(end) = &end {
             self.analyse(end);
             self.summary.lock().record(end);
-            self.export.record(end);
+            self.with_export(|export| export.record(end));
         }
+        self.file.release();
         self.flush();
         self.append_emissions();
-        self.prediction
-            .save()
-            .into_iter()
-            .for_each(|warning| self.warn(warning));
-        if let Some((dropped, warning)) = self.export.finish() {
+        if let Some(warning) = self.with_prediction(Prediction::save) {
+            self.warn(warning);
+        }
+        if let Some((dropped, warning)) = self.with_export(Export::finish) {
             self.warn(warning);
             self.record(&Record::Dropped(dropped));
         }

@@ -121,12 +121,7 @@ pub(crate) fn spread(errors: impl IntoIterator<Item = f64>) -> Option<f64> {
 
 /// 0 for no values.
 pub(crate) fn median(values: impl Iterator<Item = f64>) -> f64 {
-    let mut values = Vec::from_iter(values);
-    values.sort_by(f64::total_cmp);
-    let middle = values
-        .get(values.len().saturating_sub(1) / 2)
-        .zip(values.get(values.len() / 2));
-    middle.map_or(0.0, |(low, high)| (low + high) / 2.0)
+    candle_meter_report::quantile(values.collect(), 0.5).unwrap_or(0.0)
 }
 
 #[cfg(test)]

@@ -52,6 +52,10 @@ impl Problem {
                 );
                 Ok(())
             })?;
+            require!(
+                model.is_none() || sheet.has("model"),
+                "it has no column `model` for --model to choose by"
+            );
             let links = choose(&models, model)?;
             if let Some((missing, _)) = (0..)
                 .zip(links.keys())
@@ -85,7 +89,7 @@ impl Problem {
 }
 
 fn choose<'a, T>(models: &'a BTreeMap<String, T>, wanted: Option<&str>) -> Result<&'a T, Error> {
-    let Some(wanted) = wanted.filter(|_| !models.contains_key("") || models.len() > 1) else {
+    let Some(wanted) = wanted else {
         let names = Vec::from_iter(models.keys().take(10).map(|name| excerpt(name)));
         require!(
             models.len() <= 1,

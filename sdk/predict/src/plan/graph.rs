@@ -9,7 +9,7 @@ use serde::Deserialize;
 use super::stages::{Problem, Stage};
 use crate::error::{in_file, invalid, require};
 use crate::names::excerpt;
-use crate::{Error, file};
+use crate::{Error, Whole, file};
 
 const MAX_MIB: u64 = 64;
 const MAX_NODES: usize = 100_000;
@@ -21,13 +21,13 @@ const LONG_STAGE_SHARE: usize = 16;
 #[derive(Deserialize)]
 pub(super) struct Graph {
     nodes: Vec<Node>,
-    edges: Vec<[i64; 2]>,
+    edges: Vec<[Whole; 2]>,
 }
 
 #[derive(Deserialize)]
 struct Node {
     name: Option<String>,
-    idx: Option<usize>,
+    idx: Option<Whole>,
     bytes_out: Option<f64>,
     flops: Option<f64>,
     recomputable: Option<bool>,
@@ -64,7 +64,11 @@ impl Node {
             .name
             .as_ref()
             .map(|name| format!(" ({:?})", excerpt(name)));
-        format!("node {}{}", self.idx.unwrap_or(0), name.unwrap_or_default())
+        format!(
+            "node {}{}",
+            self.idx.unwrap_or_default().0,
+            name.unwrap_or_default()
+        )
     }
 }
 
@@ -105,7 +109,7 @@ impl Graph {
             "it has {count} nodes, and the limit is {MAX_NODES}"
         );
         for (place, node) in self.nodes.iter_mut().enumerate() {
-            node.idx.get_or_insert(place);
+            node.idx.get_or_insert(Whole(place as i64));
             let fits =
                 |figure: Option<f64>, most| figure.is_none_or(|it| (0.0..=most).contains(&it));
             require!(
@@ -128,7 +132,7 @@ impl Graph {
             .nodes
             .iter()
             .zip(0..)
-            .find(|(node, place)| node.idx != Some(*place))
+            .find(|(node, place)| node.idx != Some(Whole(*place)))
         {
             Some((node, place)) => Err(invalid!(
                 "{} should have the idx {place}: they must count from 0, each once",
@@ -140,7 +144,7 @@ impl Graph {
 
     fn inputs(&self) -> Result<Vec<Vec<usize>>, Error> {
         let mut inputs = vec![Vec::new(); self.nodes.len()];
-        for edge in &self.edges {
+        for edge in self.edges.iter().map(|ends| ends.map(|end| end.0)) {
             let known = |end: i64| {
                 let index = usize::try_from(end)
                     .ok()

@@ -9,7 +9,7 @@ mod table;
 mod tariff;
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use candle_meter_record::PriceOrigin;
 
@@ -51,6 +51,17 @@ impl Default for Prices {
 }
 
 impl Prices {
+    /// With the files' on top of the built-in. `is_empty` is told of each file that had none.
+    pub fn with_files(files: &[PathBuf], mut is_empty: impl FnMut(&Path)) -> Result<Self, Error> {
+        let mut prices = Self::default();
+        for path in files {
+            if prices.add_file(path)? == 0 {
+                is_empty(path);
+            }
+        }
+        Ok(prices)
+    }
+
     /// Adds a CSV file of the user's or of SkyPilot's, or saved pages of Cloud Billing's SKUs. Returns
     /// how many prices it had.
     pub fn add_file(&mut self, path: &Path) -> Result<usize, Error> {
@@ -75,9 +86,23 @@ impl Prices {
     /// The shape that a user's name stands for. With no region it is in `region`, or else in its
     /// cloud's usual one.
     pub fn find(&self, name: &str, region: Option<&str>, spot: bool) -> Result<Shape, Error> {
+        self.find_at("", name, region, spot)
+    }
+
+    /// The same, where a name with no provider is of this one.
+    pub fn find_at(
+        &self,
+        provider: &str,
+        name: &str,
+        region: Option<&str>,
+        spot: bool,
+    ) -> Result<Shape, Error> {
         let mut shape = Shape::parse(name, |name| {
             self.rates.keys().any(|item| item.provider == name)
         })?;
+        if shape.provider.is_empty() {
+            shape.provider = provider.to_owned();
+        }
         shape.spot |= spot;
         let listed = self.rates.keys().filter_map(|item| match &item.resource {
             Resource::Machine(name, ..) | Resource::Host(name) => Some((item, &**name)),

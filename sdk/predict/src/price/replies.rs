@@ -19,7 +19,7 @@ const LISTS: [&str; 6] = [
 ];
 
 /// A 64-bit integer, which is written as a string and may be read as a number too.
-#[derive(Clone, Copy, Debug, Default, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Deserialize)]
 #[serde(try_from = "Value")]
 pub struct Whole(pub i64);
 

@@ -32,17 +32,6 @@ pub struct Terms {
 }
 
 impl Terms {
-    /// With the files' on top of the built-in. `is_empty` is told of each file that had none.
-    pub fn prices(&self, mut is_empty: impl FnMut(&PathBuf)) -> Result<Prices, Error> {
-        let mut prices = Prices::default();
-        for path in &self.files {
-            if prices.add_file(path)? == 0 {
-                is_empty(path);
-            }
-        }
-        Ok(prices)
-    }
-
     /// What is not said stays as in `stored`. A name that is not known is an error, unless an hourly
     /// price comes with it, and a known machine may still have no price.
     pub fn tariff(

@@ -3,6 +3,7 @@
 use std::path::Path;
 use std::str::FromStr;
 
+use candle_meter_record::find_header;
 use csv::StringRecord;
 use rustc_hash::FxHashMap;
 
@@ -13,8 +14,6 @@ use crate::{Error, file};
 const MAX_MIB: u64 = 64;
 const MAX_ROWS: usize = 1_000_000;
 const MAX_COLUMNS: usize = 1000;
-/// The header may have this many lines of titles and notes above it.
-const MAX_LINES_ABOVE: usize = 30;
 const NO_VALUE: [&str; 6] = ["", "-", "na", "n/a", "nan", "null"];
 
 /// Tells the header from other lines, given a test for a column.
@@ -35,64 +34,43 @@ impl Sheet {
         sheet.ok_or_else(|| invalid!("it has no header with the columns {columns}"))
     }
 
-    /// The separator is the one with which a header can be found.
+    /// `None` if it has no header.
     pub(crate) fn parse(text: &str, is_header: IsHeader) -> Result<Option<Self>, Error> {
-        for separator in *b",;\t|" {
-            let mut reader = csv::ReaderBuilder::new();
-            let reader = reader
-                .delimiter(separator)
-                .has_headers(false)
-                .flexible(true);
-            let mut lines = reader
-                .trim(csv::Trim::All)
-                .from_reader(text.as_bytes())
-                .into_records();
-            let fits = |line: &StringRecord| {
-                line.len() <= MAX_COLUMNS
-                    && is_header(&|name| line.iter().any(|cell| plain(cell) == plain(name)))
-            };
-            let Some(header) = lines
-                .by_ref()
-                .take(MAX_LINES_ABOVE + 1)
-                .flatten()
-                .find(fits)
-            else {
-                continue;
-            };
-            let (mut columns, mut records) = (FxHashMap::default(), Vec::new());
-            for (index, name) in header
-                .iter()
-                .enumerate()
-                .filter(|(_, name)| !name.is_empty())
-            {
-                require!(
-                    columns.insert(plain(name), index).is_none(),
-                    "it has two columns called {:?}",
-                    excerpt(name)
-                );
-            }
-            for line in lines {
-                let line = line?;
-                // No row of any table has so few cells, but a note below it may.
-                let cells = line.iter().filter(|cell| !cell.is_empty()).count();
-                let is_note =
-                    cells <= 1 || (line.as_slice().starts_with('#') && 2 * cells < header.len());
-                if !is_note && line != header {
-                    records.push(line);
-                }
-                require!(
-                    records.len() <= MAX_ROWS,
-                    "it is over the limit of a million rows"
-                );
-            }
-            return Ok(Some(Self {
-                header,
-                records,
-                columns,
-                has_decimal_commas: separator != b',',
-            }));
+        let fits = |line: &StringRecord| {
+            line.len() <= MAX_COLUMNS
+                && is_header(&|name| line.iter().any(|cell| plain(cell) == plain(name)))
+        };
+        let Some(table) = find_header(text, |line| Some(line).filter(fits)) else {
+            return Ok(None);
+        };
+        let (header, mut columns, mut records) = (table.header, FxHashMap::default(), Vec::new());
+        for (index, name) in header.iter().enumerate() {
+            require!(
+                name.is_empty() || columns.insert(plain(name), index).is_none(),
+                "it has two columns called {:?}",
+                excerpt(name)
+            );
         }
-        Ok(None)
+        for line in table.rows {
+            let line = line?;
+            // No row of any table has so few cells, but a note below it may.
+            let cells = line.iter().filter(|cell| !cell.is_empty()).count();
+            let is_note =
+                cells <= 1 || (line.as_slice().starts_with('#') && 2 * cells < header.len());
+            if !is_note && line != header {
+                records.push(line);
+            }
+            require!(
+                records.len() <= MAX_ROWS,
+                "it is over the limit of a million rows"
+            );
+        }
+        Ok(Some(Self {
+            header,
+            records,
+            columns,
+            has_decimal_commas: table.separator != b',',
+        }))
     }
 
     pub(crate) fn has(&self, column: &str) -> bool {

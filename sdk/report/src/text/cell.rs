@@ -5,11 +5,13 @@ use unicode_truncate::{Alignment, UnicodeTruncateStr};
 
 const UNKNOWN: &str = "-";
 
-/// A user's text with its control characters spelled out, so that it cannot drive the terminal.
+/// A user's text with its control characters spelled out, so that it can neither drive the terminal
+/// nor turn the figures after it round.
 pub fn printable(text: &str) -> String {
+    let reorders = |c| matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
     let mut printable = String::with_capacity(text.len());
     for c in text.chars() {
-        match c.is_control() {
+        match c.is_control() || reorders(c) {
             true => printable.extend(c.escape_default()),
             false => printable.push(c),
         }

@@ -5,19 +5,20 @@ mod spans;
 use std::collections::VecDeque;
 use std::sync::Arc;
 
-use candle_meter_record::{Basis, Nanos, Record, Run, Sink, Step};
+use candle_meter_record::{Basis, DetailSums, Nanos, Record, Run, Sink, Step};
 
 pub use self::spans::{LayerCall, Span};
 use crate::LayerSummary;
 use crate::energy::{Ledger, StepPower};
-use crate::rows::{self, Costs, Layers};
+use crate::rows::{self, Layers};
 
-/// A step stops waiting for the sensors once the run has gone on this long without them,
+/// A step stops waiting for the sensors once the run has gone on this long without them, beyond
+/// twice the longest window,
 const PATIENCE: Nanos = Nanos(5_000_000_000);
 /// or once the steps that wait have this many entries, of about 100 bytes each.
 const MAX_WAITING: usize = 1 << 18;
 
-/// Holds each step back until the sensors' readings cover it, which takes up to a second.
+/// Holds each step back until the sensors' readings cover it, which takes one window.
 #[derive(Default)]
 pub struct Tracer {
     run: Run,
@@ -26,6 +27,7 @@ pub struct Tracer {
     waiting: VecDeque<Step>,
     waiting_entries: usize,
     latest: Nanos,
+    longest_window: Nanos,
     ended: bool,
 }
 
@@ -35,7 +37,10 @@ impl Sink for Tracer {
             Record::Run(run) => self.run = Run::clone(run),
             Record::Layer(layer) => drop(self.layers.insert(layer.id, Arc::new(layer.clone()))),
             Record::Sensor(sensor) => self.ledger.declare(sensor),
-            Record::Window(window) => self.ledger.add(window, &self.run),
+            Record::Window(window) => {
+                self.longest_window = self.longest_window.max(window.duration());
+                self.ledger.add(window, &self.run);
+            }
             Record::Phase(stay) => self.ledger.learn_from(stay),
             Record::Step(step) => {
                 self.latest = self.latest.max(step.extent().end_ns);
@@ -57,7 +62,8 @@ impl Tracer {
     pub fn next_ready(&mut self) -> Option<Traced<'_>> {
         let waits_in_vain =
             self.ended || self.run.grid.is_none() || self.waiting_entries > MAX_WAITING;
-        let read_until = self.ledger.read_until().max(self.latest - PATIENCE);
+        let patience = PATIENCE + self.longest_window + self.longest_window;
+        let read_until = self.ledger.read_until().max(self.latest - patience);
         let is_ready = |step: &mut Step| waits_in_vain || step.extent().end_ns <= read_until;
         let step = self.waiting.pop_front_if(is_ready)?;
         self.waiting_entries -= entries(&step);
@@ -94,17 +100,13 @@ impl Traced<'_> {
 
     /// The layer table of this step alone. Empty if it has no detail.
     pub fn rows(&self) -> Vec<LayerSummary> {
-        let Step { calls, parts, .. } = &self.step;
-        if calls.is_empty() {
+        let mut sums = DetailSums::default();
+        sums.add(&self.step);
+        if sums.steps == 0 {
             return Vec::new();
         }
-        let mut costs = Costs::new();
-        for call in calls {
-            *costs.entry(call.layer).or_default() += call.into();
-        }
-        let is_split = calls.iter().any(|call| call.own.backward_ns.is_some());
-        let mut rows = rows::layers(self.layers, &costs, 1, is_split.into());
-        rows.extend(rows::reserved(parts, 1));
+        let mut rows = rows::layers(self.layers, &sums.costs, 1, sums.split_steps);
+        rows.extend(rows::reserved(&sums.parts, 1));
         self.power.share_among(&mut rows);
         rows
     }

@@ -7,7 +7,8 @@ use serde::{Deserialize, Serialize};
 
 use super::matching::Matching;
 use super::outcome::STEP_PATH;
-use super::{Change, Measure, Outcome, Rules, read_text, size_note};
+use super::{Change, Measure, Outcome, Rules, size_note};
+use crate::file::read_text;
 use crate::trial::{Row, UNOWNED};
 use crate::{Error, Trial};
 

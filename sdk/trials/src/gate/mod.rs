@@ -90,13 +90,5 @@ fn size_note(base: [Option<u64>; 2], head: [Option<u64>; 2]) -> Option<String> {
 }
 
 /// A user's small text file.
-fn read_text(path: &std::path::Path) -> Result<String, Error> {
-    // A baseline of 20,000 layers is about 4 MiB.
-    const MAX_MIB: u64 = 16;
-    candle_meter_record::read_text(path, MAX_MIB << 20)
-        .map_err(|error| Error::in_file(path, error))?
-        .ok_or_else(|| Error::in_file(path, format_args!("it is over the limit of {MAX_MIB} MiB")))
-}
-
 #[cfg(test)]
 mod tests;

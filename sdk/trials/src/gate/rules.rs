@@ -7,9 +7,10 @@ use bytesize::ByteSize;
 use serde::Deserialize;
 use wildmatch::WildMatch;
 
+use super::Measure;
 use super::outcome::STEP_PATH;
-use super::{Measure, read_text};
 use crate::Error;
+use crate::file::read_text;
 use crate::trial::Row;
 
 const DEFAULT_THRESHOLD_PERCENT: f64 = 5.0;

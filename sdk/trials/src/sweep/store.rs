@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{Design, Measurement, Study, formats};
 use crate::Error;
+use crate::file::read_text;
 
 const FORMAT_VERSION: u32 = 1;
 const DEFAULT_ROOT: &str = "meter-sweeps";
@@ -20,6 +21,11 @@ const RESULTS: &str = "results.json";
 struct Stored {
     format_version: u32,
     design: Design,
+}
+
+#[derive(Deserialize)]
+struct Version {
+    format_version: u32,
 }
 
 pub(super) struct Store {
@@ -52,6 +58,12 @@ impl Store {
         fs::create_dir_all(&folder).map_err(failed)?;
         if fs::read_dir(&folder).map_err(failed)?.next().is_none() {
             write(&folder.join(DESIGN), &ours)?;
+        } else if let Some(Version { format_version }) = read(&folder.join(DESIGN))
+            && format_version > FORMAT_VERSION
+        {
+            let problem =
+                format!("it has format version {format_version}, which needs a newer candle-meter");
+            return Err(Error::in_file(&folder, problem));
         } else if !has_ours(&folder) {
             return Err(Error::in_file(
                 &folder,
@@ -107,7 +119,7 @@ impl Store {
 }
 
 fn read<T: for<'a> Deserialize<'a>>(path: &Path) -> Option<T> {
-    serde_json::from_slice(&fs::read(path).ok()?).ok()
+    serde_json::from_str(&read_text(path).ok()?).ok()
 }
 
 /// Whole or not at all.

@@ -7,7 +7,8 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow};
 use candle_core::{Device, Module};
-use candle_meter::{Component, Summary};
+use candle_meter::Summary;
+use candle_meter::summary::Component;
 use candle_meter_tests::median;
 use candle_meter_tests::models::Stack;
 use nvml_wrapper::enum_wrappers::device::{Clock, TemperatureSensor};

@@ -6,7 +6,8 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
 use candle_core::{Device, Module, Tensor, Var};
-use candle_meter::{Clock, Detail, Meter, Summary, backward, layer};
+use candle_meter::summary::Clock;
+use candle_meter::{Detail, Meter, Summary, backward, layer};
 use candle_meter_record::Part;
 use candle_meter_report::{Span, StoredRun, Visit, headline};
 use candle_meter_tests::models::{Stack, bert};

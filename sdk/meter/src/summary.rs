@@ -1,0 +1,13 @@
+//! The parts of a [`Summary`](crate::Summary).
+//!
+//! They are for reading. Later releases may add fields and variants to them.
+
+pub use candle_meter_record::{
+    Basis, Clock, Estimate, Finding, Gradients, Hardware, MemoryPeaks, Place, PriceOrigin, Scope,
+    Tariff,
+};
+pub use candle_meter_report::{
+    Breakdown, Component, Cost, CostPart, Emissions, Energy, ForecastCheck, ForecastSummary,
+    GpuSummary, InferencePart, InferenceSummary, JobSummary, Latency, LayerSummary, MemorySummary,
+    PhaseSummary, Quantiles, RankSummary, Series, Steps, Usage,
+};

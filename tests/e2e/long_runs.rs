@@ -1,0 +1,82 @@
+//! Runs that are long or wide enough for their files to be thinned.
+
+use candle_core::Result;
+use candle_meter::{backward, layer};
+use candle_meter_record::{Record, RunReader, RunWriter, Sink, Step, file_name};
+use candle_meter_report::{StoredRun, Summarizer, Visit, summarize};
+use candle_meter_tests::invented::long_run;
+
+use crate::support::{Bench, assert_close, variable};
+
+#[test]
+fn ten_thousand_calls_a_step_are_folded_into_the_same_summary() -> Result<()> {
+    let (bench, weight) = (Bench::new(), variable());
+    let meter = bench.meter();
+    for _ in 0..14 {
+        let _step = meter.step();
+        for index in 0..10_000 {
+            layer(format!("idle{}", index % 5000), || ());
+        }
+        backward(&layer("model", || weight.sqr())?)?;
+    }
+    let live = meter.finish()?;
+    assert_eq!(live.layer("idle4999").map(|row| row.calls), Some(2.0));
+    assert_eq!(live, summarize(bench.dir.path()).unwrap());
+    assert_eq!(bench.stored_steps().len(), 14);
+    Ok(())
+}
+
+#[test]
+fn the_thinned_file_of_half_a_day_has_the_figures_of_the_whole() {
+    let (bench, mut whole) = (Bench::new(), Summarizer::default());
+    let (mut writer, mut totals) = (RunWriter::new(bench.dir.path(), 0), Vec::new());
+    let without_detail = |step: &Step| Step {
+        calls: Vec::new(),
+        timeline: Vec::new(),
+        detail_cost_ns: None,
+        ..step.clone()
+    };
+    long_run(17_000, 12, &mut |record: &Record| {
+        writer.record(record);
+        whole.record(record);
+        if let Record::Step(step) = record {
+            totals.push(without_detail(step));
+        }
+    });
+    writer.flush().unwrap();
+
+    let (mut stored_totals, mut windows) = (Vec::new(), 0);
+    let reader = RunReader::open(&bench.dir.path().join(file_name(0))).unwrap();
+    let mut keep = |record: &Record| match record {
+        Record::Step(step) => stored_totals.push(without_detail(step)),
+        Record::Window(_) => windows += 1,
+        _ => {}
+    };
+    reader.replay(&mut keep).unwrap();
+    assert!(stored_totals == totals);
+    assert!(windows < 13_000, "{windows} of 44,000");
+
+    let run = StoredRun::open(bench.dir.path()).unwrap();
+    let (stored, whole) = (run.summary(), whole.summary());
+    assert_eq!(stored.training.breakdown_ms, whole.training.breakdown_ms);
+    assert_eq!(stored.training.detailed_steps, 17_000);
+    assert_eq!(stored.forecast.checks, whole.forecast.checks);
+    assert_close(stored.energy.total_j, whole.energy.total_j.unwrap(), 1e-9);
+    assert_close(
+        stored.energy.power_peak_w,
+        whole.energy.power_peak_w.unwrap(),
+        1e-6,
+    );
+    for path in ["train", "validation"] {
+        let [stored, whole] = [&stored, &whole].map(|run| run.phase(path).unwrap().usage.energy_j);
+        assert_close(stored, whole.unwrap(), 0.002);
+    }
+
+    let mut steps_with_energy = 0;
+    let count = |visit: Visit<'_>| {
+        steps_with_energy += usize::from(matches!(visit, Visit::Step(it) if it.energy().is_some()));
+        Ok::<_, candle_meter_record::ReadError>(())
+    };
+    run.first().visit(count).unwrap();
+    assert_eq!(steps_with_energy, 17_000);
+}

@@ -1,0 +1,219 @@
+//! The records of a long run on a GPU, which no clock or sensor has measured.
+
+use candle_meter_record::{
+    Basis, Call, Clock, End, Estimate, FORMAT_VERSION, Forecast, GpuState, Graph, Grid, Hardware,
+    Intensity, Interval, Layer, LayerId, Nanos, Number, Part, Parts, Phase, Reading, Record, Run,
+    Sensor, Sink, Step, Stretch, Times, Values, Window,
+};
+use rand::rngs::StdRng;
+use rand::{Rng, SeedableRng};
+
+const SECOND: u64 = 1_000_000_000;
+/// A million of these, with their validations, are a month.
+const STEP_NS: u64 = 2_570_000_000;
+const STEPS_BETWEEN_VALIDATIONS: u64 = 1000;
+const VALIDATION_NS: u64 = 20 * SECOND;
+
+/// Gives `sink` a run of so many `steps`, each detailed, of so many `layers`. The GPU draws about
+/// 600 W in training and 250 W in validation.
+pub fn long_run(steps: u64, layers: u32, sink: &mut impl Sink) {
+    declare(steps, layers, sink);
+    let mut random = StdRng::seed_from_u64(0);
+    let (mut now, mut second, mut validation) = (0, 0, Interval::default());
+    let mut step = Step::default();
+    for index in 0..steps {
+        step = next_step(step, (index, now), layers, &mut random);
+        now += step.parts.total().0;
+        let record = Record::Step(step);
+        sink.record(&record);
+        step = match record {
+            Record::Step(step) => step,
+            _ => Step::default(),
+        };
+        if (index + 1) % STEPS_BETWEEN_VALIDATIONS == 0 {
+            validation = Interval::lasting(Nanos(now), Nanos(VALIDATION_NS));
+            now += VALIDATION_NS;
+            sink.record(&Record::Phase(Phase {
+                path: "validation".into(),
+                start_ns: validation.start_ns,
+                duration_ns: validation.duration(),
+                device_start_ns: Some(validation.start_ns),
+                reference: None,
+            }));
+        }
+        while (second + 1) * SECOND <= now {
+            sink.record(&Record::Window(window(second, validation, &mut random)));
+            second += 1;
+            if second % 30 == 0 {
+                sink.record(&Record::Forecast(forecast(index, steps, now)));
+            }
+        }
+    }
+    sink.record(&Record::End(End {
+        duration_ns: Nanos(now),
+        finished: true,
+    }));
+}
+
+fn declare(steps: u64, layers: u32, sink: &mut impl Sink) {
+    let run = Run {
+        format_version: FORMAT_VERSION,
+        name: "invented".into(),
+        device: "cuda:0".into(),
+        clock: Clock::Device,
+        total_steps: Some(steps),
+        grid: Some(Grid {
+            pue: 1.0,
+            intensity: Intensity::default(),
+        }),
+        ..Run::default()
+    };
+    sink.record(&Record::Run(run.into()));
+    for (name, hardware) in [
+        ("gpu0", Hardware::Gpu),
+        ("cpu", Hardware::Cpu),
+        ("ram", Hardware::Ram),
+    ] {
+        sink.record(&Record::Sensor(Sensor {
+            name: name.into(),
+            hardware,
+            resolution_ns: Nanos(SECOND / 10),
+            ..Sensor::default()
+        }));
+    }
+    for id in 1..=layers {
+        sink.record(&Record::Layer(Layer {
+            id: LayerId(id),
+            path: format!("encoder.layer.{id}"),
+            kind: "dense".into(),
+            parameters: Some(1 << 24),
+            ..Layer::default()
+        }));
+    }
+}
+
+/// Every step has the calls of the first, as making them anew would take most of the time.
+fn next_step(last: Step, (index, now): (u64, u64), layers: u32, random: &mut StdRng) -> Step {
+    let is_slow = random.random_ratio(1, 500);
+    let time = STEP_NS + random.random_range(0..STEP_NS / 50) + u64::from(is_slow) * SECOND;
+    let parts = |time: u64| Parts {
+        data_ns: Nanos(time / 1000),
+        forward_ns: Some(Nanos(time / 10 * 3)),
+        backward_ns: Some(Nanos(time / 10 * 6)),
+        optimizer_ns: Some(Nanos(time / 11)),
+        meter_ns: Nanos(time / 10_000),
+        other_ns: Nanos(time / 200),
+    };
+    let (calls, timeline) = match last.calls.is_empty() {
+        true => detail(layers),
+        false => (last.calls, last.timeline),
+    };
+    let lag = random.random_range(0..SECOND / 100).min(now);
+    Step {
+        index,
+        phase: "train".into(),
+        start_ns: Nanos(now - lag),
+        ran: vec![Interval::lasting(Nanos(now), parts(time).total())],
+        training: true,
+        warmup: index < 3,
+        slow: is_slow,
+        parts: parts(time),
+        host: Some(parts(time / 3)),
+        data_basis: Basis::Measured,
+        values: Values {
+            samples: Some(64),
+            tokens: Some(32_768),
+            loss: Some(Number(random.random_range(1f32..5.0).into())),
+            ..Values::default()
+        },
+        calls,
+        timeline,
+        detail_cost_ns: Some(Nanos(time / 5000)),
+    }
+}
+
+fn detail(layers: u32) -> (Vec<Call>, Vec<Stretch>) {
+    let [forward_ns, backward_ns] = [3, 6].map(|it| Nanos(STEP_NS / 10 * it / u64::from(layers)));
+    let own = Times {
+        forward_ns,
+        backward_ns: Some(backward_ns),
+        recompute_ns: None,
+    };
+    let call = |id| Call {
+        layer: LayerId(id),
+        depth: 0,
+        own,
+        host: Some(own),
+        graph: Some(Graph {
+            nodes: 12,
+            activation_bytes: 1 << 28,
+            shape: vec![64, 512, 4096],
+            dtype: "bf16".into(),
+            ..Graph::default()
+        }),
+    };
+    let stretch = |part, duration_ns| {
+        move |call| Stretch {
+            part,
+            call,
+            duration_ns,
+            host_ns: Some(duration_ns),
+        }
+    };
+    let places = 0..layers as usize;
+    let forward = places.clone().map(stretch(Part::Forward, forward_ns));
+    let backward = places.rev().map(stretch(Part::Backward, backward_ns));
+    (
+        (1..=layers).map(call).collect(),
+        forward.chain(backward).collect(),
+    )
+}
+
+fn window(second: u64, validation: Interval, random: &mut StdRng) -> Window {
+    let mut reading = |training_w: f32, validation_w: f32| {
+        let watts = Vec::from_iter((0..10).map(|tick| {
+            let time = Nanos(second * SECOND + tick * SECOND / 10 + SECOND / 20);
+            let validates = (validation.start_ns..validation.end_ns).contains(&time);
+            random.random_range(0.85..1.15) * if validates { validation_w } else { training_w }
+        }));
+        Reading {
+            joules: watts.iter().copied().map(f64::from).sum::<f64>() / 10.0,
+            watts,
+            ..Reading::default()
+        }
+    };
+    let (mut gpu, cpu, mut ram) = (reading(600., 250.), reading(40., 30.), reading(5., 5.));
+    ram.watts.clear();
+    gpu.gpu = Some(GpuState {
+        utilization_percent: Some(97),
+        memory_used_bytes: Some(70 << 30),
+        temperature_c: Some(70),
+        sm_clock_mhz: Some(1980),
+        memory_clock_mhz: Some(2619),
+        power_limit_w: Some(700.0),
+        throttled_by: Some([].into()),
+        shared: Some(false),
+    });
+    Window {
+        start_ns: Nanos(second * SECOND),
+        ticks_ns: vec![Nanos(SECOND / 10); 10],
+        readings: vec![Some(gpu), Some(cpu), Some(ram)],
+        process_cpu_ns: Some(Nanos(SECOND)),
+        sampler_cpu_ns: Some(Nanos(SECOND / 1000)),
+        resident_bytes: Some(8 << 30),
+    }
+}
+
+fn forecast(index: u64, steps: u64, now: u64) -> Forecast {
+    let step_s = Nanos(now).as_secs() / (index + 1) as f64;
+    let estimate = |value| Some(Estimate::around(value, 0.02));
+    Forecast {
+        at_ns: Nanos(now),
+        steps_done: index + 1,
+        step_s: estimate(step_s),
+        duration_s: estimate(step_s * steps as f64),
+        energy_j: estimate(640.0 * step_s * steps as f64),
+        kg_co2e: estimate(step_s * steps as f64 / 1e4),
+        ..Forecast::default()
+    }
+}
