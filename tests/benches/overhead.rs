@@ -7,7 +7,7 @@ use std::path::Path;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail, ensure};
-use candle_core::Device;
+use candle_core::{Device, Var};
 use candle_meter::{Detail, Meter, MeterBuilder, instrument_layer};
 use candle_meter_tests::median;
 use candle_meter_tests::models::{DEEP, Stack, bert};
@@ -16,6 +16,8 @@ use candle_nn::VarMap;
 use tracing_subscriber::layer::SubscriberExt;
 
 const CALLS_PER_STEP: u32 = 200;
+/// The most that default settings may add to a step.
+const DEFAULT_PERCENT: f64 = 0.5;
 
 struct Empty(u64);
 
@@ -62,7 +64,7 @@ fn stack(scratch: &Path) -> Result<()> {
         "forward and backward, per call",
         per_call_us,
         "µs",
-        2.5,
+        1.5,
         &all.describe(),
     );
     report_default("150 layers", &on_stack(Detail::Auto, 30)?, 25.0);
@@ -101,11 +103,13 @@ fn marks(scratch: &Path) -> Result<()> {
     let meter = builder(scratch, &VarMap::new())
         .detail(Detail::All)
         .start()?;
-    let (mut ours, mut theirs) = (Vec::new(), Vec::new());
+    let (mut ours, mut theirs, mut ids) = (Vec::new(), Vec::new(), Vec::new());
+    let scalar = Var::new(0u8, &Device::Cpu)?;
     for _ in 0..1000 {
         let step = meter.step();
         ours.push(per_call_ns(|| layer.forward()));
         drop(step);
+        ids.push(per_call_ns(|| scalar.as_tensor().detach().rank() as u64));
         theirs.push(per_call_ns(|| span.in_scope(|| layer.bare())));
         // Lets both writers catch up, so that neither is timed against the other's backlog.
         let rest = Instant::now();
@@ -116,23 +120,11 @@ fn marks(scratch: &Path) -> Result<()> {
         calls == Some(CALLS_PER_STEP.into()),
         "not every call was recorded"
     );
-    let (ours, theirs) = (median(ours), median(theirs));
-    let note = format!("{ours:.0} ns to enter and leave, against {theirs:.0} ns");
-    let (share, sixth) = (100.0 * ours / theirs, 100.0 / 6.0);
-    report(
-        "one mark, of a tracing-chrome span",
-        share / 2.0,
-        "%",
-        sixth,
-        "",
-    );
-    report(
-        "both marks of a call, of the same",
-        share,
-        "%",
-        sixth,
-        &note,
-    );
+    let [ours, theirs, id] = [ours, theirs, ids].map(median);
+    let note = format!("{:.0} ns against {theirs:.0} ns", ours / 2.0);
+    let share = 100.0 * ours / theirs;
+    report("one mark, of a tracing-chrome span", share / 2.0, "%", 10.0, &note);
+    println!("  Both marks of a call are {share:.1}% of it. Of each, {id:.0} ns are candle's, to give an id.");
     Ok(())
 }
 
@@ -183,10 +175,10 @@ fn report_default(model: &str, overhead: &Overhead, detail_one_in: f64) {
         &format!("{model}, slower by"),
         overhead.percent(),
         "%",
-        1.0,
+        DEFAULT_PERCENT,
         &overhead.describe(),
     );
-    if (overhead.added_s - 0.01 * overhead.plain_s).abs() < 2.0 * overhead.error_s {
+    if (overhead.added_s - DEFAULT_PERCENT / 100.0 * overhead.plain_s).abs() < 2.0 * overhead.error_s {
         println!("  That is within noise of the target, so count instructions to settle it.");
     }
     report(

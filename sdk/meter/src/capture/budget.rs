@@ -4,9 +4,9 @@ use std::time::Duration;
 
 use crate::Detail;
 
-/// The share of training time that `auto` spends on detail. The rest of the promised 1% is for step
+/// The share of training time that `auto` spends on detail. The rest of the promised 0.5% is for step
 /// totals, and for what the estimate of a step's cost misses.
-const SHARE: f64 = 0.006;
+const SHARE: f64 = 0.004;
 /// Unspent time is saved up to this much, which rides out a few slow measurements.
 const MAX_SAVINGS_S: f64 = 0.005;
 /// Detail out of turn stops when this much has been overspent.
@@ -82,12 +82,12 @@ mod tests {
     fn auto_spends_its_share_of_a_fast_run() {
         let detailed = detailed_steps(Detail::Auto, 3000, |_| 420);
         assert_eq!(detailed[..5], [0, 1, 2, 3, 4]);
-        assert!((428..=438).contains(&detailed.len()), "{}", detailed.len());
+        assert!((286..=296).contains(&detailed.len()), "{}", detailed.len());
     }
 
     #[test]
     fn auto_details_every_slow_step_even_if_some_are_interrupted() {
-        let cost_us = |step| if step % 10 == 0 { 50_000 } else { 400 };
+        let cost_us = |step| if step % 10 == 0 { 50_000 } else { 300 };
         assert_eq!(detailed_steps(Detail::Auto, 100_000, cost_us).len(), 10_000);
     }
 

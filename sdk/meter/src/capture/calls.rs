@@ -121,8 +121,13 @@ impl Calls {
     }
 
     #[inline]
-    pub(super) fn add(&mut self, site: &Site<'_>, parent: CallId, passes_before: u32) -> CallId {
-        let (call, name_start) = (CallId(self.sites.len() as u32), self.names.len());
+    pub(super) fn next_id(&self) -> CallId {
+        CallId(self.sites.len() as u32)
+    }
+
+    #[inline]
+    pub(super) fn add(&mut self, site: &Site<'_>, parent: CallId, passes_before: u32) {
+        let name_start = self.names.len();
         if !site.name.is_empty() {
             self.names.push_str(shortened(site.name));
         }
@@ -132,7 +137,6 @@ impl Calls {
             passes_before,
             name: name_start..self.names.len(),
         });
-        call
     }
 }
 

@@ -253,9 +253,10 @@ impl Trace {
             self.warn(Warning::Limit("100,000 layer calls in one step"));
             return None;
         }
-        let call = self.calls.add(site, self.activity.call(), self.passes);
-        let span = self.span();
-        self.cross_boundary(Activity::Forward(call));
+        let (span, parent) = (self.span(), self.activity.call());
+        // Minting waits for all earlier stores, and the call's goes to memory that is seldom cached.
+        self.cross_boundary(Activity::Forward(self.calls.next_id()));
+        self.calls.add(site, parent, self.passes);
         Some(span)
     }
 

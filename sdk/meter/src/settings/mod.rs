@@ -25,7 +25,7 @@ const TAGS: &str = "a list such as `team=vision,lr=3e-4`";
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Detail {
-    /// The first few, then as many as keep the meter's cost to about 1% of the run.
+    /// The first few, then as many as keep the meter's cost to about 0.5% of the run.
     #[default]
     Auto,
     /// Every step.
