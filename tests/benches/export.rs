@@ -73,7 +73,7 @@ fn overhead(scratch: &Path) -> Result<()> {
             &format!("150 layers, {case}: slower by"),
             overhead.percent(),
             "%",
-            1.0,
+            0.5,
         );
         println!(
             "  {}; other threads, with the collector's, use {:.2}% of a core",

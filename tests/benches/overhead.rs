@@ -123,8 +123,16 @@ fn marks(scratch: &Path) -> Result<()> {
     let [ours, theirs, id] = [ours, theirs, ids].map(median);
     let note = format!("{:.0} ns against {theirs:.0} ns", ours / 2.0);
     let share = 100.0 * ours / theirs;
-    report("one mark, of a tracing-chrome span", share / 2.0, "%", 10.0, &note);
-    println!("  Both marks of a call are {share:.1}% of it. Of each, {id:.0} ns are candle's, to give an id.");
+    report(
+        "one mark, of a tracing-chrome span",
+        share / 2.0,
+        "%",
+        10.0,
+        &note,
+    );
+    println!(
+        "  Both marks of a call are {share:.1}% of it. Of each, {id:.0} ns are candle's, to give an id."
+    );
     Ok(())
 }
 
@@ -178,7 +186,9 @@ fn report_default(model: &str, overhead: &Overhead, detail_one_in: f64) {
         DEFAULT_PERCENT,
         &overhead.describe(),
     );
-    if (overhead.added_s - DEFAULT_PERCENT / 100.0 * overhead.plain_s).abs() < 2.0 * overhead.error_s {
+    if (overhead.added_s - DEFAULT_PERCENT / 100.0 * overhead.plain_s).abs()
+        < 2.0 * overhead.error_s
+    {
         println!("  That is within noise of the target, so count instructions to settle it.");
     }
     report(

@@ -12,7 +12,7 @@ use crate::support::{Bench, assert_close, variable};
 fn ten_thousand_calls_a_step_are_folded_into_the_same_summary() -> Result<()> {
     let (bench, weight) = (Bench::new(), variable());
     let meter = bench.meter();
-    for _ in 0..14 {
+    for _ in 0..9 {
         let _step = meter.step();
         for index in 0..10_000 {
             layer(format!("idle{}", index % 5000), || ());
@@ -22,7 +22,7 @@ fn ten_thousand_calls_a_step_are_folded_into_the_same_summary() -> Result<()> {
     let live = meter.finish()?;
     assert_eq!(live.layer("idle4999").map(|row| row.calls), Some(2.0));
     assert_eq!(live, summarize(bench.dir.path()).unwrap());
-    assert_eq!(bench.stored_steps().len(), 14);
+    assert_eq!(bench.stored_steps().len(), 9);
     Ok(())
 }
 

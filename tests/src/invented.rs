@@ -20,16 +20,10 @@ pub fn long_run(steps: u64, layers: u32, sink: &mut impl Sink) {
     declare(steps, layers, sink);
     let mut random = StdRng::seed_from_u64(0);
     let (mut now, mut second, mut validation) = (0, 0, Interval::default());
-    let mut step = Step::default();
     for index in 0..steps {
-        step = next_step(step, (index, now), layers, &mut random);
+        let step = step(index, now, layers, &mut random);
         now += step.parts.total().0;
-        let record = Record::Step(step);
-        sink.record(&record);
-        step = match record {
-            Record::Step(step) => step,
-            _ => Step::default(),
-        };
+        sink.record(&Record::Step(step));
         if (index + 1) % STEPS_BETWEEN_VALIDATIONS == 0 {
             validation = Interval::lasting(Nanos(now), Nanos(VALIDATION_NS));
             now += VALIDATION_NS;
@@ -92,8 +86,7 @@ fn declare(steps: u64, layers: u32, sink: &mut impl Sink) {
     }
 }
 
-/// Every step has the calls of the first, as making them anew would take most of the time.
-fn next_step(last: Step, (index, now): (u64, u64), layers: u32, random: &mut StdRng) -> Step {
+fn step(index: u64, now: u64, layers: u32, random: &mut StdRng) -> Step {
     let is_slow = random.random_ratio(1, 500);
     let time = STEP_NS + random.random_range(0..STEP_NS / 50) + u64::from(is_slow) * SECOND;
     let parts = |time: u64| Parts {
@@ -104,10 +97,7 @@ fn next_step(last: Step, (index, now): (u64, u64), layers: u32, random: &mut Std
         meter_ns: Nanos(time / 10_000),
         other_ns: Nanos(time / 200),
     };
-    let (calls, timeline) = match last.calls.is_empty() {
-        true => detail(layers),
-        false => (last.calls, last.timeline),
-    };
+    let (calls, timeline) = detail(layers);
     let lag = random.random_range(0..SECOND / 100).min(now);
     Step {
         index,

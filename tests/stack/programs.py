@@ -66,7 +66,7 @@ class Training:
         whole_lines = self.text(rank).split("\n")[:-1]
         lines = map(json.loads, whole_lines)
         steps = (
-            {"step": {"index": r["totals"][1]}} if "totals" in r else r for r in lines
+            {"step": {"index": r["totals"][0]}} if "totals" in r else r for r in lines
         )
         return [r[kind] for r in steps if kind in r]
 

@@ -10,6 +10,7 @@ mod forecast;
 mod grid;
 mod inference;
 mod layer;
+mod line;
 mod memory;
 mod number;
 mod power;

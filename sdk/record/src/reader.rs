@@ -4,11 +4,8 @@ use std::path::{Path, PathBuf};
 
 use serde::Deserialize;
 
-use crate::totals::Totals;
-use crate::{
-    Dropped, End, FORMAT_VERSION, Finding, Folded, Forecast, Gradients, Grid, Inference, Layer,
-    LooseLayers, Memory, Peak, Phase, Record, Run, Sensor, Sink, Step, Window,
-};
+use crate::line::Line;
+use crate::{FORMAT_VERSION, Finding, Grid, Record, Run, Sink};
 
 /// Twice the longest line that the meter can write.
 const MAX_LINE_BYTES: u64 = 64 << 20;
@@ -110,7 +107,7 @@ impl RunReader {
         sink.record(&Record::Run(self.run.into()));
         let (mut damaged, mut first_damage) = (0_u64, None);
         while let Some(line) = self.lines.next()? {
-            match serde_json::from_slice(line).map(Line::into_record) {
+            match serde_json::from_slice(line).map(|Line(record)| record) {
                 Ok(Some(Record::Run(_))) => {
                     return Err(ReadError::SecondRun {
                         path: self.lines.path,
@@ -139,52 +136,6 @@ impl RunReader {
     }
 }
 
-/// A [`Record`] as it is read. A struct, unlike an enum, lets serde skip the kinds it does not know.
-#[derive(Deserialize)]
-struct Line<'a> {
-    #[serde(borrow)]
-    totals: Option<Totals<'a>>,
-    run: Option<Box<Run>>,
-    layer: Option<Layer>,
-    step: Option<Step>,
-    folded: Option<Box<Folded>>,
-    loose_layers: Option<LooseLayers>,
-    phase: Option<Phase>,
-    sensor: Option<Sensor>,
-    window: Option<Window>,
-    forecast: Option<Forecast>,
-    finding: Option<Finding>,
-    gradients: Option<Gradients>,
-    memory: Option<Memory>,
-    peak: Option<Peak>,
-    inference: Option<Inference>,
-    dropped: Option<Dropped>,
-    end: Option<End>,
-}
-
-impl Line<'_> {
-    fn into_record(self) -> Option<Record> {
-        if let Some(step) = self.step.or(self.totals.map(Step::from)) {
-            return Some(Record::Step(step));
-        }
-        (self.folded.map(Record::Folded))
-            .or(self.run.map(Record::Run))
-            .or(self.layer.map(Record::Layer))
-            .or(self.loose_layers.map(Record::LooseLayers))
-            .or(self.phase.map(Record::Phase))
-            .or(self.sensor.map(Record::Sensor))
-            .or(self.window.map(Record::Window))
-            .or(self.forecast.map(Record::Forecast))
-            .or(self.finding.map(Record::Finding))
-            .or(self.gradients.map(Record::Gradients))
-            .or(self.memory.map(Record::Memory))
-            .or(self.peak.map(Record::Peak))
-            .or(self.inference.map(Record::Inference))
-            .or(self.dropped.map(Record::Dropped))
-            .or(self.end.map(Record::End))
-    }
-}
-
 /// A file's lines that are not blank, with their line ends.
 struct Lines {
     path: PathBuf,
@@ -197,7 +148,7 @@ impl Lines {
     fn open(path: &Path) -> Result<Self, ReadError> {
         Ok(Self {
             path: path.to_owned(),
-            file: BufReader::new(File::open(path).map_err(ReadError::io(path))?),
+            file: BufReader::with_capacity(1 << 16, File::open(path).map_err(ReadError::io(path))?),
             line: Vec::new(),
             number: 0,
         })

@@ -3,19 +3,17 @@
 
 use std::borrow::Cow;
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Basis, Interval, Nanos, Number, Parts, Step, Values};
+use crate::{Basis, DEFAULT_PHASE, Interval, Nanos, Number, Parts, Step, Values};
 
-/// The phase, index, start, whether it trains, the data's basis, parts, samples, tokens and loss.
+/// The index, start, parts, samples, tokens and loss.
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Totals<'a>(
-    #[serde(borrow)] Cow<'a, str>,
     u64,
     Nanos,
-    bool,
-    Basis,
     Columns,
     Option<u64>,
     Option<u64>,
@@ -33,10 +31,17 @@ type Columns = (
     Nanos,
 );
 
-/// What only some steps have. It has keys, so that more can be added.
+/// Where it differs from a training step on a CPU, in the default phase and with its loading marked.
+/// It has keys, so that more can be added.
 #[derive(Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 struct Rest<'a> {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    phase: Option<Arc<str>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    training: Option<bool>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    data_basis: Option<Basis>,
     #[serde(skip_serializing_if = "Option::is_none")]
     host: Option<Columns>,
     /// How long after its start the device began on it.
@@ -74,16 +79,16 @@ impl<'a> Totals<'a> {
             return None;
         }
         let rest = Rest {
+            phase: (**phase != *DEFAULT_PHASE).then(|| phase.clone()),
+            training: (!training).then_some(false),
+            data_basis: Some(*data_basis).filter(|&basis| basis != Basis::Measured),
             host: host.map(columns),
             lag_ns,
             named: Cow::Borrowed(&values.named),
         };
         Some(Self(
-            Cow::Borrowed(phase),
             *index,
             *start_ns,
-            *training,
-            *data_basis,
             columns(*parts),
             values.samples,
             values.tokens,
@@ -94,21 +99,19 @@ impl<'a> Totals<'a> {
 }
 
 impl From<Totals<'_>> for Step {
-    fn from(totals: Totals<'_>) -> Self {
-        let Totals(phase, index, start_ns, training, data_basis, own, samples, tokens, loss, rest) =
-            totals;
+    fn from(Totals(index, start_ns, own, samples, tokens, loss, rest): Totals<'_>) -> Self {
         let (rest, own) = (rest.unwrap_or_default(), parts(own));
         Self {
             index,
-            phase: phase.into(),
+            phase: rest.phase.unwrap_or_else(|| DEFAULT_PHASE.into()),
             start_ns,
             ran: unbroken(start_ns, rest.lag_ns, &own),
-            training,
+            training: rest.training.unwrap_or(true),
             warmup: false,
             slow: false,
             parts: own,
             host: rest.host.map(parts),
-            data_basis,
+            data_basis: rest.data_basis.unwrap_or(Basis::Measured),
             values: Values {
                 samples,
                 tokens,

@@ -11,11 +11,12 @@ use crate::{
 };
 
 /// So many calls are stored whole before any is folded. One takes about 250 bytes.
-const WHOLE_CALLS: usize = 100_000;
+const WHOLE_CALLS: usize = 50_000;
 /// A stretch ends once it has had so many steps for each call or sum that it stores,
 const STEPS_PER_ENTRY: usize = 12;
-/// or once the run is older than at its start by one part in so many.
+/// or once the run is older than at its start by one part in so many, and by at least this.
 const AGE_OVER_LENGTH: u64 = 10;
+const LEAST_LENGTH: Nanos = Nanos(10_000_000_000);
 /// A step is kept if it takes this many times as long as the slowest that was.
 const SLOWER: f64 = 1.2;
 
@@ -80,7 +81,8 @@ impl Detail {
             entries,
             ..
         } = self.stretch;
-        if steps >= STEPS_PER_ENTRY * entries || (self.now - start).0 > start.0 / AGE_OVER_LENGTH {
+        let length = Nanos(start.0 / AGE_OVER_LENGTH).max(LEAST_LENGTH);
+        if steps >= STEPS_PER_ENTRY * entries || self.now - start > length {
             self.release(sink);
         }
     }

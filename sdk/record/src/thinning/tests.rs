@@ -54,8 +54,8 @@ fn a_long_run_keeps_every_total_every_sum_and_its_slow_steps() {
     }
     assert_eq!(found, truth);
     assert_eq!(indices, Vec::from_iter(0..10_000));
-    assert_eq!(whole[..1000], Vec::from_iter(0..1000));
-    assert!(whole.contains(&7777) && whole.len() < 1040, "{whole:?}");
+    assert_eq!(whole[..500], Vec::from_iter(0..500));
+    assert!(whole.contains(&7777) && whole.len() < 550, "{whole:?}");
     assert!(whole.windows(2).all(|pair| pair[1] - pair[0] < 1000));
 }
 
@@ -74,7 +74,7 @@ fn layers_outside_steps_are_summed() {
         Record::LooseLayers(loose) => loose.costs[42].1.calls,
         other => panic!("{other:?}"),
     });
-    assert_eq!((kept.len(), calls.sum()), (1001, 5000));
+    assert_eq!((kept.len(), calls.sum()), (501, 5000));
 }
 
 /// Of a run that is three days old.
