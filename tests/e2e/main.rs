@@ -24,6 +24,8 @@ mod perfetto;
 mod phases;
 mod predict;
 mod recompute;
+#[path = "../released/0.1/program.rs"]
+mod released_0_1;
 mod spans;
 mod stock;
 mod support;

@@ -13,7 +13,7 @@ const MANUAL: [&str; 6] = [
     include_str!("../../../docs/reports.md"),
     include_str!("../../../docs/architecture.md"),
     include_str!("../../../docs/cuda.md"),
-    include_str!("../../../docs/run-file.md"),
+    include_str!("../../../docs/reference/files.md"),
     include_str!("../../../docs/bert-trainer.md"),
 ];
 

@@ -43,7 +43,7 @@ fn a_file_past_the_limit_is_refused_by_name_of_that_limit() {
 
 #[test]
 fn a_run_that_is_cut_at_any_byte_after_its_header_opens() {
-    let whole = fs::read(in_project("tests/readers/seeds/run.jsonl")).unwrap();
+    let whole = fs::read(in_project("tests/released/0.1/every-record.jsonl")).unwrap();
     let header = whole.iter().position(|&byte| byte == b'\n').unwrap();
     let folder = tempfile::tempdir().unwrap();
     let (path, mut steps) = (folder.path().join("run"), 0);

@@ -22,7 +22,7 @@ use crate::{Outcome, in_project};
 
 const CAP: Cap = Cap::Percent(70.0);
 const STARTED: &str = "2026-03-01T14:30Z";
-const RUN: &str = "tests/readers/seeds/run.jsonl";
+const RUN: &str = "tests/released/0.1/every-record.jsonl";
 
 static STORED: LazyLock<StoredRun> =
     LazyLock::new(|| StoredRun::open(&in_project(RUN)).expect("the seed is a run"));

@@ -2,15 +2,18 @@
 
 mod choose;
 mod codecarbon;
+mod completions;
 mod cost;
 mod energy;
 mod export;
 mod gate;
 mod invented;
+mod names;
 mod optimum;
 mod plan;
 mod predict;
 mod ranks;
+mod released;
 mod report;
 mod sweep;
 mod vertex;

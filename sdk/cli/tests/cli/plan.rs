@@ -35,6 +35,16 @@ fn a_plan_in_the_first_format_still_says_what_to_keep() {
 }
 
 #[test]
+fn a_model_cannot_be_chosen_in_a_chain_that_names_none() {
+    let chain = "fwd_us,out_bytes,saved_bytes\n0,1,1\n1,1,1\n";
+    let refusal = crate::answer(
+        &[("chain", chain)],
+        "plan --chain chain --memory 1GB --model net",
+    );
+    assert!(refusal.unwrap_err().contains("no column `model`"));
+}
+
+#[test]
 fn a_chain_gets_its_cheapest_plan_however_it_was_saved() {
     let resaved = "Profile\r\n\r\nModel;Stage;Fwd us;Out bytes;Saved bytes\r\n\
         net;3;10,0;1 000;9000\r\n;2;20;1000;9000\r\n;;;;\r\n;1;30;1000;9000\r\n;0;0;1000;1000\r\n";

@@ -287,10 +287,10 @@ fn loose_trials_take_their_jobs_machine_or_one_that_is_named() {
             .unwrap()
             .contains("give --machine")
     );
-    assert_figure(
-        &bill_with(&loose, &[], " --machine n1-standard-4").unwrap()["compute_usd"],
-        HOST / 6.0,
-    );
+    for machine in ["n1-standard-4", "n1-standard-4:us-central1"] {
+        let bill = bill_with(&loose, &[], &format!(" --machine {machine}")).unwrap();
+        assert_figure(&bill["compute_usd"], HOST / 6.0);
+    }
 }
 
 #[test]

@@ -1,0 +1,83 @@
+//! Names that would be markup, formulas or terminal commands, in everything that is printed.
+
+use crate::{run, store};
+
+const RUN: &str = include_str!("../../../../tests/released/0.1/every-record.jsonl");
+const NAME: &str = r"=<img src=x>`[a](b)|]]>\u001b[2J\u202e\n# ";
+
+fn outputs(commands: &[&str]) -> Vec<String> {
+    let folder = tempfile::tempdir().unwrap();
+    let names = "invented block dense team vision rate forward node stem lab:box Tesla".split(' ');
+    let renamed = names.fold(RUN.to_owned(), |run, name| {
+        let starts = ["\":\"", "[\"", "{\""].map(|before| format!("{before}{name}"));
+        let is_a_key = matches!(name, "team" | "rate");
+        let starts = starts.iter().filter(|it| it.starts_with('{') == is_a_key);
+        let starts = starts.filter(|it| *it != "[\"forward");
+        starts.fold(run, |run, it| {
+            run.replace(it, &it.replace(name, &format!("{NAME}{name}")))
+        })
+    });
+    store(folder.path(), "run", renamed);
+    let output = |command: &&str| {
+        let words = Vec::from_iter(command.split(' '));
+        let output = run(folder.path(), words[0], &words[1..]).unwrap();
+        assert!(
+            output.contains("src=x"),
+            "{command} shows no name:\n{output}"
+        );
+        output
+    };
+    commands.iter().map(output).collect()
+}
+
+#[test]
+fn they_drive_no_terminal() {
+    for text in outputs(&[
+        "report run",
+        "report run run",
+        "cost run",
+        "predict run",
+        "plan run --memory 70%",
+    ]) {
+        assert!(
+            !text.contains(['\u{1b}', '\u{202e}']) && !text.contains("\n# "),
+            "{text}"
+        );
+    }
+    let refusal = run(".".as_ref(), "report", &["\u{1b}[2J"]).unwrap_err();
+    assert!(refusal.contains(r"\u{1b}[2J"), "{refusal}");
+}
+
+#[test]
+fn they_are_no_markup() {
+    for page in outputs(&["report run --format md", "report run run --format md"]) {
+        assert!(
+            ["<img", "](b)", "\n# =", "|]]"]
+                .iter()
+                .all(|it| !page.contains(it)),
+            "{page}"
+        );
+    }
+    assert!(!outputs(&["report run --format html"])[0].contains("<img"));
+}
+
+#[test]
+fn they_are_no_formulas() {
+    for table in outputs(&[
+        "export run --to csv --table steps",
+        "export run --to csv --table layers",
+        "export run --to codecarbon",
+    ]) {
+        let mut reader = csv::ReaderBuilder::new();
+        for row in reader
+            .has_headers(false)
+            .from_reader(table.as_bytes())
+            .records()
+        {
+            assert!(
+                row.unwrap().iter().all(|cell| !cell.starts_with('=')),
+                "{table}"
+            );
+        }
+    }
+}
