@@ -21,7 +21,7 @@ pub enum Error {
     Io(#[from] io::Error),
     #[error(transparent)]
     Csv(#[from] csv::Error),
-    #[error(transparent)]
+    #[error("{}{}", if .0.is_data() { "" } else { "it is not valid JSON: " }, .0)]
     Json(#[from] serde_json::Error),
     #[error(transparent)]
     Run(#[from] candle_meter_record::ReadError),

@@ -82,12 +82,10 @@ impl Predictor {
     /// Reads a saved predictor.
     pub fn open(path: &Path) -> Result<Self, Error> {
         let text = in_file(path, || file::read(path, MAX_MIB))?;
+        let foreign = format!("{} is not a saved predictor", path.display());
         let header = serde_json::from_str::<Stored<serde::de::IgnoredAny>>(&text)
-            .ok()
-            .filter(|it| it.format == FORMAT);
-        let header = header.ok_or_else(|| {
-            invalid!("{} is not a saved predictor, or is damaged", path.display())
-        })?;
+            .map_err(|error| invalid!("{foreign}, or is damaged: {error}"))?;
+        require!(header.format == FORMAT, "{foreign}");
         if header.format_version > FORMAT_VERSION {
             return Err(Error::Newer {
                 path: path.into(),

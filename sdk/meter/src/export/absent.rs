@@ -14,6 +14,7 @@ const ENDPOINTS: [&str; 3] = [
 #[derive(Default)]
 pub(crate) struct Choice {}
 
+#[derive(Default)]
 pub(crate) struct Export {
     warning: Option<Warning>,
 }

@@ -236,11 +236,22 @@ fn date(text: &str) -> Result<String, Error> {
     let days = BTreeSet::from_iter(
         spelt
             .filter(|day| day.year() > 1999)
-            .chain(text.parse().ok()),
+            .chain(text.parse().ok())
+            .chain(of_serial(text)),
     );
     require!(
         days.len() <= 1,
         "its date {text} could have the day or the month first: write it as 2026-07-30"
     );
     Ok(days.first().map_or_else(|| excerpt(text), Date::to_string))
+}
+
+/// A spreadsheet's number for a day of this century, which shows if the cell has lost its format.
+fn of_serial(text: &str) -> Option<Date> {
+    let days = text
+        .parse()
+        .ok()
+        .filter(|days| (36_526..73_051).contains(days))?;
+    let since = jiff::Span::new().try_days::<i32>(days).ok()?;
+    jiff::civil::date(1899, 12, 30).checked_add(since).ok()
 }

@@ -172,6 +172,13 @@ fn skypilots_hosts_and_gpus_add_up_at_the_cheapest_zone() {
 }
 
 #[test]
+fn a_spreadsheets_number_for_a_day_is_that_day() {
+    let prices = with(&[("prices.csv", "machine,price,date\nbox,2,46328")]).unwrap();
+    let quote = prices.quote(&prices.find("box", None, false).unwrap());
+    assert_eq!(quote.unwrap().origin().as_of.unwrap(), "2026-11-02");
+}
+
+#[test]
 fn skus_come_in_pages_and_vertex_adds_its_fee_to_compute_engines_spot_price() {
     let page = |skus: &[Value]| json!({"skus": skus, "nextPageToken": "more"}).to_string();
     let flat =

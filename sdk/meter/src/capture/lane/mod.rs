@@ -1,5 +1,7 @@
 //! One thread's open phases and steps, for one meter.
 
+mod phases;
+
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
@@ -11,7 +13,6 @@ use rustc_hash::FxHashMap;
 
 use super::budget::Budget;
 use super::scales::Scales;
-use super::site::shortened;
 use super::trace::Stamp;
 use super::watermark::Mint;
 use super::{
@@ -21,8 +22,6 @@ use crate::header::label;
 use crate::recompute::Entry;
 use crate::warning::Warning;
 
-const MAX_PHASES: usize = 1000;
-const MORE_PHASES: &str = "(more phases)";
 /// What happens outside steps is sent on when it is this old or has this many marks.
 const LOOSE_AGE: Duration = Duration::from_millis(500);
 const LOOSE_MARKS: usize = 1 << 14;
@@ -262,37 +261,10 @@ impl Lane {
         self.close_where(holds_it, Self::end_step);
     }
 
-    pub(crate) fn open_phase(&mut self, name: &str, reference: Option<Reference>) -> Token {
-        let token = Token::new();
-        self.start_phase(token, shortened(name).to_owned(), reference);
-        token
-    }
-
-    pub(crate) fn close_phase(&mut self, token: Token) {
-        let is_it = |level: &Level| level.stay.as_ref().is_some_and(|stay| stay.token == token);
-        self.close_where(is_it, |lane| drop(lane.end_phase()));
-    }
-
     pub(super) fn close_all(&mut self) {
         while self.end_phase().is_some() {}
         self.end_step();
         self.send_loose();
-    }
-
-    /// Guards may be dropped in any order, as in `phase = meter.phase("next")`. The phases inside
-    /// the level that closes are ended, and then started again one level further out.
-    fn close_where(&mut self, is_target: impl Fn(&Level) -> bool, close: impl FnOnce(&mut Self)) {
-        if !is_target(&self.level) && !self.outer.iter().any(&is_target) {
-            return;
-        }
-        let mut inner = Vec::new();
-        while !is_target(&self.level) {
-            inner.extend(self.end_phase());
-        }
-        close(self);
-        for stay in inner.into_iter().rev() {
-            self.start_phase(stay.token, stay.name, stay.reference);
-        }
     }
 
     fn end_step(&mut self) {
@@ -325,67 +297,6 @@ impl Lane {
         }
         trace.subject = Subject::Step(facts);
         self.session.outbox.send(trace);
-    }
-
-    fn start_phase(&mut self, token: Token, name: String, reference: Option<Reference>) {
-        let mut path: Arc<str> = match self.level.stay {
-            Some(_) => format!("{}/{name}", self.level.trace.phase).into(),
-            None => name.as_str().into(),
-        };
-        if self.history_of.len() > MAX_PHASES && !self.history_of.contains_key(&path) {
-            path = MORE_PHASES.into();
-        }
-        let history = *self.history_of.entry(path.clone()).or_insert_with(|| {
-            self.histories.push(History::default());
-            self.histories.len() - 1
-        });
-
-        let interrupted = self.level.trace.activity();
-        self.level.trace.switch(Activity::Away);
-        let opened = self.level.trace.last_stamp();
-        let level = Level {
-            trace: Trace::start(&self.session, path, opened.clone(), Activity::Away),
-            step: None,
-            history,
-            stay: Some(Stay {
-                token,
-                name,
-                reference,
-                opened,
-                interrupted,
-                has_loose_backward: false,
-            }),
-        };
-        self.outer.push(std::mem::replace(&mut self.level, level));
-    }
-
-    /// Ends the innermost named phase, if there is one.
-    fn end_phase(&mut self) -> Option<Stay> {
-        self.level.stay.as_ref()?;
-        self.end_step();
-        self.level.trace.switch(Activity::Away);
-        let Level { trace, stay, .. } = std::mem::replace(&mut self.level, self.outer.pop()?);
-        let (stay, closed) = (stay?, trace.last_stamp());
-
-        let (path, opened) = (trace.phase.clone(), stay.opened.clone());
-        let mut whole = Trace::start(&self.session, path, opened, Activity::Gap);
-        whole.switch_at(closed.clone(), Activity::Away);
-        whole.subject = Subject::Phase(stay.reference.clone());
-        whole.fault.clone_from(&trace.fault);
-        if *trace.phase == *MORE_PHASES {
-            whole.warn(Warning::Limit("1,000 different phases"));
-        }
-        match trace.has_detail() {
-            true => self.session.outbox.send(trace),
-            false => self.session.outbox.discard(trace),
-        }
-        self.session.outbox.send(whole);
-
-        self.level.trace.switch_at(closed, stay.interrupted);
-        if stay.interrupted.is_outside_steps() {
-            self.send_loose_if_due();
-        }
-        Some(stay)
     }
 
     fn send_loose_if_due(&mut self) {
