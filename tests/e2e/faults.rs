@@ -122,6 +122,36 @@ fn a_run_whose_folder_is_removed_is_written_again_in_full() -> Result<()> {
 }
 
 #[test]
+fn a_run_file_that_is_replaced_or_emptied_goes_on() -> Result<()> {
+    for (is_emptied, kept) in [(false, 6), (true, 3)] {
+        let bench = Bench::new();
+        let meter = bench.meter();
+        let file = meter.run_dir().unwrap().join("rank-0.jsonl");
+        train(&meter);
+        wait_until(|| summarize(&file).is_ok_and(|run| run.training.steps == 3));
+        if is_emptied {
+            std::fs::write(&file, "")?;
+        } else {
+            std::fs::write(file.with_extension("new"), "the user's own")?;
+            std::fs::rename(file.with_extension("new"), &file)?;
+        }
+        wait_until(|| summarize(&file).is_ok());
+        train(&meter);
+        assert_eq!(meter.finish()?.dropped, 6 - kept);
+
+        let stored = summarize(&file).unwrap();
+        assert_eq!((stored.training.steps, stored.dropped), (kept, 6 - kept));
+        assert_eq!(
+            (warnings(&stored), row(&stored, "model").calls),
+            (vec!["run-file"], 1.0)
+        );
+        let beside = std::fs::read_to_string(file.with_extension("other-1")).ok();
+        assert_eq!(beside.as_deref(), (!is_emptied).then_some("the user's own"));
+    }
+    Ok(())
+}
+
+#[test]
 fn runs_that_start_at_once_keep_apart() {
     let (bench, together) = (Bench::new(), Barrier::new(8));
     let run = || {

@@ -2,11 +2,14 @@
 
 use candle_core::Result;
 use candle_meter::{backward, layer};
-use candle_meter_record::{Record, RunReader, RunWriter, Sink, Step, file_name};
+use candle_meter_predict::{Predictor, Prior, Question, Timers};
+use candle_meter_record::{Nanos, Part, Record, RunReader, RunWriter, Sink, Step, file_name};
 use candle_meter_report::{StoredRun, Summarizer, Visit, summarize};
 use candle_meter_tests::invented::long_run;
+use candle_meter_trials::Trial;
+use candle_meter_trials::gate::{self, Rules};
 
-use crate::support::{Bench, assert_close, variable};
+use crate::support::{Bench, assert_close, variable, warnings};
 
 #[test]
 fn ten_thousand_calls_a_step_are_folded_into_the_same_summary() -> Result<()> {
@@ -79,4 +82,55 @@ fn the_thinned_file_of_half_a_day_has_the_figures_of_the_whole() {
     };
     run.first().visit(count).unwrap();
     assert_eq!(steps_with_energy, 17_000);
+}
+
+#[test]
+fn a_layer_that_slows_down_late_is_known_to_the_predictor_and_the_gate() {
+    let bench = Bench::new();
+    let mut writer = RunWriter::new(bench.dir.path(), 0);
+    long_run(3000, 100, &mut |record: &Record| {
+        let mut record = record.clone();
+        if let Record::Step(step @ Step { index: 600.., .. }) = &mut record {
+            let more = Nanos(200_000_000);
+            step.calls[41].own.forward_ns += more;
+            step.parts.add(Part::Forward, more);
+        }
+        writer.record(&record);
+    });
+    writer.flush().unwrap();
+
+    let mut predictor = Predictor::default();
+    predictor
+        .learn_run(&StoredRun::open(bench.dir.path()).unwrap())
+        .unwrap();
+    let mut timers = Timers::new(&predictor, Prior::built_in());
+    let layers = Question::default()
+        .answer(&mut timers, None)
+        .unwrap()
+        .layers;
+    let late = layers.iter().find(|it| it.path == "encoder.layer.42");
+    assert_close(late.map(|it| it.forward_ms), 7.7 + 0.8 * 200.0, 0.25);
+
+    let rules = bench.dir.path().join("rules.toml");
+    std::fs::write(&rules, "[layers.\"*.42\"]\nmax_forward_ms = 100").unwrap();
+    let (trial, rules) = (Trial::read(bench.dir.path()), Rules::read(&rules));
+    let outcome = gate::check(&trial.unwrap(), None, &rules.unwrap()).unwrap();
+    assert_close(outcome.regressions.first().map(|it| it.head), 207.7, 0.001);
+}
+
+#[test]
+fn phases_are_capped_across_threads() -> Result<()> {
+    let bench = Bench::new();
+    let meter = bench.meter();
+    for thread in 0..3 {
+        let visit = || (0..400).for_each(|index| drop(meter.phase(format!("{thread}.{index}"))));
+        std::thread::scope(|scope| drop(scope.spawn(visit)));
+    }
+    let summary = meter.finish()?;
+    assert_eq!(
+        (summary.phases.len(), warnings(&summary)),
+        (1001, vec!["limit"])
+    );
+    assert_eq!(summary.phase("(more phases)").unwrap().visits, 200);
+    Ok(())
 }

@@ -47,16 +47,18 @@ pub(crate) enum Warning {
     StrayLayers,
     #[error("The limit of {0} was reached. What is beyond it counts towards the enclosing row.")]
     Limit(&'static str),
+    #[error("The limit of 1,000 different phases was reached. Further ones share `(more phases)`.")]
+    PhaseLimit,
     #[error("The meter's thread is not keeping up, so some steps are left out and counted.")]
     Overflow,
     #[error("Cannot write to {}: {}. Training goes on, and the meter keeps trying.", .0.display(), .1)]
     RunFile(PathBuf, io::Error),
     #[error(
-        "The run file in {} was removed or moved, and has been written there again in full. \
-         CANDLE_METER=off is the way to have none.",
+        "The run file in {} was removed or changed, and has been written there again: in full, unless \
+         it was emptied. CANDLE_METER=off is the way to have none.",
         .0.display()
     )]
-    RunRemoved(PathBuf),
+    RunDisturbed(PathBuf),
     #[error(transparent)]
     Sensor(Notice),
     #[error("Energy is unknown, because the sensors' thread could not start: {0}.")]
@@ -127,9 +129,9 @@ impl Warning {
             Self::OtherDevice { .. } => "other-device",
             Self::DeviceClock(_) => "device-clock",
             Self::StrayLayers => "stray-layers",
-            Self::Limit(_) => "limit",
+            Self::Limit(_) | Self::PhaseLimit => "limit",
             Self::Overflow => "overflow",
-            Self::RunFile(..) | Self::RunRemoved(_) => "run-file",
+            Self::RunFile(..) | Self::RunDisturbed(_) => "run-file",
             Self::Sensor(notice) => notice.code(),
             Self::UnusedCalibration(_) => "unused-calibration",
             Self::EmissionsFile(..) => "emissions-file",
@@ -153,7 +155,7 @@ impl Warning {
     pub(crate) fn key(&self) -> &'static str {
         match self {
             Self::Limit(what) | Self::Panicked(what) => what,
-            Self::RunRemoved(_) => "run-removed",
+            Self::RunDisturbed(_) => "run-disturbed",
             _ => self.code(),
         }
     }

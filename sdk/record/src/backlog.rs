@@ -19,8 +19,11 @@ pub(crate) struct Backlog {
     written: u64,
     /// Where the line of each step in `bytes` ends, counted like `written`.
     step_ends: VecDeque<u64>,
+    written_steps: u64,
+    /// The lines that a file cannot be read without, each with its end.
+    declarations: Vec<(u64, Vec<u8>)>,
     is_failing: bool,
-    refused_steps: u64,
+    lost_steps: u64,
     /// Missing steps that the file has yet to be told of.
     gap: u64,
 }
@@ -39,7 +42,23 @@ impl Backlog {
     }
 
     pub(crate) fn missing_steps(&self) -> u64 {
-        self.step_ends.len() as u64 + self.refused_steps
+        self.step_ends.len() as u64 + self.lost_steps
+    }
+
+    /// What stands in for all that has been written, if that is lost.
+    pub(crate) fn fresh_start(&mut self) -> Vec<u8> {
+        self.lost_steps += self.written_steps;
+        self.written_steps = 0;
+        self.gap = self.lost_steps;
+        let written = self
+            .declarations
+            .iter()
+            .filter(|(end, _)| *end <= self.written);
+        written.flat_map(|(_, line)| line).copied().collect()
+    }
+
+    fn end(&self) -> u64 {
+        self.written + self.bytes.len() as u64
     }
 
     fn drain(&mut self, file: &mut impl Write) -> io::Result<()> {
@@ -51,6 +70,7 @@ impl Backlog {
                     self.written += length as u64;
                     let whole = self.step_ends.partition_point(|&end| end <= self.written);
                     self.step_ends.drain(..whole);
+                    self.written_steps += whole as u64;
                 }
                 Err(error) if error.kind() == ErrorKind::Interrupted => {}
                 Err(error) => return Err(error),
@@ -76,7 +96,7 @@ impl Sink for Backlog {
         let is_full = self.is_failing && self.bytes.len() > MAX_BYTES;
         match record {
             Record::Step(_) if is_full => {
-                self.refused_steps += 1;
+                self.lost_steps += 1;
                 self.gap += 1;
             }
             Record::Step(step) => {
@@ -84,8 +104,13 @@ impl Sink for Backlog {
                     Some(totals) => self.append(&Short { totals }),
                     None => self.append(record),
                 }
-                let end = self.written + self.bytes.len() as u64;
-                self.step_ends.push_back(end);
+                self.step_ends.push_back(self.end());
+            }
+            Record::Run(_) | Record::Layer(_) | Record::Sensor(_) => {
+                let start = self.bytes.len();
+                self.append(record);
+                self.declarations
+                    .push((self.end(), self.bytes[start..].to_vec()));
             }
             Record::Dropped(gap) if is_full && gap.steps > 0 => self.gap += gap.steps,
             Record::Folded(_)

@@ -29,7 +29,7 @@ pub struct Inference {
 }
 
 /// The most memory so far. `None` means unknown.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct MemoryPeaks {
     /// Of the whole GPU or, on a CPU, the process's resident memory.

@@ -4,6 +4,7 @@
 //! format may not.
 
 mod backlog;
+mod destination;
 mod finding;
 mod folder;
 mod forecast;

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Basis, LayerCost, LayerId, Nanos, Parts, Step};
+use crate::{Basis, Call, LayerCost, LayerId, Nanos, Parts, Step, Times};
 
 /// The detail of steps whose own records have only their totals.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -15,6 +15,37 @@ pub struct Folded {
     pub sort: StepSort,
     /// Their detail.
     pub sums: DetailSums,
+}
+
+impl Folded {
+    /// A step with their mean times, and a call for each layer. It has no graph, and no place in time.
+    pub fn mean_step(&self) -> Step {
+        let Self { sort, sums } = self;
+        let mean = |sum: Nanos, steps: u64| Nanos(sum.0 / steps.max(1));
+        let mut parts = Parts::default();
+        for (part, sum) in sums.parts.each() {
+            if let Some(sum) = sum {
+                parts.add(part, mean(sum, sums.steps));
+            }
+        }
+        let call = |(&layer, cost): (&LayerId, &LayerCost)| Call {
+            layer,
+            own: Times {
+                forward_ns: mean(cost.own.forward_ns, sums.steps),
+                backward_ns: cost.own.backward_ns.map(|sum| mean(sum, sums.split_steps)),
+                recompute_ns: None,
+            },
+            ..Call::default()
+        };
+        Step {
+            phase: sort.phase.clone(),
+            training: sort.training,
+            warmup: sort.warmup,
+            parts,
+            calls: sums.costs.iter().map(call).collect(),
+            ..Step::default()
+        }
+    }
 }
 
 /// What decides the figures that a step counts towards.

@@ -25,7 +25,7 @@ pub struct Tariff {
 }
 
 /// Where a price is from.
-#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct PriceOrigin {
     /// The day or the month in which it held.

@@ -9,7 +9,7 @@ use crate::{Column, Page, Table};
 /// The memory of the largest training step that had detail, beside the peak that was measured.
 ///
 /// The parts add up to `peak_bytes`, which is modelled.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize)]
 #[non_exhaustive]
 pub struct MemorySummary {
     /// The model's variables.
@@ -33,7 +33,7 @@ pub struct MemorySummary {
     /// The most that the process has had at once.
     pub measured_peak_bytes: Option<u64>,
     /// `cuda-pool` or `process`. The process's has its code, and what the allocator holds back.
-    pub measured_peak_of: Option<&'static str>,
+    pub measured_peak_of: Option<String>,
 }
 
 impl MemorySummary {
@@ -50,7 +50,8 @@ impl MemorySummary {
             unplanned_peak_bytes: memory.peak_bytes(|_| false),
             recomputed_blocks: memory.stages.iter().filter(|it| it.recomputed).count(),
             measured_peak_bytes: measured.map(|peak| peak.bytes),
-            measured_peak_of: measured.map(|it| if it.of_pool { "cuda-pool" } else { "process" }),
+            measured_peak_of: measured
+                .map(|it| if it.of_pool { "cuda-pool" } else { "process" }.into()),
         }
     }
 
@@ -88,7 +89,7 @@ impl MemorySummary {
             ]);
             row.note = bytes.map_or("", |_| basis).to_owned();
         }
-        if let Some(whose) = self.measured_peak_of {
+        if let Some(whose) = self.measured_peak_of.as_deref() {
             let cells = [
                 "measured peak".to_owned(),
                 cell::bytes(self.measured_peak_bytes),

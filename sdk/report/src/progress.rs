@@ -7,7 +7,7 @@ use crate::text::cell;
 /// A run so far. It prints as a few words on its energy and the time left, for a progress line.
 ///
 /// `None` means not yet known.
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq)]
 #[non_exhaustive]
 pub struct Progress {
     /// The training steps that this run has finished.

@@ -92,6 +92,7 @@ impl Trial {
             has_counts: None,
             stride: 1,
             seen: 0,
+            bare_steps: 0,
         };
         rank.replay(&mut |record: &Record| reader.take(record))?;
         Some(reader.trial)
@@ -203,6 +204,8 @@ struct Reader {
     has_counts: Option<bool>,
     stride: usize,
     seen: usize,
+    /// Steps with only their totals, of which no folded detail has come.
+    bare_steps: u64,
 }
 
 impl Reader {
@@ -227,6 +230,13 @@ impl Reader {
             Record::Step(step) if !step.calls.is_empty() => {
                 self.count(step);
                 self.time(step);
+            }
+            Record::Step(_) => self.bare_steps += 1,
+            // Without them, a long run would be judged by its start and its slowest steps.
+            Record::Folded(folded) => {
+                let (mean, steps) = (folded.mean_step(), folded.sums.steps.min(self.bare_steps));
+                self.bare_steps -= steps;
+                (0..steps).for_each(|_| self.time(&mean));
             }
             _ => {}
         }

@@ -263,7 +263,7 @@ fields! {
         parameter_bytes: u64, gradient_bytes: u64, optimizer_bytes: Option<u64>,
         other_bytes: Option<u64>, activation_bytes: u64, transient_bytes: u64, peak_bytes: u64,
         unplanned_peak_bytes: u64, recomputed_blocks: usize, measured_peak_bytes: Option<u64>,
-        measured_peak_of: Option<&'static str>,
+        measured_peak_of: Option<String>,
     }
     PhaseSummary {
         path: String, visits: u64, duration_s: f64, usage: Usage, steps: Steps, other_steps: u64,

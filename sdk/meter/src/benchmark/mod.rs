@@ -38,7 +38,8 @@ pub struct Benchmark {
     arrivals: Arrivals,
 }
 
-/// What [`Benchmark::generate`] asks its closure to do.
+/// What [`Benchmark::generate`] asks its closure to do. These are all that there will be, as a
+/// closure could not do a turn that it does not know.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Turn {
     /// Forget the last request, such as its cache of keys and values. This is not timed.

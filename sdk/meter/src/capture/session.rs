@@ -6,6 +6,7 @@ use std::time::Duration;
 use candle_core::Device;
 use candle_nn::VarMap;
 use quanta::Instant;
+use rustc_hash::FxHashSet;
 
 use super::variables::NameWatcher;
 use super::watermark::Mint;
@@ -14,6 +15,8 @@ use crate::Detail;
 use crate::device::DeviceClock;
 use crate::queue::Outbox;
 use crate::settings::Settings;
+
+const MAX_PHASES: usize = 1000;
 
 /// What all the lanes of one meter share.
 pub(crate) struct Session {
@@ -29,6 +32,7 @@ pub(crate) struct Session {
     variables: Mutex<NameWatcher>,
     /// Until a training step has shown which parameters get a gradient.
     pub(super) wants_census: AtomicBool,
+    phases: Mutex<FxHashSet<Arc<str>>>,
     next_step: AtomicU64,
     running: AtomicBool,
 }
@@ -52,6 +56,7 @@ impl Session {
             outbox,
             mark_cost: measure_mark_cost(),
             wants_census: true.into(),
+            phases: Mutex::default(),
             next_step: settings.first_step.into(),
             running: true.into(),
         });
@@ -75,6 +80,12 @@ impl Session {
         self.variables
             .lock()
             .unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// Whether a phase of this path may have figures of its own.
+    pub(super) fn admits_phase(&self, path: &Arc<str>) -> bool {
+        let mut phases = self.phases.lock().unwrap_or_else(PoisonError::into_inner);
+        phases.contains(path) || (phases.len() < MAX_PHASES && phases.insert(path.clone()))
     }
 
     pub(super) fn is_running(&self) -> bool {

@@ -27,7 +27,7 @@ impl SharedSummary {
     }
 
     pub(super) fn progress(&self) -> Progress {
-        *lock(&self.progress)
+        lock(&self.progress).clone()
     }
 
     fn lock(&self) -> MutexGuard<'_, Summarizer> {
@@ -170,8 +170,8 @@ impl Output {
         *lock(&self.summary.progress) = progress;
         if let Err(error) = self.file.flush() {
             self.warn(Warning::RunFile(self.folder.clone(), error));
-        } else if self.file.was_removed() {
-            self.warn(Warning::RunRemoved(self.folder.clone()));
+        } else if self.file.was_disturbed() {
+            self.warn(Warning::RunDisturbed(self.folder.clone()));
         }
     }
 

@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 
-use candle_meter_record::{Estimate, Finding, Layer, Score, Step};
+use candle_meter_record::{Estimate, Finding, Folded, Layer, Score, Step};
 use candle_meter_report::cell;
 
 use super::level::{Level, Tally};
@@ -10,7 +10,7 @@ use super::profile::{Identity, Profile, Usual};
 use super::roster::Roster;
 use super::shape::{Shape, Sizes, TOKENS};
 use crate::Dtype;
-use crate::fit::{dot, spread};
+use crate::fit::{add_scaled, dot, spread};
 
 /// The standard deviations that hold nine cases in ten.
 pub(crate) const NINE_IN_TEN: f64 = 1.645;
@@ -54,6 +54,8 @@ pub(super) struct Learner {
     errors: VecDeque<f64>,
     pub(super) score: Score,
     was_stalled: bool,
+    /// The sum over the steps since a stored run last gave folded detail.
+    unfolded: Sizes,
     /// Each row's true and expected seconds, while a change may be under way.
     suspects: Vec<[f64; 2]>,
 }
@@ -69,6 +71,7 @@ impl Learner {
             errors: VecDeque::new(),
             score: Score::default(),
             was_stalled: false,
+            unfolded: Sizes::default(),
             suspects: Vec::new(),
         }
     }
@@ -90,6 +93,7 @@ impl Learner {
             self.profile.usual.sizes = sizes;
             return Lesson::default();
         }
+        add_scaled(&mut self.unfolded, &sizes, 1.0);
         let settled_s = self.seconds(&sizes, self.pace.settled());
         let expected_s = settled_s.map_or(seconds, |settled_s| settled_s * self.pace.recent.exp());
         let surprise = (seconds / expected_s).ln();
@@ -134,6 +138,19 @@ impl Learner {
         Lesson {
             stall_s: None,
             slowdown,
+        }
+    }
+
+    /// Takes the detail that a stored run has left out of its latest training steps.
+    pub(super) fn take_folded(&mut self, folded: &Folded) {
+        let (mean, sums) = (folded.mean_step(), std::mem::take(&mut self.unfolded));
+        let sizes = (sums[0] > 0.0).then(|| sums.map(|sum| sum / sums[0]));
+        let seconds = mean.parts.total().as_secs();
+        // The steps of several phases are folded at once, and the first has taken their sizes.
+        if let Some(sizes) = sizes.or(self.mean_sizes()).filter(|_| seconds > 0.0) {
+            let times = self.profile.times(&mean, &mut self.roster);
+            self.profile
+                .learn(folded.sums.steps, sizes, &times, seconds);
         }
     }
 
@@ -238,10 +255,8 @@ impl Learner {
     }
 
     fn study(&mut self, step: &Step, shape: Shape, typical_s: f64) {
-        let (times, sizes) = (
-            self.profile.read(step, shape, &mut self.roster),
-            shape.sizes(),
-        );
+        self.profile.survey(step, shape, &mut self.roster);
+        let (times, sizes) = (self.profile.times(step, &mut self.roster), shape.sizes());
         if self.pace.is_holding() {
             self.suspects.resize(times.len(), [0.0; 2]);
             for (([seconds, expected_s], row), time) in
@@ -252,7 +267,7 @@ impl Learner {
             }
         }
         if !self.pace.suspects_a_change() {
-            self.profile.learn(sizes, &times, typical_s);
+            self.profile.learn(1, sizes, &times, typical_s);
         }
     }
 

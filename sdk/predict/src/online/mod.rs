@@ -77,6 +77,9 @@ impl Forecaster {
             Record::Layer(layer) => self.learner.declare(layer),
             Record::Window(window) => self.supply.add(window, &self.run, self.now.is_some()),
             Record::Step(step) if step.training => return self.take_step(step),
+            Record::Folded(folded) if folded.sort.training && !folded.sort.warmup => {
+                self.learner.take_folded(folded);
+            }
             Record::Phase(stay) => {
                 let is_between_steps = self.now.is_some_and(|now| stay.interval().start_ns >= now);
                 if is_between_steps

@@ -206,31 +206,39 @@ impl Profile {
         Some(dot(&self.whole, sizes)).filter(|seconds| seconds.is_normal())
     }
 
-    /// Each row's seconds in a detailed step, forward and backward. It also notes their work.
-    pub(super) fn read(&mut self, step: &Step, shape: Shape, roster: &mut Roster) -> Vec<[f64; 2]> {
-        let mut times = vec![None; self.rows.len()];
+    /// Notes the work of each row that a detailed step has.
+    pub(super) fn survey(&mut self, step: &Step, shape: Shape, roster: &mut Roster) {
+        let mut is_seen = Vec::new();
         for call in &step.calls {
             let Some((index, layer)) = roster.find(call.layer, &mut self.rows) else {
                 continue;
             };
-            times.resize(times.len().max(index + 1), None);
+            is_seen.resize(self.rows.len(), false);
             let row = &mut self.rows[index];
-            let [forward, backward] = times[index].get_or_insert_with(|| {
-                (row.work, row.sizes, row.parameters) = (
-                    Work::default(),
-                    shape.sizes(),
-                    layer.parameters.unwrap_or(0),
-                );
-                [0.0; 2]
-            });
-            *forward += call.own.forward_ns.as_secs();
-            *backward += call.own.backward_ns.unwrap_or_default().as_secs();
+            if !std::mem::replace(&mut is_seen[index], true) {
+                (row.work, row.sizes) = (Work::default(), shape.sizes());
+                row.parameters = layer.parameters.unwrap_or(0);
+            }
             if let Some(graph) = &call.graph {
                 row.work.add(graph, &layer.parameter_shapes, shape);
                 row.rows = Rows::of(&graph.shape, shape);
             }
         }
-        let mut times = Vec::from_iter(times.into_iter().map(Option::unwrap_or_default));
+        for row in self.rows.iter_mut().take(PARTS.len()) {
+            row.sizes = shape.sizes();
+        }
+    }
+
+    /// Each row's seconds in a detailed step, forward and backward.
+    pub(super) fn times(&mut self, step: &Step, roster: &mut Roster) -> Vec<[f64; 2]> {
+        let mut times = vec![[0.0; 2]; self.rows.len()];
+        for call in &step.calls {
+            if let Some((index, _)) = roster.find(call.layer, &mut self.rows) {
+                times.resize(self.rows.len(), [0.0; 2]);
+                times[index][0] += call.own.forward_ns.as_secs();
+                times[index][1] += call.own.backward_ns.unwrap_or_default().as_secs();
+            }
+        }
         let parts = &step.parts;
         let [data, optimizer, meter] = [
             Some(parts.data_ns),
@@ -243,20 +251,15 @@ impl Profile {
             - optimizer
             - meter
             - times.as_flattened().iter().sum::<f64>();
-        for ((row, time), seconds) in
-            self.rows
-                .iter_mut()
-                .zip(&mut times)
-                .zip([data, optimizer, other.max(0.0)])
-        {
-            (row.sizes, *time) = (shape.sizes(), [seconds, 0.0]);
+        for (time, seconds) in times.iter_mut().zip([data, optimizer, other.max(0.0)]) {
+            *time = [seconds, 0.0];
         }
         times
     }
 
-    /// Learns a detailed step that was expected to take about `seconds`.
-    pub(super) fn learn(&mut self, sizes: Sizes, times: &[[f64; 2]], seconds: f64) {
-        let weight = seconds.powi(-2);
+    /// Learns so many detailed `steps` like this, which were expected to take about `seconds` each.
+    pub(super) fn learn(&mut self, steps: u64, sizes: Sizes, times: &[[f64; 2]], seconds: f64) {
+        let weight = steps as f64 * seconds.powi(-2);
         for (sums, size) in self.moments.iter_mut().zip(sizes) {
             add_scaled(sums, &sizes, weight * size);
         }
@@ -266,7 +269,10 @@ impl Profile {
                 .zip(times)
                 .for_each(|(sums, time)| add_scaled(sums, &sizes, weight * time));
         }
-        (self.steps, self.steps_seen) = (self.steps + 1.0, self.steps_seen.saturating_add(1));
+        (self.steps, self.steps_seen) = (
+            self.steps + steps as f64,
+            self.steps_seen.saturating_add(steps),
+        );
         self.range = Some(Range::with(self.range, sizes));
         self.refit();
     }

@@ -1,6 +1,6 @@
 //! Folds layer detail into sums, a stretch of the run at a time.
 //!
-//! A stretch keeps one usual step whole, and any that is much slower than those that it has kept.
+//! A stretch keeps one usual step whole, and any that is much slower than that and those before it.
 //! That is decided as each step comes, so steps stay in order and none waits for the stretch's end.
 
 use std::collections::BTreeMap;
@@ -24,6 +24,8 @@ const SLOWER: f64 = 1.2;
 pub(super) struct Detail {
     whole_calls: usize,
     now: Nanos,
+    /// The mean of each sort in the last stretch that folded any.
+    usual: BTreeMap<StepSort, Nanos>,
     stretch: Stretch,
 }
 
@@ -47,7 +49,7 @@ struct Group {
 impl Detail {
     /// `record` is the step's.
     pub(super) fn take_step(&mut self, step: &Step, record: &Record, sink: &mut impl Sink) {
-        if step.calls.is_empty() || self.has_room(step.calls.len()) || self.stretch.keeps(step) {
+        if step.calls.is_empty() || self.has_room(step.calls.len()) || self.keeps(step) {
             sink.record(record);
         } else {
             sink.record(&Record::Step(without_detail(step)));
@@ -91,7 +93,8 @@ impl Detail {
         let Stretch { sorts, loose, .. } = std::mem::take(&mut self.stretch);
         self.stretch.start = self.now;
         for (sort, Group { folded: sums, .. }) in sorts {
-            if sums.steps > 0 {
+            if let Some(mean) = sums.parts.total().0.checked_div(sums.steps) {
+                self.usual.insert(sort.clone(), Nanos(mean));
                 sink.record(&Record::Folded(Folded { sort, sums }.into()));
             }
         }
@@ -106,26 +109,25 @@ impl Detail {
         self.whole_calls += if has_room { calls } else { 0 };
         has_room
     }
-}
 
-impl Stretch {
     /// Folds the step in, unless it is to be kept whole.
     fn keeps(&mut self, step: &Step) -> bool {
-        let (group, time) = (
-            self.sorts.entry(step.sort()).or_default(),
-            step.parts.total(),
-        );
-        let is_first_usual = !step.slow && !std::mem::replace(&mut group.has_a_usual_step, true);
-        let keeps = is_first_usual || time.as_secs() > SLOWER * group.slowest_kept.as_secs();
-        if keeps {
+        let (sort, time) = (step.sort(), step.parts.total());
+        let usual = self.usual.get(&sort).copied();
+        let group = self.stretch.sorts.entry(sort).or_default();
+        let is_first_usual = usual.map_or(!step.slow, |usual| time <= usual)
+            && !std::mem::replace(&mut group.has_a_usual_step, true);
+        let is_slowest =
+            time.as_secs() > SLOWER * group.slowest_kept.max(usual.unwrap_or_default()).as_secs();
+        if is_first_usual || is_slowest {
             group.slowest_kept = group.slowest_kept.max(time);
-            self.entries += step.calls.len();
-        } else {
-            let known = group.folded.costs.len();
-            group.folded.add(step);
-            self.entries += group.folded.costs.len() - known;
+            self.stretch.entries += step.calls.len();
+            return true;
         }
-        keeps
+        let known = group.folded.costs.len();
+        group.folded.add(step);
+        self.stretch.entries += group.folded.costs.len() - known;
+        false
     }
 }
 

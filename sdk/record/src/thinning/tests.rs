@@ -56,6 +56,11 @@ fn a_long_run_keeps_every_total_every_sum_and_its_slow_steps() {
     assert_eq!(indices, Vec::from_iter(0..10_000));
     assert_eq!(whole[..500], Vec::from_iter(0..500));
     assert!(whole.contains(&7777) && whole.len() < 550, "{whole:?}");
+    assert!(
+        whole[501..]
+            .iter()
+            .all(|&index| index == 7777 || millis(index) <= 103)
+    );
     assert!(whole.windows(2).all(|pair| pair[1] - pair[0] < 1000));
 }
 

@@ -8,7 +8,6 @@ use super::{History, Lane, Level, Stay};
 use crate::capture::{Activity, Subject, Token, Trace, shortened};
 use crate::warning::Warning;
 
-const MAX_PHASES: usize = 1000;
 const MORE_PHASES: &str = "(more phases)";
 
 impl Lane {
@@ -48,7 +47,7 @@ impl Lane {
             Some(_) => format!("{}/{name}", self.level.trace.phase).into(),
             None => name.as_str().into(),
         };
-        if self.history_of.len() > MAX_PHASES && !self.history_of.contains_key(&path) {
+        if !self.history_of.contains_key(&path) && !self.session.admits_phase(&path) {
             path = MORE_PHASES.into();
         }
         let history = *self.history_of.entry(path.clone()).or_insert_with(|| {
@@ -89,7 +88,7 @@ impl Lane {
         whole.subject = Subject::Phase(stay.reference.clone());
         whole.fault.clone_from(&trace.fault);
         if *trace.phase == *MORE_PHASES {
-            whole.warn(Warning::Limit("1,000 different phases"));
+            whole.warn(Warning::PhaseLimit);
         }
         match trace.has_detail() {
             true => self.session.outbox.send(trace),
