@@ -35,7 +35,10 @@ ROWS = {
     "nvml": ("meter candle-meter/nvml", "meter"),
     "tracing": ("meter candle-meter/tracing", "meter"),
     "otlp": ("meter candle-meter/otlp", "meter"),
-    "otlp-grpc, beyond otlp": ("meter candle-meter/otlp-grpc", "meter candle-meter/otlp"),
+    "otlp-grpc, beyond otlp": (
+        "meter candle-meter/otlp-grpc",
+        "meter candle-meter/otlp",
+    ),
     "cuda, beyond candle's": ("meter candle-meter/cuda", "meter candle-nn/cuda"),
 }
 
