@@ -3,6 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use candle_meter_predict::{Framework, Predictor, Table};
+use candle_meter_record::Host;
 use candle_meter_report::StoredRun;
 use clap::Args;
 
@@ -36,7 +37,7 @@ impl Lessons {
             (None, Some(path)) => Predictor::open_or_new(path)?,
             (None, None) => Predictor::default(),
         };
-        predictor.processor = Some(processor());
+        predictor.processor = Some(Host::here(candle_meter_calibrate::threads()).processor());
         self.gpus
             .iter()
             .try_for_each(|path| predictor.gpus.add_file(path))?;
@@ -80,18 +81,4 @@ impl Lessons {
         }
         Ok(learnt)
     }
-}
-
-fn processor() -> String {
-    let mut system = sysinfo::System::new();
-    system.refresh_cpu_list(sysinfo::CpuRefreshKind::nothing());
-    let name = system
-        .cpus()
-        .first()
-        .map(sysinfo::Cpu::brand)
-        .filter(|name| !name.trim().is_empty());
-    candle_meter_predict::describe_processor(
-        name.unwrap_or(std::env::consts::ARCH),
-        candle_meter_calibrate::threads(),
-    )
 }

@@ -8,9 +8,7 @@ use candle_meter_record::{
     Build, Clock, FORMAT_VERSION, Grid, Host, Run, join_run_folder, run_folder_name,
 };
 use jiff::Timestamp;
-use sysinfo::{
-    CpuRefreshKind, MemoryRefreshKind, ProcessRefreshKind, ProcessesToUpdate, RefreshKind, System,
-};
+use sysinfo::{ProcessRefreshKind, ProcessesToUpdate, System};
 use uuid::Uuid;
 
 use crate::device::DeviceClock;
@@ -90,21 +88,7 @@ pub(crate) fn label(device: DeviceLocation) -> String {
 }
 
 pub(crate) fn host() -> Host {
-    let system = System::new_with_specifics(
-        RefreshKind::nothing()
-            .with_cpu(CpuRefreshKind::nothing())
-            .with_memory(MemoryRefreshKind::nothing().with_ram()),
-    );
-    let cpu = system.cpus().first().map(|cpu| cpu.brand().trim());
-    Host {
-        name: System::host_name(),
-        os: std::env::consts::OS.to_owned(),
-        arch: std::env::consts::ARCH.to_owned(),
-        cpu: cpu.filter(|name| !name.is_empty()).map(String::from),
-        threads: utils::get_num_threads(),
-        allowed_threads: std::thread::available_parallelism().ok().map(usize::from),
-        memory_bytes: Some(system.total_memory()).filter(|&bytes| bytes > 0),
-    }
+    Host::here(utils::get_num_threads())
 }
 
 fn build() -> Build {

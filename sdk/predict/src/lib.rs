@@ -37,7 +37,7 @@ pub use network::{Framework, Network, Optimizer, Pass, Transformer, Workload};
 pub use online::{Forecaster, News, Profile};
 pub use operator::{Dtype, Family, Operator};
 pub use plan::{Cap, Choice, ForRun, Front, Plan, Point, Problem, Status};
-pub use predictor::{Predictor, describe_processor};
+pub use predictor::Predictor;
 pub use price::{A_PRICE, Prices, Quote, Shape, Terms, Usage, Whole, dollars, read_replies};
 pub use prior::Prior;
 pub use table::{Case, Subject, Table, Timing, write_timings};

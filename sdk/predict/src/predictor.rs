@@ -27,7 +27,7 @@ const MAX_PROFILES: usize = 64;
 pub struct Predictor {
     /// With those that the user added.
     pub gpus: Gpus,
-    /// This machine's processor and its threads, as [`describe_processor`] gives them.
+    /// This machine's processor and its threads, as [`Host::processor`](candle_meter_record::Host::processor) gives them.
     #[serde(skip)]
     pub processor: Option<String>,
     measured: Vec<Measured>,
@@ -50,11 +50,6 @@ struct Stored<Content> {
     format: String,
     format_version: u32,
     content: Content,
-}
-
-/// What tells one machine's timings from another's.
-pub fn describe_processor(name: &str, threads: usize) -> String {
-    format!("{}, {threads} threads", name.trim())
 }
 
 impl Measured {

@@ -9,6 +9,7 @@ mod finding;
 mod folder;
 mod forecast;
 mod grid;
+mod host;
 mod inference;
 mod layer;
 mod line;
@@ -32,6 +33,7 @@ pub use finding::{Finding, Gradients};
 pub use folder::{file_name, find_run_files, join_run_folder, run_folder_name};
 pub use forecast::{Estimate, Forecast, Score};
 pub use grid::{Grid, Hourly, Intensity, Place};
+pub use host::Host;
 pub use inference::{
     DECODE_PHASE, FORWARD_PHASE, Inference, MemoryPeaks, PREFILL_PHASE, WAIT_PHASE,
 };
@@ -41,7 +43,7 @@ pub use number::Number;
 pub use power::{GpuState, Hardware, Reading, Scope, Sensor, Window};
 pub use reader::{ReadError, RunReader};
 pub use record::{Dropped, End, LooseLayers, Phase, Record, Reference, Sink};
-pub use run::{Build, Clock, FORMAT_VERSION, Host, Job, Run};
+pub use run::{Build, Clock, FORMAT_VERSION, Job, Run};
 pub use step::{Basis, DEFAULT_PHASE, Parts, Step, Values};
 pub use sums::{DetailSums, Folded, StepSort};
 pub use tariff::{PriceOrigin, Tariff};

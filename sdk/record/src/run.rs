@@ -4,7 +4,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use crate::{Grid, Tariff, Window};
+use crate::{Grid, Host, Tariff, Window};
 
 /// The run file's major version. New fields and new records do not raise it.
 pub const FORMAT_VERSION: u32 = 1;
@@ -124,25 +124,6 @@ pub enum Clock {
     Host,
     /// The GPU's, through events on candle's stream.
     Device,
-}
-
-/// The machine that a run was on.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Host {
-    /// Its host name.
-    pub name: Option<String>,
-    /// The operating system, as Rust names it.
-    pub os: String,
-    /// The processor's architecture, as Rust names it.
-    pub arch: String,
-    /// The processor's product name.
-    pub cpu: Option<String>,
-    /// The threads that candle's CPU kernels use.
-    pub threads: usize,
-    /// The hardware threads that the process may use, within its container's or its job's limit.
-    pub allowed_threads: Option<usize>,
-    /// Installed memory.
-    pub memory_bytes: Option<u64>,
 }
 
 /// How the program was compiled.

@@ -12,7 +12,7 @@ use super::roster::Roster;
 use super::shape::{FIXED, PAIRS, Range, Rows, Shape, Sizes};
 use super::work::{Rates, Work};
 use crate::fit::{Equations, add_scaled, dot};
-use crate::{CPU, Device, Dtype, Gpus, describe_processor};
+use crate::{CPU, Device, Dtype, Gpus};
 
 /// The noise of a layer's time in one step, as a part of it.
 const NOISE: f64 = 0.1;
@@ -157,7 +157,7 @@ impl Profile {
     }
 
     pub(crate) fn identity_of(run: &Run) -> Identity {
-        let (host, is_cpu) = (&run.host, run.device == CPU);
+        let is_cpu = run.device == CPU;
         Identity {
             name: run.name.clone(),
             device: run
@@ -165,9 +165,7 @@ impl Profile {
                 .clone()
                 .filter(|_| !is_cpu)
                 .unwrap_or(run.device.clone()),
-            processor: is_cpu.then(|| {
-                describe_processor(host.cpu.as_deref().unwrap_or(&host.arch), host.threads)
-            }),
+            processor: is_cpu.then(|| run.host.processor()),
         }
     }
 
