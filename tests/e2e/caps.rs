@@ -76,6 +76,32 @@ fn a_plan_from_a_small_batch_holds_at_a_large_one() {
 }
 
 #[test]
+fn a_plan_for_another_model_is_a_finding() {
+    alone(|| {
+        let blocks = ["first", "second"].map(|name| Recompute::new(name, Activation::Gelu));
+        let x = Var::ones((8, 4), DType::F32, &Device::Cpu).unwrap();
+        let warns = |keep: &[&str]| {
+            let bench = Bench::new();
+            let file = bench.dir.path().join("plan.json");
+            let plan = serde_json::json!({"format_version": 1, "keep": keep});
+            std::fs::write(&file, plan.to_string()).unwrap();
+            let meter = bench
+                .builder()
+                .memory(file.to_str().unwrap())
+                .start()
+                .unwrap();
+            let step = meter.step();
+            backward(&x.apply(&blocks[0]).unwrap().apply(&blocks[1]).unwrap()).unwrap();
+            drop(step);
+            meter.finish().unwrap().finding("unused-plan").is_some()
+        };
+        assert!(warns(&["encoder.0", "encoder.1"]));
+        assert!(!warns(&["second"]));
+        assert!(!warns(&[]));
+    });
+}
+
+#[test]
 fn a_run_with_no_recompute_is_planned_by_its_repeated_layers() {
     let bench = Bench::new();
     let layers = ["a.0", "a.1", "a.2", "head"].map(|name| bench.linear(name));

@@ -92,6 +92,11 @@ pub(crate) enum Warning {
     )]
     OverCap { cap_bytes: u64, smallest_bytes: u64 },
     #[error(
+        "The model has none of the blocks that the plan keeps, such as {0:?}, so every block is \
+         recomputed. Make the plan from a run of this model."
+    )]
+    UnusedPlan(String),
+    #[error(
         "What this run has learnt was not saved: {0}. `candle-meter predict RUN --save FILE` can save it later."
     )]
     PredictorFile(candle_meter_predict::Error),
@@ -137,6 +142,7 @@ impl Warning {
             Self::EmissionsFile(..) => "emissions-file",
             Self::DebugBuild(_) => "debug-build",
             Self::OverCap { .. } => "over-cap",
+            Self::UnusedPlan(_) => "unused-plan",
             Self::NoSpans => "no-spans",
             Self::PredictorFile(_) => "predictor-file",
             #[cfg(not(feature = "otlp"))]

@@ -10,10 +10,9 @@ use candle_meter_predict::{Cap, Front};
 use candle_meter_record::Memory;
 
 use super::name::Name;
-use super::{Entry, account};
-use crate::capture;
+use super::{Entry, account, warn};
 use crate::gauge::held_bytes;
-use crate::warning::{Announcer, Warning};
+use crate::warning::Warning;
 
 /// The oldest size is forgotten beyond so many.
 const MAX_SIZES: usize = 256;
@@ -148,13 +147,5 @@ impl Governor {
         let names = memory.stages.iter().filter_map(|stage| stage.name.clone());
         let kept = Some(names.filter(|name| !recomputed.contains(name)).collect());
         Pass { start, kept }
-    }
-}
-
-fn warn(warning: Warning) {
-    let mut unsaid = Some(warning);
-    capture::with_active_lane(|lane| unsaid.take().map(|warning| lane.trace_mut().warn(warning)));
-    if let Some(warning) = unsaid {
-        Announcer::new(false).announce(&warning.finding());
     }
 }

@@ -22,6 +22,7 @@ pub use self::draws::{Dropout, replayed};
 use self::name::Name;
 pub(crate) use self::policy::{Policy, Tenure};
 use crate::capture::{self, Site, enter};
+use crate::warning::{Announcer, Warning};
 
 thread_local! {
     /// Whether this thread is inside a block. Plans decide on the outermost ones only.
@@ -201,6 +202,15 @@ pub(crate) fn after_backward(loss: &Tensor, gradients: &GradStore) {
         lane.count_memory(loss, gradients, entries);
         Some(())
     });
+}
+
+/// Into the run, or straight to the user if none is being recorded.
+fn warn(warning: Warning) {
+    let mut unsaid = Some(warning);
+    capture::with_active_lane(|lane| unsaid.take().map(|warning| lane.trace_mut().warn(warning)));
+    if let Some(warning) = unsaid {
+        Announcer::new(false).announce(&warning.finding());
+    }
 }
 
 struct Inside {

@@ -43,6 +43,10 @@ impl Name {
         }
     }
 
+    pub(super) fn is_any_claimed(keys: &BTreeSet<String>) -> bool {
+        !claimed().is_disjoint(keys)
+    }
+
     pub(super) fn serial(&self) -> u64 {
         self.serial
     }

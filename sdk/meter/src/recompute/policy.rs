@@ -2,14 +2,16 @@
 
 use std::collections::BTreeSet;
 use std::path::Path;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, LazyLock, PoisonError, RwLock};
 
 use candle_core::Tensor;
 use candle_meter_predict::{Cap, Plan};
 
-use super::cap;
 use super::name::Name;
+use super::{cap, warn};
 use crate::Error;
+use crate::warning::Warning;
 
 const VARIABLE: &str = "CANDLE_METER_MEMORY";
 const A_POLICY: &str = "`off`, `all`, a size such as 8GiB, a share such as 60%, or a plan's file";
@@ -21,8 +23,11 @@ static CHOSEN: RwLock<Vec<Arc<Policy>>> = RwLock::new(Vec::new());
 pub(crate) enum Policy {
     Off,
     All,
-    /// The blocks to keep. One that the plan does not know is recomputed, which is the safe side.
-    Plan(BTreeSet<String>),
+    /// A block that the plan does not know is recomputed, which is the safe side.
+    Plan {
+        kept: BTreeSet<String>,
+        is_checked: AtomicBool,
+    },
     Cap(Cap),
 }
 
@@ -48,7 +53,10 @@ impl Policy {
             (_, Ok(Cap::Bytes(..=100))) => Err(Error::expected(setting, value, A_POLICY)),
             (_, Ok(cap)) => Ok(Self::Cap(cap)),
             _ => Plan::kept_in(Path::new(value))
-                .map(Self::Plan)
+                .map(|kept| Self::Plan {
+                    kept,
+                    is_checked: AtomicBool::new(false),
+                })
                 .map_err(|error| Error::expected(setting, value, &format!("{A_POLICY} ({error})"))),
         }
     }
@@ -86,7 +94,16 @@ pub(super) fn recomputes(name: &Name, inputs: &[Tensor]) -> candle_core::Result<
     Ok(match &*policy {
         Policy::Off => false,
         Policy::All => true,
-        Policy::Plan(kept) => !kept.contains(name.key()),
+        Policy::Plan { kept, is_checked } => {
+            // By the first call, the model has made all of its blocks.
+            if !is_checked.swap(true, Ordering::Relaxed)
+                && let Some(example) = kept.first()
+                && !Name::is_any_claimed(kept)
+            {
+                warn(Warning::UnusedPlan(example.clone()));
+            }
+            !kept.contains(name.key())
+        }
         Policy::Cap(size) => cap::recomputes(*size, name, inputs),
     })
 }

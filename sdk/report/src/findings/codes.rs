@@ -23,7 +23,7 @@ const TROUBLES: [(&str, &str); 10] = [
 const STRAGGLER: (&str, &str) = ("straggler", "One rank holds the others up");
 
 /// What a live run can have to say about its own figures.
-const CAVEATS: [&str; 22] = [
+const CAVEATS: [&str; 23] = [
     "no-gradient",
     "no-step",
     "no-spans",
@@ -41,6 +41,7 @@ const CAVEATS: [&str; 22] = [
     "energy-mismatch",
     "shared-gpu",
     "unused-calibration",
+    "unused-plan",
     "emissions-file",
     "predictor-file",
     "no-export",
