@@ -18,6 +18,8 @@ pub struct Overhead {
     pub added_s: f64,
     /// The standard error of that.
     pub error_s: f64,
+    /// What it adds to a step with layer detail, and to one without.
+    pub added_by_kind_s: [Option<f64>; 2],
     /// The share of steps that had layer detail.
     pub detailed: f64,
     /// The metered steps' summary.
@@ -34,7 +36,12 @@ impl Overhead {
     pub fn describe(&self) -> String {
         let (step_ms, error) = (self.plain_s * 1e3, 100.0 * self.error_s / self.plain_s);
         let one_in = 1.0 / self.detailed;
-        format!("± {error:.2}% of {step_ms:.2} ms; 1 step in {one_in:.1} detailed")
+        let [detailed, plain] = self
+            .added_by_kind_s
+            .map(|seconds| seconds.map_or("-".to_owned(), |it| format!("{:+.1} µs", it * 1e6)));
+        format!(
+            "± {error:.2}% of {step_ms:.2} ms; 1 step in {one_in:.1} detailed ({detailed}; others {plain})"
+        )
     }
 }
 
@@ -76,7 +83,8 @@ pub fn measure(
     ensure!(detail.len() == added.len(), "steps were dropped");
 
     let (mut added_s, mut variance) = (0.0, 0.0);
-    for kind in [true, false] {
+    let mut added_by_kind_s = [None; 2];
+    for (kind, added_to_kind) in [true, false].into_iter().zip(&mut added_by_kind_s) {
         let pairs = added
             .iter()
             .zip(&detail)
@@ -93,6 +101,7 @@ pub fn measure(
                 .map(|difference| (difference - middle).abs()),
         );
         added_s += share * middle;
+        *added_to_kind = Some(middle);
 
         // For normal noise, a median's standard error is 1.86 such deviations over the root of n.
         variance += (share * 1.86 * deviation).powi(2) / differences.len() as f64;
@@ -101,6 +110,7 @@ pub fn measure(
         plain_s: median(plain),
         added_s,
         error_s: variance.sqrt(),
+        added_by_kind_s,
         detailed: summary.training.detailed_steps as f64 / added.len() as f64,
         summary,
     })
