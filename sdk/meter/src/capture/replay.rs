@@ -3,7 +3,7 @@
 
 use candle_core::Tensor;
 
-use super::{Activity, CallId, Span, Token, Trace, graph, probe};
+use super::{Activity, CallId, Span, Token, Trace, graph};
 
 /// Where in a trace a block ran.
 #[derive(Clone, Copy)]
@@ -72,7 +72,7 @@ impl Trace {
         for run in anchors.iter_mut().filter_map(|anchor| anchor.run.as_mut()) {
             *run = if *run == CallId::UNOWNED { call } else { *run };
         }
-        let probed = probe::attach(&anchors, root);
+        let probed = self.hang_probes(&anchors, root);
         if probed.is_ok() {
             self.runs_ahead
                 .extend(anchors.iter().filter_map(|anchor| anchor.run));

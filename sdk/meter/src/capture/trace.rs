@@ -20,6 +20,8 @@ const MAX_CALLS: usize = 100_000;
 const MAX_MARKS: usize = 1_000_000;
 /// Too short for the host to launch a kernel in.
 const NO_LAUNCH_WITHIN: Duration = Duration::from_micros(1);
+/// Sorting, running and freeing a probe takes about this many times as long as making it.
+const PROBE_RUN_TO_MAKE: u32 = 4;
 
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
 pub(crate) enum Activity {
@@ -91,7 +93,8 @@ pub(crate) struct Trace {
     pub(super) runs_ahead: Vec<CallId>,
     mint: Option<Mint>,
     clock: Option<DeviceClock>,
-    event_cost: Duration,
+    /// What detail has cost outside [`Activity::Meter`], beside the marks themselves.
+    spread_cost: Duration,
 }
 
 impl Trace {
@@ -184,8 +187,7 @@ impl Trace {
                 _ => time += next.at - mark.at,
             }
         }
-        // Running the probes cannot be timed apart from the pass; it costs about 40% of making them.
-        let cost = probing * 7 / 5 + mark_cost * 2 * self.calls.len() as u32 + self.event_cost;
+        let cost = probing + mark_cost * 2 * self.calls.len() as u32 + self.spread_cost;
         (time, self.has_detail().then_some(cost))
     }
 
@@ -219,7 +221,7 @@ impl Trace {
                     at: Instant::now(),
                     event: event.ok().flatten(),
                 };
-                self.event_cost += stamp.at - before;
+                self.spread_cost += stamp.at - before;
             }
         }
         self.switch_at(stamp, activity);
@@ -304,7 +306,8 @@ impl Trace {
         } else if anchors.iter().any(elsewhere) {
             Err("its layers are on more than one device".to_owned())
         } else {
-            probe::attach(&anchors, loss).map_err(|error| format!("a probe failed: {error}"))
+            self.hang_probes(&anchors, loss)
+                .map_err(|error| format!("a probe failed: {error}"))
         };
         match &probed {
             Ok(_) => {
@@ -318,6 +321,18 @@ impl Trace {
             Err(reason) => self.warn(Warning::WholeBackward(reason.clone())),
         }
         probed.ok()
+    }
+
+    /// Also books what the probes will cost in the pass, where they cannot be timed apart from it.
+    pub(super) fn hang_probes(
+        &mut self,
+        anchors: &[graph::Anchor<'_>],
+        root: &Tensor,
+    ) -> candle_core::Result<Tensor> {
+        let start = Instant::now();
+        let probed = probe::attach(anchors, root);
+        self.spread_cost += start.elapsed() * PROBE_RUN_TO_MAKE;
+        probed
     }
 
     pub(super) fn start_next_run(&mut self) {
