@@ -73,6 +73,8 @@ pub(crate) enum Warning {
         .0.display(), .1
     )]
     EmissionsFile(PathBuf, AppendError),
+    #[error("One of codecarbon's settings is not used: {0}.")]
+    CodecarbonSetting(String),
     #[error(
         "candle was compiled without optimisation: a simple operation took {0:.0} times as long as \
          copying its memory, where a few times is usual. Run with `--release`, or set \
@@ -140,6 +142,7 @@ impl Warning {
             Self::Sensor(notice) => notice.code(),
             Self::UnusedCalibration(_) => "unused-calibration",
             Self::EmissionsFile(..) => "emissions-file",
+            Self::CodecarbonSetting(_) => "codecarbon-setting",
             Self::DebugBuild(_) => "debug-build",
             Self::OverCap { .. } => "over-cap",
             Self::UnusedPlan(_) => "unused-plan",

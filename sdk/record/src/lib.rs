@@ -4,6 +4,7 @@
 //! format may not.
 
 mod backlog;
+pub mod clock;
 mod destination;
 mod finding;
 mod folder;

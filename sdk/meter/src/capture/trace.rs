@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use candle_core::Tensor;
 use candle_meter_record::Reference;
-use quanta::Instant;
+use candle_meter_record::clock::{self, Instant};
 
 use super::calls::{CallId, Calls};
 use super::variables::VariableNames;
@@ -218,7 +218,7 @@ impl Trace {
                 let before = stamp.at;
                 let event = clock.record().map_err(|fault| self.fault = Some(fault));
                 stamp = Stamp {
-                    at: Instant::now(),
+                    at: clock::now(),
                     event: event.ok().flatten(),
                 };
                 self.spread_cost += stamp.at - before;
@@ -329,9 +329,9 @@ impl Trace {
         anchors: &[graph::Anchor<'_>],
         root: &Tensor,
     ) -> candle_core::Result<Tensor> {
-        let start = Instant::now();
+        let start = clock::now();
         let probed = probe::attach(anchors, root);
-        self.spread_cost += start.elapsed() * PROBE_RUN_TO_MAKE;
+        self.spread_cost += (clock::now() - start) * PROBE_RUN_TO_MAKE;
         probed
     }
 
@@ -362,7 +362,7 @@ impl Stamp {
     #[inline]
     pub(super) fn on_host() -> Self {
         Self {
-            at: Instant::now(),
+            at: clock::now(),
             event: None,
         }
     }

@@ -23,7 +23,7 @@ const TROUBLES: [(&str, &str); 10] = [
 const STRAGGLER: (&str, &str) = ("straggler", "One rank holds the others up");
 
 /// What a live run can have to say about its own figures.
-const CAVEATS: [&str; 23] = [
+const CAVEATS: [&str; 24] = [
     "no-gradient",
     "no-step",
     "no-spans",
@@ -43,6 +43,7 @@ const CAVEATS: [&str; 23] = [
     "unused-calibration",
     "unused-plan",
     "emissions-file",
+    "codecarbon-setting",
     "predictor-file",
     "no-export",
     "export-setting",
