@@ -1,6 +1,6 @@
 //! A model on disk or on the Hub: `config.json`, `vocab.txt` and `model.safetensors`.
 
-use std::fs;
+use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 
 use candle_nn::VarMap;
@@ -67,8 +67,8 @@ impl Checkpoint {
         })
     }
 
-    /// Writes the model with these weights to `folder`. A disk that fills up meanwhile leaves the
-    /// model that was there.
+    /// Writes the model with these weights to `folder`. A disk that fills up or loses power
+    /// while they are written leaves the model that was there.
     pub fn save(&self, weights: &VarMap, folder: &Path) -> Result<()> {
         let write = || -> std::result::Result<(), Cause> {
             fs::create_dir_all(folder)?;
@@ -80,6 +80,12 @@ impl Checkpoint {
                 self.vocabulary.pieces().join("\n") + "\n",
             )?;
             weights.save(staged(WEIGHTS))?;
+            for file in [CONFIG, VOCABULARY, WEIGHTS] {
+                File::options()
+                    .append(true)
+                    .open(staged(file))?
+                    .sync_all()?;
+            }
             for file in [CONFIG, VOCABULARY, WEIGHTS] {
                 fs::rename(staged(file), folder.join(file))?;
             }

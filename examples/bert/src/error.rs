@@ -2,6 +2,8 @@
 
 use std::path::{Path, PathBuf};
 
+use crate::divergence::Divergence;
+
 /// A result with the trainer's [`Error`].
 pub type Result<T> = std::result::Result<T, Error>;
 
@@ -30,6 +32,11 @@ pub enum Error {
     TextTooShort { tokens: usize, needed: usize },
     #[error("candle cannot multiply bf16 matrices on a CPU: use --dtype f16 or f32")]
     Bf16OnCpu,
+    #[error(
+        "training diverged: {sign}. Nothing was saved, so {} is as it was. Try a lower --lr",
+        output.display()
+    )]
+    Diverged { sign: Divergence, output: PathBuf },
     #[error("cannot tokenize the text: {0}")]
     Tokenizer(Cause),
     #[error(transparent)]

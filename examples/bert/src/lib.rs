@@ -5,6 +5,7 @@
 pub mod batches;
 pub mod checkpoint;
 pub mod config;
+pub mod divergence;
 pub mod error;
 pub mod model;
 pub mod options;

@@ -9,6 +9,7 @@ use indicatif::{ProgressBar, ProgressStyle};
 
 use crate::batches::{Batch, Batches};
 use crate::checkpoint::Checkpoint;
+use crate::divergence::{self, Divergence};
 use crate::model::MaskedLm;
 use crate::options::{Options, Precision};
 use crate::{Error, Result, text, weights};
@@ -94,26 +95,51 @@ impl Trainer {
         })
     }
 
-    /// Trains until the last step or until `interrupted`, saves the model and prints the summary.
+    /// Trains until the last step or until `interrupted`, saves the model unless it has diverged,
+    /// and prints the summary.
     pub fn run(&mut self, interrupted: &AtomicBool) -> Result<()> {
-        let Options {
-            steps,
-            validate_every,
-            ..
-        } = self.options;
         // Better to learn now than after hours of training that the model cannot be saved.
         let output = &self.options.output;
         std::fs::create_dir_all(output).map_err(|error| Error::file(output, error))?;
         let meter = Meter::builder("bert")
             .device(&self.device)
             .vars(&self.variables)
-            .total_steps(steps)
+            .total_steps(self.options.steps)
             .memory(&self.options.memory)
             .tag("model", &self.options.model)
             .tag("dtype", self.options.dtype.activations().as_str())
             .start()?;
-        let progress = progress_bar(steps);
 
+        let progress = progress_bar(self.options.steps);
+        let trained = self.train(&meter, &progress, interrupted);
+        progress.finish_and_clear();
+        let saved = trained.and_then(|()| {
+            let _phase = meter.phase("save");
+            self.checkpoint.save(&self.variables, &self.options.output)
+        });
+        // The summary is worth having even if there is no model.
+        let run_dir = meter.run_dir().map(ToOwned::to_owned);
+        let finished = meter.finish();
+        eprintln!();
+        if saved.is_ok() {
+            eprintln!("The model is in {}", self.options.output.display());
+        }
+        if let Some(run_dir) = run_dir.filter(|run_dir| run_dir.exists()) {
+            eprintln!("The run is in {}", run_dir.display());
+        }
+        saved?;
+        finished?;
+        Ok(())
+    }
+
+    /// Fails if the model is not worth saving.
+    fn train(
+        &mut self,
+        meter: &Meter,
+        progress: &ProgressBar,
+        interrupted: &AtomicBool,
+    ) -> Result<()> {
+        let (steps, mut first_loss) = (self.options.steps, None);
         for (done, batch) in (1..=steps).zip(meter.data(self.batches.clone())) {
             let step = meter.step();
             let rate = peak_rate(&self.options) * schedule(done, steps);
@@ -124,33 +150,35 @@ impl Trainer {
             progress.inc(1);
             drop(step);
 
-            if interrupted.load(Ordering::Relaxed) {
-                progress.suspend(|| eprintln!("interrupted after step {done}"));
-                break;
+            if !loss.is_finite() {
+                return Err(self.diverged(Divergence::Loss { step: done, loss }));
             }
-            if done % validate_every == 0 || done == steps {
-                let (held_out, so_far) = (self.validate(&meter)?, meter.progress());
+            let first_loss = *first_loss.get_or_insert(loss);
+            let is_interrupted = interrupted.load(Ordering::Relaxed);
+            if is_interrupted {
+                progress.suspend(|| eprintln!("interrupted after step {done}"));
+            }
+            let is_last = is_interrupted || done == steps;
+            if is_last || done % self.options.validate_every == 0 {
+                let (held_out, so_far) = (self.validate(meter)?, meter.progress());
                 progress.suspend(|| {
                     eprintln!(
                         "step {done}: loss {loss:.4}, validation loss {held_out:.4}, {so_far}"
                     )
                 });
+                if is_last {
+                    let words = self.checkpoint.config.vocab_size;
+                    let sign = divergence::of_model(&self.variables, first_loss, held_out, words)?;
+                    return sign.map_or(Ok(()), |sign| Err(self.diverged(sign)));
+                }
             }
         }
-        progress.finish_and_clear();
-
-        let saving = meter.phase("save");
-        let saved = self.checkpoint.save(&self.variables, &self.options.output);
-        drop(saving);
-        // The summary is worth having even if the model could not be saved.
-        let run_dir = meter.run_dir().map(ToOwned::to_owned);
-        meter.finish()?;
-        saved?;
-        eprintln!("\nThe model is in {}", self.options.output.display());
-        if let Some(run_dir) = run_dir.filter(|run_dir| run_dir.exists()) {
-            eprintln!("The run is in {}", run_dir.display());
-        }
         Ok(())
+    }
+
+    fn diverged(&self, sign: Divergence) -> Error {
+        let output = self.options.output.clone();
+        Error::Diverged { sign, output }
     }
 
     /// One update. Returns the loss before it.

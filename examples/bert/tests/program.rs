@@ -64,6 +64,39 @@ fn it_learns_a_users_text_and_goes_on_from_the_saved_model() {
     assert!(trained < untrained - 1.0 && resumed < untrained - 1.0);
 }
 
+fn saved_model(folder: &Path) -> [Vec<u8>; 3] {
+    ["config.json", "vocab.txt", "model.safetensors"]
+        .map(|file| fs::read(folder.join("bert-output").join(file)).unwrap())
+}
+
+#[test]
+fn a_run_that_diverges_fails_with_a_report_and_keeps_the_saved_model() {
+    let folder = tempfile::tempdir().unwrap();
+    printed(
+        trainer(folder.path(), "--steps 2 --seq 8")
+            .output()
+            .unwrap(),
+    );
+    let good = saved_model(folder.path());
+    for (arguments, steps, sign) in [
+        ("--steps 1000 --lr 1e30", 2, "the loss is NaN at step 2"),
+        ("--steps 1 --lr 1e39", 1, "has values that are not finite"),
+        ("--steps 2 --lr 10", 2, "the validation loss is"),
+    ] {
+        let mut command = trainer(folder.path(), &format!("--seq 8 {arguments}"));
+        let output = command.output().unwrap();
+        let error = String::from_utf8_lossy(&output.stderr);
+        assert!(
+            output.status.code() == Some(2) && error.contains(sign),
+            "{arguments}: {error}"
+        );
+        assert!(String::from_utf8_lossy(&output.stdout).contains("bert.encoder.layer."));
+        let summary = summarize(&folder.path().join("meter-runs")).unwrap();
+        assert_eq!((summary.complete, summary.training.steps), (true, steps));
+        assert!(saved_model(folder.path()) == good, "{arguments}");
+    }
+}
+
 #[test]
 fn bad_input_is_named() {
     let folder = tempfile::tempdir().unwrap();
@@ -103,8 +136,9 @@ mod signals {
     use super::*;
 
     /// A trainer that would go on for hours, once its run file shows two steps.
-    fn under_way(folder: &Path) -> Child {
-        let mut child = trainer(folder, "--steps 1000000 --seq 8").spawn().unwrap();
+    fn under_way(folder: &Path, arguments: &str) -> Child {
+        let arguments = format!("--steps 1000000 --seq 8 {arguments}");
+        let mut child = trainer(folder, &arguments).spawn().unwrap();
         let steps =
             || summarize(&folder.join("meter-runs")).map_or(0, |summary| summary.training.steps);
         for _ in 0..6000 {
@@ -121,10 +155,17 @@ mod signals {
         );
     }
 
+    fn interrupt(child: Child) -> Output {
+        let interrupt = format!("kill -INT {}", child.id());
+        let sent = Command::new("sh").args(["-c", &interrupt]).status();
+        assert!(sent.unwrap().success());
+        child.wait_with_output().unwrap()
+    }
+
     #[test]
     fn a_killed_run_opens_and_is_incomplete() {
         let folder = tempfile::tempdir().unwrap();
-        let mut child = under_way(folder.path());
+        let mut child = under_way(folder.path(), "");
         child.kill().unwrap();
         child.wait().unwrap();
         let summary = summarize(&folder.path().join("meter-runs")).unwrap();
@@ -135,21 +176,26 @@ mod signals {
     #[test]
     fn ctrl_c_ends_with_a_summary_and_a_saved_model() {
         let folder = tempfile::tempdir().unwrap();
-        let child = under_way(folder.path());
-        let interrupt = format!("kill -INT {}", child.id());
-        assert!(
-            Command::new("sh")
-                .args(["-c", &interrupt])
-                .status()
-                .unwrap()
-                .success()
-        );
-        assert!(printed(child.wait_with_output().unwrap()).contains("steps of 1000000"));
+        let output = interrupt(under_way(folder.path(), ""));
+        assert!(printed(output).contains("steps of 1000000"));
         assert!(
             summarize(&folder.path().join("meter-runs"))
                 .unwrap()
                 .complete
         );
         assert!(folder.path().join("bert-output/model.safetensors").exists());
+    }
+
+    #[test]
+    fn ctrl_c_saves_nothing_of_a_model_that_has_diverged() {
+        let folder = tempfile::tempdir().unwrap();
+        // The rate is 1 in the first step, which ruins the model and leaves its loss finite.
+        let output = interrupt(under_way(folder.path(), "--lr 1e5 --dtype f64"));
+        let error = String::from_utf8_lossy(&output.stderr);
+        assert!(
+            output.status.code() == Some(2) && error.contains("the validation loss is"),
+            "{error}"
+        );
+        assert!(!folder.path().join("bert-output/model.safetensors").exists());
     }
 }
