@@ -25,7 +25,10 @@ if ! cmp -s tests/stack/install.sh "$stack/install.sh"; then
   rm -rf "$stack"
   install_stores
   micromamba create --quiet -y -p "$stack/conda" -c conda-forge openmpi=5 docker-compose
+  # Apart from Open MPI, whose programs have the same names.
+  micromamba create --quiet -y -p "$stack/mpich" -c conda-forge mpich
   npm install --silent --ignore-scripts --prefix "$stack/npm" @grafana/schema@13.2 typescript@5
   cp tests/stack/install.sh "$stack"
 fi
 export PATH=$PATH:$stack/debian/usr/bin:$stack/conda/bin:$stack/npm/node_modules/.bin
+export MPICH_BIN=$stack/mpich/bin

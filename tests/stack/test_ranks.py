@@ -1,5 +1,6 @@
-"""Two ranks of the trainer under a real mpirun, on one host and one simulated GPU."""
+"""Ranks of the trainer under the real Open MPI and MPICH, on one host."""
 
+import json
 import os
 import subprocess
 import threading
@@ -45,9 +46,62 @@ class Package:
 
 
 class Ranks(unittest.TestCase):
-    def test_the_slowed_rank_is_named_and_the_hardware_counts_once(self):
+    def setUp(self):
         if subprocess.run([*OFFLINE, "true"], check=False).returncode != 0:
             self.skipTest("this user cannot make a network namespace")
+
+    def launched(self, script):
+        """Runs a script that starts the trainer as "$@". Gives the report on each run folder."""
+        training = Training(
+            [*OFFLINE, "sh", "-ec", script, "sh", *trainer(steps=4)],
+            PATH=f"{os.environ['MPICH_BIN']}:{os.environ['PATH']}",
+            RAYON_NUM_THREADS="1",
+        ).finish()
+        folders = (training.folder / "meter-runs").iterdir()
+        return [json.loads(cli("report", run, "--format", "json")) for run in folders]
+
+    def test_each_launch_of_mpich_has_one_folder(self):
+        two_proxies = "mpiexec -launcher fork -hosts 127.0.0.1,127.0.0.2 -n 2"
+        for script, expected in [
+            ('mpiexec -n 2 "$@"', [("mpich", [0, 1])]),
+            ('mpiexec -n 2 "$@"; mpiexec -n 2 "$@"', [("mpich", [0, 1])] * 2),
+            (f'{two_proxies} "$@"', [("mpich", [0, 0])]),
+            ('mpiexec.gforker -n 2 "$@"', [("pmi", [None, None])]),
+        ]:
+            jobs = [report["job"] for report in self.launched(script)]
+            found = [
+                (job["launcher"], [rank["local_rank"] for rank in job["ranks"]])
+                for job in jobs
+            ]
+            self.assertEqual(found, expected, script)
+
+    def test_launches_of_mpich_that_start_together_are_not_mixed(self):
+        # The second launch has one more step, and runs between the ranks of the first.
+        script = """
+            mpiexec -n 2 sh -c 'until [ $PMI_RANK = 0 ] || [ -e over ]; do sleep 0.05; done
+                "$@"; touch begun' sh "$@" &
+            until [ -e begun ]; do sleep 0.05; done
+            mpiexec -n 2 "$1" --steps 5 --batch 2 --seq 16 || true
+            touch over
+            wait $!
+        """
+        jobs = [report["job"] for report in self.launched(script)]
+        steps = [[rank["steps"] for rank in job["ranks"]] for job in jobs]
+        self.assertEqual(sorted(steps), [[4, 4], [5, 5]])
+
+    def test_a_restart_that_one_node_counts_has_one_new_folder(self):
+        script = """
+            export WORLD_SIZE=2 MASTER_PORT=29500 TORCHELASTIC_RUN_ID=job
+            for restarts in 0 1; do
+                RANK=0 TORCHELASTIC_RESTART_COUNT=0 "$@"
+                RANK=1 TORCHELASTIC_RESTART_COUNT=$restarts "$@"
+            done
+        """
+        jobs = [report["job"] for report in self.launched(script)]
+        steps = [[rank["steps"] for rank in job["ranks"]] for job in jobs]
+        self.assertEqual(steps, [[4, 4], [4, 4]])
+
+    def test_the_slowed_rank_is_named_and_the_hardware_counts_once(self):
         package = Package()
         self.addCleanup(package.stopped.set)
         mpirun = [

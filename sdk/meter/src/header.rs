@@ -34,6 +34,7 @@ pub(crate) fn folder(settings: &Settings, started: Timestamp) -> PathBuf {
                 &job.job,
                 (&job.launch, place),
                 SystemTime::UNIX_EPOCH + launched,
+                job.restart,
             )
         }
     };

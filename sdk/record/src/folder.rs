@@ -4,11 +4,23 @@ use std::fs::{self, File};
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher, Hash, RandomState};
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime};
 
 use jiff::Timestamp;
 
 use crate::{Job, ReadError, RunReader};
+
+/// The machines of a restarted job begin within this of each other, by their clocks.
+const RESTART_SPREAD: Duration = Duration::from_millis(500);
+
+/// The launcher on this machine has started its ranks again after a failure.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Restart {
+    /// How often it has. Other machines have their own counts.
+    pub count: u32,
+    /// When it last did.
+    pub at: SystemTime,
+}
 
 /// The name of a process's file within its run folder.
 pub fn file_name(rank: u32) -> String {
@@ -26,21 +38,31 @@ pub fn run_folder_name(name: &str, started: Timestamp) -> String {
 ///
 /// The name comes from what they share: `name`, the job, and the `launch`. A job that is run again
 /// may repeat all three, so each rank passes over the folders that have its file already, and those
-/// whose other ranks last wrote before `launched`.
+/// whose other ranks last wrote before `launched`. A rank with fewer recent files than restarts may
+/// have died before it had one, so it also passes over what was begun before its `restart`.
 pub fn join_run_folder(
     dir: &Path,
     name: &str,
     job: &Job,
     launch: impl Hash,
     launched: SystemTime,
+    restart: Option<Restart>,
 ) -> PathBuf {
     let salt =
         BuildHasherDefault::<DefaultHasher>::new().hash_one((name, &job.id, job.ranks, launch));
     let first = folder_name(name, job.id.as_deref().unwrap_or("job"), salt);
+    let written = |file: &PathBuf| file.metadata().ok()?.modified().ok();
     let is_over = |folder: &Path| {
-        let files = rank_files(folder).into_iter();
-        let written = files.filter_map(|file| file.metadata().ok()?.modified().ok());
-        written.max().is_some_and(|last| last < launched)
+        let last = rank_files(folder).iter().filter_map(written).max();
+        last.is_some_and(|last| last < launched)
+    };
+    let was_missed = |folder: &Path, attempts: u32| {
+        let Some(restart) = restart.filter(|restart| restart.count > attempts) else {
+            return false;
+        };
+        let begun = rank_files(folder).first().and_then(|file| started(file));
+        let begun = begun.and_then(|begun| SystemTime::try_from(begun).ok());
+        begun.is_some_and(|begun| begun + RESTART_SPREAD < restart.at)
     };
     // Any other failure is for the writer to report, which keeps trying.
     let is_taken = |folder: &Path| {
@@ -48,8 +70,9 @@ pub fn join_run_folder(
         let created = File::create_new(folder.join(file_name(job.rank)));
         created.is_err_and(|error| error.kind() == ErrorKind::AlreadyExists)
     };
-    let (mut folder, mut repeat) = (dir.join(&first), 1);
-    while is_over(&folder) || is_taken(&folder) {
+    let (mut folder, mut repeat, mut attempts) = (dir.join(&first), 1, 0);
+    while is_over(&folder) || was_missed(&folder, attempts) || is_taken(&folder) {
+        attempts += u32::from(written(&folder.join(file_name(job.rank))) >= Some(launched));
         repeat += 1;
         folder = dir.join(format!("{first}-{repeat}"));
     }
@@ -114,18 +137,43 @@ fn started(file: &Path) -> Option<Timestamp> {
 
 #[cfg(test)]
 mod tests {
-    use std::time::Duration;
-
     use super::*;
 
     fn join(dir: &Path, rank: u32, launch: &str, launched: SystemTime) -> PathBuf {
-        let job = Job {
+        join_run_folder(dir, "bert", &job(rank), launch, launched, None)
+    }
+
+    fn job(rank: u32) -> Job {
+        Job {
             id: Some("../none".into()),
             rank,
             ranks: 2,
             ..Job::default()
-        };
-        join_run_folder(dir, "bert", &job, launch, launched)
+        }
+    }
+
+    /// Rank 1 joins after its first restart, which was so long after the others' last start.
+    fn rejoin(dir: &Path, seconds_later: u64) -> PathBuf {
+        let at = SystemTime::now() + Duration::from_secs(seconds_later);
+        let restart = Some(Restart { count: 1, at });
+        join_run_folder(dir, "bert", &job(1), "a", SystemTime::UNIX_EPOCH, restart)
+    }
+
+    #[test]
+    fn a_rank_that_died_before_it_had_a_file_does_not_join_that_attempt() {
+        let dir = tempfile::tempdir().unwrap();
+        let failed = join(dir.path(), 0, "a", SystemTime::UNIX_EPOCH);
+        let second = rejoin(dir.path(), 2);
+        assert_ne!(second, failed);
+        assert_eq!(second, join(dir.path(), 0, "a", SystemTime::UNIX_EPOCH));
+    }
+
+    #[test]
+    fn a_restarted_rank_that_missed_no_attempt_needs_no_exact_clock() {
+        let dir = tempfile::tempdir().unwrap();
+        let [.., second] =
+            [0, 1, 0].map(|rank| join(dir.path(), rank, "a", SystemTime::UNIX_EPOCH));
+        assert_eq!(rejoin(dir.path(), 30), second);
     }
 
     #[test]
@@ -137,6 +185,25 @@ mod tests {
         assert_eq!(folders[..3], [3, 5, 4].map(|index| folders[index].clone()));
         assert_eq!(dir.path().read_dir().unwrap().count(), 3);
         assert_eq!(find_run_files(&folders[0]).unwrap().len(), 2);
+    }
+
+    #[test]
+    fn restarted_ranks_meet_in_a_new_folder_and_leave_their_earlier_files() {
+        let dir = tempfile::tempdir().unwrap();
+        let attempt = |ranks: [u32; 2], text: &str| {
+            let [one, other] = ranks.map(|rank| {
+                let folder = join(dir.path(), rank, "a", SystemTime::UNIX_EPOCH);
+                fs::write(folder.join(file_name(rank)), text).unwrap();
+                folder
+            });
+            assert_eq!(one, other);
+            one
+        };
+        let folders = [attempt([0, 1], "before"), attempt([1, 0], "after")];
+        let texts = folders.map(|folder| {
+            [0, 1].map(|rank| fs::read_to_string(folder.join(file_name(rank))).unwrap())
+        });
+        assert_eq!(texts, [["before"; 2], ["after"; 2]]);
     }
 
     #[test]

@@ -31,7 +31,7 @@ mod units;
 mod writer;
 
 pub use finding::{Finding, Gradients};
-pub use folder::{file_name, find_run_files, join_run_folder, run_folder_name};
+pub use folder::{Restart, file_name, find_run_files, join_run_folder, run_folder_name};
 pub use forecast::{Estimate, Forecast, Score};
 pub use grid::{Grid, Hourly, Intensity, Place};
 pub use host::Host;

@@ -141,3 +141,45 @@ fn ranks_that_never_ran_together_are_doubted() {
         assert_eq!(text.contains("warning[ranks-apart]"), is_doubted, "{text}");
     }
 }
+
+#[test]
+fn the_straggler_is_named_even_though_the_others_wait_inside_a_layer() {
+    for (mlp_ms, straggler, layers) in [
+        (400, json!(1), json!(["block.mlp"])),
+        (100, json!(null), json!([])),
+    ] {
+        let folder = tempfile::tempdir().unwrap();
+        for (rank, mlp_ms) in [(0, 100), (1, mlp_ms)] {
+            let mut lines = String::new();
+            for line in (Rank {
+                rank,
+                ranks: 2,
+                mlp_ms,
+                ..ALONE
+            })
+            .lines()
+            .lines()
+            {
+                let mut record: Value = line.parse().unwrap();
+                if record["layer"]["id"] == 2 {
+                    lines +=
+                        "{\"layer\": {\"id\": 3, \"path\": \"exchange\", \"kind\": \"layer\"}}\n";
+                }
+                if let Some(step) = record.get_mut("step") {
+                    let wait_ns = std::mem::replace(&mut step["parts"]["other_ns"], json!(0));
+                    step["parts"]["forward_ns"] = json!(500_000_000);
+                    let call = json!({"layer": 3, "depth": 0, "own": {"forward_ns": wait_ns}});
+                    step["calls"].as_array_mut().unwrap().push(call);
+                }
+                lines += &format!("{record}\n");
+            }
+            fs::write(folder.path().join(format!("rank-{rank}.jsonl")), lines).unwrap();
+        }
+        let job = &json_of(&folder, ".")["job"];
+        assert_eq!(job["ranks"][0]["work_ms"], job["ranks"][1]["work_ms"]);
+        assert_eq!(
+            (&job["straggler"], &job["slow_layers"]),
+            (&straggler, &layers)
+        );
+    }
+}

@@ -19,7 +19,7 @@ const MAX_LISTED: usize = 8;
 pub struct JobSummary {
     /// What its launcher or the user calls it.
     pub id: Option<String>,
-    /// `slurm`, `open-mpi` or `torchrun`.
+    /// `slurm`, `open-mpi`, `mpich`, `pmi` or `torchrun`.
     pub launcher: Option<String>,
     /// How many processes it was started with.
     pub size: u32,

@@ -1,7 +1,8 @@
 //! Finds the rank that holds a job up.
 //!
 //! Ranks that exchange gradients all have the same step time, as the fast ones wait. So where the
-//! steps do not tell them apart, the time in their own work does.
+//! steps do not tell them apart, the time in their own work does. If they wait inside a layer,
+//! that is alike too, and the layers that have a backward pass are left to go by.
 
 use std::collections::HashMap;
 
@@ -34,6 +35,15 @@ pub(super) fn work_ms(steps: &Steps) -> Option<f64> {
         .filter(counts)
         .map(|row| row.self_ms)
         .reduce(|a, b| a + b)
+}
+
+/// An exchange of gradients is in no graph, so its layer has no backward pass.
+fn differentiated_ms(steps: &Steps) -> Option<f64> {
+    let counts = |row: &&LayerSummary| {
+        is_work(steps, row) && (row.kind == RESERVED_KIND || row.self_backward_ms > Some(0.0))
+    };
+    let rows = steps.layers.iter().filter(counts);
+    rows.map(|row| row.self_ms).reduce(|a, b| a + b)
 }
 
 /// The rank that is highest by some figure, against the median of the others.
@@ -74,7 +84,8 @@ pub(super) fn find(ranks: &[StoredRank], whole: &mut Summary) {
         return;
     };
     let least_ms = LEAST_LAG * by_step.others_ms;
-    let by_work = Lag::by(&ranks, work_ms).filter(|lag| lag.ms() > least_ms);
+    let lag_by = |figure| Lag::by(&ranks, figure).filter(|lag| lag.ms() > least_ms);
+    let by_work = lag_by(work_ms).or_else(|| lag_by(differentiated_ms));
     let (lag, what) = match by_work {
         _ if by_step.ms() > least_ms => (by_step, "step"),
         Some(by_work) => (by_work, "own work in a step"),
