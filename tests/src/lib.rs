@@ -4,6 +4,7 @@ pub mod capped;
 #[cfg(feature = "otlp")]
 pub mod collector;
 pub mod invented;
+pub mod manual_clock;
 pub mod models;
 pub mod paired;
 

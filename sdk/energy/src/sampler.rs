@@ -1,12 +1,15 @@
 //! The thread that reads the sensors. It is its own, as a driver may take long to answer.
 
 use std::io;
-use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender, SyncSender};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::mpsc::{self, Receiver, RecvTimeoutError, SyncSender};
+use std::thread::Thread;
 use std::time::Duration;
 
+use candle_meter_record::clock::{self, Instant};
 use candle_meter_record::{Nanos, Sensor, Window};
 use cpu_time::ThreadTime;
-use quanta::Instant;
 
 use crate::Notice;
 use crate::sensors::{self, Elapsed, SensorChoice, Source, Usage};
@@ -30,26 +33,38 @@ pub enum Event {
 /// Reads the sensors until it is stopped or dropped.
 pub struct Sampler {
     events: Receiver<Event>,
-    /// Nothing is sent: dropping it wakes the thread and ends it.
-    running: Sender<()>,
+    running: Running,
+}
+
+/// Dropping it wakes the thread and ends it.
+struct Running {
+    thread: Thread,
+    stopped: Arc<AtomicBool>,
+}
+
+impl Drop for Running {
+    fn drop(&mut self) {
+        self.stopped.store(true, Relaxed);
+        clock::unpark_to_end(&self.thread);
+    }
 }
 
 impl Sampler {
     /// Starts the thread and returns at once. Times count from `origin`.
     pub fn start(choice: SensorChoice, origin: Instant) -> io::Result<Self> {
         let (outbox, events) = mpsc::sync_channel(BACKLOG);
-        let (running, stopped) = mpsc::channel();
+        let stopped = Arc::<AtomicBool>::default();
         let job = Job {
             period: choice.period,
             origin,
             outbox,
-            stopped,
+            stopped: stopped.clone(),
         };
-        std::thread::Builder::new()
-            .name("candle-meter-power".into())
-            .spawn(move || {
-                sensors::with_sources(&choice, |sources, notices| job.run(sources, notices))
-            })?;
+        let handle = clock::spawn("candle-meter-power", move || {
+            sensors::with_sources(&choice, |sources, notices| job.run(sources, notices));
+        })?;
+        let thread = handle.thread().clone();
+        let running = Running { thread, stopped };
         Ok(Self { events, running })
     }
 
@@ -81,7 +96,7 @@ struct Job {
     period: Duration,
     origin: Instant,
     outbox: SyncSender<Event>,
-    stopped: Receiver<()>,
+    stopped: Arc<AtomicBool>,
 }
 
 impl Job {
@@ -89,7 +104,7 @@ impl Job {
         for source in &*sources {
             self.send(Event::Sensor(source.sensor()));
         }
-        let (mut start, mut usage) = (Instant::now(), Usage::now());
+        let (mut start, mut usage) = (clock::now(), Usage::now());
         let mut own_time = ThreadTime::try_now().ok();
         for source in &mut *sources {
             source.begin(start);
@@ -141,11 +156,8 @@ impl Job {
     ) -> (Vec<Nanos>, Instant, bool) {
         let (mut ticks, mut last) = (Vec::new(), start);
         loop {
-            // Ticks keep to one grid. Drifting, they would skip some of a sensor's readings.
-            let into_period = (Instant::now() - self.origin).as_nanos() % self.period.as_nanos();
-            let wait = self.period - Duration::from_nanos(into_period as u64);
-            let is_last = self.stopped.recv_timeout(wait) != Err(RecvTimeoutError::Timeout);
-            let now = Instant::now();
+            let is_last = self.wait_for_tick();
+            let now = clock::now();
             let tick = Nanos::from(now - std::mem::replace(&mut last, now));
             sources.iter_mut().for_each(|source| source.tick(tick));
             ticks.push(tick);
@@ -153,6 +165,21 @@ impl Job {
                 return (ticks, now, is_last);
             }
         }
+    }
+
+    /// Returns whether the run ended first.
+    fn wait_for_tick(&self) -> bool {
+        // Ticks keep to one grid. Drifting, they would skip some of a sensor's readings.
+        let now = clock::now();
+        let into_period = (now - self.origin).as_nanos() % self.period.as_nanos();
+        let deadline = now + (self.period - Duration::from_nanos(into_period as u64));
+        while !self.stopped.load(Relaxed) {
+            match deadline.saturating_duration_since(clock::now()) {
+                Duration::ZERO => return false,
+                wait => clock::park_timeout(wait),
+            }
+        }
+        true
     }
 
     fn send(&self, event: Event) {

@@ -30,6 +30,9 @@ static MACHINE: LazyLock<Machine> = LazyLock::new(|| {
     );
     let mut gpu = Gpu::new(0, limit_w.min(demand_w));
     gpu.throttle_reasons = if demand_w > limit_w { POWER_CAP } else { 0 };
+    // Its steady power then integrates exactly, whichever clock the process that reads it is on.
+    gpu.failures
+        .insert("TotalEnergyConsumption", Status::NotSupported);
     vec![gpu].into()
 });
 

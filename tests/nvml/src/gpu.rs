@@ -4,6 +4,8 @@ use std::collections::HashMap;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
+use crate::clock;
+
 /// What a call returns.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[repr(u32)]
@@ -49,6 +51,8 @@ pub struct Gpu {
     pub(crate) uuid: String,
     /// What the counter showed at the epoch.
     counter_offset_j: f64,
+    /// The clock of the program that made the card. The loaded library has statics of its own.
+    now: fn() -> Instant,
     epoch: Instant,
     /// From each time on, in seconds from the epoch: the power, and the energy until then.
     load: Vec<(f64, f64, f64)>,
@@ -84,7 +88,8 @@ impl Gpu {
             utilization_percent: 90,
             uuid: uuid(ordinal),
             counter_offset_j: 7e6,
-            epoch: Instant::now(),
+            now: clock::now,
+            epoch: clock::now(),
             load: vec![(LONG_AGO, watts, 0.0)],
         }
     }
@@ -119,12 +124,11 @@ impl Gpu {
     }
 
     fn last_update(&self) -> f64 {
-        let (now, period) = (
-            self.seconds(Instant::now()),
-            self.sensor.period.as_secs_f64(),
-        );
-        let since_update = if period > 0.0 { now % period } else { 0.0 };
-        now - since_update - self.sensor.lag.as_secs_f64()
+        // In whole nanoseconds, so that a reading at the very time of an update has it.
+        let now = (self.now)().saturating_duration_since(self.epoch);
+        let since_update = now.as_nanos().checked_rem(self.sensor.period.as_nanos());
+        let update = now - Duration::from_nanos(since_update.unwrap_or(0) as u64);
+        update.as_secs_f64() - self.sensor.lag.as_secs_f64()
     }
 
     fn seconds(&self, time: Instant) -> f64 {

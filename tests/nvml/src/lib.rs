@@ -4,10 +4,12 @@
 //! CUDA driver's. Its return codes and structures are those of `nvml.h`.
 
 mod api;
+mod clock;
 mod gpu;
 mod settings;
 mod simulator;
 
+pub use clock::{now, set_clock};
 pub use gpu::{Gpu, Sensor, Status, uuid};
 pub use settings::{DEMAND, SETTINGS, Settings, UNPRIVILEGED};
 pub use simulator::Simulator;

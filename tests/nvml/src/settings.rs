@@ -6,7 +6,8 @@ use std::path::Path;
 
 use crate::Status;
 
-/// Names the file that holds the settings. With it set, the machine has one card.
+/// Names the file that holds the settings. With it set, the machine has one card, which has no
+/// energy counter.
 pub const SETTINGS: &str = "SIMULATED_NVML_SETTINGS";
 /// The watts that the card would draw for this process with no limit.
 pub const DEMAND: &str = "SIMULATED_NVML_DEMAND_W";

@@ -2,7 +2,6 @@ use std::env::consts::{DLL_PREFIX, DLL_SUFFIX};
 use std::fs;
 use std::mem::ManuallyDrop;
 use std::path::{Path, PathBuf};
-use std::time::Instant;
 
 use anyhow::{Context, Result};
 use libloading::Library;
@@ -67,7 +66,7 @@ impl Simulator {
 
     /// Has the first card draw `watts` from now on.
     pub fn draw(&self, watts: f64) {
-        self.with(0, |gpu| gpu.draw_from(Instant::now(), watts));
+        self.with(0, |gpu| gpu.draw_from(crate::now(), watts));
     }
 
     /// How often the call of this name was made on the card at NVML's `index`.

@@ -4,6 +4,7 @@ use std::mem::ManuallyDrop;
 use std::path::Path;
 use std::time::Duration;
 
+use candle_meter_record::clock::{self, Instant};
 use candle_meter_record::{Basis, GpuState, Hardware, Nanos, Reading, Scope, Sensor};
 use nvml_wrapper::bitmasks::device::ThrottleReasons;
 use nvml_wrapper::enum_wrappers::device::{Clock, TemperatureSensor};
@@ -12,7 +13,6 @@ use nvml_wrapper::error::NvmlError;
 use nvml_wrapper::structs::device::FieldId;
 use nvml_wrapper::sys_exports::field_id::NVML_FI_DEV_POWER_INSTANT;
 use nvml_wrapper::{Device, Nvml};
-use quanta::Instant;
 
 use super::counter::{Reconciler, UPDATE_PERIOD};
 use super::{Elapsed, GpuChoice, SensorChoice, Source};
@@ -180,12 +180,12 @@ impl<'nvml> Gpu<'nvml> {
     /// What the counter would show at `instant` if it moved smoothly. It is up to a period out of
     /// date, which would cost a ten-second run 1%, so this waits for its next step and works back.
     fn count_j_at(&self, instant: Instant) -> Option<f64> {
-        let (stale, waiting_since) = (self.count_j()?, Instant::now());
-        while waiting_since.elapsed() < UPDATE_PERIOD + 2 * EDGE_POLL {
-            std::thread::sleep(EDGE_POLL);
+        let (stale, waiting_since) = (self.count_j()?, clock::now());
+        while clock::since(waiting_since) < UPDATE_PERIOD + 2 * EDGE_POLL {
+            clock::sleep(EDGE_POLL);
             let fresh = self.count_j()?;
             if fresh != stale {
-                let since = instant.elapsed().saturating_sub(EDGE_POLL / 2);
+                let since = clock::since(instant).saturating_sub(EDGE_POLL / 2);
                 return Some(
                     self.watts()
                         .map_or(fresh, |watts| fresh - watts * since.as_secs_f64()),

@@ -2,11 +2,11 @@
 
 mod arrivals;
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use candle_core::{Device, Result};
 use candle_meter_record::{
-    DECODE_PHASE, FORWARD_PHASE, Inference, MemoryPeaks, PREFILL_PHASE, Record, WAIT_PHASE,
+    DECODE_PHASE, FORWARD_PHASE, Inference, MemoryPeaks, PREFILL_PHASE, Record, WAIT_PHASE, clock,
 };
 
 use self::arrivals::Arrivals;
@@ -168,14 +168,15 @@ impl Benchmark {
 
         gauge::forget_peaks(&server.device);
         let (meter, mut requests) = (builder.start()?, Vec::with_capacity(self.requests));
-        let mut start = Instant::now();
+        let mut start = clock::now();
         for arrival in self.arrivals.times().take(self.requests) {
-            if let Some(wait) = arrival.and_then(|arrival| arrival.checked_sub(start.elapsed())) {
+            if let Some(wait) = arrival.and_then(|arrival| arrival.checked_sub(clock::since(start)))
+            {
                 let _phase = meter.phase(WAIT_PHASE);
-                std::thread::sleep(wait);
+                clock::sleep(wait);
             }
             let queued = arrival.map_or(Duration::ZERO, |arrival| {
-                start.elapsed().saturating_sub(arrival)
+                clock::since(start).saturating_sub(arrival)
             });
             let [reset, first, rest] = server.serve(&meter)?;
             // Requests do not arrive during a reset, or it would be in their waits.
@@ -207,10 +208,10 @@ struct Server<F> {
 impl<F: FnMut(Turn) -> Result<()>> Server<F> {
     /// The times of the reset, of the first pass and of the rest.
     fn serve(&mut self, meter: &Meter) -> Result<[Duration; 3]> {
-        let start = Instant::now();
+        let start = clock::now();
         (self.take)(Turn::Reset)?;
         self.device.synchronize()?;
-        let reset = start.elapsed();
+        let reset = clock::since(start);
         let first = self.time(
             meter,
             self.new_tokens.map_or(FORWARD_PHASE, |_| PREFILL_PHASE),
@@ -230,7 +231,7 @@ impl<F: FnMut(Turn) -> Result<()>> Server<F> {
     }
 
     fn time(&mut self, meter: &Meter, phase: &str, turn: Turn, passes: usize) -> Result<Duration> {
-        let (_phase, start) = (meter.phase(phase), Instant::now());
+        let (_phase, start) = (meter.phase(phase), clock::now());
         for _ in 0..passes {
             let step = meter.step();
             match turn {
@@ -240,6 +241,6 @@ impl<F: FnMut(Turn) -> Result<()>> Server<F> {
             (self.take)(turn)?;
         }
         self.device.synchronize()?;
-        Ok(start.elapsed())
+        Ok(clock::since(start))
     }
 }

@@ -6,8 +6,8 @@ use std::thread;
 use std::time::Duration;
 
 use candle_meter_energy::Sampler;
+use candle_meter_record::clock::{self, Instant};
 use candle_meter_record::{Clock, Dropped, End, Record, Run};
-use quanta::Instant;
 
 use super::assembler::Assembler;
 use super::peaks::Peaks;
@@ -19,7 +19,7 @@ use crate::{capture, header};
 
 /// How often the worker looks for traces and writes. A kill loses about this much.
 const TICK: Duration = Duration::from_millis(100);
-/// How often it looks when the run has ended and the device has not.
+/// How often it looks when the run has ended and the device has not. A device keeps real time.
 const LAST_TICKS: Duration = Duration::from_millis(1);
 
 pub(super) struct Job {
@@ -46,7 +46,7 @@ impl Job {
             match ending {
                 Some(ending) if !self.inbox.is_waiting() => break ending,
                 Some(_) => thread::sleep(LAST_TICKS),
-                None => thread::park_timeout(TICK),
+                None => clock::park_timeout(TICK),
             }
         };
         self.end(ending);
@@ -76,16 +76,16 @@ impl Job {
     }
 
     fn drain(&mut self) {
-        let mut last_flush = Instant::now();
+        let mut last_flush = clock::now();
         while let Some(mut trace) = self.inbox.next_if(timeline::is_ready) {
             self.assembler.add(&mut trace, &mut self.output);
             self.inbox.recycle(trace);
             if std::mem::take(&mut self.assembler.found_a_slow_step) {
                 self.inbox.report_slow_step();
             }
-            if last_flush.elapsed() > TICK {
+            if clock::since(last_flush) > TICK {
                 self.flush();
-                last_flush = Instant::now();
+                last_flush = clock::now();
             }
         }
         self.flush();
@@ -104,12 +104,12 @@ impl Job {
             self.output.warn(Warning::StrayLayers);
         }
         self.peaks.now_and_then(&mut self.output);
-        self.output.advance(self.started.elapsed().into());
+        self.output.advance(clock::since(self.started).into());
     }
 
     fn end(mut self, ending: Ending) {
         let end = End {
-            duration_ns: self.started.elapsed().into(),
+            duration_ns: clock::since(self.started).into(),
             finished: ending == Ending::Finished,
         };
         for event in self
