@@ -62,6 +62,23 @@ impl Destination {
         Ok(open)
     }
 
+    /// A job for any thread, which puts what has been written on the disk.
+    pub(crate) fn prepare_sync(&self) -> io::Result<impl FnOnce() -> io::Result<()> + use<>> {
+        let file = self.file.as_ref().map(|open| open.file.try_clone());
+        let (file, path) = (file.transpose()?, self.path.clone());
+        Ok(move || {
+            // The run's folder and the folder of runs may be new too. Not every system can sync one.
+            for folder in path.ancestors().skip(1).take(3) {
+                let _ = File::open(folder).and_then(|folder| folder.sync_all());
+            }
+            let cannot_sync = [ErrorKind::InvalidInput, ErrorKind::Unsupported];
+            match file.map(|file| file.sync_data()) {
+                Some(Err(error)) if !cannot_sync.contains(&error.kind()) => Err(error),
+                _ => Ok(()),
+            }
+        })
+    }
+
     /// What is in the way is kept beside it. An empty file is how a rank has claimed its place.
     fn create(&self) -> io::Result<Counted> {
         fs::create_dir_all(self.path.parent().unwrap_or(&self.path))?;

@@ -1,16 +1,21 @@
+mod syncer;
+
 use std::io;
 use std::path::Path;
 
+use self::syncer::Syncer;
 use crate::backlog::Backlog;
 use crate::destination::Destination;
 use crate::thinning::Thinner;
-use crate::{Record, Sink, file_name};
+use crate::{Record, Sink, clock, file_name};
 
 /// Appends records to a run file, and thins those of a long run.
 pub struct RunWriter {
     thinner: Thinner,
     backlog: Backlog,
     destination: Destination,
+    syncer: Syncer,
+    has_ended: bool,
 }
 
 impl RunWriter {
@@ -20,13 +25,28 @@ impl RunWriter {
             thinner: Thinner::default(),
             backlog: Backlog::default(),
             destination: Destination::new(folder.join(file_name(rank))),
+            syncer: Syncer::default(),
+            has_ended: false,
         }
     }
 
-    /// Hands what is ready to the operating system, where it survives the process.
+    /// Hands what is ready to the operating system, where it survives the process. It reaches
+    /// the disk within half a minute, and after the run's end before this returns.
     pub fn flush(&mut self) -> io::Result<()> {
         self.destination.mend(|| self.backlog.fresh_start());
-        self.backlog.write_to(self.destination.open())
+        let written = self.backlog.write_to(self.destination.open());
+        let synced = match self.has_ended {
+            true => self.sync(),
+            false => self
+                .syncer
+                .poll(clock::now(), || self.destination.prepare_sync()),
+        };
+        written.and(synced)
+    }
+
+    fn sync(&mut self) -> io::Result<()> {
+        let earlier = self.syncer.wait();
+        self.destination.prepare_sync()?().and(earlier)
     }
 
     /// Makes ready what thinning has held back, as the record of the run's end does.
@@ -47,6 +67,16 @@ impl RunWriter {
 
 impl Sink for RunWriter {
     fn record(&mut self, record: &Record) {
+        self.has_ended |= matches!(record, Record::End(_));
         self.thinner.take(record, &mut self.backlog);
+    }
+}
+
+impl Drop for RunWriter {
+    /// A run that panicked has no end, and nobody left to tell of an error.
+    fn drop(&mut self) {
+        if !self.has_ended {
+            let _ = self.sync();
+        }
     }
 }
