@@ -1,3 +1,6 @@
+#[cfg(target_os = "linux")]
+mod cpu_limit;
+
 use serde::{Deserialize, Serialize};
 use sysinfo::{CpuRefreshKind, MemoryRefreshKind, RefreshKind, System};
 
@@ -16,6 +19,8 @@ pub struct Host {
     pub threads: usize,
     /// The hardware threads that the process may use, within its container's or its job's limit.
     pub allowed_threads: Option<usize>,
+    /// The same limit with its fraction, such as a pod's 1.5 CPUs.
+    pub allowed_cpus: Option<f64>,
     /// Installed memory.
     pub memory_bytes: Option<u64>,
 }
@@ -36,8 +41,24 @@ impl Host {
             cpu: cpu.filter(|name| !name.is_empty()).map(String::from),
             threads,
             allowed_threads: std::thread::available_parallelism().ok().map(usize::from),
+            allowed_cpus: Self::allowed_cpus_here(),
             memory_bytes: Some(system.total_memory()).filter(|&bytes| bytes > 0),
         }
+    }
+
+    /// How many CPUs this process may keep busy: the least of its affinity and its cgroups' quotas.
+    pub fn allowed_cpus_here() -> Option<f64> {
+        #[cfg(target_os = "linux")]
+        if let Some(cpus) = cpu_limit::of_this_process() {
+            return Some(cpus);
+        }
+        Some(std::thread::available_parallelism().ok()?.get() as f64)
+    }
+
+    /// How many CPUs the run could keep busy. Some files have only the whole number.
+    pub fn cpu_limit(&self) -> Option<f64> {
+        let whole = self.allowed_threads.map(|threads| threads as f64);
+        self.allowed_cpus.or(whole).filter(|&cpus| cpus > 0.0)
     }
 
     /// What tells one processor's timings from another's. Predictors store it.

@@ -53,7 +53,7 @@ pub enum Scope {
     /// The whole device's, whoever used it.
     #[default]
     Device,
-    /// This process's part.
+    /// The part of this process and its descendants.
     Process,
 }
 
@@ -66,11 +66,11 @@ pub struct Window {
     pub ticks_ns: Vec<Nanos>,
     /// One for each sensor, in order of declaration. `None` is a gap.
     pub readings: Vec<Option<Reading>>,
-    /// The processor time that the process used, on all its threads.
+    /// The processor time of the process, and of its descendants that have no run of their own.
     pub process_cpu_ns: Option<Nanos>,
     /// The part of it that went on reading the sensors.
     pub sampler_cpu_ns: Option<Nanos>,
-    /// The process's resident memory at the end.
+    /// The resident memory of the same processes at the end.
     pub resident_bytes: Option<u64>,
 }
 

@@ -102,10 +102,7 @@ impl Row {
                 "codecarbon_version",
                 text(&format!("candle-meter {}", run.build.meter)),
             ),
-            (
-                "cpu_count",
-                Number(run.host.allowed_threads.map(|threads| threads as f64)),
-            ),
+            ("cpu_count", Number(run.host.cpu_limit())),
             ("cpu_model", Text(run.host.cpu.clone())),
             ("gpu_count", Number(Some(gpus.len() as f64))),
             (

@@ -74,6 +74,19 @@ fn a_row_is_in_codecarbons_units_with_the_pue_in_each_part() {
 }
 
 #[test]
+fn the_cpu_count_is_the_quota_with_its_fraction() {
+    let count = |stored: &str| {
+        let table = export(folder_with(stored).path(), &["run"]).unwrap();
+        let (header, row) = table.split_once('\n').unwrap();
+        let row: HashMap<_, _> = header.split(',').zip(row.split(',')).collect();
+        row["cpu_count"].to_owned()
+    };
+    let pod = r#""allowed_threads":1,"allowed_cpus":1.5"#;
+    assert_eq!(count(&JOULES.replace(r#""allowed_threads":4"#, pod)), "1.5");
+    assert_eq!(count(JOULES), "4");
+}
+
+#[test]
 fn the_header_is_the_same_whatever_the_run_knows() {
     let header = |stored: &str| {
         let table = export(folder_with(stored).path(), &["run"]).unwrap();

@@ -202,3 +202,70 @@ fn absurd_readings_stay_in_100_columns() {
         );
     }
 }
+
+/// The mean and the peak of the run, of each component and of each phase, where both are known.
+fn powers(report: &Value) -> Vec<(f64, f64)> {
+    let lists = [&report["energy"]["components"], &report["phases"]];
+    let rows = lists.into_iter().flat_map(|list| list.as_array().unwrap());
+    let both = |row: &Value| {
+        row["power_avg_w"]
+            .as_f64()
+            .zip(row["power_peak_w"].as_f64())
+    };
+    [&report["energy"]]
+        .into_iter()
+        .chain(rows)
+        .filter_map(both)
+        .collect()
+}
+
+#[test]
+fn no_peak_is_below_a_mean_where_the_counter_is_above_the_readings() {
+    let low_readings = |line: &str| {
+        let mut record: Value = line.parse().unwrap();
+        if let Some(watts) = record.pointer_mut("/window/readings/1/watts") {
+            *watts = json!(vec![20; 10]);
+        }
+        format!("{record}\n")
+    };
+    let run: String = JOULES.lines().map(low_readings).collect();
+    let report = json_of(&run, &[]);
+    // The calibration drew 300 W by the counter, beside the processor's 10.
+    let expected = json!({
+        "energy": {"power_avg_w": 175, "power_peak_w": 310,
+                   "components": [{"power_peak_w": 10}, {"power_peak_w": 300}]},
+        "phases": [{"power_peak_w": 60}, {"power_peak_w": 310},
+                   {"path": "train", "power_avg_w": 210, "power_peak_w": 210}, {}, {}, {}],
+    });
+    assert_has(&report, &expected);
+
+    let folder = tempfile::tempdir().unwrap();
+    for rank in 0..2 {
+        let job = format!(r#""job":{{"rank":{rank},"ranks":2}},"device":"#);
+        let file = folder.path().join(format!("rank-{rank}.jsonl"));
+        std::fs::write(file, run.replacen(r#""device":"#, &job, 1)).unwrap();
+    }
+    let job = crate::report(folder.path(), &[".", "--format", "json"]).unwrap();
+    let job: Value = job.parse().unwrap();
+    assert_eq!(job["job"]["ranks"].as_array().unwrap().len(), 2);
+    for powers in [powers(&report), powers(&job)] {
+        assert!(powers.len() > 4 && powers.iter().all(|(mean, peak)| mean <= peak));
+    }
+}
+
+#[test]
+fn a_phase_that_draws_most_as_it_begins_has_its_mean_for_a_peak() {
+    let burst = r#"{"joules":140,"watts":[950,50,50,50,50,50,50,50,50,50]"#;
+    let at_rest = r#"{"joules":50,"watts":[50,50,50,50,50,50,50,50,50,50]"#;
+    let report = json_of(&JOULES.replacen(at_rest, burst, 1), &[]);
+    let expected = json!({"path": "idle", "power_avg_w": 105, "power_peak_w": 105});
+    assert_has(&report["phases"][0], &expected);
+    assert_has(&report["energy"], &json!({"power_peak_w": 960}));
+}
+
+#[test]
+fn the_load_is_a_share_of_a_quota_with_its_fraction() {
+    let pod = r#""allowed_threads":1,"allowed_cpus":1.25"#;
+    let report = json_of(&JOULES.replace(r#""allowed_threads":4"#, pod), &[]);
+    assert_has(&report["energy"], &json!({"cpu_utilization_percent": 80}));
+}

@@ -33,6 +33,17 @@ impl Setting {
         }
     }
 
+    /// Its value as an intensity, where that must be a number.
+    pub fn g_per_kwh(&self) -> Result<f64, GridError> {
+        let number = self.number();
+        let number = number.filter(|grams| (0.0..=MAX_G_PER_KWH).contains(grams));
+        number.ok_or_else(|| {
+            self.refuse(format!(
+                "must be grams of CO2e per kWh from 0 to {MAX_G_PER_KWH}"
+            ))
+        })
+    }
+
     fn refuse(&self, problem: impl Into<String>) -> GridError {
         GridError {
             setting: self.clone(),
@@ -146,22 +157,21 @@ fn own_intensity(
     of_place: Intensity,
     started: Timestamp,
 ) -> Result<Intensity, GridError> {
-    let expected = format!("grams of CO2e per kWh from 0 to {MAX_G_PER_KWH}, or a CSV file");
-    match own.number() {
-        Some(g_per_kwh @ 0.0..=MAX_G_PER_KWH) => Ok(Intensity {
+    match own.g_per_kwh() {
+        Ok(g_per_kwh) => Ok(Intensity {
             g_per_kwh,
             source: format!("the setting {}", own.origin),
             place: of_place.place,
             ..Intensity::default()
         }),
-        None if Path::new(&own.value).exists() => {
+        Err(_) if own.number().is_none() && Path::new(&own.value).exists() => {
             let hourly = hourly::read(Path::new(&own.value), started);
             Ok(Intensity {
                 hourly: Some(hourly.map_err(|fault| own.refuse(fault.to_string()))?),
                 ..of_place
             })
         }
-        _ => Err(own.refuse(format!("must be {expected} that exists"))),
+        Err(error) => Err(own.refuse(error.problem + ", or a CSV file that exists")),
     }
 }
 

@@ -1,19 +1,21 @@
-//! How much of the machine this process has and uses.
+//! How much of the machine this process has, and how busy the machine is.
 
 use std::fs::File;
 use std::io::{BufRead, BufReader};
 use std::path::PathBuf;
 
-use candle_meter_record::Nanos;
-use cpu_time::ProcessTime;
+use super::locks;
 
 /// The unit of `/proc/stat`, which is part of Linux's interface whatever the kernel's own tick.
-const TICKS_PER_SECOND: f64 = 100.0;
+pub(super) const TICKS_PER_SECOND: u64 = 100;
 
 #[derive(Clone)]
 pub(super) struct Host {
     /// The hardware threads that a container's quota or a job's affinity leaves this process.
-    pub(super) allowed_threads: usize,
+    /// A quota need not be whole.
+    pub(super) allowed_threads: f64,
+    /// Tells this process's meters from the others on the machine.
+    pub(super) process_key: u64,
     /// Linux's count of processor time.
     pub(super) stat: PathBuf,
 }
@@ -21,7 +23,8 @@ pub(super) struct Host {
 impl Host {
     pub(super) fn this() -> Self {
         Self {
-            allowed_threads: std::thread::available_parallelism().map_or(1, usize::from),
+            allowed_threads: candle_meter_record::Host::allowed_cpus_here().unwrap_or(1.0),
+            process_key: locks::process_key(),
             stat: "/proc/stat".into(),
         }
     }
@@ -30,7 +33,9 @@ impl Host {
     pub(super) fn threads(&self) -> usize {
         let cpus = self.stat_lines().take_while(|line| line.starts_with("cpu"));
         // The first line is the sum.
-        cpus.skip(1).count().max(self.allowed_threads)
+        cpus.skip(1)
+            .count()
+            .max(self.allowed_threads.ceil() as usize)
     }
 
     /// The processor time of all processes since the machine started.
@@ -39,7 +44,7 @@ impl Host {
         let fields = line.split_whitespace().skip(1).map(str::parse::<f64>);
         match fields.collect::<Result<Vec<_>, _>>().ok()?[..] {
             [user, nice, system, _idle, _waiting, irq, softirq, ..] => {
-                Some((user + nice + system + irq + softirq) / TICKS_PER_SECOND)
+                Some((user + nice + system + irq + softirq) / TICKS_PER_SECOND as f64)
             }
             _ => None,
         }
@@ -49,27 +54,4 @@ impl Host {
         let file = File::open(&self.stat).into_iter();
         file.flat_map(|file| BufReader::new(file).lines().map_while(Result::ok))
     }
-}
-
-/// What this process has used so far.
-pub(crate) struct Usage {
-    cpu: Option<Nanos>,
-    pub(crate) resident_bytes: Option<u64>,
-}
-
-impl Usage {
-    pub(crate) fn now() -> Self {
-        Self {
-            cpu: process_cpu(),
-            resident_bytes: memory_stats::memory_stats().map(|memory| memory.physical_mem as u64),
-        }
-    }
-
-    pub(crate) fn cpu_since(&self, earlier: &Self) -> Option<Nanos> {
-        Some(self.cpu? - earlier.cpu?)
-    }
-}
-
-pub(super) fn process_cpu() -> Option<Nanos> {
-    Some(ProcessTime::try_now().ok()?.as_duration().into())
 }

@@ -3,24 +3,28 @@
 #[cfg(feature = "nvml")]
 mod counter;
 mod host;
+mod locks;
 mod model;
 #[cfg(feature = "nvml")]
 pub(crate) mod nvml;
 mod powercap;
 mod rapl;
+mod usage;
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use candle_meter_record::{Hardware, Nanos, Reading, Sensor};
 use quanta::Instant;
 
 use self::host::Host;
-pub(crate) use self::host::Usage;
 use self::model::{CpuModel, RamModel};
 use self::powercap::Powercap;
 use self::rapl::Rapl;
+pub(crate) use self::usage::Usage;
 use crate::Notice;
+
+const SYSTEM_POWERCAP: &str = "/sys/class/powercap";
 
 /// Which sensors to read, and how.
 #[derive(Clone, Debug, PartialEq)]
@@ -54,7 +58,7 @@ impl Default for SensorChoice {
             period: Duration::from_millis(100),
             gpus: GpuChoice::Exactly(Vec::new()),
             nvml_library: None,
-            powercap: "/sys/class/powercap".into(),
+            powercap: SYSTEM_POWERCAP.into(),
             cpu_tdp_w: None,
             most_local_ranks: 1,
         }
@@ -119,7 +123,12 @@ pub(crate) fn with_sources(
 ) {
     let wants_gpus = choice.gpus != GpuChoice::Exactly(Vec::new());
     let (mut sources, mut notices) = (Vec::new(), Vec::new());
-    sources.extend(host_sources(choice, Host::this()));
+    let mut zones = Powercap::scan(&choice.powercap);
+    // A folder that the user named is taken as it is.
+    if choice.powercap == Path::new(SYSTEM_POWERCAP) {
+        zones.drop_unused();
+    }
+    sources.extend(host_sources(choice, zones, Host::this()));
 
     #[cfg(not(feature = "nvml"))]
     if wants_gpus {
@@ -141,8 +150,7 @@ pub(crate) fn with_sources(
 }
 
 /// RAPL for what it covers, and a model for the rest.
-fn host_sources(choice: &SensorChoice, host: Host) -> Vec<Box<dyn Source>> {
-    let zones = Powercap::scan(&choice.powercap);
+fn host_sources(choice: &SensorChoice, zones: Powercap, host: Host) -> Vec<Box<dyn Source>> {
     let resolution = Nanos::from(choice.period);
     let rapl = |hardware, zones| -> Box<dyn Source> {
         Box::new(Rapl::new(hardware, zones, host.clone(), choice))

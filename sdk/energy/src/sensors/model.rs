@@ -1,11 +1,12 @@
-//! Stand-ins for the sensors that a machine lacks. They cover this process alone, so any number of
-//! processes on one machine add up to no more than the machine.
+//! Stand-ins for the sensors that a machine lacks. They cover this process and its descendants
+//! alone, so any number of processes on one machine add up to no more than the machine.
 
 use candle_meter_record::{Basis, Hardware, Nanos, Reading, Scope, Sensor};
 use quanta::Instant;
 
-use super::host::{Host, process_cpu};
+use super::host::Host;
 use super::powercap::Powercap;
+use super::usage::{own_cpu, watch_new_processes};
 use super::{Elapsed, SensorChoice, Source, reading};
 use crate::Notice;
 
@@ -20,7 +21,10 @@ pub(super) struct CpuModel {
     watts_per_thread: f64,
     allowed_threads: f64,
     last_cpu: Option<Nanos>,
-    watts: Vec<Option<f64>>,
+    /// This process's own time in each tick.
+    ticks_cpu: Vec<Option<Nanos>>,
+    /// What the last window was charged beyond the limit.
+    carried_seconds: f64,
 }
 
 impl CpuModel {
@@ -40,7 +44,7 @@ impl CpuModel {
                 counter.display()
             ),
             None => format!(
-                "A measurement needs Linux's RAPL counters, which are not in {}. \
+                "A measurement needs working RAPL counters, which are not in {}. \
                  CANDLE_METER_CPU_TDP sets the model's TDP.",
                 choice.powercap.display()
             ),
@@ -56,16 +60,23 @@ impl CpuModel {
                 )
             },
             watts_per_thread,
-            allowed_threads: host.allowed_threads as f64,
+            allowed_threads: host.allowed_threads,
             last_cpu: None,
-            watts: Vec::new(),
+            ticks_cpu: Vec::new(),
+            carried_seconds: 0.0,
         }
     }
 
-    fn watts(&self, cpu: Nanos, during: Nanos) -> f64 {
-        // A quota is enforced late, and a short tick can be charged for time before it.
-        let busy_threads = (cpu.as_secs() / during.as_secs()).min(self.allowed_threads);
-        self.watts_per_thread * busy_threads
+    /// The descendants' time is only known for the whole window, so it is spread evenly.
+    fn watts(&self, own: &[Nanos], window: &Elapsed<'_>) -> Option<Vec<f64>> {
+        let descendants = window.process_cpu? - own.iter().copied().sum();
+        let their_threads = descendants.as_secs() / window.seconds().max(f64::EPSILON);
+        let watts = |(cpu, tick): (&Nanos, &Nanos)| {
+            // A quota is enforced late, and a short tick can be charged for time before it.
+            let busy_threads = cpu.as_secs() / tick.as_secs() + their_threads;
+            self.watts_per_thread * busy_threads.min(self.allowed_threads)
+        };
+        Some(own.iter().zip(window.ticks).map(watts).collect())
     }
 }
 
@@ -75,21 +86,24 @@ impl Source for CpuModel {
     }
 
     fn begin(&mut self, _: Instant) {
-        self.last_cpu = process_cpu();
+        self.last_cpu = own_cpu();
     }
 
-    fn tick(&mut self, length: Nanos) {
-        let before = std::mem::replace(&mut self.last_cpu, process_cpu());
+    fn tick(&mut self, _: Nanos) {
+        let before = std::mem::replace(&mut self.last_cpu, own_cpu());
         let cpu = self.last_cpu.zip(before).map(|(now, before)| now - before);
-        self.watts.push(cpu.map(|cpu| self.watts(cpu, length)));
+        self.ticks_cpu.push(cpu);
+        watch_new_processes();
     }
 
     fn close(&mut self, window: &Elapsed<'_>, _: &mut Vec<Notice>) -> Option<Reading> {
-        let watts: Vec<f64> = self.watts.drain(..).collect::<Option<_>>()?;
-        // The total is not capped as a tick is: what a tick was spared was used in another.
-        let cpu = window.process_cpu?.as_secs();
-        let busy_seconds = cpu.min(self.allowed_threads * window.seconds());
-        Some(reading(self.watts_per_thread * busy_seconds, &watts))
+        let own: Vec<Nanos> = self.ticks_cpu.drain(..).collect::<Option<_>>()?;
+        let watts = self.watts(&own, window)?;
+        // Time is booked in steps, so at the limit one window is over it and the next one under.
+        let cpu = window.process_cpu?.as_secs() + self.carried_seconds;
+        let most = self.allowed_threads * window.seconds();
+        self.carried_seconds = (cpu - most).clamp(0.0, most);
+        Some(reading(self.watts_per_thread * cpu.min(most), &watts))
     }
 }
 
@@ -129,5 +143,29 @@ fn modelled(name: &str, hardware: Hardware, method: String, resolution_ns: Nanos
         method,
         resolution_ns,
         ..Sensor::default()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_childs_power_is_in_every_tick_on_top_of_the_processs_own() {
+        let host = Host {
+            allowed_threads: 4.0,
+            ..Host::this()
+        };
+        let model = CpuModel::new(&SensorChoice::default(), &Powercap::default(), &host);
+        let half = Nanos(500_000_000);
+        let window = Elapsed {
+            ticks: &[half, half],
+            end: Instant::now(),
+            is_last: false,
+            process_cpu: Some(Nanos(5 * half.0)),
+            resident_bytes: None,
+        };
+        let watts = model.watts(&[half, Nanos::ZERO], &window);
+        assert_eq!(watts, Some(vec![12.0, 8.0]));
     }
 }

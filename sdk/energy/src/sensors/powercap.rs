@@ -44,6 +44,11 @@ impl Zone {
         number(&self.counter())
     }
 
+    /// A file of the zone that anyone may open.
+    pub(super) fn name_file(&self) -> PathBuf {
+        self.folder.join("name")
+    }
+
     fn counter(&self) -> PathBuf {
         self.folder.join("energy_uj")
     }
@@ -95,6 +100,15 @@ impl Powercap {
             }
         }
         found
+    }
+
+    /// Leaves out counters that have not moved since the boot, as in some virtual machines.
+    pub(super) fn drop_unused(&mut self) {
+        for set in [&mut self.packages, &mut self.dram, &mut self.platform] {
+            if set.iter().all(|zone| zone.energy_uj() == Some(0)) {
+                set.clear();
+            }
+        }
     }
 }
 

@@ -4,7 +4,9 @@ use candle_meter_record::{Basis, Hardware, Nanos, Reading, Scope, Sensor};
 use quanta::Instant;
 
 use super::host::Host;
+use super::locks::Registration;
 use super::powercap::Zone;
+use super::usage::watch_new_processes;
 use super::{Elapsed, SensorChoice, Source, reading};
 use crate::Notice;
 
@@ -26,11 +28,46 @@ pub(super) struct Rapl {
     host: Host,
     /// The part of the machine that this process may use.
     allowance: f64,
-    local_ranks: f64,
+    local_ranks: u32,
+    /// On the first zone, where every run that reads it has one.
+    registration: Option<Registration>,
+    last_runs: Runs,
     resolution: Nanos,
     host_busy_seconds: Option<f64>,
     has_moved: bool,
-    watts: Vec<Option<f64>>,
+    /// The machine's power in each tick, and the runs that share it.
+    ticks: Vec<(Option<f64>, Runs)>,
+}
+
+/// How many runs read the same counters, this one included.
+#[derive(Clone, Copy, Default)]
+struct Runs {
+    on_machine: u32,
+    in_process: u32,
+}
+
+/// The processor time of a window, in seconds.
+struct Load {
+    own: f64,
+    machine: f64,
+    /// So much is the operating system's.
+    background: f64,
+}
+
+impl Load {
+    /// One run's part of the machine. The parts of all the runs add up to no more than 1.
+    fn share(&self, runs: Runs) -> f64 {
+        let own = self.own / f64::from(runs.in_process);
+        let by_time = own / self.machine.max(self.own).max(f64::EPSILON);
+        if runs.on_machine == 1 {
+            let has_company = self.machine - self.own > self.background;
+            return if has_company { by_time } else { 1.0 };
+        }
+        // An idle machine is split evenly. The change to a split by time is gradual, as the runs'
+        // windows do not coincide, and two of them must not go by different rules.
+        let busy = (self.machine.max(self.own) / self.background - 1.0).clamp(0.0, 1.0);
+        busy * by_time + (1.0 - busy) / f64::from(runs.on_machine)
+    }
 }
 
 impl Rapl {
@@ -43,13 +80,15 @@ impl Rapl {
         Self {
             hardware,
             zones: zones.into_iter().map(|zone| (zone, None)).collect(),
-            allowance: host.allowed_threads as f64 / host.threads() as f64,
+            allowance: host.allowed_threads / host.threads() as f64,
             host,
-            local_ranks: choice.most_local_ranks.max(1).into(),
+            local_ranks: choice.most_local_ranks,
+            registration: None,
+            last_runs: Runs::default(),
             resolution: choice.period.into(),
             host_busy_seconds: None,
             has_moved: false,
-            watts: Vec::new(),
+            ticks: Vec::new(),
         }
     }
 
@@ -60,24 +99,35 @@ impl Rapl {
         }
     }
 
-    /// This process's part of the machine: by processor time if others are at work on it, and never
-    /// more than it may use. The parts of all the processes on a machine so count it once.
-    fn share(&mut self, window: &Elapsed<'_>) -> f64 {
+    fn runs(&self) -> Runs {
+        let registered = self.registration.as_ref();
+        let count = registered.map_or(1, Registration::count);
+        Runs {
+            // Ranks in containers of their own may not see each other's locks.
+            on_machine: count.max(self.local_ranks),
+            in_process: (registered.filter(|_| count > 1))
+                .map_or(1, Registration::count_in_process),
+        }
+    }
+
+    fn load(&mut self, window: &Elapsed<'_>) -> Option<Load> {
         let before = std::mem::replace(&mut self.host_busy_seconds, self.host.busy_seconds());
-        let by_time = || {
-            let own = window.process_cpu?.as_secs();
-            let others = self.host_busy_seconds? - before? - own;
-            if self.local_ranks > 1.0 {
-                // Ranks that wait would each take the others for background, and claim it all.
-                let own_slack = STAT_SLACK_SECONDS / self.local_ranks;
-                return Some((own + own_slack) / (own + others.max(0.0) + STAT_SLACK_SECONDS));
-            }
-            let background = BACKGROUND_THREADS * window.seconds() + STAT_SLACK_SECONDS;
-            (others > background).then(|| own / (own + others))
+        Some(Load {
+            own: window.process_cpu?.as_secs(),
+            machine: self.host_busy_seconds? - before?,
+            background: BACKGROUND_THREADS * window.seconds() + STAT_SLACK_SECONDS,
+        })
+    }
+
+    /// This run's part of each tick, which is never more than the process may use.
+    fn shares(&mut self, window: &Elapsed<'_>) -> Vec<f64> {
+        let load = self.load(window);
+        let share = |&(_, runs): &(_, Runs)| {
+            let even = 1.0 / f64::from(runs.on_machine);
+            let share = load.as_ref().map_or(even, |load| load.share(runs));
+            share.min(self.allowance / f64::from(runs.in_process))
         };
-        by_time()
-            .unwrap_or(1.0 / self.local_ranks)
-            .min(self.allowance)
+        self.ticks.iter().map(share).collect()
     }
 }
 
@@ -114,6 +164,9 @@ impl Source for Rapl {
         for (zone, count) in &mut self.zones {
             *count = zone.energy_uj();
         }
+        self.registration = (self.zones.first())
+            .and_then(|(zone, _)| Registration::new(&zone.name_file(), self.host.process_key));
+        self.last_runs = self.runs();
     }
 
     fn tick(&mut self, length: Nanos) {
@@ -124,13 +177,23 @@ impl Source for Rapl {
             let joules = counts.and_then(|(a, b)| joules_between(a, b, zone.range_uj, seconds));
             sum = sum.zip(joules).map(|(sum, joules)| sum + joules);
         }
-        self.watts
-            .push(sum.map(|joules| joules / seconds.max(f64::EPSILON)));
+        let now = self.runs();
+        let before = std::mem::replace(&mut self.last_runs, now);
+        // A run that began or ended in the tick counts a part of it.
+        let runs = Runs {
+            on_machine: now.on_machine.max(before.on_machine),
+            in_process: now.in_process.max(before.in_process),
+        };
+        let watts = sum.map(|joules| joules / seconds.max(f64::EPSILON));
+        self.ticks.push((watts, runs));
+        if self.hardware == Hardware::Cpu {
+            watch_new_processes();
+        }
     }
 
     fn close(&mut self, window: &Elapsed<'_>, notices: &mut Vec<Notice>) -> Option<Reading> {
-        let share = self.share(window);
-        let watts = self.watts.drain(..).map(|watts| Some(watts? * share));
+        let shares = self.shares(window);
+        let watts = self.ticks.drain(..).map(|(watts, _)| watts);
         let Some(watts) = watts.collect::<Option<Vec<f64>>>() else {
             notices.push(Notice::Gap {
                 sensor: self.name().to_owned(),
@@ -139,7 +202,7 @@ impl Source for Rapl {
             return None;
         };
         // Some virtual machines have counters that never move.
-        let moved = watts.iter().any(|&watts| watts > 0.0) || share == 0.0;
+        let moved = watts.iter().any(|&watts| watts > 0.0);
         self.has_moved |= moved;
         if !moved && (!self.has_moved || window.seconds() > STANDS_STILL_SECONDS) {
             notices.push(Notice::Gap {
@@ -150,8 +213,14 @@ impl Source for Rapl {
             });
             return None;
         }
+        let watts: Vec<f64> = watts
+            .iter()
+            .zip(&shares)
+            .map(|(all, part)| all * part)
+            .collect();
+        let mean_share = window.integrate(&shares) / window.seconds().max(f64::EPSILON);
         Some(Reading {
-            share: (share < 1.0).then_some(share as f32),
+            share: (shares.iter().any(|&share| share < 1.0)).then_some(mean_share as f32),
             ..reading(window.integrate(&watts), &watts)
         })
     }

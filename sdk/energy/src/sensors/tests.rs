@@ -1,5 +1,6 @@
 //! The host's sensors, on a simulated powercap tree and in simulated time.
 
+use std::cell::Cell;
 use std::fs;
 
 use candle_meter_record::{Basis, Scope};
@@ -17,6 +18,8 @@ struct Machine {
     zones: Vec<(PathBuf, f64, f64)>,
     busy_seconds: f64,
     ranks: u32,
+    /// Each set of sources stands for another process.
+    next_process: Cell<u64>,
 }
 
 impl Machine {
@@ -41,6 +44,7 @@ impl Machine {
             zones,
             busy_seconds: 0.0,
             ranks: 1,
+            next_process: Cell::new(0),
         };
         machine.run(0.0, 0.0);
         machine
@@ -63,7 +67,11 @@ impl Machine {
         .unwrap();
     }
 
-    fn sources(&self, allowed_threads: usize, cpu_tdp_w: Option<f64>) -> Vec<Box<dyn Source>> {
+    fn sources(
+        &self,
+        allowed_threads: impl Into<f64>,
+        cpu_tdp_w: Option<f64>,
+    ) -> Vec<Box<dyn Source>> {
         let (powercap, stat) = (
             self.folder.path().to_owned(),
             self.folder.path().join("stat"),
@@ -76,8 +84,10 @@ impl Machine {
         };
         let mut sources = host_sources(
             &choice,
+            Powercap::scan(&choice.powercap),
             Host {
-                allowed_threads,
+                allowed_threads: allowed_threads.into(),
+                process_key: self.next_process.replace(self.next_process.get() + 1),
                 stat,
             },
         );
@@ -189,12 +199,10 @@ fn a_counter_that_stands_still_is_a_gap_and_not_zero() {
 #[test]
 fn the_processes_on_a_host_count_it_once() {
     let mut machine = Machine::new(&[("intel-rapl:0", "package-0", 0.0, 100.0)]);
-    let (mut one, mut other) = (machine.sources(8, None), machine.sources(8, None));
+    let (one, other) = (machine.sources(8, None), machine.sources(8, None));
     machine.run(1.0, 4.0);
-    let (one, other) = (
-        read(&mut one[0], SECOND, 3.0).unwrap(),
-        read(&mut other[0], SECOND, 1.0).unwrap(),
-    );
+    let [one, other] = [(one, 3.0), (other, 1.0)]
+        .map(|(mut sources, own)| read(&mut sources[0], SECOND, own).unwrap());
     assert_eq!(
         (one.joules, one.share, other.joules),
         (75.0, Some(0.75), 25.0)
@@ -251,5 +259,116 @@ fn the_parts_of_a_jobs_ranks_add_up_to_their_processor() {
             .map(|(own, sources)| read(&mut sources[0], SECOND, *own).unwrap().joules);
         assert!((joules[0] + joules[1] - 100.0).abs() < 1e-3, "{joules:?}");
         assert_eq!(joules[0] > joules[1], threads[0] > threads[1]);
+    }
+}
+
+#[test]
+fn a_quota_counts_with_its_fraction() {
+    for (quota, expected_j) in [(1.5, 18.75), (0.5, 6.25)] {
+        let mut machine = Machine::new(&[("intel-rapl:0", "package-0", 0.0, 100.0)]);
+        let measured = machine.sources(quota, None);
+        machine.run(1.0, quota);
+        for mut sources in [measured, Machine::new(&[]).sources(quota, Some(100.0))] {
+            let reading = read(&mut sources[0], SECOND, quota).unwrap();
+            assert_eq!(reading.joules, expected_j);
+        }
+    }
+}
+
+#[test]
+fn time_that_is_booked_late_at_the_limit_is_not_lost() {
+    let mut modelled = Machine::new(&[]).sources(1.5, Some(80.0));
+    let joules = |own_threads| read(&mut modelled[0], SECOND, own_threads).unwrap().joules;
+    assert_eq!([1.6, 1.4, 1.0].map(joules), [15.0, 15.0, 10.0]);
+}
+
+#[test]
+fn counters_that_have_never_moved_give_way_to_the_model() {
+    let machine = Machine::new(&[
+        ("intel-rapl:0", "package-0", 7.0, 1.0),
+        ("intel-rapl:0:0", "dram", 0.0, 0.0),
+    ]);
+    let mut zones = Powercap::scan(machine.folder.path());
+    zones.drop_unused();
+    let sources = host_sources(&SensorChoice::default(), zones, Host::this());
+    let bases: Vec<_> = sources.iter().map(|source| source.sensor().basis).collect();
+    assert_eq!(bases, [Basis::Measured, Basis::Modelled]);
+}
+
+/// Runs that know of each other only by their locks.
+#[cfg(target_os = "linux")]
+mod separate_runs {
+    use super::*;
+
+    fn machine() -> Machine {
+        Machine::new(&[
+            ("intel-rapl:0", "package-0", 0.0, 120.0),
+            ("intel-rapl:0:0", "dram", 0.0, 12.0),
+        ])
+    }
+
+    /// Each run's joules of the package and the memory, in a second with these busy threads.
+    fn joules<const N: usize>(own: [f64; N], others: f64) -> [[f64; 2]; N] {
+        let mut machine = machine();
+        let mut runs = own.map(|own| (own, machine.sources(8, None)));
+        machine.run(1.0, own.iter().sum::<f64>() + others);
+        runs.each_mut().map(|(own, sources)| {
+            [0, 1].map(|sensor| read(&mut sources[sensor], SECOND, *own).unwrap().joules)
+        })
+    }
+
+    #[test]
+    fn split_an_idle_machine_evenly_and_a_busy_one_by_time() {
+        assert_eq!(joules([0.0, 0.02, 0.1], 0.05), [[40.0, 4.0]; 3]);
+        assert_eq!(joules([1.9, 0.1], 0.0), [[114.0, 11.4], [6.0, 0.6]]);
+        assert_eq!(joules([1.0, 0.0], 3.0), [[30.0, 3.0], [0.0, 0.0]]);
+    }
+
+    #[test]
+    fn add_up_to_the_machine_at_most_under_any_load() {
+        let loads = [0.0, 0.1, 0.2, 0.3, 2.0];
+        for (a, b) in loads.into_iter().flat_map(|a| loads.map(|b| (a, b))) {
+            let sum = |others| {
+                joules([a, b, 0.01], others)
+                    .iter()
+                    .map(|run| run[0])
+                    .sum::<f64>()
+            };
+            assert!((sum(0.0) - 120.0).abs() < 1e-3, "{a} {b}");
+            assert!(sum(0.2) <= 120.001, "{a} {b}");
+        }
+    }
+
+    #[test]
+    fn share_only_the_time_in_which_both_run() {
+        let mut machine = machine();
+        let mut first = machine.sources(8, None);
+        let mut next_second = |machine: &mut Machine| {
+            machine.run(1.0, 0.0);
+            let reading = read(&mut first[0], SECOND, 0.0).unwrap();
+            (reading.joules, reading.share)
+        };
+        assert_eq!(next_second(&mut machine), (120.0, None));
+        let second = machine.sources(8, None);
+        assert_eq!(next_second(&mut machine), (60.0, Some(0.5)));
+        drop(second);
+        assert_eq!(
+            next_second(&mut machine),
+            (60.0, Some(0.5)),
+            "its last tick"
+        );
+        assert_eq!(next_second(&mut machine), (120.0, None));
+    }
+
+    #[test]
+    fn in_one_process_split_its_part() {
+        let mut machine = machine();
+        let mut runs = [(); 2].map(|()| {
+            machine.next_process.set(7);
+            machine.sources(8, None)
+        });
+        machine.run(1.0, 4.0);
+        let joules = |sources: &mut Vec<_>| read(&mut sources[0], SECOND, 2.0).unwrap().joules;
+        assert_eq!(runs.each_mut().map(joules), [30.0; 2]);
     }
 }

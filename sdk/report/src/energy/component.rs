@@ -2,7 +2,7 @@ use std::collections::BTreeMap;
 
 use candle_meter_record::{Basis, GpuState, Hardware, Nanos, Reading, Scope, Sensor, Window};
 
-use super::curve::{Amount, higher};
+use super::curve::{Amount, higher, peak_at_least};
 use crate::{Component, GpuSummary};
 
 /// A mean over time, of a figure that may be missing.
@@ -97,7 +97,12 @@ impl ComponentTally {
             .map_or(self.sensor.basis, |_| Basis::Apportioned)
     }
 
-    pub(super) fn summary(&self, total: Amount, run: Nanos) -> Component {
+    pub(super) fn summary(
+        &self,
+        total: Amount,
+        highest_mean_w: Option<f64>,
+        run: Nanos,
+    ) -> Component {
         let sensor = self.sensor.clone();
         let is_gpu = sensor.hardware == Hardware::Gpu;
         let method = match (self.part(), self.integrated.get().filter(|_| is_gpu)) {
@@ -128,7 +133,7 @@ impl ComponentTally {
             hint: sensor.hint,
             coverage: (total.seconds / run.as_secs().max(f64::EPSILON)).min(1.0),
             power_avg_w: total.watts(),
-            power_peak_w: self.peak_w,
+            power_peak_w: peak_at_least(self.peak_w, highest_mean_w),
             gpu: is_gpu.then(|| GpuSummary {
                 model: sensor.model,
                 uuid: sensor.uuid,

@@ -73,6 +73,12 @@ pub(super) fn higher(a: Option<f64>, b: Option<f64>) -> Option<f64> {
     a.into_iter().chain(b).reduce(f64::max)
 }
 
+/// The readings can all be below a mean: a counter also sees what falls between them, and those at
+/// a phase's edges do not count as its peak. The power has still been as high as the mean.
+pub(super) fn peak_at_least(reading_w: Option<f64>, mean_w: Option<f64>) -> Option<f64> {
+    reading_w.and(higher(reading_w, mean_w))
+}
+
 #[derive(Default)]
 pub(super) struct Curve {
     segments: Vec<(Interval, Draw)>,

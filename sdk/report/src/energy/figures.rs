@@ -21,7 +21,7 @@ pub struct Energy {
     pub above_idle_j: Option<f64>,
     /// The energy over the time that it was read in.
     pub power_avg_w: Option<f64>,
-    /// The highest reading of all the components together.
+    /// The highest reading of all the components together, and at least the mean.
     pub power_peak_w: Option<f64>,
     /// The idle baseline.
     pub idle_w: Option<f64>,
@@ -31,9 +31,9 @@ pub struct Energy {
     pub components: Vec<Component>,
     /// The power of each calibrated kind of layer.
     pub calibrated_w: BTreeMap<String, f64>,
-    /// The process's load, as a share of the threads that it may use.
+    /// The load of the process and its descendants, as a share of the CPUs that they may use.
     pub cpu_utilization_percent: Option<f64>,
-    /// The mean of its resident memory.
+    /// The mean of their resident memory.
     pub resident_bytes: Option<u64>,
     /// What reading the sensors cost, as a share of one core.
     pub sampler_cpu_percent: Option<f64>,
@@ -63,7 +63,7 @@ pub struct Component {
     pub coverage: f64,
     /// Its energy over that time.
     pub power_avg_w: Option<f64>,
-    /// Its highest reading.
+    /// Its highest reading, and at least its mean.
     pub power_peak_w: Option<f64>,
     /// The rest of what a GPU reports.
     pub gpu: Option<GpuSummary>,
@@ -113,7 +113,7 @@ pub struct Usage {
     pub coverage: Option<f64>,
     /// The energy over the time.
     pub power_avg_w: Option<f64>,
-    /// The highest reading of all the components together.
+    /// The highest reading of all the components together, and at least the mean.
     pub power_peak_w: Option<f64>,
     /// Whether its stays were too short for the sensors. It then has a share of the energy around
     /// it, and no power of its own.

@@ -17,7 +17,7 @@ use candle_meter_record::{
 use self::account::Account;
 use self::carbon::Carbon;
 use self::component::{ComponentTally, Mean};
-use self::curve::{Curve, Draw};
+use self::curve::{Curve, Draw, peak_at_least};
 use self::shares::Load;
 pub(crate) use self::step_power::StepPower;
 use crate::{Emissions, Energy, LayerSummary, Usage};
@@ -131,6 +131,15 @@ impl Ledger {
         Account::merge(accounts.into_iter().map(|id| &self.accounts[id.0]))
     }
 
+    /// Of the run, and of each account that the sensors could follow.
+    fn highest_mean_w(&self, watts: impl Fn(&Draw) -> Option<f64>) -> Option<f64> {
+        let followed = (self.accounts.iter())
+            .filter(|account| !self.is_too_short(account.mean_stretch()))
+            .map(|account| &account.draw);
+        let draws = followed.chain([&self.total]);
+        draws.filter_map(watts).reduce(f64::max)
+    }
+
     fn idle(&self) -> Option<&Draw> {
         Some(&self.accounts[self.references.get(&Reference::Idle)?.0].draw)
     }
@@ -202,7 +211,7 @@ impl Ledger {
         let (total_j, too_short) = (self.total_j(), self.is_too_short(duration));
         let in_phases_j = self.merge(phases).draw.joules().unwrap_or(0.0);
         let calibrated = |(kind, draw): (&str, &Draw)| Some((kind.to_owned(), draw.watts()?));
-        let load = self.busy_threads.get().zip(run.host.allowed_threads);
+        let load = self.busy_threads.get().zip(run.host.cpu_limit());
         Energy {
             total_j,
             basis: self.basis(),
@@ -210,15 +219,17 @@ impl Ledger {
             outside_j: total_j.map(|total_j| (total_j - in_phases_j).max(0.0)),
             above_idle_j: self.above_idle_j(&self.total),
             power_avg_w: self.total.watts(),
-            power_peak_w: self.total.peak_w,
+            power_peak_w: peak_at_least(self.total.peak_w, self.highest_mean_w(Draw::watts)),
             idle_w: self.idle().and_then(Draw::watts),
             too_short,
             components: (self.components.iter().enumerate())
-                .map(|(sensor, component)| component.summary(self.total.of(sensor), duration))
+                .map(|(sensor, component)| {
+                    let highest_mean_w = self.highest_mean_w(|draw| draw.of(sensor).watts());
+                    component.summary(self.total.of(sensor), highest_mean_w, duration)
+                })
                 .collect(),
             calibrated_w: self.calibrations().filter_map(calibrated).collect(),
-            cpu_utilization_percent: load
-                .map(|(busy, allowed)| 100.0 * busy / allowed.max(1) as f64),
+            cpu_utilization_percent: load.map(|(busy, allowed)| 100.0 * busy / allowed),
             resident_bytes: self.resident_bytes.get().map(|bytes| bytes as u64),
             sampler_cpu_percent: self.sampler_threads.get().map(|threads| 100.0 * threads),
         }
@@ -241,7 +252,7 @@ impl Ledger {
                 .map(|sensor| (draw.of(sensor).seconds / account.time.as_secs()).min(1.0))
                 .reduce(f64::min),
             power_avg_w: draw.watts().filter(|_| !too_short),
-            power_peak_w: draw.peak_w.filter(|_| !too_short),
+            power_peak_w: peak_at_least(draw.peak_w, draw.watts()).filter(|_| !too_short),
             too_short,
         }
     }

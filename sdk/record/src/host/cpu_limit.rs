@@ -1,0 +1,124 @@
+//! How many CPUs Linux lets this process use. The standard library rounds a quota down.
+
+use std::fs;
+use std::path::Path;
+
+use nix::sched::{CpuSet, sched_getaffinity};
+use nix::unistd::Pid;
+
+pub(super) fn of_this_process() -> Option<f64> {
+    let cpus = sched_getaffinity(Pid::from_raw(0)).ok()?;
+    let affinity = (0..CpuSet::count()).filter(|&cpu| cpus.is_set(cpu) == Ok(true));
+    Some(limit(Path::new("/proc/self"), affinity.count()))
+}
+
+/// The least of the affinity, and the quotas of the process's cgroups and their ancestors.
+fn limit(process: &Path, affinity: usize) -> f64 {
+    let read = |name| fs::read(process.join(name)).unwrap_or_default();
+    let (groups, mounts) = (read("cgroup"), read("mountinfo"));
+    let groups = String::from_utf8_lossy(&groups);
+    String::from_utf8_lossy(&mounts)
+        .lines()
+        .filter_map(|mount| quota_under(mount, &groups))
+        .fold(affinity as f64, f64::min)
+}
+
+/// `mount` is a line of `mountinfo`, and `groups` the file `cgroup`.
+fn quota_under(mount: &str, groups: &str) -> Option<f64> {
+    let has_cpu = |list: &str| list.split(',').any(|name| name == "cpu");
+    let (place, filesystem) = mount.split_once(" - ")?;
+    let is_v2 = match filesystem.split(' ').collect::<Vec<_>>()[..] {
+        ["cgroup2", ..] => true,
+        ["cgroup", _, options] if has_cpu(options) => false,
+        _ => return None,
+    };
+    let group = groups.lines().find_map(|line| {
+        let (controllers, path) = line.split_once(':')?.1.split_once(':')?;
+        let is_wanted = match is_v2 {
+            true => controllers.is_empty(),
+            false => has_cpu(controllers),
+        };
+        is_wanted.then_some(Path::new(path))
+    })?;
+    let unescape = |path: &str| path.replace("\\040", " ").replace("\\134", "\\");
+    let mut paths = place.split(' ').skip(3).map(unescape);
+    // A container may have only its own part of the tree mounted.
+    let (root, mount_point) = (paths.next()?, paths.next()?);
+    let ancestors = group.strip_prefix(root).ok()?.ancestors();
+    ancestors
+        .filter_map(|group| quota(&Path::new(&mount_point).join(group), is_v2))
+        .reduce(f64::min)
+}
+
+/// No quota is written as `max` in version 2, and as -1 in version 1.
+fn quota(group: &Path, is_v2: bool) -> Option<f64> {
+    let read = |name| fs::read_to_string(group.join(name)).ok();
+    let text = match is_v2 {
+        true => read("cpu.max")?,
+        false => read("cpu.cfs_quota_us")? + " " + &read("cpu.cfs_period_us")?,
+    };
+    let positive = |word: &str| word.parse::<u64>().ok().filter(|&micros| micros > 0);
+    let mut micros = text.split_whitespace().map(positive);
+    Some(micros.next()?? as f64 / micros.next()?? as f64)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// The limit in a tree of these files, in which `@` stands for the tree's own path.
+    fn limit_in(files: &[(&str, &str)], affinity: usize) -> f64 {
+        let tree = tempfile::tempdir().unwrap();
+        for (name, text) in files {
+            let file = tree.path().join(name);
+            fs::create_dir_all(file.parent().unwrap()).unwrap();
+            fs::write(file, text.replace('@', tree.path().to_str().unwrap())).unwrap();
+        }
+        limit(tree.path(), affinity)
+    }
+
+    #[test]
+    fn the_tightest_quota_keeps_its_fraction_within_the_affinity() {
+        let pod = |quota| {
+            [
+                ("cgroup", "0::/pods/pod/app\n"),
+                (
+                    "mountinfo",
+                    "9 1 0:2 / @/v2 rw shared:4 - cgroup2 none rw\n",
+                ),
+                ("v2/pods/cpu.max", "max 100000\n"),
+                ("v2/pods/pod/cpu.max", quota),
+                ("v2/pods/pod/app/cpu.max", "125000 50000\n"),
+                ("v2/pods/other/cpu.max", "1000 100000\n"),
+            ]
+        };
+        assert_eq!(limit_in(&pod("150000 100000\n"), 8), 1.5);
+        assert_eq!(limit_in(&pod("50000 100000\n"), 8), 0.5);
+        assert_eq!(limit_in(&pod("max 100000\n"), 8), 2.5);
+        assert_eq!(limit_in(&pod("150000 0\n"), 8), 2.5);
+        assert_eq!(limit_in(&pod("150000 100000\n"), 1), 1.0);
+        assert_eq!(limit_in(&[], 8), 8.0);
+    }
+
+    #[test]
+    fn version_1_is_read_where_a_container_has_its_own_group_mounted() {
+        let mounts = "7 1 0:2 / @/set rw - cgroup cgroup rw,cpuset\n\
+                      8 1 0:3 /a\\134x2db @/v\\0401 ro - cgroup cgroup rw,cpu,cpuacct\n\
+                      9 1 0:4 / @/v2 rw - cgroup2 cgroup2 rw\n";
+        let files = [
+            ("cgroup", "3:cpuset:/\n2:cpu,cpuacct:/a\\x2db/job\n0::/\n"),
+            ("mountinfo", mounts),
+            ("v 1/cpu.cfs_quota_us", "175000\n"),
+            ("v 1/cpu.cfs_period_us", "100000\n"),
+            ("v 1/job/cpu.cfs_quota_us", "-1\n"),
+            ("v 1/job/cpu.cfs_period_us", "100000\n"),
+        ];
+        assert_eq!(limit_in(&files, 8), 1.75);
+    }
+
+    #[test]
+    fn rounded_down_it_is_the_standard_librarys_figure() {
+        let whole = std::thread::available_parallelism().unwrap().get();
+        assert_eq!(of_this_process().unwrap().floor().max(1.0), whole as f64);
+    }
+}
