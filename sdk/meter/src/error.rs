@@ -1,7 +1,6 @@
 use std::fmt::{self, Debug, Display, Formatter};
 
 use candle_meter_energy::GridError;
-use candle_meter_formats::codecarbon::ConfigError;
 use candle_meter_report::cell;
 
 use crate::Summary;
@@ -60,15 +59,6 @@ impl Error {
             value: setting.value,
             problem,
         }
-    }
-
-    pub(crate) fn of_codecarbon(error: ConfigError) -> Self {
-        let expected = format!("an INI file of at most 1 MiB: {}", error.cause);
-        Self::expected(
-            "codecarbon's file of settings",
-            error.path.display(),
-            &expected,
-        )
     }
 }
 

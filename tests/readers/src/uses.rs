@@ -223,7 +223,10 @@ pub(crate) fn emissions(path: &Path) -> Outcome {
 }
 
 pub(crate) fn codecarbon(path: &Path) -> Outcome {
-    Ok(Config::read(path.parent().map(Path::to_owned), []).map(drop)?)
+    match Config::read(path.parent().map(Path::to_owned), []).problems() {
+        [] => Ok(()),
+        problems => Err(problems.join("; ").into()),
+    }
 }
 
 pub(crate) fn baseline(path: &Path) -> Outcome {

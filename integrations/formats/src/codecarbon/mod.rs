@@ -4,6 +4,6 @@ mod config;
 mod file;
 mod row;
 
-pub use config::{Config, ConfigError, Value};
+pub use config::{Config, Value};
 pub use file::{AppendError, append, table};
 pub use row::Row;

@@ -1,9 +1,11 @@
 //! The settings for energy and emissions.
 
+mod codecarbon;
+
 use std::path::PathBuf;
 use std::time::Duration;
 
-use candle_meter_energy::{GridChoice, SensorChoice, Setting, is_region};
+use candle_meter_energy::{GridChoice, SensorChoice, Setting};
 use candle_meter_formats::codecarbon::Config;
 use candle_meter_record::Grid;
 use jiff::Timestamp;
@@ -28,6 +30,8 @@ pub(crate) struct EnergySettings {
     pub(crate) grid: GridChoice,
     pub(crate) project: Option<String>,
     pub(crate) emissions_csv: Option<PathBuf>,
+    /// Those of codecarbon's settings that `resolve` skipped, each with its cause.
+    pub(crate) skipped: Vec<String>,
 }
 
 impl Default for EnergySettings {
@@ -40,6 +44,7 @@ impl Default for EnergySettings {
             grid: GridChoice::default(),
             project: None,
             emissions_csv: None,
+            skipped: Vec::new(),
         }
     }
 }
@@ -125,38 +130,9 @@ impl EnergySettings {
         if !self.enabled {
             return Ok(None);
         }
-        self.fill_in_from(&Config::load().map_err(Error::of_codecarbon)?);
+        self.skipped = codecarbon::fill_in(self, &Config::load());
         let grid = self.grid.resolve(Timestamp::now(), None);
         grid.map(Some).map_err(Error::of_grid)
-    }
-
-    fn fill_in_from(&mut self, codecarbon: &Config) {
-        let setting = |key| {
-            codecarbon
-                .get(key)
-                .map(|value| Setting::new(&value.origin, &value.text))
-        };
-        let within = |group: Option<Setting>, region: Option<Setting>| {
-            let group = group.map(|group| group.value + ":").unwrap_or_default();
-            region.map(|region| Setting::new(region.origin, group + &region.value))
-        };
-        let country = setting("country_iso_code").or_else(|| setting("country_2letter_iso_code"));
-        // codecarbon takes any text for a region, and goes by the country unless it has a figure.
-        let cloud = within(setting("cloud_provider"), setting("cloud_region"));
-        let cloud = cloud.filter(|cloud| country.is_none() || is_region(&cloud.value));
-        let province = within(setting("country_iso_code"), setting("region"));
-        let province = province.filter(|province| is_region(&province.value));
-        let theirs = GridChoice {
-            country,
-            region: cloud.or(province),
-            intensity: setting("force_carbon_intensity_g_co2e_kwh"),
-            pue: setting("pue"),
-        };
-        self.grid = std::mem::take(&mut self.grid).or(theirs);
-        self.project = self
-            .project
-            .take()
-            .or(setting("project_name").map(|name| name.value));
     }
 }
 
@@ -164,7 +140,7 @@ impl EnergySettings {
 mod tests {
     use super::*;
 
-    /// The place, the intensity, the PUE and the project.
+    /// The place, the intensity, the PUE and the project, and then a line for each skipped setting.
     fn outcome(program: GridChoice, files: [&str; 2], variables: &[(&str, &str)]) -> String {
         let folders = files.map(|text| {
             let folder = tempfile::tempdir().unwrap();
@@ -181,17 +157,17 @@ mod tests {
         let variables = variables
             .iter()
             .map(|&(name, value)| (name.into(), value.into()));
-        settings.fill_in_from(&Config::read(paths, variables).unwrap());
-        match settings.grid.resolve(Timestamp::UNIX_EPOCH, None) {
-            Ok(Grid { pue, intensity }) => {
-                let (place, project) = (
-                    intensity.place.unwrap(),
-                    settings.project.unwrap_or_default(),
-                );
-                format!("{place} {} {pue} {project}", intensity.g_per_kwh)
-            }
-            Err(error) => error.to_string(),
+        let skipped = codecarbon::fill_in(&mut settings, &Config::read(paths, variables));
+        let Grid { pue, intensity } = settings.grid.resolve(Timestamp::UNIX_EPOCH, None).unwrap();
+        let place = (intensity.place).map_or("world".into(), |place| place.to_string());
+        let project = settings.project.unwrap_or_default();
+        let taken = format!("{place} {} {pue} {project}", intensity.g_per_kwh);
+        let mut lines = [vec![taken], skipped].concat().join("\n");
+        for (folder, name) in folders.iter().zip(["HOME", "LOCAL"]) {
+            let file = folder.path().join(".codecarbon.config");
+            lines = lines.replace(file.to_str().unwrap(), name);
         }
+        lines
     }
 
     const HOME: &str = "[codecarbon]\ncountry_iso_code = SWE\npue = 1.1\nproject_name = home # 1";
@@ -244,13 +220,69 @@ mod tests {
     }
 
     #[test]
-    fn a_wrong_value_of_codecarbons_is_refused_with_its_file_unless_ours_hides_it() {
-        let wrong = "[codecarbon]\ncountry_iso_code=FRA\npue=0.5";
-        let message = outcome(GridChoice::default(), [wrong, ""], &[]);
-        assert!(
-            message.starts_with("pue in ") && message.contains(".codecarbon.config is \"0.5\"")
+    fn a_wrong_value_of_codecarbons_is_skipped_by_name_and_the_next_in_rank_is_taken() {
+        let long_name = format!("project_name={}", "x".repeat(2000));
+        for (line, cause) in [
+            ("pue=0.5", "must be a number from 1 to 10"),
+            ("pue=nan", "must be a number from 1 to 10"),
+            ("country_iso_code=XYZ", "no country has that name"),
+            ("force_carbon_intensity_g_co2e_kwh=-1", "from 0 to 5000"),
+            // A file that exists, as our own setting could name.
+            (
+                "force_carbon_intensity_g_co2e_kwh=Cargo.toml",
+                "from 0 to 5000",
+            ),
+            ("project_name=caf\u{fffd}", "of UTF-8"),
+            (&long_name, "at most 1000 bytes"),
+        ] {
+            let (key, value) = line.split_once('=').unwrap();
+            let (local, variable) = (format!("[codecarbon]\n{line}"), format!("CODECARBON_{key}"));
+            let in_file = outcome(GridChoice::default(), [HOME, &local], &[]);
+            let in_variable = outcome(GridChoice::default(), [HOME, ""], &[(&variable, value)]);
+            let good = outcome(GridChoice::default(), [HOME, ""], &[]);
+            for (found, origin) in [
+                (in_file, format!("{key} in LOCAL")),
+                (in_variable, variable),
+            ] {
+                assert!(
+                    found.starts_with(&format!("{good}\n{origin} is \"")),
+                    "{found}"
+                );
+                assert!(found.contains(cause) && found.len() < 300, "{found}");
+            }
+        }
+    }
+
+    #[test]
+    fn a_wrong_line_costs_no_other_and_is_not_quoted() {
+        let local = "[codecarbon]\napi_key secret\n= 3\npue = 1.5 # ours\n[other\npue=9\n";
+        assert_eq!(
+            outcome(
+                GridChoice::default(),
+                ["country_iso_code='FRA' ; here", local],
+                &[]
+            ),
+            "France 41.44 1.5 \n\
+             line 2 of LOCAL is neither `[section]` nor `key = value`, and so are 2 more"
         );
-        let ours = [("CANDLE_METER_PUE", "1")];
+        let cloud = "[codecarbon]\ncloud_provider=ovh\ncloud_region=gra\npue=2";
+        let found = outcome(GridChoice::default(), [cloud, ""], &[]);
+        assert!(found.starts_with("world 457.9 2 \ncloud_region in HOME is \"gra\", but no one"));
+    }
+
+    #[test]
+    fn a_value_may_go_on_in_indented_lines() {
+        let home = "[codecarbon]\ngpu_ids = 0,\n  1\npue =\n\t1.5\n  country_iso_code = FRA";
+        assert_eq!(
+            outcome(GridChoice::default(), [home, ""], &[]),
+            "France 41.44 1.5 "
+        );
+    }
+
+    #[test]
+    fn a_wrong_value_of_codecarbons_that_ours_hides_is_not_mentioned() {
+        let wrong = "[codecarbon]\ncountry_iso_code=XYZ\npue=0.5";
+        let ours = [("CANDLE_METER_PUE", "1"), ("CANDLE_METER_COUNTRY", "FR")];
         assert_eq!(
             outcome(GridChoice::default(), [wrong, ""], &ours),
             "France 41.44 1 "

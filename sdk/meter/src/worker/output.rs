@@ -59,6 +59,8 @@ pub(crate) struct Output {
     announcer: Announcer,
     /// The keys of the findings so far.
     given: Vec<String>,
+    /// About the settings. It waits for the run's header, which must be the first record.
+    early_warning: Option<Warning>,
 }
 
 impl Output {
@@ -73,6 +75,7 @@ impl Output {
             .emissions_csv
             .clone()
             .filter(|_| settings.energy.enabled);
+        let skipped = &settings.energy.skipped;
         Self {
             summary: SharedSummary::default(),
             file: RunWriter::new(&folder, settings.job.job.rank),
@@ -84,6 +87,8 @@ impl Output {
             examiner: Examiner::default(),
             announcer: Announcer::new(settings.quiet),
             given: Vec::new(),
+            early_warning: (!skipped.is_empty())
+                .then(|| Warning::CodecarbonSetting(skipped.join("; "))),
         }
     }
 
@@ -96,6 +101,9 @@ impl Output {
         self.file.record(record);
         self.with_export(|export| export.record(record));
         self.analyse(record);
+        if let Some(warning) = self.early_warning.take() {
+            self.warn(warning);
+        }
     }
 
     fn with_export<T: Default>(&mut self, work: impl FnOnce(&mut Export) -> T) -> T {
