@@ -40,6 +40,13 @@ unsafe impl GlobalAlloc for Counting {
     }
 }
 
+/// Returns what `work` returns, and the most bytes that it had allocated at once.
+pub fn peak_bytes_in<T>(work: impl FnOnce() -> T) -> (T, usize) {
+    let before = LIVE.load(Relaxed);
+    PEAK.store(before, Relaxed);
+    (work(), PEAK.load(Relaxed) - before)
+}
+
 /// What a short run came to.
 pub struct Outcome {
     /// The most bytes that the whole process had allocated at once.

@@ -119,6 +119,7 @@ fn step(index: u64, now: u64, layers: u32, random: &mut StdRng) -> Step {
         calls,
         timeline,
         detail_cost_ns: Some(Nanos(time / 5000)),
+        detail_weight: None,
     }
 }
 

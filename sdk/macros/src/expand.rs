@@ -1,8 +1,13 @@
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
+
 use heck::ToSnakeCase;
 use proc_macro2::{Span, TokenStream};
 use quote::{ToTokens, quote};
 use syn::ext::IdentExt;
-use syn::{Attribute, Block, Error, Ident, ImplItem, Item, ItemImpl, Signature, Type, parse_quote};
+use syn::{
+    Attribute, Block, Error, Expr, Ident, ImplItem, Item, ItemImpl, Signature, Stmt, Type,
+    parse_quote,
+};
 
 use crate::options::Options;
 
@@ -56,6 +61,17 @@ fn is_this_attribute(attribute: &Attribute) -> bool {
     last.is_some_and(|segment| segment.ident == "instrument_layer")
 }
 
+/// The last expression of a function that seems to return a tensor, unless a `cfg` may remove it.
+fn tensor_result<'a>(signature: &Signature, body: &'a mut Block) -> Option<&'a mut Expr> {
+    let Stmt::Expr(result, None) = body.stmts.last_mut()? else {
+        return None;
+    };
+    let output = signature.output.to_token_stream().to_string();
+    let has_attribute = result.to_token_stream().to_string().starts_with('#');
+    let returns_tensor = output.ends_with("Tensor") || output.ends_with("Tensor >");
+    (returns_tensor && !output.contains(['&', '(']) && !has_attribute).then_some(result)
+}
+
 /// Puts a guard at the top of the body. The body is not wrapped, so `?`, `return` and borrows mean
 /// what they meant, and unwinding closes the layer too.
 fn instrument(
@@ -80,7 +96,9 @@ fn instrument(
         None => quote!(::candle_meter::__private),
     };
     let mut site = if has_self_type && is_forward(signature) {
-        quote!(#private::Site::module::<Self>())
+        let hasher = BuildHasherDefault::<DefaultHasher>::default();
+        let method = hasher.hash_one(signature.ident.to_string()) as u16;
+        quote!(#private::Site::module::<Self>().method(#method))
     } else {
         let name = signature.ident.unraw().to_string();
         quote!(#private::Site::function(#name))
@@ -96,6 +114,9 @@ fn instrument(
     site.extend(options.kind.iter().map(|kind| quote!(.kind(#kind))));
 
     let guard = Ident::new("_layer", Span::mixed_site());
+    if let Some(result) = tensor_result(signature, body) {
+        *result = parse_quote!(#[allow(unreachable_code)] #private::observe(&#guard, #result));
+    }
     body.stmts
         .insert(0, parse_quote!(let #guard = #private::enter(|| #site);));
     if options.span.is_some() {

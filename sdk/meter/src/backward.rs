@@ -1,11 +1,21 @@
+use std::cell::Cell;
+use std::sync::LazyLock;
+
 use candle_core::backprop::GradStore;
 use candle_core::{Result, Tensor};
 
-use crate::capture::{self, Activity};
-use crate::recompute;
+use crate::capture::{self, Activity, Gradients, Roster, Span};
+use crate::recompute::{self, Entry};
+
+thread_local! {
+    static IS_IN_PASS: Cell<bool> = const { Cell::new(false) };
+}
 
 /// A drop-in for `loss.backward()` that times each layer's part of it. The gradients are the same,
 /// bit for bit.
+///
+/// The store has the gradients of variables only. candle's own also has one for each constant in the
+/// graph, such as a batch or a dropout mask, and `GradStore::extend` would keep those of every batch.
 ///
 /// ```
 /// # use candle_core::{Device, Var};
@@ -19,16 +29,83 @@ use crate::recompute;
 ///
 /// Those of [`Tensor::backward`], and no others.
 pub fn backward(loss: &Tensor) -> Result<GradStore> {
-    let pass = capture::with_active_lane(|lane| lane.begin_backward(loss));
-    let (_pass, probed) = pass.map_or((None, None), |(span, probed)| (Some(span), probed));
-    let gradients = probed.as_ref().unwrap_or(loss).backward();
-    if probed.is_some() {
-        // What follows is the meter's work, not that of the layer that happened to come last.
-        capture::with_active_trace(|trace| trace.switch(Activity::Meter));
+    let (pass, probed) = Pass::begin(loss, None);
+    let gradients = probed.as_ref().unwrap_or(loss).backward()?;
+    pass.learn(loss, probed, Gradients::Stored(&gradients));
+    Ok(of_variables(gradients, loss))
+}
+
+/// A backward pass under way, in every meter that has a step open on this thread.
+pub(crate) struct Pass {
+    _span: Option<Span>,
+    _outer_spans: Vec<Span>,
+    /// Whether a pass around it, as an optimizer's `backward_step`, accounts for it.
+    is_nested: bool,
+}
+
+impl Pass {
+    /// Also returns the tensor to use in place of the loss, if the pass needs probes. With an `end`,
+    /// which is any variable on the loss's device, the time after the pass is the optimizer's.
+    pub(crate) fn begin(loss: &Tensor, end: Option<&Tensor>) -> (Self, Option<Tensor>) {
+        let _outer_spans = capture::in_outer_steps(|lane| lane.begin_outer_backward());
+        let begun = capture::with_active_lane(|lane| lane.begin_backward(loss, end));
+        let (_span, probed) = begun.unzip();
+        let pass = Self {
+            _span,
+            _outer_spans,
+            is_nested: IS_IN_PASS.replace(true),
+        };
+        (pass, probed.flatten())
     }
-    drop(probed);
-    if let Ok(gradients) = &gradients {
-        recompute::after_backward(loss, gradients);
+
+    /// Takes down the probes, and counts what the pass has shown of gradients and memory.
+    pub(crate) fn learn(&self, loss: &Tensor, probed: Option<Tensor>, gradients: Gradients<'_>) {
+        capture::with_active_trace(|trace| {
+            // What follows is the meter's work, not that of whatever happened to come last.
+            if probed.is_some() && trace.has_detail() {
+                trace.switch(Activity::Meter);
+            }
+        });
+        drop(probed);
+        if self.is_nested {
+            return;
+        }
+        let entries = Entry::take_all();
+        recompute::learn_size(loss, gradients, &entries);
+        capture::with_active_lane(|lane| {
+            lane.count_gradients(gradients);
+            lane.count_memory(loss, gradients, entries);
+            Some(())
+        });
     }
-    gradients
+}
+
+impl Drop for Pass {
+    fn drop(&mut self) {
+        IS_IN_PASS.set(self.is_nested);
+    }
+}
+
+/// A gradient from candle keeps the graph of its batch alive, so those of weights are detached. One
+/// of a variable that is newer than the optimizers may be an input's, for a gradient penalty.
+fn of_variables(mut all: GradStore, loss: &Tensor) -> GradStore {
+    static KEEPS_GRAPHS: LazyLock<bool> = LazyLock::new(|| {
+        std::env::var("CANDLE_GRAD_DO_NOT_DETACH").is_ok_and(|value| !matches!(&*value, "" | "0"))
+    });
+    let weights_end = if *KEEPS_GRAPHS { 0 } else { Roster::newest() };
+    let mut kept = GradStore::default();
+    for variable in capture::variables(loss) {
+        if let Some(gradient) = all.remove(variable) {
+            let is_weight = capture::ordinal(variable) < weights_end;
+            kept.insert(
+                variable,
+                if is_weight {
+                    gradient.detach()
+                } else {
+                    gradient
+                },
+            );
+        }
+    }
+    kept
 }

@@ -1,6 +1,10 @@
+use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+
 use candle_core::{Module, ModuleT, Result, Tensor};
 
-use crate::capture::{Site, enter};
+use crate::capture::{Site, enter, observe};
+
+static NEXT_SERIAL: AtomicU32 = AtomicU32::new(1);
 
 /// Times `body` as a layer of this thread's open step or phase, and returns what it returns.
 ///
@@ -14,8 +18,8 @@ use crate::capture::{Site, enter};
 /// ```
 #[inline]
 pub fn layer<T>(name: impl AsRef<str>, body: impl FnOnce() -> T) -> T {
-    let _layer = enter(|| Site::expression(name.as_ref()));
-    body()
+    let call = enter(|| Site::expression(name.as_ref()));
+    observe(&call, body())
 }
 
 // candle makes every `Module` a `ModuleT`, so one type cannot forward both.
@@ -26,13 +30,14 @@ macro_rules! wrapper {
         pub struct $wrapper<M> {
             name: String,
             module: M,
+            serial: u32,
         }
 
         impl<M> $wrapper<M> {
             /// Makes `module` a layer of this name.
             pub fn new(name: impl Into<String>, module: M) -> Self {
-                let name = name.into();
-                Self { name, module }
+                let (name, serial) = (name.into(), NEXT_SERIAL.fetch_add(1, Relaxed));
+                Self { name, module, serial }
             }
 
             /// The module.
@@ -51,7 +56,7 @@ macro_rules! wrapper {
             }
 
             fn site(&self) -> Site<'_> {
-                Site::wrapper(&self.name, &self.module)
+                Site::wrapper(&self.name, &self.module).serial(self.serial)
             }
         }
     };
@@ -77,14 +82,14 @@ wrapper! {
 
 impl<M: Module> Module for Instrumented<M> {
     fn forward(&self, xs: &Tensor) -> Result<Tensor> {
-        let _layer = enter(|| self.site());
-        self.module.forward(xs)
+        let call = enter(|| self.site());
+        observe(&call, self.module.forward(xs))
     }
 }
 
 impl<M: ModuleT> ModuleT for InstrumentedT<M> {
     fn forward_t(&self, xs: &Tensor, train: bool) -> Result<Tensor> {
-        let _layer = enter(|| self.site());
-        self.module.forward_t(xs, train)
+        let call = enter(|| self.site());
+        observe(&call, self.module.forward_t(xs, train))
     }
 }

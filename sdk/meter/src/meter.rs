@@ -2,17 +2,17 @@ use std::fmt::{self, Debug};
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use candle_core::Device;
-use candle_meter_record::{Grid, Record, Reference};
+use candle_meter_record::{Grid, Record, Reference, clock};
 use candle_nn::VarMap;
 use jiff::Timestamp;
 
 use crate::capture::{self, Activity, Session};
 use crate::device::DeviceClock;
 use crate::export::Export;
-use crate::recompute::Tenure;
+use crate::recompute::{Tenure, Watched};
 use crate::settings::Settings;
 use crate::warning::{Announcer, Warning};
 use crate::worker::{Ending, Output, Prediction, Worker};
@@ -30,6 +30,8 @@ pub struct Meter {
     running: Option<Running>,
     /// It also holds for a meter that is off.
     pub(crate) memory_policy: Option<Tenure>,
+    /// Its maps, in which recomputed blocks look for state.
+    pub(crate) watched: Option<Watched>,
 }
 
 struct Running {
@@ -53,6 +55,7 @@ impl Meter {
             name,
             running: None,
             memory_policy: None,
+            watched: None,
         }
     }
 
@@ -76,12 +79,13 @@ impl Meter {
             // A fault of the device is for the program's next call to report.
             let _ = running.device.synchronize();
             let _phase = Phase::open(Some(&running.session), "idle", Some(Reference::Idle));
-            std::thread::sleep(rest);
+            clock::sleep(rest);
         }
         Self {
             running,
             name: settings.name,
             memory_policy: None,
+            watched: None,
         }
     }
 
@@ -139,8 +143,8 @@ impl Meter {
         let _phase = Phase::open(Some(session), &format!("calibrate {kind}"), reference);
         // The repeats are the meter's doing, and must not show up as calls of the model's layers.
         let _repeats = capture::with_lane(session, |lane| lane.begin(Activity::Meter));
-        let began = Instant::now();
-        while began.elapsed() < CALIBRATION {
+        let began = clock::now();
+        while clock::since(began) < CALIBRATION {
             work()?;
         }
         device.synchronize()

@@ -132,8 +132,12 @@ impl Outbox {
         let entries = trace.entries();
         let backlog = backlog.fetch_add(entries, Relaxed) + entries;
         if self.traces.try_send(trace).is_ok() && backlog > WAKE_AT {
-            self.worker.unpark();
+            self.wake_worker();
         }
+    }
+
+    pub(crate) fn wake_worker(&self) {
+        self.worker.unpark();
     }
 }
 

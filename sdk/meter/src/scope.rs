@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use candle_meter_record::Reference;
 
-use crate::capture::{self, Activity, Lane, OpenStep, Session, Token};
+use crate::capture::{self, Lane, LoaderId, OpenStep, Session, Token};
 
 /// An open step or phase: which meter's, and which one. It stays on the thread that it describes.
 struct Handle {
@@ -82,7 +82,7 @@ impl Step {
 
     /// Counts `load` as the step's wait for data, and returns what it returns.
     pub fn data<T>(&self, load: impl FnOnce() -> T) -> T {
-        let _data = self.0.with(|lane, _| lane.begin(Activity::Data));
+        let _data = self.0.with(|lane, _| lane.begin_fetch(LoaderId::IN_STEP));
         load()
     }
 
@@ -124,13 +124,29 @@ impl Drop for Phase {
 /// Batches whose wait is measured, from [`Meter::data`](crate::Meter::data).
 #[must_use = "iterators are lazy and do nothing unless consumed"]
 pub struct Data<I> {
-    session: Option<Arc<Session>>,
+    loader: Option<Loader>,
     batches: I,
+}
+
+/// Apart from [`Data`], as a `Drop` on that would make what the batches borrow have to outlive it.
+struct Loader {
+    session: Arc<Session>,
+    id: LoaderId,
+}
+
+impl Drop for Loader {
+    fn drop(&mut self) {
+        capture::with_lane(&self.session, |lane| lane.note_dropped(self.id));
+    }
 }
 
 impl<I> Data<I> {
     pub(crate) fn new(session: Option<Arc<Session>>, batches: I) -> Self {
-        Self { session, batches }
+        let loader = session.map(|session| Loader {
+            session,
+            id: LoaderId::new(),
+        });
+        Self { loader, batches }
     }
 }
 
@@ -138,8 +154,9 @@ impl<I: Iterator> Iterator for Data<I> {
     type Item = I::Item;
 
     fn next(&mut self) -> Option<I::Item> {
-        let begin = |session| capture::with_lane(session, |lane| lane.begin(Activity::Data));
-        let _data = self.session.as_ref().and_then(begin);
+        let _fetch = self.loader.as_ref().and_then(|Loader { session, id }| {
+            capture::with_lane(session, |lane| lane.begin_fetch(*id))
+        });
         self.batches.next()
     }
 

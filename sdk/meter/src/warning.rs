@@ -99,6 +99,11 @@ pub(crate) enum Warning {
     )]
     UnusedPlan(String),
     #[error(
+        "The block {block:?} keeps its activations and is not recomputed, because {reason}. So does \
+         any other such block. To save that memory, put only the rest of it in `Recompute`."
+    )]
+    KeptBlock { block: String, reason: &'static str },
+    #[error(
         "What this run has learnt was not saved: {0}. `candle-meter predict RUN --save FILE` can save it later."
     )]
     PredictorFile(candle_meter_predict::Error),
@@ -146,6 +151,7 @@ impl Warning {
             Self::DebugBuild(_) => "debug-build",
             Self::OverCap { .. } => "over-cap",
             Self::UnusedPlan(_) => "unused-plan",
+            Self::KeptBlock { .. } => "block-kept",
             Self::NoSpans => "no-spans",
             Self::PredictorFile(_) => "predictor-file",
             #[cfg(not(feature = "otlp"))]

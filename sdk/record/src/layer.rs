@@ -68,6 +68,18 @@ pub struct Times {
     pub recompute_ns: Option<Nanos>,
 }
 
+impl std::ops::Mul<u64> for Times {
+    type Output = Self;
+
+    fn mul(self, factor: u64) -> Self {
+        Self {
+            forward_ns: self.forward_ns * factor,
+            backward_ns: self.backward_ns.map(|time| time * factor),
+            recompute_ns: self.recompute_ns.map(|time| time * factor),
+        }
+    }
+}
+
 impl std::ops::AddAssign for Times {
     fn add_assign(&mut self, other: Self) {
         self.forward_ns += other.forward_ns;
@@ -138,6 +150,22 @@ impl From<&Call> for LayerCost {
             activation_bytes: graph.map_or(0, |graph| graph.activation_bytes),
             outputs: graph.map_or(0, |_| elements),
             widths: [shape.get(1), shape.last()].map(|size| size.copied().unwrap_or(0)),
+        }
+    }
+}
+
+impl std::ops::Mul<u64> for LayerCost {
+    type Output = Self;
+
+    fn mul(self, factor: u64) -> Self {
+        Self {
+            calls: self.calls.saturating_mul(factor),
+            own: self.own * factor,
+            host: self.host.map(|host| host * factor),
+            nodes: self.nodes.saturating_mul(factor),
+            activation_bytes: self.activation_bytes.saturating_mul(factor),
+            outputs: self.outputs.saturating_mul(factor),
+            widths: self.widths,
         }
     }
 }

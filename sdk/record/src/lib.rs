@@ -46,7 +46,7 @@ pub use reader::{ReadError, RunReader};
 pub use record::{Dropped, End, LooseLayers, Phase, Record, Reference, Sink};
 pub use run::{Build, Clock, FORMAT_VERSION, Job, Run};
 pub use step::{Basis, DEFAULT_PHASE, Parts, Step, Values};
-pub use sums::{DetailSums, Folded, StepSort};
+pub use sums::{DetailSums, Folded, LateForward, StepSort};
 pub use tariff::{PriceOrigin, Tariff};
 pub use text::{Headed, excerpt, find_header, read_text};
 pub use timeline::{Part, Stretch};

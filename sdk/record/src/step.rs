@@ -48,6 +48,10 @@ pub struct Step {
     /// An estimate of the host's time that its detail took.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub detail_cost_ns: Option<Nanos>,
+    /// How many steps its detail stands for in a mean, if not 1. It is 0 for a step that was
+    /// detailed because of the one before it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub detail_weight: Option<u64>,
 }
 
 impl Step {
@@ -64,6 +68,14 @@ impl Step {
             ..first
         };
         self.intervals().reduce(join).unwrap_or_default()
+    }
+
+    /// How its wait for data is known. That it had none is certain.
+    pub fn basis_of_wait(&self) -> Basis {
+        match self.parts.data_ns {
+            Nanos::ZERO => Basis::Measured,
+            _ => self.data_basis,
+        }
     }
 
     /// What decides the figures that it counts towards.
@@ -126,6 +138,19 @@ impl Parts {
             Part::Other => &mut self.other_ns,
             Part::Away => return,
         } += time;
+    }
+}
+
+impl std::ops::Mul<u64> for Parts {
+    type Output = Self;
+
+    fn mul(self, factor: u64) -> Self {
+        let mut product = Self::default();
+        for (part, time) in self.each() {
+            time.into_iter()
+                .for_each(|time| product.add(part, time * factor));
+        }
+        product
     }
 }
 

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Basis, Call, LayerCost, LayerId, Nanos, Parts, Step, Times};
+use crate::{Basis, Call, LayerCost, LayerId, Nanos, Part, Parts, Step, Times};
 
 /// The detail of steps whose own records have only their totals.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -18,6 +18,11 @@ pub struct Folded {
 }
 
 impl Folded {
+    /// How many detailed steps [`mean_step`](Self::mean_step) is the mean of.
+    pub fn mean_steps(&self) -> u64 {
+        self.sums.count().min(self.sums.steps)
+    }
+
     /// A step with their mean times, and a call for each layer. It has no graph, and no place in time.
     pub fn mean_step(&self) -> Step {
         let Self { sort, sums } = self;
@@ -68,10 +73,10 @@ impl StepSort {
     }
 }
 
-/// Sums over steps that had layer detail.
+/// Sums over steps that had layer detail, in which each counts as often as its weight says.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct DetailSums {
-    /// How many steps.
+    /// How many steps they stand for.
     pub steps: u64,
     /// Those whose backward pass was split by layer.
     pub split_steps: u64,
@@ -81,41 +86,115 @@ pub struct DetailSums {
     pub host: Option<Parts>,
     /// The weakest basis of any wait for data.
     pub data_basis: Basis,
-    /// An estimate of the host's time that their detail took.
+    /// An estimate of the host's time that their detail took, with no weights.
     pub detail_cost_ns: Nanos,
     /// Each layer that was called.
     pub costs: BTreeMap<LayerId, LayerCost>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    count: Option<u64>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    late_forward: Option<LateForward>,
+}
+
+/// Forward time that no backward pass follows, as in evaluation. A step with no detail cannot tell
+/// it from other work.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct LateForward {
+    /// With each step once.
+    pub ns: Nanos,
+    /// The same on the host's clock, if the run's is the device's.
+    pub host_ns: Nanos,
+    /// With each step as often as its weight says.
+    pub weighted_ns: Nanos,
+    /// The same on the host's clock.
+    pub weighted_host_ns: Nanos,
+}
+
+impl LateForward {
+    fn new(ns: Nanos, host_ns: Nanos, weight: u64) -> Self {
+        Self {
+            ns,
+            host_ns,
+            weighted_ns: ns * weight,
+            weighted_host_ns: host_ns * weight,
+        }
+    }
+
+    /// With no timeline, all that is known is whether any backward pass ran.
+    fn of_parts(parts: Parts, host: Option<Parts>, weight: u64) -> Self {
+        let late = |parts: Parts| parts.forward_ns.filter(|_| parts.backward_ns.is_none());
+        let [ns, host_ns] = [late(parts), host.and_then(late)].map(Option::unwrap_or_default);
+        Self::new(ns, host_ns, weight)
+    }
+
+    fn of_step(step: &Step, weight: u64) -> Self {
+        if step.timeline.is_empty() {
+            return Self::of_parts(step.parts, step.host, weight);
+        }
+        let (mut ns, mut host_ns, mut is_late) = (Nanos::ZERO, Nanos::ZERO, true);
+        for stretch in step.timeline.iter().rev() {
+            match stretch.part {
+                Part::Forward if is_late => {
+                    ns += stretch.duration_ns;
+                    host_ns += stretch.host_ns.unwrap_or_default();
+                }
+                Part::Forward | Part::Meter | Part::Away => {}
+                part => is_late = part != Part::Backward,
+            }
+        }
+        Self::new(ns, host_ns, weight)
+    }
 }
 
 impl DetailSums {
     /// Passes over a step that has no detail.
     pub fn add(&mut self, step: &Step) {
+        self.add_weighted(step, step.detail_weight.unwrap_or(1));
+    }
+
+    /// The same with another weight than the step's own.
+    pub fn add_weighted(&mut self, step: &Step, weight: u64) {
         if step.calls.is_empty() {
             return;
         }
         let is_split = step.calls.iter().any(|call| call.own.backward_ns.is_some());
-        let has_waited = step.parts.data_ns > Nanos::ZERO;
         *self += &Self {
-            steps: 1,
-            split_steps: is_split.into(),
-            parts: step.parts,
-            host: step.host,
-            data_basis: if has_waited {
-                step.data_basis
-            } else {
-                Basis::Measured
-            },
+            steps: weight,
+            split_steps: if is_split { weight } else { 0 },
+            parts: step.parts * weight,
+            host: step.host.map(|host| host * weight),
+            data_basis: step.basis_of_wait(),
             detail_cost_ns: step.detail_cost_ns.unwrap_or_default(),
             costs: BTreeMap::new(),
+            count: Some(1),
+            late_forward: Some(LateForward::of_step(step, weight)),
         };
-        for call in &step.calls {
-            *self.costs.entry(call.layer).or_default() += call.into();
+        for call in step.calls.iter().filter(|_| weight > 0) {
+            *self.costs.entry(call.layer).or_default() += LayerCost::from(call) * weight;
         }
+    }
+
+    /// How many steps were added.
+    pub fn count(&self) -> u64 {
+        self.count.unwrap_or(self.steps)
+    }
+
+    /// The part of their forward time that no backward pass follows.
+    pub fn late_forward(&self) -> LateForward {
+        (self.late_forward).unwrap_or_else(|| LateForward::of_parts(self.parts, self.host, 1))
     }
 }
 
 impl AddAssign<&Self> for DetailSums {
     fn add_assign(&mut self, other: &Self) {
+        self.count = Some(self.count().saturating_add(other.count()));
+        let (own, more) = (self.late_forward(), other.late_forward());
+        self.late_forward = Some(LateForward {
+            ns: own.ns + more.ns,
+            host_ns: own.host_ns + more.host_ns,
+            weighted_ns: own.weighted_ns + more.weighted_ns,
+            weighted_host_ns: own.weighted_host_ns + more.weighted_host_ns,
+        });
         self.steps = self.steps.saturating_add(other.steps);
         self.split_steps = self.split_steps.saturating_add(other.split_steps);
         self.parts += other.parts;

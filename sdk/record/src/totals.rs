@@ -70,6 +70,7 @@ impl<'a> Totals<'a> {
             calls,
             timeline,
             detail_cost_ns: None,
+            detail_weight: None,
         } = step
         else {
             return None;
@@ -121,6 +122,7 @@ impl From<Totals<'_>> for Step {
             calls: Vec::new(),
             timeline: Vec::new(),
             detail_cost_ns: None,
+            detail_weight: None,
         }
     }
 }

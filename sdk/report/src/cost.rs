@@ -78,8 +78,7 @@ impl Cost {
         };
         let steps = &whole.training;
         let count = steps.steps as f64;
-        let seconds_per_ms =
-            count * steps.step_ms.mean.unwrap_or(0.0) / steps.breakdown_ms.total() / 1e3;
+        let seconds_per_ms = count / steps.steps_per_s.unwrap_or(0.0) / steps.breakdown_ms.total();
         let layers = steps.layers.iter().filter(|_| seconds_per_ms.is_normal());
         let forecast = &whole.forecast;
         Self {

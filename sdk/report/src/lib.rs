@@ -3,8 +3,10 @@
 //!
 //! This crate is internal to `candle-meter`, which re-exports the types that users need.
 
+mod breakdown;
 mod comparison;
 mod cost;
+mod coverage;
 mod energy;
 mod findings;
 mod forecast;

@@ -13,6 +13,8 @@ pub const DATA_PATH: &str = "(data)";
 pub const OPTIMIZER_PATH: &str = "(optimizer)";
 /// That of the rest of a step.
 pub const OTHER_PATH: &str = "(other)";
+/// That of backward passes that could not be split by layer.
+const BACKWARD_PATH: &str = "(backward)";
 
 pub(crate) type Layers = BTreeMap<LayerId, Arc<Layer>>;
 pub(crate) type Costs = BTreeMap<LayerId, LayerCost>;
@@ -140,10 +142,15 @@ pub(crate) fn layers(
     rows
 }
 
-/// A row for each part of a step that is neither forward nor backward.
-pub(crate) fn reserved(parts: &Parts, steps: u64) -> impl Iterator<Item = LayerSummary> {
-    let none_of_it = parts.backward_ns.map(|_| 0.0);
+/// A row for each part of a step that no layer has a share of.
+pub(crate) fn reserved(
+    parts: &Parts,
+    steps: u64,
+    is_split: bool,
+) -> impl Iterator<Item = LayerSummary> {
+    let has_backward = parts.backward_ns.is_some();
     let rows = [
+        (BACKWARD_PATH, parts.backward_ns.filter(|_| !is_split)),
         (DATA_PATH, Some(parts.data_ns)),
         (OPTIMIZER_PATH, parts.optimizer_ns),
         ("(meter)", Some(parts.meter_ns)),
@@ -151,14 +158,15 @@ pub(crate) fn reserved(parts: &Parts, steps: u64) -> impl Iterator<Item = LayerS
     ];
     rows.into_iter().filter_map(move |(path, sum)| {
         let time_ms = sum?.as_millis() / steps as f64;
+        let backward_ms = has_backward.then_some(if path == BACKWARD_PATH { time_ms } else { 0.0 });
         Some(LayerSummary {
             path: path.to_owned(),
             kind: RESERVED_KIND.to_owned(),
             calls: 1.0,
             total_ms: time_ms,
             self_ms: time_ms,
-            backward_ms: none_of_it,
-            self_backward_ms: none_of_it,
+            backward_ms,
+            self_backward_ms: backward_ms,
             ..LayerSummary::default()
         })
     })

@@ -2,10 +2,11 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use candle_meter_record::{
-    DEFAULT_PHASE, Dropped, End, Finding, Gradients, Inference, Memory, Nanos, Peak, Record, Run,
-    Sink, Step,
+    DEFAULT_PHASE, Dropped, End, Finding, Gradients, Inference, Interval, Memory, Nanos, Peak,
+    Record, Run, Sink, Step,
 };
 
+use crate::coverage::Elapsed;
 use crate::energy::{AccountId, Ledger};
 use crate::forecast::Forecasts;
 use crate::rows::{self, Costs, Layers};
@@ -38,11 +39,25 @@ pub struct Summarizer {
 struct PhaseTally {
     order: usize,
     visits: u64,
-    duration: Nanos,
-    stays: Option<AccountId>,
+    stays: Occupied,
+    steps: Occupied,
     training: Tally,
     other: Tally,
     loose: Costs,
+}
+
+/// The time in which any thread was in a phase's stays, or in its steps.
+#[derive(Default)]
+struct Occupied {
+    elapsed: Elapsed,
+    account: Option<AccountId>,
+}
+
+impl Occupied {
+    fn charge(&mut self, interval: Interval, ledger: &mut Ledger) {
+        let account = *self.account.get_or_insert_with(|| ledger.open());
+        ledger.charge(account, interval);
+    }
 }
 
 impl Sink for Summarizer {
@@ -70,9 +85,8 @@ impl Sink for Summarizer {
                 self.duration = self.duration.max(stay.start_ns + stay.duration_ns);
                 let phase = phase(&mut self.phases, &stay.path);
                 phase.visits += 1;
-                phase.duration += stay.duration_ns;
-                let stays = *phase.stays.get_or_insert_with(|| self.ledger.open());
-                self.ledger.charge(stays, stay.interval());
+                phase.stays.elapsed.add(stay.interval());
+                phase.stays.charge(stay.interval(), &mut self.ledger);
                 self.ledger.learn_from(stay);
             }
             Record::Sensor(sensor) => self.ledger.declare(sensor),
@@ -133,7 +147,7 @@ impl Summarizer {
         let outermost = phases
             .iter()
             .filter(|(path, _)| !self.is_inside_another(path));
-        let outermost = outermost.flat_map(|(_, phase)| phase.accounts());
+        let outermost = outermost.filter_map(|(_, phase)| phase.occupied().account);
         let mut summary = Summary {
             format_version: run.format_version,
             verdict: String::new(),
@@ -210,6 +224,10 @@ impl Summarizer {
         let end = step.start_ns + step.host.unwrap_or(step.parts).total();
         self.duration = self.duration.max(end);
         let phase = phase(&mut self.phases, &step.phase);
+        phase.steps.elapsed.add_step(step);
+        for interval in step.intervals() {
+            phase.steps.charge(interval, &mut self.ledger);
+        }
         if step.training {
             self.training.add(step, &mut self.ledger);
             phase.training.add(step, &mut self.ledger);
@@ -228,23 +246,15 @@ fn phase<'a>(phases: &'a mut HashMap<Arc<str>, PhaseTally>, path: &Arc<str>) -> 
 }
 
 impl PhaseTally {
-    fn time_in_steps(&self) -> Nanos {
-        self.training.time() + self.other.time()
-    }
-
     /// The default phase, and one that a kill left open, have only their steps to go by.
     fn goes_by_stays(&self) -> bool {
-        self.visits > 0 && self.duration >= self.time_in_steps()
+        self.visits > 0 && self.stays.elapsed.time >= self.steps.elapsed.time
     }
 
-    fn accounts(&self) -> Vec<AccountId> {
+    fn occupied(&self) -> &Occupied {
         match self.goes_by_stays() {
-            true => Vec::from_iter(self.stays),
-            false => self
-                .training
-                .accounts()
-                .chain(self.other.accounts())
-                .collect(),
+            true => &self.stays,
+            false => &self.steps,
         }
     }
 
@@ -257,14 +267,14 @@ impl PhaseTally {
             .loose
             .values()
             .any(|cost| cost.own.backward_ns.is_some());
-        let accounts = self.accounts();
+        let accounts = self.occupied().account.as_slice();
         let mut layers_outside_steps = rows::layers(layers, &self.loose, 1, split.into());
-        ledger.share_time(&accounts, &mut layers_outside_steps);
+        ledger.share_time(accounts, &mut layers_outside_steps);
         PhaseSummary {
             path: path.to_owned(),
             visits: self.visits,
-            duration_s: self.duration.max(self.time_in_steps()).as_secs(),
-            usage: ledger.usage(&accounts),
+            duration_s: self.occupied().elapsed.time.as_secs(),
+            usage: ledger.usage(accounts),
             steps: shown.summary(layers, ledger),
             other_steps,
             layers_outside_steps,

@@ -113,7 +113,7 @@ pub struct Steps {
     pub detailed_steps: u64,
     /// How many of them were warm-up.
     pub warmup_steps: u64,
-    /// Whether the breakdown and the layers come from warm-up steps, for want of any other.
+    /// Whether the layers' shares come from warm-up steps, for want of any other.
     pub detail_is_warmup: bool,
     /// The time of a step, with the wait before it.
     pub step_ms: Quantiles,
@@ -125,6 +125,8 @@ pub struct Steps {
     pub samples: Option<u64>,
     /// Tokens in all the steps.
     pub tokens: Option<u64>,
+    /// Steps per second of step time. Where threads share the meter, their overlap counts once.
+    pub steps_per_s: Option<f64>,
     /// Samples per second of step time.
     pub samples_per_s: Option<f64>,
     /// Tokens per second of step time.
@@ -135,13 +137,13 @@ pub struct Steps {
     pub joules_per_sample: Option<f64>,
     /// The steps' energy over their tokens.
     pub joules_per_token: Option<f64>,
-    /// The mean detailed step, in parts.
+    /// The mean step, in parts.
     pub breakdown_ms: Breakdown,
     /// The same on the host's clock, if the run's is the device's.
     pub host_breakdown_ms: Option<Breakdown>,
     /// How the data wait is known. The other times are all measured.
     pub data_basis: Basis,
-    /// Means per detailed step. Their `self_ms` add up to the breakdown.
+    /// Means per step, shared out as in the detailed steps. Their `self_ms` add up to the breakdown.
     pub layers: Vec<LayerSummary>,
 }
 

@@ -1,11 +1,13 @@
 use std::collections::BTreeMap;
 
-use candle_meter_record::{DetailSums, Folded, Nanos, Number, Parts, Step};
+use candle_meter_record::{Basis, DetailSums, Folded, Nanos, Number, Parts, Step};
 use hdrhistogram::Histogram;
 
+use crate::breakdown::{MeanStep, Totals};
+use crate::coverage::Elapsed;
 use crate::energy::{AccountId, Ledger};
-use crate::rows::{self, Layers};
-use crate::{Breakdown, Quantiles, Series, Steps};
+use crate::rows::Layers;
+use crate::{Quantiles, Series, Steps};
 
 /// A summary follows this many of the program's own numbers. The run file has them all.
 const MAX_SERIES: usize = 256;
@@ -46,21 +48,9 @@ impl Tally {
         self.warmup.steps + self.steady.steps
     }
 
-    pub(crate) fn time(&self) -> Nanos {
-        self.warmup.time + self.steady.time
-    }
-
-    pub(crate) fn accounts(&self) -> impl Iterator<Item = AccountId> {
-        self.warmup.account.into_iter().chain(self.steady.account)
-    }
-
     pub(crate) fn steps_per_s(&self) -> Option<f64> {
         let timed = self.timed();
-        Count {
-            total: Some(timed.steps),
-            time: timed.time,
-        }
-        .rate()
+        rate(timed.steps, timed.elapsed.time)
     }
 
     /// The steps that times and rates are taken from.
@@ -76,7 +66,7 @@ impl Tally {
         let (warmup, steady, timed) = (&self.warmup, &self.steady, self.timed());
         let detail_is_warmup = steady.detail.steps == 0 && warmup.detail.steps > 0;
         let detail = &if detail_is_warmup { warmup } else { steady }.detail;
-        let both = |a: Count, b: Count| {
+        let both = |a: &Count, b: &Count| {
             a.total
                 .into_iter()
                 .chain(b.total)
@@ -84,30 +74,35 @@ impl Tally {
         };
         let mut steps = Steps {
             steps: self.count(),
-            detailed_steps: warmup.detail.steps.saturating_add(steady.detail.steps),
+            detailed_steps: warmup.detail.count().saturating_add(steady.detail.count()),
             warmup_steps: warmup.steps,
             detail_is_warmup,
             step_ms: timed.quantiles(),
             loss: self.loss,
             values: self.values.clone(),
-            samples: both(warmup.samples, steady.samples),
-            tokens: both(warmup.tokens, steady.tokens),
+            samples: both(&warmup.samples, &steady.samples),
+            tokens: both(&warmup.tokens, &steady.tokens),
+            steps_per_s: self.steps_per_s(),
             samples_per_s: timed.samples.rate(),
             tokens_per_s: timed.tokens.rate(),
-            data_basis: detail.data_basis,
+            data_basis: timed.data_basis,
             ..Steps::default()
         };
-        if detail.steps > 0 {
-            steps.breakdown_ms = mean(&detail.parts, detail.steps);
-            steps.host_breakdown_ms = detail.host.map(|host| mean(&host, detail.steps));
-            steps.layers = rows::layers(layers, &detail.costs, detail.steps, detail.split_steps);
-            let reserved = rows::reserved(&detail.parts, detail.steps);
-            steps.layers.extend(reserved);
+        if timed.steps > 0 {
+            let mean = MeanStep::new(&timed.totals(), detail);
+            steps.breakdown_ms = mean.breakdown();
+            steps.host_breakdown_ms = mean.host_breakdown();
+            if detail.steps > 0 {
+                steps.layers = mean.rows(layers, detail);
+            }
         }
         if let Some(account) = timed.account
             && let Some(joules) = ledger.expected_j(account)
         {
-            let (per_step, watts) = (joules / timed.steps as f64, joules / timed.time.as_secs());
+            let (per_step, watts) = (
+                joules / timed.steps as f64,
+                joules / timed.elapsed.time.as_secs(),
+            );
             let per = |rate: Option<f64>| rate.filter(|&rate| rate > 0.0).map(|rate| watts / rate);
             steps.joules_per_step = Some(per_step);
             steps.joules_per_sample = per(steps.samples_per_s);
@@ -123,21 +118,17 @@ fn extend(series: &mut Series, Number(value): Number) {
     series.last = Some(value);
 }
 
-fn mean(parts: &Parts, steps: u64) -> Breakdown {
-    let mean = |sum: Nanos| sum.as_millis() / steps as f64;
-    Breakdown {
-        data: Some(mean(parts.data_ns)),
-        forward: parts.forward_ns.map(mean),
-        backward: parts.backward_ns.map(mean),
-        optimizer: parts.optimizer_ns.map(mean),
-        other: Some(mean(parts.other_ns + parts.meter_ns)),
-    }
+fn rate(count: u64, time: Nanos) -> Option<f64> {
+    (time > Nanos::ZERO).then(|| count as f64 / time.as_secs())
 }
 
 #[derive(Default)]
 struct Sums {
     steps: u64,
-    time: Nanos,
+    parts: Parts,
+    host: Option<Parts>,
+    data_basis: Basis,
+    elapsed: Elapsed,
     times: Option<Histogram<u64>>,
     samples: Count,
     tokens: Count,
@@ -151,7 +142,12 @@ impl Sums {
         step.intervals().for_each(|ran| ledger.charge(account, ran));
         let time = step.parts.total();
         self.steps += 1;
-        self.time += time;
+        self.parts += step.parts;
+        if let Some(host) = step.host {
+            *self.host.get_or_insert_default() += host;
+        }
+        self.data_basis = self.data_basis.max(step.basis_of_wait());
+        self.elapsed.add_step(step);
         if self.times.is_none() {
             self.times = Histogram::new(3).ok();
         }
@@ -159,9 +155,18 @@ impl Sums {
             // It grows to fit, and refuses only a step of more than a century.
             let _ = times.record(time.0);
         }
-        self.samples.add(step.values.samples, time);
-        self.tokens.add(step.values.tokens, time);
+        self.samples.add(step.values.samples, step);
+        self.tokens.add(step.values.tokens, step);
         self.detail.add(step);
+    }
+
+    fn totals(&self) -> Totals<'_> {
+        Totals {
+            steps: self.steps,
+            parts: self.parts,
+            host: self.host,
+            detail: &self.detail,
+        }
     }
 
     fn quantiles(&self) -> Quantiles {
@@ -172,28 +177,27 @@ impl Sums {
         Quantiles {
             median: Some(at(0.5).as_millis()),
             p95: Some(at(0.95).as_millis()),
-            mean: Some(self.time.as_millis() / self.steps as f64),
+            mean: Some(self.parts.total().as_millis() / self.steps as f64),
         }
     }
 }
 
 /// Samples or tokens, with the time of the steps that counted them.
-#[derive(Clone, Copy, Default)]
+#[derive(Default)]
 struct Count {
     total: Option<u64>,
-    time: Nanos,
+    elapsed: Elapsed,
 }
 
 impl Count {
-    fn add(&mut self, count: Option<u64>, time: Nanos) {
+    fn add(&mut self, count: Option<u64>, step: &Step) {
         if let Some(count) = count {
             self.total = Some(count.saturating_add(self.total.unwrap_or(0)));
-            self.time += time;
+            self.elapsed.add_step(step);
         }
     }
 
-    fn rate(self) -> Option<f64> {
-        let total = self.total.filter(|_| self.time > Nanos::ZERO)?;
-        Some(total as f64 / self.time.as_secs())
+    fn rate(&self) -> Option<f64> {
+        rate(self.total?, self.elapsed.time)
     }
 }

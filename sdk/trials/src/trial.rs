@@ -234,7 +234,7 @@ impl Reader {
             Record::Step(_) => self.bare_steps += 1,
             // Without them, a long run would be judged by its start and its slowest steps.
             Record::Folded(folded) => {
-                let (mean, steps) = (folded.mean_step(), folded.sums.steps.min(self.bare_steps));
+                let (mean, steps) = (folded.mean_step(), folded.mean_steps().min(self.bare_steps));
                 self.bare_steps -= steps;
                 (0..steps).for_each(|_| self.time(&mean));
             }

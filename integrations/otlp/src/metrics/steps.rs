@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use candle_meter_record::{
-    Folded, Layer, LayerId, Number, Part, Step, StepSort, Times, UNOWNED_PATH,
+    Folded, Layer, LayerId, Nanos, Number, Part, Step, StepSort, Times, UNOWNED_PATH,
 };
 use opentelemetry::KeyValue;
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -74,15 +74,26 @@ impl Steps {
         }
         self.add_values(step, phase, store);
 
-        if !step.calls.is_empty() {
+        // One that was detailed for following a slow step would bias the means.
+        if !step.calls.is_empty() && step.detail_weight != Some(0) {
             let times = step.calls.iter().map(|call| (call.layer, call.own));
             self.add_detail(&step.sort(), 1, times, store);
         }
     }
 
-    pub(super) fn add_folded(&mut self, Folded { sort, sums }: &Folded, store: &mut Store) {
-        let times = sums.costs.iter().map(|(&layer, cost)| (layer, cost.own));
-        self.add_detail(sort, sums.steps, times, store);
+    pub(super) fn add_folded(&mut self, folded: &Folded, store: &mut Store) {
+        let (Folded { sort, sums }, steps) = (folded, folded.mean_steps());
+        let unweighted =
+            |sum: Nanos| Nanos((sum.0 as f64 * steps as f64 / sums.steps as f64) as u64);
+        let times = sums.costs.iter().map(|(&layer, cost)| {
+            let own = Times {
+                forward_ns: unweighted(cost.own.forward_ns),
+                backward_ns: cost.own.backward_ns.map(unweighted),
+                recompute_ns: None,
+            };
+            (layer, own)
+        });
+        self.add_detail(sort, steps, times, store);
     }
 
     fn add_detail(

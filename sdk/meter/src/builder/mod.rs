@@ -10,7 +10,7 @@ use candle_core::Device;
 use candle_nn::VarMap;
 
 use crate::export::{Choice, Export};
-use crate::recompute::Policy;
+use crate::recompute::{Policy, Watched};
 use crate::settings::{self, A_COUNT, A_DETAIL, Settings};
 use crate::worker::Prediction;
 use crate::{Detail, Error, Meter};
@@ -160,7 +160,9 @@ impl MeterBuilder {
             return Err(mistake);
         }
         let policy = Policy::read(self.memory.as_deref())?;
+        let watched = Watched::maps(&self.vars);
         let mut meter = self.start_recording()?;
+        meter.watched = Some(watched);
         meter.memory_policy = policy.map(Policy::install);
         Ok(meter)
     }

@@ -1,60 +1,146 @@
 //! Decides which steps of a phase get layer detail.
+//!
+//! Steps are taken in blocks, and one step of each block is detailed and stands for all of it. Its
+//! place in the block is random, so means are unbiased whatever rhythm the loop has.
 
+use std::hash::{BuildHasher, RandomState};
 use std::time::Duration;
 
 use crate::Detail;
 
 /// The share of training time that `auto` spends on detail. The rest of the promised 0.5% is for step
 /// totals, and for what the estimate of a step's cost misses.
-const SHARE: f64 = 0.004;
-/// Unspent time is saved up to this much, which rides out a few slow measurements.
-const MAX_SAVINGS_S: f64 = 0.005;
-/// Detail out of turn stops when this much has been overspent.
+const SHARE: f64 = 0.0035;
+/// Detail out of turn stops while this much of its cost is unpaid.
 const MAX_DEBT_S: f64 = 0.05;
 /// Steps after the warm-up that are detailed at any cost, so that even a short run has figures.
 const FREE_STEPS: u64 = 2;
+/// The mean step time is over about this many steps, which is longer than most rhythms.
+const MEAN_STEPS: u64 = 64;
+/// A block ends early if steps become this many times as slow as those it was sized for.
+const SLOWER: f64 = 4.0;
+/// Moving on by the golden ratio spreads the places more evenly than a new draw for each block.
+const GOLDEN_RATIO: f64 = 0.618_033_988_749_895;
 
-#[derive(Default)]
 pub(super) struct Budget {
     steps: u64,
-    savings_s: f64,
+    block: Block,
+    /// The detailed step's place in the last block, from 0 to 1.
+    place: f64,
+    /// The part of a step by which the blocks so far were too short.
+    shortfall: f64,
+    mean_step_s: f64,
     recent_costs: [Duration; 3],
+    debt_s: f64,
+}
+
+#[derive(Default)]
+struct Block {
+    end: u64,
+    detailed_step: u64,
+    weight: u64,
+    sized_for_s: f64,
+}
+
+impl Default for Budget {
+    fn default() -> Self {
+        // Not from `fastrand`, whose generator the program may have seeded for its own draws.
+        let place = RandomState::new().hash_one(()) as f64 / u64::MAX as f64;
+        Self {
+            steps: 0,
+            block: Block::default(),
+            place,
+            shortfall: 0.0,
+            mean_step_s: 0.0,
+            recent_costs: Default::default(),
+            debt_s: 0.0,
+        }
+    }
 }
 
 impl Budget {
-    pub(super) fn allows(&self, detail: Detail, warmup_steps: u64) -> bool {
+    /// How many steps the next one stands for, if it is to be detailed.
+    pub(super) fn next_weight(&mut self, detail: Detail, warmup_steps: u64) -> Option<u64> {
+        let is_outdated = self.mean_step_s > SLOWER * self.block.sized_for_s;
         match detail {
-            Detail::All => true,
-            Detail::Every(n) => self.steps.is_multiple_of(n),
-            Detail::Auto => self.is_free(warmup_steps) || self.savings_s >= 0.0,
+            Detail::All => return Some(1),
+            Detail::Auto if self.is_free(warmup_steps) => return Some(1),
+            Detail::Auto if self.steps >= self.block.end || is_outdated => {
+                let length = self.affordable_length();
+                self.start_block(length);
+            }
+            // The first step shows the model's layers and parameters.
+            Detail::Every(length) if self.steps == 0 => {
+                self.block.end = length;
+                return Some(1);
+            }
+            Detail::Every(length) if self.steps >= self.block.end => self.start_block(length),
+            Detail::Auto | Detail::Every(_) => {}
         }
+        (self.steps == self.block.detailed_step).then_some(self.block.weight)
     }
 
     /// Whether a step may have detail out of turn. Later steps pay it back, and a program whose
     /// slow steps never stop does not get detail on all that follow them.
     pub(super) fn allows_extra(&self) -> bool {
-        self.savings_s > -MAX_DEBT_S
+        self.debt_s < MAX_DEBT_S
     }
 
     pub(super) fn steps(&self) -> u64 {
         self.steps
     }
 
-    /// Books a finished step, and what its detail cost if it had any.
-    pub(super) fn settle(&mut self, time: Duration, cost: Option<Duration>, warmup_steps: u64) {
-        self.savings_s += SHARE * time.as_secs_f64();
-        if let Some(cost) = cost {
+    /// Books a finished step, with the cost and the weight of its detail if it had any.
+    pub(super) fn settle(
+        &mut self,
+        time: Duration,
+        detail: Option<(Duration, u64)>,
+        warmup_steps: u64,
+    ) {
+        let time_s = time.as_secs_f64();
+        // It starts afresh after the warm-up.
+        let earlier = self.steps.checked_sub(warmup_steps).unwrap_or(self.steps);
+        self.mean_step_s += (time_s - self.mean_step_s) / (earlier + 1).min(MEAN_STEPS) as f64;
+        if let Some((cost, weight)) = detail {
             self.recent_costs.rotate_left(1);
             self.recent_costs[2] = cost;
-            if !self.is_free(warmup_steps) {
-                // The median, as a step that was descheduled did not cost more than the others.
-                let mut costs = self.recent_costs;
-                costs.sort_unstable();
-                self.savings_s -= costs[1].as_secs_f64();
+            if weight == 0 {
+                self.debt_s += self.usual_cost_s();
             }
         }
-        self.savings_s = self.savings_s.min(MAX_SAVINGS_S);
+        self.debt_s = (self.debt_s - SHARE / 2.0 * time_s).max(0.0);
         self.steps += 1;
+    }
+
+    fn start_block(&mut self, length: u64) {
+        self.place = (self.place + GOLDEN_RATIO).fract();
+        let offset = (self.place * length as f64) as u64;
+        self.block = Block {
+            end: self.steps.saturating_add(length),
+            detailed_step: self.steps.saturating_add(offset),
+            weight: length,
+            sized_for_s: self.mean_step_s,
+        };
+    }
+
+    /// So many steps pay for the detail of one. Half of the share goes to any debt.
+    fn affordable_length(&mut self) -> u64 {
+        let share = if self.debt_s > 0.0 {
+            SHARE / 2.0
+        } else {
+            SHARE
+        };
+        let steps = self.usual_cost_s() / (share * self.mean_step_s).max(1e-12);
+        let steps = steps.max(1.0) + self.shortfall;
+        self.shortfall = steps.fract();
+        steps as u64
+    }
+
+    /// The median, as a step that was descheduled did not cost more than the others.
+    fn usual_cost_s(&self) -> f64 {
+        let mut costs = self.recent_costs;
+        costs.sort_unstable();
+        costs[1].as_secs_f64()
     }
 
     /// The first steps, and the first after the warm-up.
@@ -67,36 +153,69 @@ impl Budget {
 mod tests {
     use super::*;
 
-    fn detailed_steps(detail: Detail, step_us: u64, cost_us: impl Fn(u64) -> u64) -> Vec<u64> {
-        let mut budget = Budget::default();
-        let run_step = |&step: &u64| {
-            let detailed = budget.allows(detail, 3);
-            let cost = detailed.then(|| Duration::from_micros(cost_us(step)));
-            budget.settle(Duration::from_micros(step_us), cost, 3);
-            detailed
+    /// Each detailed step with its weight.
+    fn detailed_steps(
+        detail: Detail,
+        step_us: impl Fn(u64) -> u64,
+        cost_us: impl Fn(u64) -> u64,
+    ) -> Vec<(u64, u64)> {
+        let mut budget = Budget {
+            place: 0.3,
+            ..Budget::default()
         };
-        (0..10_000).filter(run_step).collect()
+        let run_step = |step: u64| {
+            let weight = budget.next_weight(detail, 3);
+            let detail = weight.map(|weight| (Duration::from_micros(cost_us(step)), weight));
+            budget.settle(Duration::from_micros(step_us(step)), detail, 3);
+            Some((step, weight?))
+        };
+        (0..10_000).filter_map(run_step).collect()
     }
 
     #[test]
     fn auto_spends_its_share_of_a_fast_run() {
-        let detailed = detailed_steps(Detail::Auto, 3000, |_| 420);
-        assert_eq!(detailed[..5], [0, 1, 2, 3, 4]);
-        assert!((286..=296).contains(&detailed.len()), "{}", detailed.len());
+        let detailed = detailed_steps(Detail::Auto, |_| 3000, |_| 420);
+        assert_eq!(detailed[..5], [0, 1, 2, 3, 4].map(|step| (step, 1)));
+        assert!((250..=260).contains(&detailed.len()), "{}", detailed.len());
     }
 
     #[test]
     fn auto_details_every_slow_step_even_if_some_are_interrupted() {
         let cost_us = |step| if step % 10 == 0 { 50_000 } else { 300 };
-        assert_eq!(detailed_steps(Detail::Auto, 100_000, cost_us).len(), 10_000);
+        let detailed = detailed_steps(Detail::Auto, |_| 100_000, cost_us);
+        assert_eq!(detailed.len(), 10_000);
     }
 
     #[test]
-    fn a_fixed_setting_ignores_the_cost() {
-        assert_eq!(
-            detailed_steps(Detail::Every(4000), 1, |_| 1000),
-            [0, 4000, 8000]
-        );
-        assert_eq!(detailed_steps(Detail::All, 1, |_| 1000).len(), 10_000);
+    fn auto_soon_follows_steps_that_become_slow() {
+        let step_us = |step| if step < 100 { 10 } else { 1_000_000 };
+        let detailed = detailed_steps(Detail::Auto, step_us, |_| 400);
+        assert!(detailed.len() > 9850, "{}", detailed.len());
+    }
+
+    #[test]
+    fn a_fixed_setting_takes_one_step_of_each_block_at_any_cost() {
+        let detailed = detailed_steps(Detail::Every(2500), |_| 1, |_| 1000);
+        let blocks: Vec<_> = detailed.iter().map(|(step, _)| step / 2500).collect();
+        assert_eq!((detailed[0], blocks), ((0, 1), vec![0, 1, 2, 3]));
+        assert_eq!(detailed_steps(Detail::All, |_| 1, |_| 1000).len(), 10_000);
+    }
+
+    #[test]
+    fn every_turn_of_a_rhythm_has_its_share_of_the_weight() {
+        for period in [2, 3, 4, 5, 8] {
+            for detail in [Detail::Auto, Detail::Every(period), Detail::Every(8)] {
+                let is_long = |step: u64| step % period == period - 1;
+                let step_us = |step| if is_long(step) { 9000 } else { 3000 };
+                let detailed = detailed_steps(detail, step_us, |_| 100);
+                let all: u64 = detailed.iter().map(|(_, weight)| weight).sum();
+                for turn in 0..period {
+                    let in_turn = detailed.iter().filter(|(step, _)| step % period == turn);
+                    let weight: u64 = in_turn.map(|(_, weight)| weight).sum();
+                    let share = (weight * period) as f64 / all as f64;
+                    assert!((0.9..1.1).contains(&share), "{detail:?} {period}: {share}");
+                }
+            }
+        }
     }
 }

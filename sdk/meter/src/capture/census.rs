@@ -4,12 +4,13 @@ use std::any::type_name;
 use std::cell::RefCell;
 use std::sync::{Arc, Weak};
 
-use candle_core::Tensor;
-use candle_core::backprop::GradStore;
+use candle_core::{Tensor, Var};
 use candle_nn::{AdamW, SGD};
 use rustc_hash::FxHashMap;
 
-use super::watermark::{number, ordinal};
+use super::Gradients;
+use super::watermark::{next_ordinal, ordinal};
+use crate::recompute::Watched;
 
 thread_local! {
     /// Of the metered optimizers that were made on this thread, which may not have stepped yet.
@@ -31,6 +32,10 @@ pub(crate) struct Roster {
     variables: Option<Vec<Parameter>>,
     /// How many tensors it keeps for each variable, if it is one of candle's own.
     moments: Option<u64>,
+    /// A number above that of every variable that it can have been given.
+    made_at: usize,
+    /// Keeps its variables known to recomputed blocks.
+    _watched: Option<Watched>,
 }
 
 pub(crate) struct Census {
@@ -63,13 +68,23 @@ impl Parameter {
 
 impl Roster {
     /// It counts for as long as the result is kept.
-    pub(crate) fn register<O>(variables: Option<Vec<Parameter>>) -> Arc<Self> {
+    pub(crate) fn register<O>(variables: Option<&[Var]>) -> Arc<Self> {
         let known = [(type_name::<SGD>(), 0), (type_name::<AdamW>(), 2)];
         let moments = known
             .into_iter()
             .find(|(name, _)| *name == type_name::<O>())
             .map(|it| it.1);
-        let roster = Arc::new(Self { variables, moments });
+        let describe = |all: &[Var]| {
+            all.iter()
+                .filter_map(|var| Parameter::new("", var))
+                .collect()
+        };
+        let roster = Arc::new(Self {
+            variables: variables.map(describe),
+            moments,
+            made_at: next_ordinal().unwrap_or(0),
+            _watched: variables.map(Watched::variables),
+        });
         let _ = ROSTERS.try_with(|rosters| {
             let mut rosters = rosters.borrow_mut();
             rosters.retain(|roster| roster.strong_count() > 0);
@@ -81,6 +96,14 @@ impl Roster {
     fn all() -> Vec<Arc<Self>> {
         let alive = |all: &RefCell<Vec<_>>| all.borrow().iter().flat_map(Weak::upgrade).collect();
         ROSTERS.try_with(alive).unwrap_or_default()
+    }
+
+    /// Variables with a number below this are older than one of this thread's optimizers.
+    pub(crate) fn newest() -> usize {
+        let newest = |all: &RefCell<Vec<Weak<Self>>>| {
+            Some(all.borrow().iter().rev().find_map(Weak::upgrade)?.made_at)
+        };
+        ROSTERS.try_with(newest).ok().flatten().unwrap_or(0)
     }
 
     /// The most that this thread's optimizers keep for a variable, if that is known of them all.
@@ -114,8 +137,9 @@ impl Census {
         }
     }
 
-    pub(super) fn add(&mut self, gradients: &GradStore) {
-        let shape = |&id| Some((number(id), gradients.get_id(id)?.dims().to_vec()));
-        self.gradients.extend(gradients.get_ids().filter_map(shape));
+    pub(super) fn add(&mut self, gradients: Gradients<'_>) {
+        let shapes = gradients.list().into_iter();
+        self.gradients
+            .extend(shapes.map(|(tensor, gradient)| (tensor, gradient.dims)));
     }
 }

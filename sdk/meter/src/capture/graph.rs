@@ -15,7 +15,8 @@ use candle_core::{DType, Tensor};
 use rustc_hash::FxHashMap;
 
 use super::CallId;
-use super::variables::VariableNames;
+use super::operator::known_inputs;
+use super::variable_names::VariableNames;
 use super::watermark::{Owners, ordinal};
 
 /// What the worker needs to know of a graph. It holds no tensor, so it keeps no memory alive.
@@ -23,6 +24,7 @@ use super::watermark::{Owners, ordinal};
 pub(crate) struct Survey {
     pub(crate) nodes: Vec<Node>,
     pub(crate) variables: Vec<Variable>,
+    pub(crate) uses: Vec<Use>,
     /// In a recomputed block, the variables that are only copies of its inputs.
     pub(crate) stand_ins: Vec<Variable>,
     /// The last node of each run.
@@ -46,6 +48,25 @@ pub(crate) struct Variable {
     pub(crate) user: CallId,
     pub(crate) storage: usize,
     pub(crate) shape: Range<usize>,
+}
+
+/// A variable as an input of one of a call's own operations.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Use {
+    pub(crate) call: usize,
+    pub(crate) variable: usize,
+    pub(crate) elements: usize,
+}
+
+impl Use {
+    pub(super) fn all_of(node: &Tensor, owner: CallId) -> impl Iterator<Item = Self> {
+        let variables = known_inputs(node).filter(|input| input.is_variable());
+        variables.map(move |variable| Self {
+            call: owner.index(),
+            variable: ordinal(variable),
+            elements: variable.elem_count(),
+        })
+    }
 }
 
 pub(crate) struct RunResult {
@@ -173,6 +194,7 @@ impl<'a> Walk<'a> {
             variables[index].user = owner;
         }
 
+        self.survey.uses.extend(Use::all_of(node, owner));
         self.survey.nodes.push(Node {
             ordinal: ordinal(node),
             owner,

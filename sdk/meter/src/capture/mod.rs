@@ -6,9 +6,14 @@
 mod budget;
 mod calls;
 mod census;
+mod gradients;
 mod graph;
 mod lane;
+mod loaders;
+mod observed;
+mod operator;
 mod pace;
+mod pass;
 mod probe;
 mod replay;
 mod scales;
@@ -16,7 +21,7 @@ mod session;
 mod site;
 mod step;
 mod trace;
-mod variables;
+mod variable_names;
 mod watermark;
 
 use std::cell::{Cell, RefCell};
@@ -26,15 +31,19 @@ use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
 
 pub(crate) use calls::{CallId, CallSite};
 pub(crate) use census::{Census, Parameter, Roster};
-pub(crate) use graph::{Survey, bytes, storage_address};
+pub(crate) use gradients::Gradients;
+pub(crate) use graph::{Survey, Use, bytes, storage_address};
 pub(crate) use lane::Lane;
+pub(crate) use loaders::LoaderId;
+pub use observed::observe;
+pub(crate) use operator::{inputs, operator, variables};
 pub(crate) use pace::Pace;
-pub(crate) use probe::zeros_of_shape;
+pub(crate) use probe::{copy_storage, zeros_of_shape};
 pub(crate) use replay::Place;
 pub(crate) use scales::Weighing;
 pub(crate) use session::Session;
 pub use site::Site;
-pub(crate) use site::{Identity, shortened};
+pub(crate) use site::{Identity, Origin, shortened};
 pub(crate) use step::{OpenStep, StepFacts};
 pub(crate) use trace::{Activity, Mark, Subject, Trace};
 pub(crate) use watermark::{next_ordinal, number, ordinal};
@@ -54,6 +63,8 @@ thread_local! {
 enum Interest {
     NoLane,
     Ignore,
+    /// Only that a layer was called between two steps.
+    Note,
     Record,
 }
 
@@ -90,7 +101,7 @@ impl Drop for Span {
 /// Opens a layer. With no meter running, this is one load and one branch.
 #[inline]
 pub fn enter<'a>(site: impl FnOnce() -> Site<'a>) -> Option<Span> {
-    if RUNNING_METERS.load(Relaxed) == 0 {
+    if !is_any_meter_running() {
         return None;
     }
     enter_if_wanted(site)
@@ -102,6 +113,10 @@ pub fn enter<'a>(site: impl FnOnce() -> Site<'a>) -> Option<Span> {
 fn enter_if_wanted<'a>(site: impl FnOnce() -> Site<'a>) -> Option<Span> {
     match INTEREST.get() {
         Interest::Ignore => None,
+        Interest::Note => with_lanes(|lanes| {
+            lanes.last_mut()?.note_layer_outside_steps();
+            None
+        }),
         Interest::Record => enter_recorded(&site()),
         Interest::NoLane => {
             STRAY_LAYER_CALLS.fetch_add(1, Relaxed);
@@ -119,7 +134,19 @@ fn enter_recorded(site: &Site<'_>) -> Option<Span> {
 #[cfg(feature = "tracing")]
 #[inline]
 pub(crate) fn is_recording() -> bool {
-    RUNNING_METERS.load(Relaxed) > 0 && matches!(INTEREST.get(), Interest::Record)
+    is_any_meter_running() && matches!(INTEREST.get(), Interest::Record)
+}
+
+/// Whether it would be recorded, or at least noted.
+#[cfg(feature = "tracing")]
+#[inline]
+pub(crate) fn wants_layers() -> bool {
+    is_any_meter_running() && matches!(INTEREST.get(), Interest::Record | Interest::Note)
+}
+
+#[inline]
+pub(crate) fn is_any_meter_running() -> bool {
+    RUNNING_METERS.load(Relaxed) > 0
 }
 
 /// Layer calls so far, in the whole process, on threads that no running meter knew.
@@ -133,6 +160,26 @@ pub(crate) fn with_active_lane<T>(action: impl FnOnce(&mut Lane) -> Option<T>) -
 
 pub(crate) fn with_active_trace(action: impl FnOnce(&mut Trace)) {
     with_lanes(|lanes| lanes.last_mut().map(Lane::trace_mut).map(action));
+}
+
+/// Begins something in each other lane that has a step open, as that step has the work in it too.
+pub(crate) fn in_outer_steps(begin: impl FnMut(&mut Lane) -> Option<Span>) -> Vec<Span> {
+    let spans = with_lanes(|lanes| {
+        let (_, outer) = lanes.split_last_mut()?;
+        let in_steps = outer.iter_mut().filter(|lane| lane.is_in_step());
+        Some(in_steps.filter_map(begin).collect())
+    });
+    spans.unwrap_or_default()
+}
+
+/// Acts on the active lane, and on each other that has a step open.
+pub(crate) fn with_each_lane(action: impl FnMut(&mut Lane)) {
+    with_lanes(|lanes| {
+        let (active, outer) = lanes.split_last_mut()?;
+        let in_steps = outer.iter_mut().filter(|lane| lane.is_in_step());
+        in_steps.chain([active]).for_each(action);
+        Some(())
+    });
 }
 
 /// Acts on this thread's lane of `session`, which is made if need be.
@@ -178,11 +225,7 @@ fn with_lanes<T>(action: impl FnOnce(&mut Vec<Lane>) -> Option<T>) -> Option<T> 
     let outcome = LANES.try_with(|lanes| {
         let mut lanes = lanes.try_borrow_mut().ok()?;
         let outcome = action(&mut lanes);
-        INTEREST.set(match lanes.last().map(Lane::records_layers) {
-            None => Interest::NoLane,
-            Some(false) => Interest::Ignore,
-            Some(true) => Interest::Record,
-        });
+        INTEREST.set(lanes.last().map_or(Interest::NoLane, Lane::interest));
         outcome
     });
     outcome.ok().flatten()

@@ -8,19 +8,33 @@ use std::sync::Arc;
 
 use candle_core::backend::{BackendDevice, BackendStorage};
 use candle_core::{
-    CpuStorage, CudaStorage, CustomOp1, CustomOp2, CustomOp3, DType, Layout, Result, Shape, Tensor,
+    CpuStorage, CudaStorage, CustomOp1, CustomOp2, CustomOp3, DType, Layout, MetalStorage, Result,
+    Shape, Tensor,
 };
 
-use super::Trace;
 use super::graph::Anchor;
+use super::{CallId, Token, Trace};
 
-/// Returns a tensor whose `backward` is the loss's, with the probes firing from last to first.
-pub(super) fn attach(anchors: &[Anchor<'_>], loss: &Tensor) -> Result<Tensor> {
-    let probes = [Probe::KeepOrder, Probe::StartRun].map(Ops::new);
-    match tree(anchors, &probes)? {
-        Some(tree) => tree.apply_op2(loss, Root),
-        None => Ok(loss.clone()),
-    }
+/// Returns a tensor with the loss's value and gradients, whose backward pass fires the probes from
+/// last to first. One on `end`, a variable outside the loss's graph, fires after them all.
+pub(super) fn attach(
+    trace: Token,
+    end: Option<&Tensor>,
+    anchors: &[Anchor<'_>],
+    loss: &Tensor,
+) -> Result<Tensor> {
+    let layers = match anchors {
+        [] => None,
+        _ => tree(anchors, &[Probe::KeepOrder, Probe::StartRun].map(Ops::new))?,
+    };
+    let end = end.map(|end| end.apply_op1(Probe::EndPass)).transpose()?;
+    let tree = match (end, layers) {
+        (Some(end), Some(layers)) => end.apply_op3(&layers, loss, Probe::KeepOrder)?,
+        (Some(only), None) | (None, Some(only)) => only,
+        (None, None) => return Ok(loss.clone()),
+    };
+    let runs = anchors.iter().filter_map(|anchor| anchor.run).collect();
+    tree.apply_op2(loss, Root { trace, runs })
 }
 
 /// The walk takes a probe's inputs from left to right, so it meets the anchors in their order.
@@ -59,12 +73,15 @@ impl Ops {
 enum Probe {
     KeepOrder,
     StartRun,
+    EndPass,
 }
 
 impl Probe {
     fn fire(self) {
-        if let Self::StartRun = self {
-            super::with_active_trace(Trace::start_next_run);
+        match self {
+            Self::KeepOrder => {}
+            Self::StartRun => super::with_active_trace(Trace::start_next_run),
+            Self::EndPass => super::with_each_lane(|lane| lane.trace_mut().end_pass()),
         }
     }
 }
@@ -85,6 +102,13 @@ macro_rules! zeros_of_shape {
         fn cuda_fwd(&self, first: &CudaStorage, _: &Layout $(, $more: &CudaStorage, $more: &Layout)*)
         -> Result<(CudaStorage, Shape)> {
             let shape = Shape::from($shape);
+            Ok((first.device().zeros_impl(&shape, DType::F32)?, shape))
+        }
+
+        // Always a scalar, as Metal has no empty buffers.
+        fn metal_fwd(&self, first: &MetalStorage, _: &Layout $(, $more: &MetalStorage, $more: &Layout)*)
+        -> Result<(MetalStorage, Shape)> {
+            let shape = Shape::from(());
             Ok((first.device().zeros_impl(&shape, DType::F32)?, shape))
         }
     };
@@ -135,20 +159,66 @@ impl CustomOp3 for Probe {
     }
 }
 
-/// Joins the tree and the loss, and gives the loss the ones that `backward` would have. It is a
-/// scalar, because candle starts by filling it, and CUDA refuses a kernel launch for no elements.
-struct Root;
+/// Joins the tree and the loss. It has the loss's value, and passes its gradient on to the loss.
+struct Root {
+    trace: Token,
+    /// The owners of the runs that the tree's probes start, the first to fire last.
+    runs: Vec<CallId>,
+}
 
 impl CustomOp2 for Root {
-    zeros_of_shape!((); _);
+    fn name(&self) -> &'static str {
+        "candle-meter's copy of a loss"
+    }
+
+    fn cpu_fwd(
+        &self,
+        _: &CpuStorage,
+        _: &Layout,
+        loss: &CpuStorage,
+        layout: &Layout,
+    ) -> Result<(CpuStorage, Shape)> {
+        copy_storage(loss, layout)
+    }
+
+    fn cuda_fwd(
+        &self,
+        _: &CudaStorage,
+        _: &Layout,
+        loss: &CudaStorage,
+        layout: &Layout,
+    ) -> Result<(CudaStorage, Shape)> {
+        copy_storage(loss, layout)
+    }
+
+    fn metal_fwd(
+        &self,
+        _: &MetalStorage,
+        _: &Layout,
+        loss: &MetalStorage,
+        layout: &Layout,
+    ) -> Result<(MetalStorage, Shape)> {
+        copy_storage(loss, layout)
+    }
 
     fn bwd(
         &self,
         tree: &Tensor,
-        loss: &Tensor,
         _: &Tensor,
         _: &Tensor,
+        gradient: &Tensor,
     ) -> Result<(Option<Tensor>, Option<Tensor>)> {
-        Ok((Some(tree.detach()), Some(loss.ones_like()?)))
+        super::with_each_lane(|lane| lane.trace_mut().start_pass(self.trace, &self.runs));
+        Ok((Some(tree.detach()), Some(gradient.clone())))
     }
+}
+
+/// A contiguous copy, as the result of a custom operation.
+pub(crate) fn copy_storage<S>(source: &S, layout: &Layout) -> Result<(S, Shape)>
+where
+    S: BackendStorage<Device: BackendDevice<Storage = S>>,
+{
+    let mut copy = source.device().zeros_impl(layout.shape(), source.dtype())?;
+    source.copy_strided_src(&mut copy, 0, layout)?;
+    Ok((copy, layout.shape().clone()))
 }

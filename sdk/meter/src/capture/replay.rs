@@ -34,6 +34,9 @@ impl Trace {
                 .variables
                 .extract_if(.., |it| stand_ins.contains(&it.ordinal))
                 .collect();
+            survey
+                .uses
+                .retain(|used| !stand_ins.contains(&used.variable));
             self.dropped_surveys.push(survey);
         }
     }
@@ -72,11 +75,7 @@ impl Trace {
         for run in anchors.iter_mut().filter_map(|anchor| anchor.run.as_mut()) {
             *run = if *run == CallId::UNOWNED { call } else { *run };
         }
-        let probed = self.hang_probes(&anchors, root);
-        if probed.is_ok() {
-            self.runs_ahead
-                .extend(anchors.iter().filter_map(|anchor| anchor.run));
-        }
+        let probed = self.hang_probes(None, &anchors, root);
         self.switch(Activity::Backward(call));
         Some((span, probed.unwrap_or_else(|_| root.clone())))
     }

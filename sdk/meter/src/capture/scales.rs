@@ -3,10 +3,9 @@
 use std::cmp::Ordering;
 
 use candle_core::Tensor;
-use candle_core::backprop::GradStore;
 use candle_meter_record::Memory;
 
-use super::{CallId, Session, Trace};
+use super::{CallId, Gradients, Session, Trace};
 use crate::gauge::held_bytes;
 use crate::recompute::{Entry, account};
 
@@ -17,8 +16,6 @@ const TARES: u32 = 4;
 pub(crate) struct Weighing {
     pub(crate) memory: Memory,
     pub(crate) calls: Vec<CallId>,
-    /// The gradients of one pass, which accumulation holds during the next.
-    pub(crate) carried_bytes: u64,
 }
 
 #[derive(Default)]
@@ -50,7 +47,7 @@ impl Scales {
         &mut self,
         (trace, session): (&Trace, &Session),
         loss: &Tensor,
-        gradients: &GradStore,
+        gradients: Gradients<'_>,
         mut entries: Vec<Entry>,
     ) -> Option<Weighing> {
         let recomputed = entries.iter().filter(|entry| entry.is_recomputed()).count();
@@ -81,12 +78,6 @@ impl Scales {
         let mapped = session.variables().parameters().unwrap_or_default();
         let known = (self.held_bytes, mapped.iter().map(|it| it.bytes).sum());
         let (memory, calls) = account(loss, gradients, &entries, known);
-        let kept = memory.stages.iter().filter(|stage| !stage.recomputed);
-        Some(Weighing {
-            carried_bytes: memory.gradient_bytes
-                + kept.map(|it| it.footprint.leftover_bytes).sum::<u64>(),
-            memory,
-            calls,
-        })
+        Some(Weighing { memory, calls })
     }
 }

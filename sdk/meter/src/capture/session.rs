@@ -8,7 +8,7 @@ use candle_nn::VarMap;
 use quanta::Instant;
 use rustc_hash::FxHashSet;
 
-use super::variables::NameWatcher;
+use super::variable_names::NameWatcher;
 use super::watermark::Mint;
 use super::{Lane, RUNNING_METERS};
 use crate::Detail;

@@ -15,6 +15,10 @@ pub(crate) struct Origin {
     pub(crate) module: &'static str,
     /// Of the receiver, or 0. It is compared, never read through.
     pub(crate) address: usize,
+    /// Of a wrapper, or 0. Unlike its address, no later wrapper has it.
+    pub(crate) serial: u32,
+    /// Tells the `forward*` methods of one type apart.
+    pub(crate) method: u16,
     pub(crate) identity: Identity,
     /// Whether it is a `tracing` span, which is a layer only if it makes a tensor.
     pub(crate) is_span: bool,
@@ -72,6 +76,13 @@ impl<'a> Site<'a> {
         self
     }
 
+    /// Adds a hash of the method's name.
+    #[inline]
+    pub fn method(mut self, hash: u16) -> Self {
+        self.origin.method = hash;
+        self
+    }
+
     /// Adds the attribute's `name`.
     #[inline]
     pub fn name(self, name: &'a str) -> Self {
@@ -111,6 +122,11 @@ impl<'a> Site<'a> {
         // Even a module of no size has an address of its own, inside the wrapper.
         site.origin.identity = Identity::Address;
         site
+    }
+
+    pub(crate) fn serial(mut self, serial: u32) -> Self {
+        self.origin.serial = serial;
+        self
     }
 }
 

@@ -2,8 +2,8 @@ use std::time::Duration;
 
 use candle_meter_record::{Number, Values};
 
-use super::Token;
 use super::site::shortened;
+use super::{LoaderId, Token};
 
 /// Further names in one step are ignored.
 const MAX_NAMED_VALUES: usize = 1000;
@@ -19,6 +19,10 @@ pub(crate) struct StepFacts {
     /// On the host's clock.
     pub(crate) slow: bool,
     pub(crate) detail_cost: Option<Duration>,
+    /// How many steps its detail stands for: none if it was detailed out of turn.
+    pub(crate) detail_weight: u64,
+    /// The loaders that fetched before it, but not for it.
+    pub(crate) unrelated_loaders: Vec<LoaderId>,
     pub(crate) values: Values,
 }
 
@@ -37,10 +41,13 @@ pub(crate) struct OpenStep {
 }
 
 impl OpenStep {
-    pub(super) fn new() -> Self {
+    pub(super) fn new(detail_weight: u64) -> Self {
         Self {
             token: Token::new(),
-            facts: StepFacts::default(),
+            facts: StepFacts {
+                detail_weight,
+                ..StepFacts::default()
+            },
             calls_at_update: None,
             losses: 0,
         }

@@ -5,14 +5,13 @@ use std::marker::PhantomData;
 use std::sync::Arc;
 use std::time::Duration;
 
-use candle_core::Tensor;
 use candle_meter_record::Reference;
 use candle_meter_record::clock::{self, Instant};
 
 use super::calls::{CallId, Calls};
-use super::variables::VariableNames;
+use super::observed::Observed;
 use super::watermark::Mint;
-use super::{Census, Session, Site, Span, StepFacts, Survey, Token, Weighing, graph, probe};
+use super::{Census, LoaderId, Session, Site, Span, StepFacts, Survey, Token, Weighing};
 use crate::device::{DeviceClock, Event, Fault};
 use crate::warning::Warning;
 
@@ -20,8 +19,6 @@ const MAX_CALLS: usize = 100_000;
 const MAX_MARKS: usize = 1_000_000;
 /// Too short for the host to launch a kernel in.
 const NO_LAUNCH_WITHIN: Duration = Duration::from_micros(1);
-/// Sorting, running and freeing a probe takes about this many times as long as making it.
-const PROBE_RUN_TO_MAKE: u32 = 4;
 
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
 pub(crate) enum Activity {
@@ -30,7 +27,7 @@ pub(crate) enum Activity {
     Away,
     /// Between two steps.
     Gap,
-    Data,
+    Data(LoaderId),
     Forward(CallId),
     Backward(CallId),
     /// A layer's forward work again, in a backward pass.
@@ -77,24 +74,30 @@ pub(crate) struct Trace {
     pub(crate) surveys: Vec<Survey>,
     /// One for each call of a recomputed block.
     pub(crate) dropped_surveys: Vec<Survey>,
+    /// What the results of layers showed, where no backward pass was expected.
+    pub(crate) observed: Option<Box<Observed>>,
     pub(crate) weighing: Option<Box<Weighing>>,
     /// In the first training step.
     pub(crate) census: Option<Box<Census>>,
     pub(crate) passes: u32,
     /// Whether a backward pass ran with no step or phase to record it in.
     pub(crate) missed_a_pass: bool,
+    /// Whether layers ran between the steps and were not timed, so that the gap is no wait for data.
+    pub(crate) gap_has_layers: bool,
     pub(crate) warnings: Vec<Warning>,
     pub(crate) fault: Option<Fault>,
     pub(super) token: Token,
     /// While a block runs again, the call that its next layer was at first.
     pub(super) next_replayed: usize,
-    activity: Activity,
+    pub(super) activity: Activity,
     /// The owners of the runs that the current backward pass has yet to reach, the next one last.
     pub(super) runs_ahead: Vec<CallId>,
-    mint: Option<Mint>,
+    /// Whether the last backward pass that was begun has reached its first probe.
+    pub(super) pass_has_started: bool,
+    pub(super) mint: Option<Mint>,
     clock: Option<DeviceClock>,
     /// What detail has cost outside [`Activity::Meter`], beside the marks themselves.
-    spread_cost: Duration,
+    pub(super) spread_cost: Duration,
 }
 
 impl Trace {
@@ -153,12 +156,14 @@ impl Trace {
 
     /// Its size, for the queue's bound.
     pub(crate) fn entries(&self) -> usize {
-        let graph = |survey: &Survey| survey.nodes.len() + survey.variables.len();
+        let graph = |survey: &Survey| survey.nodes.len() + survey.uses.len();
         let values = match &self.subject {
             Subject::Step(step) => step.values.named.len(),
             _ => 0,
         };
-        16 + values + self.marks.len() + self.calls.len() + self.graphs().map(graph).sum::<usize>()
+        let observed = self.observed.as_ref().map_or(0, |seen| seen.entries());
+        let graphs: usize = self.graphs().map(graph).sum();
+        16 + values + self.marks.len() + self.calls.len() + graphs + observed
     }
 
     #[inline]
@@ -287,58 +292,6 @@ impl Trace {
         let no_new_tensor = (self.mint.as_ref())
             .is_some_and(|mint| self.calls.owners.hand_over(mint.next(), to.call()));
         self.switch_unless_idle(to, no_new_tensor);
-    }
-
-    /// Returns the tensor to run backward from, if the pass can be split by layer.
-    pub(super) fn attach_probes(
-        &mut self,
-        loss: &Tensor,
-        names: Arc<VariableNames>,
-    ) -> Option<Tensor> {
-        let (mut survey, anchors) = graph::survey(loss, &self.calls.owners);
-        let elsewhere = |anchor: &graph::Anchor<'_>| {
-            anchor.node.device().location() != loss.device().location()
-        };
-        let probed = if self.mint.is_none() {
-            Err("this version of candle numbers its tensors in an unknown way".to_owned())
-        } else if loss.device().is_metal() {
-            Err("there are no backward probes for Metal".to_owned())
-        } else if anchors.iter().any(elsewhere) {
-            Err("its layers are on more than one device".to_owned())
-        } else {
-            self.hang_probes(&anchors, loss)
-                .map_err(|error| format!("a probe failed: {error}"))
-        };
-        match &probed {
-            Ok(_) => {
-                self.runs_ahead = anchors.iter().filter_map(|anchor| anchor.run).collect();
-                self.dropped_surveys
-                    .iter_mut()
-                    .for_each(|it| it.names = names.clone());
-                survey.names = names;
-                self.surveys.push(survey);
-            }
-            Err(reason) => self.warn(Warning::WholeBackward(reason.clone())),
-        }
-        probed.ok()
-    }
-
-    /// Also books what the probes will cost in the pass, where they cannot be timed apart from it.
-    pub(super) fn hang_probes(
-        &mut self,
-        anchors: &[graph::Anchor<'_>],
-        root: &Tensor,
-    ) -> candle_core::Result<Tensor> {
-        let start = clock::now();
-        let probed = probe::attach(anchors, root);
-        self.spread_cost += (clock::now() - start) * PROBE_RUN_TO_MAKE;
-        probed
-    }
-
-    pub(super) fn start_next_run(&mut self) {
-        if let Some(owner) = self.runs_ahead.pop() {
-            self.switch(Activity::Backward(owner));
-        }
     }
 }
 

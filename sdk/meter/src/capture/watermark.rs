@@ -74,6 +74,11 @@ impl Owners {
         self.0.len()
     }
 
+    /// Tensors up to this number are older than every call.
+    pub(super) fn first(&self) -> usize {
+        self.0.first().map_or(usize::MAX, |from| from.0)
+    }
+
     pub(super) fn clear(&mut self) {
         self.0.clear();
     }

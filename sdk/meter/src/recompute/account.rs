@@ -4,13 +4,12 @@ use std::cell::RefCell;
 use std::ops::Range;
 
 use candle_core::Tensor;
-use candle_core::backprop::GradStore;
 use candle_meter_record::{Footprint, Memory, Stage};
 use rustc_hash::FxHashSet;
 
-use super::block::LateFootprint;
+use super::block::InnerGraph;
 use super::draws::drawn_bytes;
-use crate::capture::{self, CallId, Roster, bytes, number, ordinal, storage_address};
+use crate::capture::{self, CallId, Gradients, Roster, bytes, ordinal, storage_address};
 
 /// Calls that no backward pass has come for, as in evaluation, are forgotten beyond this many.
 const MAX_ENTRIES: usize = 10_000;
@@ -32,25 +31,26 @@ pub(crate) struct Entry {
     pub(crate) call: CallId,
     /// Unknown for a layer that is in no `Recompute`.
     output_bytes: Option<u64>,
-    recomputed: Option<LateFootprint>,
+    inner: Option<InnerGraph>,
     drawn_before: u64,
 }
 
 impl Entry {
-    pub(super) fn begin(name: &str, is_planned: bool) -> Option<Self> {
+    pub(super) fn begin() -> Option<Self> {
         let call = capture::with_active_lane(|lane| Some(lane.trace_mut().place()?.call));
         let first = capture::next_ordinal()?;
         Some(Self {
-            name: is_planned.then(|| name.to_owned()),
             drawn_before: drawn_bytes(),
             ..Self::of_layer(call.unwrap_or_default(), first..first)
         })
     }
 
-    pub(super) fn end(mut self, output: &Tensor, recomputed: Option<LateFootprint>) {
+    /// `name` is the block's, if a plan decides on it.
+    pub(super) fn end(mut self, name: Option<&str>, output: &Tensor, inner: Option<InnerGraph>) {
+        self.name = name.map(String::from);
         self.made.end = capture::next_ordinal().unwrap_or(self.made.start);
         self.output_bytes = Some(bytes(output) + drawn_bytes().wrapping_sub(self.drawn_before));
-        self.recomputed = recomputed;
+        self.inner = inner;
         ENTRIES.with_borrow_mut(|entries| {
             if entries.len() >= MAX_ENTRIES {
                 entries.drain(..MAX_ENTRIES / 2);
@@ -66,16 +66,16 @@ impl Entry {
             made,
             call,
             output_bytes: None,
-            recomputed: None,
+            inner: None,
             drawn_before: 0,
         }
     }
 
     pub(crate) fn is_recomputed(&self) -> bool {
-        self.recomputed.is_some()
+        self.inner.as_ref().is_some_and(|inner| inner.is_dropped)
     }
 
-    pub(super) fn take_all() -> Vec<Self> {
+    pub(crate) fn take_all() -> Vec<Self> {
         ENTRIES.try_with(RefCell::take).unwrap_or_default()
     }
 }
@@ -92,7 +92,7 @@ struct Part {
 /// and `mapped_bytes` the size of the variables that are known of.
 pub(crate) fn account(
     loss: &Tensor,
-    gradients: &GradStore,
+    gradients: Gradients<'_>,
     entries: &[Entry],
     (held_bytes, mapped_bytes): (Option<u64>, u64),
 ) -> (Memory, Vec<CallId>) {
@@ -117,11 +117,11 @@ pub(crate) fn account(
             .newest
             .or((part.footprint.saved_bytes > 0).then_some((0, 0)))?;
         let entry = entries.get(index / 2).filter(|_| index % 2 == 1);
-        let inner = entry.and_then(|entry| entry.recomputed.as_ref()?.get().copied());
+        let inner = entry.and_then(|entry| entry.inner.as_ref()?.footprint.get().copied());
         let stage = Stage {
             name: entry.and_then(|entry| entry.name.clone()),
             path: None,
-            recomputed: inner.is_some(),
+            recomputed: inner.is_some() && entry.is_some_and(Entry::is_recomputed),
             output_bytes: entry
                 .and_then(|entry| entry.output_bytes)
                 .unwrap_or(result_bytes),
@@ -158,7 +158,11 @@ pub(crate) fn account(
 }
 
 /// Of a block's own graph, in which some variables only stand in for its inputs.
-pub(super) fn footprint(output: &Tensor, gradients: &GradStore, stand_ins: &[usize]) -> Footprint {
+pub(super) fn footprint(
+    output: &Tensor,
+    gradients: Gradients<'_>,
+    stand_ins: &[usize],
+) -> Footprint {
     let mut whole = [Part::default()];
     divide(
         &output.sorted_nodes(),
@@ -172,7 +176,7 @@ pub(super) fn footprint(output: &Tensor, gradients: &GradStore, stand_ins: &[usi
 
 fn divide(
     nodes: &[&Tensor],
-    gradients: &GradStore,
+    gradients: Gradients<'_>,
     stand_ins: &[usize],
     parts: &mut [Part],
     stage_of: impl Fn(usize) -> usize,
@@ -194,17 +198,16 @@ fn divide(
         *largest = bytes.max(*largest);
     }
 
-    let variables = FxHashSet::from_iter(variables().map(Tensor::id));
-    for id in gradients.get_ids().filter(|id| !variables.contains(id)) {
-        if let Some(gradient) = gradients.get_id(*id) {
-            let footprint = &mut parts[stage_of(number(*id))].footprint;
-            footprint.saved_bytes += bytes(gradient);
-            footprint.leftover_bytes += bytes(gradient)
-                * if gradient.track_op() {
-                    TRACKED_LEFTOVERS
-                } else {
-                    1
-                };
-        }
+    let mut leftovers = gradients.list();
+    for variable in variables() {
+        leftovers.remove(&ordinal(variable));
+    }
+    for (constant, gradient) in leftovers {
+        let footprint = &mut parts[stage_of(constant)].footprint;
+        footprint.saved_bytes += gradient.bytes;
+        footprint.leftover_bytes += match gradient.is_tracked {
+            true => TRACKED_LEFTOVERS * gradient.bytes,
+            false => gradient.bytes,
+        };
     }
 }

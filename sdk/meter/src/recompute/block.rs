@@ -4,38 +4,59 @@
 //! depends on. That graph is dropped, and a copy of the result is [tied](super::ties) to those tensors.
 //! When its gradient comes, the block runs again and a backward pass of its own finds theirs.
 
-use std::cmp::Reverse;
-use std::sync::{Arc, OnceLock, Weak};
+use std::sync::{Arc, OnceLock};
 
 use candle_core::{Result, Tensor, Var};
 use candle_meter_record::Footprint;
 
 use super::draws::{Tape, with_tape};
-use super::name::{Manner, Name};
-use super::reproduction::{agree, are_equal, refusal};
-use super::{Inside, account, ties};
-use crate::capture::{self, Place};
+use super::fingerprint::Fingerprint;
+use super::layout::{inverse, order_in_memory, permuted};
+use super::name::Name;
+use super::reproduction::{are_equal, refusal};
+use super::state::Snapshot;
+use super::{Inside, account, ties, warn};
+use crate::capture::{self, Gradients, Place};
+use crate::warning::Warning;
 
-const NOT_THE_SAME: &str = "did not give the same result when it ran again, so its gradients would be \
+const NOT_THE_SAME: &str = "did not do the same when it ran again, so its gradients would be \
     wrong. Use `candle_meter::Dropout`, put other random draws in `candle_meter::replayed`, and \
     change no weight or cache between its forward and backward passes";
+const OTHER_VARIABLES: &str =
+    "used other variables when it ran again. It must not make any in its forward pass";
+const HAS_STATE: &str = "it changes state when it runs, as a batch norm in training does";
+const UNREADABLE: &str = "it uses an operator that this release cannot check";
 
 pub(super) type Body = Box<dyn Fn(&[Tensor]) -> Result<Tensor> + Send + Sync>;
-/// Known after the block's backward pass.
-pub(super) type LateFootprint = Arc<OnceLock<Footprint>>;
+
+/// What a call holds in a graph of its own, apart from the loss's.
+#[derive(Clone)]
+pub(super) struct InnerGraph {
+    /// Known after the block's backward pass.
+    pub(super) footprint: Arc<OnceLock<Footprint>>,
+    pub(super) is_dropped: bool,
+}
 
 pub(super) struct Block {
     name: String,
-    /// Weak, as a graph that outlives its model must not keep the name from the next.
-    original: Weak<Name>,
-    manner: Manner,
-    body: Body,
     inputs: Vec<Tensor>,
-    draws: Vec<Tensor>,
+    graph: Graph,
     targets: Vec<Target>,
     /// The order of the result's dimensions in memory.
     order: Vec<usize>,
-    footprint: LateFootprint,
+    footprint: Arc<OnceLock<Footprint>>,
+}
+
+enum Graph {
+    Dropped(Rerun),
+    /// The call showed that the block cannot run twice.
+    Kept(StandIns, Tensor),
+}
+
+struct Rerun {
+    body: Body,
+    draws: Vec<Tensor>,
+    fingerprint: Fingerprint,
     place: Option<Place>,
 }
 
@@ -46,20 +67,22 @@ enum Target {
 }
 
 /// What the body is run on.
+#[derive(Clone)]
 struct StandIns {
     inputs: Vec<Tensor>,
     /// For each input that needs a gradient, the copy that gets it. One that is given twice has one.
     copies: Vec<(usize, Var)>,
 }
 
-/// Returns the result, and a footprint unless there was nothing to recompute.
+/// Returns the result, and its graph unless it has none.
 pub(super) fn run(
-    (name, trains): (&Arc<Name>, bool),
+    (name, trains): (&Name, bool),
     inputs: Vec<Tensor>,
     body: Body,
-) -> Result<(Tensor, Option<LateFootprint>)> {
+) -> Result<(Tensor, Option<InnerGraph>)> {
     let place = capture::with_active_lane(|lane| lane.trace_mut().place());
     let stand_ins = StandIns::new(&inputs)?;
+    let (snapshot, kept_calls) = (Snapshot::take(name.serial())?, Name::kept_calls());
     let (output, draws) = with_tape(Tape::Recording(Vec::new()), || body(&stand_ins.inputs));
     let output = output?;
     let nodes = output.sorted_nodes();
@@ -72,24 +95,43 @@ pub(super) fn run(
     targets.sort_by_key(|target| matches!(target, Target::Variable(_)));
     capture::with_active_trace(|trace| trace.survey_dropped(&output, &stand_ins.ordinals()));
 
+    let fingerprint = match Name::kept_calls() != kept_calls || snapshot.has_changed(&nodes)? {
+        true => Err(HAS_STATE),
+        false => stand_ins.fingerprint(&nodes)?.ok_or(UNREADABLE),
+    };
     let order = order_in_memory(&output);
-    let footprint = LateFootprint::default();
+    let dense = permuted(&output.detach(), &order)?;
+    let graph = match fingerprint {
+        Ok(fingerprint) => {
+            drop((stand_ins, output));
+            Graph::Dropped(Rerun {
+                body,
+                draws,
+                fingerprint,
+                place,
+            })
+        }
+        Err(reason) => {
+            name.keep(trains);
+            let block = name.key().to_owned();
+            warn(Warning::KeptBlock { block, reason });
+            Graph::Kept(stand_ins, permuted(&output, &order)?)
+        }
+    };
+    let inner = InnerGraph {
+        footprint: Arc::default(),
+        is_dropped: matches!(graph, Graph::Dropped(_)),
+    };
     let block = Block {
         name: name.key().to_owned(),
-        original: Arc::downgrade(name),
-        manner: (trains, nodes.len()),
-        body,
         inputs,
-        draws,
+        graph,
         targets,
         order: order.clone(),
-        footprint: footprint.clone(),
-        place,
+        footprint: inner.footprint.clone(),
     };
-    let dense = permuted(&output.detach(), &order)?;
-    drop(output);
     let tied = ties::tie(dense, block)?;
-    Ok((permuted(&tied, &inverse(&order))?, Some(footprint)))
+    Ok((permuted(&tied, &inverse(&order))?, Some(inner)))
 }
 
 impl Block {
@@ -108,25 +150,10 @@ impl Block {
                 "cannot give gradients of gradients. Turn its recomputation off",
             ));
         }
-        let gradients = self.gradients(result, gradient)?;
-        let original = self.original.upgrade();
-        if original
-            .as_ref()
-            .is_some_and(|it| it.proven().contains(&self.manner))
-        {
-            return Ok(gradients);
-        }
-        // A draw can change a gradient and not the result, as in an adapter whose second matrix is zero.
-        match agree(&gradients, &self.gradients(result, gradient)?)? {
-            Some(false) => return Err(refusal(&self.name, NOT_THE_SAME)),
-            Some(true) => _ = original.map(|it| it.proven().insert(self.manner)),
-            None => {}
-        }
-        Ok(gradients)
-    }
-
-    fn gradients(&self, result: &Tensor, gradient: &Tensor) -> Result<Vec<Tensor>> {
-        let (stand_ins, output) = self.run_again(result)?;
+        let (stand_ins, output) = match &self.graph {
+            Graph::Dropped(rerun) => self.run_again(rerun, result)?,
+            Graph::Kept(stand_ins, output) => (stand_ins.clone(), output.clone()),
+        };
         let root = ties::seed(&output, gradient)?;
         let probed = capture::with_active_lane(|lane| lane.trace_mut().attach_inner_probes(&root));
         let mut gradients = probed
@@ -135,7 +162,11 @@ impl Block {
             .backward()?;
         drop(probed);
 
-        let footprint = account::footprint(&output, &gradients, &stand_ins.ordinals());
+        let footprint = account::footprint(
+            &output,
+            Gradients::Stored(&gradients),
+            &stand_ins.ordinals(),
+        );
         let _ = self.footprint.set(footprint);
         let take = |target: &Target| {
             let tensor = match target {
@@ -152,27 +183,33 @@ impl Block {
         };
         let found: Option<_> = self.targets.iter().map(take).collect();
         capture::with_active_lane(|lane| {
-            lane.count_gradients(&gradients);
+            lane.count_gradients(Gradients::Stored(&gradients));
             Some(())
         });
-        found.ok_or_else(|| {
-            refusal(
-                &self.name,
-                "used other variables when it ran again. It must not make any in its forward pass",
-            )
-        })
+        found.ok_or_else(|| refusal(&self.name, OTHER_VARIABLES))
     }
 
-    fn run_again(&self, result: &Tensor) -> Result<(StandIns, Tensor)> {
+    fn run_again(&self, rerun: &Rerun, result: &Tensor) -> Result<(StandIns, Tensor)> {
         let _inside = Inside::enter();
-        let _replay = capture::with_active_lane(|lane| lane.begin_replay(self.place));
+        let _replay = capture::with_active_lane(|lane| lane.begin_replay(rerun.place));
         let stand_ins = StandIns::new(&self.inputs)?;
-        let tape = Tape::Playing(self.draws.clone().into_iter());
-        let output = with_tape(tape, || (self.body)(&stand_ins.inputs)).0?;
-        match permuted(&output, &self.order) {
-            Ok(output) if are_equal(&output, result)? => Ok((stand_ins, output)),
-            _ => Err(refusal(&self.name, NOT_THE_SAME)),
+        let tape = Tape::Playing(rerun.draws.clone().into_iter());
+        let output = with_tape(tape, || (rerun.body)(&stand_ins.inputs)).0?;
+
+        let differs = || refusal(&self.name, NOT_THE_SAME);
+        let dense = permuted(&output, &self.order).map_err(|_| differs())?;
+        let (first, again) = (
+            &rerun.fingerprint,
+            stand_ins.fingerprint(&output.sorted_nodes())?,
+        );
+        let again = again.ok_or_else(differs)?;
+        if !are_equal(&dense, result)? || !again.matches(first)? {
+            return Err(differs());
         }
+        if again.variables != first.variables {
+            return Err(refusal(&self.name, OTHER_VARIABLES));
+        }
+        Ok((stand_ins, dense))
     }
 }
 
@@ -212,6 +249,10 @@ impl StandIns {
         }
     }
 
+    fn fingerprint(&self, nodes: &[&Tensor]) -> Result<Option<Fingerprint>> {
+        Fingerprint::of(nodes, &self.inputs, &self.ordinals())
+    }
+
     fn copy_of(&self, input: usize) -> Option<&Tensor> {
         Some(&self.copies.iter().find(|(index, _)| *index == input)?.1)
     }
@@ -221,28 +262,5 @@ impl StandIns {
             .iter()
             .map(|(_, copy)| capture::ordinal(copy))
             .collect()
-    }
-}
-
-/// From the dimension with the longest stride to the one with the shortest.
-fn order_in_memory(tensor: &Tensor) -> Vec<usize> {
-    let mut order = Vec::from_iter(0..tensor.rank());
-    if !tensor.is_contiguous() && !tensor.stride().contains(&0) {
-        order.sort_by_key(|&dim| Reverse(tensor.stride()[dim]));
-    }
-    order
-}
-
-fn inverse(order: &[usize]) -> Vec<usize> {
-    let mut inverse = Vec::from_iter(0..order.len());
-    inverse.sort_by_key(|&dim| order[dim]);
-    inverse
-}
-
-/// Adds no node to the graph if there is nothing to permute.
-fn permuted(tensor: &Tensor, order: &[usize]) -> Result<Tensor> {
-    match order.is_sorted() {
-        true => Ok(tensor.clone()),
-        false => tensor.permute(order),
     }
 }

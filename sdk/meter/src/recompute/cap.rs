@@ -5,12 +5,12 @@ use std::cell::RefCell;
 use std::collections::BTreeSet;
 
 use candle_core::Tensor;
-use candle_core::backprop::GradStore;
 use candle_meter_predict::{Cap, Front};
 use candle_meter_record::Memory;
 
 use super::name::Name;
 use super::{Entry, account, warn};
+use crate::capture::Gradients;
 use crate::gauge::held_bytes;
 use crate::warning::Warning;
 
@@ -66,7 +66,8 @@ pub(super) fn recomputes(cap: Cap, name: &Name, inputs: &[Tensor]) -> bool {
     })
 }
 
-pub(super) fn learn(loss: &Tensor, gradients: &GradStore, entries: &[Entry]) {
+/// Counts a finished pass, if it is of a new size.
+pub(crate) fn learn_size(loss: &Tensor, gradients: Gradients<'_>, entries: &[Entry]) {
     let _ = GOVERNOR.try_with(|governor| {
         let mut governor = governor.borrow_mut();
         let Some(Pass { start, kept: None }) = governor.pass.take() else {

@@ -4,24 +4,28 @@ mod account;
 mod block;
 mod cap;
 mod draws;
+mod fingerprint;
+mod layout;
 mod name;
 mod policy;
 mod reproduction;
+mod state;
 mod ties;
 
 use std::cell::Cell;
 use std::fmt::{self, Debug};
 use std::sync::Arc;
 
-use candle_core::backprop::GradStore;
 use candle_core::{Module, ModuleT, Result, Tensor};
 
 pub(crate) use self::account::{Entry, account};
 use self::block::Body;
+pub(crate) use self::cap::learn_size;
 pub use self::draws::{Dropout, replayed};
 use self::name::Name;
 pub(crate) use self::policy::{Policy, Tenure};
-use crate::capture::{self, Site, enter};
+pub(crate) use self::state::Watched;
+use crate::capture::{self, Site, enter, observe};
 use crate::warning::{Announcer, Warning};
 
 thread_local! {
@@ -50,7 +54,7 @@ macro_rules! wrapper {
                 }
             }
 
-            /// Recomputes it, whatever the plan.
+            /// Recomputes it whatever the plan, unless it changes state.
             #[must_use]
             pub fn always(self) -> Self {
                 Self { choice: Some(true), ..self }
@@ -90,8 +94,9 @@ wrapper! {
     /// it does, with a meter running or without. With neither, it is a plain layer. Any backward pass
     /// gets its gradients, also a plain `loss.backward()`.
     ///
-    /// It must give the same result when it runs again, or the backward pass returns an error. So
-    /// use this crate's [`Dropout`], and put any other random draw in [`replayed`].
+    /// It must do the same when it runs again, or the backward pass returns an error. So use this
+    /// crate's [`Dropout`], and put any other random draw in [`replayed`]. A block that changes
+    /// state, as a batch norm does in training, is kept, with the finding `block-kept`.
     ///
     /// ```
     /// # use candle_core::{Device, Module, Var};
@@ -111,27 +116,19 @@ wrapper! {
 
 impl<M: Module + Send + Sync + 'static> Module for Recompute<M> {
     fn forward(&self, xs: &Tensor) -> Result<Tensor> {
-        let _layer = enter(|| Site::wrapper(self.name.given(), &*self.module));
+        let call = enter(|| Site::wrapper(self.name.given(), &*self.module));
         let module = self.module.clone();
-        run(
-            (&self.name, true),
-            self.choice,
-            &[xs],
-            Box::new(move |inputs| module.forward(&inputs[0])),
-        )
+        let body: Body = Box::new(move |inputs| module.forward(&inputs[0]));
+        observe(&call, run((&self.name, true), self.choice, &[xs], body))
     }
 }
 
 impl<M: ModuleT + Send + Sync + 'static> ModuleT for RecomputeT<M> {
     fn forward_t(&self, xs: &Tensor, train: bool) -> Result<Tensor> {
-        let _layer = enter(|| Site::wrapper(self.name.given(), &*self.module));
+        let call = enter(|| Site::wrapper(self.name.given(), &*self.module));
         let module = self.module.clone();
-        run(
-            (&self.name, train),
-            self.choice,
-            &[xs],
-            Box::new(move |inputs| module.forward_t(&inputs[0], train)),
-        )
+        let body: Body = Box::new(move |inputs| module.forward_t(&inputs[0], train));
+        observe(&call, run((&self.name, train), self.choice, &[xs], body))
     }
 }
 
@@ -156,19 +153,15 @@ impl<F: Fn(&[Tensor]) -> Result<Tensor> + Send + Sync + 'static> Recompute<F> {
     ///
     /// The closure's, or if `CANDLE_METER_MEMORY` is wrong.
     pub fn call(&self, arguments: &[&Tensor]) -> Result<Tensor> {
-        let _layer = enter(|| Site::expression(self.name.key()));
+        let call = enter(|| Site::expression(self.name.key()));
         let closure = self.module.clone();
-        run(
-            (&self.name, true),
-            self.choice,
-            arguments,
-            Box::new(move |inputs| closure(inputs)),
-        )
+        let body: Body = Box::new(move |inputs| closure(inputs));
+        observe(&call, run((&self.name, true), self.choice, arguments, body))
     }
 }
 
 fn run(
-    (name, trains): (&Arc<Name>, bool),
+    (name, trains): (&Name, bool),
     choice: Option<bool>,
     inputs: &[&Tensor],
     body: Body,
@@ -176,32 +169,20 @@ fn run(
     let inputs = Vec::from_iter(inputs.iter().copied().cloned());
     let inside = Inside::enter();
     let is_recomputed = match choice {
+        _ if name.is_kept(trains) => false,
         Some(choice) => choice,
         None => inside.is_outermost() && policy::recomputes(name, &inputs)?,
     };
-    let entry = inside
-        .is_outermost()
-        .then(|| Entry::begin(name.key(), choice.is_none()))
-        .flatten();
-    let (output, footprint) = match is_recomputed {
+    let entry = inside.is_outermost().then(Entry::begin).flatten();
+    let (output, inner) = match is_recomputed {
         true => block::run((name, trains), inputs, body)?,
         false => (body(&inputs)?, None),
     };
     if let Some(entry) = entry {
-        entry.end(&output, footprint);
+        let is_planned = choice.is_none() && !name.is_kept(trains);
+        entry.end(is_planned.then(|| name.key()), &output, inner);
     }
     Ok(output)
-}
-
-/// Learns what it can from a finished backward pass.
-pub(crate) fn after_backward(loss: &Tensor, gradients: &GradStore) {
-    let entries = Entry::take_all();
-    cap::learn(loss, gradients, &entries);
-    capture::with_active_lane(|lane| {
-        lane.count_gradients(gradients);
-        lane.count_memory(loss, gradients, entries);
-        Some(())
-    });
 }
 
 /// Into the run, or straight to the user if none is being recorded.

@@ -1,7 +1,8 @@
 //! What a plan calls a block, and what is known of that very block.
 
+use std::cell::Cell;
 use std::collections::BTreeSet;
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use crate::capture::shortened;
@@ -12,11 +13,13 @@ pub(super) struct Name {
     given_bytes: usize,
     /// Another model's block may take the key later, but never this.
     serial: u64,
-    proven: Mutex<BTreeSet<Manner>>,
+    /// Whether it cannot run twice: in evaluation, and in training.
+    is_kept: [AtomicBool; 2],
 }
 
-/// How a block was called: whether to train, and with how many nodes in its graph.
-pub(super) type Manner = (bool, usize);
+thread_local! {
+    static KEPT_CALLS: Cell<u64> = const { Cell::new(0) };
+}
 
 fn claimed() -> MutexGuard<'static, BTreeSet<String>> {
     static CLAIMED: Mutex<BTreeSet<String>> = Mutex::new(BTreeSet::new());
@@ -39,7 +42,7 @@ impl Name {
             key,
             given_bytes,
             serial,
-            proven: Mutex::default(),
+            is_kept: Default::default(),
         }
     }
 
@@ -51,9 +54,20 @@ impl Name {
         self.serial
     }
 
-    /// The manners in which two runs have given the same gradients, which rules out a draw.
-    pub(super) fn proven(&self) -> MutexGuard<'_, BTreeSet<Manner>> {
-        self.proven.lock().unwrap_or_else(PoisonError::into_inner)
+    /// Notes that it cannot run twice in this mode.
+    pub(super) fn keep(&self, trains: bool) {
+        self.is_kept[usize::from(trains)].store(true, Ordering::Relaxed);
+        KEPT_CALLS.set(KEPT_CALLS.get() + 1);
+    }
+
+    pub(super) fn is_kept(&self, trains: bool) -> bool {
+        self.is_kept[usize::from(trains)].load(Ordering::Relaxed)
+    }
+
+    /// Rises when a call on this thread proves that its block cannot run twice. The blocks around it
+    /// cannot see that call's graph.
+    pub(super) fn kept_calls() -> u64 {
+        KEPT_CALLS.get()
     }
 
     pub(super) fn key(&self) -> &str {

@@ -10,12 +10,12 @@ use std::thread::{self, ThreadId};
 
 use candle_core::backend::{BackendDevice, BackendStorage};
 use candle_core::{
-    CpuStorage, CudaStorage, CustomOp1, CustomOp2, DType, Error, Layout, Result, Shape, Storage,
-    Tensor,
+    CpuStorage, CudaStorage, CustomOp1, CustomOp2, DType, Error, Layout, MetalStorage, Result,
+    Shape, Storage, Tensor,
 };
 
 use super::block::Block;
-use crate::capture::zeros_of_shape;
+use crate::capture::{copy_storage, zeros_of_shape};
 
 /// The gradients that links have yet to hand over, the last link's last. Two threads may take one
 /// graph backward at once.
@@ -66,10 +66,7 @@ impl Output {
         let elsewhere = || Error::msg("a recomputed block must keep to one device");
         let result = lock(&self.result).take().ok_or_else(elsewhere)?;
         let (storage, layout) = result.storage_and_layout();
-        let source = own(&storage).ok_or_else(elsewhere)?;
-        let mut copy = source.device().zeros_impl(layout.shape(), source.dtype())?;
-        source.copy_strided_src(&mut copy, 0, layout)?;
-        Ok((copy, layout.shape().clone()))
+        copy_storage(own(&storage).ok_or_else(elsewhere)?, layout)
     }
 }
 

@@ -90,7 +90,7 @@ impl<S: Subscriber + for<'span> LookupSpan<'span>> Layer<S> for Spans {
 
     fn on_enter(&self, id: &Id, context: Context<'_, S>) {
         // Any crate's span may come by on any thread, so none counts as a stray layer.
-        if !capture::is_recording() {
+        if !capture::wants_layers() {
             return;
         }
         let Some(span) = context.metadata(id) else {

@@ -5,13 +5,13 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use candle_meter_record::{
-    Call, Graph, Interval, LayerCost, LayerId, LooseLayers, Nanos, Parts, Phase, Record, Reference,
-    Step,
+    Call, Graph, Interval, LayerCost, LayerId, LooseLayers, Nanos, Phase, Record, Reference, Step,
 };
 use quanta::Instant;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::anchor::Anchor;
+use super::carried::{Carried, unmark_unrelated_fetches};
 use super::clocks::Clocks;
 use super::cut;
 use super::declarations::Declarations;
@@ -32,8 +32,7 @@ pub(super) struct Assembler {
     steps: StepCounter,
     anchor: Anchor,
     calibrated_kinds: BTreeSet<String>,
-    /// By phase, what its next step takes over: on the run's clock, and on the host's.
-    carried: FxHashMap<Arc<str>, [Parts; 2]>,
+    carried: Carried,
     /// By phase, on a device's clock. On the host's, the training thread keeps the pace itself.
     paces: FxHashMap<Arc<str>, Pace>,
     pub(super) found_a_slow_step: bool,
@@ -51,7 +50,7 @@ impl Assembler {
             steps: StepCounter::new(has_variables),
             anchor: Anchor::default(),
             calibrated_kinds: BTreeSet::new(),
-            carried: FxHashMap::default(),
+            carried: Carried::default(),
             paces: FxHashMap::default(),
             found_a_slow_step: false,
             instances: Instances::new(),
@@ -66,6 +65,7 @@ impl Assembler {
             output.warn(warning);
         }
         self.steps.missed_a_pass |= trace.missed_a_pass;
+        unmark_unrelated_fetches(trace);
         let host = Timeline::on_host(trace);
         let clocks = match Timeline::on_device(trace) {
             Ok(Some(run)) => Clocks {
@@ -95,7 +95,7 @@ impl Assembler {
                 if let Some(Reference::Kind(kind)) = reference {
                     self.calibrated_kinds.insert(kind.clone());
                 }
-                self.carried.remove(&trace.phase);
+                self.carried.take(&trace.phase, &[]);
                 output.record(&Record::Phase(Phase {
                     path: trace.phase.clone(),
                     start_ns: (trace.marks[0].at - self.started).into(),
@@ -135,7 +135,7 @@ impl Assembler {
             output.warn(warning);
         }
 
-        let [carried, carried_on_host] = self.carried.remove(&trace.phase).unwrap_or_default();
+        let [carried, carried_on_host] = self.carried.take(&trace.phase, &facts.unrelated_loaders);
         let uses = Uses::new(trace, carried.data_ns > Nanos::ZERO);
         let (mut split, mut host) = clocks.split(trace, &uses);
         split.parts += carried;
@@ -176,7 +176,8 @@ impl Assembler {
                 .samples
                 .map(|all| all / u64::from(trace.passes.max(1)));
             if trace.passes > 1 {
-                *memory.other_bytes.get_or_insert(0) += weighing.carried_bytes;
+                // Accumulation holds the sum so far during the next pass.
+                *memory.other_bytes.get_or_insert(0) += memory.gradient_bytes;
             }
             output.record(&Record::Memory(memory));
         }
@@ -201,6 +202,8 @@ impl Assembler {
             },
             calls,
             detail_cost_ns: facts.detail_cost.map(Nanos::from),
+            detail_weight: Some(facts.detail_weight)
+                .filter(|&weight| trace.has_detail() && weight != 1),
         }
     }
 
@@ -214,11 +217,7 @@ impl Assembler {
     fn add_loose(&mut self, trace: &Trace, clocks: &Clocks, output: &mut Output) {
         let uses = Uses::new(trace, false);
         let (split, host) = clocks.split(trace, &uses);
-        let [carried, carried_on_host] = self.carried.entry(trace.phase.clone()).or_default();
-        *carried += uses.for_next_step(&split.parts);
-        if let Some(host) = &host {
-            *carried_on_host += uses.for_next_step(&host.parts);
-        }
+        self.carried.add(trace, clocks);
 
         let mut costs = BTreeMap::<LayerId, LayerCost>::new();
         for call in self.calls(trace, &split, host.as_ref(), output).0 {

@@ -1,29 +1,65 @@
 //! Which variables each call of a trace used, as evidence of which instance it is.
 
-use crate::capture::Trace;
+use crate::capture::{Trace, Use};
 
-/// A graph shows only the first use of each variable, so a call may have used more than these.
+/// A variable that has no name and is newer than the first graph may be made anew for each step, so
+/// only its size is evidence.
+#[derive(Default)]
+pub(super) struct Horizons {
+    /// The newest tensor of the first graph that went backward.
+    trained: Option<usize>,
+    /// The same for the first that was only evaluated.
+    evaluated: Option<usize>,
+}
+
 pub(super) struct UsedVariables {
-    /// A call's index and a variable's tensor number, in order.
-    uses: Vec<(usize, usize)>,
+    /// In the order of the calls.
+    uses: Vec<(Use, Lifetime)>,
     /// For each call, the index of the last call inside it.
     last_inside: Vec<usize>,
 }
 
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Lifetime {
+    Named,
+    Lasting,
+    Unknown,
+}
+
+/// What one call used, with the calls inside it. It is empty too if the call was in no graph.
+#[derive(Default)]
+pub(super) struct Variables {
+    /// The numbers of those that outlast a step.
+    pub(super) lasting: Vec<usize>,
+    /// The elements of them all.
+    pub(super) size: usize,
+    pub(super) any_is_named: bool,
+}
+
 impl UsedVariables {
-    /// A variable that has no name and is newer than `horizon` may be made anew for each step, so
-    /// it is no evidence. The first graph sets the horizon.
-    pub(super) fn new(trace: &Trace, horizon: &mut Option<usize>) -> Self {
-        let mut uses = Vec::new();
+    pub(super) fn new(trace: &Trace, horizons: &mut Horizons) -> Self {
+        let mut sources = Vec::new();
         for survey in trace.graphs() {
             let newest_node = || survey.nodes.iter().map(|node| node.ordinal).max();
-            *horizon = horizon.or_else(newest_node);
-            let lasting = survey.variables.iter().filter(|variable| {
-                Some(variable.ordinal) < *horizon || survey.names.contains_key(&variable.ordinal)
-            });
-            uses.extend(lasting.map(|variable| (variable.user.index(), variable.ordinal)));
+            horizons.trained = horizons.trained.or_else(newest_node);
+            sources.push((&survey.uses, &survey.names));
+        }
+        if let (Some(observed), []) = (&trace.observed, &*trace.surveys) {
+            horizons.evaluated.get_or_insert(observed.newest);
+            sources.push((&observed.uses, &observed.names));
+        }
+
+        let horizon = horizons.trained.max(horizons.evaluated);
+        let mut uses = Vec::new();
+        for (all, names) in sources {
+            uses.extend(all.iter().map(|&used| match used.variable {
+                variable if names.contains_key(&variable) => (used, Lifetime::Named),
+                variable if Some(variable) < horizon => (used, Lifetime::Lasting),
+                _ => (used, Lifetime::Unknown),
+            }));
         }
         uses.sort_unstable();
+        uses.dedup();
 
         let mut last_inside = Vec::from_iter(0..trace.calls.len());
         for (index, call) in trace.calls.iter().enumerate().rev() {
@@ -33,12 +69,22 @@ impl UsedVariables {
         Self { uses, last_inside }
     }
 
-    /// The uses by a call and the calls inside it.
-    pub(super) fn by(&self, call: usize) -> &[(usize, usize)] {
-        let start = self.uses.partition_point(|&(user, _)| user < call);
-        let end = self
-            .uses
-            .partition_point(|&(user, _)| user <= self.last_inside[call]);
-        &self.uses[start..end]
+    pub(super) fn by(&self, call: usize) -> Variables {
+        let start = self.uses.partition_point(|(used, _)| used.call < call);
+        let last = self.last_inside[call];
+        let end = self.uses.partition_point(|(used, _)| used.call <= last);
+        let mut uses = self.uses[start..end].to_vec();
+        uses.sort_unstable_by_key(|&(used, lifetime)| (used.variable, lifetime));
+        uses.dedup_by_key(|(used, _)| used.variable);
+
+        let mut variables = Variables::default();
+        for (used, lifetime) in uses {
+            variables.size += used.elements;
+            variables.any_is_named |= lifetime == Lifetime::Named;
+            if lifetime != Lifetime::Unknown {
+                variables.lasting.push(used.variable);
+            }
+        }
+        variables
     }
 }

@@ -1,13 +1,14 @@
 //! Which layer instance each call is a call of.
 //!
-//! Calls of one name within one parent are *siblings*. They are told apart by the best evidence that
-//! a call has: the address of its receiver, then the parameters that it uses, then its turn.
+//! Calls of one name within one parent are [*siblings*](super::siblings). They are told apart by the
+//! parameters that they use, the value that they run on, and their turn.
 
 use candle_meter_record::{LayerId, RESERVED_KIND};
 use heck::ToSnakeCase;
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::evidence::UsedVariables;
+use super::evidence::{Horizons, UsedVariables, Variables};
+use super::siblings::{Evidence, Siblings};
 use crate::capture::{CallId, CallSite, Identity, Trace};
 
 const MAX_ROWS: usize = 20_000;
@@ -21,10 +22,6 @@ pub(super) struct Row {
     pub(super) kind: String,
     /// Its place among its siblings, if it has any.
     pub(super) ordinal: Option<usize>,
-    address: usize,
-    /// Whether it got that address for no better reason than that its old one was gone.
-    address_is_guessed: bool,
-    has_variables: bool,
 }
 
 /// A trace's calls as they are recorded: one slot each, or none for a call that is part of another.
@@ -55,26 +52,9 @@ pub(super) struct Instances {
     /// For each row, its children's siblings by name.
     children: Vec<FxHashMap<String, usize>>,
     type_names: FxHashMap<&'static str, String>,
-    horizon: Option<usize>,
-}
-
-#[derive(Default)]
-struct Siblings {
-    rows: Vec<LayerId>,
-    by_address: FxHashMap<usize, LayerId>,
-    by_variable: FxHashMap<usize, LayerId>,
-}
-
-/// What is known of one call.
-struct Evidence<'a> {
-    identity: Identity,
-    address: usize,
-    /// From [`UsedVariables::by`].
-    uses: &'a [(usize, usize)],
-    /// How many siblings were called before it in the same scope.
-    turn: usize,
-    /// False at the top of a phase without steps, where nothing says when the model starts over.
-    turn_is_reliable: bool,
+    horizons: Horizons,
+    /// Each trace and each backward pass starts a round.
+    first_round: u64,
 }
 
 /// What is learnt while going through one trace.
@@ -87,8 +67,10 @@ struct Progress {
     top_rows: FxHashSet<LayerId>,
     passes: u32,
     addresses: FxHashSet<usize>,
-    /// For each set of siblings, the rows whose values seem to have moved, the next one last.
-    moved: FxHashMap<usize, Vec<LayerId>>,
+    /// For each set of siblings, those whose values seem to have moved, the next one last.
+    moved: FxHashMap<usize, Vec<usize>>,
+    /// The slots that are of a value at a new address, or inside one.
+    moved_slots: FxHashSet<usize>,
 }
 
 impl Instances {
@@ -102,7 +84,8 @@ impl Instances {
             siblings: Vec::new(),
             children: vec![FxHashMap::default()],
             type_names: FxHashMap::default(),
-            horizon: None,
+            horizons: Horizons::default(),
+            first_round: 0,
         }
     }
 
@@ -111,7 +94,7 @@ impl Instances {
     }
 
     pub(super) fn place(&mut self, trace: &Trace) -> Placement {
-        let variables = UsedVariables::new(trace, &mut self.horizon);
+        let variables = UsedVariables::new(trace, &mut self.horizons);
         let mut placement = Placement {
             slots: vec![Slot::default()],
             slot_of_call: vec![0],
@@ -142,6 +125,7 @@ impl Instances {
                     call,
                     variables.by(index),
                     (parent_slot, parent.layer),
+                    placement.slots.len(),
                     &mut progress,
                 );
                 if layer.is_none() {
@@ -156,6 +140,7 @@ impl Instances {
                 .slots
                 .extend(layer.map(|layer| Slot { layer, depth }));
         }
+        self.first_round += u64::from(trace.passes) + 1;
         placement.renumbered = self.rows[known_rows..]
             .iter()
             .any(|row| row.ordinal == Some(1));
@@ -166,8 +151,9 @@ impl Instances {
         &mut self,
         trace: &Trace,
         call: &CallSite,
-        uses: &[(usize, usize)],
+        variables: Variables,
         (parent_slot, parent): (usize, LayerId),
+        slot: usize,
         progress: &mut Progress,
     ) -> Option<LayerId> {
         let origin = &call.origin;
@@ -190,111 +176,47 @@ impl Instances {
             }
         };
         let siblings = &mut self.siblings[group];
+        let is_scoped = parent_slot > 0 || trace.is_step();
         let evidence = Evidence {
-            identity: origin.identity,
-            address: origin.address,
-            uses,
+            origin,
+            variables,
             turn: progress.take_turn(parent_slot, group, call.passes_before),
-            turn_is_reliable: parent_slot > 0 || trace.is_step(),
+            round: is_scoped.then(|| self.first_round + u64::from(call.passes_before)),
+            trains: trace.passes > 0,
+            parent_has_moved: progress.moved_slots.contains(&parent_slot),
         };
 
-        let known = match origin.identity {
-            Identity::Address => siblings
-                .by_instance(&evidence, &self.rows)
-                .or_else(|| progress.moved_row(trace, group, siblings, &self.rows, &evidence)),
-            Identity::Order | Identity::Name => siblings.by_turn(&evidence, &self.rows),
+        let is_value = origin.identity == Identity::Address;
+        let known = match is_value {
+            true => (siblings.by_value(&evidence))
+                .or_else(|| progress.moved_sibling(trace, group, siblings, &evidence)),
+            false => siblings.by_turn(&evidence),
         };
-        let layer = match known {
-            Some(layer) => layer,
+        let sibling = match known {
+            Some(sibling) => sibling,
             None if !has_room => return None,
             None => {
-                let row = Row {
+                let sibling = siblings.add(LayerId(self.rows.len() as u32), origin);
+                self.children.push(FxHashMap::default());
+                self.rows.push(Row {
                     parent,
                     name: name.to_owned(),
                     kind: first_of([origin.kind, type_name, name]).to_owned(),
-                    ..Row::default()
-                };
-                self.children.push(FxHashMap::default());
-                siblings.add(row, &mut self.rows)
+                    ordinal: (sibling > 0).then_some(sibling),
+                });
+                self.rows[siblings.layer(0).0 as usize].ordinal = (sibling > 0).then_some(0);
+                sibling
             }
         };
-        siblings.remember(layer, &mut self.rows[layer.0 as usize], &evidence);
-        if parent_slot == 0 && origin.identity == Identity::Address {
+        let has_moved = siblings.remember(sibling, &evidence);
+        if has_moved || (!is_value && evidence.parent_has_moved) {
+            progress.moved_slots.insert(slot);
+        }
+        let layer = siblings.layer(sibling);
+        if parent_slot == 0 && is_value {
             progress.note_top_level(layer);
         }
         Some(layer)
-    }
-}
-
-impl Siblings {
-    fn by_variables(&self, call: &Evidence) -> Option<LayerId> {
-        call.uses
-            .iter()
-            .find_map(|(_, variable)| self.by_variable.get(variable).copied())
-    }
-
-    /// A known address outweighs unknown variables: one model may use another head in each call.
-    fn by_instance(&self, call: &Evidence, rows: &[Row]) -> Option<LayerId> {
-        let at_address = self.by_address.get(&call.address).copied();
-        match at_address.filter(|layer| rows[layer.0 as usize].address_is_guessed) {
-            Some(guess) => self
-                .by_variables(call)
-                .or(call.fits(&rows[guess.0 as usize]).then_some(guess)),
-            None => at_address.or_else(|| self.by_variables(call)),
-        }
-    }
-
-    fn by_turn(&self, call: &Evidence, rows: &[Row]) -> Option<LayerId> {
-        let in_turn = self
-            .rows
-            .get(call.turn)
-            .copied()
-            .filter(|layer| call.fits(&rows[layer.0 as usize]));
-        if let Some(layer) = self.by_variables(call).or(in_turn) {
-            return Some(layer);
-        }
-        // A new instance, or the known ones over again. Only the first use of a variable shows, so
-        // a call with none, after siblings that had some, shares theirs.
-        let shares_variables = rows[self.rows.first()?.0 as usize].has_variables;
-        let counts_as_new =
-            call.identity == Identity::Order && call.turn_is_reliable && !shares_variables;
-        let is_new = !call.uses.is_empty() || counts_as_new;
-        (!is_new).then(|| self.rows[call.turn % self.rows.len()])
-    }
-
-    fn add(&mut self, mut row: Row, rows: &mut Vec<Row>) -> LayerId {
-        if let Some(first) = self.rows.first() {
-            rows[first.0 as usize].ordinal = Some(0);
-            row.ordinal = Some(self.rows.len());
-        }
-        let layer = LayerId(rows.len() as u32);
-        rows.push(row);
-        self.rows.push(layer);
-        layer
-    }
-
-    fn remember(&mut self, layer: LayerId, row: &mut Row, call: &Evidence) {
-        if call.identity == Identity::Address {
-            if row.address != call.address {
-                row.address_is_guessed = row.address != 0;
-                if self.by_address.get(&row.address) == Some(&layer) {
-                    self.by_address.remove(&row.address);
-                }
-                row.address = call.address;
-            }
-            self.by_address.insert(call.address, layer);
-        }
-        for &(_, variable) in call.uses {
-            (row.has_variables, row.address_is_guessed) = (true, false);
-            self.by_variable.entry(variable).or_insert(layer);
-        }
-    }
-}
-
-impl Evidence<'_> {
-    /// Whether a call that uses none of a row's variables may still be a call of it.
-    fn fits(&self, row: &Row) -> bool {
-        self.uses.is_empty() || !row.has_variables
     }
 }
 
@@ -326,29 +248,27 @@ impl Progress {
 
     /// If none of the siblings is at its old address, the model was moved, cloned or rebuilt, and
     /// they are taken to come in their old order. If some are, an unknown address is a new sibling.
-    fn moved_row(
+    fn moved_sibling(
         &mut self,
         trace: &Trace,
         group: usize,
         siblings: &Siblings,
-        rows: &[Row],
         call: &Evidence,
-    ) -> Option<LayerId> {
+    ) -> Option<usize> {
         if self.addresses.is_empty() {
             self.addresses
                 .extend(trace.calls.iter().map(|call| call.origin.address));
         }
-        let is_here = |layer: &LayerId| self.addresses.contains(&rows[layer.0 as usize].address);
+        let is_here = |sibling: usize| self.addresses.contains(&siblings.address(sibling));
         let moved =
             self.moved
                 .entry(group)
-                .or_insert_with(|| match siblings.rows.iter().any(is_here) {
+                .or_insert_with(|| match (0..siblings.len()).any(is_here) {
                     true => Vec::new(),
-                    false => siblings.rows.iter().rev().copied().collect(),
+                    false => (0..siblings.len()).rev().collect(),
                 });
-        while moved.pop_if(|layer| is_here(layer)).is_some() {}
-        // A moved layer would have been known by its variables, had it shown any.
-        moved.pop_if(|_| call.uses.is_empty())
+        while moved.pop_if(|sibling| is_here(*sibling)).is_some() {}
+        moved.pop_if(|sibling| siblings.may_have_moved(*sibling, call))
     }
 }
 

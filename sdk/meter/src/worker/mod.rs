@@ -2,6 +2,7 @@
 
 mod anchor;
 mod assembler;
+mod carried;
 mod clocks;
 mod cut;
 mod declarations;
@@ -14,6 +15,7 @@ mod parameters;
 mod paths;
 mod peaks;
 mod prediction;
+mod siblings;
 mod step_counter;
 mod timeline;
 mod uses;
@@ -21,13 +23,12 @@ mod uses;
 use std::io;
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::sync::{Arc, OnceLock};
-use std::thread::{self, JoinHandle};
+use std::thread::JoinHandle;
 use std::time::Duration;
 
 use candle_core::Device;
 use candle_meter_energy::{GpuChoice, Sampler, SensorChoice};
-use candle_meter_record::{Record, Run};
-use quanta::Instant;
+use candle_meter_record::{Record, Run, clock};
 
 use self::assembler::Assembler;
 use self::job::Job;
@@ -72,7 +73,7 @@ impl Worker {
         let (running, done) = mpsc::channel();
         let (summary, ending) = (output.summary(), Arc::<OnceLock<_>>::default());
         let (last_records, added) = mpsc::channel();
-        let started = Instant::now();
+        let started = clock::now();
         let sensors = sensors(settings, &header, clock.as_ref());
         let job = Job {
             sampler: sensors.map(|sensors| Sampler::start(sensors, started)),
@@ -86,12 +87,10 @@ impl Worker {
             shortfall: optimisation::shortfall(),
             strays_before: capture::stray_layer_calls(),
         };
-        let thread = thread::Builder::new()
-            .name("candle-meter".into())
-            .spawn(move || {
-                let _running = running;
-                job.run(header, clock);
-            })?;
+        let thread = clock::spawn("candle-meter", move || {
+            let _running = running;
+            job.run(header, clock);
+        })?;
         let outbox = sender.waking(thread.thread().clone());
         let worker = Self {
             thread,
@@ -114,7 +113,7 @@ impl Worker {
 
     pub(crate) fn stop(self, ending: Ending) -> Summary {
         let _ = self.ending.set(ending);
-        self.thread.thread().unpark();
+        clock::unpark_to_end(self.thread.thread());
         let waited = self
             .done
             .into_inner()

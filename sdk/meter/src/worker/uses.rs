@@ -1,4 +1,4 @@
-use candle_meter_record::{Basis, Nanos, Part, Parts};
+use candle_meter_record::{Basis, Part};
 
 use crate::capture::{Activity, CallId, Mark, Trace};
 
@@ -9,10 +9,12 @@ pub(super) struct Uses {
 }
 
 impl Uses {
-    /// If no loading is marked, in the trace or `earlier` for the same step, the gap counts as data.
+    /// If no loading is marked, in the trace or `earlier` for the same step, a gap with no
+    /// layers in it counts as data.
     pub(super) fn new(trace: &Trace, marked_earlier: bool) -> Self {
         let marks = &trace.marks[..trace.marks.len() - 1];
-        let is_marked = marked_earlier || marks.iter().any(|mark| mark.activity == Activity::Data);
+        let is_fetch = |mark: &Mark| matches!(mark.activity, Activity::Data(_));
+        let is_marked = marked_earlier || marks.iter().any(is_fetch);
         // Time in a step but outside its layers is forward time if it leads up to a layer or a
         // backward pass, as computing a loss does, and otherwise is "other". In a step with no
         // metered pass it may hide a plain one, so there it is all "other".
@@ -21,7 +23,9 @@ impl Uses {
             let (part, call) = match mark.activity {
                 Activity::Away => return (Part::Away, CallId::UNOWNED),
                 Activity::Meter => return (Part::Meter, CallId::UNOWNED),
-                Activity::Gap if is_marked => return (Part::Other, CallId::UNOWNED),
+                Activity::Gap if is_marked || trace.gap_has_layers => {
+                    return (Part::Other, CallId::UNOWNED);
+                }
                 Activity::Gap => return (Part::Data, CallId::UNOWNED),
                 Activity::Forward(CallId::UNOWNED) if trace.passes == 0 || !leads_to_work => {
                     (Part::Other, CallId::UNOWNED)
@@ -30,7 +34,7 @@ impl Uses {
                 // Only a part of a plain backward pass would pass for all of it.
                 Activity::Recompute(_) if trace.passes == 0 => (Part::Other, CallId::UNOWNED),
                 Activity::Backward(call) | Activity::Recompute(call) => (Part::Backward, call),
-                Activity::Data => (Part::Data, CallId::UNOWNED),
+                Activity::Data(_) => (Part::Data, CallId::UNOWNED),
                 Activity::Optimizer => (Part::Optimizer, CallId::UNOWNED),
             };
             leads_to_work = matches!(part, Part::Forward | Part::Backward);
@@ -46,20 +50,6 @@ impl Uses {
         Self {
             by_mark,
             data_basis,
-        }
-    }
-
-    /// The parts of time outside steps that belong to the next step: marked loading and updates.
-    pub(super) fn for_next_step(&self, parts: &Parts) -> Parts {
-        let is_marked = self.data_basis == Basis::Measured;
-        Parts {
-            data_ns: if is_marked {
-                parts.data_ns
-            } else {
-                Nanos::ZERO
-            },
-            optimizer_ns: parts.optimizer_ns,
-            ..Parts::default()
         }
     }
 }

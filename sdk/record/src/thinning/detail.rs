@@ -95,6 +95,8 @@ impl Detail {
         for (sort, Group { folded: sums, .. }) in sorts {
             if let Some(mean) = sums.parts.total().0.checked_div(sums.steps) {
                 self.usual.insert(sort.clone(), Nanos(mean));
+            }
+            if sums.count() > 0 {
                 sink.record(&Record::Folded(Folded { sort, sums }.into()));
             }
         }
@@ -139,6 +141,7 @@ fn without_detail(step: &Step) -> Step {
         calls: Vec::new(),
         timeline: Vec::new(),
         detail_cost_ns: None,
+        detail_weight: None,
         ..*step
     }
 }

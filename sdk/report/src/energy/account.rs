@@ -1,6 +1,7 @@
 use candle_meter_record::{Interval, Nanos};
 
 use super::curve::{Curve, Draw};
+use crate::coverage::Coverage;
 
 /// Times on a device are placed on the host's clock to within this.
 const SAME_STRETCH_WITHIN: Nanos = Nanos(1_000_000);
@@ -16,29 +17,38 @@ pub(super) struct Account {
     /// How many unbroken stretches they form.
     stretches: u64,
     last_stretch: Interval,
+    coverage: Coverage,
     /// What the curve has yet to reach, each with the start of its stretch.
     waiting: Vec<(Interval, Nanos)>,
 }
 
 impl Account {
-    pub(super) fn charge(&mut self, mut interval: Interval) {
+    pub(super) fn charge(&mut self, interval: Interval) {
         // Steps on two threads may overlap, and an instant's energy is there only once.
-        interval.start_ns = interval.start_ns.max(self.last_stretch.end_ns);
-        if interval.start_ns >= interval.end_ns {
-            return;
-        }
+        let mut coverage = std::mem::take(&mut self.coverage);
+        coverage.add(interval, |new| self.charge_new(new));
+        self.coverage = coverage;
+    }
+
+    fn charge_new(&mut self, interval: Interval) {
         if self.stretches == 0 || interval.start_ns - self.last_stretch.end_ns > SAME_STRETCH_WITHIN
         {
             self.stretches += 1;
             self.last_stretch.start_ns = interval.start_ns;
         }
-        self.last_stretch.end_ns = interval.end_ns;
+        self.last_stretch.start_ns = self.last_stretch.start_ns.min(interval.start_ns);
+        self.last_stretch.end_ns = self.last_stretch.end_ns.max(interval.end_ns);
         self.time += interval.duration();
 
         let has_room = self.waiting.len() < MAX_WAITING;
         match self.waiting.last_mut() {
             Some((last, _)) if last.end_ns == interval.start_ns => last.end_ns = interval.end_ns,
-            _ if has_room => self.waiting.push((interval, self.last_stretch.start_ns)),
+            _ if has_room => {
+                let waiting = &mut self.waiting;
+                let place =
+                    waiting.partition_point(|(known, _)| known.start_ns < interval.start_ns);
+                waiting.insert(place, (interval, self.last_stretch.start_ns));
+            }
             _ => {}
         }
     }
@@ -64,8 +74,7 @@ impl Account {
         !self.waiting.is_empty()
     }
 
-    /// Several accounts as one. They take turns within the same stretches, as warm-up steps and the
-    /// others do.
+    /// Several accounts as one. Their stretches are taken to be the same ones.
     pub(super) fn merge<'a>(accounts: impl Iterator<Item = &'a Self>) -> Self {
         accounts.fold(Self::default(), |mut sum, account| {
             sum.draw.add(&account.draw);

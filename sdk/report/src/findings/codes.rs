@@ -23,7 +23,7 @@ const TROUBLES: [(&str, &str); 10] = [
 const STRAGGLER: (&str, &str) = ("straggler", "One rank holds the others up");
 
 /// What a live run can have to say about its own figures.
-const CAVEATS: [&str; 24] = [
+const CAVEATS: [&str; 25] = [
     "no-gradient",
     "no-step",
     "no-spans",
@@ -42,6 +42,7 @@ const CAVEATS: [&str; 24] = [
     "shared-gpu",
     "unused-calibration",
     "unused-plan",
+    "block-kept",
     "emissions-file",
     "codecarbon-setting",
     "predictor-file",

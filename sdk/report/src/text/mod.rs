@@ -177,7 +177,7 @@ fn untrained(gradients: &Gradients) -> Option<String> {
 fn breakdown(page: &mut Page, steps: &Steps) {
     let whole_ms = steps.breakdown_ms.total();
     let host_parts = steps.host_breakdown_ms.map(|host| host.named());
-    let title = if steps.detail_is_warmup {
+    let title = if steps.steps == steps.warmup_steps {
         "Warm-up step"
     } else {
         "Mean step"

@@ -101,12 +101,12 @@ impl Traced<'_> {
     /// The layer table of this step alone. Empty if it has no detail.
     pub fn rows(&self) -> Vec<LayerSummary> {
         let mut sums = DetailSums::default();
-        sums.add(&self.step);
+        sums.add_weighted(&self.step, 1);
         if sums.steps == 0 {
             return Vec::new();
         }
         let mut rows = rows::layers(self.layers, &sums.costs, 1, sums.split_steps);
-        rows.extend(rows::reserved(&sums.parts, 1));
+        rows.extend(rows::reserved(&sums.parts, 1, sums.split_steps > 0));
         self.power.share_among(&mut rows);
         rows
     }

@@ -1,5 +1,6 @@
 //! One thread's open phases and steps, for one meter.
 
+mod passes;
 mod phases;
 
 use std::sync::Arc;
@@ -7,24 +8,23 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use candle_core::Tensor;
-use candle_core::backprop::GradStore;
 use candle_meter_record::{DEFAULT_PHASE, Reference};
 use rustc_hash::FxHashMap;
 
 use super::budget::Budget;
+use super::loaders::Loaders;
 use super::scales::Scales;
 use super::trace::Stamp;
 use super::watermark::Mint;
 use super::{
-    Activity, CallId, Census, OpenStep, Pace, Place, Session, Span, Subject, Token, Trace,
+    Activity, CallId, Interest, LoaderId, OpenStep, Pace, Session, Span, Subject, Token, Trace,
 };
-use crate::header::label;
-use crate::recompute::Entry;
-use crate::warning::Warning;
 
 /// What happens outside steps is sent on when it is this old or has this many marks.
 const LOOSE_AGE: Duration = Duration::from_millis(500);
 const LOOSE_MARKS: usize = 1 << 14;
+/// The worker takes a phase's first steps at once, as each may change the forecast by much.
+const PROMPT_STEPS: u64 = 32;
 
 pub(crate) struct Lane {
     session: Arc<Session>,
@@ -44,6 +44,7 @@ pub(crate) struct Lane {
 struct Level {
     trace: Box<Trace>,
     step: Option<OpenStep>,
+    loaders: Loaders,
     history: usize,
     /// `None` for the default phase.
     stay: Option<Stay>,
@@ -66,6 +67,7 @@ struct History {
     budget: Budget,
     pace: Pace,
     last_was_slow: bool,
+    last_trained: bool,
     other_steps: u64,
 }
 
@@ -77,6 +79,7 @@ impl Lane {
             level: Level {
                 trace,
                 step: None,
+                loaders: Loaders::default(),
                 history: 0,
                 stay: None,
             },
@@ -102,6 +105,10 @@ impl Lane {
         self.level.step.is_some() || self.level.stay.is_some()
     }
 
+    pub(super) fn is_in_step(&self) -> bool {
+        self.level.step.is_some() && self.is_running()
+    }
+
     #[inline]
     pub(crate) fn trace_mut(&mut self) -> &mut Trace {
         &mut self.level.trace
@@ -109,10 +116,15 @@ impl Lane {
 
     /// Layers called while loading data, or from a backward pass or an optimizer, are part of that.
     #[inline]
-    pub(super) fn records_layers(&self) -> bool {
-        match self.level.trace.activity() {
-            Activity::Forward(_) | Activity::Recompute(_) => self.level.trace.has_detail(),
-            activity => activity.is_outside_steps() && self.level.stay.is_some(),
+    pub(super) fn interest(&self) -> Interest {
+        let level = &self.level;
+        match level.trace.activity() {
+            Activity::Forward(_) | Activity::Recompute(_) if level.trace.has_detail() => {
+                Interest::Record
+            }
+            Activity::Away | Activity::Gap if level.stay.is_some() => Interest::Record,
+            Activity::Away | Activity::Gap if !level.loaders.layer_has_run => Interest::Note,
+            _ => Interest::Ignore,
         }
     }
 
@@ -121,93 +133,50 @@ impl Lane {
         if !self.level.trace.has_detail() {
             self.level.trace.add_detail(self.mint.clone());
         }
+        self.level.loaders.layer_has_run |= self.level.step.is_none();
         self.level.trace.enter(site)
     }
 
-    /// Begins a wait for data or an optimizer's update.
+    /// A call outside steps that is not timed.
+    pub(super) fn note_layer_outside_steps(&mut self) {
+        self.level.loaders.layer_has_run = true;
+        self.level.trace.gap_has_layers = true;
+    }
+
+    /// Looks at a layer's result, unless a backward pass is likely to show its graph.
+    pub(super) fn observe(&mut self, result: &Tensor) -> Option<()> {
+        let Level {
+            trace,
+            step,
+            history,
+            ..
+        } = &mut self.level;
+        let will_train = step.is_some() && self.histories[*history].last_trained;
+        (!will_train && matches!(trace.activity(), Activity::Forward(_)))
+            .then(|| trace.observe(result, || self.session.variables().names()))
+    }
+
+    /// Begins an optimizer's update, or the meter's own work.
     pub(crate) fn begin(&mut self, activity: Activity) -> Option<Span> {
-        if activity == Activity::Optimizer {
-            let fresh = std::mem::take(&mut self.has_fresh_gradients);
-            if let Some(step) = &mut self.level.step {
-                // An update right after another shares its gradients; after more layers, it cannot.
-                let calls = self.level.trace.calls.len();
-                let shares_gradients = step.calls_at_update.replace(calls) == Some(calls);
-                step.facts.unmetered_backward |= !fresh && !shares_gradients;
-            }
-        }
         self.level.trace.begin(activity)
     }
 
-    /// Also returns the tensor to run backward from, if this pass is to be split by layer.
-    pub(crate) fn begin_backward(&mut self, loss: &Tensor) -> Option<(Span, Option<Tensor>)> {
-        self.has_fresh_gradients = true;
-        let Level {
-            trace, step, stay, ..
-        } = &mut self.level;
-        match (trace.activity(), step, stay) {
-            // A pass from inside another belongs to the layer that started it, and one from a
-            // calibration to the meter.
-            (Activity::Backward(_) | Activity::Recompute(_) | Activity::Meter, ..) => return None,
-            (_, None, None) => {
-                trace.missed_a_pass = true;
-                return None;
-            }
-            (_, Some(step), _) => step.facts.backward = true,
-            (_, None, Some(stay)) => stay.has_loose_backward = true,
-        }
-        let (declared, found) = (self.session.device.location(), loss.device().location());
-        if declared != found && !loss.device().is_cpu() {
-            let (declared, found) = (label(declared), label(found));
-            trace.warn(Warning::OtherDevice { declared, found });
-        }
-
-        let whole = Activity::Backward(CallId::UNOWNED);
-        trace.passes += 1;
-        if !trace.has_detail() {
-            return Some((trace.begin(whole)?, None));
-        }
-        let span = trace.begin(Activity::Meter)?;
-        let names = self.session.variables().names();
-        let probed = trace.attach_probes(loss, names);
-        trace.switch(whole);
-        Some((span, probed))
+    pub(crate) fn begin_fetch(&mut self, loader: LoaderId) -> Option<Span> {
+        let Level { trace, loaders, .. } = &mut self.level;
+        let loader = match trace.activity() {
+            // A loader that another reads from is part of that one.
+            Activity::Data(outer) => outer,
+            activity if activity.is_outside_steps() => loader,
+            _ => LoaderId::IN_STEP,
+        };
+        loaders.fetch(loader);
+        trace.begin(Activity::Data(loader))
     }
 
-    /// Notes which tensors have a gradient, if this is the first training step.
-    pub(crate) fn count_gradients(&mut self, gradients: &GradStore) {
-        let (session, trace) = (&self.session, &mut self.level.trace);
-        if !session.wants_census.load(Relaxed) || self.level.step.is_none() || self.mint.is_none() {
-            return;
+    pub(crate) fn note_dropped(&mut self, loader: LoaderId) {
+        if self.level.step.is_none() {
+            self.level.loaders.note_dropped(loader);
         }
-        if trace.census.is_none() {
-            trace.census = (session.variables().parameters()).map(|all| Census::new(all).into());
-        }
-        trace
-            .census
-            .iter_mut()
-            .for_each(|census| census.add(gradients));
-    }
-
-    pub(crate) fn count_memory(
-        &mut self,
-        loss: &Tensor,
-        gradients: &GradStore,
-        entries: Vec<Entry>,
-    ) {
-        let Level { trace, step, .. } = &mut self.level;
-        if step.is_some()
-            && let Some(weighing) =
-                self.scales
-                    .weigh((trace, &self.session), loss, gradients, entries)
-        {
-            trace.weighing = Some(weighing.into());
-        }
-    }
-
-    /// Keeps the layers of a block that runs again from counting as new calls.
-    pub(crate) fn begin_replay(&mut self, place: Option<Place>) -> Option<Span> {
-        let is_seen = self.level.trace.has_detail() || self.records_layers();
-        is_seen.then(|| self.level.trace.begin_replay(place))?
     }
 
     /// Returns whether the span was this lane's.
@@ -239,15 +208,16 @@ impl Lane {
             history,
             ..
         } = &mut self.level;
-        let history = &self.histories[*history];
+        let history = &mut self.histories[*history];
         let follows_up = *follows_slow_steps
             && (history.last_was_slow || outbox.take_slow_step())
             && history.budget.allows_extra();
-        if (follows_up || history.budget.allows(*detail, *warmup_steps)) && !outbox.is_congested() {
+        let weight = history.budget.next_weight(*detail, *warmup_steps);
+        if (follows_up || weight.is_some()) && !outbox.is_congested() {
             trace.add_detail(self.mint.clone());
         }
         trace.switch(Activity::Forward(CallId::UNOWNED));
-        step.insert(OpenStep::new()).token
+        step.insert(OpenStep::new(weight.unwrap_or(0))).token
     }
 
     pub(crate) fn step_mut(&mut self, token: Token) -> Option<&mut OpenStep> {
@@ -280,7 +250,11 @@ impl Lane {
         let history = &mut self.histories[self.level.history];
         let (time, cost) = trace.time_and_cost(self.session.mark_cost);
         let is_warm = history.budget.steps() >= self.session.warmup_steps;
-        history.budget.settle(time, cost, self.session.warmup_steps);
+        let detail = cost.map(|cost| (cost, facts.detail_weight));
+        history
+            .budget
+            .settle(time, detail, self.session.warmup_steps);
+        facts.unrelated_loaders = self.level.loaders.end_step();
         facts.detail_cost = cost;
         facts.slow = is_warm
             && self.session.clock.is_none()
@@ -288,6 +262,7 @@ impl Lane {
                 .pace
                 .is_slow(time.saturating_sub(cost.unwrap_or_default()));
         history.last_was_slow = facts.slow;
+        history.last_trained = facts.is_training();
 
         if facts.is_training() || *trace.phase == *DEFAULT_PHASE {
             facts.index = self.session.next_step_index();
@@ -297,6 +272,9 @@ impl Lane {
         }
         trace.subject = Subject::Step(facts);
         self.session.outbox.send(trace);
+        if history.budget.steps() <= PROMPT_STEPS {
+            self.session.outbox.wake_worker();
+        }
     }
 
     fn send_loose_if_due(&mut self) {

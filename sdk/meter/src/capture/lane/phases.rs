@@ -5,6 +5,7 @@ use std::sync::Arc;
 use candle_meter_record::Reference;
 
 use super::{History, Lane, Level, Stay};
+use crate::capture::loaders::Loaders;
 use crate::capture::{Activity, Subject, Token, Trace, shortened};
 use crate::warning::Warning;
 
@@ -61,6 +62,7 @@ impl Lane {
         let level = Level {
             trace: Trace::start(&self.session, path, opened.clone(), Activity::Away),
             step: None,
+            loaders: Loaders::default(),
             history,
             stay: Some(Stay {
                 token,

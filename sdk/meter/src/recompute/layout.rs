@@ -1,0 +1,28 @@
+//! The order of a tensor's dimensions in memory, which decides the kernels that run on it.
+
+use std::cmp::Reverse;
+
+use candle_core::{Result, Tensor};
+
+/// From the dimension with the longest stride to the one with the shortest.
+pub(super) fn order_in_memory(tensor: &Tensor) -> Vec<usize> {
+    let mut order = Vec::from_iter(0..tensor.rank());
+    if !tensor.is_contiguous() && !tensor.stride().contains(&0) {
+        order.sort_by_key(|&dim| Reverse(tensor.stride()[dim]));
+    }
+    order
+}
+
+pub(super) fn inverse(order: &[usize]) -> Vec<usize> {
+    let mut inverse = Vec::from_iter(0..order.len());
+    inverse.sort_by_key(|&dim| order[dim]);
+    inverse
+}
+
+/// Adds no node to the graph if there is nothing to permute.
+pub(super) fn permuted(tensor: &Tensor, order: &[usize]) -> Result<Tensor> {
+    match order.is_sorted() {
+        true => Ok(tensor.clone()),
+        false => tensor.permute(order),
+    }
+}

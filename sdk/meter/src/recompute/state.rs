@@ -1,0 +1,170 @@
+//! Finds the blocks that change state when they run, which a second run would change again.
+//!
+//! candle keeps such state in variables, and does not tell when one is set. So the variables that
+//! the meter or an optimizer was given are sampled around each call, and candle-nn's batch norm is
+//! also known by its graph.
+
+use std::cell::RefCell;
+use std::fmt::{self, Debug};
+use std::sync::{Arc, Weak};
+
+use candle_core::op::{BinaryOp, Op};
+use candle_core::{DType, DeviceLocation, Result, Tensor, Var};
+use candle_nn::VarMap;
+use rustc_hash::FxHashMap;
+
+use super::reproduction::are_equal;
+use crate::capture::{operator, ordinal};
+
+/// Enough to notice that a batch has replaced its slice of a queue of 256 batches.
+const SAMPLED_ELEMENTS: usize = 512;
+
+thread_local! {
+    /// By thread, as another thread's variables may change at any time.
+    static REGISTRY: RefCell<Registry> = RefCell::default();
+}
+
+#[derive(Default)]
+struct Registry {
+    sources: Vec<Weak<Source>>,
+    /// For each variable that is a block's weight, that block's serial. Others need not sample it.
+    owners: FxHashMap<usize, u64>,
+}
+
+enum Source {
+    Variables(Vec<Var>),
+    Maps(Vec<VarMap>),
+}
+
+/// Has this thread's blocks watch some variables, for as long as it is kept.
+pub(crate) struct Watched {
+    _source: Arc<Source>,
+}
+
+impl Watched {
+    pub(crate) fn variables(variables: &[Var]) -> Self {
+        Self::new(Source::Variables(variables.to_vec()))
+    }
+
+    pub(crate) fn maps(maps: &[VarMap]) -> Self {
+        Self::new(Source::Maps(maps.to_vec()))
+    }
+
+    fn new(source: Source) -> Self {
+        let _source = Arc::new(source);
+        let _ = REGISTRY.try_with(|registry| {
+            let Registry { sources, owners } = &mut *registry.borrow_mut();
+            sources.retain(|source| source.strong_count() > 0);
+            sources.push(Arc::downgrade(&_source));
+            owners.clear();
+        });
+        Self { _source }
+    }
+}
+
+impl Debug for Watched {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Watched").finish_non_exhaustive()
+    }
+}
+
+impl Source {
+    fn for_each(&self, mut visit: impl FnMut(&Var)) {
+        match self {
+            Self::Variables(variables) => variables.iter().for_each(visit),
+            // Another thread holds the lock for as long as it takes to save a checkpoint.
+            Self::Maps(maps) => (maps.iter())
+                .filter_map(|map| map.data().try_lock().ok())
+                .for_each(|variables| variables.values().for_each(&mut visit)),
+        }
+    }
+}
+
+/// Some elements of each variable that a block might change, from before its call.
+pub(super) struct Snapshot {
+    block: u64,
+    variables: FxHashMap<usize, Var>,
+    samples: Vec<Tensor>,
+}
+
+impl Snapshot {
+    pub(super) fn take(block: u64) -> Result<Self> {
+        let mut variables = FxHashMap::default();
+        REGISTRY.with_borrow(|Registry { sources, owners }| {
+            for source in sources.iter().filter_map(Weak::upgrade) {
+                source.for_each(|variable| {
+                    let number = ordinal(variable);
+                    if owners.get(&number).is_none_or(|&owner| owner == block) {
+                        variables.insert(number, variable.clone());
+                    }
+                });
+            }
+        });
+        let samples = sample_by_device(variables.values())?;
+        Ok(Self {
+            block,
+            variables,
+            samples,
+        })
+    }
+
+    /// Whether the call that made these `nodes` changed any state. This waits for the device.
+    pub(super) fn has_changed(self, nodes: &[&Tensor]) -> Result<bool> {
+        if nodes.iter().any(|node| ends_a_batch_norm(node).is_some()) {
+            return Ok(true);
+        }
+        let now = sample_by_device(self.variables.values())?;
+        for (before, after) in self.samples.iter().zip(&now) {
+            if !are_equal(before, after)? {
+                return Ok(true);
+            }
+        }
+        let numbers = nodes.iter().map(|node| ordinal(node));
+        let weights = numbers.filter(|number| self.variables.contains_key(number));
+        REGISTRY.with_borrow_mut(|registry| {
+            registry
+                .owners
+                .extend(weights.map(|number| (number, self.block)));
+        });
+        Ok(false)
+    }
+}
+
+fn sample_by_device<'a>(variables: impl Iterator<Item = &'a Var>) -> Result<Vec<Tensor>> {
+    let mut samples = FxHashMap::<DeviceLocation, Vec<Tensor>>::default();
+    for variable in variables.filter(|variable| variable.elem_count() > 0) {
+        // An odd stride goes across the columns of a matrix, whose width is nearly always even.
+        let stride = (variable.elem_count() / SAMPLED_ELEMENTS) | 1;
+        let count = variable.elem_count() / stride;
+        let rows = variable.as_detached_tensor().flatten_all()?;
+        let rows = rows
+            .narrow(0, 0, count * stride)?
+            .reshape((count, stride))?;
+        let sample = rows.narrow(1, 0, 1)?.to_dtype(DType::F32)?;
+        let on_device = samples.entry(variable.device().location()).or_default();
+        on_device.push(sample.force_contiguous()?);
+    }
+    samples.values().map(|all| Tensor::cat(all, 0)).collect()
+}
+
+/// In training, `BatchNorm` works on one row for each channel, and ends by scaling those rows and
+/// transposing them back. In evaluation it transposes nothing.
+fn ends_a_batch_norm(node: &Tensor) -> Option<()> {
+    let Op::Transpose(rows, 0, 1) = operator(node)? else {
+        return None;
+    };
+    let mut rows = rows;
+    while let Some(Op::Reshape(input) | Op::ToDType(input)) = operator(rows) {
+        rows = input;
+    }
+    let is_one_for_each_row = |factor: &Tensor| matches!(factor.stride(), [_, 0]);
+    match operator(rows)? {
+        Op::Binary(_, deviation, BinaryOp::Div) => is_one_for_each_row(deviation),
+        Op::Binary(scaled, bias, BinaryOp::Add) if is_one_for_each_row(bias) => matches!(
+            operator(scaled)?,
+            Op::Binary(_, weight, BinaryOp::Mul) if is_one_for_each_row(weight)
+        ),
+        _ => false,
+    }
+    .then_some(())
+}
