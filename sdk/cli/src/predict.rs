@@ -66,7 +66,7 @@ impl Predict {
             None if only_saves => {}
             None => self.answer(&mut predictor)?,
         }
-        Ok(self.save.iter().try_for_each(|path| predictor.save(path))?)
+        Ok(self.save.map_or(Ok(()), |path| predictor.save(&path))?)
     }
 
     fn predict_table(&self, path: &Path, predictor: &Predictor) -> Result<(), Error> {

@@ -189,6 +189,14 @@ impl Gpus {
         })
     }
 
+    /// Adds the user's cards of `other` that this has no card of the same name for.
+    pub(crate) fn add_missing(&mut self, mut other: Self) {
+        other
+            .0
+            .retain(|device| self.0.iter().all(|known| known.name != device.name));
+        self.0.append(&mut other.0);
+    }
+
     /// Every card.
     pub fn all(&self) -> impl Iterator<Item = &Device> {
         self.0.iter().chain(&*BUILT_IN)

@@ -325,3 +325,42 @@ fn what_cannot_be_predicted_is_refused_by_name() {
         OPERATORS
     );
 }
+
+#[test]
+fn what_24_programs_save_at_once_is_all_kept_and_kept_once() {
+    let timing = |size: usize| format!("gpu,op,m,k,n,ms\nL4,linear,{size},64,64,1\n");
+    let folder = Folder::new(&[("first.csv", &timing(64))]);
+    folder
+        .predict("--timings first.csv --save all.json")
+        .unwrap();
+    std::thread::scope(|scope| {
+        for index in 1..=24 {
+            let (folder, path) = (&folder, folder.0.path());
+            let lines = ALONE.lines().replace("id-0", &format!("id-{index}"));
+            crate::store(path, &format!("run-{index}"), lines);
+            fs::write(path.join(format!("{index}.csv")), timing(index)).unwrap();
+            let sheet =
+                format!("gpu,sms,fp32_tflops,bw_gbs,l2_mb,tdp_w\nHome {index},80,10,500,6,200");
+            fs::write(path.join(format!("gpu-{index}.csv")), sheet).unwrap();
+            let lessons = format!("run-{index} --timings {index}.csv --gpus gpu-{index}.csv");
+            scope.spawn(move || {
+                folder
+                    .predict(&format!("{lessons} --save all.json"))
+                    .unwrap()
+            });
+        }
+    });
+    let saved = fs::read_to_string(folder.0.path().join("all.json")).unwrap();
+    let saved = &saved.parse::<Value>().unwrap()["content"];
+    let lists = [
+        &saved["gpus"],
+        &saved["measured"][0]["timings"],
+        &saved["profiles"],
+        &saved["profiles"][0]["runs"],
+    ];
+    assert_eq!(
+        lists.map(|list| list.as_array().unwrap().len()),
+        [24, 25, 1, 24]
+    );
+    assert_eq!(saved["profiles"][0]["steps_seen"], 24 * 4);
+}

@@ -51,13 +51,10 @@ impl Prediction {
             .unwrap_or_default()
     }
 
-    /// The file is read again, as another run may have added to it.
     pub(super) fn save(&mut self) -> Option<Warning> {
         let (file, profile) = (self.file.take()?, self.forecaster.take()?.into_profile()?);
-        let saved = Predictor::open_or_new(&file).and_then(|mut predictor| {
-            predictor.keep(profile);
-            predictor.save(&file)
-        });
-        saved.err().map(Warning::PredictorFile)
+        let mut learnt = Predictor::default();
+        learnt.keep(profile);
+        learnt.save(&file).err().map(Warning::PredictorFile)
     }
 }

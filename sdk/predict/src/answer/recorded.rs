@@ -66,10 +66,15 @@ pub(super) fn draft(
         .sizes(),
     };
 
-    let mut times = Vec::from_iter(profile.rows.iter().map(|row| {
-        row.seconds(&sizes)
-            .map(|seconds| 1e3 * seconds * profile.usual.pace)
-    }));
+    // Of steps that overlap, each adds only a part of its time to the run.
+    let concurrency = profile.usual.concurrency.unwrap_or(1.0).max(1.0);
+    let pace = profile.usual.pace / concurrency;
+    let mut times = Vec::from_iter(
+        profile
+            .rows
+            .iter()
+            .map(|row| row.seconds(&sizes).map(|seconds| 1e3 * seconds * pace)),
+    );
     let distance = profile.range.map_or(0.0, |range| range.distance(&sizes));
     let mut spread = NINE_IN_TEN
         * profile
@@ -78,6 +83,11 @@ pub(super) fn draft(
             .max(RUN_TO_RUN)
             .hypot(DOUBT_PER_DISTANCE * distance);
     let (mut basis, mut extrapolations) = (vec![describe(profile)], Vec::new());
+    if concurrency >= 1.05 {
+        basis.push(format!(
+            "{concurrency:.1} steps at once, as in that run: each time is what a step adds to the run"
+        ));
+    }
     if distance > 0.01 {
         extrapolations.push(format!(
             "this shape is {:.1} times beyond those of the runs",

@@ -9,6 +9,7 @@ use super::level::{Level, Tally};
 use super::profile::{Identity, Profile, Usual};
 use super::roster::Roster;
 use super::shape::{Shape, Sizes, TOKENS};
+use super::start::SlowStart;
 use crate::Dtype;
 use crate::fit::{add_scaled, dot, spread};
 
@@ -42,6 +43,8 @@ pub(super) struct Lesson {
     /// By how much it stalled.
     pub(super) stall_s: Option<f64>,
     pub(super) slowdown: Option<Finding>,
+    /// Whether the pace now goes by other steps, so that the last forecast is out of date.
+    pub(super) has_new_pace: bool,
 }
 
 pub(super) struct Learner {
@@ -50,10 +53,13 @@ pub(super) struct Learner {
     /// The sequence that the graph shows, over the one that the program counts.
     padding: f64,
     pace: Level,
+    start: SlowStart,
     workload: Level,
     errors: VecDeque<f64>,
     pub(super) score: Score,
     was_stalled: bool,
+    /// The last step that was taken for a stall. It may prove to have begun a slowdown.
+    last_stall: Option<u64>,
     /// The sum over the steps since a stored run last gave folded detail.
     unfolded: Sizes,
     /// Each row's true and expected seconds, while a change may be under way.
@@ -67,10 +73,12 @@ impl Learner {
             roster: Roster::default(),
             padding: 1.0,
             pace: Level::default(),
+            start: SlowStart::default(),
             workload: Level::default(),
             errors: VecDeque::new(),
             score: Score::default(),
             was_stalled: false,
+            last_stall: None,
             unfolded: Sizes::default(),
             suspects: Vec::new(),
         }
@@ -80,8 +88,9 @@ impl Learner {
         self.roster.declare(layer);
     }
 
-    /// Takes a training step, which held the run up for so long.
-    pub(super) fn take(&mut self, step: &Step, seconds: f64) -> Lesson {
+    /// Takes a training step.
+    pub(super) fn take(&mut self, step: &Step) -> Lesson {
+        let seconds = step.parts.total().as_secs();
         let shape = Shape::of(
             step,
             self.mean_sizes().as_ref().map(Shape::mean),
@@ -109,9 +118,10 @@ impl Learner {
         let is_stalled = is_familiar && surprise > LEAST_STALL.max(STALL_NOISES * self.pace.noise);
         // Several in a row are the start of a slowdown.
         if !std::mem::replace(&mut self.was_stalled, is_stalled) && is_stalled {
+            self.last_stall = Some(step.index);
             return Lesson {
                 stall_s: Some(seconds - expected_s),
-                slowdown: None,
+                ..Lesson::default()
             };
         }
 
@@ -132,12 +142,17 @@ impl Learner {
             self.study(step, shape, expected_s.clamp(seconds / 2.0, 2.0 * seconds));
         }
         let slowdown = change.and_then(|since| self.adapt(before, since, step.index));
+        if change.is_some() {
+            self.start.end();
+        }
+        let has_new_pace = self.leave_out_a_slow_start(tally) || change.is_some();
         if !self.pace.is_holding() {
             self.suspects.clear();
         }
         Lesson {
             stall_s: None,
             slowdown,
+            has_new_pace,
         }
     }
 
@@ -150,7 +165,7 @@ impl Learner {
         if let Some(sizes) = sizes.or(self.mean_sizes()).filter(|_| seconds > 0.0) {
             let times = self.profile.times(&mean, &mut self.roster);
             self.profile
-                .learn(folded.sums.steps, sizes, &times, seconds);
+                .learn(folded.mean_steps(), sizes, &times, seconds);
         }
     }
 
@@ -271,6 +286,21 @@ impl Learner {
         }
     }
 
+    /// Returns whether this step has shown where the slow start ended.
+    fn leave_out_a_slow_start(&mut self, step: Tally) -> bool {
+        let cost = |sizes: &Sizes| self.profile.seconds(sizes).unwrap_or(sizes[TOKENS]);
+        let Some(steps) = self.start.observe(step, cost) else {
+            return false;
+        };
+        self.pace.restart(&steps);
+        let since = self.pace.all();
+        if let Some(expected_s) = self.profile.seconds(&since.sizes) {
+            let kept = since.steps().max(STEPS_AFTER_A_CHANGE);
+            self.profile.age(kept, |_| since.seconds / expected_s);
+        }
+        true
+    }
+
     /// Moves the profile to the pace of the steps `since` a change.
     fn adapt(&mut self, before: Tally, since: Tally, last_step: u64) -> Option<Finding> {
         let (factor, suspects) = (
@@ -319,6 +349,7 @@ impl Learner {
             ),
         };
         let from = (last_step + 1).saturating_sub(since.steps() as u64);
+        let from = (self.last_stall.filter(|&stall| stall + 1 == from)).unwrap_or(from);
         let message = format!(
             "Since about step {from}, steps take {factor:.2} times as long as before. {place}. The \
              forecast now goes by that."

@@ -36,10 +36,17 @@ impl Tally {
         self.sizes[FIXED]
     }
 
-    fn plus(mut self, other: &Self) -> Self {
+    pub(super) fn plus(mut self, other: &Self) -> Self {
         add_scaled(&mut self.sizes, &other.sizes, 1.0);
         self.seconds += other.seconds;
         self.squared_seconds += other.squared_seconds;
+        self
+    }
+
+    pub(super) fn minus(mut self, other: &Self) -> Self {
+        add_scaled(&mut self.sizes, &other.sizes, -1.0);
+        self.seconds -= other.seconds;
+        self.squared_seconds -= other.squared_seconds;
         self
     }
 }
@@ -91,6 +98,18 @@ impl Level {
             self.settle();
         }
         None
+    }
+
+    /// Forgets all steps, and takes these as settled.
+    pub(super) fn restart(&mut self, steps: &[Tally]) {
+        *self = Self {
+            noise: self.noise,
+            ..Self::default()
+        };
+        for &step in steps {
+            self.held = step;
+            self.settle();
+        }
     }
 
     pub(super) fn is_holding(&self) -> bool {

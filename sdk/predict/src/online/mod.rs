@@ -2,10 +2,12 @@
 
 mod learner;
 mod level;
+mod overlap;
 mod pauses;
 mod profile;
 mod roster;
 mod shape;
+mod start;
 mod supply;
 mod work;
 
@@ -15,6 +17,7 @@ use candle_meter_record::{Estimate, Finding, Forecast, Nanos, Record, Run, Step}
 
 use self::learner::Learner;
 pub(crate) use self::learner::NINE_IN_TEN;
+use self::overlap::Overlap;
 use self::pauses::{Pauses, STALL};
 pub use self::profile::Profile;
 use self::profile::Usual;
@@ -22,11 +25,11 @@ pub(crate) use self::shape::{Shape, Sizes};
 use self::supply::Supply;
 pub(crate) use self::work::Work;
 
-/// A forecast is renewed after a thousandth of the run so far, but within these.
+/// A forecast is renewed after a thousandth of the run so far, but within these, and whenever the
+/// steps behind it have doubled.
 const RENEWAL_S: [f64; 2] = [1.0, 30.0];
 /// A shorter gap between steps is only rounding.
 const LEAST_PAUSE: Nanos = Nanos(10_000);
-const MAX_RUN_IDS: usize = 100;
 const UNNAMED_PAUSE: &str = "(between steps)";
 
 /// Turns a run's records into forecasts of its end.
@@ -35,6 +38,7 @@ pub struct Forecaster {
     /// Until the first step shows which model this is.
     earlier: Vec<Profile>,
     learner: Learner,
+    overlap: Overlap,
     pauses: Pauses,
     supply: Supply,
     /// When the last training step ended.
@@ -43,6 +47,7 @@ pub struct Forecaster {
     /// The longest phase that began and ended since then.
     interlude: Option<(Arc<str>, Nanos)>,
     renewal_s: f64,
+    renewal_steps: u64,
     tenths_done: u64,
 }
 
@@ -61,12 +66,14 @@ impl Forecaster {
             run: run.clone(),
             earlier,
             learner: Learner::new(Profile::identity_of(run)),
+            overlap: Overlap::default(),
             pauses: Pauses::new(run.first_step, Vec::new()),
             supply: Supply::default(),
             now: None,
             steps_done: run.first_step,
             interlude: None,
             renewal_s: 0.0,
+            renewal_steps: 0,
             tenths_done: 0,
         }
     }
@@ -110,13 +117,11 @@ impl Forecaster {
             habits,
             watts: self.supply.watts,
             total_steps,
+            concurrency: Some(self.overlap.concurrency()),
             ..Usual::default()
         };
         let mut profile = self.learner.into_profile(usual)?;
-        profile
-            .runs
-            .drain(..profile.runs.len().saturating_sub(MAX_RUN_IDS - 1));
-        profile.runs.push(self.run.id);
+        profile.add_runs([self.run.id]);
         Some(profile)
     }
 
@@ -129,6 +134,7 @@ impl Forecaster {
                 Pauses::new(self.run.first_step, usual.habits.clone()),
                 usual.watts,
             );
+            self.overlap.inherited = usual.concurrency;
         }
         let (own, end) = (step.parts.total(), step.extent().end_ns);
         // Steps on several threads may overlap.
@@ -143,21 +149,26 @@ impl Forecaster {
         }
         (self.now, self.steps_done) =
             (Some(now), self.steps_done.max(step.index.saturating_add(1)));
-        let lesson = self.learner.take(step, own.min(passed).as_secs());
+        self.overlap
+            .add(step.extent(), own.as_secs(), own.min(passed).as_secs());
+        let lesson = self.learner.take(step);
         if let Some(seconds) = lesson.stall_s {
+            let seconds = seconds / self.overlap.concurrency();
             self.pauses.add(STALL, self.steps_done as f64, seconds);
         }
 
         let tenths = self.run.tenths_done(self.steps_done).unwrap_or(0);
         let is_due = now.as_secs() >= self.renewal_s
             || tenths > self.tenths_done
-            || lesson.slowdown.is_some();
+            || self.learner.score.steps >= self.renewal_steps
+            || lesson.has_new_pace;
         let forecast = is_due
             .then(|| self.forecast(now))
             .filter(|it| it.duration_s.is_some() || it.score.steps > 0);
         if forecast.is_some() {
             self.renewal_s =
                 now.as_secs() + (now.as_secs() / 1000.0).clamp(RENEWAL_S[0], RENEWAL_S[1]);
+            self.renewal_steps = 2 * self.learner.score.steps + 1;
             self.tenths_done = tenths;
         }
         News {
@@ -190,7 +201,7 @@ impl Forecaster {
         let mut rest = self
             .learner
             .mean_step(steps)?
-            .map(|seconds| steps * seconds);
+            .map(|seconds| steps * seconds / self.overlap.concurrency());
         let [least, likeliest, most] = self.pauses.to_come(done, total);
         (rest.low, rest.value, rest.high) =
             (rest.low + least, rest.value + likeliest, rest.high + most);

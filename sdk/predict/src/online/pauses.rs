@@ -7,6 +7,9 @@ pub(super) const STALL: &str = "(stall)";
 const MAX_CAUSES: usize = 16;
 /// A pause that is overdue by this factor has no rhythm.
 const OVERDUE: f64 = 1.5;
+/// A pause belonged to the start, once the run is this many times as long as when it last came. Of
+/// stalls that come at random and have come twice, one in sixteen stays away so long.
+const OUTLIVED: f64 = 4.0;
 
 /// A pause that comes back.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -115,7 +118,8 @@ impl Pauses {
     fn habit(&self, cause: &Cause, done: f64) -> Option<Habit> {
         let (every_steps, is_on_time) = self.rhythm(cause, done);
         let recurs = cause.count > 1.0 || (is_on_time && cause.name != STALL);
-        recurs.then(|| Habit {
+        let has_stopped = done - self.first_step > OUTLIVED * (cause.last - self.first_step);
+        (recurs && !has_stopped).then(|| Habit {
             cause: cause.name.clone(),
             every_steps,
             seconds: cause.seconds / cause.count,

@@ -5,6 +5,7 @@
 
 use candle_meter_record::{Nanos, RESERVED_KIND, Run, Step};
 use candle_meter_report::{DATA_PATH, OPTIMIZER_PATH, OTHER_PATH};
+use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
 
 use super::pauses::Habit;
@@ -25,6 +26,7 @@ const PARTS: [(&str, [f64; 3]); 3] = [
     (OTHER_PATH, NO_GRAPH),
 ];
 const NO_GRAPH: [f64; 3] = [0.2, 0.8, 0.0];
+const MAX_RUN_IDS: usize = 100;
 
 /// What runs must share, beside their model, for one to start the next.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -54,6 +56,12 @@ pub struct Profile {
     moments: [Sizes; 5],
     pub(crate) range: Option<Range>,
     pub(crate) usual: Usual,
+    /// `steps_seen` as it was in the file that this came from.
+    #[serde(skip)]
+    steps_saved: u64,
+    /// Whether it has been learnt or asked for since then.
+    #[serde(skip)]
+    pub(crate) is_unsaved: bool,
     /// Seconds for each unit of each size, over all rows.
     #[serde(skip)]
     whole: Sizes,
@@ -75,6 +83,8 @@ pub(crate) struct Usual {
     pub(crate) habits: Vec<Habit>,
     pub(crate) watts: Option<f64>,
     pub(crate) total_steps: Option<u64>,
+    /// How many of its steps ran at once.
+    pub(crate) concurrency: Option<f64>,
 }
 
 /// A layer without the layers inside it, or a part of the step.
@@ -148,6 +158,8 @@ impl Profile {
             moments: Default::default(),
             range: None,
             usual: Usual::default(),
+            steps_saved: 0,
+            is_unsaved: false,
             whole: Sizes::default(),
             rates: Default::default(),
             spec_sheet: Device::cpu(),
@@ -171,6 +183,7 @@ impl Profile {
 
     /// Works out what is not stored. Any card's proportions will do for one that is not known.
     pub(crate) fn settle(&mut self) {
+        self.steps_saved = self.steps_seen;
         let gpus = Gpus::default();
         self.spec_sheet = gpus
             .find(&self.identity.device)
@@ -190,6 +203,12 @@ impl Profile {
     pub(crate) fn continues(&self, other: &Self) -> bool {
         self.is_of_the_model_of(other)
             && (&self.identity, self.dtype) == (&other.identity, other.dtype)
+    }
+
+    pub(super) fn add_runs(&mut self, ids: impl IntoIterator<Item = String>) {
+        self.runs.extend(ids);
+        self.runs
+            .drain(..self.runs.len().saturating_sub(MAX_RUN_IDS));
     }
 
     pub(crate) fn parameters(&self) -> u64 {
@@ -290,6 +309,55 @@ impl Profile {
         }
         self.steps *= kept;
         self.refit();
+    }
+
+    /// Joins this to the `saved` profile of its model, which other runs may have added to since
+    /// this one was read.
+    pub(crate) fn merged_with(mut self, saved: Self) -> Self {
+        let is_changed = saved.steps_seen != self.steps_saved;
+        let mut runs = std::mem::replace(&mut self.runs, saved.runs.clone());
+        runs.retain(|id| !saved.runs.contains(id));
+        if is_changed && runs.is_empty() {
+            return saved;
+        }
+        self.add_runs(runs);
+        if is_changed {
+            self.add_sums(saved);
+        }
+        self
+    }
+
+    /// What both inherited then has twice its weight, but counts as few steps anyway.
+    fn add_sums(&mut self, other: Self) {
+        let before_s = self.seconds(&self.usual.sizes);
+        let paths = self.rows.iter().map(|row| row.path.clone());
+        let mut places: FxHashMap<_, usize> = paths.zip(0..).collect();
+        for row in other.rows {
+            let Some(place) = places.remove(&row.path) else {
+                self.rows.push(row);
+                continue;
+            };
+            for (sums, more) in self.rows[place].sums.iter_mut().zip(&row.sums) {
+                add_scaled(sums, more, 1.0);
+            }
+        }
+        for (sums, more) in self.moments.iter_mut().zip(&other.moments) {
+            add_scaled(sums, more, 1.0);
+        }
+        for sizes in other
+            .range
+            .iter()
+            .flat_map(|range| [range.least, range.most])
+        {
+            self.range = Some(Range::with(self.range, sizes));
+        }
+        self.steps += other.steps;
+        self.steps_seen = (self.steps_seen - self.steps_saved).saturating_add(other.steps_seen);
+        self.settle();
+        // The latest run's mean step stays as long as it was.
+        if let Some((before_s, after_s)) = before_s.zip(self.seconds(&self.usual.sizes)) {
+            self.usual.pace *= before_s / after_s;
+        }
     }
 
     fn refit(&mut self) {

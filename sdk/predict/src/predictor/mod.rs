@@ -2,14 +2,18 @@
 //!
 //! The file holds measurements and not weights, so that a later release can fit other models to it.
 
-use std::io::{BufWriter, ErrorKind, Write};
+mod store;
+
+use std::io::ErrorKind;
 use std::path::Path;
 use std::sync::Arc;
+use std::time::Duration;
 
 use candle_meter_record::Run;
 use candle_meter_report::StoredRun;
 use serde::{Deserialize, Serialize};
 
+use self::store::LockedFile;
 use crate::error::{in_file, invalid, require};
 use crate::{
     Case, Device, Error, Forecaster, Framework, Gpus, Operator, Profile, Subject, Timing, file,
@@ -21,6 +25,8 @@ const MAX_MIB: u64 = 256;
 /// The oldest go first.
 const MAX_TIMINGS_PER_DEVICE: usize = 100_000;
 const MAX_PROFILES: usize = 64;
+/// How long a save waits for others. The end of a run waits 30 s for all that the meter has to do.
+const LOCK_PATIENCE: Duration = Duration::from_secs(20);
 
 /// Timings and runs that predictions can rest on.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -43,6 +49,9 @@ pub(crate) struct Measured {
     processor: Option<String>,
     pub(crate) framework: Framework,
     pub(crate) timings: Vec<(Subject, f64)>,
+    /// How many of the last were learnt since the file was read.
+    #[serde(skip)]
+    unsaved: usize,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -60,6 +69,17 @@ impl Measured {
                 Subject::Operator(operator) => Some((operator, *ms)),
                 Subject::Step(..) => None,
             })
+    }
+
+    fn is_of(&self, device: &Device, processor: &Option<String>, framework: Framework) -> bool {
+        self.framework == framework
+            && self.device.is_twin_of(device)
+            && self.processor == *processor
+    }
+
+    fn trim(&mut self) {
+        self.timings
+            .drain(..self.timings.len().saturating_sub(MAX_TIMINGS_PER_DEVICE));
     }
 
     fn check(&self) -> Result<(), Error> {
@@ -103,28 +123,58 @@ impl Predictor {
         }
     }
 
-    /// Replaces the file at once, so that no reader sees half of it. Any other kind of file is left alone.
-    pub fn save(&self, path: &Path) -> Result<(), Error> {
-        Self::open_or_new(path)?;
-        in_file(path, || {
-            let path = std::path::absolute(path)?;
-            let folder = path.parent().unwrap_or(&path);
-            std::fs::create_dir_all(folder)?;
-            // Opened as any file is, so that it gets the usual permissions.
-            let draft =
-                tempfile::Builder::new().make_in(folder, |path| std::fs::File::create_new(path))?;
-            let mut writer = BufWriter::new(draft.as_file());
-            let stored = Stored {
-                format: FORMAT.to_owned(),
-                format_version: FORMAT_VERSION,
-                content: self,
+    /// Adds what this has learnt to the file as it is now, since other processes may have saved
+    /// to it meanwhile. Any other kind of file is left alone.
+    pub fn save(self, path: &Path) -> Result<(), Error> {
+        let file = in_file(path, || LockedFile::acquire(path, LOCK_PATIENCE))?;
+        let mut content = Self::open_or_new(path)?;
+        content.merge(self);
+        let stored = Stored {
+            format: FORMAT.to_owned(),
+            format_version: FORMAT_VERSION,
+            content,
+        };
+        in_file(path, || file.replace(&stored))
+    }
+
+    /// Takes what `other` has learnt since it was read, and whatever else this lacks.
+    fn merge(&mut self, mut other: Self) {
+        other.gpus.add_missing(std::mem::take(&mut self.gpus));
+        self.gpus = other.gpus;
+        for measured in other.measured {
+            let is_alike = |known: &&mut Measured| {
+                known.is_of(&measured.device, &measured.processor, measured.framework)
             };
-            serde_json::to_writer(&mut writer, &stored)?;
-            writer.flush()?;
-            drop(writer);
-            draft.persist(&path).map_err(|error| error.error)?;
-            Ok(())
-        })
+            match self.measured.iter_mut().find(is_alike) {
+                Some(known) => {
+                    let saved = measured.timings.len().saturating_sub(measured.unsaved);
+                    known.timings.extend(&measured.timings[saved..]);
+                    known.trim();
+                }
+                None => self.measured.push(measured),
+            }
+        }
+        let mut oldest = 0;
+        for profile in other.profiles {
+            let place = self
+                .profiles
+                .iter()
+                .position(|known| profile.continues(known));
+            match (place, profile.is_unsaved) {
+                (Some(place), true) => {
+                    let saved = self.profiles.remove(place);
+                    self.profiles.push(profile.merged_with(saved));
+                }
+                (None, true) => self.profiles.push(profile),
+                (Some(_), false) => {}
+                (None, false) => {
+                    self.profiles
+                        .insert(oldest.min(self.profiles.len()), profile);
+                    oldest += 1;
+                }
+            }
+        }
+        self.trim_profiles();
     }
 
     /// Learns from a table's measured rows.
@@ -139,14 +189,14 @@ impl Predictor {
                     processor,
                     framework,
                     timings: Vec::new(),
+                    unsaved: 0,
                 });
                 self.measured.len() - 1
             });
             self.measured[index].timings.push((case.subject, *ms));
+            self.measured[index].unsaved += 1;
         }
-        for Measured { timings, .. } in &mut self.measured {
-            timings.drain(..timings.len().saturating_sub(MAX_TIMINGS_PER_DEVICE));
-        }
+        self.measured.iter_mut().for_each(Measured::trim);
     }
 
     /// Learns from timings of candle's operators on this machine's processor.
@@ -172,6 +222,7 @@ impl Predictor {
             .iter()
             .position(|profile| profile.runs.contains(&rank.run.id));
         if let Some(index) = known.filter(|_| !rank.run.id.is_empty() && rank.summary.complete) {
+            self.profiles[index].is_unsaved = true;
             self.profiles[index..].rotate_left(1);
             return Ok(());
         }
@@ -196,9 +247,14 @@ impl Predictor {
     }
 
     /// Takes a profile in place of the one that it grew from.
-    pub fn keep(&mut self, profile: Profile) {
+    pub fn keep(&mut self, mut profile: Profile) {
+        profile.is_unsaved = true;
         self.profiles.retain(|other| !profile.continues(other));
         self.profiles.push(profile);
+        self.trim_profiles();
+    }
+
+    fn trim_profiles(&mut self) {
         self.profiles
             .drain(..self.profiles.len().saturating_sub(MAX_PROFILES));
     }
@@ -226,12 +282,9 @@ impl Predictor {
     }
 
     fn place_of(&self, device: &Device, framework: Framework) -> Option<usize> {
-        let processor = self.processor.as_ref().filter(|_| device.is_cpu());
-        let is_it = |it: &Measured| {
-            it.framework == framework
-                && it.device.is_twin_of(device)
-                && it.processor.as_ref() == processor
-        };
-        self.measured.iter().position(is_it)
+        let processor = self.processor.clone().filter(|_| device.is_cpu());
+        self.measured
+            .iter()
+            .position(|measured| measured.is_of(device, &processor, framework))
     }
 }

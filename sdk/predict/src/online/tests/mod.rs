@@ -1,5 +1,8 @@
 //! On invented runs, whose true times are known.
 
+mod saving;
+mod time_left;
+
 use candle_meter_record::*;
 
 use super::*;
@@ -367,6 +370,7 @@ fn a_saved_run_starts_the_next_unless_that_is_of_another_model() {
     assert!(second.error_after(100) < 0.01);
     let other = train(saved(), 8192);
     assert!(other.forecasts[0].steps_done > WARM_UP);
+    let mut predictor = Predictor::open(&file).unwrap();
     for run in [other, second] {
         predictor.keep(run.forecaster.into_profile().unwrap());
     }
