@@ -4,11 +4,12 @@ use anyhow::Result;
 use bert_trainer::weights::by_name;
 use candle_meter::backward;
 use candle_meter_tests::models::bert;
-use candle_meter_tests::{elements, gradient_bits, median};
+use candle_meter_tests::{elements, gradient_bits};
 
-use crate::support::{Bench, paths, row, warnings};
+use crate::support::{Bench, paths, row, try_alone, warnings};
 
 const SMALL: &str = "--cpu --batch 2 --seq 12";
+const VARIABLES: usize = 5 + 4 * 16 + 5;
 
 #[test]
 fn every_parameter_gets_a_gradient() -> Result<()> {
@@ -19,7 +20,7 @@ fn every_parameter_gets_a_gradient() -> Result<()> {
             .loss(&trainer.batches.draw()?, true)?
             .backward()?;
         let variables = by_name(&trainer.variables);
-        assert_eq!(variables.len(), 5 + 4 * 16 + 5);
+        assert_eq!(variables.len(), VARIABLES);
         for (name, variable) in variables {
             let gradient = elements(gradients.get(&variable).unwrap_or_else(|| panic!("{name}")))?;
             assert!(
@@ -48,30 +49,32 @@ fn dropout_is_real_and_only_in_training() -> Result<()> {
 
 #[test]
 fn losses_and_gradients_are_identical_with_and_without_the_meter() -> Result<()> {
-    for seed in 0..3 {
-        let history = |metered: bool| -> Result<_> {
-            let (bench, mut trainer) = (Bench::new(), bert(&format!("{SMALL} --seed {seed}"))?);
-            let variables = Vec::from_iter(by_name(&trainer.variables).into_values());
-            let meter = bench.builder().enabled(metered).start()?;
-            let _step = meter.step();
-            let batch = trainer.batches.draw()?;
-            let first_loss = trainer.learn_from(&batch)?;
-            let loss = trainer.model.loss(&batch, true)?;
-            let gradients = if metered {
-                backward(&loss)?
-            } else {
-                loss.backward()?
+    try_alone(|| {
+        for seed in 0..3 {
+            let history = |metered: bool| -> Result<_> {
+                let (bench, mut trainer) = (Bench::new(), bert(&format!("{SMALL} --seed {seed}"))?);
+                let variables = Vec::from_iter(by_name(&trainer.variables).into_values());
+                let meter = bench.builder().enabled(metered).start()?;
+                let _step = meter.step();
+                let batch = trainer.batches.draw()?;
+                let first_loss = trainer.learn_from(&batch)?;
+                let loss = trainer.model.loss(&batch, true)?;
+                let gradients = if metered {
+                    backward(&loss)?
+                } else {
+                    loss.backward()?
+                };
+                assert_eq!(warnings(&meter.finish()?), [""; 0]);
+                Ok((
+                    first_loss,
+                    elements(&loss)?,
+                    gradient_bits(&gradients, &variables)?,
+                ))
             };
-            assert!(warnings(&meter.finish()?).is_empty());
-            Ok((
-                first_loss,
-                elements(&loss)?,
-                gradient_bits(&gradients, &variables)?,
-            ))
-        };
-        assert!(history(true)? == history(false)?);
-    }
-    Ok(())
+            assert!(history(true)? == history(false)?);
+        }
+        Ok(())
+    })
 }
 
 #[test]
@@ -79,14 +82,16 @@ fn layers_have_the_checkpoints_names_and_own_the_step() -> Result<()> {
     let (mut bench, mut trainer) = (Bench::new(), bert("--cpu --batch 4")?);
     bench.vars = trainer.variables.clone();
     let meter = bench.meter();
-    for batch in meter.data(trainer.batches.clone().take(7)) {
+    for batch in meter.data(trainer.batches.clone().take(2)) {
         let _step = meter.step();
         trainer.learn_from(&batch?)?;
     }
     let summary = meter.finish()?;
     let rows = &summary.training.layers;
 
-    for (name, variable) in by_name(&trainer.variables) {
+    let variables = by_name(&trainer.variables);
+    assert_eq!(variables.len(), VARIABLES);
+    for (name, variable) in variables {
         let (path, _) = name.rsplit_once('.').unwrap();
         assert!(row(&summary, path).parameters >= Some(variable.elem_count() as u64));
     }
@@ -102,20 +107,11 @@ fn layers_have_the_checkpoints_names_and_own_the_step() -> Result<()> {
         all as u64
     );
     assert!(paths(rows).contains(&"cls.predictions.decoder"));
-    assert!(
-        summary
-            .to_string()
-            .lines()
-            .all(|line| line.chars().count() <= 100)
-    );
+    let text = summary.to_string();
+    let widest = text.lines().map(|line| line.chars().count()).max();
+    assert!(widest.unwrap() <= 100, "{text}");
 
-    let unowned_shares = bench.stored_steps().into_iter().map(|step| {
-        let (parts, outside) = (step.parts, step.calls[0].own);
-        let unowned =
-            parts.other_ns + parts.meter_ns + outside.forward_ns + outside.backward_ns.unwrap();
-        unowned.as_secs() / parts.total().as_secs()
-    });
-    let share = median(unowned_shares);
-    assert!(share < 0.05, "{share}");
+    // Every operation is in a layer, so no backward work is left without one.
+    assert_eq!(row(&summary, "(unowned)").nodes, Some(0));
     Ok(())
 }

@@ -1,39 +1,38 @@
 //! A live run's cost.
 
-use crate::support::{Bench, assert_close, nap};
+use crate::support::{Bench, assert_close, nap, on_manual_clock};
 
 #[test]
 fn a_machine_gives_a_cost_while_it_runs_and_a_place_for_the_carbon() {
-    let bench = Bench::new();
-    let meter = bench
-        .builder()
-        .machine("GCP:a2-highgpu-1g:us-central1-a")
-        .start()
-        .unwrap();
-    for _ in 0..5 {
-        meter.step().tokens(1000);
-        nap(2);
-    }
-    let summary = meter.finish().unwrap();
-    let (cost, usd) = (
-        summary.cost.as_ref().unwrap(),
-        3.673385 * summary.duration_s / 3600.0,
-    );
-    assert_close(cost.total_usd, usd, 1e-12);
-    assert_close(cost.usd_per_million_tokens, 200.0 * usd, 1e-12);
-    // The run is on the processor, so the whole of that went on a GPU that did nothing.
-    assert_eq!(cost.idle_gpu_usd, cost.total_usd);
-    assert_eq!(
-        summary.emissions.place.as_ref().unwrap().region.as_deref(),
-        Some("us-central1")
-    );
-    assert!(summary.to_string().contains("as of 2026-07-30"));
-    assert_eq!(
-        candle_meter_report::summarize(bench.dir.path())
-            .unwrap()
-            .cost,
-        summary.cost
-    );
+    on_manual_clock(|| {
+        let bench = Bench::new();
+        let meter = bench
+            .builder()
+            .machine("GCP:a2-highgpu-1g:us-central1-a")
+            .start()
+            .unwrap();
+        for _ in 0..5 {
+            meter.step().tokens(1000);
+            nap(2);
+        }
+        let summary = meter.finish().unwrap();
+        let (cost, usd) = (summary.cost.as_ref().unwrap(), 3.673385 * 0.01 / 3600.0);
+        assert_close(cost.total_usd, usd, 1e-12);
+        assert_close(cost.usd_per_million_tokens, 200.0 * usd, 1e-12);
+        // The run is on the processor, so the whole of that went on a GPU that did nothing.
+        assert_eq!(cost.idle_gpu_usd, cost.total_usd);
+        assert_eq!(
+            summary.emissions.place.as_ref().unwrap().region.as_deref(),
+            Some("us-central1")
+        );
+        assert!(summary.to_string().contains("as of 2026-07-30"));
+        assert_eq!(
+            candle_meter_report::summarize(bench.dir.path())
+                .unwrap()
+                .cost,
+            summary.cost
+        );
+    });
 }
 
 #[test]

@@ -4,7 +4,7 @@ use candle_core::{D, DType, Device, Module, ModuleT, Result, Tensor};
 use candle_meter::{Metered, Summary, layer};
 use candle_nn::{Optimizer, SGD, ops};
 
-use crate::support::{Bench, input, wait_until};
+use crate::support::{Bench, alone, input, wait_until, warnings};
 
 /// One step, in which an optimizer has the variables whose names start with `trained`.
 fn train(bench: &Bench, trained: &str, output: impl Fn() -> Result<Tensor>) -> Summary {
@@ -143,35 +143,39 @@ fn a_pretrained_backbone_of_plain_tensors_is_no_cut() {
 
 #[test]
 fn a_norm_is_known_by_its_shape_and_adapters_by_their_name() {
-    let bench = Bench::new();
-    let (head, first) = (bench.linear("head"), bench.linear("net.0"));
-    let norm = candle_nn::layer_norm(4, 1e-5, bench.vb().pp("net.1")).unwrap();
-    let summary = train(&bench, "", || {
-        input().apply(&first)?.apply(&norm)?.apply(&head)
-    });
-    assert_eq!(fates(&summary), ([20, 28, 0, 0], Some("net.1")));
-
-    for (name, code) in [("lora_b", "gradient-cut"), ("body", "no-gradient")] {
+    alone(|| {
         let bench = Bench::new();
-        let (first, head) = (bench.linear(name), bench.linear("head"));
+        let (head, first) = (bench.linear("head"), bench.linear("net.0"));
+        let norm = candle_nn::layer_norm(4, 1e-5, bench.vb().pp("net.1")).unwrap();
         let summary = train(&bench, "", || {
-            ops::softmax_last_dim(&input().apply(&first)?)?.apply(&head)
+            input().apply(&first)?.apply(&norm)?.apply(&head)
         });
-        assert!(summary.finding(code).is_some());
-    }
+        assert_eq!(fates(&summary), ([20, 28, 0, 0], Some("net.1")));
+
+        for (name, code) in [("lora_b", "gradient-cut"), ("body", "no-gradient")] {
+            let bench = Bench::new();
+            let (first, head) = (bench.linear(name), bench.linear("head"));
+            let summary = train(&bench, "", || {
+                ops::softmax_last_dim(&input().apply(&first)?)?.apply(&head)
+            });
+            assert_eq!(warnings(&summary), [code]);
+        }
+    });
 }
 
 #[test]
 fn a_generator_whose_turn_has_not_come_is_no_finding() {
-    let bench = Bench::new();
-    let generator = bench.linear("g.dense");
-    let norm = candle_nn::batch_norm(4, 1e-5, bench.vb().pp("g.norm")).unwrap();
-    let _waiting = Metered::<SGD>::new(bench.vars.all_vars(), 0.1).unwrap();
-    let critic = bench.linear("critic");
-    let summary = train(&bench, "critic", || {
-        norm.forward_t(&input().apply(&generator)?, true)?
-            .detach()
-            .apply(&critic)
+    alone(|| {
+        let bench = Bench::new();
+        let generator = bench.linear("g.dense");
+        let norm = candle_nn::batch_norm(4, 1e-5, bench.vb().pp("g.norm")).unwrap();
+        let _waiting = Metered::<SGD>::new(bench.vars.all_vars(), 0.1).unwrap();
+        let critic = bench.linear("critic");
+        let summary = train(&bench, "critic", || {
+            norm.forward_t(&input().apply(&generator)?, true)?
+                .detach()
+                .apply(&critic)
+        });
+        assert_eq!(warnings(&summary), [""; 0]);
     });
-    assert_eq!(crate::support::warnings(&summary), [""; 0]);
 }

@@ -8,7 +8,12 @@ use candle_meter::{Detail, Meter, backward, layer};
 use candle_meter_report::summarize;
 use tracing_subscriber::prelude::*;
 
-use crate::support::{Bench, alone, row, variable, wait_until, warnings};
+use crate::support::{
+    Bench, alone, nap, row, try_alone, try_on_manual_clock, variable, wait_until, warnings,
+};
+
+/// The worker writes this often.
+const TICK_MS: u64 = 100;
 
 fn train(meter: &Meter) {
     let weight = variable();
@@ -52,31 +57,35 @@ fn dropping_the_meter_completes_the_run_unless_it_is_a_panic() {
 
 #[test]
 fn an_unwritable_folder_costs_one_warning_and_a_counted_gap() -> Result<()> {
-    let bench = Bench::new();
-    let not_a_folder = bench.dir.path().join("file");
-    std::fs::write(&not_a_folder, "")?;
-    let meter = bench.builder().dir(not_a_folder).start()?;
-    train(&meter);
-    let summary = meter.finish()?;
-    assert_eq!((warnings(&summary), summary.dropped), (vec!["run-file"], 3));
-    assert_eq!(row(&summary, "model").calls, 1.0);
-    Ok(())
+    try_alone(|| {
+        let bench = Bench::new();
+        let not_a_folder = bench.dir.path().join("file");
+        std::fs::write(&not_a_folder, "")?;
+        let meter = bench.builder().dir(not_a_folder).start()?;
+        train(&meter);
+        let summary = meter.finish()?;
+        assert_eq!((warnings(&summary), summary.dropped), (vec!["run-file"], 3));
+        assert_eq!(row(&summary, "model").calls, 1.0);
+        Ok(())
+    })
 }
 
 #[test]
 fn a_panic_in_a_layer_that_is_caught_costs_nothing() -> Result<()> {
-    let bench = Bench::new();
-    let meter = bench.meter();
-    let fails = || {
-        let _step = meter.step();
-        layer("outer", || layer("inner", || panic!("in a layer")));
-    };
-    assert!(catch_unwind(AssertUnwindSafe(fails)).is_err());
-    train(&meter);
-    let summary = meter.finish()?;
-    assert_eq!((warnings(&summary), summary.training.steps), (vec![], 3));
-    assert_eq!(row(&summary, "model").parent, None);
-    Ok(())
+    try_alone(|| {
+        let bench = Bench::new();
+        let meter = bench.meter();
+        let fails = || {
+            let _step = meter.step();
+            layer("outer", || layer("inner", || panic!("in a layer")));
+        };
+        assert!(catch_unwind(AssertUnwindSafe(fails)).is_err());
+        train(&meter);
+        let summary = meter.finish()?;
+        assert_eq!((warnings(&summary), summary.training.steps), (vec![], 3));
+        assert_eq!(row(&summary, "model").parent, None);
+        Ok(())
+    })
 }
 
 #[test]
@@ -102,53 +111,58 @@ fn a_subscriber_that_panics_on_a_warning_does_not_end_the_run() {
 
 #[test]
 fn a_run_whose_folder_is_removed_is_written_again_in_full() -> Result<()> {
-    let bench = Bench::new();
-    let meter = bench.meter();
-    let folder = meter.run_dir().unwrap().to_owned();
-    for steps in [3, 6] {
+    try_on_manual_clock(|| {
+        let bench = Bench::new();
+        let meter = bench.meter();
+        let folder = meter.run_dir().unwrap().to_owned();
+        for steps in [3, 6] {
+            train(&meter);
+            nap(TICK_MS);
+            assert_eq!(summarize(&folder).unwrap().training.steps, steps);
+            std::fs::remove_dir_all(&folder)?;
+        }
         train(&meter);
-        wait_until(|| summarize(&folder).is_ok_and(|run| run.training.steps == steps));
-        // The writer may make the file again before the folder itself is gone.
-        let _ = std::fs::remove_dir_all(&folder);
-    }
-    train(&meter);
-    let live = meter.finish()?;
-    assert_eq!(
-        (warnings(&live), live.training.steps),
-        (vec!["run-file"], 9)
-    );
-    assert_eq!(live, summarize(&folder).unwrap());
-    Ok(())
+        let live = meter.finish()?;
+        assert_eq!(
+            (warnings(&live), live.training.steps),
+            (vec!["run-file"], 9)
+        );
+        assert_eq!(live, summarize(&folder).unwrap());
+        Ok(())
+    })
 }
 
 #[test]
 fn a_run_file_that_is_replaced_or_emptied_goes_on() -> Result<()> {
-    for (is_emptied, kept) in [(false, 6), (true, 3)] {
-        let bench = Bench::new();
-        let meter = bench.meter();
-        let file = meter.run_dir().unwrap().join("rank-0.jsonl");
-        train(&meter);
-        wait_until(|| summarize(&file).is_ok_and(|run| run.training.steps == 3));
-        if is_emptied {
-            std::fs::write(&file, "")?;
-        } else {
-            std::fs::write(file.with_extension("new"), "the user's own")?;
-            std::fs::rename(file.with_extension("new"), &file)?;
-        }
-        wait_until(|| summarize(&file).is_ok());
-        train(&meter);
-        assert_eq!(meter.finish()?.dropped, 6 - kept);
+    try_on_manual_clock(|| {
+        for (is_emptied, kept) in [(false, 6), (true, 3)] {
+            let bench = Bench::new();
+            let meter = bench.meter();
+            let file = meter.run_dir().unwrap().join("rank-0.jsonl");
+            train(&meter);
+            nap(TICK_MS);
+            assert_eq!(summarize(&file).unwrap().training.steps, 3);
+            if is_emptied {
+                std::fs::write(&file, "")?;
+            } else {
+                std::fs::write(file.with_extension("new"), "the user's own")?;
+                std::fs::rename(file.with_extension("new"), &file)?;
+            }
+            wait_until(|| summarize(&file).is_ok());
+            train(&meter);
+            assert_eq!(meter.finish()?.dropped, 6 - kept);
 
-        let stored = summarize(&file).unwrap();
-        assert_eq!((stored.training.steps, stored.dropped), (kept, 6 - kept));
-        assert_eq!(
-            (warnings(&stored), row(&stored, "model").calls),
-            (vec!["run-file"], 1.0)
-        );
-        let beside = std::fs::read_to_string(file.with_extension("other-1")).ok();
-        assert_eq!(beside.as_deref(), (!is_emptied).then_some("the user's own"));
-    }
-    Ok(())
+            let stored = summarize(&file).unwrap();
+            assert_eq!((stored.training.steps, stored.dropped), (kept, 6 - kept));
+            assert_eq!(
+                (warnings(&stored), row(&stored, "model").calls),
+                (vec!["run-file"], 1.0)
+            );
+            let beside = std::fs::read_to_string(file.with_extension("other-1")).ok();
+            assert_eq!(beside.as_deref(), (!is_emptied).then_some("the user's own"));
+        }
+        Ok(())
+    })
 }
 
 #[test]

@@ -3,7 +3,7 @@
 use candle_core::{DType, Device, Module, Tensor, Var};
 use candle_meter::{Error, Meter, backward, layer};
 
-use crate::support::{Bench, alone, input, nap, variable};
+use crate::support::{Bench, alone, assert_close, input, nap, on_manual_clock, variable, warnings};
 
 fn train_once() {
     backward(&variable().sqr().unwrap()).unwrap();
@@ -11,61 +11,65 @@ fn train_once() {
 
 #[test]
 fn a_slow_loader_is_input_bound_whether_or_not_it_is_marked() {
-    for (is_marked, words) in [
-        (true, "The wait for data"),
-        (false, "The gap between steps"),
-    ] {
-        let bench = Bench::new();
-        let meter = bench.meter();
-        let batches = (0..8).map(|_| nap(100));
-        let train = |()| drop((meter.step(), train_once()));
-        match is_marked {
-            true => meter.data(batches).for_each(train),
-            false => batches.for_each(train),
+    on_manual_clock(|| {
+        // Unmarked, the wait for the first batch is no gap between steps.
+        for (is_marked, words) in [
+            (
+                true,
+                "The wait for data took 50.0% of 8 steps from step 0 on, or 100.0 ms each",
+            ),
+            (
+                false,
+                "The gap between steps took 46.7% of 8 steps from step 0 on, or 87.5 ms each",
+            ),
+        ] {
+            let bench = Bench::new();
+            let meter = bench.meter();
+            let batches = (0..8).map(|_| nap(100));
+            let train = |()| drop((meter.step(), nap(100), train_once()));
+            match is_marked {
+                true => meter.data(batches).for_each(train),
+                false => batches.for_each(train),
+            }
+            let summary = meter.finish().unwrap();
+            assert_eq!(warnings(&summary), ["input-bound"]);
+            let message = &summary.findings[0].message;
+            assert!(message.starts_with(words), "{message}");
         }
-        let summary = meter.finish().unwrap();
-        assert!(
-            summary
-                .finding("input-bound")
-                .unwrap()
-                .message
-                .starts_with(words)
-        );
-    }
+    });
 }
 
 #[test]
 fn a_hidden_state_that_is_not_detached_grows_the_graph() {
-    for is_detached in [false, true] {
-        let bench = Bench::new();
-        let (cell, meter, mut state) = (bench.linear("cell"), bench.meter(), input());
-        for length in 1..8 {
-            let _step = meter.step();
-            // Longer and longer sequences are no growth.
-            for _ in 0..length {
-                state = layer("cell", || cell.forward(&state)?.tanh()).unwrap();
+    on_manual_clock(|| {
+        for is_detached in [false, true] {
+            let bench = Bench::new();
+            let (cell, meter, mut state) = (bench.linear("cell"), bench.meter(), input());
+            for length in 1..8 {
+                let _step = meter.step();
+                // Longer and longer sequences are no growth.
+                for _ in 0..length {
+                    state = layer("cell", || cell.forward(&state)?.tanh()).unwrap();
+                }
+                backward(&state).unwrap();
+                if is_detached {
+                    state = state.detach();
+                }
             }
-            backward(&state).unwrap();
-            if is_detached {
-                state = state.detach();
-            }
+            let summary = meter.finish().unwrap();
+            let found = summary
+                .findings
+                .iter()
+                .map(|finding| (&*finding.code, finding.layer.as_deref(), finding.step));
+            let growth = (!is_detached).then_some(("graph-growth", Some("cell"), Some(1)));
+            assert_eq!(found.collect::<Vec<_>>(), growth.as_slice());
         }
-        let summary = meter.finish().unwrap();
-        let growth = summary
-            .findings
-            .iter()
-            .find(|it| it.message.starts_with("The graph grows"));
-        let found = growth.map(|it| (&*it.code, it.layer.as_deref(), it.step));
-        assert_eq!(
-            found,
-            (!is_detached).then_some(("graph-growth", Some("cell"), Some(1)))
-        );
-    }
+    });
 }
 
 #[test]
 fn a_running_sum_of_losses_grows_the_memory() {
-    alone(|| {
+    on_manual_clock(|| {
         let bench = Bench::new();
         let weights = Var::ones(1 << 20, DType::F32, &Device::Cpu).unwrap();
         let (meter, mut sum) = (bench.meter(), Tensor::new(0f32, &Device::Cpu).unwrap());
@@ -77,13 +81,11 @@ fn a_running_sum_of_losses_grows_the_memory() {
             nap(50);
         }
         let summary = meter.finish().unwrap();
-        assert!(
-            summary
-                .finding("graph-growth")
-                .unwrap()
-                .message
-                .contains("MiB a step")
-        );
+        assert_eq!(warnings(&summary), ["graph-growth"]);
+        let message = &summary.findings[0].message;
+        let (before, _) = message.split_once(" MiB a step").unwrap();
+        // Each step keeps the squares. The memory is the real process's, so there is a little more.
+        assert_close(before.rsplit(' ').next().unwrap().parse().ok(), 4.0, 0.1);
     });
 }
 
@@ -120,37 +122,48 @@ fn the_first_loss_that_overflows_is_named_and_can_fail_the_run() {
 
 #[test]
 fn only_the_chosen_findings_fail_a_run_and_a_code_that_does_not_exist_is_refused() {
-    let bench = Bench::new();
-    let meter = bench.builder().fail_on(["gradient-cut"]).start().unwrap();
-    meter.step().loss(f64::NAN);
-    assert!(meter.finish().unwrap().finding("non-finite-loss").is_some());
-    let error = Meter::builder("typo")
-        .fail_on(["gradient"])
-        .start()
-        .unwrap_err();
-    assert!(
-        error
-            .to_string()
-            .contains("some of non-finite-loss, gradient-cut")
-    );
+    alone(|| {
+        let bench = Bench::new();
+        let meter = bench.builder().fail_on(["gradient-cut"]).start().unwrap();
+        let step = meter.step();
+        backward(&variable().sqr().unwrap()).unwrap();
+        step.loss(f64::NAN);
+        assert_eq!(warnings(&meter.finish().unwrap()), ["non-finite-loss"]);
+        let error = Meter::builder("typo")
+            .fail_on(["gradient"])
+            .start()
+            .unwrap_err();
+        assert!(
+            error
+                .to_string()
+                .contains("some of non-finite-loss, gradient-cut")
+        );
+    });
 }
 
 #[test]
 fn a_layer_that_becomes_slow_is_named_with_its_first_step() {
-    let bench = Bench::new();
-    let meter = bench.meter();
-    for index in 0..55 {
-        let _step = meter.step();
-        let x = layer("steady", || (nap(20), variable().sqr()).1).unwrap();
-        let x = layer("tired", || {
-            (nap(if index < 40 { 1 } else { 450 }), x.sqr()).1
-        });
-        backward(&x.unwrap()).unwrap();
-    }
-    let summary = meter.finish().unwrap();
-    let slowdown = summary.finding("slowdown").unwrap();
-    assert_eq!(slowdown.layer.as_deref(), Some("tired"));
-    assert!((25..=43).contains(&slowdown.step.unwrap()), "{slowdown:?}");
+    on_manual_clock(|| {
+        let bench = Bench::new();
+        let meter = bench.meter();
+        for index in 0..55 {
+            let _step = meter.step();
+            let x = layer("steady", || (nap(20), variable().sqr()).1).unwrap();
+            let x = layer("tired", || {
+                (nap(if index < 40 { 1 } else { 450 }), x.sqr()).1
+            });
+            backward(&x.unwrap()).unwrap();
+        }
+        let summary = meter.finish().unwrap();
+        assert_eq!(warnings(&summary), ["slowdown"]);
+        let slowdown = &summary.findings[0];
+        assert_eq!(
+            (slowdown.layer.as_deref(), slowdown.step),
+            (Some("tired"), Some(40))
+        );
+        let factor = format!("{:.2} times as long", 470.0 / 21.0);
+        assert!(slowdown.message.contains(&factor), "{slowdown:?}");
+    });
 }
 
 #[test]
@@ -161,6 +174,6 @@ fn a_filter_on_the_whole_subscriber_is_said_to_hide_the_spans() {
         subscriber.with(LevelFilter::INFO).init();
         let summary =
             Bench::new().train(|| tracing::trace_span!("block").in_scope(|| variable().sqr()));
-        assert!(summary.finding("no-spans").is_some());
+        assert_eq!(warnings(&summary), ["no-spans"]);
     });
 }

@@ -9,7 +9,7 @@ use candle_meter_tests::invented::long_run;
 use candle_meter_trials::Trial;
 use candle_meter_trials::gate::{self, Rules};
 
-use crate::support::{Bench, assert_close, variable, warnings};
+use crate::support::{Bench, assert_close, try_alone, variable, warnings};
 
 #[test]
 fn ten_thousand_calls_a_step_are_folded_into_the_same_summary() -> Result<()> {
@@ -56,13 +56,14 @@ fn the_thinned_file_of_half_a_day_has_the_figures_of_the_whole() {
         _ => {}
     };
     reader.replay(&mut keep).unwrap();
-    assert!(stored_totals == totals);
-    assert!(windows < 13_000, "{windows} of 44,000");
+    assert!(totals.len() >= 17_000 && stored_totals == totals);
+    assert!((1..13_000).contains(&windows), "{windows} of 44,000");
 
     let run = StoredRun::open(bench.dir.path()).unwrap();
     let (stored, whole) = (run.summary(), whole.summary());
     assert_eq!(stored.training.breakdown_ms, whole.training.breakdown_ms);
     assert_eq!(stored.training.detailed_steps, 17_000);
+    assert!(!whole.forecast.checks.is_empty());
     assert_eq!(stored.forecast.checks, whole.forecast.checks);
     assert_close(stored.energy.total_j, whole.energy.total_j.unwrap(), 1e-9);
     assert_close(
@@ -120,17 +121,20 @@ fn a_layer_that_slows_down_late_is_known_to_the_predictor_and_the_gate() {
 
 #[test]
 fn phases_are_capped_across_threads() -> Result<()> {
-    let bench = Bench::new();
-    let meter = bench.meter();
-    for thread in 0..3 {
-        let visit = || (0..400).for_each(|index| drop(meter.phase(format!("{thread}.{index}"))));
-        std::thread::scope(|scope| drop(scope.spawn(visit)));
-    }
-    let summary = meter.finish()?;
-    assert_eq!(
-        (summary.phases.len(), warnings(&summary)),
-        (1001, vec!["limit"])
-    );
-    assert_eq!(summary.phase("(more phases)").unwrap().visits, 200);
-    Ok(())
+    try_alone(|| {
+        let bench = Bench::new();
+        let meter = bench.meter();
+        for thread in 0..3 {
+            let visit =
+                || (0..400).for_each(|index| drop(meter.phase(format!("{thread}.{index}"))));
+            std::thread::scope(|scope| drop(scope.spawn(visit)));
+        }
+        let summary = meter.finish()?;
+        assert_eq!(
+            (summary.phases.len(), warnings(&summary)),
+            (1001, vec!["limit"])
+        );
+        assert_eq!(summary.phase("(more phases)").unwrap().visits, 200);
+        Ok(())
+    })
 }

@@ -1,6 +1,6 @@
-//! The SDK as a program uses it. Tests hold times only to bounds that no scheduling can break: a
-//! sleep takes at least its time, and nothing takes longer than a stopwatch around it.
+//! The SDK as a program uses it. Tests of times run on a manual clock, which only their naps move.
 
+mod accumulation;
 mod attribute;
 mod attribution;
 mod bert;
@@ -11,11 +11,13 @@ mod energy;
 #[cfg(feature = "otlp")]
 mod export;
 mod faults;
+mod fetches;
 mod findings;
 mod gradients;
 #[cfg(feature = "hub")]
 mod hub;
 mod inference;
+mod instances;
 mod long_runs;
 mod loops;
 mod nvml;
@@ -23,9 +25,15 @@ mod paths;
 mod perfetto;
 mod phases;
 mod predict;
+#[cfg(target_os = "linux")]
+mod processes;
 mod recompute;
+mod recompute_state;
 #[path = "../released/0.1/program.rs"]
 mod released_0_1;
+mod rhythm;
+mod sharing;
 mod spans;
 mod stock;
 mod support;
+mod unchanged;

@@ -4,7 +4,7 @@ use candle_core::{Module, Result, Tensor};
 use candle_meter::{Detail, Instrumented, Meter, backward, instrument_layer, layer};
 use candle_nn::Linear;
 
-use crate::support::{Bench, calls, input, paths, row, variable, warnings};
+use crate::support::{Bench, alone, calls, input, paths, row, variable, warnings};
 
 #[derive(Clone)]
 struct Block(Linear);
@@ -312,31 +312,33 @@ fn a_new_name_in_every_step_leaves_the_others_as_they_are() {
 
 #[test]
 fn endless_names_and_depths_are_capped_with_a_warning() {
-    fn recurse(depth: usize) {
-        if depth > 0 {
-            layer("deeper", || recurse(depth - 1));
+    alone(|| {
+        fn recurse(depth: usize) {
+            if depth > 0 {
+                layer("deeper", || recurse(depth - 1));
+            }
         }
-    }
-    let weight = variable();
-    let deep = Bench::new().train(|| {
-        recurse(100);
-        weight.sqr()
-    });
-    assert_eq!(
-        (paths(&deep.training.layers).len(), warnings(&deep)),
-        (64, vec!["limit"])
-    );
+        let weight = variable();
+        let deep = Bench::new().train(|| {
+            recurse(100);
+            weight.sqr()
+        });
+        assert_eq!(
+            (paths(&deep.training.layers).len(), warnings(&deep)),
+            (64, vec!["limit"])
+        );
 
-    let mut names = 0..;
-    let wide = Bench::new().train(|| {
-        names
-            .by_ref()
-            .take(10_500)
-            .for_each(|name| layer(name.to_string(), || ()));
-        weight.sqr()
+        let mut names = 0..;
+        let wide = Bench::new().train(|| {
+            names
+                .by_ref()
+                .take(10_500)
+                .for_each(|name| layer(name.to_string(), || ()));
+            weight.sqr()
+        });
+        assert_eq!(
+            (paths(&wide.training.layers).len(), warnings(&wide)),
+            (20_000, vec!["limit"])
+        );
     });
-    assert_eq!(
-        (paths(&wide.training.layers).len(), warnings(&wide)),
-        (20_000, vec!["limit"])
-    );
 }

@@ -1,6 +1,7 @@
 //! Perfetto drops a slice that crosses another on its track.
 
 use std::collections::HashMap;
+use std::sync::Barrier;
 
 use candle_core::Module;
 use candle_meter::{backward, layer};
@@ -9,7 +10,7 @@ use candle_meter_report::StoredRun;
 use candle_meter_tests::models::bert;
 use serde_json::Value;
 
-use crate::support::{Bench, input, nap};
+use crate::support::{Bench, input};
 
 /// Each slice's name, after those of the slices around it.
 fn nested_slices(bench: &Bench) -> Vec<Vec<String>> {
@@ -81,6 +82,7 @@ fn every_layer_of_the_bert_is_inside_its_pass_and_its_parent() {
 fn steps_that_overlap_get_tracks_of_their_own() {
     let bench = Bench::new();
     let (meter, linear) = (bench.meter(), bench.linear("linear"));
+    let both_in_a_step = Barrier::new(2);
     let train = || {
         let _epoch = meter.phase("epoch");
         for _ in 0..3 {
@@ -88,7 +90,7 @@ fn steps_that_overlap_get_tracks_of_their_own() {
             let y = layer("linear", || linear.forward(&input())).unwrap();
             let inside = meter.phase("validation");
             let inner_step = meter.step();
-            nap(2);
+            both_in_a_step.wait();
             drop((inner_step, inside));
             backward(&y.sum_all().unwrap()).unwrap();
         }

@@ -8,7 +8,7 @@ use candle_meter_predict::{
 use candle_meter_report::{StoredRun, summarize};
 use candle_meter_tests::models::{bert, description};
 
-use crate::support::{Bench, input, nap, wait_until, warnings};
+use crate::support::{Bench, assert_exact, input, nap, on_manual_clock, warnings};
 
 fn train(bench: &Bench, meter: &Meter, steps: usize) {
     let dense = Instrumented::new("dense", bench.linear("dense"));
@@ -85,80 +85,86 @@ fn the_described_bert_has_the_graph_of_the_real_one_and_both_predict_alike() {
 
 #[test]
 fn a_run_has_a_forecast_while_it_goes_and_its_errors_when_it_is_done() {
-    let bench = Bench::new();
-    let meter = bench
-        .builder()
-        .detail(Detail::Auto)
-        .total_steps(40)
-        .start()
-        .unwrap();
-    assert_eq!(meter.progress().remaining_s, None);
-    wait_until(|| meter.progress().energy_j.is_some());
-    train(&bench, &meter, 20);
-    wait_until(|| meter.progress().steps == 20);
-    let remaining_s = meter.progress().remaining_s.unwrap();
-    assert!(
-        remaining_s.covers(remaining_s.value) && meter.progress().to_string().contains(" left, ")
-    );
-    assert!(summarize(bench.dir.path()).is_ok_and(|run| {
-        run.forecast
+    on_manual_clock(|| {
+        let bench = Bench::new();
+        let meter = bench
+            .builder()
+            .detail(Detail::Auto)
+            .total_steps(40)
+            .start()
+            .unwrap();
+        assert_eq!(meter.progress().remaining_s, None);
+        nap(1000);
+        train(&bench, &meter, 20);
+        // The worker's next look.
+        nap(100);
+        let progress = meter.progress();
+        assert_eq!(progress.steps, 20);
+        assert_exact(progress.remaining_s.map(|left| left.value), 0.2);
+        assert!(progress.to_string().contains(" left, "));
+        let checks = summarize(bench.dir.path()).unwrap().forecast.checks;
+        let errors = checks
+            .iter()
+            .map(|check| (check.steps_done, check.duration_error_percent));
+        assert_eq!(
+            Vec::from_iter(errors),
+            [1, 4, 8, 12, 16, 20].map(|steps| (steps, None))
+        );
+
+        train(&bench, &meter, 20);
+        let summary = meter.finish().unwrap();
+        let forecast = &summary.forecast;
+        assert_eq!(
+            (forecast.remaining_s, forecast.scored_steps),
+            (None, 40 - summary.training.warmup_steps - 1)
+        );
+        let check = forecast
             .checks
             .iter()
-            .all(|check| check.duration_error_percent.is_none())
-    }));
-
-    train(&bench, &meter, 20);
-    let summary = meter.finish().unwrap();
-    let forecast = &summary.forecast;
-    assert_eq!(
-        (forecast.remaining_s, forecast.scored_steps),
-        (None, 40 - summary.training.warmup_steps - 1)
-    );
-    let check = forecast
-        .checks
-        .iter()
-        .find(|check| check.steps_done == 20)
-        .unwrap();
-    assert!(check.duration_s.value > 0.4, "forty naps");
-    assert_eq!(
-        check.duration_error_percent,
-        Some(100.0 * (check.duration_s.value / summary.duration_s - 1.0))
-    );
-    assert!(
-        summary
-            .to_string()
-            .contains("the run was predicted to take")
-    );
+            .find(|check| check.steps_done == 20)
+            .unwrap();
+        // It could not know of the pause in the middle.
+        assert_exact(check.duration_s.value, 1.4);
+        assert_exact(summary.duration_s, 1.5);
+        assert_exact(check.duration_error_percent, 100.0 * (1.4 / 1.5 - 1.0));
+        assert!(
+            summary
+                .to_string()
+                .contains("the run was predicted to take")
+        );
+    });
 }
 
 #[test]
 fn a_predictor_file_gives_the_next_run_a_forecast_from_its_first_step() {
-    let bench = Bench::new();
-    let file = bench.dir.path().join("new folder/predictor.json");
-    let builder = || {
-        bench
-            .builder()
-            .predictor(&file)
-            .warmup_steps(3)
-            .total_steps(10)
-    };
-    let first_forecast = || {
+    on_manual_clock(|| {
+        let bench = Bench::new();
+        let file = bench.dir.path().join("new folder/predictor.json");
+        let builder = || {
+            bench
+                .builder()
+                .predictor(&file)
+                .warmup_steps(3)
+                .total_steps(10)
+        };
+        let first_forecast = || {
+            let meter = builder().start().unwrap();
+            train(&bench, &meter, 10);
+            meter.finish().unwrap().forecast.checks[0].steps_done
+        };
+        assert_eq!([first_forecast(), first_forecast()], [4, 1]);
+
         let meter = builder().start().unwrap();
         train(&bench, &meter, 10);
-        meter.finish().unwrap().forecast.checks[0].steps_done
-    };
-    assert_eq!([first_forecast(), first_forecast()], [4, 1]);
-
-    let meter = builder().start().unwrap();
-    train(&bench, &meter, 10);
-    std::fs::write(&file, "a diary").unwrap();
-    assert_eq!(warnings(&meter.finish().unwrap()), ["predictor-file"]);
-    assert!(
-        builder()
-            .start()
-            .unwrap_err()
-            .to_string()
-            .contains("is not a saved predictor")
-    );
-    assert_eq!(std::fs::read_to_string(&file).unwrap(), "a diary");
+        std::fs::write(&file, "a diary").unwrap();
+        assert_eq!(warnings(&meter.finish().unwrap()), ["predictor-file"]);
+        assert!(
+            builder()
+                .start()
+                .unwrap_err()
+                .to_string()
+                .contains("is not a saved predictor")
+        );
+        assert_eq!(std::fs::read_to_string(&file).unwrap(), "a diary");
+    });
 }

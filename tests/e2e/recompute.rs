@@ -159,7 +159,7 @@ fn a_block_that_does_something_else_the_second_time_is_an_error() {
         ),
     ] {
         assert!(
-            message.contains("did not give the same result") && message.contains("Dropout"),
+            message.contains("did not do the same") && message.contains("Dropout"),
             "{message}"
         );
     }

@@ -14,7 +14,9 @@ use tracing_subscriber::layer::Context;
 use tracing_subscriber::prelude::*;
 use tracing_subscriber::{Layer, registry};
 
-use crate::support::{Bench, alone, calls, input, variable, with_spans};
+use crate::support::{
+    Bench, alone, calls, input, nap, on_backward, on_manual_clock, row, variable, with_spans,
+};
 
 /// A logger that keeps the names of spans and the fields of events.
 #[derive(Clone, Default)]
@@ -45,12 +47,14 @@ fn mixed_spans() -> Result<Tensor> {
     trace_span!("poll").in_scope(|| ());
     let x = variable().sqr()?;
     let x = trace_span!("square").in_scope(|| x.sqr())?;
-    trace_span!("square").in_scope(|| x.sqr())?.sum_all()
+    trace_span!("square")
+        .in_scope(|| on_backward(&x, || nap(3)))?
+        .sum_all()
 }
 
 #[test]
 fn only_plain_trace_spans_that_make_tensors_are_layers_and_the_logger_keeps_its_filter() {
-    alone(|| {
+    on_manual_clock(|| {
         let log = Log::default();
         let logger = log.clone().with_filter(LevelFilter::INFO);
         let subscriber = registry().with(tracing_layer()).with(logger);
@@ -59,10 +63,8 @@ fn only_plain_trace_spans_that_make_tensors_are_layers_and_the_logger_keeps_its_
             calls(&summary.training.layers),
             [("square.0", 1.0), ("square.1", 1.0)]
         );
-        assert!(summary.layer("square.1").unwrap().backward_ms > Some(0.0));
-        let mut spans = log.lines();
-        spans.retain(|line| !line.starts_with("WARN"));
-        assert_eq!(spans, ["request", "request"]);
+        assert_eq!(row(&summary, "square.1").backward_ms, Some(3.0));
+        assert_eq!(log.lines(), ["request", "request"]);
     });
 }
 
@@ -117,15 +119,17 @@ fn a_layer_that_also_emits_a_span_is_one_row() {
 
 #[test]
 fn a_warning_goes_once_to_the_subscriber_of_the_thread_that_started_the_meter() {
-    let (log, bench) = (Log::default(), Bench::new());
-    let meter = with_default(registry().with(log.clone()), || bench.meter());
-    for _ in 0..3 {
-        let step = meter.step();
-        candle_meter::backward(&(variable().as_tensor() + input()).unwrap()).unwrap();
-        step.loss(f32::NAN);
-    }
-    meter.finish().unwrap();
-    let is_it =
-        |line: &&String| line.starts_with("WARN") && line.contains(r#"code="non-finite-loss""#);
-    assert_eq!(log.lines().iter().filter(is_it).count(), 1);
+    alone(|| {
+        let (log, bench) = (Log::default(), Bench::new());
+        let meter = with_default(registry().with(log.clone()), || bench.meter());
+        for _ in 0..3 {
+            let step = meter.step();
+            candle_meter::backward(&(variable().as_tensor() + input()).unwrap()).unwrap();
+            step.loss(f32::NAN);
+        }
+        meter.finish().unwrap();
+        let lines = log.lines();
+        assert_eq!(lines.len(), 1, "{lines:?}");
+        assert!(lines[0].starts_with("WARN") && lines[0].contains(r#"code="non-finite-loss""#));
+    });
 }

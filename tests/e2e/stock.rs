@@ -5,7 +5,7 @@ use candle_meter::Summary;
 use candle_transformers::models::{bert, llama, t5};
 use serde_json::json;
 
-use crate::support::{Bench, alone, row, with_spans};
+use crate::support::{Bench, alone, row, warnings, with_spans};
 
 fn tokens() -> Tensor {
     Tensor::new(&[[1u32, 2, 3, 4, 5]], &Device::Cpu).unwrap()
@@ -58,7 +58,8 @@ fn bert_has_its_tree_and_is_cut_at_its_last_layer_norm() {
         let expected = format!("model(embeddings(layer-norm) encoder({layer} {layer}))");
         assert_eq!(tree(&summary, None), expected);
 
-        let cut = summary.finding("gradient-cut").unwrap();
+        assert_eq!(warnings(&summary), ["gradient-cut"]);
+        let cut = &summary.findings[0];
         assert_eq!(
             cut.layer.as_deref(),
             Some("model.encoder.layer.1.out.layer-norm")
@@ -99,7 +100,8 @@ fn llama_has_its_tree_and_is_cut_at_its_last_rms_norm() {
         assert_eq!(row(&summary, "lm_head").parameters, Some(160));
         assert!(row(&summary, "lm_head").backward_ms > Some(0.0));
 
-        let cut = summary.finding("gradient-cut").unwrap();
+        assert_eq!(warnings(&summary), ["gradient-cut"]);
+        let cut = &summary.findings[0];
         assert_eq!(cut.layer.as_deref(), Some("rms-norm"));
         assert!(cut.message.contains("rms_norm_slow") && cut.message.contains("rope_slow"));
         assert_eq!(summary.gradients.unwrap().unused, 0);
@@ -142,7 +144,8 @@ fn t5_has_its_tree_with_its_parameters_names_and_loses_its_queries_and_keys() {
         );
         assert!(dense.backward_ms > Some(0.0));
 
-        let cut = summary.finding("gradient-cut").unwrap();
+        assert_eq!(warnings(&summary), ["gradient-cut"]);
+        let cut = &summary.findings[0];
         assert!(
             cut.layer.as_ref().unwrap().ends_with("attention-sm"),
             "{cut:?}"

@@ -1,12 +1,13 @@
 use std::process::Command;
-use std::thread::sleep;
 use std::time::{Duration, Instant};
 
+use candle_core::backprop::GradStore;
 use candle_core::{CpuStorage, CustomOp1, DType, Device, Layout, Result, Shape, Tensor, Var};
 use candle_meter::summary::LayerSummary;
-use candle_meter::{Detail, Meter, MeterBuilder, Summary};
-use candle_meter_record::{Record, RunReader, Step, find_run_files};
-use candle_nn::{Linear, VarBuilder, VarMap};
+use candle_meter::{Detail, Meter, MeterBuilder, Metered, Summary};
+use candle_meter_record::{Record, RunReader, Step, clock, find_run_files};
+use candle_meter_tests::manual_clock;
+use candle_nn::{Linear, Optimizer, VarBuilder, VarMap};
 use proptest::test_runner::{Config, RngSeed};
 use tempfile::TempDir;
 use tracing_subscriber::prelude::*;
@@ -25,9 +26,11 @@ impl Bench {
         }
     }
 
-    /// Quiet, with every step detailed and none of them warm-up.
+    /// Quiet, with every step detailed and none of them warm-up. It leaves out the machine's RAPL
+    /// counters, which would not keep to a manual clock.
     pub(crate) fn builder(&self) -> MeterBuilder {
         let builder = Meter::builder("test").dir(self.dir.path()).vars(&self.vars);
+        let builder = builder.powercap_dir("absent");
         builder.quiet(true).detail(Detail::All).warmup_steps(0)
     }
 
@@ -86,7 +89,35 @@ pub(crate) fn alone(test: impl FnOnce()) {
         .output()
         .unwrap();
     let said = String::from_utf8_lossy(&output.stdout);
-    assert!(said.contains("ok. 1 passed"), "{said}");
+    let errors = String::from_utf8_lossy(&output.stderr);
+    assert!(said.contains("ok. 1 passed"), "{said}{errors}");
+}
+
+/// [`alone`], for a test that returns a `Result`.
+pub(crate) fn try_alone<E>(
+    test: impl FnOnce() -> std::result::Result<(), E>,
+) -> std::result::Result<(), E> {
+    let mut outcome = Ok(());
+    alone(|| outcome = test());
+    outcome
+}
+
+/// Runs the calling test [`alone`], on a clock that only [`nap`] and the meter's own waits move.
+/// All else takes no time. A nap returns when the meter's threads have done all that fell due in it.
+pub(crate) fn on_manual_clock(test: impl FnOnce()) {
+    alone(|| {
+        manual_clock::install();
+        test();
+    });
+}
+
+/// [`on_manual_clock`], for a test that returns a `Result`.
+pub(crate) fn try_on_manual_clock<E>(
+    test: impl FnOnce() -> std::result::Result<(), E>,
+) -> std::result::Result<(), E> {
+    let mut outcome = Ok(());
+    on_manual_clock(|| outcome = test());
+    outcome
 }
 
 /// Takes 32 bytes.
@@ -98,17 +129,20 @@ pub(crate) fn variable() -> Var {
     Var::from_tensor(&input()).unwrap()
 }
 
+/// Moves the manual clock, or else sleeps.
 pub(crate) fn nap(millis: u64) {
-    sleep(Duration::from_millis(millis));
+    clock::sleep(Duration::from_millis(millis));
 }
 
-/// Gives up after a minute, which only a hang takes.
+/// Naps until then. Gives up after a real minute, which only a hang takes.
 #[track_caller]
 pub(crate) fn wait_until(condition: impl Fn() -> bool) {
     let start = Instant::now();
     while !condition() {
         assert!(start.elapsed() < Duration::from_secs(60), "it never came");
         nap(2);
+        // A manual clock must not race ahead of what happens in real time, as on a socket.
+        std::thread::sleep(Duration::from_micros(500));
     }
 }
 
@@ -116,6 +150,12 @@ pub(crate) fn wait_until(condition: impl Fn() -> bool) {
 pub(crate) fn assert_close(found: Option<f64>, truth: f64, tolerance: f64) {
     let is_close = found.is_some_and(|found| (found - truth).abs() <= tolerance * truth.abs());
     assert!(is_close, "{found:?} is not {truth}");
+}
+
+/// But for the rounding of floats.
+#[track_caller]
+pub(crate) fn assert_exact(found: impl Into<Option<f64>>, truth: f64) {
+    assert_close(found.into(), truth, 1e-9);
 }
 
 /// The identity, with `action` run in its backward pass.
@@ -136,6 +176,26 @@ pub(crate) fn on_backward(x: &Tensor, action: impl Fn() + Send + Sync + 'static)
     x.apply_op1(Hook(action))
 }
 
+/// Its update takes so long, and changes nothing.
+pub(crate) fn slow_optimizer(weight: &Var, millis: u64) -> impl Optimizer + use<> {
+    struct Slow(u64);
+    impl Optimizer for Slow {
+        type Config = u64;
+        fn new(_: Vec<Var>, millis: u64) -> Result<Self> {
+            Ok(Self(millis))
+        }
+        fn step(&mut self, _: &GradStore) -> Result<()> {
+            nap(self.0);
+            Ok(())
+        }
+        fn learning_rate(&self) -> f64 {
+            0.0
+        }
+        fn set_learning_rate(&mut self, _: f64) {}
+    }
+    Metered::<Slow>::new(vec![weight.clone()], millis).unwrap()
+}
+
 /// Each layer's path and calls, in order of first call.
 pub(crate) fn calls(rows: &[LayerSummary]) -> Vec<(&str, f64)> {
     let layers = rows.iter().filter(|row| row.kind != "reserved");
@@ -152,22 +212,12 @@ pub(crate) fn row<'a>(summary: &'a Summary, path: &str) -> &'a LayerSummary {
     summary.layer(path).unwrap_or_else(missing)
 }
 
-/// The findings' codes. Tests share a process, so one's layers may be strays to another's meter,
-/// and one may slow another down, take memory, or ask for spans.
+/// The codes of all the findings. A test that asserts on them runs [`alone`]: another test's layers
+/// would be strays to its meter, and its memory and subscriber would show too. With four training
+/// steps or more it runs [`on_manual_clock`], or a busy machine could make it `input-bound`.
 pub(crate) fn warnings(summary: &Summary) -> Vec<&str> {
     let codes = summary.findings.iter().map(|finding| &*finding.code);
-    codes
-        .filter(|code| {
-            ![
-                "stray-layers",
-                "slowdown",
-                "input-bound",
-                "graph-growth",
-                "no-spans",
-            ]
-            .contains(code)
-        })
-        .collect()
+    codes.collect()
 }
 
 pub(crate) fn seeded(cases: u32) -> Config {

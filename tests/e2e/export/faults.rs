@@ -5,9 +5,12 @@ use candle_meter_report::summarize;
 use candle_meter_tests::collector::{Behaviour, Collector};
 
 use super::{SPANS_PER_STEP, train};
-use crate::support::{Bench, wait_until, warnings};
+use crate::support::{Bench, on_manual_clock, wait_until, warnings};
 
-/// At once, as most of their time goes on waiting.
+/// Too few to be judged `input-bound`, as a nap on one thread lengthens a step on another.
+const STEPS: usize = 3;
+
+/// At once, as the exporter's time-outs and its pauses between tries are in real time.
 fn for_each(behaviours: &[Behaviour], test: impl Fn(Collector) + Sync) {
     std::thread::scope(|scope| {
         for &behaviour in behaviours {
@@ -22,80 +25,92 @@ fn for_each(behaviours: &[Behaviour], test: impl Fn(Collector) + Sync) {
 
 #[test]
 fn a_collector_that_takes_nothing_costs_one_warning_and_a_count() {
-    use Behaviour::{Absent, Answers, Hangs, HangsUp};
-    for_each(
-        &[
-            Absent,
-            Hangs,
-            HangsUp,
-            Answers(429),
-            Answers(503),
-            Answers(400),
-        ],
-        |collector| {
-            let bench = Bench::new();
-            let meter = bench
-                .builder()
-                .otlp_endpoint(collector.url())
-                .start()
-                .unwrap();
-            train(&bench, &meter, 5);
-            for summary in [
-                meter.finish().unwrap(),
-                summarize(bench.dir.path()).unwrap(),
-            ] {
-                assert_eq!(warnings(&summary), ["export"]);
-                assert_eq!(summary.dropped_spans, 5 * SPANS_PER_STEP as u64);
-                assert!(summary.dropped_metric_points > 0);
-                assert!(summary.complete && summary.training.steps == 5 && summary.dropped == 0);
-            }
-        },
-    );
+    on_manual_clock(|| {
+        use Behaviour::{Absent, Answers, Hangs, HangsUp};
+        for_each(
+            &[
+                Absent,
+                Hangs,
+                HangsUp,
+                Answers(429),
+                Answers(503),
+                Answers(400),
+            ],
+            |collector| {
+                let bench = Bench::new();
+                let meter = bench
+                    .builder()
+                    .otlp_endpoint(collector.url())
+                    .start()
+                    .unwrap();
+                train(&bench, &meter, STEPS);
+                for summary in [
+                    meter.finish().unwrap(),
+                    summarize(bench.dir.path()).unwrap(),
+                ] {
+                    assert_eq!(warnings(&summary), ["export"]);
+                    assert_eq!(summary.dropped_spans, (STEPS * SPANS_PER_STEP) as u64);
+                    assert!(summary.dropped_metric_points > 0);
+                    assert!(
+                        summary.complete
+                            && summary.training.steps == STEPS as u64
+                            && summary.dropped == 0
+                    );
+                }
+            },
+        );
+    });
 }
 
 #[test]
 fn the_export_resumes_and_makes_up_for_a_short_outage() {
-    use Behaviour::{Absent, Answers, HangsUp, Keeps};
-    for_each(
-        &[Absent, HangsUp, Answers(429), Answers(503)],
-        |mut collector| {
+    on_manual_clock(|| {
+        use Behaviour::{Absent, Answers, HangsUp, Keeps};
+        for_each(
+            &[Absent, HangsUp, Answers(429), Answers(503)],
+            |mut collector| {
+                let bench = Bench::new();
+                let meter = bench
+                    .builder()
+                    .otlp_endpoint(collector.url())
+                    .start()
+                    .unwrap();
+                train(&bench, &meter, STEPS);
+                let is_warned =
+                    || summarize(bench.dir.path()).is_ok_and(|run| warnings(&run) == ["export"]);
+                wait_until(is_warned);
+                collector.behave(Keeps).unwrap();
+                wait_until(|| collector.seen().span_count == STEPS * SPANS_PER_STEP);
+
+                let summary = meter.finish().unwrap();
+                assert_eq!(
+                    (summary.dropped_spans, summary.dropped_metric_points),
+                    (0, 0)
+                );
+                assert_eq!(warnings(&summary), ["export"]);
+            },
+        );
+    });
+}
+
+#[test]
+fn a_collector_that_asks_for_a_pause_gets_it() {
+    on_manual_clock(|| {
+        for_each(&[60, 300].map(Behaviour::AsksForPause), |collector| {
             let bench = Bench::new();
             let meter = bench
                 .builder()
                 .otlp_endpoint(collector.url())
                 .start()
                 .unwrap();
-            train(&bench, &meter, 5);
-            let is_warned =
-                || summarize(bench.dir.path()).is_ok_and(|run| warnings(&run) == ["export"]);
-            wait_until(is_warned);
-            collector.behave(Keeps).unwrap();
-            wait_until(|| collector.seen().span_count == 5 * SPANS_PER_STEP);
-
-            let summary = meter.finish().unwrap();
-            assert_eq!(
-                (summary.dropped_spans, summary.dropped_metric_points),
-                (0, 0)
-            );
-            assert_eq!(warnings(&summary), ["export"]);
-        },
-    );
-}
-
-#[test]
-fn a_collector_that_asks_for_a_pause_gets_it() {
-    for_each(&[60, 300].map(Behaviour::AsksForPause), |collector| {
-        let bench = Bench::new();
-        let meter = bench
-            .builder()
-            .otlp_endpoint(collector.url())
-            .start()
-            .unwrap();
-        train(&bench, &meter, 1);
-        wait_until(|| collector.seen().requests == 2);
-        train(&bench, &meter, 4);
-        assert!(meter.finish().unwrap().dropped_spans >= 5 * SPANS_PER_STEP as u64);
-        assert_eq!(collector.seen().requests, 2, "one for each signal");
+            train(&bench, &meter, 1);
+            wait_until(|| collector.seen().requests == 2);
+            train(&bench, &meter, 4);
+            // One more is the first loader's last fetch, which found no batch.
+            let spans = 5 * SPANS_PER_STEP as u64 + 1;
+            assert_eq!(meter.finish().unwrap().dropped_spans, spans);
+            assert_eq!(collector.seen().requests, 2, "one for each signal");
+        });
     });
 }
 

@@ -4,7 +4,7 @@ use opentelemetry_proto::tonic::metrics::v1::number_data_point::Value;
 use serde_json::Value as Json;
 
 use super::{attribute, train};
-use crate::support::{Bench, assert_close, nap};
+use crate::support::{Bench, assert_close, nap, on_manual_clock};
 
 /// Each series of a counter or a gauge, with its value of one attribute.
 fn series(seen: &Seen, name: &str, by: &str) -> Vec<(Json, f64)> {
@@ -30,37 +30,36 @@ fn total(seen: &Seen, name: &str) -> Option<f64> {
 
 #[test]
 fn the_last_export_has_the_summarys_totals() {
-    let (bench, collector) = (Bench::new(), Collector::new(Behaviour::Keeps).unwrap());
-    let meter = bench
-        .builder()
-        .otlp_endpoint(collector.url())
-        .pue(1.5)
-        .start()
-        .unwrap();
-    train(&bench, &meter, 5);
-    nap(150);
-    let summary = meter.finish().unwrap();
+    on_manual_clock(|| {
+        let (bench, collector) = (Bench::new(), Collector::new(Behaviour::Keeps).unwrap());
+        let meter = bench
+            .builder()
+            .otlp_endpoint(collector.url())
+            .pue(1.5)
+            .start()
+            .unwrap();
+        train(&bench, &meter, 5);
+        nap(150);
+        let summary = meter.finish().unwrap();
 
-    let (seen, steps) = (collector.seen(), &summary.training);
-    let layers_ms = steps.breakdown_ms.forward.unwrap() + steps.breakdown_ms.backward.unwrap();
-    for (name, truth) in [
-        ("hw.energy", summary.energy.total_j.unwrap()),
-        (
-            "candle_meter.emissions",
-            1e3 * summary.emissions.kg_co2e.unwrap(),
-        ),
-        (
-            "candle_meter.step.time",
-            5.0 * steps.breakdown_ms.total() / 1e3,
-        ),
-        ("candle_meter.layer.time", 5.0 * layers_ms / 1e3),
-        ("candle_meter.samples", 10.0),
-        ("candle_meter.loss", 1.5),
-        ("candle_meter.run.steps_done", 5.0),
-        ("candle_meter.run.active", 0.0),
-    ] {
-        assert_close(total(&seen, name), truth, 1e-9);
-    }
+        let seen = collector.seen();
+        assert!(summary.energy.total_j > Some(0.0));
+        for (name, truth) in [
+            ("hw.energy", summary.energy.total_j.unwrap()),
+            (
+                "candle_meter.emissions",
+                1e3 * summary.emissions.kg_co2e.unwrap(),
+            ),
+            ("candle_meter.step.time", 5.0 * 0.015),
+            ("candle_meter.layer.time", 5.0 * 0.014),
+            ("candle_meter.samples", 10.0),
+            ("candle_meter.loss", 1.5),
+            ("candle_meter.run.steps_done", 5.0),
+            ("candle_meter.run.active", 0.0),
+        ] {
+            assert_close(total(&seen, name), truth, 1e-9);
+        }
+    });
 }
 
 #[test]

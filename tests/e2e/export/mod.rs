@@ -11,17 +11,25 @@ use opentelemetry_proto::tonic::common::v1::KeyValue;
 use opentelemetry_proto::tonic::common::v1::any_value::Value;
 use serde_json::json;
 
-use crate::support::{Bench, input};
+use crate::support::{Bench, input, nap, on_backward};
 
 /// The step, its data, forward and backward parts, and two layers in both directions.
 const SPANS_PER_STEP: usize = 8;
 
-/// Steps of a linear layer inside a block.
+/// Steps of a linear layer inside a block. The data takes 1 ms. The block's own work takes 2 ms
+/// forward and 5 backward, and the linear layer's 3 and 4.
 fn train(bench: &Bench, meter: &Meter, steps: usize) {
     let linear = bench.linear("block.linear");
-    for x in meter.data((0..steps).map(|_| input())) {
+    for x in meter.data((0..steps).map(|_| (nap(1), input()).1)) {
         let step = meter.step();
-        let y = layer("block", || layer("linear", || linear.forward(&x))?.tanh());
+        let y = layer("block", || {
+            nap(2);
+            let y = layer("linear", || {
+                nap(3);
+                on_backward(&linear.forward(&x)?, || nap(4))
+            });
+            on_backward(&y?.tanh()?, || nap(5))
+        });
         candle_meter::backward(&y.unwrap().sum_all().unwrap()).unwrap();
         step.samples(2).loss(1.5);
     }

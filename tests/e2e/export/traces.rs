@@ -4,7 +4,7 @@ use opentelemetry_proto::tonic::trace::v1::Span;
 use serde_json::json;
 
 use super::{SPANS_PER_STEP, attribute, train};
-use crate::support::{Bench, nap, wait_until, warnings};
+use crate::support::{Bench, nap, on_manual_clock, warnings};
 
 fn length(span: &Span) -> u64 {
     span.end_time_unix_nano - span.start_time_unix_nano
@@ -12,114 +12,121 @@ fn length(span: &Span) -> u64 {
 
 #[test]
 fn a_step_is_a_tree_of_spans_with_the_run_files_times() {
-    let (bench, collector) = (Bench::new(), Collector::new(Behaviour::Keeps).unwrap());
-    let meter = bench
-        .builder()
-        .otlp_endpoint(collector.url())
-        .tag("team", "a")
-        .start()
-        .unwrap();
-    wait_until(|| meter.progress().energy_j.is_some());
-    train(&bench, &meter, 3);
-    let summary = meter.finish().unwrap();
-    assert_eq!((warnings(&summary), summary.dropped_spans), (vec![], 0));
+    on_manual_clock(|| {
+        let (bench, collector) = (Bench::new(), Collector::new(Behaviour::Keeps).unwrap());
+        let meter = bench
+            .builder()
+            .otlp_endpoint(collector.url())
+            .tag("team", "a")
+            .start()
+            .unwrap();
+        nap(1000);
+        train(&bench, &meter, 3);
+        let summary = meter.finish().unwrap();
+        assert_eq!((warnings(&summary), summary.dropped_spans), (vec![], 0));
 
-    let (seen, steps) = (collector.seen(), bench.stored_steps());
-    let traces = Vec::from_iter(seen.spans.chunk_by(|a, b| a.trace_id == b.trace_id));
-    assert_eq!(traces.len(), 3);
-    for (spans, step) in traces.into_iter().zip(&steps) {
-        let parent = |span: &Span| {
-            spans
-                .iter()
-                .position(|other| other.span_id == span.parent_span_id)
-        };
-        let tree = Vec::from_iter(spans.iter().map(|span| (&*span.name, parent(span))));
-        let expected: [_; SPANS_PER_STEP] = [
-            ("step", None),
-            ("data", Some(0)),
-            ("forward", Some(0)),
-            ("block", Some(2)),
-            ("block.linear", Some(3)),
-            ("backward", Some(0)),
-            ("block", Some(5)),
-            ("block.linear", Some(6)),
-        ];
-        assert_eq!(tree, expected);
+        let (seen, steps) = (collector.seen(), bench.stored_steps());
+        let traces = Vec::from_iter(seen.spans.chunk_by(|a, b| a.trace_id == b.trace_id));
+        assert_eq!((traces.len(), steps.len()), (3, 3));
+        for (spans, step) in traces.into_iter().zip(&steps) {
+            let parent = |span: &Span| {
+                spans
+                    .iter()
+                    .position(|other| other.span_id == span.parent_span_id)
+            };
+            let tree = Vec::from_iter(spans.iter().map(|span| (&*span.name, parent(span))));
+            let expected: [_; SPANS_PER_STEP] = [
+                ("step", None),
+                ("data", Some(0)),
+                ("forward", Some(0)),
+                ("block", Some(2)),
+                ("block.linear", Some(3)),
+                ("backward", Some(0)),
+                ("block", Some(5)),
+                ("block.linear", Some(6)),
+            ];
+            assert_eq!(tree, expected);
 
-        let (block, linear) = (step.calls[1].own, step.calls[2].own);
-        let lengths = [
-            step.extent().duration(),
-            step.parts.data_ns,
-            step.parts.forward_ns.unwrap(),
-            block.forward_ns + linear.forward_ns,
-            linear.forward_ns,
-            step.parts.backward_ns.unwrap(),
-            block.backward_ns.unwrap() + linear.backward_ns.unwrap(),
-            linear.backward_ns.unwrap(),
-        ];
-        assert_eq!(
-            Vec::from_iter(spans.iter().map(length)),
-            lengths.map(|time| time.0)
-        );
+            let (block, linear) = (step.calls[1].own, step.calls[2].own);
+            let lengths = [
+                step.extent().duration(),
+                step.parts.data_ns,
+                step.parts.forward_ns.unwrap(),
+                block.forward_ns + linear.forward_ns,
+                linear.forward_ns,
+                step.parts.backward_ns.unwrap(),
+                block.backward_ns.unwrap() + linear.backward_ns.unwrap(),
+                linear.backward_ns.unwrap(),
+            ];
+            assert_eq!(
+                Vec::from_iter(spans.iter().map(length)),
+                lengths.map(|time| time.0)
+            );
+            assert_eq!(
+                lengths.map(|time| time.as_millis()),
+                [15., 1., 5., 5., 3., 9., 9., 4.]
+            );
 
-        let of_step = ["run", "rank", "phase", "step.index", "loss", "tag.team"];
-        let of_step = of_step.map(|name| attribute(&spans[0].attributes, name));
-        assert_eq!(
-            json!(of_step),
-            json!([summary.run, 0, "train", step.index, 1.5, "a"])
-        );
-        let of_layer = ["part", "shape", "dtype", "self_parameters", "basis"];
-        let of_layer = of_layer.map(|name| attribute(&spans[4].attributes, name));
-        assert_eq!(
-            json!(of_layer),
-            json!(["forward", [2, 4], "f32", 20, "apportioned"])
-        );
-        let bytes = summary.layer("block").unwrap().activation_bytes;
-        assert_eq!(
-            attribute(&spans[3].attributes, "activation_bytes"),
-            json!(bytes)
-        );
-    }
+            let of_step = ["run", "rank", "phase", "step.index", "loss", "tag.team"];
+            let of_step = of_step.map(|name| attribute(&spans[0].attributes, name));
+            assert_eq!(
+                json!(of_step),
+                json!([summary.run, 0, "train", step.index, 1.5, "a"])
+            );
+            let of_layer = ["part", "shape", "dtype", "self_parameters", "basis"];
+            let of_layer = of_layer.map(|name| attribute(&spans[4].attributes, name));
+            assert_eq!(
+                json!(of_layer),
+                json!(["forward", [2, 4], "f32", 20, "apportioned"])
+            );
+            let bytes = summary.layer("block").unwrap().activation_bytes.unwrap();
+            assert_eq!(
+                attribute(&spans[3].attributes, "activation_bytes"),
+                json!(bytes)
+            );
+        }
+    });
 }
 
 #[test]
 fn a_slow_step_goes_whatever_the_budget_and_so_does_a_detailed_one_after_it() {
-    let (bench, collector) = (Bench::new(), Collector::new(Behaviour::Keeps).unwrap());
-    let builder = bench.builder().otlp_endpoint(collector.url());
-    let meter = builder
-        .detail(Detail::Every(1000))
-        .spans_per_second(0)
-        .start()
-        .unwrap();
-    for index in 0..24 {
-        let _step = meter.step();
-        candle_meter::layer("nap", || nap(if index == 20 { 1500 } else { 20 }));
-    }
-    meter.finish().unwrap();
+    on_manual_clock(|| {
+        let (bench, collector) = (Bench::new(), Collector::new(Behaviour::Keeps).unwrap());
+        let builder = bench.builder().otlp_endpoint(collector.url());
+        let meter = builder
+            .detail(Detail::Every(1_000_000))
+            .spans_per_second(0)
+            .start()
+            .unwrap();
+        for index in 0..24 {
+            let _step = meter.step();
+            candle_meter::layer("nap", || nap(if index == 20 { 1500 } else { 20 }));
+        }
+        meter.finish().unwrap();
 
-    let (seen, steps) = (collector.seen(), bench.stored_steps());
-    assert!(steps[20].slow);
-    // The scheduler may have made others slow too.
-    let follows_up =
-        |index: usize| index > 0 && steps[index - 1].slow && steps[index - 1].calls.is_empty();
-    let owed = Vec::from_iter((0..24).filter(|&index| steps[index].slow || follows_up(index)));
-    let roots = seen.spans.iter().filter(|span| span.name == "step");
-    let sent = Vec::from_iter(roots.map(|span| attribute(&span.attributes, "step.index")));
-    assert_eq!(json!(sent), json!(owed));
-    assert!(!steps[21].calls.is_empty());
-    assert!(seen.spans.iter().any(|span| span.name == "nap"));
+        let (seen, steps) = (collector.seen(), bench.stored_steps());
+        let slow = steps.iter().filter(|step| step.slow).map(|step| step.index);
+        assert_eq!(Vec::from_iter(slow), [20]);
+        let roots = seen.spans.iter().filter(|span| span.name == "step");
+        let sent = Vec::from_iter(roots.map(|span| attribute(&span.attributes, "step.index")));
+        assert_eq!(json!(sent), json!([20, 21]));
+        assert!(!steps[21].calls.is_empty());
+        assert!(seen.spans.iter().any(|span| span.name == "nap"));
+    });
 }
 
 #[test]
 fn with_the_export_off_the_collector_hears_nothing() {
-    let (bench, collector) = (Bench::new(), Collector::new(Behaviour::Keeps).unwrap());
-    let meter = bench
-        .builder()
-        .otlp_endpoint(collector.url())
-        .export(false)
-        .start()
-        .unwrap();
-    train(&bench, &meter, 1);
-    assert_eq!(meter.finish().unwrap().training.steps, 1);
-    assert_eq!(collector.seen().requests, 0);
+    on_manual_clock(|| {
+        let (bench, collector) = (Bench::new(), Collector::new(Behaviour::Keeps).unwrap());
+        let meter = bench
+            .builder()
+            .otlp_endpoint(collector.url())
+            .export(false)
+            .start()
+            .unwrap();
+        train(&bench, &meter, 1);
+        assert_eq!(meter.finish().unwrap().training.steps, 1);
+        assert_eq!(collector.seen().requests, 0);
+    });
 }

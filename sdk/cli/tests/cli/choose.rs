@@ -47,6 +47,17 @@ fn the_whole_table_is_ranked_with_intervals_and_no_forbidden_pairing() {
         .unwrap();
     assert!(shapes(&ranking).len() > 1000);
     assert!(shapes(&ranking).is_sorted_by_key(|it| value(it, "cost_usd")));
+    for (field, expected) in [
+        ("provider", Value::from("gcp")),
+        ("provider", "vertex".into()),
+        ("on_front", true.into()),
+    ] {
+        let is_so = |shape: &Value| shape[field] == expected;
+        assert!(
+            shapes(&ranking).iter().any(is_so),
+            "no {field} is {expected}"
+        );
+    }
     for shape in shapes(&ranking) {
         if shape["provider"] == "gcp" || shape["provider"] == "vertex" {
             let counts =
@@ -167,12 +178,11 @@ fn a_run_replaces_the_prediction_for_its_shape_which_is_then_not_worth_measuring
         described("--batch 16 --provider lab")["measure_next"],
         small["name"]
     );
-    assert!(
-        machines(
-            &choose("run --batch 20 --provider lab").unwrap(),
-            |it| it["basis"] == "measured"
-        )
-        .is_empty()
+    let other_batch = choose("run --batch 20 --provider lab").unwrap();
+    assert!(machines(&other_batch, |_| true).contains(&"small"));
+    assert_eq!(
+        machines(&other_batch, |it| it["basis"] == "measured"),
+        [""; 0]
     );
 }
 

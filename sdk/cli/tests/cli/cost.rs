@@ -28,6 +28,7 @@ fn rent_goes_by_time() {
     let study = cost("run --usd-per-hour $360").unwrap();
     let run = &study["runs"][0];
     assert_figure(&study["total_usd"], 1.0);
+    assert_figure(&run["machine_usd"], 1.0);
     assert_figure(part(&run["phases"], "train"), 0.4);
     assert_figure(part(&run["layers"], "block.mlp"), 0.16);
     assert_figure(&run["usd_per_million_tokens"], 250.0);

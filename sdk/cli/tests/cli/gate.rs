@@ -163,25 +163,27 @@ fn a_command_that_fails_hangs_or_records_nothing_is_an_error_with_its_output() {
             "exit status: 7. Its output ends:\n| \n| ::oops",
         ),
         (
-            "echo waiting; sleep 60 & echo $! >child; wait",
+            "echo waiting; sleep 600 & echo $! >child; wait",
             "was killed (--timeout allows more). Its output ends:\n| waiting",
         ),
         ("true", "no run was recorded"),
         (r#"cp -r head "$CANDLE_METER_DIR""#, "the run is incomplete"),
         (r#"cp -r base head "$CANDLE_METER_DIR""#, "several runs"),
     ] {
-        let (status, message) = folder.gate(&[
-            "--base",
-            r#"cp -r base "$CANDLE_METER_DIR""#,
-            "--head",
-            head,
-            "--timeout",
-            "3s",
-        ]);
+        // A time-out keeps real time, so no command that is meant to end gets a short one.
+        let (base, timeout) = match head.contains("sleep") {
+            true => (head, "1s"),
+            false => (r#"cp -r base "$CANDLE_METER_DIR""#, "60s"),
+        };
+        let (status, message) =
+            folder.gate(&["--base", base, "--head", head, "--timeout", timeout]);
         assert!(status == 2 && message.contains(cause), "{message}");
     }
-    let child = fs::read_to_string(format!("/proc/{}/stat", folder.read("child").trim()));
-    assert!(child.is_err() || child.is_ok_and(|state| state.contains(") Z")));
+    if cfg!(target_os = "linux") {
+        let child: u32 = folder.read("child").trim().parse().unwrap();
+        let state = || fs::read_to_string(format!("/proc/{child}/stat")).ok();
+        crate::wait_until(|| state().is_none_or(|state| state.contains(") Z")));
+    }
 }
 
 #[test]

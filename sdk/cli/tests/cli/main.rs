@@ -66,6 +66,17 @@ fn assert_figure(found: &serde_json::Value, expected: f64) {
     );
 }
 
+/// For another process. Gives up after a minute, which only a hang takes.
+#[cfg(unix)]
+#[track_caller]
+fn wait_until(condition: impl Fn() -> bool) {
+    let start = std::time::Instant::now();
+    while !condition() {
+        assert!(start.elapsed().as_secs() < 60, "it never came");
+        std::thread::sleep(std::time::Duration::from_millis(10));
+    }
+}
+
 fn store(folder: &Path, name: &str, run: impl AsRef<[u8]>) {
     fs::create_dir_all(folder.join(name)).unwrap();
     fs::write(folder.join(name).join("rank-0.jsonl"), run).unwrap();

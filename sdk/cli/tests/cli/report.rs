@@ -71,7 +71,7 @@ fn hostile_names_and_huge_figures_stay_text_in_100_columns() {
         .replace(":3000000", &format!(":{}", u64::MAX))
         .replace(":2048", &format!(":{}", u64::MAX));
     let text = report_on(run.replace("\"train\"", &format!("\"{name}\"")), "text").unwrap();
-    assert!(!text.contains('\u{1b}'));
+    assert!(text.contains("xxx") && !text.contains('\u{1b}'));
     assert!(
         text.lines().all(|line| line.chars().count() <= 100),
         "{text}"
@@ -90,6 +90,7 @@ fn resaved_and_extended_files_give_the_same_report() {
         RUN.replace('\n', "\n\n"),
         RUN.trim_end().to_owned(),
     ] {
+        assert_ne!(run, RUN);
         assert_eq!(json_of(run), json_of(RUN));
     }
 }
@@ -202,6 +203,9 @@ fn output_never_replaces_a_run() {
 fn two_runs_are_compared_layer_by_layer() {
     let folder = tempfile::tempdir().unwrap();
     let slower = RUN
+        .replace(r#""forward_ns":8000000"#, r#""forward_ns":17000000"#)
+        .replace(r#""forward_ns":10000000"#, r#""forward_ns":19000000"#)
+        .replace(r#""forward_ns":12000000"#, r#""forward_ns":21000000"#)
         .replace(
             r#""layer":5,"depth":1,"own":{"forward_ns":3"#,
             r#""layer":5,"depth":1,"own":{"forward_ns":12"#,

@@ -1,15 +1,20 @@
-//! `sweep`, on a simulated GPU whose best cap is known. Its trials are this program, run again.
+//! `sweep`, on a simulated GPU whose best cap is known. Its trials are this program, run again on
+//! the manual clock.
 
 #![cfg(unix)]
 
 use std::fs;
 use std::process::{Child, Command, Output, Stdio};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use candle_meter::Meter;
+use candle_meter_record::clock;
+use candle_meter_tests::manual_clock;
 use serde_json::{Value, json};
 use simulated_nvml::{DEMAND, SETTINGS, Settings, Simulator, UNPRIVILEGED, uuid};
 use tempfile::TempDir;
+
+use crate::wait_until;
 
 const BEFORE: Settings = Settings {
     limit_mw: 390_000,
@@ -22,6 +27,7 @@ struct Lab(TempDir, Simulator);
 /// and five times as slow below that.
 fn lab() -> Lab {
     if let Ok(behaviour) = std::env::var("TRIAL") {
+        manual_clock::install();
         let meter = Meter::builder("trial").gpus([uuid(0)]).start().unwrap();
         let slowness = if Settings::now().limit_mw < 130_000 {
             5
@@ -29,11 +35,13 @@ fn lab() -> Lab {
             1
         };
         fs::write("began", "").unwrap();
-        while behaviour == "held" && fs::exists("hold").unwrap_or(false) {
-            std::thread::sleep(Duration::from_millis(10));
+        match &*behaviour {
+            "held" => wait_until(|| !fs::exists("hold").unwrap_or(false)),
+            "ramps" => wait_until(|| Settings::now().limit_mw == 300_000),
+            _ => {}
         }
         let step = meter.step();
-        std::thread::sleep(Duration::from_millis(500) * slowness);
+        clock::sleep(Duration::from_millis(500) * slowness);
         drop(step);
         meter.finish().unwrap();
         std::process::exit(i32::from(behaviour == "fails"));
@@ -55,7 +63,9 @@ impl Lab {
             .env("XDG_STATE_HOME", self.0.path());
         command
             .env("CANDLE_METER_NVML_LIB", self.1.library())
-            .env("CANDLE_METER_POWERCAP_DIR", self.0.path());
+            .env("CANDLE_METER_POWERCAP_DIR", self.0.path())
+            // The real processor then adds at most a watt to the figures.
+            .env("CANDLE_METER_CPU_TDP", "1");
         command.stdout(Stdio::piped()).stderr(Stdio::piped());
         if arguments != "--restore" {
             command.args([
@@ -76,26 +86,22 @@ impl Lab {
         Settings::history(&self.0.path().join("card"))
     }
 
+    /// The files that say how to put a card back.
+    fn state_files(&self) -> usize {
+        fs::read_dir(self.0.path().join("candle-meter")).map_or(0, Iterator::count)
+    }
+
     #[track_caller]
     fn assert_put_back(&self) {
         assert_eq!(self.history().pop(), Some(BEFORE));
-        assert_eq!(
-            fs::read_dir(self.0.path().join("candle-meter"))
-                .into_iter()
-                .flatten()
-                .count(),
-            0
-        );
+        assert_eq!(self.state_files(), 0);
     }
 
     /// A sweep whose trial has begun, and goes on until `release`.
     fn held(&self, arguments: &str) -> Child {
         fs::write(self.0.path().join("hold"), "").unwrap();
-        let (sweep, start) = (self.command(arguments).spawn().unwrap(), Instant::now());
-        while !self.0.path().join("began").exists() {
-            assert!(start.elapsed() < Duration::from_secs(60), "no trial began");
-            std::thread::sleep(Duration::from_millis(10));
-        }
+        let sweep = self.command(arguments).spawn().unwrap();
+        wait_until(|| self.0.path().join("began").exists());
         sweep
     }
 
@@ -118,10 +124,11 @@ fn said(output: &Output) -> String {
 fn the_best_cap_is_found_and_one_that_never_binds_is_called_so() {
     let lab = lab();
     let arguments =
-        "--vary how=works --repeats 2 --change-hardware --power-cap 100,130W,350 --idle 0.35";
+        "--vary how=works --repeats 2 --change-hardware --power-cap 100,130W,350 --idle 0.02";
     let rows = rows(&lab.command(arguments).output().unwrap());
     let column = |name: &str| json!([rows[0][name], rows[1][name], rows[2][name]]);
     assert_eq!(column("power_cap"), json!([100, 130, 350]));
+    assert_eq!(column("duration_s"), json!([2.5, 0.5, 0.5]));
     assert_eq!(column("is_best"), json!([false, true, false]));
     assert_eq!(column("cap_bound"), json!([true, true, false]));
     assert!(
@@ -136,7 +143,7 @@ fn the_best_cap_is_found_and_one_that_never_binds_is_called_so() {
         ("idle_post_power_avg_w", 50.0),
     ] {
         assert!(
-            (rows[1][field].as_f64().unwrap() / watts - 1.0).abs() < 0.1,
+            (rows[1][field].as_f64().unwrap() - watts).abs() < 1.1,
             "{}",
             rows[1]
         );
@@ -147,7 +154,7 @@ fn the_best_cap_is_found_and_one_that_never_binds_is_called_so() {
 #[test]
 fn a_trial_that_fails_is_counted_and_the_others_go_on_under_their_lock_and_ramp() {
     let lab = lab();
-    let arguments = "--vary how=fails,works --repeats 1 --change-hardware --clock-lock 900 --power-ramp 200..300 --ramp-time 0.3";
+    let arguments = "--vary how=fails,ramps --repeats 1 --change-hardware --clock-lock 900 --power-ramp 200..300 --ramp-time 0.05";
     let output = lab.command(arguments).output().unwrap();
     let rows = rows(&output);
     assert_eq!(
@@ -158,6 +165,7 @@ fn a_trial_that_fails_is_counted_and_the_others_go_on_under_their_lock_and_ramp(
         ],
         [&json!(1), &json!(null), &json!(true)]
     );
+    assert!(rows[1]["energy_j"].is_number());
     assert!(said(&output).contains("failed, with exit status: 1"));
     for limit_mw in [200_000, 300_000] {
         assert!(lab.history().contains(&Settings {
@@ -181,6 +189,7 @@ fn an_interrupted_sweep_puts_the_card_back_and_goes_on_where_it_stopped() {
     let arguments = "--vary how=held --repeats 1 --change-hardware --power-cap 200,250 --dir kept";
     let sweep = lab.held(arguments);
     assert_ne!(lab.history().pop(), Some(BEFORE));
+    assert_eq!(lab.state_files(), 1);
     assert!(said(&lab.command(arguments).output().unwrap()).contains("another sweep is changing"));
     Command::new("kill")
         .args(["-INT", &sweep.id().to_string()])

@@ -103,6 +103,7 @@ fn no_data_is_not_averaged_into_utilisation() {
     let parts = &bill(&jobs)["parts"];
     assert_figure(&parts[0]["gpu_utilization_percent"], 60.0);
     assert_figure(&parts[0]["idle_gpu_usd"], 0.4 * (HOST + T4));
+    assert_figure(&parts[1]["compute_usd"], HOST + T4);
     assert!(parts[1]["gpu_utilization_percent"].is_null() && parts[1]["idle_gpu_usd"].is_null());
 }
 
