@@ -95,6 +95,6 @@ function flameChart(steps) {
   const rows = frames.reduce((most, frame) => Math.max(most, frame.depth + 1), 0);
   canvas.style.height = `${rows * FLAME_ROW_PX}px`;
   zoom(whole);
-  const title = steps.detail_is_warmup ? "A warm-up step" : "The mean step";
+  const title = steps.steps === steps.warmup_steps ? "A warm-up step" : "The mean step";
   return card(title, axis, canvas, el("div.bar", {}, detail, reset));
 }

@@ -49,7 +49,7 @@ pub struct RankSummary {
     pub steps: u64,
     /// Their time.
     pub step_ms: Quantiles,
-    /// Its mean detailed step, in parts.
+    /// Its mean step, in parts.
     pub breakdown_ms: Breakdown,
     /// The part of that in its layers and its marked loading, which leaves out waiting for others.
     pub work_ms: Option<f64>,
