@@ -46,6 +46,28 @@ fn the_peak_does_not_grow_with_the_number_of_batches() {
     });
 }
 
+/// The heap's count does not show the freed tensors that the meter's notes keep from being reused.
+#[cfg(all(target_os = "linux", target_env = "gnu"))]
+#[test]
+fn the_process_does_not_grow_by_a_tensor_for_each_batch() {
+    alone(|| {
+        let resident_mib = |batches| {
+            peak_bytes(batches, true, true).unwrap();
+            let status = std::fs::read_to_string("/proc/self/status").unwrap();
+            let line = status.lines().find_map(|line| line.strip_prefix("VmHWM:"));
+            line.unwrap()
+                .trim_end_matches("kB")
+                .trim()
+                .parse::<f64>()
+                .unwrap()
+                / 1024.0
+        };
+        let (few, many) = (resident_mib(2), resident_mib(100));
+        // A batch is half a MiB.
+        assert!(many - few < 15.0, "{few} and {many}");
+    });
+}
+
 #[test]
 fn the_gradient_of_an_input_can_still_be_penalised() -> Result<()> {
     let bench = Bench::new();

@@ -7,6 +7,7 @@ use std::sync::{Arc, Weak};
 use candle_core::{Tensor, Var};
 use candle_nn::{AdamW, SGD};
 use rustc_hash::FxHashMap;
+use smallvec::SmallVec;
 
 use super::Gradients;
 use super::watermark::{next_ordinal, ordinal};
@@ -46,8 +47,9 @@ pub(crate) struct Census {
     /// Those of the optimizers that stepped, if any did and that is known.
     pub(crate) stepped: Option<Vec<Parameter>>,
     /// Shapes by tensor number. candle leaves a gradient for each variable that it reached, and also
-    /// for each constant that fed the graph, so those show where the graph ends.
-    pub(crate) gradients: FxHashMap<usize, Vec<usize>>,
+    /// for each constant that fed the graph, so those show where the graph ends. They are inline for
+    /// the reason that [surveys](super::surveys) are allocated together.
+    pub(crate) gradients: FxHashMap<usize, SmallVec<[usize; 6]>>,
 }
 
 impl Parameter {
@@ -139,7 +141,8 @@ impl Census {
 
     pub(super) fn add(&mut self, gradients: Gradients<'_>) {
         let shapes = gradients.list().into_iter();
-        self.gradients
-            .extend(shapes.map(|(tensor, gradient)| (tensor, gradient.dims)));
+        self.gradients.extend(
+            shapes.map(|(tensor, gradient)| (tensor, SmallVec::from_slice(&gradient.dims))),
+        );
     }
 }

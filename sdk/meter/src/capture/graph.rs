@@ -9,14 +9,12 @@
 //! inputs. So every node that the plain walk reached from *outside* its run needs a probe too.
 
 use std::ops::Range;
-use std::sync::Arc;
 
 use candle_core::{DType, Tensor};
 use rustc_hash::FxHashMap;
 
 use super::CallId;
 use super::operator::known_inputs;
-use super::variable_names::VariableNames;
 use super::watermark::{Owners, ordinal};
 
 /// What the worker needs to know of a graph. It holds no tensor, so it keeps no memory alive.
@@ -29,8 +27,7 @@ pub(crate) struct Survey {
     pub(crate) stand_ins: Vec<Variable>,
     /// The last node of each run.
     pub(crate) results: Vec<RunResult>,
-    pub(crate) names: Arc<VariableNames>,
-    dims: Vec<usize>,
+    pub(super) dims: Vec<usize>,
 }
 
 pub(crate) struct Node {
@@ -84,10 +81,6 @@ pub(super) struct Anchor<'a> {
 }
 
 impl Survey {
-    pub(crate) fn dims(&self, shape: &Range<usize>) -> &[usize] {
-        &self.dims[shape.clone()]
-    }
-
     fn keep_shape(&mut self, tensor: &Tensor) -> Range<usize> {
         let start = self.dims.len();
         self.dims.extend_from_slice(tensor.dims());
@@ -127,9 +120,11 @@ pub(super) fn survey<'a>(loss: &'a Tensor, owners: &Owners) -> (Survey, Vec<Anch
 fn walk<'a>(loss: &'a Tensor, owners: &Owners) -> (Survey, Vec<Anchor<'a>>) {
     let sorted = loss.sorted_nodes();
     let mut walk = Walk::default();
+    // In a step of many passes, most of the owners are of earlier ones.
+    let runs = owners.len().min(sorted.len());
     walk.survey.nodes.reserve(sorted.len());
-    walk.survey.results.reserve(owners.len());
-    walk.anchors.reserve(owners.len());
+    walk.survey.results.reserve(runs);
+    walk.anchors.reserve(runs);
     let mut owner_of = owners.cursor();
     for &tensor in sorted.iter().rev() {
         match tensor.is_variable() {

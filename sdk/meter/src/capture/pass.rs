@@ -21,7 +21,7 @@ impl Trace {
         end: Option<&Tensor>,
         names: Arc<VariableNames>,
     ) -> Option<Tensor> {
-        let (mut survey, anchors) = graph::survey(loss, &self.calls.owners);
+        let (survey, anchors) = graph::survey(loss, &self.calls.owners);
         let elsewhere =
             |anchor: &Anchor<'_>| anchor.node.device().location() != loss.device().location();
         let probed = if self.mint.is_none() {
@@ -36,10 +36,8 @@ impl Trace {
         };
         match &probed {
             Ok(_) => {
-                for dropped in &mut self.dropped_surveys {
-                    dropped.names = names.clone();
-                }
-                survey.names = names;
+                self.dropped_surveys.names = names.clone();
+                self.surveys.names = names;
                 self.surveys.push(survey);
             }
             Err(reason) => self.warn(Warning::WholeBackward(reason.clone())),

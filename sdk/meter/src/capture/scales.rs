@@ -52,9 +52,9 @@ impl Scales {
     ) -> Option<Weighing> {
         let recomputed = entries.iter().filter(|entry| entry.is_recomputed()).count();
         let dropped = trace.dropped_surveys.iter().rev().take(recomputed);
-        let graphs = trace.surveys.last().into_iter().chain(dropped);
+        let graphs = trace.surveys.iter().next_back().into_iter().chain(dropped);
         let bytes = graphs
-            .flat_map(|graph| &graph.nodes)
+            .flat_map(|graph| graph.nodes)
             .map(|node| node.bytes)
             .sum();
         // A recomputed block's result is in both graphs, so another plan weighs a little less or more.

@@ -10,8 +10,9 @@ use candle_meter_record::clock::{self, Instant};
 
 use super::calls::{CallId, Calls};
 use super::observed::Observed;
+use super::surveys::{SurveyView, Surveys};
 use super::watermark::Mint;
-use super::{Census, LoaderId, Session, Site, Span, StepFacts, Survey, Token, Weighing};
+use super::{Census, LoaderId, Session, Site, Span, StepFacts, Token, Weighing};
 use crate::device::{DeviceClock, Event, Fault};
 use crate::warning::Warning;
 
@@ -71,9 +72,9 @@ pub(crate) struct Trace {
     pub(crate) events: Vec<Option<Event>>,
     pub(crate) calls: Calls,
     /// One for each backward pass that was split by layer.
-    pub(crate) surveys: Vec<Survey>,
+    pub(crate) surveys: Surveys,
     /// One for each call of a recomputed block.
-    pub(crate) dropped_surveys: Vec<Survey>,
+    pub(crate) dropped_surveys: Surveys,
     /// What the results of layers showed, where no backward pass was expected.
     pub(crate) observed: Option<Box<Observed>>,
     pub(crate) weighing: Option<Box<Weighing>>,
@@ -150,13 +151,13 @@ impl Trace {
     }
 
     /// Those of recomputed blocks come first, as they show which layer uses a variable.
-    pub(crate) fn graphs(&self) -> impl Iterator<Item = &Survey> {
-        self.dropped_surveys.iter().chain(&self.surveys)
+    pub(crate) fn graphs(&self) -> impl Iterator<Item = SurveyView<'_>> {
+        self.dropped_surveys.iter().chain(self.surveys.iter())
     }
 
     /// Its size, for the queue's bound.
     pub(crate) fn entries(&self) -> usize {
-        let graph = |survey: &Survey| survey.nodes.len() + survey.uses.len();
+        let graph = |survey: SurveyView<'_>| survey.nodes.len() + survey.uses.len();
         let values = match &self.subject {
             Subject::Step(step) => step.values.named.len(),
             _ => 0,

@@ -291,10 +291,10 @@ fn add_graphs(trace: &Trace, placement: &Placement, calls: &mut [Call]) {
         let mut storages: FxHashSet<usize> = survey
             .variables
             .iter()
-            .chain(&survey.stand_ins)
+            .chain(survey.stand_ins)
             .map(|variable| variable.storage)
             .collect();
-        for node in &survey.nodes {
+        for node in survey.nodes {
             let is_view = !storages.insert(node.storage);
             if trace.surveys.len() == 1 || counted.insert(node.ordinal) {
                 let graph = calls[placement.slot(node.owner)]
@@ -309,7 +309,7 @@ fn add_graphs(trace: &Trace, placement: &Placement, calls: &mut [Call]) {
                 graph.square_bytes += if node.is_square { bytes } else { 0 };
             }
         }
-        for result in &survey.results {
+        for result in survey.results {
             let slot = placement.slot(result.owner);
             if let Some(graph) = &mut calls[slot].graph
                 && result.ordinal > newest_result[slot]

@@ -42,9 +42,11 @@ impl UsedVariables {
         for survey in trace.graphs() {
             let newest_node = || survey.nodes.iter().map(|node| node.ordinal).max();
             horizons.trained = horizons.trained.or_else(newest_node);
-            sources.push((&survey.uses, &survey.names));
+            sources.push((survey.uses, survey.names));
         }
-        if let (Some(observed), []) = (&trace.observed, &*trace.surveys) {
+        if let Some(observed) = &trace.observed
+            && trace.surveys.is_empty()
+        {
             horizons.evaluated.get_or_insert(observed.newest);
             sources.push((&observed.uses, &observed.names));
         }

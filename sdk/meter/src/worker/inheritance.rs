@@ -26,11 +26,11 @@ impl Inheritance {
         step: u64,
         path: impl Fn(CallId) -> Option<&'a str>,
     ) -> Option<Finding> {
-        let nodes = &trace.surveys.first()?.nodes;
+        let nodes = trace.surveys.iter().next()?.nodes;
         let horizon = self.newest;
         let old = || nodes.iter().filter(|node| node.ordinal <= horizon);
         let inherited = old().count();
-        let all = trace.surveys.iter().flat_map(|survey| &survey.nodes);
+        let all = trace.surveys.iter().flat_map(|survey| survey.nodes);
         self.newest = all.map(|node| node.ordinal).fold(horizon, usize::max);
         let grew = inherited > std::mem::replace(&mut self.nodes, inherited);
         self.rises = if grew {

@@ -49,7 +49,7 @@ impl Parameters {
         let mut unnamed = FxHashMap::<LayerId, Vec<&[usize]>>::default();
         let mut seen = FxHashSet::default();
         for survey in trace.graphs() {
-            for variable in &survey.variables {
+            for variable in survey.variables {
                 let layer = placement.slots[placement.slot(variable.user)].layer;
                 let shape = survey.dims(&variable.shape);
                 match survey.names.get(&variable.ordinal) {
