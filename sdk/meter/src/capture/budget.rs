@@ -21,6 +21,14 @@ const MEAN_STEPS: u64 = 64;
 const SLOWER: f64 = 4.0;
 /// Moving on by the golden ratio spreads the places more evenly than a new draw for each block.
 const GOLDEN_RATIO: f64 = 0.618_033_988_749_895;
+/// From this length on, a block has none of these factors and is repeated. Its detailed steps then take
+/// each turn of a usual period in order, which chance would do only over thousands of them.
+const LEAST_REPEATED: f64 = 10.0;
+const USUAL_FACTORS: [u64; 4] = [2, 3, 5, 7];
+/// The place moves on after so many blocks, for the sake of any other period,
+const REPEATS: u32 = 24;
+/// or when the length that can be afforded is off by more than this factor.
+const LENGTH_TOLERANCE: f64 = 1.4;
 
 pub(super) struct Budget {
     steps: u64,
@@ -40,6 +48,7 @@ struct Block {
     detailed_step: u64,
     weight: u64,
     sized_for_s: f64,
+    repeats: u32,
 }
 
 impl Default for Budget {
@@ -66,8 +75,7 @@ impl Budget {
             Detail::All => return Some(1),
             Detail::Auto if self.is_free(warmup_steps) => return Some(1),
             Detail::Auto if self.steps >= self.block.end || is_outdated => {
-                let length = self.affordable_length();
-                self.start_block(length);
+                self.start_affordable_block()
             }
             // The first step shows the model's layers and parameters.
             Detail::Every(length) if self.steps == 0 => {
@@ -120,20 +128,33 @@ impl Budget {
             detailed_step: self.steps.saturating_add(offset),
             weight: length,
             sized_for_s: self.mean_step_s,
+            repeats: 1,
         };
     }
 
     /// So many steps pay for the detail of one. Half of the share goes to any debt.
-    fn affordable_length(&mut self) -> u64 {
+    fn start_affordable_block(&mut self) {
         let share = if self.debt_s > 0.0 {
             SHARE / 2.0
         } else {
             SHARE
         };
         let steps = self.usual_cost_s() / (share * self.mean_step_s).max(1e-12);
-        let steps = steps.max(1.0) + self.shortfall;
-        self.shortfall = steps.fract();
-        steps as u64
+        let block = &mut self.block;
+        let ratio = steps / block.weight as f64;
+        let still_fits = self.steps == block.end && ratio.max(1.0 / ratio) < LENGTH_TOLERANCE;
+        if steps < LEAST_REPEATED {
+            let steps = steps.max(1.0) + self.shortfall;
+            self.shortfall = steps.fract();
+            self.start_block(steps as u64);
+        } else if still_fits && block.repeats < REPEATS && has_no_usual_factor(block.weight) {
+            block.end += block.weight;
+            block.detailed_step += block.weight;
+            block.repeats += 1;
+        } else {
+            let length = (steps as u64..u64::MAX).find(|&length| has_no_usual_factor(length));
+            self.start_block(length.unwrap_or(u64::MAX));
+        }
     }
 
     /// The median, as a step that was descheduled did not cost more than the others.
@@ -147,6 +168,12 @@ impl Budget {
     fn is_free(&self, warmup_steps: u64) -> bool {
         self.steps <= FREE_STEPS || self.steps.wrapping_sub(warmup_steps) < FREE_STEPS
     }
+}
+
+fn has_no_usual_factor(length: u64) -> bool {
+    USUAL_FACTORS
+        .iter()
+        .all(|&factor| !length.is_multiple_of(factor))
 }
 
 #[cfg(test)]
@@ -176,7 +203,7 @@ mod tests {
     fn auto_spends_its_share_of_a_fast_run() {
         let detailed = detailed_steps(Detail::Auto, |_| 3000, |_| 420);
         assert_eq!(detailed[..5], [0, 1, 2, 3, 4].map(|step| (step, 1)));
-        assert!((250..=260).contains(&detailed.len()), "{}", detailed.len());
+        assert!((240..=260).contains(&detailed.len()), "{}", detailed.len());
     }
 
     #[test]
@@ -199,6 +226,17 @@ mod tests {
         let blocks: Vec<_> = detailed.iter().map(|(step, _)| step / 2500).collect();
         assert_eq!((detailed[0], blocks), ((0, 1), vec![0, 1, 2, 3]));
         assert_eq!(detailed_steps(Detail::All, |_| 1, |_| 1000).len(), 10_000);
+    }
+
+    #[test]
+    fn a_few_long_blocks_take_each_turn_of_a_period_once() {
+        let detailed = detailed_steps(Detail::Auto, |_| 1000, |_| 112);
+        for period in 2..=10 {
+            let steps = detailed[5..][..period].iter();
+            let mut turns: Vec<_> = steps.map(|&(step, _)| step as usize % period).collect();
+            turns.sort_unstable();
+            assert_eq!(turns, (0..period).collect::<Vec<_>>());
+        }
     }
 
     #[test]
