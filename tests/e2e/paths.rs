@@ -4,7 +4,9 @@ use candle_core::{Module, Result, Tensor};
 use candle_meter::{Detail, Instrumented, Meter, backward, instrument_layer, layer};
 use candle_nn::Linear;
 
-use crate::support::{Bench, alone, calls, input, paths, row, variable, warnings};
+use crate::support::{
+    Bench, alone, calls, input, nap, on_manual_clock, paths, row, variable, warnings,
+};
 
 #[derive(Clone)]
 struct Block(Linear);
@@ -297,17 +299,21 @@ fn paths_are_unique_and_never_reserved() {
 
 #[test]
 fn a_new_name_in_every_step_leaves_the_others_as_they_are() {
-    let bench = Bench::new();
-    let (meter, model) = (bench.meter(), encoder(&bench));
-    step(&meter, &model, true);
-    for index in 0..3000 {
-        let _step = meter.step();
-        backward(&layer(format!("n{index}"), || input().exp()).unwrap()).unwrap();
-    }
-    let summary = meter.finish().unwrap();
-    let paths = paths(&summary.training.layers);
-    assert_eq!((&paths[..5], paths[3004]), (&NAMED[..], "n2999"));
-    assert_eq!(row(&summary, "n2999").parameters, Some(0));
+    on_manual_clock(|| {
+        let bench = Bench::new();
+        let (meter, model) = (bench.meter(), encoder(&bench));
+        step(&meter, &model, true);
+        for index in 0..3000 {
+            let _step = meter.step();
+            backward(&layer(format!("n{index}"), || input().exp()).unwrap()).unwrap();
+            // The meter's thread keeps up, however busy the machine is.
+            nap(1);
+        }
+        let summary = meter.finish().unwrap();
+        let paths = paths(&summary.training.layers);
+        assert_eq!((&paths[..5], paths[3004]), (&NAMED[..], "n2999"));
+        assert_eq!(row(&summary, "n2999").parameters, Some(0));
+    });
 }
 
 #[test]
