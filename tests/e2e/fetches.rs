@@ -37,6 +37,24 @@ fn a_look_at_the_data_and_validation_are_no_wait_of_training() -> Result<()> {
 }
 
 #[test]
+fn validation_between_a_fetch_and_its_step_is_no_wait() -> Result<()> {
+    try_on_manual_clock(|| {
+        let bench = Bench::new();
+        let model = bench.linear("model");
+        let meter = bench.meter();
+        for (index, ()) in meter.data(batches(20, 1)).enumerate() {
+            if index % 5 == 0 {
+                meter.data(batches(5, 30)).for_each(drop);
+            }
+            let _step = meter.step();
+            backward(&model.forward(&input())?)?;
+        }
+        assert_exact(meter.finish()?.training.breakdown_ms.data, 1.0);
+        Ok(())
+    })
+}
+
+#[test]
 fn every_loader_that_feeds_a_step_counts() -> Result<()> {
     try_on_manual_clock(|| {
         let bench = Bench::new();

@@ -34,6 +34,7 @@ pub(super) struct Loaders {
 struct Loader {
     id: LoaderId,
     is_dropped: bool,
+    has_fetched_again: bool,
     /// Whether layers ran between two of its fetches.
     feeds_layers: bool,
 }
@@ -44,6 +45,7 @@ impl Loaders {
         self.layer_has_run = false;
         match loaders.iter().rposition(|loader| loader.id == id) {
             Some(index) => {
+                loaders[index].has_fetched_again = true;
                 loaders[index].feeds_layers |= layer_has_run;
                 loaders[index..].rotate_left(1);
             }
@@ -65,16 +67,20 @@ impl Loaders {
         }
     }
 
-    /// Returns the loaders that did not fetch for this step. The one that fetched last did. Another
-    /// did not if its batches went to layers, or if it came to its end while a later one goes on.
+    /// Returns the loaders that did not fetch for this step: those that fed layers outside it, and
+    /// those that were read to their end while another goes on. One loader always did.
     pub(super) fn end_step(&mut self) -> Vec<LoaderId> {
-        let mut unrelated = Vec::new();
-        if let Some((last, earlier)) = self.since_last_step.split_last() {
-            let is_unrelated = |loader: &&Loader| {
-                let has_ended = loader.is_dropped && !last.is_dropped;
-                (loader.feeds_layers || has_ended) && !self.of_last_step.contains(&loader.id)
-            };
-            unrelated.extend(earlier.iter().filter(is_unrelated).map(|loader| loader.id));
+        let loaders = &self.since_last_step;
+        let one_goes_on = loaders.iter().any(|loader| !loader.is_dropped);
+        let is_unrelated = |loader: &&Loader| {
+            let has_ended = loader.is_dropped && loader.has_fetched_again && one_goes_on;
+            (loader.feeds_layers || has_ended) && !self.of_last_step.contains(&loader.id)
+        };
+        let mut unrelated: Vec<_> = (loaders.iter().filter(is_unrelated))
+            .map(|loader| loader.id)
+            .collect();
+        if unrelated.len() == loaders.len() {
+            unrelated.pop();
         }
         let all = self.since_last_step.drain(..).map(|loader| loader.id);
         self.of_last_step.clear();
