@@ -72,9 +72,9 @@ fn the_process_does_not_grow_by_a_tensor_for_each_batch() {
 fn the_gradient_of_an_input_can_still_be_penalised() -> Result<()> {
     let bench = Bench::new();
     let critic = bench.linear("critic");
+    let x = Var::from_tensor(&input())?;
     let _optimizer = Metered::<SGD>::new(bench.vars.all_vars(), 0.1)?;
     let penalty_gradient = |pass: fn(&Tensor) -> Result<GradStore>| {
-        let x = Var::from_tensor(&input())?;
         let gradients = pass(&critic.forward(&x)?.sum_all()?)?;
         let penalty = gradients.get(&x).unwrap().sqr()?.sum_all()?;
         elements(pass(&penalty)?.get(critic.weight()).unwrap())

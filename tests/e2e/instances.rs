@@ -69,6 +69,54 @@ fn a_second_model_of_a_type_never_gets_the_rows_of_the_first() -> Result<()> {
 }
 
 #[test]
+fn models_that_swap_places_are_known_whatever_they_return() -> anyhow::Result<()> {
+    struct Net(Linear);
+    #[forbid(unreachable_code)]
+    #[instrument_layer]
+    impl Net {
+        fn forward(&self, x: &Tensor, stops_early: bool) -> anyhow::Result<(Tensor, usize)> {
+            if stops_early {
+                return Ok((self.0.forward(x)?, 0));
+            }
+            Ok((self.0.forward(x)?.tanh()?, 1))
+        }
+    }
+    let bench = Bench::new();
+    let (mut first, mut second) = (Net(bench.linear("student")), Net(bench.linear("average")));
+    let meter = bench.meter();
+    let step = meter.step();
+    backward(&first.forward(&input(), false)?.0)?;
+    drop(step);
+    std::mem::swap(&mut first, &mut second);
+    for (name, net) in [("average", &first), ("student", &second)] {
+        let _open = (meter.phase(name), meter.step());
+        net.forward(&input(), true)?;
+    }
+    let summary = meter.finish()?;
+    let rows = |phase| paths(&summary.phase(phase).unwrap().steps.layers);
+    assert_eq!([rows("average"), rows("student")], [["net.1"], ["student"]]);
+    Ok(())
+}
+
+#[test]
+fn a_detached_teacher_at_the_students_address_has_a_row_of_its_own() -> Result<()> {
+    #[inline(never)]
+    fn run(model: &Model) -> Result<Tensor> {
+        Model(model.0.clone()).forward(&input())
+    }
+    let bench = Bench::new();
+    let [teacher, student] = ["teacher", "student"].map(|name| Model(bench.linear(name)));
+    let meter = bench.meter();
+    for _ in 0..5 {
+        let _step = meter.step();
+        backward(&(run(&teacher)?.detach() - run(&student)?)?)?;
+    }
+    let rows = meter.finish()?.training.layers;
+    assert_eq!(calls(&rows), [("model.0", 1.0), ("student", 1.0)]);
+    Ok(())
+}
+
+#[test]
 fn models_with_no_variables_that_take_turns_are_told_apart() -> Result<()> {
     let (bench, models) = (Bench::new(), [frozen(), frozen()]);
     let meter = bench.meter();

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 
 use candle_core::{DType, Device, ModuleT, Result, Tensor, Var};
-use candle_meter::{Recompute, RecomputeT, backward};
+use candle_meter::{Recompute, RecomputeT, backward, replayed};
 use candle_meter_tests::elements;
 use candle_nn::{BatchNorm, func_t, ops};
 
@@ -37,6 +37,86 @@ fn a_batch_norm_that_no_map_has_is_updated_once_for_each_call() -> Result<()> {
         let mean = elements(norm.running_mean())?[0];
         assert!((mean - 10. * (1. - 0.9f64.powi(5))).abs() < 1e-5, "{mean}");
     }
+    Ok(())
+}
+
+#[test]
+fn a_frozen_batch_norm_on_the_input_batch_is_updated_once_for_each_call() -> Result<()> {
+    let [zeros, ones] = [0f32, 1.].map(|value| Tensor::new(&[value; 2], &Device::Cpu).unwrap());
+    let norm = Arc::new(BatchNorm::new(
+        2,
+        zeros.clone(),
+        ones.clone(),
+        ones,
+        zeros,
+        1e-5,
+    )?);
+    let (own, head) = (norm.clone(), Var::from_tensor(&batch())?);
+    let weight = head.clone();
+    let block = func_t(move |x, train| own.forward_t(x, train)?.matmul(&weight));
+    let block = RecomputeT::new("stem", block).always();
+    for _ in 0..5 {
+        assert!(
+            block
+                .forward_t(&batch(), true)?
+                .backward()?
+                .get(&head)
+                .is_some()
+        );
+    }
+    let mean = elements(norm.running_mean())?[0];
+    assert!((mean - 10. * (1. - 0.9f64.powi(5))).abs() < 1e-5, "{mean}");
+    Ok(())
+}
+
+#[test]
+fn noise_that_is_drawn_onto_the_input_batch_is_drawn_once() -> Result<()> {
+    let (weight, draws) = (variable(), Arc::new(AtomicUsize::new(0)));
+    let (own, counter) = (weight.clone(), draws.clone());
+    let block = Recompute::from_fn("noisy", move |x| {
+        replayed(|| &x[0] + counter.fetch_add(1, Relaxed) as f64)?.mul(&own)
+    });
+    let block = block.always();
+    for expected in [1., 2., 3.] {
+        let gradients = block.call(&[&input()])?.backward()?;
+        assert_eq!(elements(gradients.get(&weight).unwrap())?, [expected; 8]);
+    }
+    Ok(())
+}
+
+#[test]
+fn one_element_of_a_large_variable_is_noticed_on_a_thread_other_than_the_meters() -> Result<()> {
+    let bench = Bench::new();
+    let dense = bench.linear("dense");
+    let usage = Var::from_tensor(&bench.vb().get(100_000, "usage")?)?;
+    let own = usage.clone();
+    let block = Recompute::from_fn("codebook", move |x| {
+        let code = Tensor::new(&[4242u32], &Device::Cpu)?;
+        own.set(&own.index_add(&code, &Tensor::new(&[1f32], &Device::Cpu)?, 0)?)?;
+        x[0].apply(&dense)
+    });
+    let (block, meter) = (block.always(), bench.meter());
+    std::thread::scope(|scope| {
+        scope.spawn(|| {
+            for _ in 0..6 {
+                let _step = meter.step();
+                backward(&block.call(&[&variable()]).unwrap()).unwrap();
+            }
+        });
+    });
+    assert_eq!(elements(&usage.sum_all()?)?, [6.]);
+    Ok(())
+}
+
+#[test]
+fn a_gradient_penalty_through_a_recomputed_block_is_refused() -> Result<()> {
+    let critic = Bench::new().linear("critic");
+    let block = Recompute::new("critic", critic).always();
+    let x = variable();
+    let gradients = x.apply(&block)?.sum_all()?.backward()?;
+    let penalty = gradients.get(&x).unwrap().sqr()?.sum_all()?;
+    let message = penalty.backward().unwrap_err().to_string();
+    assert!(message.contains("gradients of gradients"), "{message}");
     Ok(())
 }
 
@@ -107,16 +187,20 @@ fn a_draw_that_begins_late_and_changes_only_a_gradient_is_refused() -> Result<()
         .flat_map(|draw| [(draw, x.detach()), (draw, (*x).clone())])
     {
         let zeros = Var::zeros((30, 30), DType::F32, &Device::Cpu)?;
-        let runs = AtomicUsize::new(0);
+        let (runs, draws) = (AtomicUsize::new(0), Arc::new(AtomicBool::new(false)));
+        let has_begun = draws.clone();
         let block = Recompute::from_fn("adapter", move |x| {
-            let drawn = match runs.fetch_add(1, Relaxed) {
-                ..6 => x[0].clone(),
-                run => draw(&x[0], run)?,
+            let drawn = match has_begun.load(Relaxed) {
+                true => draw(&x[0], runs.fetch_add(1, Relaxed))?,
+                false => x[0].clone(),
             };
             &x[0] + drawn.matmul(&zeros)?
         });
         let block = block.always();
-        let passes = [(); 4].map(|()| block.call(&[&x]).unwrap().backward().is_ok());
+        let passes = [false, false, false, true].map(|has_begun| {
+            draws.store(has_begun, Relaxed);
+            block.call(&[&x]).unwrap().backward().is_ok()
+        });
         assert_eq!(passes, [true, true, true, false]);
     }
     Ok(())

@@ -5,7 +5,7 @@ use proc_macro2::{Span, TokenStream};
 use quote::{ToTokens, quote};
 use syn::ext::IdentExt;
 use syn::{
-    Attribute, Block, Error, Expr, Ident, ImplItem, Item, ItemImpl, Signature, Stmt, Type,
+    Attribute, Block, Error, Ident, ImplItem, Item, ItemImpl, ReturnType, Signature, Type,
     parse_quote,
 };
 
@@ -61,19 +61,18 @@ fn is_this_attribute(attribute: &Attribute) -> bool {
     last.is_some_and(|segment| segment.ident == "instrument_layer")
 }
 
-/// The last expression of a function that seems to return a tensor, unless a `cfg` may remove it.
-fn tensor_result<'a>(signature: &Signature, body: &'a mut Block) -> Option<&'a mut Expr> {
-    let Stmt::Expr(result, None) = body.stmts.last_mut()? else {
+/// The return type, if it seems to hold tensors, borrows nothing and can be a closure's.
+fn tensor_output(signature: &Signature) -> Option<&Type> {
+    let ReturnType::Type(_, output) = &signature.output else {
         return None;
     };
-    let output = signature.output.to_token_stream().to_string();
-    let has_attribute = result.to_token_stream().to_string().starts_with('#');
-    let returns_tensor = output.ends_with("Tensor") || output.ends_with("Tensor >");
-    (returns_tensor && !output.contains(['&', '(']) && !has_attribute).then_some(result)
+    let text = output.to_token_stream().to_string();
+    let is_plain = !text.contains(['&', '\'']) && !text.contains("impl ");
+    (is_plain && text.contains("Tensor")).then_some(output)
 }
 
-/// Puts a guard at the top of the body. The body is not wrapped, so `?`, `return` and borrows mean
-/// what they meant, and unwinding closes the layer too.
+/// Puts a guard at the top of the body, so that unwinding closes the layer too. A body that returns
+/// tensors runs in a closure, so that the meter sees them whichever way it returns.
 fn instrument(
     signature: &Signature,
     body: &mut Block,
@@ -114,8 +113,16 @@ fn instrument(
     site.extend(options.kind.iter().map(|kind| quote!(.kind(#kind))));
 
     let guard = Ident::new("_layer", Span::mixed_site());
-    if let Some(result) = tensor_result(signature, body) {
-        *result = parse_quote!(#[allow(unreachable_code)] #private::observe(&#guard, #result));
+    if let Some(output) = tensor_output(signature) {
+        let result = Ident::new("result", Span::mixed_site());
+        *body = parse_quote!({
+            let #result = #private::run_once(|| -> #output #body);
+            if #guard.is_some() {
+                use #private::{WithTensors as _, WithoutTensors as _};
+                (&#private::Returned(&#result)).observe();
+            }
+            #result
+        });
     }
     body.stmts
         .insert(0, parse_quote!(let #guard = #private::enter(|| #site);));

@@ -86,20 +86,25 @@ impl Drop for Pass {
     }
 }
 
-/// A gradient from candle keeps the graph of its batch alive, so those of weights are detached. One
-/// of a variable that is newer than the optimizers may be an input's, for a gradient penalty.
-fn of_variables(mut all: GradStore, loss: &Tensor) -> GradStore {
-    static KEEPS_GRAPHS: LazyLock<bool> = LazyLock::new(|| {
+/// Whether candle is set to give gradients that can be differentiated in full.
+pub(crate) fn keeps_gradient_graphs() -> bool {
+    static IS_SET: LazyLock<bool> = LazyLock::new(|| {
         std::env::var("CANDLE_GRAD_DO_NOT_DETACH").is_ok_and(|value| !matches!(&*value, "" | "0"))
     });
-    let weights_end = if *KEEPS_GRAPHS { 0 } else { Roster::newest() };
+    *IS_SET
+}
+
+/// A gradient from candle keeps the graph of its batch alive, so those of weights are detached. Any
+/// other variable may be an input, whose gradient goes into a penalty.
+fn of_variables(mut all: GradStore, loss: &Tensor) -> GradStore {
+    let is_weight = Roster::weights();
     let mut kept = GradStore::default();
     for variable in capture::variables(loss) {
         if let Some(gradient) = all.remove(variable) {
-            let is_weight = capture::ordinal(variable) < weights_end;
+            let detaches = is_weight(variable) && !keeps_gradient_graphs();
             kept.insert(
                 variable,
-                if is_weight {
+                if detaches {
                     gradient.detach()
                 } else {
                     gradient

@@ -126,5 +126,5 @@ pub use {tracing, tracing_subscriber};
 #[doc(hidden)]
 pub mod __private {
     pub use crate::__layer_span as layer_span;
-    pub use crate::capture::{Site, enter, observe};
+    pub use crate::capture::{Returned, Site, WithTensors, WithoutTensors, enter, run_once};
 }

@@ -91,6 +91,9 @@ impl Meter {
 
     /// Opens a step on this thread, until the guard is dropped or another step opens in its phase.
     pub fn step(&self) -> Step {
+        if let Some(watched) = &self.watched {
+            watched.on_this_thread();
+        }
         Step::open(self.session())
     }
 

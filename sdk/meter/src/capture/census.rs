@@ -6,11 +6,11 @@ use std::sync::{Arc, Weak};
 
 use candle_core::{Tensor, Var};
 use candle_nn::{AdamW, SGD};
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 use smallvec::SmallVec;
 
 use super::Gradients;
-use super::watermark::{next_ordinal, ordinal};
+use super::watermark::ordinal;
 use crate::recompute::Watched;
 
 thread_local! {
@@ -33,8 +33,8 @@ pub(crate) struct Roster {
     variables: Option<Vec<Parameter>>,
     /// How many tensors it keeps for each variable, if it is one of candle's own.
     moments: Option<u64>,
-    /// A number above that of every variable that it can have been given.
-    made_at: usize,
+    /// The numbers of its variables.
+    numbers: FxHashSet<usize>,
     /// Keeps its variables known to recomputed blocks.
     _watched: Option<Watched>,
 }
@@ -84,7 +84,9 @@ impl Roster {
         let roster = Arc::new(Self {
             variables: variables.map(describe),
             moments,
-            made_at: next_ordinal().unwrap_or(0),
+            numbers: (variables.into_iter().flatten())
+                .map(|variable| ordinal(variable))
+                .collect(),
             _watched: variables.map(Watched::variables),
         });
         let _ = ROSTERS.try_with(|rosters| {
@@ -100,12 +102,10 @@ impl Roster {
         ROSTERS.try_with(alive).unwrap_or_default()
     }
 
-    /// Variables with a number below this are older than one of this thread's optimizers.
-    pub(crate) fn newest() -> usize {
-        let newest = |all: &RefCell<Vec<Weak<Self>>>| {
-            Some(all.borrow().iter().rev().find_map(Weak::upgrade)?.made_at)
-        };
-        ROSTERS.try_with(newest).ok().flatten().unwrap_or(0)
+    /// Tells whether a variable is known to be a weight of one of this thread's optimizers.
+    pub(crate) fn weights() -> impl Fn(&Tensor) -> bool {
+        let all = Self::all();
+        move |variable| (all.iter()).any(|roster| roster.numbers.contains(&ordinal(variable)))
     }
 
     /// The most that this thread's optimizers keep for a variable, if that is known of them all.

@@ -1,7 +1,6 @@
 //! The variables that layers use where no backward pass comes to show them, as in evaluation. They
 //! tell a model from another of its type.
 
-use std::any::TypeId;
 use std::sync::Arc;
 
 use candle_core::Tensor;
@@ -11,7 +10,7 @@ use rustc_hash::FxHashSet;
 use super::graph::Use;
 use super::operator::known_inputs;
 use super::variable_names::VariableNames;
-use super::{Span, Trace, ordinal};
+use super::{Trace, ordinal};
 
 #[derive(Default)]
 pub(crate) struct Observed {
@@ -28,41 +27,18 @@ impl Observed {
     }
 }
 
-/// Returns a layer's `result`, after a look at its graph if it is a tensor and the call is recorded.
-#[inline]
-pub fn observe<T>(call: &Option<Span>, result: T) -> T {
-    if call.is_some()
-        && let Some(tensor) = as_tensor(&result)
-        && tensor.track_op()
-    {
-        observe_tensor(tensor);
-    }
-    result
-}
-
-#[cold]
-#[inline(never)]
-fn observe_tensor(result: &Tensor) {
-    super::with_active_lane(|lane| lane.observe(result));
-}
-
-#[inline]
-fn as_tensor<T>(value: &T) -> Option<&Tensor> {
-    downcast(value).or_else(|| {
-        downcast::<T, candle_core::Result<Tensor>>(value)?
-            .as_ref()
-            .ok()
-    })
-}
-
-/// `Any` would need `T: 'static`, and a layer may return a borrow.
-#[inline]
-fn downcast<T, U: 'static>(value: &T) -> Option<&U> {
-    // SAFETY: the two types are equal but for lifetimes, and neither `U` above has a lifetime.
-    (typeid::of::<T>() == TypeId::of::<U>()).then(|| unsafe { &*std::ptr::from_ref(value).cast() })
-}
-
 impl Trace {
+    /// Whether a layer's result was seen and never went backward, as a teacher's does not.
+    pub(super) fn has_uses_outside_graphs(&self) -> bool {
+        self.observed.as_ref().is_some_and(|observed| {
+            let graphs = self
+                .graphs()
+                .flat_map(|graph| graph.variables.iter().chain(graph.stand_ins));
+            let reached: FxHashSet<_> = graphs.map(|variable| variable.ordinal).collect();
+            (observed.uses.iter()).any(|used| !reached.contains(&used.variable))
+        })
+    }
+
     /// Walks the nodes behind `result` that this trace made and no earlier result led to.
     pub(super) fn observe(&mut self, result: &Tensor, names: impl FnOnce() -> Arc<VariableNames>) {
         let start = clock::now();

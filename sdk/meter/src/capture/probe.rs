@@ -166,40 +166,34 @@ struct Root {
     runs: Vec<CallId>,
 }
 
+/// The name and the forward passes of a `CustomOp2` that gives a copy of its second input.
+macro_rules! copy_of_second {
+    ($name:literal) => {
+        fn name(&self) -> &'static str {
+            $name
+        }
+
+        copy_of_second!(cpu_fwd, CpuStorage);
+        copy_of_second!(cuda_fwd, CudaStorage);
+        copy_of_second!(metal_fwd, MetalStorage);
+    };
+    ($method:ident, $storage:ty) => {
+        fn $method(
+            &self,
+            _: &$storage,
+            _: &Layout,
+            second: &$storage,
+            layout: &Layout,
+        ) -> Result<($storage, Shape)> {
+            copy_storage(second, layout)
+        }
+    };
+}
+
+pub(crate) use copy_of_second;
+
 impl CustomOp2 for Root {
-    fn name(&self) -> &'static str {
-        "candle-meter's copy of a loss"
-    }
-
-    fn cpu_fwd(
-        &self,
-        _: &CpuStorage,
-        _: &Layout,
-        loss: &CpuStorage,
-        layout: &Layout,
-    ) -> Result<(CpuStorage, Shape)> {
-        copy_storage(loss, layout)
-    }
-
-    fn cuda_fwd(
-        &self,
-        _: &CudaStorage,
-        _: &Layout,
-        loss: &CudaStorage,
-        layout: &Layout,
-    ) -> Result<(CudaStorage, Shape)> {
-        copy_storage(loss, layout)
-    }
-
-    fn metal_fwd(
-        &self,
-        _: &MetalStorage,
-        _: &Layout,
-        loss: &MetalStorage,
-        layout: &Layout,
-    ) -> Result<(MetalStorage, Shape)> {
-        copy_storage(loss, layout)
-    }
+    copy_of_second!("candle-meter's copy of a loss");
 
     fn bwd(
         &self,

@@ -6,17 +6,19 @@
 
 use std::sync::{Arc, OnceLock};
 
-use candle_core::{Result, Tensor, Var};
+use candle_core::{Result, Tensor};
 use candle_meter_record::Footprint;
 
-use super::draws::{Tape, with_tape};
+use super::draws::{record, replay};
 use super::fingerprint::Fingerprint;
 use super::layout::{inverse, order_in_memory, permuted};
 use super::name::Name;
-use super::reproduction::{are_equal, refusal};
+use super::reproduction::{are_equal, refusal, refusal_text};
+use super::stand_ins::{StandIns, Target};
 use super::state::Snapshot;
 use super::{Inside, account, ties, warn};
-use crate::capture::{self, Gradients, Place};
+use crate::backward::keeps_gradient_graphs;
+use crate::capture::{self, Activity, Gradients, Place};
 use crate::warning::Warning;
 
 const NOT_THE_SAME: &str = "did not do the same when it ran again, so its gradients would be \
@@ -24,6 +26,7 @@ const NOT_THE_SAME: &str = "did not do the same when it ran again, so its gradie
     change no weight or cache between its forward and backward passes";
 const OTHER_VARIABLES: &str =
     "used other variables when it ran again. It must not make any in its forward pass";
+const SECOND_ORDER: &str = "cannot give gradients of gradients. Turn its recomputation off";
 const HAS_STATE: &str = "it changes state when it runs, as a batch norm in training does";
 const UNREADABLE: &str = "it uses an operator that this release cannot check";
 
@@ -60,20 +63,6 @@ struct Rerun {
     place: Option<Place>,
 }
 
-/// What gets a gradient from the block.
-enum Target {
-    Input(usize),
-    Variable(Tensor),
-}
-
-/// What the body is run on.
-#[derive(Clone)]
-struct StandIns {
-    inputs: Vec<Tensor>,
-    /// For each input that needs a gradient, the copy that gets it. One that is given twice has one.
-    copies: Vec<(usize, Var)>,
-}
-
 /// Returns the result, and its graph unless it has none.
 pub(super) fn run(
     (name, trains): (&Name, bool),
@@ -81,21 +70,31 @@ pub(super) fn run(
     body: Body,
 ) -> Result<(Tensor, Option<InnerGraph>)> {
     let place = capture::with_active_lane(|lane| lane.trace_mut().place());
-    let stand_ins = StandIns::new(&inputs)?;
-    let (snapshot, kept_calls) = (Snapshot::take(name.serial())?, Name::kept_calls());
-    let (output, draws) = with_tape(Tape::Recording(Vec::new()), || body(&stand_ins.inputs));
-    let output = output?;
-    let nodes = output.sorted_nodes();
-    if nodes.is_empty() {
+    let earlier_calls = name.count_call(trains);
+    // A frozen batch norm on the input batch leaves no graph to be known by, unless that is traced.
+    let mut stand_ins = StandIns::new(&inputs, trains && earlier_calls == 0)?;
+    let snapshot = Snapshot::take(name.serial(), earlier_calls)?;
+    let kept_calls = Name::kept_calls();
+    let (output, draws) = record(&stand_ins.traced_constants, || body(&stand_ins.inputs));
+    let mut output = output?;
+    let mut nodes = output.sorted_nodes();
+    let mut targets = stand_ins.targets(&nodes);
+    if targets.is_empty() {
         return Ok((output.detach(), None));
     }
-    let variables = nodes.iter().rev().filter(|node| node.is_variable());
-    let mut targets = Vec::from_iter(variables.map(|variable| stand_ins.target(variable)));
-    // Each keeps its turn in candle's walk, but the variables' ties come last, and so fire first.
-    targets.sort_by_key(|target| matches!(target, Target::Variable(_)));
     capture::with_active_trace(|trace| trace.survey_dropped(&output, &stand_ins.ordinals()));
 
-    let fingerprint = match Name::kept_calls() != kept_calls || snapshot.has_changed(&nodes)? {
+    let has_state = Name::kept_calls() != kept_calls || snapshot.has_changed(&nodes)?;
+    if !has_state && !stand_ins.traced_constants.is_empty() {
+        // The run in the backward pass will be compared with one that is not traced.
+        let _meter = capture::with_active_lane(|lane| lane.begin(Activity::Meter));
+        drop(output);
+        stand_ins = StandIns::new(&inputs, false)?;
+        output = replay(&draws, || body(&stand_ins.inputs))?;
+        nodes = output.sorted_nodes();
+        targets = stand_ins.targets(&nodes);
+    }
+    let fingerprint = match has_state {
         true => Err(HAS_STATE),
         false => stand_ins.fingerprint(&nodes)?.ok_or(UNREADABLE),
     };
@@ -145,10 +144,7 @@ impl Block {
     /// The gradient of each target, given that of the `result`.
     pub(super) fn backward(&self, result: &Tensor, gradient: &Tensor) -> Result<Vec<Tensor>> {
         if gradient.track_op() {
-            return Err(refusal(
-                &self.name,
-                "cannot give gradients of gradients. Turn its recomputation off",
-            ));
+            return Err(refusal(&self.name, SECOND_ORDER));
         }
         let (stand_ins, output) = match &self.graph {
             Graph::Dropped(rerun) => self.run_again(rerun, result)?,
@@ -181,20 +177,35 @@ impl Block {
                 Target::Variable(_) => Some(gradient),
             }
         };
-        let found: Option<_> = self.targets.iter().map(take).collect();
+        let found: Option<Vec<_>> = self.targets.iter().map(take).collect();
         capture::with_active_lane(|lane| {
             lane.count_gradients(Gradients::Stored(&gradients));
             Some(())
         });
-        found.ok_or_else(|| refusal(&self.name, OTHER_VARIABLES))
+        let found = found.ok_or_else(|| refusal(&self.name, OTHER_VARIABLES))?;
+        let pairs = self.targets().zip(found);
+        pairs
+            .map(|(target, gradient)| self.guarded(target, gradient))
+            .collect()
+    }
+
+    /// In plain candle, the gradient of an input that is a variable can go into another loss, as a
+    /// gradient penalty. Here that must fail, and not take it for a constant.
+    fn guarded(&self, target: &Tensor, gradient: Tensor) -> Result<Tensor> {
+        let is_input = || self.inputs.iter().any(|input| input.id() == target.id());
+        match keeps_gradient_graphs() || (target.is_variable() && is_input()) {
+            true => {
+                ties::refuse_backward(target, &gradient, refusal_text(&self.name, SECOND_ORDER))
+            }
+            false => Ok(gradient),
+        }
     }
 
     fn run_again(&self, rerun: &Rerun, result: &Tensor) -> Result<(StandIns, Tensor)> {
         let _inside = Inside::enter();
         let _replay = capture::with_active_lane(|lane| lane.begin_replay(rerun.place));
-        let stand_ins = StandIns::new(&self.inputs)?;
-        let tape = Tape::Playing(rerun.draws.clone().into_iter());
-        let output = with_tape(tape, || (rerun.body)(&stand_ins.inputs)).0?;
+        let stand_ins = StandIns::new(&self.inputs, false)?;
+        let output = replay(&rerun.draws, || (rerun.body)(&stand_ins.inputs))?;
 
         let differs = || refusal(&self.name, NOT_THE_SAME);
         let dense = permuted(&output, &self.order).map_err(|_| differs())?;
@@ -210,57 +221,5 @@ impl Block {
             return Err(refusal(&self.name, OTHER_VARIABLES));
         }
         Ok((stand_ins, dense))
-    }
-}
-
-impl StandIns {
-    /// candle can make a variable only by copying. The copy keeps the order of the dimensions in
-    /// memory, as that decides which kernels run.
-    fn new(originals: &[Tensor]) -> Result<Self> {
-        let (mut inputs, mut copies) = (Vec::<Tensor>::new(), Vec::new());
-        for (index, original) in originals.iter().enumerate() {
-            let twin = originals[..index]
-                .iter()
-                .position(|it| it.id() == original.id());
-            inputs.push(match twin {
-                Some(twin) => inputs[twin].clone(),
-                None if original.is_variable() || !original.track_op() => original.clone(),
-                None if original.dtype().is_int() => original.detach(),
-                None => {
-                    let order = order_in_memory(original);
-                    let copy = Var::from_tensor(&permuted(&original.detach(), &order)?)?;
-                    let input = permuted(&copy, &inverse(&order))?;
-                    copies.push((index, copy));
-                    input
-                }
-            });
-        }
-        Ok(Self { inputs, copies })
-    }
-
-    fn target(&self, variable: &Tensor) -> Target {
-        match self
-            .copies
-            .iter()
-            .find(|(_, copy)| copy.id() == variable.id())
-        {
-            Some(&(index, _)) => Target::Input(index),
-            None => Target::Variable(variable.clone()),
-        }
-    }
-
-    fn fingerprint(&self, nodes: &[&Tensor]) -> Result<Option<Fingerprint>> {
-        Fingerprint::of(nodes, &self.inputs, &self.ordinals())
-    }
-
-    fn copy_of(&self, input: usize) -> Option<&Tensor> {
-        Some(&self.copies.iter().find(|(index, _)| *index == input)?.1)
-    }
-
-    fn ordinals(&self) -> Vec<usize> {
-        self.copies
-            .iter()
-            .map(|(_, copy)| capture::ordinal(copy))
-            .collect()
     }
 }

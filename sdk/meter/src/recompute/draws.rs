@@ -5,15 +5,17 @@ use std::sync::{Arc, Mutex, PoisonError};
 
 use candle_core::{ModuleT, Result, Tensor, bail};
 
-use crate::capture::{Site, bytes, enter};
+use crate::capture::{Site, bytes, enter, ordinal, variables};
 
 thread_local! {
     /// For each recomputed block that this thread is in, from the outermost in.
     static TAPES: RefCell<Vec<Tape>> = const { RefCell::new(Vec::new()) };
+    /// The numbers of the variables that stand in for constants, while those are traced.
+    static TRACED: RefCell<Vec<usize>> = const { RefCell::new(Vec::new()) };
     static DRAWN_BYTES: Cell<u64> = const { Cell::new(0) };
 }
 
-pub(super) enum Tape {
+enum Tape {
     Recording(Vec<Tensor>),
     Playing(std::vec::IntoIter<Tensor>),
 }
@@ -39,9 +41,11 @@ pub fn replayed(draw: impl FnOnce() -> Result<Tensor>) -> Result<Tensor> {
         })
     });
     let drawn = recorded.map_or_else(|| unrecorded(draw), Ok)?;
-    if drawn.track_op() {
+    let is_traced = |variable| TRACED.with_borrow(|traced| traced.contains(&ordinal(variable)));
+    if drawn.is_variable() || (drawn.track_op() && !variables(&drawn).into_iter().all(is_traced)) {
         bail!("what `candle_meter::replayed` draws must not depend on a variable: detach it");
     }
+    let drawn = drawn.detach();
     DRAWN_BYTES.set(DRAWN_BYTES.get().wrapping_add(bytes(&drawn)));
     TAPES.with_borrow_mut(|tapes| {
         for tape in tapes.iter_mut().rev() {
@@ -66,8 +70,24 @@ pub(super) fn drawn_bytes() -> u64 {
     DRAWN_BYTES.get()
 }
 
+/// Also returns the draws of `body`, which may depend on the `traced` variables.
+pub(super) fn record<T>(traced: &[usize], body: impl FnOnce() -> T) -> (T, Vec<Tensor>) {
+    TRACED.with_borrow_mut(|all| all.extend(traced));
+    let recorded = with_tape(Tape::Recording(Vec::new()), body);
+    TRACED.with_borrow_mut(|all| all.retain(|number| !traced.contains(number)));
+    recorded
+}
+
+/// Gives `body` these draws again, which take no more memory.
+pub(super) fn replay<T>(draws: &[Tensor], body: impl FnOnce() -> T) -> T {
+    let (draws, bytes) = (draws.to_vec(), DRAWN_BYTES.get());
+    let (result, _) = with_tape(Tape::Playing(draws.into_iter()), body);
+    DRAWN_BYTES.set(bytes);
+    result
+}
+
 /// Runs `body` with this tape, and returns what was recorded on it.
-pub(super) fn with_tape<T>(tape: Tape, body: impl FnOnce() -> T) -> (T, Vec<Tensor>) {
+fn with_tape<T>(tape: Tape, body: impl FnOnce() -> T) -> (T, Vec<Tensor>) {
     /// Also when `body` panics.
     struct Eject;
     impl Drop for Eject {

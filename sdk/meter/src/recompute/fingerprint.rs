@@ -105,7 +105,7 @@ fn hash_parameters(op: &Op, hasher: &mut FxHasher) {
 }
 
 /// One weighted sum for each chunk of elements, and then the elements that are left over.
-fn checksum(tensor: &Tensor, may_be_infinite: bool) -> Result<Vec<Tensor>> {
+pub(super) fn checksum(tensor: &Tensor, may_be_infinite: bool) -> Result<Vec<Tensor>> {
     if tensor.elem_count() == 0 {
         return Ok(Vec::new());
     }

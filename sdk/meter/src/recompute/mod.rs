@@ -9,6 +9,7 @@ mod layout;
 mod name;
 mod policy;
 mod reproduction;
+mod stand_ins;
 mod state;
 mod ties;
 

@@ -15,6 +15,8 @@ pub(super) struct Name {
     serial: u64,
     /// Whether it cannot run twice: in evaluation, and in training.
     is_kept: [AtomicBool; 2],
+    /// Its recomputed calls, in the same two modes.
+    calls: [AtomicU64; 2],
 }
 
 thread_local! {
@@ -43,6 +45,7 @@ impl Name {
             given_bytes,
             serial,
             is_kept: Default::default(),
+            calls: Default::default(),
         }
     }
 
@@ -52,6 +55,11 @@ impl Name {
 
     pub(super) fn serial(&self) -> u64 {
         self.serial
+    }
+
+    /// Returns how many came before it in this mode.
+    pub(super) fn count_call(&self, trains: bool) -> u64 {
+        self.calls[usize::from(trains)].fetch_add(1, Ordering::Relaxed)
     }
 
     /// Notes that it cannot run twice in this mode.

@@ -3,7 +3,11 @@
 use candle_core::{Error, Result, Tensor};
 
 pub(super) fn refusal(name: &str, problem: &str) -> Error {
-    Error::msg(format!("the recomputed block {name:?} {problem}"))
+    Error::msg(refusal_text(name, problem))
+}
+
+pub(super) fn refusal_text(name: &str, problem: &str) -> String {
+    format!("the recomputed block {name:?} {problem}")
 }
 
 /// Bit for bit, but for the sign of a zero and the sort of a NaN. This waits for the device.

@@ -1,7 +1,7 @@
 //! Finds the blocks that change state when they run, which a second run would change again.
 //!
 //! candle keeps such state in variables, and does not tell when one is set. So the variables that
-//! the meter or an optimizer was given are sampled around each call, and candle-nn's batch norm is
+//! the meter or an optimizer was given are compared around each call, and candle-nn's batch norm is
 //! also known by its graph.
 
 use std::cell::RefCell;
@@ -13,11 +13,14 @@ use candle_core::{DType, DeviceLocation, Result, Tensor, Var};
 use candle_nn::VarMap;
 use rustc_hash::FxHashMap;
 
+use super::fingerprint::checksum;
 use super::reproduction::are_equal;
 use crate::capture::{operator, ordinal};
 
 /// Enough to notice that a batch has replaced its slice of a queue of 256 batches.
 const SAMPLED_ELEMENTS: usize = 512;
+/// In a block's first calls every element counts. That would cost too much in them all.
+const THOROUGH_CALLS: u64 = 3;
 
 thread_local! {
     /// By thread, as another thread's variables may change at any time.
@@ -38,7 +41,7 @@ enum Source {
 
 /// Has this thread's blocks watch some variables, for as long as it is kept.
 pub(crate) struct Watched {
-    _source: Arc<Source>,
+    source: Arc<Source>,
 }
 
 impl Watched {
@@ -51,14 +54,23 @@ impl Watched {
     }
 
     fn new(source: Source) -> Self {
-        let _source = Arc::new(source);
+        let watched = Self {
+            source: Arc::new(source),
+        };
+        watched.on_this_thread();
+        watched
+    }
+
+    /// The loop may run on another thread than the one that set it up.
+    pub(crate) fn on_this_thread(&self) {
         let _ = REGISTRY.try_with(|registry| {
             let Registry { sources, owners } = &mut *registry.borrow_mut();
-            sources.retain(|source| source.strong_count() > 0);
-            sources.push(Arc::downgrade(&_source));
-            owners.clear();
+            if !(sources.iter()).any(|known| known.as_ptr() == Arc::as_ptr(&self.source)) {
+                sources.retain(|source| source.strong_count() > 0);
+                sources.push(Arc::downgrade(&self.source));
+                owners.clear();
+            }
         });
-        Self { _source }
     }
 }
 
@@ -80,15 +92,16 @@ impl Source {
     }
 }
 
-/// Some elements of each variable that a block might change, from before its call.
+/// Checksums or samples of each variable that a block might change, from before its call.
 pub(super) struct Snapshot {
     block: u64,
+    is_thorough: bool,
     variables: FxHashMap<usize, Var>,
     samples: Vec<Tensor>,
 }
 
 impl Snapshot {
-    pub(super) fn take(block: u64) -> Result<Self> {
+    pub(super) fn take(block: u64, earlier_calls: u64) -> Result<Self> {
         let mut variables = FxHashMap::default();
         REGISTRY.with_borrow(|Registry { sources, owners }| {
             for source in sources.iter().filter_map(Weak::upgrade) {
@@ -100,9 +113,11 @@ impl Snapshot {
                 });
             }
         });
-        let samples = sample_by_device(variables.values())?;
+        let is_thorough = earlier_calls < THOROUGH_CALLS;
+        let samples = sample_by_device(variables.values(), is_thorough)?;
         Ok(Self {
             block,
+            is_thorough,
             variables,
             samples,
         })
@@ -113,7 +128,7 @@ impl Snapshot {
         if nodes.iter().any(|node| ends_a_batch_norm(node).is_some()) {
             return Ok(true);
         }
-        let now = sample_by_device(self.variables.values())?;
+        let now = sample_by_device(self.variables.values(), self.is_thorough)?;
         for (before, after) in self.samples.iter().zip(&now) {
             if !are_equal(before, after)? {
                 return Ok(true);
@@ -130,21 +145,32 @@ impl Snapshot {
     }
 }
 
-fn sample_by_device<'a>(variables: impl Iterator<Item = &'a Var>) -> Result<Vec<Tensor>> {
+fn sample_by_device<'a>(
+    variables: impl Iterator<Item = &'a Var>,
+    is_thorough: bool,
+) -> Result<Vec<Tensor>> {
     let mut samples = FxHashMap::<DeviceLocation, Vec<Tensor>>::default();
     for variable in variables.filter(|variable| variable.elem_count() > 0) {
-        // An odd stride goes across the columns of a matrix, whose width is nearly always even.
-        let stride = (variable.elem_count() / SAMPLED_ELEMENTS) | 1;
-        let count = variable.elem_count() / stride;
-        let rows = variable.as_detached_tensor().flatten_all()?;
-        let rows = rows
-            .narrow(0, 0, count * stride)?
-            .reshape((count, stride))?;
-        let sample = rows.narrow(1, 0, 1)?.to_dtype(DType::F32)?;
         let on_device = samples.entry(variable.device().location()).or_default();
-        on_device.push(sample.force_contiguous()?);
+        match is_thorough {
+            true => on_device.extend(checksum(variable, false)?),
+            false => on_device.push(sample(variable)?),
+        }
     }
     samples.values().map(|all| Tensor::cat(all, 0)).collect()
+}
+
+fn sample(variable: &Var) -> Result<Tensor> {
+    // An odd stride goes across the columns of a matrix, whose width is nearly always even.
+    let stride = (variable.elem_count() / SAMPLED_ELEMENTS) | 1;
+    let count = variable.elem_count() / stride;
+    let elements = variable.as_detached_tensor().flatten_all()?;
+    let rows = elements
+        .narrow(0, 0, count * stride)?
+        .reshape((count, stride))?;
+    rows.narrow(1, 0, 1)?
+        .to_dtype(DType::F32)?
+        .force_contiguous()
 }
 
 /// In training, `BatchNorm` works on one row for each channel, and ends by scaling those rows and

@@ -15,7 +15,7 @@ use candle_core::{
 };
 
 use super::block::Block;
-use crate::capture::{copy_storage, zeros_of_shape};
+use crate::capture::{copy_of_second, copy_storage, zeros_of_shape};
 
 /// The gradients that links have yet to hand over, the last link's last. Two threads may take one
 /// graph backward at once.
@@ -49,6 +49,27 @@ pub(super) fn tie(result: Tensor, block: Block) -> Result<Tensor> {
 /// A scalar whose backward pass starts by giving `output` this gradient.
 pub(super) fn seed(output: &Tensor, gradient: &Tensor) -> Result<Tensor> {
     output.apply_op1(Seed(gradient.clone()))
+}
+
+/// A copy of `value` that depends on `anchor`, and whose backward pass fails with this message.
+pub(super) fn refuse_backward(anchor: &Tensor, value: &Tensor, message: String) -> Result<Tensor> {
+    anchor.apply_op2(value, Refusal(message))
+}
+
+struct Refusal(String);
+
+impl CustomOp2 for Refusal {
+    copy_of_second!("a gradient of a recomputed block");
+
+    fn bwd(
+        &self,
+        _: &Tensor,
+        _: &Tensor,
+        _: &Tensor,
+        _: &Tensor,
+    ) -> Result<(Option<Tensor>, Option<Tensor>)> {
+        Err(Error::msg(self.0.clone()))
+    }
 }
 
 struct Output {

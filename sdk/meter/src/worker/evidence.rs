@@ -1,5 +1,7 @@
 //! Which variables each call of a trace used, as evidence of which instance it is.
 
+use rustc_hash::FxHashSet;
+
 use crate::capture::{Trace, Use};
 
 /// A variable that has no name and is newer than the first graph may be made anew for each step, so
@@ -44,17 +46,22 @@ impl UsedVariables {
             horizons.trained = horizons.trained.or_else(newest_node);
             sources.push((survey.uses, survey.names));
         }
-        if let Some(observed) = &trace.observed
-            && trace.surveys.is_empty()
-        {
-            horizons.evaluated.get_or_insert(observed.newest);
+        let stand_ins = trace.graphs().flat_map(|survey| survey.stand_ins);
+        let stand_ins: FxHashSet<_> = stand_ins.map(|variable| variable.ordinal).collect();
+        if let Some(observed) = &trace.observed {
+            if trace.surveys.is_empty() {
+                horizons.evaluated.get_or_insert(observed.newest);
+            }
             sources.push((&observed.uses, &observed.names));
         }
 
         let horizon = horizons.trained.max(horizons.evaluated);
         let mut uses = Vec::new();
         for (all, names) in sources {
-            uses.extend(all.iter().map(|&used| match used.variable {
+            let all = all
+                .iter()
+                .filter(|used| !stand_ins.contains(&used.variable));
+            uses.extend(all.map(|&used| match used.variable {
                 variable if names.contains_key(&variable) => (used, Lifetime::Named),
                 variable if Some(variable) < horizon => (used, Lifetime::Lasting),
                 _ => (used, Lifetime::Unknown),

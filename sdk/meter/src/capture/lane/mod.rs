@@ -68,6 +68,8 @@ struct History {
     pace: Pace,
     last_was_slow: bool,
     last_trained: bool,
+    /// Whether any training step has had a layer whose result did not go backward.
+    has_detached_layers: bool,
     other_steps: u64,
 }
 
@@ -151,8 +153,9 @@ impl Lane {
             history,
             ..
         } = &mut self.level;
-        let will_train = step.is_some() && self.histories[*history].last_trained;
-        (!will_train && matches!(trace.activity(), Activity::Forward(_)))
+        let history = &self.histories[*history];
+        let is_needless = step.is_some() && history.last_trained && !history.has_detached_layers;
+        (!is_needless && matches!(trace.activity(), Activity::Forward(_)))
             .then(|| trace.observe(result, || self.session.variables().names()))
     }
 
@@ -263,6 +266,8 @@ impl Lane {
                 .is_slow(time.saturating_sub(cost.unwrap_or_default()));
         history.last_was_slow = facts.slow;
         history.last_trained = facts.is_training();
+        history.has_detached_layers =
+            history.has_detached_layers || (facts.is_training() && trace.has_uses_outside_graphs());
 
         if facts.is_training() || *trace.phase == *DEFAULT_PHASE {
             facts.index = self.session.next_step_index();
