@@ -62,11 +62,13 @@ class Ranks(unittest.TestCase):
 
     def test_each_launch_of_mpich_has_one_folder(self):
         two_proxies = "mpiexec -launcher fork -hosts 127.0.0.1,127.0.0.2 -n 2"
+        # gforker closes a rank's output at the first byte that is not ASCII.
+        silent = """sh -c '"$@" >/dev/null 2>&1' sh"""
         for script, expected in [
             ('mpiexec -n 2 "$@"', [("mpich", [0, 1])]),
             ('mpiexec -n 2 "$@"; mpiexec -n 2 "$@"', [("mpich", [0, 1])] * 2),
             (f'{two_proxies} "$@"', [("mpich", [0, 0])]),
-            ('mpiexec.gforker -n 2 "$@"', [("pmi", [None, None])]),
+            (f'mpiexec.gforker -n 2 {silent} "$@"', [("pmi", [None, None])]),
         ]:
             jobs = [report["job"] for report in self.launched(script)]
             found = [
