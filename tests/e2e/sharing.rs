@@ -48,6 +48,34 @@ fn the_rates_and_joules_of_steps_that_overlap_go_by_the_wall_clock() -> Result<(
 }
 
 #[test]
+fn phases_on_two_threads_share_the_energy_of_the_time_that_they_overlap() -> Result<()> {
+    try_on_manual_clock(|| {
+        let (bench, weight) = (Bench::new(), variable());
+        let meter = bench.meter();
+        let train = || {
+            for _ in 0..50 {
+                let _step = meter.step();
+                nap(20);
+                backward(&weight.sqr().unwrap()).unwrap();
+            }
+        };
+        let evaluate_beside_training = || {
+            let _phase = meter.phase("evaluation");
+            std::thread::scope(|scope| _ = scope.spawn(train));
+        };
+        std::thread::scope(|scope| _ = scope.spawn(evaluate_beside_training));
+        let summary = meter.finish()?;
+
+        let total_j = summary.energy.total_j.unwrap();
+        for path in ["train", "evaluation"] {
+            assert_exact(summary.phase(path).unwrap().usage.energy_j, total_j / 2.0);
+        }
+        assert_exact(summary.training.joules_per_step, total_j / 100.0);
+        Ok(())
+    })
+}
+
+#[test]
 fn each_meter_with_an_open_step_sees_the_backward_pass_and_the_update() -> Result<()> {
     try_on_manual_clock(|| {
         for is_one_call in [true, false] {

@@ -54,9 +54,9 @@ struct Occupied {
 }
 
 impl Occupied {
-    fn charge(&mut self, interval: Interval, ledger: &mut Ledger) {
+    fn charge(&mut self, phase: &Arc<str>, interval: Interval, ledger: &mut Ledger) {
         let account = *self.account.get_or_insert_with(|| ledger.open());
-        ledger.charge(account, interval);
+        ledger.charge(account, phase, interval);
     }
 }
 
@@ -86,7 +86,9 @@ impl Sink for Summarizer {
                 let phase = phase(&mut self.phases, &stay.path);
                 phase.visits += 1;
                 phase.stays.elapsed.add(stay.interval());
-                phase.stays.charge(stay.interval(), &mut self.ledger);
+                phase
+                    .stays
+                    .charge(&stay.path, stay.interval(), &mut self.ledger);
                 self.ledger.learn_from(stay);
             }
             Record::Sensor(sensor) => self.ledger.declare(sensor),
@@ -147,7 +149,9 @@ impl Summarizer {
         let outermost = phases
             .iter()
             .filter(|(path, _)| !self.is_inside_another(path));
-        let outermost = outermost.filter_map(|(_, phase)| phase.occupied().account);
+        let outermost: Vec<_> = outermost
+            .filter_map(|(_, phase)| phase.occupied().account)
+            .collect();
         let mut summary = Summary {
             format_version: run.format_version,
             verdict: String::new(),
@@ -178,7 +182,7 @@ impl Summarizer {
                 .map(|it| MemorySummary::new(it, self.peak)),
             inference: None,
             cost: None,
-            energy: self.ledger.energy(&self.run, self.duration, outermost),
+            energy: self.ledger.energy(&self.run, self.duration, &outermost),
             emissions: self.ledger.emissions(&self.run),
             forecast: self.forecasts.summary(
                 &self.run,
@@ -226,7 +230,7 @@ impl Summarizer {
         let phase = phase(&mut self.phases, &step.phase);
         phase.steps.elapsed.add_step(step);
         for interval in step.intervals() {
-            phase.steps.charge(interval, &mut self.ledger);
+            phase.steps.charge(&step.phase, interval, &mut self.ledger);
         }
         if step.training {
             self.training.add(step, &mut self.ledger);

@@ -139,7 +139,8 @@ struct Sums {
 impl Sums {
     fn add(&mut self, step: &Step, ledger: &mut Ledger) {
         let account = *self.account.get_or_insert_with(|| ledger.open());
-        step.intervals().for_each(|ran| ledger.charge(account, ran));
+        step.intervals()
+            .for_each(|ran| ledger.charge(account, &step.phase, ran));
         let time = step.parts.total();
         self.steps += 1;
         self.parts += step.parts;

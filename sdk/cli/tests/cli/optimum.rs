@@ -18,7 +18,7 @@ fn export(new_tokens: Option<u64>, batch: u64, requests: &[[f64; 2]], format: &s
     store(
         folder.path(),
         "run",
-        JOULES.replace("\"validation\"", "\"prefill\"") + &benchmark.to_string(),
+        JOULES.replace("\"validation", "\"prefill") + &benchmark.to_string(),
     );
     run(
         folder.path(),

@@ -13,7 +13,9 @@ const MAX_WAITING: usize = 1 << 12;
 pub(super) struct Account {
     pub(super) draw: Draw,
     /// The intervals' length, whether they were covered or not.
-    pub(super) time: Nanos,
+    time: Nanos,
+    /// How much of that time belongs to the phases of other threads. `draw` leaves it out.
+    seconds_of_others: f64,
     /// How many unbroken stretches they form.
     stretches: u64,
     last_stretch: Interval,
@@ -82,6 +84,29 @@ impl Account {
             sum.stretches = sum.stretches.max(account.stretches);
             sum
         })
+    }
+
+    /// Leaves out the energy of so many seconds in each span, unless the clocks' error explains them.
+    pub(super) fn leave_out(&mut self, spans: &[(Interval, f64)], curve: &Curve) {
+        let all_seconds: f64 = spans.iter().map(|(_, seconds)| seconds).sum();
+        if all_seconds < SAME_STRETCH_WITHIN.as_secs() {
+            return;
+        }
+        for &(span, seconds) in spans {
+            let mut whole = Draw::default();
+            curve.read(span, span.end_ns, &mut whole);
+            (self.draw).add_part(&whole, -seconds / span.duration().as_secs());
+        }
+        self.seconds_of_others += all_seconds;
+    }
+
+    /// The time whose energy is this account's.
+    pub(super) fn own_seconds(&self) -> f64 {
+        self.time.as_secs() - self.seconds_of_others
+    }
+
+    pub(super) fn own_share(&self) -> f64 {
+        1.0 - self.seconds_of_others / self.time.as_secs().max(f64::EPSILON)
     }
 
     pub(super) fn mean_stretch(&self) -> Nanos {

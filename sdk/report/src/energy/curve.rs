@@ -5,7 +5,12 @@ use candle_meter_record::{Interval, Nanos, Reading, Window};
 /// Neighbours are merged once they are this many times as old as they are long. What asks about
 /// the distant past is a phase that began then, so its edge is off by this part of its length.
 const AGE_OVER_LENGTH: u64 = 1000;
-const FIRST_THINNING_AT: usize = 1 << 12;
+pub(super) const FIRST_THINNING_AT: usize = 1 << 12;
+
+/// Whether `span` is so far in the past that what is inside it need not be told apart.
+pub(super) fn is_old(span: Interval, now: Nanos) -> bool {
+    span.duration().0 <= (now - span.end_ns).0 / AGE_OVER_LENGTH
+}
 
 /// One sensor's energy, with the time in which it was read.
 #[derive(Clone, Copy, Default)]
@@ -51,7 +56,7 @@ impl Draw {
         self.peak_w = higher(self.peak_w, other.peak_w);
     }
 
-    fn add_part(&mut self, other: &Self, part: f64) {
+    pub(super) fn add_part(&mut self, other: &Self, part: f64) {
         let sensors = self.amounts.len().max(other.amounts.len());
         self.amounts.resize(sensors, Amount::default());
         for (sum, amount) in self.amounts.iter_mut().zip(&other.amounts) {
@@ -140,10 +145,13 @@ impl Curve {
     fn thin(&mut self) {
         let now = self.end();
         self.segments.dedup_by(|(next, next_draw), (span, draw)| {
-            let (age, length) = (now - next.end_ns, next.end_ns - span.start_ns);
-            let merges = length.0 <= age.0 / AGE_OVER_LENGTH;
+            let both = Interval {
+                end_ns: next.end_ns,
+                ..*span
+            };
+            let merges = is_old(both, now);
             if merges {
-                span.end_ns = next.end_ns;
+                *span = both;
                 draw.add(next_draw);
             }
             merges

@@ -5,10 +5,12 @@ mod carbon;
 mod component;
 mod curve;
 pub(crate) mod figures;
+mod overlaps;
 mod shares;
 mod step_power;
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
 use candle_meter_record::{
     Basis, Hardware, Interval, Nanos, Phase, Reference, Run, Sensor, Step, Window,
@@ -18,6 +20,7 @@ use self::account::Account;
 use self::carbon::Carbon;
 use self::component::{ComponentTally, Mean};
 use self::curve::{Curve, Draw, peak_at_least};
+use self::overlaps::Overlaps;
 use self::shares::Load;
 pub(crate) use self::step_power::StepPower;
 use crate::{Emissions, Energy, LayerSummary, Usage};
@@ -26,6 +29,8 @@ use crate::{Emissions, Energy, LayerSummary, Usage};
 const MIN_PERIODS: u64 = 3;
 /// After a change of load, a sensor takes its resolution and about this much more to show it.
 const SETTLING: Nanos = Nanos(300_000_000);
+/// With less of its time to itself, a phase's energy is a share and no measurement.
+const MIN_OWN_SHARE: f64 = 0.99;
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct AccountId(usize);
@@ -38,6 +43,7 @@ pub(crate) struct Ledger {
     latest_w: Option<f64>,
     accounts: Vec<Account>,
     waiting: BTreeSet<AccountId>,
+    overlaps: Overlaps,
     references: BTreeMap<Reference, AccountId>,
     carbon: Carbon,
     busy_threads: Mean,
@@ -85,7 +91,12 @@ impl Ledger {
         AccountId(self.accounts.len() - 1)
     }
 
-    pub(crate) fn charge(&mut self, account: AccountId, interval: Interval) {
+    pub(crate) fn charge(&mut self, account: AccountId, phase: &Arc<str>, interval: Interval) {
+        self.overlaps.add(account, phase, interval);
+        self.charge_whole(account, interval);
+    }
+
+    fn charge_whole(&mut self, account: AccountId, interval: Interval) {
         self.accounts[account.0].charge(interval);
         self.settle(account);
     }
@@ -100,7 +111,7 @@ impl Ledger {
         let account = known.unwrap_or_else(|| self.open());
         self.references.insert(reference.clone(), account);
         interval.start_ns += self.resolution() + SETTLING;
-        self.charge(account, interval);
+        self.charge_whole(account, interval);
     }
 
     fn settle(&mut self, id: AccountId) {
@@ -127,13 +138,17 @@ impl Ledger {
         stretch.0 / MIN_PERIODS < self.resolution().0
     }
 
-    fn merge(&self, accounts: impl IntoIterator<Item = AccountId>) -> Account {
-        Account::merge(accounts.into_iter().map(|id| &self.accounts[id.0]))
+    /// The accounts as one, less the shares of phases that other threads were in at the same time.
+    fn merge(&self, accounts: &[AccountId]) -> Account {
+        let mut sum = Account::merge(accounts.iter().map(|id| &self.accounts[id.0]));
+        let of_others = accounts.iter().flat_map(|&id| self.overlaps.of_others(id));
+        sum.leave_out(&of_others.collect::<Vec<_>>(), &self.curve);
+        sum
     }
 
     /// Of the run, and of each account that the sensors could follow.
-    fn highest_mean_w(&self, watts: impl Fn(&Draw) -> Option<f64>) -> Option<f64> {
-        let followed = (self.accounts.iter())
+    fn highest_mean_w(&self, own: &[Account], watts: impl Fn(&Draw) -> Option<f64>) -> Option<f64> {
+        let followed = (own.iter())
             .filter(|account| !self.is_too_short(account.mean_stretch()))
             .map(|account| &account.draw);
         let draws = followed.chain([&self.total]);
@@ -202,14 +217,12 @@ impl Ledger {
     }
 
     /// `phases` are the accounts of the outermost phases.
-    pub(crate) fn energy(
-        &self,
-        run: &Run,
-        duration: Nanos,
-        phases: impl Iterator<Item = AccountId>,
-    ) -> Energy {
+    pub(crate) fn energy(&self, run: &Run, duration: Nanos, phases: &[AccountId]) -> Energy {
         let (total_j, too_short) = (self.total_j(), self.is_too_short(duration));
         let in_phases_j = self.merge(phases).draw.joules().unwrap_or(0.0);
+        let own: Vec<_> = (0..self.accounts.len())
+            .map(|index| self.merge(&[AccountId(index)]))
+            .collect();
         let calibrated = |(kind, draw): (&str, &Draw)| Some((kind.to_owned(), draw.watts()?));
         let load = self.busy_threads.get().zip(run.host.cpu_limit());
         Energy {
@@ -219,12 +232,12 @@ impl Ledger {
             outside_j: total_j.map(|total_j| (total_j - in_phases_j).max(0.0)),
             above_idle_j: self.above_idle_j(&self.total),
             power_avg_w: self.total.watts(),
-            power_peak_w: peak_at_least(self.total.peak_w, self.highest_mean_w(Draw::watts)),
+            power_peak_w: peak_at_least(self.total.peak_w, self.highest_mean_w(&own, Draw::watts)),
             idle_w: self.idle().and_then(Draw::watts),
             too_short,
             components: (self.components.iter().enumerate())
                 .map(|(sensor, component)| {
-                    let highest_mean_w = self.highest_mean_w(|draw| draw.of(sensor).watts());
+                    let highest_mean_w = self.highest_mean_w(&own, |draw| draw.of(sensor).watts());
                     component.summary(self.total.of(sensor), highest_mean_w, duration)
                 })
                 .collect(),
@@ -236,12 +249,17 @@ impl Ledger {
     }
 
     pub(crate) fn usage(&self, accounts: &[AccountId]) -> Usage {
-        let account = self.merge(accounts.iter().copied());
+        let account = self.merge(accounts);
+        let at_best = match account.own_share() < MIN_OWN_SHARE {
+            true => Basis::Apportioned,
+            false => Basis::Measured,
+        };
+        let basis = self.basis_over(account.mean_stretch());
         let (draw, too_short) = (&account.draw, self.is_too_short(account.mean_stretch()));
         let by_name = self.components.iter().zip(&draw.amounts);
         Usage {
             energy_j: draw.joules(),
-            energy_basis: draw.joules().and(self.basis_over(account.mean_stretch())),
+            energy_basis: draw.joules().and(basis).map(|basis| basis.max(at_best)),
             component_energy_j: by_name
                 .filter_map(|(component, amount)| {
                     Some((component.sensor.name.clone(), amount.known_j()?))
@@ -249,7 +267,7 @@ impl Ledger {
                 .collect(),
             energy_above_idle_j: self.above_idle_j(draw).filter(|_| !too_short),
             coverage: (0..self.components.len())
-                .map(|sensor| (draw.of(sensor).seconds / account.time.as_secs()).min(1.0))
+                .map(|sensor| (draw.of(sensor).seconds / account.own_seconds()).min(1.0))
                 .reduce(f64::min),
             power_avg_w: draw.watts().filter(|_| !too_short),
             power_peak_w: peak_at_least(draw.peak_w, draw.watts()).filter(|_| !too_short),
@@ -259,26 +277,30 @@ impl Ledger {
 
     /// An account's energy if every sensor that saw some of it had seen it all.
     pub(crate) fn expected_j(&self, account: AccountId) -> Option<f64> {
-        let account = &self.accounts[account.0];
-        Some(account.draw.watts()? * account.time.as_secs())
+        let account = self.merge(&[account]);
+        Some(account.draw.watts()? * account.own_seconds())
     }
 
     /// Shares the energy of the mean of an account's `steps` among `rows`, and adds the idle row.
     pub(crate) fn share_step(&self, account: AccountId, steps: u64, rows: &mut Vec<LayerSummary>) {
-        let account = &self.accounts[account.0];
+        let account = self.merge(&[account]);
         shares::add_idle_row(rows);
         shares::apportion(
             rows,
             &self.loads(&account.draw),
-            account.time.as_secs() / steps as f64,
+            account.own_seconds() / steps as f64,
         );
     }
 
     /// Gives `rows`, which cover only some of the accounts' time, the energy of that much time.
     pub(crate) fn share_time(&self, accounts: &[AccountId], rows: &mut [LayerSummary]) {
-        let seconds = rows.iter().map(|row| row.self_ms / 1e3).sum();
-        let account = self.merge(accounts.iter().copied());
-        shares::apportion(rows, &self.loads(&account.draw), seconds);
+        let account = self.merge(accounts);
+        let seconds: f64 = rows.iter().map(|row| row.self_ms / 1e3).sum();
+        shares::apportion(
+            rows,
+            &self.loads(&account.draw),
+            seconds * account.own_share(),
+        );
     }
 
     /// How far the readings go.

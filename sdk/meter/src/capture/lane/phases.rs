@@ -49,7 +49,12 @@ impl Lane {
             None => name.as_str().into(),
         };
         if !self.history_of.contains_key(&path) && !self.session.admits_phase(&path) {
-            path = MORE_PHASES.into();
+            // It stays inside the enclosing phase, whose time and energy include its own.
+            path = match (&self.level.stay, &self.level.trace.phase) {
+                (None, _) => MORE_PHASES.into(),
+                (_, outer) if outer.ends_with(MORE_PHASES) => outer.clone(),
+                (_, outer) => format!("{outer}/{MORE_PHASES}").into(),
+            };
         }
         let history = *self.history_of.entry(path.clone()).or_insert_with(|| {
             self.histories.push(History::default());
@@ -89,7 +94,7 @@ impl Lane {
         whole.switch_at(closed.clone(), Activity::Away);
         whole.subject = Subject::Phase(stay.reference.clone());
         whole.fault.clone_from(&trace.fault);
-        if *trace.phase == *MORE_PHASES {
+        if trace.phase.ends_with(MORE_PHASES) {
             whole.warn(Warning::PhaseLimit);
         }
         match trace.has_detail() {
