@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 
-use candle_core::{DType, Device, ModuleT, Result, Tensor, Var};
+use candle_core::{DType, Device, IndexOp, ModuleT, Result, Tensor, Var};
 use candle_meter::{Recompute, RecomputeT, backward, replayed};
 use candle_meter_tests::elements;
 use candle_nn::{BatchNorm, func_t, ops};
@@ -129,8 +129,8 @@ fn state_that_starts_to_change_late_is_found_and_reported() -> Result<()> {
     let flag = observes.clone();
     let block = Recompute::from_fn("observed", move |x| {
         if flag.load(Relaxed) {
-            let rows = (own_queue.narrow(0, 100, 16)? + 1.)?;
-            own_queue.set(&own_queue.slice_assign(&[100..116, 0..4], &rows)?)?;
+            let element = (own_queue.i((100..101, 1..2))? + 1.)?;
+            own_queue.set(&own_queue.slice_assign(&[100..101, 1..2], &element)?)?;
         }
         x[0].apply(&dense)
     });
@@ -140,7 +140,7 @@ fn state_that_starts_to_change_late_is_found_and_reported() -> Result<()> {
         let _step = meter.step();
         backward(&block.call(&[&input()])?)?;
     }
-    assert_eq!(elements(&queue.get(100)?)?, [3.; 4]);
+    assert_eq!(elements(&queue.get(100)?)?, [0., 3., 0., 0.]);
     let summary = meter.finish()?;
     assert!(
         summary
@@ -150,6 +150,22 @@ fn state_that_starts_to_change_late_is_found_and_reported() -> Result<()> {
             .contains("\"observed\"")
     );
     assert!(row(&summary, "dense").recompute_ms.is_some());
+    Ok(())
+}
+
+#[test]
+fn a_counter_that_is_updated_in_replayed_counts_each_call_once() -> Result<()> {
+    let (weight, calls) = (variable(), Arc::new(AtomicUsize::new(0)));
+    let counter = calls.clone();
+    let block = Recompute::from_fn("counted", move |x| {
+        replayed(|| Tensor::new(counter.fetch_add(1, Relaxed) as u32, &Device::Cpu))?;
+        x[0].mul(&weight)
+    });
+    let block = block.always();
+    for _ in 0..3 {
+        block.call(&[&input()])?.backward()?;
+    }
+    assert_eq!(calls.load(Relaxed), 3);
     Ok(())
 }
 

@@ -71,6 +71,7 @@ impl Pass {
             return;
         }
         let entries = Entry::take_all();
+        recompute::learn_weights(loss);
         recompute::learn_size(loss, gradients, &entries);
         capture::with_active_lane(|lane| {
             lane.count_gradients(gradients);

@@ -9,16 +9,16 @@ use std::sync::{Arc, OnceLock};
 use candle_core::{Result, Tensor};
 use candle_meter_record::Footprint;
 
-use super::draws::{record, replay};
+use super::draws::replay;
 use super::fingerprint::Fingerprint;
+use super::first_run::FirstRun;
 use super::layout::{inverse, order_in_memory, permuted};
 use super::name::Name;
 use super::reproduction::{are_equal, refusal, refusal_text};
 use super::stand_ins::{StandIns, Target};
-use super::state::Snapshot;
 use super::{Inside, account, ties, warn};
 use crate::backward::keeps_gradient_graphs;
-use crate::capture::{self, Activity, Gradients, Place};
+use crate::capture::{self, Gradients, Place};
 use crate::warning::Warning;
 
 const NOT_THE_SAME: &str = "did not do the same when it ran again, so its gradients would be \
@@ -27,8 +27,6 @@ const NOT_THE_SAME: &str = "did not do the same when it ran again, so its gradie
 const OTHER_VARIABLES: &str =
     "used other variables when it ran again. It must not make any in its forward pass";
 const SECOND_ORDER: &str = "cannot give gradients of gradients. Turn its recomputation off";
-const HAS_STATE: &str = "it changes state when it runs, as a batch norm in training does";
-const UNREADABLE: &str = "it uses an operator that this release cannot check";
 
 pub(super) type Body = Box<dyn Fn(&[Tensor]) -> Result<Tensor> + Send + Sync>;
 
@@ -70,33 +68,15 @@ pub(super) fn run(
     body: Body,
 ) -> Result<(Tensor, Option<InnerGraph>)> {
     let place = capture::with_active_lane(|lane| lane.trace_mut().place());
-    let earlier_calls = name.count_call(trains);
-    // A frozen batch norm on the input batch leaves no graph to be known by, unless that is traced.
-    let mut stand_ins = StandIns::new(&inputs, trains && earlier_calls == 0)?;
-    let snapshot = Snapshot::take(name.serial(), earlier_calls)?;
-    let kept_calls = Name::kept_calls();
-    let (output, draws) = record(&stand_ins.traced_constants, || body(&stand_ins.inputs));
-    let mut output = output?;
-    let mut nodes = output.sorted_nodes();
-    let mut targets = stand_ins.targets(&nodes);
-    if targets.is_empty() {
+    let FirstRun {
+        stand_ins,
+        output,
+        draws,
+        targets,
+        fingerprint,
+    } = FirstRun::new((name, trains), &inputs, &body)?;
+    let Some(fingerprint) = fingerprint else {
         return Ok((output.detach(), None));
-    }
-    capture::with_active_trace(|trace| trace.survey_dropped(&output, &stand_ins.ordinals()));
-
-    let has_state = Name::kept_calls() != kept_calls || snapshot.has_changed(&nodes)?;
-    if !has_state && !stand_ins.traced_constants.is_empty() {
-        // The run in the backward pass will be compared with one that is not traced.
-        let _meter = capture::with_active_lane(|lane| lane.begin(Activity::Meter));
-        drop(output);
-        stand_ins = StandIns::new(&inputs, false)?;
-        output = replay(&draws, || body(&stand_ins.inputs))?;
-        nodes = output.sorted_nodes();
-        targets = stand_ins.targets(&nodes);
-    }
-    let fingerprint = match has_state {
-        true => Err(HAS_STATE),
-        false => stand_ins.fingerprint(&nodes)?.ok_or(UNREADABLE),
     };
     let order = order_in_memory(&output);
     let dense = permuted(&output.detach(), &order)?;

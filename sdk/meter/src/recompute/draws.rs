@@ -21,7 +21,8 @@ enum Tape {
 }
 
 /// Returns what `draw` returns. In a [`Recompute`](crate::Recompute) that is kept, and the block
-/// gets it again in the backward pass without another draw.
+/// gets it again in the backward pass without another draw. So this is also the place to update a
+/// counter or a cache of the block's own.
 ///
 /// ```
 /// # use candle_core::{Device, Tensor};

@@ -3,6 +3,7 @@
 
 use std::hash::{Hash, Hasher};
 use std::mem::discriminant;
+use std::sync::LazyLock;
 
 use candle_core::op::Op;
 use candle_core::{DType, Result, Tensor};
@@ -16,6 +17,11 @@ use crate::capture::{inputs, operator, ordinal};
 const CHUNK: usize = 256;
 /// An infinite element of a mask would hide the others in its sum.
 const LARGEST: f32 = 1e18;
+
+static WEIGHTS: LazyLock<[f32; CHUNK]> = LazyLock::new(|| {
+    let mut generator = fastrand::Rng::with_seed(0);
+    std::array::from_fn(|_| 1.0 + generator.f32())
+});
 
 pub(super) struct Fingerprint {
     /// The numbers of the variables, but for those that stand in for inputs.
@@ -133,9 +139,7 @@ pub(super) fn checksum(tensor: &Tensor, may_be_infinite: bool) -> Result<Vec<Ten
         if may_be_infinite && tensor.dtype().is_float() {
             elements = elements.clamp(-LARGEST, LARGEST)?;
         }
-        let mut generator = fastrand::Rng::with_seed(0);
-        let weights = (0..CHUNK).map(|_| 1.0 + generator.f32()).collect();
-        let weights = Tensor::from_vec(weights, (CHUNK, 1), tensor.device())?;
+        let weights = Tensor::from_slice(&*WEIGHTS, (CHUNK, 1), tensor.device())?;
         let rows = elements.narrow(0, 0, chunks * CHUNK)?;
         sums.push(
             rows.reshape((chunks, CHUNK))?

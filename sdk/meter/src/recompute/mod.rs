@@ -5,6 +5,7 @@ mod block;
 mod cap;
 mod draws;
 mod fingerprint;
+mod first_run;
 mod layout;
 mod name;
 mod policy;
@@ -25,7 +26,7 @@ pub(crate) use self::cap::learn_size;
 pub use self::draws::{Dropout, replayed};
 use self::name::Name;
 pub(crate) use self::policy::{Policy, Tenure};
-pub(crate) use self::state::Watched;
+pub(crate) use self::state::{Watched, learn_weights};
 use crate::capture::{self, Site, enter, observe};
 use crate::warning::{Announcer, Warning};
 
@@ -97,7 +98,7 @@ wrapper! {
     ///
     /// It must do the same when it runs again, or the backward pass returns an error. So use this
     /// crate's [`Dropout`], and put any other random draw in [`replayed`]. A block that changes
-    /// state, as a batch norm does in training, is kept, with the finding `block-kept`.
+    /// a variable, as a batch norm does in training, is kept, with the finding `block-kept`.
     ///
     /// ```
     /// # use candle_core::{Device, Module, Var};

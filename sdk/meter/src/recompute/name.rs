@@ -13,10 +13,15 @@ pub(super) struct Name {
     given_bytes: usize,
     /// Another model's block may take the key later, but never this.
     serial: u64,
-    /// Whether it cannot run twice: in evaluation, and in training.
-    is_kept: [AtomicBool; 2],
-    /// Its recomputed calls, in the same two modes.
-    calls: [AtomicU64; 2],
+    /// In evaluation, and in training.
+    modes: [Mode; 2],
+}
+
+#[derive(Default)]
+struct Mode {
+    has_been_called: AtomicBool,
+    /// Whether the block cannot run twice.
+    is_kept: AtomicBool,
 }
 
 thread_local! {
@@ -44,8 +49,7 @@ impl Name {
             key,
             given_bytes,
             serial,
-            is_kept: Default::default(),
-            calls: Default::default(),
+            modes: Default::default(),
         }
     }
 
@@ -57,19 +61,24 @@ impl Name {
         self.serial
     }
 
-    /// Returns how many came before it in this mode.
-    pub(super) fn count_call(&self, trains: bool) -> u64 {
-        self.calls[usize::from(trains)].fetch_add(1, Ordering::Relaxed)
+    /// Returns whether it is the first that is recomputed in this mode.
+    pub(super) fn note_call(&self, trains: bool) -> bool {
+        let mode = &self.modes[usize::from(trains)];
+        !mode.has_been_called.swap(true, Ordering::Relaxed)
     }
 
     /// Notes that it cannot run twice in this mode.
     pub(super) fn keep(&self, trains: bool) {
-        self.is_kept[usize::from(trains)].store(true, Ordering::Relaxed);
+        self.modes[usize::from(trains)]
+            .is_kept
+            .store(true, Ordering::Relaxed);
         KEPT_CALLS.set(KEPT_CALLS.get() + 1);
     }
 
     pub(super) fn is_kept(&self, trains: bool) -> bool {
-        self.is_kept[usize::from(trains)].load(Ordering::Relaxed)
+        self.modes[usize::from(trains)]
+            .is_kept
+            .load(Ordering::Relaxed)
     }
 
     /// Rises when a call on this thread proves that its block cannot run twice. The blocks around it

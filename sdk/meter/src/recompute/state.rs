@@ -9,18 +9,13 @@ use std::fmt::{self, Debug};
 use std::sync::{Arc, Weak};
 
 use candle_core::op::{BinaryOp, Op};
-use candle_core::{DType, DeviceLocation, Result, Tensor, Var};
+use candle_core::{DeviceLocation, Result, Tensor, Var};
 use candle_nn::VarMap;
 use rustc_hash::FxHashMap;
 
 use super::fingerprint::checksum;
 use super::reproduction::are_equal;
-use crate::capture::{operator, ordinal};
-
-/// Enough to notice that a batch has replaced its slice of a queue of 256 batches.
-const SAMPLED_ELEMENTS: usize = 512;
-/// In a block's first calls every element counts. That would cost too much in them all.
-const THOROUGH_CALLS: u64 = 3;
+use crate::capture::{operator, ordinal, variables};
 
 thread_local! {
     /// By thread, as another thread's variables may change at any time.
@@ -30,8 +25,11 @@ thread_local! {
 #[derive(Default)]
 struct Registry {
     sources: Vec<Weak<Source>>,
-    /// For each variable that is a block's weight, that block's serial. Others need not sample it.
-    owners: FxHashMap<usize, u64>,
+    /// For each variable that is a weight, the serial of the block that uses it, if one does. Other
+    /// blocks need not watch it.
+    owners: FxHashMap<usize, Option<u64>>,
+    /// Whether the weights outside blocks are yet to be learnt from a backward pass.
+    has_new_blocks: bool,
 }
 
 enum Source {
@@ -64,7 +62,9 @@ impl Watched {
     /// The loop may run on another thread than the one that set it up.
     pub(crate) fn on_this_thread(&self) {
         let _ = REGISTRY.try_with(|registry| {
-            let Registry { sources, owners } = &mut *registry.borrow_mut();
+            let Registry {
+                sources, owners, ..
+            } = &mut *registry.borrow_mut();
             if !(sources.iter()).any(|known| known.as_ptr() == Arc::as_ptr(&self.source)) {
                 sources.retain(|source| source.strong_count() > 0);
                 sources.push(Arc::downgrade(&self.source));
@@ -92,34 +92,45 @@ impl Source {
     }
 }
 
-/// Checksums or samples of each variable that a block might change, from before its call.
+/// Spares the blocks from watching the weights outside them all, such as a large embedding table.
+pub(crate) fn learn_weights(loss: &Tensor) {
+    REGISTRY.with_borrow_mut(|registry| {
+        if std::mem::take(&mut registry.has_new_blocks) {
+            for weight in variables(loss) {
+                registry.owners.entry(ordinal(weight)).or_default();
+            }
+        }
+    });
+}
+
+/// Checksums of each variable that a block might change, from before its call.
 pub(super) struct Snapshot {
     block: u64,
-    is_thorough: bool,
     variables: FxHashMap<usize, Var>,
-    samples: Vec<Tensor>,
+    checksums: Vec<Tensor>,
 }
 
 impl Snapshot {
-    pub(super) fn take(block: u64, earlier_calls: u64) -> Result<Self> {
+    /// In its first call a block may prove to use any variable.
+    pub(super) fn take(block: u64, is_first_call: bool) -> Result<Self> {
         let mut variables = FxHashMap::default();
-        REGISTRY.with_borrow(|Registry { sources, owners }| {
-            for source in sources.iter().filter_map(Weak::upgrade) {
+        REGISTRY.with_borrow_mut(|registry| {
+            registry.has_new_blocks |= is_first_call;
+            for source in registry.sources.iter().filter_map(Weak::upgrade) {
                 source.for_each(|variable| {
                     let number = ordinal(variable);
-                    if owners.get(&number).is_none_or(|&owner| owner == block) {
+                    let owner = registry.owners.get(&number);
+                    if is_first_call || owner.is_none_or(|&owner| owner == Some(block)) {
                         variables.insert(number, variable.clone());
                     }
                 });
             }
         });
-        let is_thorough = earlier_calls < THOROUGH_CALLS;
-        let samples = sample_by_device(variables.values(), is_thorough)?;
+        let checksums = checksums_by_device(variables.values())?;
         Ok(Self {
             block,
-            is_thorough,
             variables,
-            samples,
+            checksums,
         })
     }
 
@@ -128,8 +139,8 @@ impl Snapshot {
         if nodes.iter().any(|node| ends_a_batch_norm(node).is_some()) {
             return Ok(true);
         }
-        let now = sample_by_device(self.variables.values(), self.is_thorough)?;
-        for (before, after) in self.samples.iter().zip(&now) {
+        let now = checksums_by_device(self.variables.values())?;
+        for (before, after) in self.checksums.iter().zip(&now) {
             if !are_equal(before, after)? {
                 return Ok(true);
             }
@@ -137,40 +148,19 @@ impl Snapshot {
         let numbers = nodes.iter().map(|node| ordinal(node));
         let weights = numbers.filter(|number| self.variables.contains_key(number));
         REGISTRY.with_borrow_mut(|registry| {
-            registry
-                .owners
-                .extend(weights.map(|number| (number, self.block)));
+            (registry.owners).extend(weights.map(|number| (number, Some(self.block))));
         });
         Ok(false)
     }
 }
 
-fn sample_by_device<'a>(
-    variables: impl Iterator<Item = &'a Var>,
-    is_thorough: bool,
-) -> Result<Vec<Tensor>> {
-    let mut samples = FxHashMap::<DeviceLocation, Vec<Tensor>>::default();
+fn checksums_by_device<'a>(variables: impl Iterator<Item = &'a Var>) -> Result<Vec<Tensor>> {
+    let mut checksums = FxHashMap::<DeviceLocation, Vec<Tensor>>::default();
     for variable in variables.filter(|variable| variable.elem_count() > 0) {
-        let on_device = samples.entry(variable.device().location()).or_default();
-        match is_thorough {
-            true => on_device.extend(checksum(variable, false)?),
-            false => on_device.push(sample(variable)?),
-        }
+        let on_device = checksums.entry(variable.device().location()).or_default();
+        on_device.extend(checksum(variable, false)?);
     }
-    samples.values().map(|all| Tensor::cat(all, 0)).collect()
-}
-
-fn sample(variable: &Var) -> Result<Tensor> {
-    // An odd stride goes across the columns of a matrix, whose width is nearly always even.
-    let stride = (variable.elem_count() / SAMPLED_ELEMENTS) | 1;
-    let count = variable.elem_count() / stride;
-    let elements = variable.as_detached_tensor().flatten_all()?;
-    let rows = elements
-        .narrow(0, 0, count * stride)?
-        .reshape((count, stride))?;
-    rows.narrow(1, 0, 1)?
-        .to_dtype(DType::F32)?
-        .force_contiguous()
+    checksums.values().map(|all| Tensor::cat(all, 0)).collect()
 }
 
 /// In training, `BatchNorm` works on one row for each channel, and ends by scaling those rows and
