@@ -2,8 +2,9 @@
 
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 
-use candle_core::{Module, Result, Tensor};
-use candle_meter::{Metered, backward, layer};
+use candle_core::backprop::GradStore;
+use candle_core::{Module, Result, Tensor, Var};
+use candle_meter::{Detail, Metered, backward, layer};
 use candle_nn::{Optimizer, SGD};
 use proptest::prelude::*;
 
@@ -233,4 +234,41 @@ fn layers_and_passes_inside_a_backward_pass_belong_to_its_layer() {
         assert_eq!(calls(&summary.training.layers), [("outer", 1.0)]);
         assert_eq!(row(&summary, "outer").backward_ms, Some(5.0));
     });
+}
+
+#[test]
+fn what_an_optimizer_does_around_its_own_backward_pass_is_its_time() -> Result<()> {
+    struct Prepares;
+    impl Optimizer for Prepares {
+        type Config = ();
+        fn new(_: Vec<Var>, (): ()) -> Result<Self> {
+            Ok(Self)
+        }
+        fn step(&mut self, _: &GradStore) -> Result<()> {
+            nap(3);
+            Ok(())
+        }
+        fn backward_step(&mut self, loss: &Tensor) -> Result<()> {
+            nap(2);
+            self.step(&loss.backward()?)
+        }
+        fn learning_rate(&self) -> f64 {
+            0.0
+        }
+        fn set_learning_rate(&mut self, _: f64) {}
+    }
+
+    try_on_manual_clock(|| {
+        let (bench, weight) = (Bench::new(), variable());
+        let meter = bench.builder().detail(Detail::Every(3)).start()?;
+        let mut optimizer = Metered::wrap(Prepares);
+        for _ in 0..9 {
+            let _step = meter.step();
+            optimizer.backward_step(&layer("model", || on_backward(&weight, || nap(7)))?)?;
+        }
+        let parts = meter.finish()?.training.breakdown_ms;
+        assert_exact(parts.backward, 7.0);
+        assert_exact(parts.optimizer, 5.0);
+        Ok(())
+    })
 }

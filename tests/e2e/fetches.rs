@@ -55,6 +55,55 @@ fn validation_between_a_fetch_and_its_step_is_no_wait() -> Result<()> {
 }
 
 #[test]
+fn a_validation_loader_that_lives_on_is_no_wait_though_no_layer_is_instrumented() -> Result<()> {
+    try_on_manual_clock(|| {
+        for (validation_batches, is_before_fetch) in [(5, true), (5, false), (1, true), (1, false)]
+        {
+            let bench = Bench::new();
+            let model = bench.linear("model");
+            let meter = bench.builder().warmup_steps(1).start()?;
+            let (mut training, mut held_out) =
+                (meter.data(batches(40, 1)), meter.data(batches(99, 30)));
+            let mut validate = |is_due: bool| {
+                for () in (held_out.by_ref()).take(if is_due { validation_batches } else { 0 }) {
+                    model.forward(&input()).unwrap();
+                }
+            };
+            for index in 0..40 {
+                validate(index % 5 == 0 && is_before_fetch);
+                training.next();
+                validate(index % 5 == 0 && !is_before_fetch);
+                let _step = meter.step();
+                nap(19);
+                backward(&model.forward(&input())?)?;
+            }
+            let summary = meter.finish()?;
+            assert_exact(summary.training.breakdown_ms.data, 1.0);
+            assert_eq!(warnings(&summary), [""; 0]);
+        }
+        Ok(())
+    })
+}
+
+#[test]
+fn batches_that_go_through_a_teacher_before_their_step_are_its_wait() -> Result<()> {
+    try_on_manual_clock(|| {
+        let bench = Bench::new();
+        let model = bench.linear("model");
+        let meter = bench.meter();
+        for _ in 0..3 {
+            for _ in meter.data(batches(10, 2)).zip(meter.data(batches(10, 3))) {
+                let target = model.forward(&input())?.detach();
+                let _step = meter.step();
+                backward(&model.forward(&target)?)?;
+            }
+        }
+        assert_exact(meter.finish()?.training.breakdown_ms.data, 5.0);
+        Ok(())
+    })
+}
+
+#[test]
 fn every_loader_that_feeds_a_step_counts() -> Result<()> {
     try_on_manual_clock(|| {
         let bench = Bench::new();

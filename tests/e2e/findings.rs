@@ -71,9 +71,9 @@ fn a_hidden_state_that_is_not_detached_grows_the_graph() {
 fn a_running_sum_of_losses_grows_the_memory() {
     on_manual_clock(|| {
         let bench = Bench::new();
-        let weights = Var::ones(1 << 19, DType::F32, &Device::Cpu).unwrap();
+        let weights = Var::ones(1 << 20, DType::F32, &Device::Cpu).unwrap();
         let (meter, mut sum) = (bench.meter(), Tensor::new(0f32, &Device::Cpu).unwrap());
-        for _ in 0..160 {
+        for _ in 0..100 {
             let _step = meter.step();
             let loss = weights.sqr().unwrap().sum_all().unwrap();
             backward(&loss).unwrap();
@@ -85,7 +85,7 @@ fn a_running_sum_of_losses_grows_the_memory() {
         let message = &summary.findings[0].message;
         let (before, _) = message.split_once(" MiB a step").unwrap();
         // Each step keeps the squares. The memory is the real process's, so there is a little more.
-        assert_close(before.rsplit(' ').next().unwrap().parse().ok(), 2.0, 0.3);
+        assert_close(before.rsplit(' ').next().unwrap().parse().ok(), 4.0, 0.1);
     });
 }
 

@@ -1,8 +1,12 @@
+use std::any::TypeId;
+use std::hint::black_box;
 use std::sync::Arc;
+use std::time::Duration;
 
 use candle_core::backprop::GradStore;
 use candle_core::{DType, Result, Tensor, Var};
-use candle_nn::Optimizer;
+use candle_meter_record::clock;
+use candle_nn::{AdamW, Optimizer, SGD};
 
 use crate::backward::Pass;
 use crate::capture::{self, Activity, Gradients, Lane, Roster};
@@ -18,15 +22,24 @@ pub struct Metered<O> {
     roster: Arc<Roster>,
     /// A variable on the loss's device, from which hangs the probe that ends a backward pass.
     end: Option<Var>,
+    /// The passes that it has metered, and how long candle takes to sort one's graph.
+    passes: u64,
+    sort_time: Duration,
 }
 
 impl<O> Metered<O> {
     /// Meters an optimizer that exists already.
     pub fn wrap(optimizer: O) -> Self {
+        Self::with_roster(optimizer, Roster::register::<O>(None))
+    }
+
+    fn with_roster(inner: O, roster: Arc<Roster>) -> Self {
         Self {
-            inner: optimizer,
-            roster: Roster::register::<O>(None),
+            inner,
+            roster,
             end: None,
+            passes: 0,
+            sort_time: Duration::ZERO,
         }
     }
 
@@ -45,6 +58,23 @@ impl<O> Metered<O> {
         self.inner
     }
 
+    /// Nothing for candle's own optimizers, which start with the backward pass. Timing the sort means
+    /// doing it twice, so that is done ever more seldom.
+    fn sort_time(&mut self, loss: &Tensor) -> Option<Duration> {
+        let is_candles = [TypeId::of::<SGD>(), TypeId::of::<AdamW>()].contains(&typeid::of::<O>());
+        if is_candles || !capture::is_any_meter_running() {
+            return None;
+        }
+        self.passes += 1;
+        if self.passes.is_power_of_two() {
+            let _meter = capture::with_active_lane(|lane| lane.begin(Activity::Meter));
+            let start = clock::now();
+            black_box(loss.sorted_nodes());
+            self.sort_time = clock::since(start);
+        }
+        Some(self.sort_time)
+    }
+
     fn note_update(&self, lane: &mut Lane) {
         lane.note_update();
         if let Some(census) = &mut lane.trace_mut().census {
@@ -57,11 +87,8 @@ impl<O: Optimizer> Optimizer for Metered<O> {
     type Config = O::Config;
 
     fn new(vars: Vec<Var>, config: Self::Config) -> Result<Self> {
-        Ok(Self {
-            roster: Roster::register::<O>(Some(&vars)),
-            inner: O::new(vars, config)?,
-            end: None,
-        })
+        let roster = Roster::register::<O>(Some(&vars));
+        Ok(Self::with_roster(O::new(vars, config)?, roster))
     }
 
     fn step(&mut self, grads: &GradStore) -> Result<()> {
@@ -91,7 +118,11 @@ impl<O: Optimizer> Optimizer for Metered<O> {
         if self.end.is_none() && capture::is_any_meter_running() {
             self.end = Var::zeros((), DType::F32, device).ok();
         }
+        let sort_time = self.sort_time(loss);
         let (pass, probed) = Pass::begin(loss, self.end.as_deref());
+        if let (Some(sort_time), Some(_)) = (sort_time, &probed) {
+            capture::with_each_lane(|lane| lane.trace_mut().expect_preparation(sort_time));
+        }
         self.inner.backward_step(probed.as_ref().unwrap_or(loss))?;
         if probed.is_some() {
             capture::with_each_lane(|lane| lane.trace_mut().end_backward_step());

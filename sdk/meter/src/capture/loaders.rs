@@ -25,9 +25,15 @@ impl LoaderId {
 pub(super) struct Loaders {
     /// In the order of their latest fetches.
     since_last_step: Vec<Loader>,
+    before_last_step: Vec<LoaderId>,
+    /// Those of `before_last_step` that fetched for it.
     of_last_step: Vec<LoaderId>,
     /// Whether a layer has run outside steps since the latest fetch.
     pub(super) layer_has_run: bool,
+    /// The number of the next tensor when the latest fetch ended, or the open step began.
+    watermark: usize,
+    /// The tensors that the open step made before its first backward pass.
+    forward_tensors: Option<usize>,
 }
 
 #[derive(Default)]
@@ -35,18 +41,18 @@ struct Loader {
     id: LoaderId,
     is_dropped: bool,
     has_fetched_again: bool,
-    /// Whether layers ran between two of its fetches.
+    /// The most tensors that were made after one of its fetches, before the next fetch or step.
+    most_tensors: usize,
+    /// Whether layers ran at such a time.
     feeds_layers: bool,
 }
 
 impl Loaders {
     pub(super) fn fetch(&mut self, id: LoaderId) {
-        let (loaders, layer_has_run) = (&mut self.since_last_step, self.layer_has_run);
-        self.layer_has_run = false;
+        let loaders = &mut self.since_last_step;
         match loaders.iter().rposition(|loader| loader.id == id) {
             Some(index) => {
                 loaders[index].has_fetched_again = true;
-                loaders[index].feeds_layers |= layer_has_run;
                 loaders[index..].rotate_left(1);
             }
             None => {
@@ -61,20 +67,58 @@ impl Loaders {
         }
     }
 
+    /// `watermark` is the number of the next tensor, here and below.
+    pub(super) fn end_fetch(&mut self, watermark: usize) {
+        self.watermark = watermark;
+    }
+
     pub(super) fn note_dropped(&mut self, id: LoaderId) {
         for loader in &mut self.since_last_step {
             loader.is_dropped |= loader.id == id;
         }
     }
 
-    /// Returns the loaders that did not fetch for this step: those that fed layers outside it, and
+    /// If not, tensors need no counting.
+    pub(super) fn is_in_doubt(&self) -> bool {
+        (self.since_last_step.iter()).any(|loader| !self.is_regular(loader))
+    }
+
+    fn is_regular(&self, loader: &Loader) -> bool {
+        self.of_last_step.contains(&loader.id)
+    }
+
+    /// What ran since the latest fetch is taken to have run on its batch.
+    pub(super) fn credit_latest(&mut self, watermark: usize) {
+        let layer_has_run = std::mem::take(&mut self.layer_has_run);
+        let tensors = watermark.saturating_sub(self.watermark);
+        if let Some(latest) = self.since_last_step.last_mut() {
+            latest.feeds_layers |= layer_has_run;
+            latest.most_tensors = latest.most_tensors.max(tensors);
+        }
+        self.watermark = watermark;
+    }
+
+    pub(super) fn end_forward(&mut self, watermark: usize) {
+        let tensors = watermark.saturating_sub(self.watermark);
+        self.forward_tensors.get_or_insert(tensors);
+    }
+
+    /// Returns the loaders that did not fetch for this step: those that fed a model outside it, and
     /// those that were read to their end while another goes on. One loader always did.
     pub(super) fn end_step(&mut self) -> Vec<LoaderId> {
-        let loaders = &self.since_last_step;
+        let (loaders, forward_tensors) = (&self.since_last_step, self.forward_tensors.take());
         let one_goes_on = loaders.iter().any(|loader| !loader.is_dropped);
+        let one_is_regular =
+            (loaders.iter()).any(|loader| !loader.is_dropped && self.is_regular(loader));
         let is_unrelated = |loader: &&Loader| {
+            // A model with no instrumented layer shows only in the number of its tensors.
+            let feeds_a_model = loader.feeds_layers
+                || forward_tensors.is_some_and(|forward| 2 * loader.most_tensors > forward);
+            // One batch before each step may go through a teacher or an encoder, and then into it.
+            let is_occasional = one_is_regular && !self.before_last_step.contains(&loader.id);
             let has_ended = loader.is_dropped && loader.has_fetched_again && one_goes_on;
-            (loader.feeds_layers || has_ended) && !self.of_last_step.contains(&loader.id)
+            !self.is_regular(loader)
+                && (has_ended || (feeds_a_model && (loader.has_fetched_again || is_occasional)))
         };
         let mut unrelated: Vec<_> = (loaders.iter().filter(is_unrelated))
             .map(|loader| loader.id)
@@ -82,10 +126,10 @@ impl Loaders {
         if unrelated.len() == loaders.len() {
             unrelated.pop();
         }
-        let all = self.since_last_step.drain(..).map(|loader| loader.id);
-        self.of_last_step.clear();
-        self.of_last_step
-            .extend(all.filter(|id| !unrelated.contains(id)));
+        self.before_last_step.clear();
+        (self.before_last_step).extend(self.since_last_step.drain(..).map(|loader| loader.id));
+        self.of_last_step.clone_from(&self.before_last_step);
+        self.of_last_step.retain(|id| !unrelated.contains(id));
         self.layer_has_run = false;
         unrelated
     }

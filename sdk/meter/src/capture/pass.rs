@@ -1,6 +1,7 @@
 //! A trace's part in a backward pass: it hangs the probes, and they tell it how far the pass is.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use candle_core::Tensor;
 use candle_meter_record::clock;
@@ -73,13 +74,35 @@ impl Trace {
 
     /// An optimizer may take a loss backward twice, or keep it until a later step.
     pub(super) fn start_pass(&mut self, probed_by: Token, runs: &[CallId]) {
-        self.pass_has_started = true;
+        if !std::mem::replace(&mut self.pass_has_started, true) {
+            self.split_off_preparation();
+        }
         if probed_by == self.token {
             self.runs_ahead.extend(runs);
         }
         if self.activity == Activity::Optimizer {
             self.switch(Activity::Backward(CallId::UNOWNED));
         }
+    }
+
+    /// Only the walk with which candle starts a pass is backward. What an optimizer did before it is
+    /// that optimizer's own work.
+    fn split_off_preparation(&mut self) {
+        if let (Some(sort_time), Some(last)) = (self.sort_time.take(), self.marks.last_mut())
+            && let backward @ Activity::Backward(_) = last.activity
+            && last.at + sort_time < clock::now()
+        {
+            last.activity = Activity::Optimizer;
+            self.switch(backward);
+            if let Some(mark) = self.marks.last_mut() {
+                mark.at -= sort_time;
+            }
+        }
+    }
+
+    /// Says that an optimizer may work before it starts this pass, and how long candle's walk takes.
+    pub(crate) fn expect_preparation(&mut self, sort_time: Duration) {
+        self.sort_time = Some(sort_time);
     }
 
     pub(super) fn start_next_run(&mut self) {
@@ -96,6 +119,7 @@ impl Trace {
 
     /// If the optimizer never took the loss backward, all of that time was its own.
     pub(crate) fn end_backward_step(&mut self) {
+        self.sort_time = None;
         if let (false, Some(last)) = (self.pass_has_started, self.marks.last_mut())
             && matches!(last.activity, Activity::Backward(_))
         {

@@ -95,6 +95,8 @@ pub(crate) struct Trace {
     pub(super) runs_ahead: Vec<CallId>,
     /// Whether the last backward pass that was begun has reached its first probe.
     pub(super) pass_has_started: bool,
+    /// How long candle takes to sort the graph of a pass that an optimizer has yet to start.
+    pub(super) sort_time: Option<Duration>,
     pub(super) mint: Option<Mint>,
     clock: Option<DeviceClock>,
     /// What detail has cost outside [`Activity::Meter`], beside the marks themselves.

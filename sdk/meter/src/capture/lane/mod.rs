@@ -165,15 +165,22 @@ impl Lane {
     }
 
     pub(crate) fn begin_fetch(&mut self, loader: LoaderId) -> Option<Span> {
-        let Level { trace, loaders, .. } = &mut self.level;
-        let loader = match trace.activity() {
+        let loader = match self.level.trace.activity() {
             // A loader that another reads from is part of that one.
             Activity::Data(outer) => outer,
-            activity if activity.is_outside_steps() => loader,
+            activity if activity.is_outside_steps() => {
+                self.level.loaders.credit_latest(self.watermark());
+                loader
+            }
             _ => LoaderId::IN_STEP,
         };
-        loaders.fetch(loader);
-        trace.begin(Activity::Data(loader))
+        self.level.loaders.fetch(loader);
+        self.level.trace.begin(Activity::Data(loader))
+    }
+
+    /// The number of the next tensor, or always 0 if tensors cannot be counted.
+    fn watermark(&self) -> usize {
+        self.mint.as_ref().map_or(0, Mint::next)
     }
 
     pub(crate) fn note_dropped(&mut self, loader: LoaderId) {
@@ -185,8 +192,12 @@ impl Lane {
     /// Returns whether the span was this lane's.
     #[inline]
     pub(super) fn end(&mut self, span: &Span) -> bool {
+        let was_fetching = matches!(self.level.trace.activity(), Activity::Data(_));
         let found = self.level.trace.end(span);
         if found && span.interrupted.is_outside_steps() {
+            if was_fetching {
+                self.level.loaders.end_fetch(self.watermark());
+            }
             self.send_loose_if_due();
         }
         found
@@ -197,6 +208,9 @@ impl Lane {
         self.scales.tare(&self.session);
         if self.level.trace.has_detail() {
             self.send_loose();
+        }
+        if self.level.loaders.is_in_doubt() {
+            self.level.loaders.credit_latest(self.watermark());
         }
         let Session {
             detail,

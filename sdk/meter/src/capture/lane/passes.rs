@@ -53,6 +53,9 @@ impl Lane {
     /// Returns nothing if the pass is not this lane's to time.
     fn count_pass(&mut self) -> Option<()> {
         self.has_fresh_gradients = true;
+        if self.level.step.is_some() && self.level.loaders.is_in_doubt() {
+            self.level.loaders.end_forward(self.watermark());
+        }
         let Level {
             trace, step, stay, ..
         } = &mut self.level;
