@@ -76,14 +76,7 @@ impl Choose {
         };
         let mut timers = Timers::new(&predictor, Prior::built_in());
         let ranking = search.rank(&prices(&self.prices)?, &mut timers, &runs, g_per_kwh)?;
-        self.output.deliver(
-            &ranking,
-            self.work
-                .model
-                .iter()
-                .chain(&self.prices)
-                .chain(self.lessons.files()),
-        )?;
+        self.output.deliver(&ranking)?;
         Ok(ExitCode::from(u8::from(ranking.shapes.is_empty())))
     }
 }

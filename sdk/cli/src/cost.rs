@@ -51,7 +51,6 @@ impl Cost {
         let prices = prices(&self.prices)?;
         let runs = self.runs.iter().map(|path| StoredRun::open(path));
         let runs = runs.collect::<Result<Vec<_>, _>>()?;
-        let inputs = self.vertex.iter().chain(&self.prices);
         if let Some(folder) = self.vertex.iter().find(|path| path.is_dir()) {
             return Err(Error::NotAJob(folder.clone()));
         }
@@ -69,7 +68,7 @@ impl Cost {
                     "warning: no price of --prices was used. A row for these jobs needs the provider `vertex`"
                 );
             }
-            return self.output.deliver(&bill, inputs);
+            return self.output.deliver(&bill);
         }
 
         let terms = Terms {
@@ -89,6 +88,6 @@ impl Cost {
                 &tariff.ok_or_else(|| Error::NoPrice(header.label().to_owned()))?,
             );
         }
-        self.output.deliver(&study, inputs)
+        self.output.deliver(&study)
     }
 }

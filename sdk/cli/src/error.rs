@@ -36,10 +36,8 @@ pub(crate) enum Error {
     NotSent(#[from] Problem),
     #[error("cannot add to {}: {}", .0.display(), .1)]
     Append(PathBuf, AppendError),
-    #[error("{} is a run file, and would be lost: give --output another name", .0.display())]
-    WouldOverwriteRun(PathBuf),
-    #[error("{} is needed for something else, and would be lost: give the output another name", .0.display())]
-    WouldOverwriteInput(PathBuf),
+    #[error("{} is {}, and would be lost: give the output another name", .0.display(), .1)]
+    WouldOverwrite(PathBuf, &'static str),
     #[error("{} would lose what it holds: give --save a new file, or that of --predictor", .0.display())]
     WouldReplacePredictor(PathBuf),
     #[error(transparent)]

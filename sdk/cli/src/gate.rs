@@ -2,6 +2,7 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::time::{Duration, Instant};
 
+use candle_meter_record::files;
 use candle_meter_trials::gate::{
     self, Baseline, LEAST_PAIRS, Limits, Outcome, Rules, Verdict, formats,
 };
@@ -11,7 +12,7 @@ use clap::{ArgGroup, Args, ValueEnum};
 use indicatif::{ProgressBar, ProgressStyle};
 
 use crate::error::Error;
-use crate::output::{by_ending, deliver_text, file, json, refuse_to_overwrite};
+use crate::output::{by_ending, check, deliver_text, file, json};
 use crate::tell::tell;
 use crate::values::{duration, percent, runner};
 
@@ -48,8 +49,11 @@ pub(crate) struct Gate {
     /// How much slower counts as slower [default: 5]
     #[arg(long, help_heading = PAIRS, value_name = "PERCENT", requires = "old", value_parser = percent)]
     threshold: Option<f64>,
+    /// A new or replaced layer whose time is meant, with * and ? as in a shell. It may be given several times
+    #[arg(long, help_heading = PAIRS, value_name = "LAYER", requires = "old")]
+    accept: Vec<String>,
     /// The most pairs of processes to run
-    #[arg(long, help_heading = PAIRS, value_name = "N", requires = "old", default_value_t = 200, value_parser = RangedU64ValueParser::<usize>::new().range(LEAST_PAIRS as u64..=10_000))]
+    #[arg(long, help_heading = PAIRS, value_name = "N", requires = "old", default_value_t = 200, value_parser = RangedU64ValueParser::<usize>::new().range(LEAST_PAIRS as u64..=100_000))]
     pairs: usize,
     /// Start no pair that would end after this, such as 90s or 10m
     #[arg(long, help_heading = PAIRS, value_name = "TIME", requires = "old", default_value = "3m", value_parser = duration)]
@@ -108,24 +112,29 @@ impl Gate {
                 .map(|(format, path)| (*format, Some(&**path)))
                 .chain([(format.unwrap_or(Format::Text), file(&self.output))]),
         );
-        let mut taken = Vec::from_iter(self.baseline.iter().chain(&self.config).cloned());
-        for output in outputs.iter().filter_map(|(_, output)| *output) {
-            refuse_to_overwrite(Some(output), taken.iter())?;
-            // Now, so that a wrong path costs no run, and an error leaves no older verdict there.
-            deliver_text(Some(output), "")?;
-            taken.push(output.to_owned());
-        }
         let mut rules = self
             .config
             .as_deref()
             .map_or(Ok(Rules::default()), Rules::read)?;
         rules.threshold_percent = self.threshold.or(rules.threshold_percent);
+        rules.accepted.clone_from(&self.accept);
         let baseline = self
             .baseline
             .as_deref()
             .filter(|_| !self.update_baseline)
             .map(Baseline::read)
             .transpose()?;
+        self.baseline.iter().for_each(|path| files::protect(path));
+        let paths: Vec<_> = outputs.iter().filter_map(|(_, path)| *path).collect();
+        for (index, path) in paths.iter().enumerate() {
+            check(path)?;
+            if paths[..index]
+                .iter()
+                .any(|other| files::is_same(path, other))
+            {
+                return Err(Error::WouldOverwrite(path.into(), "another output too"));
+            }
+        }
         let runner = runner(self.timeout)?;
 
         let head = self.side("head", &self.head, &self.head_runs)?;

@@ -26,10 +26,6 @@ pub(crate) struct Lessons {
 }
 
 impl Lessons {
-    pub(crate) fn files(&self) -> impl Iterator<Item = &PathBuf> {
-        self.timings.iter().chain(&self.gpus).chain(&self.predictor)
-    }
-
     /// What is at `save` already is added to, not replaced.
     pub(crate) fn open(&self, save: Option<&Path>) -> Result<Predictor, Error> {
         let mut predictor = match (&self.predictor, save) {

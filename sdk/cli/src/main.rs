@@ -59,7 +59,16 @@ enum Command {
 
 fn main() -> ExitCode {
     let done = |()| ExitCode::SUCCESS;
-    let outcome = match Cli::parse().command {
+    let command = match Cli::try_parse() {
+        Ok(cli) => cli.command,
+        // It repeats the argument, which may hold a credential.
+        Err(error) if error.use_stderr() => {
+            tell!("{error}");
+            return ExitCode::from(BAD_INPUT);
+        }
+        Err(help) => help.exit(),
+    };
+    let outcome = match command {
         Command::Report(report) => report.run().map(done),
         Command::Export(export) => export.run().map(done),
         Command::Predict(predict) => predict.run().map(done),

@@ -1,14 +1,24 @@
 use std::fmt::Display;
 use std::fs::File;
-use std::io::{self, BufWriter, ErrorKind, Write};
+use std::io::{self, BufWriter, ErrorKind, Read, Write};
 use std::path::{Path, PathBuf};
 
-use candle_meter_formats::WriteError;
-use candle_meter_record::RunReader;
+use candle_meter_formats::{WriteError, codecarbon};
+use candle_meter_record::files;
 use clap::{Args, ValueEnum};
 use serde::Serialize;
 
 use crate::error::Error;
+
+const SNIFFED_BYTES: u64 = 1 << 16;
+/// How each stored format begins, without its spaces.
+const STORED: [(&str, &str); 5] = [
+    (r#"{"run":{"#, "a run file"),
+    (r#"{"format":"candle-meterpredictor""#, "a saved predictor"),
+    (r#"{"format":"candle-meterbaseline""#, "a baseline"),
+    (r#"{"format_version":1,"design":"#, "a sweep's design"),
+    (r#"{"whole":{"duration_s":"#, "a sweep's measurement"),
+];
 
 #[derive(Clone, Copy, ValueEnum)]
 pub(crate) enum Format {
@@ -30,12 +40,7 @@ pub(crate) struct Output {
 }
 
 impl Output {
-    pub(crate) fn deliver<'a>(
-        &self,
-        answer: &(impl Display + Serialize),
-        inputs: impl Iterator<Item = &'a PathBuf>,
-    ) -> Result<(), Error> {
-        refuse_to_overwrite(self.file(), inputs)?;
+    pub(crate) fn deliver(&self, answer: &(impl Display + Serialize)) -> Result<(), Error> {
         let text = match self.format() {
             Format::Json => json(answer)?,
             Format::Text => answer.to_string(),
@@ -58,26 +63,6 @@ pub(crate) fn by_ending<F: ValueEnum>(output: &Option<PathBuf>) -> Option<F> {
     F::from_str(output.as_ref()?.extension()?.to_str()?, true).ok()
 }
 
-/// Whether or not it exists yet.
-pub(crate) fn is_one_file(a: &Path, b: &Path) -> bool {
-    let place = |path: &Path| {
-        path.canonicalize()
-            .or_else(|_| std::path::absolute(path))
-            .ok()
-    };
-    place(a) == place(b)
-}
-
-pub(crate) fn refuse_to_overwrite<'a>(
-    output: Option<&Path>,
-    mut others: impl Iterator<Item = &'a PathBuf>,
-) -> Result<(), Error> {
-    match output.and_then(|output| others.find(|other| is_one_file(output, other))) {
-        Some(other) => Err(Error::WouldOverwriteInput(other.clone())),
-        None => Ok(()),
-    }
-}
-
 pub(crate) fn json(value: &impl Serialize) -> Result<String, Error> {
     Ok(serde_json::to_string_pretty(value)? + "\n")
 }
@@ -96,19 +81,51 @@ pub(crate) fn deliver(
     file: Option<&Path>,
     write: impl FnOnce(&mut dyn Write) -> Result<(), WriteError>,
 ) -> Result<(), Error> {
-    let failed = |error| Error::Write(file.unwrap_or("standard output".as_ref()).into(), error);
-    let mut output = BufWriter::new(match file {
-        Some(path) if path.is_file() && RunReader::open(path).is_ok() => {
-            return Err(Error::WouldOverwriteRun(path.into()));
+    let written = match file {
+        Some(path) => {
+            refuse_stored(path)?;
+            files::write(path, write)
         }
-        Some(path) => Box::new(File::create(path).map_err(failed)?) as Box<dyn Write>,
-        None => Box::new(io::stdout().lock()),
-    });
-    match write(&mut output).and_then(|()| Ok(output.flush()?)) {
+        None => {
+            let mut output = BufWriter::new(io::stdout().lock());
+            write(&mut output).and_then(|()| Ok(output.flush()?))
+        }
+    };
+    match written {
         Ok(()) => Ok(()),
         // A reader such as `head` has had all that it wants.
         Err(WriteError::Output(error)) if error.kind() == ErrorKind::BrokenPipe => Ok(()),
-        Err(WriteError::Output(error)) => Err(failed(error)),
+        Err(WriteError::Output(error)) => Err(Error::Write(
+            file.unwrap_or("standard output".as_ref()).into(),
+            error,
+        )),
         Err(WriteError::Run(error)) => Err(error.into()),
+    }
+}
+
+/// Fails as [`deliver`] would, so that a wrong path costs no trial.
+pub(crate) fn check(path: &Path) -> Result<(), Error> {
+    refuse_stored(path)?;
+    files::check_output(path).map_err(|error| Error::Write(path.into(), error))
+}
+
+/// No output takes the place of measurements, even if the command has no use for them.
+fn refuse_stored(path: &Path) -> Result<(), Error> {
+    let mut start = Vec::new();
+    if path.is_file()
+        && let Ok(file) = File::open(path)
+    {
+        let _ = file.take(SNIFFED_BYTES).read_to_end(&mut start);
+    }
+    let start = String::from_utf8_lossy(&start);
+    let compact: String = start
+        .trim_start_matches('\u{feff}')
+        .split_whitespace()
+        .collect();
+    let marked = STORED.iter().find(|(mark, _)| compact.starts_with(mark));
+    let kind = marked.map(|(_, kind)| *kind);
+    match kind.or(codecarbon::is_history(&start).then_some("codecarbon's history")) {
+        Some(kind) => Err(Error::WouldOverwrite(path.into(), kind)),
+        None => Ok(()),
     }
 }

@@ -1,9 +1,11 @@
 use std::path::PathBuf;
 use std::process::ExitCode;
+use std::time::Duration;
 
 use candle_meter_predict::{Cap, Problem, Status};
 use candle_meter_report::StoredRun;
 use clap::{ArgGroup, Args, value_parser};
+use indicatif::ProgressBar;
 
 use crate::error::Error;
 use crate::output::Output;
@@ -35,6 +37,9 @@ pub(crate) struct Plan {
 
 impl Plan {
     pub(crate) fn run(self) -> Result<ExitCode, Error> {
+        // It shows only on a terminal.
+        let spinner = ProgressBar::new_spinner().with_message("planning");
+        spinner.enable_steady_tick(Duration::from_millis(100));
         let plan = match (&self.chain, &self.graph) {
             (Some(chain), _) => {
                 Problem::read_chain(chain, self.model.as_deref())?.plan(self.memory)
@@ -45,8 +50,8 @@ impl Plan {
                 candle_meter_predict::Plan::for_run(run.first(), self.memory, self.batch)?
             }
         };
-        self.output
-            .deliver(&plan, self.chain.iter().chain(&self.graph))?;
+        spinner.finish_and_clear();
+        self.output.deliver(&plan)?;
         Ok(ExitCode::from(u8::from(
             plan.solver_status == Status::Infeasible,
         )))

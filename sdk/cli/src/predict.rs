@@ -1,13 +1,12 @@
 use std::path::{Path, PathBuf};
 
 use candle_meter_predict::{Framework, Predictor, Prior, Question, Table, Timers};
+use candle_meter_record::{Host, files};
 use clap::{ArgGroup, Args, value_parser};
 
 use crate::error::Error;
 use crate::lessons::Lessons;
-use crate::output::{
-    Format, Output, deliver, deliver_text, is_one_file, json, refuse_to_overwrite,
-};
+use crate::output::{Format, Output, check, deliver, deliver_text, json};
 use crate::tell::tell;
 use crate::work::{HEADING, Work};
 
@@ -42,14 +41,11 @@ pub(crate) struct Predict {
 
 impl Predict {
     pub(crate) fn run(self) -> Result<(), Error> {
-        let inputs = [&self.work.model, &self.table, &self.save];
-        refuse_to_overwrite(
-            self.output.file(),
-            inputs.into_iter().flatten().chain(self.lessons.files()),
-        )?;
+        self.save.iter().for_each(|path| files::protect(path));
+        self.output.file().map(check).transpose()?;
         if let Some((source, target)) = self.lessons.predictor.as_ref().zip(self.save.as_ref())
             && target.exists()
-            && !is_one_file(source, target)
+            && !files::is_same(source, target)
         {
             return Err(Error::WouldReplacePredictor(target.clone()));
         }
@@ -102,16 +98,10 @@ impl Predict {
             }
             predictor.learn_calibration(&candle_meter_calibrate::sweep_processor(dtype)?);
         }
-        let prediction =
-            question.answer(&mut Timers::new(predictor, Prior::built_in()), host_bytes())?;
-        self.output.deliver(&prediction, std::iter::empty())
+        let prediction = question.answer(
+            &mut Timers::new(predictor, Prior::built_in()),
+            Host::allowed_memory_bytes_here(),
+        )?;
+        self.output.deliver(&prediction)
     }
-}
-
-/// This machine's memory, or its container's limit.
-fn host_bytes() -> Option<u64> {
-    let mut system = sysinfo::System::new();
-    system.refresh_memory();
-    let limit = system.cgroup_limits().map(|limits| limits.total_memory);
-    Some(limit.unwrap_or(system.total_memory())).filter(|&bytes| bytes > 0)
 }

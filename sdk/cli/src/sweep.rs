@@ -1,4 +1,3 @@
-use std::fs::File;
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -8,7 +7,7 @@ use clap::{ArgGroup, Args, ValueEnum, value_parser};
 use indicatif::ProgressBar;
 
 use crate::error::Error;
-use crate::output::{by_ending, deliver_text, file, json};
+use crate::output::{by_ending, check, deliver_text, file, json};
 use crate::tell::tell;
 use crate::values::{duration, runner, share};
 
@@ -36,9 +35,9 @@ pub(crate) struct Sweep {
     /// Gives {NAME} in the command each of these values. Several are combined
     #[arg(long, value_name = "NAME=A,B,C")]
     vary: Vec<Axis>,
-    /// How often to run each setting
-    #[arg(long, default_value_t = 3, value_parser = value_parser!(u16).range(1..=1000))]
-    repeats: u16,
+    /// How often to run each setting [default: as in the sweep's folder, else 3]
+    #[arg(long, value_parser = value_parser!(u16).range(1..=1000))]
+    repeats: Option<u16>,
     /// Measure the idle machine for this long before and after each trial
     #[arg(long, value_name = "TIME", value_parser = duration)]
     idle: Option<Duration>,
@@ -97,11 +96,7 @@ impl Sweep {
             }
             return Ok(());
         }
-        // Now, so that a wrong path costs no trial. What the file holds stays until there are results.
-        if let Some(output) = file(&self.output) {
-            let opened = File::options().append(true).create(true).open(output);
-            opened.map_err(|error| Error::Write(output.into(), error))?;
-        }
+        file(&self.output).map(check).transpose()?;
         let levels = |levels: Vec<Level>| levels.into_iter().map(|it| it.0).collect();
         let sweep = sweep::Sweep {
             design: Design {
@@ -113,7 +108,7 @@ impl Sweep {
                 ramp_time: self.ramp_time,
                 idle: self.idle.unwrap_or_default(),
             },
-            repeats: self.repeats.into(),
+            repeats: self.repeats.map(usize::from),
             slowdown: self.slowdown,
             folder: self.dir,
             gpu: self.gpu,

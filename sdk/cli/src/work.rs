@@ -12,7 +12,7 @@ pub(crate) const HEADING: &str = "The work";
 pub(crate) struct Work {
     /// A Hugging Face config.json or its folder, or a JSON list of layers
     #[arg(long, help_heading = HEADING, value_name = "FILE")]
-    pub(crate) model: Option<PathBuf>,
+    model: Option<PathBuf>,
     /// Samples in a step, on all the GPUs together
     #[arg(long, help_heading = HEADING, value_name = "N")]
     batch: Option<u64>,

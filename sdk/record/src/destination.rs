@@ -71,11 +71,7 @@ impl Destination {
             for folder in path.ancestors().skip(1).take(3) {
                 let _ = File::open(folder).and_then(|folder| folder.sync_all());
             }
-            let cannot_sync = [ErrorKind::InvalidInput, ErrorKind::Unsupported];
-            match file.map(|file| file.sync_data()) {
-                Some(Err(error)) if !cannot_sync.contains(&error.kind()) => Err(error),
-                _ => Ok(()),
-            }
+            file.iter().try_for_each(crate::files::sync)
         })
     }
 

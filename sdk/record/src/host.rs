@@ -1,5 +1,5 @@
 #[cfg(target_os = "linux")]
-mod cpu_limit;
+mod cgroup;
 
 use serde::{Deserialize, Serialize};
 use sysinfo::{CpuRefreshKind, MemoryRefreshKind, RefreshKind, System};
@@ -49,10 +49,20 @@ impl Host {
     /// How many CPUs this process may keep busy: the least of its affinity and its cgroups' quotas.
     pub fn allowed_cpus_here() -> Option<f64> {
         #[cfg(target_os = "linux")]
-        if let Some(cpus) = cpu_limit::of_this_process() {
+        if let Some(cpus) = cgroup::allowed_cpus() {
             return Some(cpus);
         }
         Some(std::thread::available_parallelism().ok()?.get() as f64)
+    }
+
+    /// This machine's memory, or less if the process's container or job has a limit.
+    pub fn allowed_memory_bytes_here() -> Option<u64> {
+        let memory = RefreshKind::nothing().with_memory(MemoryRefreshKind::nothing().with_ram());
+        let installed = Some(System::new_with_specifics(memory).total_memory());
+        let limits = installed.filter(|&bytes| bytes > 0).into_iter();
+        #[cfg(target_os = "linux")]
+        let limits = limits.chain(cgroup::allowed_memory_bytes());
+        limits.min()
     }
 
     /// How many CPUs the run could keep busy. Some files have only the whole number.

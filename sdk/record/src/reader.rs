@@ -148,7 +148,10 @@ impl Lines {
     fn open(path: &Path) -> Result<Self, ReadError> {
         Ok(Self {
             path: path.to_owned(),
-            file: BufReader::with_capacity(1 << 16, File::open(path).map_err(ReadError::io(path))?),
+            file: BufReader::with_capacity(
+                1 << 16,
+                crate::files::open(path).map_err(ReadError::io(path))?,
+            ),
             line: Vec::new(),
             number: 0,
         })

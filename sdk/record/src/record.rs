@@ -11,6 +11,10 @@ use crate::{
 #[derive(Clone, Debug, PartialEq, Serialize)]
 #[serde(rename_all = "snake_case")]
 #[allow(missing_docs, reason = "each variant's type says what it is")]
+#[allow(
+    clippy::large_enum_variant,
+    reason = "most records are steps, and a box would cost each an allocation"
+)]
 pub enum Record {
     Run(Box<Run>),
     Layer(Layer),

@@ -52,6 +52,10 @@ pub struct Step {
     /// detailed because of the one before it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub detail_weight: Option<u64>,
+    /// The program's own OpenTelemetry span in which it began, in W3C's form. Only a step that can
+    /// have a trace keeps it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub traceparent: Option<Box<str>>,
 }
 
 impl Step {

@@ -1,6 +1,5 @@
 //! Users' text files, as editors and spreadsheets save them.
 
-use std::fs::File;
 use std::io::{self, Read};
 use std::path::Path;
 
@@ -18,7 +17,7 @@ const MAX_EXCERPT_CHARS: usize = 60;
 ///
 /// If the file cannot be opened or read.
 pub fn read_text(path: &Path, max_bytes: u64) -> io::Result<Option<String>> {
-    let file = File::open(path)?;
+    let file = crate::files::open(path)?;
     if file.metadata()?.len() > max_bytes {
         return Ok(None);
     }

@@ -71,6 +71,7 @@ impl<'a> Totals<'a> {
             timeline,
             detail_cost_ns: None,
             detail_weight: None,
+            traceparent: None,
         } = step
         else {
             return None;
@@ -123,6 +124,7 @@ impl From<Totals<'_>> for Step {
             timeline: Vec::new(),
             detail_cost_ns: None,
             detail_weight: None,
+            traceparent: None,
         }
     }
 }

@@ -12,6 +12,7 @@
 mod error;
 mod file;
 pub mod gate;
+mod process_group;
 mod runner;
 pub mod sweep;
 mod trial;

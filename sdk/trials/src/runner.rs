@@ -3,16 +3,18 @@
 use std::fs::{self, File};
 use std::io::{self, Read, Seek, SeekFrom};
 use std::path::Path;
-use std::process::{Child, Command, Stdio};
+use std::process::{Command, Stdio};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
+use candle_meter_record::Secrets;
 use candle_meter_report::cell;
 
+use crate::process_group::ProcessGroup;
 use crate::{Error, Trial};
 
 const POLL: Duration = Duration::from_millis(5);
-const SHOWN_BYTES: u64 = 4096;
+const SHOWN_BYTES: usize = 4096;
 /// A command that prints in a loop must not fill the disk.
 const MAX_OUTPUT_MIB: u64 = 256;
 
@@ -33,7 +35,15 @@ impl Runner<'_> {
         let mut process = shell(command);
         process.env("CANDLE_METER_DETAIL", "all");
         let log = scratch.path().join("output");
-        self.record(process, command, (&runs, &log), |_| Ok(()), Trial::read)
+        let mut secrets = Secrets::of_this_process();
+        secrets.learn(command);
+        self.record(
+            process,
+            (command, &secrets),
+            (&runs, &log),
+            |_| Ok(()),
+            Trial::read,
+        )
     }
 
     /// Has `process` record into `runs` and print into `log`, and then has `read` look at the runs.
@@ -41,7 +51,7 @@ impl Runner<'_> {
     pub(crate) fn record<T>(
         &self,
         mut process: Command,
-        name: &str,
+        (name, secrets): (&str, &Secrets),
         (runs, log): (&Path, &Path),
         watch: impl FnMut(Duration) -> Result<(), Error>,
         read: impl FnOnce(&Path) -> Result<T, Error>,
@@ -72,10 +82,8 @@ impl Runner<'_> {
             .stdin(Stdio::null())
             .stdout(log.try_clone()?)
             .stderr(log.try_clone()?);
-        #[cfg(unix)]
-        std::os::unix::process::CommandExt::process_group(&mut process, 0);
-        let fault = match process.spawn() {
-            Ok(child) => self.wait(&mut Group(child), &log, watch)?,
+        let fault = match ProcessGroup::spawn(&mut process, &log) {
+            Ok(mut group) => self.wait(&mut group, &log, watch)?,
             Err(error) => Some(format!("could not start: {error}")),
         };
         let fault = match fault {
@@ -86,16 +94,16 @@ impl Runner<'_> {
             },
         };
         Err(Error::Command {
-            command: cell::printable(name),
+            command: cell::printable(&secrets.hide(name)),
             fault,
-            output: tail(&mut log)?,
+            output: tail(&mut log, secrets)?,
         })
     }
 
     /// Returns what went wrong, if anything did.
     fn wait(
         &self,
-        group: &mut Group,
+        group: &mut ProcessGroup,
         log: &File,
         mut watch: impl FnMut(Duration) -> Result<(), Error>,
     ) -> Result<Option<String>, Error> {
@@ -105,7 +113,7 @@ impl Runner<'_> {
             if self.interrupted.load(Ordering::Relaxed) {
                 return Err(Error::Interrupted);
             }
-            if let Some(status) = group.0.try_wait()? {
+            if let Some(status) = group.try_wait()? {
                 return Ok((!status.success()).then(|| format!("failed, with {status}")));
             }
             if start.elapsed() > self.timeout {
@@ -121,21 +129,6 @@ impl Runner<'_> {
             }
             std::thread::sleep(POLL);
         }
-    }
-}
-
-/// A process and its process group. What it leaves behind would slow the next, and so is killed.
-struct Group(Child);
-
-impl Drop for Group {
-    fn drop(&mut self) {
-        #[cfg(unix)]
-        {
-            use rustix::process::{Pid, Signal, kill_process_group};
-            let _ = kill_process_group(Pid::from_child(&self.0), Signal::KILL);
-        }
-        let _ = self.0.kill();
-        let _ = self.0.wait();
     }
 }
 
@@ -155,14 +148,20 @@ fn shell(command: &str) -> Command {
 }
 
 /// Each line behind a bar, so that none of it can pass for a command to a CI runner.
-fn tail(log: &mut File) -> io::Result<String> {
+fn tail(log: &mut File, secrets: &Secrets) -> io::Result<String> {
     let mut bytes = Vec::new();
-    log.seek(SeekFrom::Start(
-        log.metadata()?.len().saturating_sub(SHOWN_BYTES),
-    ))?;
-    log.take(SHOWN_BYTES).read_to_end(&mut bytes)?;
-    Ok(String::from_utf8_lossy(&bytes)
+    // More than is shown, so that the cut cannot leave the end of a credential.
+    let start = log.metadata()?.len().saturating_sub(2 * SHOWN_BYTES as u64);
+    log.seek(SeekFrom::Start(start))?;
+    log.take(2 * SHOWN_BYTES as u64).read_to_end(&mut bytes)?;
+    let mut text = String::from_utf8_lossy(&bytes).into_owned();
+    if start > 0 {
+        text.drain(..text.find(char::is_whitespace).unwrap_or(0));
+    }
+    let text = secrets.hide(&text);
+    let shown = &text[text.ceil_char_boundary(text.len().saturating_sub(SHOWN_BYTES))..];
+    let lines = shown
         .lines()
-        .map(|line| format!("| {}\n", cell::printable(line)))
-        .collect())
+        .map(|line| format!("| {}\n", cell::printable(line)));
+    Ok(lines.collect())
 }

@@ -5,5 +5,5 @@ mod file;
 mod row;
 
 pub use config::{Config, Value};
-pub use file::{AppendError, append, table};
+pub use file::{AppendError, append, is_history, table};
 pub use row::Row;

@@ -1,7 +1,7 @@
 use std::time::Duration;
 
 use candle_meter_record::{Hardware, JOULES_PER_KWH, Run, Scope};
-use candle_meter_report::{Component, Summary};
+use candle_meter_report::{Component, StoredRun, Summary};
 use jiff::tz::TimeZone;
 
 const GIB: f64 = (1_u64 << 30) as f64;
@@ -9,6 +9,9 @@ const GIB: f64 = (1_u64 << 30) as f64;
 /// One run in codecarbon's columns. What is unknown is an empty cell.
 pub struct Row {
     pub(super) run_id: String,
+    pub(super) duration_s: f64,
+    /// If it is of a whole job, the ids under which the other ranks may have rows of their own.
+    pub(super) other_ranks: Vec<String>,
     pub(super) cells: [(&'static str, Cell); 38],
 }
 
@@ -142,13 +145,28 @@ impl Row {
         ];
         Self {
             run_id: run.id.clone(),
+            duration_s: summary.duration_s,
+            other_ranks: Vec::new(),
             cells,
         }
     }
 
+    /// One row for all the ranks of a run, whose `summary` this is.
+    pub fn of_job(run: &StoredRun, summary: &Summary) -> Self {
+        let others = run.ranks().iter().skip(1);
+        Self {
+            other_ranks: others.map(|rank| rank.run.id.clone()).collect(),
+            ..Self::new(&run.first().run, summary)
+        }
+    }
+
+    pub(super) fn has_column(&self, column: &str) -> bool {
+        self.cells.iter().any(|(name, _)| *name == plain(column))
+    }
+
     /// The cell under `column`, which is empty if that is not one of ours.
     pub(super) fn cell(&self, column: &str, decimal_mark: &str) -> String {
-        let column = column.to_lowercase().replace([' ', '-'], "_");
+        let column = plain(column);
         let cell = self.cells.iter().find(|(name, _)| *name == column);
         match cell.map(|(_, cell)| cell) {
             Some(Cell::Number(Some(number))) if number.is_finite() => {
@@ -158,6 +176,11 @@ impl Row {
             _ => String::new(),
         }
     }
+}
+
+/// A column's name as codecarbon writes it.
+pub(super) fn plain(column: &str) -> String {
+    column.to_lowercase().replace([' ', '-'], "_")
 }
 
 fn local_end(run: &Run, summary: &Summary) -> Option<String> {

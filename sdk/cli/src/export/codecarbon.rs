@@ -41,5 +41,5 @@ fn row(run: &StoredRun) -> Result<Row, Error> {
     for gap in codes.filter(|code| GAPS.contains(code)) {
         tell!("warning: the row of the run {name:?} lacks some energy: see its report's {gap}");
     }
-    Ok(Row::new(&run.first().run, &summary))
+    Ok(Row::of_job(run, &summary))
 }

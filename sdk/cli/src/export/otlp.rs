@@ -1,6 +1,6 @@
 use std::ffi::OsString;
 
-use candle_meter_otlp::{Choice, Config, Exporter, Mode, is_endpoint};
+use candle_meter_otlp::{Choice, Config, Exporter, Mode, Outcome, is_endpoint};
 use candle_meter_report::{StoredRank, StoredRun};
 use clap::Args;
 use jiff::{SignedDuration, Timestamp};
@@ -34,7 +34,7 @@ impl Otlp {
     }
 
     pub(super) fn send(&self, runs: &[StoredRun]) -> Result<(), Error> {
-        let config = self.config()?;
+        let (config, mut first_problem) = (self.config()?, None);
         for run in runs {
             let (label, age) = (
                 run.first().run.label(),
@@ -47,16 +47,27 @@ impl Otlp {
                 SignedDuration::ZERO
             };
             if age.saturating_sub(shift) > OLDEST_SAMPLE {
+                let or_move = if self.now {
+                    ""
+                } else {
+                    ", or move the run with --now"
+                };
                 tell!(
-                    "warning: {label} began over an hour ago, and a store may drop such old metrics \
-                     without a word: widen its window for late samples, or move the run with --now"
+                    "warning: {label} begins over an hour ago, and a store may drop such old metrics \
+                     without a word: widen its window for late samples{or_move}"
                 );
             }
-            run.ranks()
-                .iter()
-                .try_for_each(|rank| send(&config, rank, shift))?;
+            for rank in run.ranks() {
+                let outcome = send(&config, rank, shift)?;
+                match outcome.problem {
+                    Some(problem) if outcome.sent_spans + outcome.sent_points == 0 => {
+                        return Err(problem.into());
+                    }
+                    problem => first_problem = first_problem.or(problem),
+                }
+            }
         }
-        Ok(())
+        first_problem.map_or(Ok(()), |problem| Err(problem.into()))
     }
 
     fn config(&self) -> Result<Config, Error> {
@@ -112,7 +123,7 @@ fn origin(url: &str) -> impl Iterator<Item = &str> {
     url.trim().split('/').take(3)
 }
 
-fn send(config: &Config, rank: &StoredRank, shift: SignedDuration) -> Result<(), Error> {
+fn send(config: &Config, rank: &StoredRank, shift: SignedDuration) -> Result<Outcome, Error> {
     let (label, number) = (rank.run.label(), rank.run.job.rank);
     tell!(
         "{label}, rank {number}: sending, and waiting up to two minutes whenever the collector is busy"
@@ -120,16 +131,17 @@ fn send(config: &Config, rank: &StoredRank, shift: SignedDuration) -> Result<(),
     let mut exporter = Exporter::start(config, &rank.run, Mode::Stored { shift });
     rank.replay(&mut exporter)?;
     let outcome = exporter.finish();
-    if let Some(problem) = outcome.problem {
-        return Err(problem.into());
-    }
     let (spans, points) = (outcome.sent_spans, outcome.sent_points);
     tell!("{label}, rank {number}: sent {spans} spans and {points} points of metrics");
+    if outcome.problem.is_some() {
+        let (spans, points) = (outcome.dropped_spans, outcome.dropped_points);
+        tell!("warning: {spans} spans and {points} points were not taken");
+    }
     if outcome.skipped_steps > 0 {
         tell!(
             "note: detailed steps over the budget of --spans-per-second: {}",
             outcome.skipped_steps
         );
     }
-    Ok(())
+    Ok(outcome)
 }

@@ -6,6 +6,7 @@ use std::path::Path;
 
 use tempfile::TempDir;
 
+use crate::invented::{ALONE, Rank};
 use crate::{JOULES, run, store};
 
 const ID: &str = "00000000-0000-4000-8000-000000000001";
@@ -119,7 +120,48 @@ fn a_row_goes_under_the_header_and_in_the_manner_that_a_file_has() {
 
     assert!(added("emissions,duration\r1,2\r").ends_with(",10\r"));
     assert!(added("").starts_with("timestamp,project_name,"));
-    assert_eq!(added(&format!("emissions,duration,run_id\n1,2,{ID}\n")), "");
+    assert_eq!(
+        added(&format!("emissions,duration,run_id\n1,10,{ID}\n")),
+        ""
+    );
+}
+
+#[test]
+fn the_row_of_a_run_that_was_still_going_is_replaced_in_its_place() {
+    let folder = folder_with(JOULES);
+    let file = folder.path().join("emissions.csv");
+    let around = |row: &str| {
+        format!("Runs\r\nduration;note;run_id;emissions\r\n1,5;a;x;0,5\r\n{row}\r\n3;b;y;4")
+    };
+    fs::write(&file, around(&format!("2,5;\"mine; too\";{ID};0,00006"))).unwrap();
+    export(folder.path(), &["run", "-o", "emissions.csv"]).unwrap();
+    let table = fs::read_to_string(&file).unwrap();
+    let row = table.lines().nth(3).unwrap();
+    assert!(
+        row.starts_with(&format!("10;\"mine; too\";{ID};0,00026")),
+        "{row}"
+    );
+    assert_eq!(table, around(row));
+}
+
+#[test]
+fn a_job_whose_ranks_have_their_own_rows_is_not_counted_again() {
+    let folder = tempfile::tempdir().unwrap();
+    (0..2).for_each(|rank| {
+        Rank {
+            rank,
+            ranks: 2,
+            ..ALONE
+        }
+        .store(folder.path())
+    });
+    let rows = "emissions,duration,run_id\n1,4,id-0\n1,4,id-1\n";
+    fs::write(folder.path().join("emissions.csv"), rows).unwrap();
+    export(folder.path(), &["run", "-o", "emissions.csv"]).unwrap();
+    assert_eq!(
+        fs::read_to_string(folder.path().join("emissions.csv")).unwrap(),
+        rows
+    );
 }
 
 #[test]

@@ -6,15 +6,18 @@ mod completions;
 mod cost;
 mod energy;
 mod export;
+mod files;
 mod gate;
 mod invented;
 mod names;
 mod optimum;
+mod otlp;
 mod plan;
 mod predict;
 mod ranks;
 mod released;
 mod report;
+mod secrets;
 mod sweep;
 mod vertex;
 

@@ -265,3 +265,48 @@ fn nothing_runs_or_changes_without_the_flag_the_permission_or_a_value_in_range()
     assert!(lab.history() == [BEFORE] && !lab.0.path().join("began").exists());
     lab.assert_put_back();
 }
+
+#[test]
+fn a_finished_sweep_is_judged_again_from_all_its_trials() {
+    for repeats in [2, 5] {
+        let folder = tempfile::tempdir().unwrap();
+        crate::store(folder.path(), "run", crate::JOULES);
+        let trials = |options: &[&str]| {
+            let command = [
+                "--dir=kept",
+                "--format=json",
+                "--",
+                "sh",
+                "-c",
+                r#"cp -r run "$CANDLE_METER_DIR""#,
+            ];
+            let rows = crate::run(folder.path(), "sweep", &[options, &command].concat());
+            rows.unwrap().parse::<Value>().unwrap()[0]["trials"].clone()
+        };
+        assert_eq!(trials(&["--repeats", &repeats.to_string()]), repeats);
+        assert_eq!(trials(&["--slowdown", "10%"]), repeats);
+        assert_eq!(trials(&["--repeats", "1"]), repeats);
+    }
+}
+
+#[cfg(target_os = "linux")]
+#[test]
+fn a_trial_and_its_children_die_with_a_sweep_that_is_killed() {
+    let folder = tempfile::tempdir().unwrap();
+    let script = "sleep 600 & echo $$ $! >ids.new; mv ids.new ids; wait";
+    let mut sweep = Command::new(env!("CARGO_BIN_EXE_candle-meter"));
+    sweep.current_dir(&folder).stderr(Stdio::null());
+    let mut sweep = sweep
+        .args(["sweep", "--", "sh", "-c", script])
+        .spawn()
+        .unwrap();
+    wait_until(|| folder.path().join("ids").exists());
+    sweep.kill().and_then(|()| sweep.wait()).unwrap();
+    for id in fs::read_to_string(folder.path().join("ids"))
+        .unwrap()
+        .split_whitespace()
+    {
+        let state = || fs::read_to_string(format!("/proc/{id}/stat")).ok();
+        wait_until(|| state().is_none_or(|state| state.contains(") Z")));
+    }
+}

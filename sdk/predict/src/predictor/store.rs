@@ -1,19 +1,17 @@
 //! Changes a file that other processes may be reading, or changing too.
 
 use std::fs::{self, File, TryLockError};
-use std::io::{BufWriter, Write};
 use std::path::{Path, PathBuf};
 use std::thread;
 use std::time::Duration;
 
+use candle_meter_record::files;
 use serde::Serialize;
 
 use crate::Error;
 use crate::error::invalid;
 
 const RETRY: Duration = Duration::from_millis(5);
-/// As many as Linux follows.
-const MAX_LINKS: usize = 40;
 
 /// The sole right to replace a file, until this is dropped or the process ends.
 pub(super) struct LockedFile {
@@ -25,8 +23,8 @@ impl LockedFile {
     /// The lock is on a file beside it, since the file itself gets replaced. That one stays: to
     /// remove it would let two processes lock different files of one name.
     pub(super) fn acquire(path: &Path, patience: Duration) -> Result<Self, Error> {
-        let path = follow_links(path)?;
-        fs::create_dir_all(folder_of(&path))?;
+        let path = files::resolve(path)?;
+        fs::create_dir_all(path.parent().unwrap_or(&path))?;
         let lock_path = path.with_added_extension("lock");
         let created = File::options().append(true).create(true).open(&lock_path);
         // Another user's can be locked without the right to write to it.
@@ -46,41 +44,11 @@ impl LockedFile {
         Ok(Self { path, _lock: lock })
     }
 
-    /// A reader sees all of the old content or all of the new, even after a power loss.
     pub(super) fn replace(self, content: &impl Serialize) -> Result<(), Error> {
-        let folder = folder_of(&self.path);
-        // Opened as any file is, so that it gets the usual permissions.
-        let draft = tempfile::Builder::new().make_in(folder, |path| File::create_new(path))?;
-        if let Ok(old) = self.path.metadata() {
-            // Some file systems have no permissions to set.
-            let _ = draft.as_file().set_permissions(old.permissions());
-        }
-        let mut writer = BufWriter::new(draft.as_file());
-        serde_json::to_writer(&mut writer, content)?;
-        writer.flush()?;
-        drop(writer);
-        draft.as_file().sync_all()?;
-        draft.persist(&self.path).map_err(|error| error.error)?;
-        // Not every system can sync a folder.
-        let _ = File::open(folder).and_then(|folder| folder.sync_all());
-        Ok(())
+        files::replace(&self.path, |output| {
+            Ok(serde_json::to_writer(output, content)?)
+        })
     }
-}
-
-/// Unlike `canonicalize`, this follows a link to a file that does not exist yet.
-fn follow_links(path: &Path) -> Result<PathBuf, Error> {
-    let mut path = std::path::absolute(path)?;
-    for _ in 0..MAX_LINKS {
-        match path.read_link() {
-            Ok(target) => path = folder_of(&path).join(target),
-            Err(_) => return Ok(path),
-        }
-    }
-    Err(invalid!("its symbolic links form a loop"))
-}
-
-fn folder_of(path: &Path) -> &Path {
-    path.parent().unwrap_or(path)
 }
 
 #[cfg(test)]
@@ -100,21 +68,11 @@ mod tests {
 
     #[cfg(unix)]
     #[test]
-    fn a_link_is_followed_and_a_private_file_stays_private() {
-        use std::os::unix::fs::{PermissionsExt, symlink};
-
+    fn a_link_and_its_file_have_one_lock() {
         let folder = tempfile::tempdir().unwrap();
         let [link, file] = ["link.json", "shared/saved.json"].map(|name| folder.path().join(name));
-        symlink("shared/saved.json", &link).unwrap();
-        let acquire = |path| LockedFile::acquire(path, RETRY);
-        acquire(&link).unwrap().replace(&1).unwrap();
-        fs::set_permissions(&file, fs::Permissions::from_mode(0o600)).unwrap();
-
-        let held = acquire(&link).unwrap();
-        assert!(acquire(&file).is_err(), "both names have one lock");
-        held.replace(&2).unwrap();
-        assert!(link.is_symlink());
-        assert_eq!(fs::read_to_string(&file).unwrap(), "2");
-        assert_eq!(file.metadata().unwrap().permissions().mode() & 0o777, 0o600);
+        std::os::unix::fs::symlink("shared/saved.json", &link).unwrap();
+        let _held = LockedFile::acquire(&link, RETRY).unwrap();
+        assert!(LockedFile::acquire(&file, RETRY).is_err());
     }
 }

@@ -142,6 +142,7 @@ fn without_detail(step: &Step) -> Step {
         timeline: Vec::new(),
         detail_cost_ns: None,
         detail_weight: None,
+        traceparent: step.traceparent.clone().filter(|_| step.slow),
         ..*step
     }
 }

@@ -5,6 +5,7 @@ use std::fmt::{self, Display, Formatter};
 use std::str::FromStr;
 use std::time::Duration;
 
+use candle_meter_record::{Secrets, is_secret};
 use serde::{Deserialize, Serialize};
 
 use super::formats::is_reserved;
@@ -97,6 +98,43 @@ impl FromStr for Ramp {
 }
 
 impl Design {
+    /// The credentials in it, and those that its trials inherit.
+    pub(super) fn secrets(&self) -> Secrets {
+        let mut secrets = Secrets::of_this_process();
+        secrets.learn_command(&self.command);
+        for Axis { name, values } in &self.axes {
+            for value in values {
+                let setting = Setting {
+                    values: vec![(name.clone(), value.clone())],
+                    ..Setting::default()
+                };
+                secrets.learn_command(&setting.fill(&self.command));
+                if is_secret(name, value) {
+                    secrets.learn_command(&[format!("--{name}={value}")]);
+                }
+            }
+        }
+        secrets
+    }
+
+    /// As it may be shown and stored. Values that would then look alike get their numbers.
+    pub(super) fn redacted(&self) -> Self {
+        let (secrets, mut design) = (self.secrets(), self.clone());
+        for word in &mut design.command {
+            *word = secrets.hide(word);
+        }
+        for Axis { values, .. } in &mut design.axes {
+            let hidden: Vec<_> = values.iter().map(|value| secrets.hide(value)).collect();
+            let is_distinct = hidden.iter().collect::<BTreeSet<_>>().len() == hidden.len();
+            let numbered = |(number, value)| match is_distinct {
+                true => value,
+                false => format!("{value} #{number}"),
+            };
+            *values = (1..).zip(hidden).map(numbered).collect();
+        }
+        design
+    }
+
     /// Every combination.
     pub(super) fn settings(&self) -> Result<Vec<Setting>, Error> {
         let mut names = BTreeSet::new();

@@ -27,8 +27,8 @@ use crate::{Error, Runner};
 pub struct Sweep<'a> {
     /// What is run.
     pub design: Design,
-    /// How often each setting is.
-    pub repeats: usize,
+    /// How often each setting is, if not as often as its folder says.
+    pub repeats: Option<usize>,
     /// How much slower than the fastest the best setting may be, as a share.
     pub slowdown: Option<f64>,
     /// Where its trials are kept, if not in a folder of its own under `meter-sweeps`.
@@ -55,28 +55,30 @@ impl Sweep<'_> {
     /// Runs the trials that its folder does not have yet. The hardware is put back however it ends.
     pub fn run(&self, mut tell: impl FnMut(Progress<'_>)) -> Result<Study, Error> {
         let settings = self.design.settings()?;
+        let shown = self.design.redacted().settings()?;
         let mut hardware = Hardware::take(&self.design, self.gpu.as_deref())?;
-        let store = Store::open(&self.design, self.folder.as_deref())?;
+        let store = Store::open(&self.design, self.folder.as_deref(), self.repeats)?;
         let (mut results, mut failures) =
             (vec![Vec::new(); settings.len()], vec![0; settings.len()]);
         let mut last_failure = None;
         let mut pending = Vec::new();
-        for (repeat, index) in self.schedule(settings.len()) {
+        for (repeat, index) in schedule(settings.len(), store.repeats.max(store.begun_repeats)) {
             let folder = store.trial(index, repeat);
             match Store::load(&folder) {
                 Some(measurement) => results[index].push(measurement),
-                None => pending.push((index, folder)),
+                None if repeat < store.repeats => pending.push((index, folder)),
+                None => {}
             }
         }
-        let trials = settings.len() * self.repeats;
+        let done = results.iter().map(Vec::len).sum();
         tell(Progress::Began {
             folder: store.folder(),
-            trials,
-            done: trials - pending.len(),
+            trials: done + pending.len(),
+            done,
         });
 
         for (index, folder) in pending {
-            tell(Progress::Trying(&settings[index]));
+            tell(Progress::Trying(&shown[index]));
             match self.trial(&settings[index], &folder, hardware.as_mut()) {
                 Ok(measurement) => {
                     Store::save(&folder, &measurement)?;
@@ -95,18 +97,9 @@ impl Sweep<'_> {
         if let Some(error) = last_failure.filter(|_| results.iter().all(Vec::is_empty)) {
             return Err(error);
         }
-        let study = Study::new(settings, &results, failures, self.slowdown);
+        let study = Study::new(shown, &results, failures, self.slowdown);
         store.finish(&study)?;
         Ok(study)
-    }
-
-    /// Each round has every setting once, in an order of its own, so that a drift favours none.
-    fn schedule(&self, settings: usize) -> impl Iterator<Item = (usize, usize)> {
-        (0..self.repeats).flat_map(move |repeat| {
-            let mut order = Vec::from_iter(0..settings);
-            fastrand::Rng::with_seed(repeat as u64).shuffle(&mut order);
-            order.into_iter().map(move |index| (repeat, index))
-        })
     }
 
     fn trial(
@@ -142,17 +135,30 @@ impl Sweep<'_> {
             .args(&arguments[1..])
             .env("CANDLE_METER_ENERGY", "on");
         command.envs(gpu.map(|uuid| ("CANDLE_METER_GPUS", uuid)));
-        let (runs, log) = (folder.join("runs"), folder.join("output.txt"));
-        let mut measurement = self.runner.record(
+        let (runs, log) = (folder.join("runs"), folder.join(store::LOG));
+        let secrets = self.design.secrets();
+        let measurement = self.runner.record(
             command,
-            &arguments.join(" "),
+            (&arguments.join(" "), &secrets),
             (&runs, &log),
             apply,
             Measurement::read,
-        )?;
+        );
+        let redacted = Store::redact_log(folder, &secrets);
+        let mut measurement = measurement?;
+        redacted?;
         measurement.add_rests(before, rest()?);
         Ok(measurement)
     }
+}
+
+/// Each round has every setting once, in an order of its own, so that a drift favours none.
+fn schedule(settings: usize, repeats: usize) -> impl Iterator<Item = (usize, usize)> {
+    (0..repeats).flat_map(move |repeat| {
+        let mut order: Vec<_> = (0..settings).collect();
+        fastrand::Rng::with_seed(repeat as u64).shuffle(&mut order);
+        order.into_iter().map(move |index| (repeat, index))
+    })
 }
 
 #[cfg(test)]

@@ -1,9 +1,11 @@
 //! A sweep's folder: its design, a folder for each trial, and at the end its results.
 
-use std::fs::{self, File};
-use std::io::{self, Write};
+use std::fs::{self, File, TryLockError};
+use std::io::{self, BufRead, BufReader};
 use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
 
+use candle_meter_record::{Secrets, files};
 use serde::{Deserialize, Serialize};
 
 use super::{Design, Measurement, Study, formats};
@@ -12,15 +14,22 @@ use crate::file::read_text;
 
 const FORMAT_VERSION: u32 = 1;
 const DEFAULT_ROOT: &str = "meter-sweeps";
+const DEFAULT_REPEATS: usize = 3;
 const DESIGN: &str = "design.json";
 const MEASUREMENT: &str = "measurement.json";
+pub(super) const LOG: &str = "output.txt";
 /// Written last, so it marks a sweep that has ended.
 const RESULTS: &str = "results.json";
+/// A process that was killed may take this long to give back a GPU's memory.
+const DYING: Duration = Duration::from_secs(10);
+const POLL: Duration = Duration::from_millis(20);
 
 #[derive(PartialEq, Serialize, Deserialize)]
 struct Stored {
     format_version: u32,
     design: Design,
+    #[serde(default)]
+    repeats: Option<usize>,
 }
 
 #[derive(Deserialize)]
@@ -30,53 +39,73 @@ struct Version {
 
 pub(super) struct Store {
     folder: PathBuf,
+    /// How often each setting is to be run.
+    pub(super) repeats: usize,
+    /// The most repeats that any setting has begun.
+    pub(super) begun_repeats: usize,
     _lock: File,
 }
 
 impl Store {
     /// With no folder given, that of an unfinished sweep of this design, or else a new one.
-    pub(super) fn open(design: &Design, folder: Option<&Path>) -> Result<Self, Error> {
-        let ours = Stored {
-            format_version: FORMAT_VERSION,
-            design: design.clone(),
+    pub(super) fn open(
+        design: &Design,
+        folder: Option<&Path>,
+        repeats: Option<usize>,
+    ) -> Result<Self, Error> {
+        let design = design.redacted();
+        let ours = |folder: &Path| {
+            read::<Stored>(&folder.join(DESIGN)).filter(|stored| stored.design.redacted() == design)
         };
-        let has_ours = |folder: &Path| read::<Stored>(&folder.join(DESIGN)).as_ref() == Some(&ours);
         let mut numbered = (1..).map(|number| Path::new(DEFAULT_ROOT).join(format!("{number:03}")));
-        let earlier = fs::read_dir(DEFAULT_ROOT)
-            .into_iter()
-            .flatten()
-            .flatten()
-            .map(|entry| entry.path());
-        let unfinished = earlier.filter(|it| has_ours(it) && !it.join(RESULTS).exists());
+        let unfinished = entries(DEFAULT_ROOT.as_ref())
+            .filter(|folder| ours(folder).is_some() && !folder.join(RESULTS).exists());
         let folder = folder
             .map(PathBuf::from)
             .or_else(|| unfinished.max())
-            .or_else(|| numbered.find(|it| !it.exists()))
+            .or_else(|| numbered.find(|folder| !folder.exists()))
             .unwrap_or_default();
         let failed = |error: io::Error| Error::in_file(&folder, error);
+        let lock = || {
+            let file = File::open(folder.join(DESIGN)).map_err(failed)?;
+            match file.try_lock() {
+                Err(TryLockError::WouldBlock) => {
+                    Err(Error::in_file(&folder, "this sweep is running already"))
+                }
+                _ => Ok(file),
+            }
+        };
 
         fs::create_dir_all(&folder).map_err(failed)?;
-        if fs::read_dir(&folder).map_err(failed)?.next().is_none() {
-            write(&folder.join(DESIGN), &ours)?;
-        } else if let Some(Version { format_version }) = read(&folder.join(DESIGN))
-            && format_version > FORMAT_VERSION
-        {
-            let problem =
-                format!("it has format version {format_version}, which needs a newer candle-meter");
-            return Err(Error::in_file(&folder, problem));
-        } else if !has_ours(&folder) {
-            return Err(Error::in_file(
-                &folder,
-                "it holds another sweep or other files: give --dir a new folder",
-            ));
-        }
-        let lock = File::open(folder.join(DESIGN)).map_err(failed)?;
-        lock.try_lock()
-            .map_err(|_| Error::in_file(&folder, "this sweep is running already"))?;
-        let folder = std::path::absolute(&folder).map_err(failed)?;
+        let old = ours(&folder);
+        let earlier_lock = match old {
+            Some(_) => Some(lock()?),
+            None => refuse_unless_empty(&folder).map(|()| None)?,
+        };
+        let number = |trial: PathBuf| trial.to_str()?.rsplit_once("-trial-")?.1.parse().ok();
+        let begun_repeats: Option<usize> = entries(&folder).filter_map(number).max();
+        let least = if folder.join(RESULTS).exists() {
+            1
+        } else {
+            DEFAULT_REPEATS
+        };
+        let repeats = (repeats.or(old.as_ref().and_then(|old| old.repeats)))
+            .unwrap_or(begun_repeats.map_or(DEFAULT_REPEATS, |begun| begun.max(least)));
+        let new = Stored {
+            format_version: FORMAT_VERSION,
+            design,
+            repeats: Some(repeats),
+        };
+        let _lock = match earlier_lock {
+            Some(lock) if old.as_ref() == Some(&new) => lock,
+            _ => write_json(&folder.join(DESIGN), &new).and_then(|()| lock())?,
+        };
+        entries(&folder).try_for_each(|trial| wait_for_end(&trial))?;
         Ok(Self {
-            folder,
-            _lock: lock,
+            folder: std::path::absolute(&folder).map_err(failed)?,
+            repeats,
+            begun_repeats: begun_repeats.unwrap_or(0),
+            _lock,
         })
     }
 
@@ -95,7 +124,7 @@ impl Store {
     }
 
     pub(super) fn save(trial: &Path, measurement: &Measurement) -> Result<(), Error> {
-        write(&trial.join(MEASUREMENT), measurement)
+        write_json(&trial.join(MEASUREMENT), measurement)
     }
 
     /// Removes what a trial that failed or was interrupted has left.
@@ -110,24 +139,71 @@ impl Store {
             .map_err(|error| Error::in_file(trial, error))
     }
 
-    pub(super) fn finish(&self, study: &Study) -> Result<(), Error> {
-        fs::write(self.folder.join("results.txt"), study.to_string())?;
-        fs::write(self.folder.join("results.csv"), formats::csv(study)?)?;
-        fs::write(self.folder.join("results.html"), formats::html(study))?;
-        write(&self.folder.join(RESULTS), &formats::json(study))
+    /// A program may print what it was given.
+    pub(super) fn redact_log(trial: &Path, secrets: &Secrets) -> Result<(), Error> {
+        let path = trial.join(LOG);
+        let redacted = files::replace(&path, |output| {
+            for line in BufReader::new(File::open(&path)?).split(b'\n') {
+                writeln!(output, "{}", secrets.hide(&String::from_utf8_lossy(&line?)))?;
+            }
+            io::Result::Ok(())
+        });
+        redacted.map_err(|error| Error::in_file(&path, error))
     }
+
+    pub(super) fn finish(&self, study: &Study) -> Result<(), Error> {
+        write(&self.folder.join("results.txt"), &study.to_string())?;
+        write(&self.folder.join("results.csv"), &formats::csv(study)?)?;
+        write(&self.folder.join("results.html"), &formats::html(study))?;
+        write_json(&self.folder.join(RESULTS), &formats::json(study))
+    }
+}
+
+fn entries(folder: &Path) -> impl Iterator<Item = PathBuf> + use<> {
+    let entries = fs::read_dir(folder).into_iter().flatten().flatten();
+    entries.map(|entry| entry.path())
+}
+
+fn refuse_unless_empty(folder: &Path) -> Result<(), Error> {
+    let is_a_draft = |path: PathBuf| path.to_string_lossy().ends_with(files::DRAFT_ENDING);
+    let problem = match read(&folder.join(DESIGN)) {
+        _ if entries(folder).all(is_a_draft) => return Ok(()),
+        Some(Version { format_version }) if format_version > FORMAT_VERSION => {
+            format!("it has format version {format_version}, which needs a newer candle-meter")
+        }
+        _ => "it holds another sweep or other files: give --dir a new folder".to_owned(),
+    };
+    Err(Error::in_file(folder, problem))
+}
+
+/// What is left of a killed sweep's trial would draw power during the next.
+fn wait_for_end(trial: &Path) -> Result<(), Error> {
+    let (Ok(log), start) = (File::open(trial.join(LOG)), Instant::now()) else {
+        return Ok(());
+    };
+    while let Err(TryLockError::WouldBlock) = log.try_lock() {
+        if start.elapsed() > DYING {
+            let problem = "a process that this trial started is still running, and would spoil the \
+                           others: end it first";
+            return Err(Error::in_file(trial, problem));
+        }
+        std::thread::sleep(POLL);
+    }
+    Ok(())
 }
 
 fn read<T: for<'a> Deserialize<'a>>(path: &Path) -> Option<T> {
     serde_json::from_str(&read_text(path).ok()?).ok()
 }
 
-/// Whole or not at all.
-fn write(path: &Path, value: &impl Serialize) -> Result<(), Error> {
-    let whole = || -> io::Result<()> {
-        let partial = path.with_extension("partial");
-        File::create(&partial)?.write_all(&serde_json::to_vec_pretty(value)?)?;
-        fs::rename(partial, path)
-    };
-    whole().map_err(|error| Error::in_file(path, error))
+fn write_json(path: &Path, value: &impl Serialize) -> Result<(), Error> {
+    write(
+        path,
+        &serde_json::to_string_pretty(value).map_err(io::Error::from)?,
+    )
+}
+
+fn write(path: &Path, text: &str) -> Result<(), Error> {
+    files::replace(path, |output| output.write_all(text.as_bytes()))
+        .map_err(|error| Error::in_file(path, error))
 }

@@ -1,42 +1,76 @@
-//! How many CPUs Linux lets this process use. The standard library rounds a quota down.
+//! What Linux lets this process use. The standard library rounds a CPU quota down, and sysinfo reads
+//! only the root group's memory limit, where Slurm sets none.
 
 use std::fs;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use nix::sched::{CpuSet, sched_getaffinity};
 use nix::unistd::Pid;
 
-pub(super) fn of_this_process() -> Option<f64> {
+const THIS_PROCESS: &str = "/proc/self";
+
+pub(super) fn allowed_cpus() -> Option<f64> {
     let cpus = sched_getaffinity(Pid::from_raw(0)).ok()?;
     let affinity = (0..CpuSet::count()).filter(|&cpu| cpus.is_set(cpu) == Ok(true));
-    Some(limit(Path::new("/proc/self"), affinity.count()))
+    Some(cpu_limit(THIS_PROCESS.as_ref(), affinity.count()))
 }
 
-/// The least of the affinity, and the quotas of the process's cgroups and their ancestors.
-fn limit(process: &Path, affinity: usize) -> f64 {
-    let read = |name| fs::read(process.join(name)).unwrap_or_default();
-    let (groups, mounts) = (read("cgroup"), read("mountinfo"));
-    let groups = String::from_utf8_lossy(&groups);
-    String::from_utf8_lossy(&mounts)
-        .lines()
-        .filter_map(|mount| quota_under(mount, &groups))
+pub(super) fn allowed_memory_bytes() -> Option<u64> {
+    memory_limit(THIS_PROCESS.as_ref())
+}
+
+fn cpu_limit(process: &Path, affinity: usize) -> f64 {
+    (groups(process, "cpu").iter())
+        .filter_map(|(group, is_v2)| quota(group, *is_v2))
         .fold(affinity as f64, f64::min)
 }
 
-/// `mount` is a line of `mountinfo`, and `groups` the file `cgroup`.
-fn quota_under(mount: &str, groups: &str) -> Option<f64> {
-    let has_cpu = |list: &str| list.split(',').any(|name| name == "cpu");
+/// No limit is written as `max` in version 2, and as a huge number in version 1.
+fn memory_limit(process: &Path) -> Option<u64> {
+    let limit = |(group, is_v2): (PathBuf, bool)| {
+        let name = if is_v2 {
+            "memory.max"
+        } else {
+            "memory.limit_in_bytes"
+        };
+        fs::read_to_string(group.join(name))
+            .ok()?
+            .trim()
+            .parse()
+            .ok()
+    };
+    groups(process, "memory")
+        .into_iter()
+        .filter_map(limit)
+        .min()
+}
+
+/// The folders of the process's cgroups and their ancestors, each with whether it is of version 2.
+fn groups(process: &Path, controller: &str) -> Vec<(PathBuf, bool)> {
+    let read = |name| fs::read(process.join(name)).unwrap_or_default();
+    let (memberships, mounts) = (read("cgroup"), read("mountinfo"));
+    let memberships = String::from_utf8_lossy(&memberships);
+    String::from_utf8_lossy(&mounts)
+        .lines()
+        .filter_map(|mount| groups_under(mount, &memberships, controller))
+        .flatten()
+        .collect()
+}
+
+/// `mount` is a line of `mountinfo`, and `memberships` the file `cgroup`.
+fn groups_under(mount: &str, memberships: &str, controller: &str) -> Option<Vec<(PathBuf, bool)>> {
+    let has_controller = |list: &str| list.split(',').any(|name| name == controller);
     let (place, filesystem) = mount.split_once(" - ")?;
     let is_v2 = match filesystem.split(' ').collect::<Vec<_>>()[..] {
         ["cgroup2", ..] => true,
-        ["cgroup", _, options] if has_cpu(options) => false,
+        ["cgroup", _, options] if has_controller(options) => false,
         _ => return None,
     };
-    let group = groups.lines().find_map(|line| {
+    let group = memberships.lines().find_map(|line| {
         let (controllers, path) = line.split_once(':')?.1.split_once(':')?;
         let is_wanted = match is_v2 {
             true => controllers.is_empty(),
-            false => has_cpu(controllers),
+            false => has_controller(controllers),
         };
         is_wanted.then_some(Path::new(path))
     })?;
@@ -45,9 +79,11 @@ fn quota_under(mount: &str, groups: &str) -> Option<f64> {
     // A container may have only its own part of the tree mounted.
     let (root, mount_point) = (paths.next()?, paths.next()?);
     let ancestors = group.strip_prefix(root).ok()?.ancestors();
-    ancestors
-        .filter_map(|group| quota(&Path::new(&mount_point).join(group), is_v2))
-        .reduce(f64::min)
+    Some(
+        ancestors
+            .map(|group| (Path::new(&mount_point).join(group), is_v2))
+            .collect(),
+    )
 }
 
 /// No quota is written as `max` in version 2, and as -1 in version 1.
@@ -66,15 +102,38 @@ fn quota(group: &Path, is_v2: bool) -> Option<f64> {
 mod tests {
     use super::*;
 
-    /// The limit in a tree of these files, in which `@` stands for the tree's own path.
-    fn limit_in(files: &[(&str, &str)], affinity: usize) -> f64 {
+    /// These files, in which `@` stands for the tree's own path.
+    fn tree_of(files: &[(&str, &str)]) -> tempfile::TempDir {
         let tree = tempfile::tempdir().unwrap();
         for (name, text) in files {
             let file = tree.path().join(name);
             fs::create_dir_all(file.parent().unwrap()).unwrap();
             fs::write(file, text.replace('@', tree.path().to_str().unwrap())).unwrap();
         }
-        limit(tree.path(), affinity)
+        tree
+    }
+
+    fn limit_in(files: &[(&str, &str)], affinity: usize) -> f64 {
+        cpu_limit(tree_of(files).path(), affinity)
+    }
+
+    #[test]
+    fn the_memory_limit_of_a_slurm_job_is_found_above_its_task() {
+        let version_2 = tree_of(&[
+            ("cgroup", "0::/slurm/job_7/step_0/task_0\n"),
+            ("mountinfo", "9 1 0:2 / @/v2 rw - cgroup2 none rw\n"),
+            ("v2/slurm/job_7/memory.max", "4096\n"),
+            ("v2/slurm/job_7/step_0/task_0/memory.max", "max\n"),
+        ]);
+        let version_1 = tree_of(&[
+            ("cgroup", "4:memory:/job_7/step_0\n"),
+            ("mountinfo", "9 1 0:2 / @/v1 rw - cgroup cgroup rw,memory\n"),
+            ("v1/memory.limit_in_bytes", "9223372036854771712\n"),
+            ("v1/job_7/memory.limit_in_bytes", "4096\n"),
+        ]);
+        for tree in [version_2, version_1] {
+            assert_eq!(memory_limit(tree.path()), Some(4096));
+        }
     }
 
     #[test]
@@ -119,6 +178,6 @@ mod tests {
     #[test]
     fn rounded_down_it_is_the_standard_librarys_figure() {
         let whole = std::thread::available_parallelism().unwrap().get();
-        assert_eq!(of_this_process().unwrap().floor().max(1.0), whole as f64);
+        assert_eq!(allowed_cpus().unwrap().floor().max(1.0), whole as f64);
     }
 }

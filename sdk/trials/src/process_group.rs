@@ -1,0 +1,66 @@
+//! A trial and all that it starts. What one left behind would slow the next, and so is killed.
+
+use std::fs::File;
+use std::io;
+use std::process::{Child, Command, ExitStatus};
+
+pub(crate) struct ProcessGroup {
+    trial: Child,
+    #[cfg(unix)]
+    watchdog: Child,
+    /// The trial inherits it as its output, so after a kill it stays locked until the trial has gone.
+    #[cfg(unix)]
+    log: File,
+}
+
+impl ProcessGroup {
+    /// The group's leader waits for the end of a pipe that only this process holds. So the group
+    /// dies with this process, even by `kill -9`.
+    #[cfg(unix)]
+    pub(crate) fn spawn(trial: &mut Command, log: &File) -> io::Result<Self> {
+        use std::os::unix::process::CommandExt;
+        use std::process::Stdio;
+
+        let log = log.try_clone()?;
+        let mut watchdog = Command::new("/bin/sh")
+            .args(["-c", "trap '' HUP INT TERM; read -r line; kill -s KILL 0"])
+            .stdin(Stdio::piped())
+            .stdout(Stdio::null())
+            .stderr(Stdio::null())
+            .process_group(0)
+            .spawn()?;
+        // Some file systems have no locks.
+        let _ = log.try_lock();
+        match trial.process_group(watchdog.id().cast_signed()).spawn() {
+            Ok(trial) => Ok(Self {
+                trial,
+                watchdog,
+                log,
+            }),
+            Err(error) => watchdog.wait().and(Err(error)),
+        }
+    }
+
+    #[cfg(not(unix))]
+    pub(crate) fn spawn(trial: &mut Command, _: &File) -> io::Result<Self> {
+        trial.spawn().map(|trial| Self { trial })
+    }
+
+    pub(crate) fn try_wait(&mut self) -> io::Result<Option<ExitStatus>> {
+        self.trial.try_wait()
+    }
+}
+
+impl Drop for ProcessGroup {
+    fn drop(&mut self) {
+        #[cfg(unix)]
+        {
+            use rustix::process::{Pid, Signal, kill_process_group};
+            let _ = kill_process_group(Pid::from_child(&self.watchdog), Signal::KILL);
+            let _ = self.watchdog.wait();
+            let _ = self.log.unlock();
+        }
+        let _ = self.trial.kill();
+        let _ = self.trial.wait();
+    }
+}
