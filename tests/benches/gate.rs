@@ -32,7 +32,9 @@ const LIMITS: Limits = Limits {
     time: Duration::from_secs(180),
 };
 /// The number of a program tells apart two that are the same.
-const PROGRAMS: [&str; 6] = ["same-1", "same-2", "layer", "uniform", "bert-1", "bert-2"];
+const PROGRAMS: [&str; 8] = [
+    "same-1", "same-2", "layer", "uniform", "bert-1", "bert-2", "replaced", "saving",
+];
 
 type Pool = Vec<Vec<(Trial, Duration)>>;
 
@@ -88,6 +90,56 @@ fn main() -> Result<()> {
         "%",
         10.0,
     );
+    let outcomes = jobs(&pool, [0, 6], 100, false)?;
+    let is_missed = |outcome: &Outcome| {
+        outcome
+            .regressions
+            .iter()
+            .all(|change| !change.layer.ends_with("gelu"))
+    };
+    judge(
+        "relu replaced by gelu: not found and named",
+        share(&outcomes, is_missed),
+        "%",
+        5.0,
+    );
+    let outcomes = jobs(&pool, [0, 7], 100, false)?;
+    let fails = |outcome: &Outcome| outcome.verdict != Verdict::Pass;
+    judge(
+        "a block left out, and one layer 10% slower: not passed",
+        share(&outcomes, fails),
+        "%",
+        10.0,
+    );
+    advice(&pool, [4, 5])
+}
+
+/// Whether the pairs that an inconclusive job asks for settle a fresh one.
+fn advice(pool: &Pool, programs: [usize; 2]) -> Result<()> {
+    let within = |seed, pairs| {
+        job(
+            pool,
+            programs,
+            (seed, true),
+            Limits {
+                pairs,
+                time: Duration::MAX,
+            },
+        )
+    };
+    let (mut asked, mut reruns) = (Vec::new(), Vec::new());
+    for seed in 0..100 {
+        if let Some(more) = within(seed, 20)?.more_pairs {
+            asked.push(more as f64);
+            reruns.push(within(1000 + seed, ROUNDS.min(20 + more))?);
+        }
+    }
+    println!(
+        "\nwith 20 pairs {} of 100 jobs are inconclusive and typically ask for {} more, which settle {:.0}%",
+        asked.len(),
+        candle_meter_tests::median(asked),
+        share(&reruns, |outcome| outcome.verdict != Verdict::Inconclusive),
+    );
     Ok(())
 }
 
@@ -115,10 +167,11 @@ fn train(program: &str) -> Result<()> {
     for _ in 0..STEPS {
         let _step = meter.step();
         let mut x = stack.input.clone();
-        for block in 0..BLOCKS {
+        for block in 0..BLOCKS - usize::from(program == "saving") {
             x = layer(format!("block{block}"), || {
                 (4 * block..4 * block + 4).try_fold(x, |x, index| {
-                    let is_slowed = program == "layer" && SLOWED == format!("layers.{index}");
+                    let is_slowed = matches!(program, "layer" | "saving")
+                        && SLOWED == format!("layers.{index}");
                     layer(index.to_string(), || {
                         slowed(if is_slowed { 0.1 } else { uniform }, || {
                             stack.layers[index].unmarked(&x)
@@ -127,6 +180,10 @@ fn train(program: &str) -> Result<()> {
                 })
             })?;
         }
+        x = match program {
+            "replaced" => layer("gelu", || x.gelu_erf())?,
+            _ => layer("relu", || slowed(uniform, || x.relu()))?,
+        };
         slowed(uniform, || {
             stack.optimizer.backward_step(&x.sqr()?.mean_all()?)
         })?;
@@ -190,20 +247,27 @@ fn pool(folder: &Path) -> Result<Pool> {
     })
 }
 
-/// Each job draws rounds without repeating one. Programs that are `alike` change sides at random.
+/// It draws rounds without repeating one. Programs that are alike change sides at random.
+fn job(
+    pool: &Pool,
+    programs: [usize; 2],
+    (seed, are_alike): (u64, bool),
+    limits: Limits,
+) -> Result<Outcome> {
+    let (mut random, mut rounds) = (StdRng::seed_from_u64(seed), pool.iter().collect::<Vec<_>>());
+    rounds.shuffle(&mut random);
+    let mut index = 0;
+    Ok(compare(&Rules::default(), limits, || {
+        let mut pair = programs.map(|program| &rounds[index][program]);
+        pair.swap(0, usize::from(are_alike && random.random()));
+        index += 1;
+        Ok((pair.map(|(trial, _)| trial.clone()), pair[0].1 + pair[1].1))
+    })?)
+}
+
 fn jobs(pool: &Pool, programs: [usize; 2], count: u64, are_alike: bool) -> Result<Vec<Outcome>> {
-    let job = |seed| {
-        let (mut random, mut rounds) = (StdRng::seed_from_u64(seed), Vec::from_iter(pool));
-        rounds.shuffle(&mut random);
-        let mut index = 0;
-        compare(&Rules::default(), LIMITS, || {
-            let mut pair = programs.map(|program| &rounds[index][program]);
-            pair.swap(0, usize::from(are_alike && random.random()));
-            index += 1;
-            Ok((pair.map(|(trial, _)| trial.clone()), pair[0].1 + pair[1].1))
-        })
-    };
-    let outcomes = (0..count).map(job).collect::<Result<Vec<_>, _>>()?;
+    let outcomes = (0..count).map(|seed| job(pool, programs, (seed, are_alike), LIMITS));
+    let outcomes = outcomes.collect::<Result<Vec<_>>>()?;
     let seconds = || outcomes.iter().filter_map(|it| it.seconds);
     let pairs = candle_meter_tests::median(outcomes.iter().map(|it| it.pairs as f64));
     let (usual, longest) = (

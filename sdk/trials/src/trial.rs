@@ -6,7 +6,7 @@ use std::path::Path;
 use candle_meter_record::{
     Basis, Build, Clock, LayerId, RESERVED_KIND, Record, Run, Step, UNOWNED_PATH, find_run_files,
 };
-use candle_meter_report::{DATA_PATH, OPTIMIZER_PATH, OTHER_PATH, StoredRun};
+use candle_meter_report::{DATA_PATH, OPTIMIZER_PATH, OTHER_PATH, StoredRank, StoredRun};
 use serde::{Deserialize, Serialize};
 
 use crate::Error;
@@ -51,6 +51,11 @@ pub(crate) struct Row {
 }
 
 impl Row {
+    /// What tells another layer from the same one with other code.
+    pub(crate) fn outline(&self) -> (&str, &str, u64, u64) {
+        (&self.path, &self.kind, self.parameters, self.nodes)
+    }
+
     pub(crate) fn reserved() -> Vec<Self> {
         RESERVED
             .map(|path| Self {
@@ -66,7 +71,7 @@ impl Trial {
     /// Reads a run, or the one run in a folder.
     pub fn read(path: &Path) -> Result<Self, Error> {
         let stored = only_run(path)?;
-        let rank = stored.first();
+        let rank = slowest_rank(&stored);
         let (steps, energy) = (&rank.summary.training, &rank.summary.energy);
         let measured_j = energy.total_j.zip(energy.modelled_j).filter(|_| {
             energy
@@ -123,6 +128,24 @@ impl Trial {
             None => Ok(()),
         }
     }
+}
+
+/// Of those that have the first one's layers, the one with the most time in them. The others wait for it.
+fn slowest_rank(run: &StoredRun) -> &StoredRank {
+    fn layers(rank: &StoredRank) -> impl Iterator<Item = (&str, f64)> {
+        let rows = rank.summary.training.layers.iter();
+        let own = rows.filter(|row| row.kind != RESERVED_KIND);
+        own.map(|row| (&*row.path, row.self_ms))
+    }
+    let paths = |rank| layers(rank).map(|(path, _)| path).collect::<BTreeSet<_>>();
+    let total_ms = |rank| layers(rank).map(|(_, ms)| ms).sum::<f64>();
+    let alike = run
+        .ranks()
+        .iter()
+        .rev()
+        .filter(|rank| paths(rank) == paths(run.first()));
+    let slowest = alike.max_by(|a, b| total_ms(a).total_cmp(&total_ms(b)));
+    slowest.unwrap_or(run.first())
 }
 
 fn nothing(why: &str) -> Error {

@@ -142,6 +142,44 @@ fn a_slower_layer_is_named_in_every_format_and_its_name_stays_text() {
 }
 
 #[test]
+fn a_slow_layer_in_the_place_of_another_fails_until_it_is_accepted() {
+    let folder = Folder::new(|lines| {
+        let lines = slower(lines).replace("block.mlp", "block.gelu");
+        lines.replace("dense", "gelu").replace("2048", "4096")
+    });
+    let (status, text) = folder.pairs("");
+    assert!(
+        status == 1 && text.contains("- block.gelu forward: +50.0%, 100.0 → 150.0 ms"),
+        "{text}"
+    );
+    assert_eq!(folder.pairs("--accept other").0, 1);
+    let (status, text) = folder.pairs("--accept *.gelu");
+    assert!(
+        text.contains("Accepted layers\n  - block.gelu") && status == 0,
+        "{text}"
+    );
+}
+
+#[test]
+fn a_layer_that_is_slower_on_one_rank_alone_is_named() {
+    let folder = Folder::new(|same| same);
+    for (side, mlp_ms) in [("base", 100), ("head", 150)] {
+        for (rank, mlp_ms) in [(0, 100), (1, mlp_ms)] {
+            let lines = Rank {
+                rank,
+                ranks: 2,
+                mlp_ms,
+                ..ALONE
+            }
+            .lines();
+            folder.write(&format!("{side}/rank-{rank}.jsonl"), &lines);
+        }
+    }
+    let expected = json!(["regression", [["block.mlp", "forward", 0.5]]]);
+    assert_eq!(found(&folder.pairs("--format json").1), expected);
+}
+
+#[test]
 fn measured_energy_is_gated_and_modelled_energy_is_not() {
     let hungrier = |lines: String| lines.replace(r#""joules":200"#, r#""joules":242"#);
     let (_, json) = Folder::new(hungrier).pairs("--format json");

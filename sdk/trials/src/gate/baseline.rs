@@ -1,8 +1,8 @@
 //! The figures that have no noise, in a small file that is committed with the code.
 
-use std::io::Write;
 use std::path::Path;
 
+use candle_meter_record::files;
 use serde::{Deserialize, Serialize};
 
 use super::matching::Matching;
@@ -112,11 +112,9 @@ impl Baseline {
         let write = || {
             let json = serde_json::to_string(self)?.replace(r#"{"path":"#, "\n{\"path\":");
             std::fs::create_dir_all(path.parent().unwrap_or(path))?;
-            writeln!(
-                std::fs::File::create(path)?,
-                "{}\n]}}",
-                json.trim_end_matches("]}")
-            )
+            files::replace(path, |output| {
+                writeln!(output, "{}\n]}}", json.trim_end_matches("]}"))
+            })
         };
         write().map_err(|error: std::io::Error| Error::in_file(path, error))
     }
@@ -129,7 +127,7 @@ impl Baseline {
         // What a layer that is newly marked holds, it has taken from the one around it.
         let mut given_away = vec![0_u64; trial.rows.len()];
         let added = matching.added(&head.layers);
-        for index in added.into_iter().rev().map(|index| index + UNOWNED) {
+        for index in added.iter().rev().map(|index| index + UNOWNED) {
             let (row, around) = (
                 &trial.rows[index],
                 trial.rows[index].parent.unwrap_or(UNOWNED),
@@ -145,6 +143,7 @@ impl Baseline {
             };
             // And one that is no longer marked leaves its part to the one around it.
             let mut left_over = total(&mut removed.iter().copied());
+            let mut shrunk = 0.0;
             let pairs = base
                 .iter()
                 .zip(&matching.0)
@@ -159,6 +158,7 @@ impl Baseline {
                     Measure::Parameters => (-change.change, was - is <= given_away[index] as f64),
                     _ => (change.change, is - was <= left_over),
                 };
+                shrunk += (was - is).max(0.0);
                 if worse < -terms[index].count_threshold() {
                     outcome.improvements.push(change);
                 } else if has_only_moved {
@@ -167,6 +167,20 @@ impl Baseline {
                     outcome.regressions.push(change);
                 }
             }
+            // Added layers are more than newly marked work if they have more than the others lost.
+            let new = (added.iter().map(|index| index + UNOWNED))
+                .filter(|&index| measure != Measure::Parameters && !terms[index].ignores());
+            let excess =
+                total(&mut new.clone().map(|index| &trial.rows[index])) - left_over - shrunk;
+            let whole = total(&mut base.iter());
+            let counted = new.filter(|&index| excess > terms[index].count_threshold() * whole);
+            let rows = counted
+                .map(|index| &trial.rows[index])
+                .filter(|row| count(row) > 0);
+            outcome.regressions.extend(rows.map(|row| Change {
+                own: true,
+                ..Change::exact(&row.path, measure, 0.0, count(row) as f64)
+            }));
             outcome.measurements.push(Change::exact(
                 STEP_PATH,
                 measure,

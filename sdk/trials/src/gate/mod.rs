@@ -58,7 +58,7 @@ pub fn compare(
         if is_last || looks.contains(&pairs) {
             let outcome = Outcome {
                 seconds: Some(elapsed.as_secs_f64()),
-                ..comparison.look()?
+                ..comparison.look(is_last)?
             };
             if is_last || outcome.verdict != Verdict::Inconclusive {
                 return Ok(outcome);
@@ -89,6 +89,5 @@ fn size_note(base: [Option<u64>; 2], head: [Option<u64>; 2]) -> Option<String> {
     })
 }
 
-/// A user's small text file.
 #[cfg(test)]
 mod tests;

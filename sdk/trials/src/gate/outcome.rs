@@ -59,6 +59,14 @@ pub struct Change {
 }
 
 impl Change {
+    /// How much more it is, in its own unit.
+    pub(super) fn rise(&self) -> f64 {
+        match self.low {
+            Some(_) => self.base * self.change,
+            None => self.head - self.base,
+        }
+    }
+
     /// Of a figure that has no noise.
     pub(super) fn exact(layer: &str, measure: Measure, base: f64, head: f64) -> Self {
         let change = if base > 0.0 {
@@ -106,14 +114,17 @@ pub struct Outcome {
     pub verdict: Verdict,
     pub pairs: usize,
     pub seconds: Option<f64>,
+    pub more_pairs: Option<usize>,
     pub step: Option<Change>,
     pub detectable_in_layers: Option<f64>,
     pub regressions: Vec<Change>,
+    pub offset: Vec<Change>,
     pub improvements: Vec<Change>,
     pub unsettled: Vec<Change>,
     pub added: Vec<Unmatched>,
     pub removed: Vec<Unmatched>,
     pub renamed: Vec<Renamed>,
+    pub accepted: Vec<String>,
     pub notes: Vec<String>,
     pub measurements: Vec<Change>,
 }
@@ -134,7 +145,7 @@ impl Outcome {
     /// With the verdict that its regressions call for.
     pub(super) fn settled(mut self) -> Self {
         if !self.regressions.is_empty() {
-            self.verdict = Verdict::Regression;
+            (self.verdict, self.more_pairs) = (Verdict::Regression, None);
         }
         self
     }

@@ -23,6 +23,9 @@ pub struct Rules {
     /// For times and energy.
     pub threshold_percent: Option<f64>,
     count_threshold_percent: Option<f64>,
+    /// Patterns of new or replaced layers whose time is meant. They hold for one change, so no file has them.
+    #[serde(skip)]
+    pub accepted: Vec<String>,
     step: Rule,
     /// By a pattern of paths. The longest that fits and has a key decides it.
     layers: BTreeMap<String, Rule>,
@@ -128,6 +131,10 @@ impl Rules {
             .keys()
             .find(is_idle)
             .map_or(Ok(()), |pattern| Err(Error::IdleRule(pattern.clone())))
+    }
+
+    pub(super) fn accepts(&self, path: &str) -> bool {
+        (self.accepted.iter()).any(|pattern| WildMatch::new(pattern).matches(path))
     }
 
     pub(super) fn names_exactly(&self, path: &str) -> bool {

@@ -10,7 +10,7 @@ use crate::Trial;
 use crate::trial::{DATA, OPTIMIZER, OTHER, Row, UNOWNED};
 
 /// Noise only adds time, so a process's quicker steps tell most about its code.
-const QUANTILE: f64 = 0.2;
+pub(super) const QUANTILE: f64 = 0.2;
 
 const TOLERATED_GROWTH: f64 = 0.02;
 
@@ -30,49 +30,72 @@ pub(super) struct Series {
 /// The layers that both sides have, in the base's tree.
 pub(super) struct Layout {
     pub(super) parents: Vec<Option<usize>>,
-    /// For each side, the row that a path's time goes to. A removed layer's goes to the one around
-    /// it, and an added layer's to none, so that neither can pass for a slowdown.
+    /// For each side, the row that a path's time goes to. That of a layer which only one side has goes
+    /// to the one around it, and that of an ignored or accepted layer to none.
     places: [HashMap<String, usize>; 2],
+    /// The head's layers whose change the user has accepted.
+    pub(super) accepted: Vec<String>,
     pub(super) series: Vec<Series>,
 }
 
 impl Layout {
     pub(super) fn new(base: &[Row], head: &[Row], matching: &Matching, rules: &Rules) -> Self {
-        let (mut places, mut parents, mut paths) =
-            ([HashMap::new(), HashMap::new()], Vec::new(), Vec::new());
-        let mut place_of = Vec::<Option<usize>>::new();
+        let (mut parents, mut paths) = (Vec::new(), Vec::new());
+        let (mut in_base, mut twins) = (Vec::<Option<usize>>::new(), vec![None; head.len()]);
         for (row, &twin) in base.iter().zip(&matching.0) {
-            let around = row.parent.and_then(|parent| *place_of.get(parent)?);
-            let place = twin.map(|_| parents.len()).or(around);
-            place_of.push(place);
-            places[0].insert(row.path.clone(), place.unwrap_or(UNOWNED));
+            let around = row.parent.and_then(|parent| *in_base.get(parent)?);
+            in_base.push(twin.map(|_| parents.len()).or(around));
             if let Some(twin) = twin {
-                places[1].insert(head[twin].path.clone(), parents.len());
+                twins[twin] = Some((parents.len(), row));
                 parents.push(around);
                 paths.push(&head[twin].path);
             }
         }
-        // An ignored layer's time is no part of those around it.
-        let (mut left_out, added) = (vec![false; parents.len()], matching.added(head));
-        for (row, terms) in head.iter().zip(rules.of_each(head)) {
-            places[1]
-                .get(&row.path)
-                .into_iter()
-                .for_each(|&place| left_out[place] = terms.ignores());
+        let (mut in_head, mut is_accepted) = (Vec::<Option<usize>>::new(), Vec::<bool>::new());
+        for (row, twin) in head.iter().zip(&twins) {
+            let around = row.parent.and_then(|parent| *in_head.get(parent)?);
+            in_head.push(twin.map(|(place, _)| place).or(around));
+            // A pattern that stays in a CI file must not hide what happens to the layer later.
+            let is_new = twin.is_none_or(|(_, old)| old.outline() != row.outline());
+            let is_inside = row.parent.and_then(|parent| is_accepted.get(parent)) == Some(&true);
+            is_accepted.push(is_new && (is_inside || rules.accepts(&row.path)));
         }
+
+        let (mut left_out, mut has_accepted) =
+            (vec![false; parents.len()], vec![false; parents.len()]);
+        let mut places = [HashMap::new(), HashMap::new()];
+        for (index, terms) in rules.of_each(head).iter().enumerate() {
+            let (place, counts) = (
+                in_head[index].unwrap_or(UNOWNED),
+                !terms.ignores() && !is_accepted[index],
+            );
+            match twins[index] {
+                Some(_) => left_out[place] = !counts,
+                None => has_accepted[place] |= !counts,
+            }
+            places[1].extend(counts.then(|| (head[index].path.clone(), place)));
+        }
+        for ((row, place), twin) in base.iter().zip(in_base).zip(&matching.0) {
+            // What an accepted layer replaces would otherwise pass for a saving.
+            let place = Some(place.unwrap_or(UNOWNED))
+                .filter(|&place| twin.is_some() || !has_accepted[place]);
+            places[0].extend(place.map(|place| (row.path.clone(), place)));
+        }
+        let accepted = head
+            .iter()
+            .zip(is_accepted)
+            .filter(|(_, is_accepted)| *is_accepted);
+        let accepted: Vec<_> = accepted.map(|(row, _)| row.path.clone()).collect();
         // More parameters take longer to update, and a larger graph longer to free.
         let grows = |count: fn(&Row) -> u64| {
-            let sum = |rows: &mut dyn Iterator<Item = &Row>| {
-                rows.map(|row| count(row) as f64).sum::<f64>()
-            };
-            !added.is_empty()
-                && sum(&mut head.iter()) > (1.0 + TOLERATED_GROWTH) * sum(&mut base.iter())
+            let sum = |rows: &[Row]| rows.iter().map(|row| count(row) as f64).sum::<f64>();
+            !accepted.is_empty() && sum(head) > (1.0 + TOLERATED_GROWTH) * sum(base)
         };
         left_out[OPTIMIZER] |= grows(|row| row.parameters);
         left_out[OTHER] |= grows(|row| row.nodes);
-        places
-            .iter_mut()
-            .for_each(|places| places.retain(|_, place| !left_out[*place]));
+        for places in &mut places {
+            places.retain(|_, place| !left_out[*place]);
+        }
 
         let new = |path: &str, measure, row, is_own, has_children| Series {
             path: path.to_owned(),
@@ -108,13 +131,17 @@ impl Layout {
         Self {
             parents,
             places,
+            accepted,
             series,
         }
     }
 
-    pub(super) fn add(&mut self, pair: &[Trial; 2], compares_energy: bool) {
-        let [base, head] =
-            [0, 1].map(|side| self.reduce(&pair[side], &self.places[side], compares_energy));
+    pub(super) fn place(&self, side: usize, path: &str) -> Option<usize> {
+        self.places[side].get(path).copied()
+    }
+
+    pub(super) fn add(&mut self, pair: &[Trial; 2]) {
+        let [base, head] = [0, 1].map(|side| self.reduce(&pair[side], &self.places[side]));
         for (series, (base, head)) in self.series.iter_mut().zip(base.into_iter().zip(head)) {
             match (&mut series.pairs, base.zip(head)) {
                 (Some(pairs), Some((base, head))) => pairs.push([base.ln(), head.ln()]),
@@ -123,12 +150,7 @@ impl Layout {
         }
     }
 
-    fn reduce(
-        &self,
-        trial: &Trial,
-        places: &HashMap<String, usize>,
-        compares_energy: bool,
-    ) -> Vec<Option<f64>> {
+    fn reduce(&self, trial: &Trial, places: &HashMap<String, usize>) -> Vec<Option<f64>> {
         let places = Vec::from_iter(trial.rows.iter().map(|row| places.get(&row.path).copied()));
         let mut times = vec![Vec::with_capacity(trial.steps.len()); self.series.len()];
         for step in &trial.steps {
@@ -163,7 +185,8 @@ impl Layout {
             }
         }
         let figure = |(series, times): (&Series, Vec<f64>)| match series.measure {
-            Measure::Energy => trial.joules_per_step.filter(|_| compares_energy),
+            // An accepted layer's energy cannot be left out, as its time is.
+            Measure::Energy => trial.joules_per_step.filter(|_| self.accepted.is_empty()),
             // What happens only in some steps shows nowhere else.
             Measure::MeanStep => Some(mean(times.into_iter())).filter(|ms| ms.is_normal()),
             _ => quantile(times, QUANTILE),

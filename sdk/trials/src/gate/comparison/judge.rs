@@ -31,6 +31,10 @@ pub(super) enum Status {
     Improvement,
     /// Slower, but under a threshold of its own.
     Tolerated,
+    /// Slower, but by little beside what the step has gained.
+    Offset,
+    /// Slower, and it depends on the step whether that is offset.
+    Deferred,
     Unsettled,
     Unchanged,
 }
@@ -44,10 +48,34 @@ struct Test {
     odds: f64,
 }
 
+impl Test {
+    /// The error falls with the root of the pairs. A figure that has not clearly moved most likely has
+    /// not moved at all, so its estimate counts only beyond its error.
+    fn needed_growth(self, threshold: f64, ceiling: f64) -> f64 {
+        let Self {
+            effect,
+            alarm,
+            pass,
+            ..
+        } = self;
+        let size = effect.bound(-POWER).max(0.0);
+        // The estimate must also fall on the right side of the threshold, if by a small margin.
+        let clearance = POWER / (size - threshold).abs().max(threshold / 2.0);
+        let errors_per_unit = match size > threshold {
+            true => (alarm + POWER) / size,
+            false => (pass + POWER) / (ceiling - size),
+        };
+        (errors_per_unit.max(clearance) * effect.error).powi(2)
+    }
+}
+
 pub(super) struct Judged<'a> {
     pub(super) series: &'a Series,
     pub(super) change: Change,
     pub(super) status: Status,
+    pub(super) is_surely_lower: bool,
+    /// How many times the pairs would most likely settle it.
+    pub(super) needed_growth: f64,
 }
 
 impl Comparison<'_> {
@@ -192,7 +220,10 @@ impl Comparison<'_> {
             detectable: Some((threshold.max(alarm * effect.error) + POWER * effect.error).exp_m1()),
             ..Change::exact(&series.path, series.measure, base, head)
         };
+        let needed_growth = tests().map(|test| test.needed_growth(threshold, ceiling));
         Some(Judged {
+            is_surely_lower: effect.bound(alarm) < 0.0,
+            needed_growth: needed_growth.fold(f64::INFINITY, f64::min),
             series,
             change,
             status,

@@ -1,10 +1,15 @@
 //! Collects the pairs, and draws a verdict from them.
 
 mod judge;
+mod saving;
+mod substitutes;
+
+use std::cmp::{Ordering, Reverse};
 
 use candle_meter_report::cell;
 
 use self::judge::{Judged, Status};
+use self::substitutes::Substitutes;
 use super::matching::Matching;
 use super::series::{Layout, Series};
 use super::statistics::quantile;
@@ -26,6 +31,7 @@ pub(super) struct Comparison<'a> {
     /// The layers that were added, removed and renamed.
     listing: Outcome,
     layout: Layout,
+    substitutes: Substitutes,
     usages: Vec<Vec<Change>>,
 }
 
@@ -39,16 +45,28 @@ impl<'a> Comparison<'a> {
         listing
             .notes
             .extend(size_note(first[0].size, first[1].size));
-        if !listing.added.is_empty() {
-            let [base, head] = [0, 1].map(|side| cell::millis(first[side].median_ms(None)));
-            listing.notes.push(format!("The step is judged without its added layers. With them, in the first pair, it went from {base} to {head} ms."));
-        }
         let layout = Layout::new(base, head, &matching, rules);
+        listing.accepted.clone_from(&layout.accepted);
+        if !layout.accepted.is_empty() {
+            let [base, head] = [0, 1].map(|side| cell::millis(first[side].median_ms(None)));
+            listing.notes.push(format!("The step is judged without the accepted layers and those that they replace. With them, in the first pair, it went from {base} to {head} ms."));
+        } else if !rules.accepted.is_empty() {
+            listing
+                .notes
+                .push("--accept matches no added or changed layer, and has no effect.".into());
+        }
+        let removed = matching.removed().map(|index| &base[index]).collect();
+        let added = matching
+            .added(head)
+            .into_iter()
+            .map(|index| &head[index])
+            .collect();
         let mut comparison = Self {
             rules,
             looks: looks as f64,
             first: first.clone(),
             listing,
+            substitutes: Substitutes::new([removed, added], &layout),
             layout,
             usages: Vec::new(),
         };
@@ -63,12 +81,12 @@ impl<'a> Comparison<'a> {
         pair.iter()
             .try_for_each(|trial| self.first[0].check_like(trial))?;
         self.usages.push(budgets::usage(&pair[1], self.rules)?);
-        // An added layer's energy cannot be left out, as its time is.
-        self.layout.add(pair, self.listing.added.is_empty());
+        self.layout.add(pair);
+        self.substitutes.add(pair);
         Ok(())
     }
 
-    pub(super) fn look(&self) -> Result<Outcome, Error> {
+    pub(super) fn look(&self, is_last: bool) -> Result<Outcome, Error> {
         let mut outcome = Outcome {
             pairs: self.pairs(),
             ..self.listing.clone()
@@ -88,34 +106,47 @@ impl<'a> Comparison<'a> {
             .settled());
         }
 
-        let judged = self.judge_all()?;
-        let is_named =
-            [Status::Regression, Status::Improvement].map(|status| self.deepest(&judged, status));
-        for (
-            index,
-            Judged {
-                change,
-                status,
-                series,
-            },
-        ) in judged.iter().enumerate()
-        {
-            match status {
-                Status::Regression if is_named[0][index] => {
-                    outcome.regressions.push(change.clone())
+        let mut judged = self.judge_all()?;
+        saving::offset_small_rises(&mut judged, self.rules, is_last);
+        self.list(&judged, &mut outcome);
+        outcome.more_pairs = self.more_pairs(&judged);
+        if outcome.more_pairs.is_some() {
+            outcome.verdict = Verdict::Inconclusive;
+        }
+        let layers = judged.iter().filter(|judged| judged.series.row.is_some());
+        outcome.detectable_in_layers = quantile(
+            layers
+                .filter_map(|judged| judged.change.detectable)
+                .collect(),
+            0.5,
+        );
+        Ok(outcome.settled())
+    }
+
+    fn list(&self, judged: &[Judged<'_>], outcome: &mut Outcome) {
+        let [is_slower, is_offset, is_faster] =
+            [Status::Regression, Status::Offset, Status::Improvement]
+                .map(|status| self.deepest(judged, status));
+        let blamed = |one: &Judged<'_>| match self.substitutes.behind(one) {
+            added if added.is_empty() => vec![one.change.clone()],
+            added => added,
+        };
+        for (index, one) in judged.iter().enumerate() {
+            let change = one.change.clone();
+            outcome.measurements.push(change.clone());
+            if change.measure == Measure::Step {
+                outcome.step = Some(change.clone());
+                (outcome.regressions).extend(self.substitutes.behind_step(judged, one));
+            }
+            match one.status {
+                Status::Regression if is_slower[index] => outcome.regressions.extend(blamed(one)),
+                Status::Offset if is_offset[index] => outcome.offset.extend(blamed(one)),
+                Status::Improvement if is_faster[index] && self.may_improve(one.series) => {
+                    outcome.improvements.push(change);
                 }
-                Status::Improvement if is_named[1][index] && self.may_improve(series) => {
-                    outcome.improvements.push(change.clone())
-                }
-                // These two are too noisy in a short process to wait for.
-                Status::Unsettled
-                    if !matches!(series.measure, Measure::Energy | Measure::MeanStep) =>
-                {
-                    outcome.unsettled.push(change.clone())
-                }
+                _ if is_open(one) => outcome.unsettled.push(change),
                 _ => {}
             }
-            outcome.measurements.push(change.clone());
         }
         for list in [&mut outcome.regressions, &mut outcome.improvements] {
             let has_more = list.iter().any(|change| {
@@ -123,51 +154,61 @@ impl<'a> Comparison<'a> {
             });
             list.retain(|change| !has_more || change.measure != Measure::MeanStep);
         }
-        let may_stay_open =
-            |change: &Change| change.measure != Measure::Step && change.low <= Some(0.0);
-        let allowed = if self.pairs() >= PATIENCE {
-            MAY_STAY_OPEN * judged.len() as f64
-        } else {
-            0.0
+        // Layers first, as they are the cause of the step's.
+        let rank = |change: &Change| {
+            let is_a_time = !change.budget && change.measure != Measure::Energy;
+            (
+                change.measure == Measure::Step,
+                if is_a_time { -change.rise().abs() } else { 0.0 },
+            )
         };
-        if outcome.unsettled.len() as f64 > allowed || !outcome.unsettled.iter().all(may_stay_open)
-        {
-            outcome.verdict = Verdict::Inconclusive;
+        let Outcome {
+            regressions,
+            offset,
+            improvements,
+            unsettled,
+            ..
+        } = outcome;
+        for list in [regressions, offset, improvements, unsettled] {
+            list.sort_by(|a, b| rank(a).partial_cmp(&rank(b)).unwrap_or(Ordering::Equal));
         }
-        let gain = |change: &Change| {
-            if change.low.is_some() && change.measure != Measure::Energy {
-                (change.base * change.change).abs()
-            } else {
-                0.0
-            }
-        };
-        for list in [
-            &mut outcome.regressions,
-            &mut outcome.improvements,
-            &mut outcome.unsettled,
-        ] {
-            // Layers first, as they are the cause of the step's.
-            list.sort_by(|a, b| {
-                (a.measure == Measure::Step)
-                    .cmp(&(b.measure == Measure::Step))
-                    .then(gain(b).total_cmp(&gain(a)))
-            });
-        }
-        outcome.step = judged
-            .iter()
-            .find(|it| it.series.measure == Measure::Step)
-            .map(|it| it.change.clone());
-        let layers = judged.iter().filter(|it| it.series.row.is_some());
-        outcome.detectable_in_layers =
-            quantile(layers.filter_map(|it| it.change.detectable).collect(), 0.5);
-        Ok(outcome.settled())
     }
 
-    /// An added layer may only mark work that was there before, which those around it then lose.
+    /// About how many more pairs would settle what stands in the way of a pass, if anything does.
+    fn more_pairs(&self, judged: &[Judged<'_>]) -> Option<usize> {
+        let pairs = self.pairs();
+        let needed =
+            |one: &Judged<'_>| ((one.needed_growth * pairs as f64).ceil() as usize).max(pairs + 1);
+        let may_stay_open =
+            |one: &&Judged<'_>| one.change.measure != Measure::Step && one.change.low <= Some(0.0);
+        let (optional, required): (Vec<_>, Vec<_>) = judged
+            .iter()
+            .filter(|one| is_open(one))
+            .partition(may_stay_open);
+        let allowed = (MAY_STAY_OPEN * judged.len() as f64) as usize;
+        if required.is_empty() && optional.len() <= if pairs >= PATIENCE { allowed } else { 0 } {
+            return None;
+        }
+        // A figure that is settled by luck need not be so in the next run, so all of them count.
+        let (whole, layers): (Vec<_>, Vec<_>) = (judged.iter().filter(|one| !is_too_noisy(one)))
+            .partition(|one| one.change.measure == Measure::Step);
+        let mut layers: Vec<_> = layers.into_iter().map(needed).collect();
+        layers.sort_unstable_by_key(|&needed| Reverse(needed));
+        let for_all = layers.first().copied().unwrap_or(0);
+        let for_most = layers.get(allowed).copied().unwrap_or(0).max(PATIENCE);
+        let total = required
+            .into_iter()
+            .chain(whole)
+            .map(needed)
+            .fold(for_all.min(for_most), usize::max);
+        Some(total.saturating_sub(pairs).max(1))
+    }
+
+    /// An accepted layer may only mark work that was there before, which those around it then lose.
     fn may_improve(&self, series: &Series) -> bool {
         let is_a_leaf =
             series.row.is_some_and(|row| row > crate::trial::UNOWNED) && !series.has_children;
-        self.listing.added.is_empty() || is_a_leaf
+        self.layout.accepted.is_empty() || is_a_leaf
     }
 
     /// Whether each of those with this `status` is more than what lies inside it.
@@ -175,13 +216,14 @@ impl<'a> Comparison<'a> {
         let parents = &self.layout.parents;
         let (mut explained_ms, mut is_named) =
             (vec![[0.0; 2]; parents.len()], vec![true; judged.len()]);
-        let explains =
-            |other| other == status || (other, status) == (Status::Tolerated, Status::Regression);
+        let explains = |other| {
+            let is_excused = matches!(other, Status::Tolerated | Status::Offset | Status::Deferred);
+            other == status || (is_excused && status == Status::Regression)
+        };
         let mut order =
             Vec::from_iter((0..judged.len()).filter(|&index| explains(judged[index].status)));
-        order.sort_by_key(|&index| {
-            std::cmp::Reverse((judged[index].series.row, judged[index].series.is_own))
-        });
+        order
+            .sort_by_key(|&index| Reverse((judged[index].series.row, judged[index].series.is_own)));
         for index in order {
             let Judged { series, change, .. } = &judged[index];
             let (Some(row), way) = (series.row, usize::from(series.measure == Measure::Backward))
@@ -189,7 +231,7 @@ impl<'a> Comparison<'a> {
                 continue;
             };
             let (ms, inside_ms) = (
-                (change.base * change.change).abs(),
+                change.rise().abs(),
                 if series.is_own {
                     0.0
                 } else {
@@ -203,4 +245,13 @@ impl<'a> Comparison<'a> {
         }
         is_named
     }
+}
+
+/// These two vary too much in a short process to wait for.
+fn is_too_noisy(judged: &Judged<'_>) -> bool {
+    matches!(judged.series.measure, Measure::Energy | Measure::MeanStep)
+}
+
+fn is_open(judged: &Judged<'_>) -> bool {
+    matches!(judged.status, Status::Unsettled | Status::Deferred) && !is_too_noisy(judged)
 }

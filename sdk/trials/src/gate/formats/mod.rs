@@ -60,6 +60,7 @@ impl Change {
                 percent(low),
                 percent(high)
             ),
+            None if self.base == 0.0 && self.head > 0.0 => "new".to_owned(),
             None => percent(self.change),
         }
     }

@@ -1,5 +1,7 @@
 //! For a terminal, and for a pull request.
 
+use std::collections::HashSet;
+
 use candle_meter_report::cell::{self, code};
 
 use super::percent;
@@ -16,7 +18,7 @@ pub fn text(outcome: &Outcome) -> String {
         grounds(outcome)
     )];
     lines.extend(outcome.step.as_ref().map(Change::sentence));
-    lines.extend(reach(outcome));
+    lines.extend(reach(outcome).into_iter().chain(advice(outcome)));
     let changes = changes(outcome)
         .map(|(title, changes)| (title, Vec::from_iter(changes.iter().map(Change::sentence))));
     for (title, items) in changes.chain(layers(outcome, cell::printable)) {
@@ -45,7 +47,7 @@ pub fn markdown(outcome: &Outcome) -> String {
             .as_ref()
             .map(|step| format!("The step: {}, {}.", step.effect(), step.course())),
     );
-    blocks.extend(reach(outcome));
+    blocks.extend(reach(outcome).into_iter().chain(advice(outcome)));
     for (title, changes) in changes(outcome) {
         let row = |it: &Change| {
             let seen = it.detectable.map(percent).unwrap_or_default();
@@ -87,13 +89,14 @@ fn verdict(outcome: &Outcome) -> &'static str {
 
 pub(super) fn grounds(outcome: &Outcome) -> String {
     let finding = match (outcome.verdict, outcome.regressions.len()) {
+        (Verdict::Pass, _) if !outcome.offset.is_empty() => {
+            "The step is faster, by much more than any layer is slower".to_owned()
+        }
         (Verdict::Pass, _) => "Nothing was found over its threshold or its budget".to_owned(),
         (Verdict::Inconclusive, _) if outcome.pairs < LEAST_PAIRS => {
             "The time ran out before anything was tested".to_owned()
         }
-        (Verdict::Inconclusive, _) => {
-            "The noise is too high to tell. More pairs or more time may settle it".to_owned()
-        }
+        (Verdict::Inconclusive, _) => "The noise is too high to tell".to_owned(),
         (_, 1) => "One figure is worse".to_owned(),
         (_, count) => format!("{count} figures are worse"),
     };
@@ -101,6 +104,25 @@ pub(super) fn grounds(outcome: &Outcome) -> String {
         Some(time) => format!("{finding} (pairs: {}, in {time}).", outcome.pairs),
         None => format!("{finding} (one run)."),
     }
+}
+
+fn advice(outcome: &Outcome) -> Option<String> {
+    if let Some((more, seconds)) = outcome.more_pairs.zip(outcome.seconds) {
+        let all = outcome.pairs.saturating_add(more);
+        // Half as long again, as a busy machine's pairs vary.
+        let minutes = (1.5 * seconds * all as f64 / outcome.pairs as f64 / 60.0)
+            .ceil()
+            .max(1.0);
+        return Some(format!(
+            "About {more} more pairs would settle it: give --pairs {all} --time-limit {minutes}m."
+        ));
+    }
+    let added: HashSet<_> = outcome.added.iter().map(|added| &added.layer).collect();
+    let is_an_added_time =
+        |change: &Change| change.unit() == "ms" && !change.budget && added.contains(&change.layer);
+    (outcome.regressions.iter().any(is_an_added_time)).then(|| {
+        "A new layer costs time. If that is meant, give --accept with its path.".to_owned()
+    })
 }
 
 fn reach(outcome: &Outcome) -> Option<String> {
@@ -124,6 +146,7 @@ fn changes(outcome: &Outcome) -> impl Iterator<Item = (&'static str, &[Change])>
     };
     let lists = [
         ("Regressions", &*outcome.regressions),
+        ("Slower, but the step is faster", &outcome.offset),
         ("Too noisy to settle", unsettled),
         ("Improvements", &outcome.improvements),
     ];
@@ -151,10 +174,14 @@ fn layers(
         .iter()
         .map(|it| format!("{} → {}", name(&it.from), name(&it.to)))
         .collect();
-    let lists: [(_, Vec<_>); 3] = [
+    let lists: [(_, Vec<_>); 4] = [
         ("Added layers", named(&outcome.added)),
         ("Removed layers", named(&outcome.removed)),
         ("Renamed layers", renamed),
+        (
+            "Accepted layers",
+            outcome.accepted.iter().map(|path| name(path)).collect(),
+        ),
     ];
     lists.into_iter().filter(|(_, items)| !items.is_empty())
 }

@@ -3,6 +3,8 @@
 use candle_meter_record::Run;
 use fastrand::Rng;
 
+mod changed_layers;
+
 use super::*;
 use crate::trial::{OPTIMIZER, Row};
 
@@ -237,42 +239,6 @@ fn speeding_up_most_layers_does_not_make_the_rest_regressions() {
 }
 
 #[test]
-fn added_removed_and_renamed_layers_are_listed_and_pass() {
-    let edit = |rows: &mut Vec<Row>| {
-        rows[5].path = "block0.widen".into();
-        rows.pop();
-        rows.push(Row {
-            path: "block3.extra".into(),
-            kind: "extra".into(),
-            parent: Some(16),
-            nodes: 50,
-            ..Row::default()
-        });
-    };
-    let outcome = &jobs(1, Program { edit, ..SAME })[0];
-    let [added, removed] = [&outcome.added, &outcome.removed]
-        .map(|layers| Vec::from_iter(layers.iter().map(|it| &*it.layer)));
-    assert_eq!(
-        (outcome.verdict, added, removed),
-        (Verdict::Pass, vec!["block3.extra"], vec!["block3.down"])
-    );
-    assert!(outcome.added[0].ms > Some(100.0) && outcome.notes[0].contains("With them"));
-    assert_eq!(
-        outcome.renamed,
-        [Renamed {
-            from: "block0.up".into(),
-            to: "block0.widen".into()
-        }]
-    );
-    let slower = Program {
-        edit,
-        factor: |path, _| if path == "block0.widen" { 2.0 } else { 1.0 },
-        ..SAME
-    };
-    assert_eq!(jobs(1, slower)[0].regressions[0].layer, "block0.widen");
-}
-
-#[test]
 fn too_much_noise_or_too_little_time_is_inconclusive() {
     let noisy = Program { noise: 0.4, ..SAME };
     let outcome = job(
@@ -298,6 +264,80 @@ fn too_much_noise_or_too_little_time_is_inconclusive() {
         assert_eq!(
             (outcome.verdict, outcome.pairs),
             (Verdict::Inconclusive, pairs)
+        );
+    }
+}
+
+#[test]
+fn the_pairs_that_an_inconclusive_job_asks_for_settle_most_jobs() {
+    let (noisy, rules) = (
+        [Program {
+            noise: 0.07,
+            ..SAME
+        }; 2],
+        Rules::default(),
+    );
+    let within = |seed, pairs| {
+        job(
+            seed,
+            noisy,
+            &rules,
+            Limits {
+                pairs,
+                time: Duration::MAX,
+            },
+        )
+    };
+    let open = (0..40)
+        .map(|seed| within(seed, 10))
+        .filter_map(|outcome| outcome.more_pairs);
+    let reruns: Vec<_> = (100..)
+        .zip(open)
+        .map(|(seed, more)| (more, within(seed, 10 + more)))
+        .collect();
+    let settled = reruns
+        .iter()
+        .filter(|(_, outcome)| outcome.verdict == Verdict::Pass);
+    assert!(reruns.len() >= 30 && settled.count() as f64 >= 0.8 * reruns.len() as f64);
+    assert!(reruns.iter().filter(|(more, _)| *more < 150).count() >= 30);
+    assert!(formats::text(&within(0, 10)).contains("more pairs would settle it: give --pairs"));
+}
+
+#[test]
+fn a_small_rise_beside_a_large_saving_is_listed_and_passes_but_a_large_one_fails() {
+    let small = |path: &str, way| match (path, way) {
+        ("block1.down", _) => 0.1,
+        ("block2.up", 0) => 1.5,
+        _ => 1.0,
+    };
+    let outcomes = jobs(
+        40,
+        Program {
+            factor: small,
+            ..SAME
+        },
+    );
+    let is_offset = |outcome: &Outcome| {
+        outcome.verdict == Verdict::Pass
+            && named(&outcome.offset) == [("block2.up", Measure::Forward)]
+    };
+    assert!(count(&outcomes, is_offset) >= 38);
+
+    let large = |path: &str, way| match (path, way) {
+        ("block2.down", 1) => 2.0,
+        _ if path.ends_with("mix") => 0.1,
+        _ => 1.0,
+    };
+    for outcome in jobs(
+        10,
+        Program {
+            factor: large,
+            ..SAME
+        },
+    ) {
+        assert_eq!(
+            named(&outcome.regressions),
+            [("block2.down", Measure::Backward)]
         );
     }
 }
@@ -353,7 +393,10 @@ fn a_cut_gradient_fails_the_baseline_although_its_layers_lose_their_names() {
     });
     assert_eq!(
         named(&cut_beside_a_new_layer.regressions),
-        [("block0.up", Measure::Parameters)]
+        [
+            ("block0.up", Measure::Parameters),
+            ("extra", Measure::Nodes)
+        ]
     );
     let unmarked = judge(|rows| {
         let inner = rows.pop().unwrap();
@@ -366,32 +409,6 @@ fn a_cut_gradient_fails_the_baseline_although_its_layers_lose_their_names() {
     assert_eq!(
         (unmarked.verdict, unmarked.removed.len()),
         (Verdict::Pass, 1)
-    );
-}
-
-#[test]
-fn a_tiny_added_layer_does_not_hide_a_slower_optimizer() {
-    let edit = |rows: &mut Vec<Row>| {
-        rows.push(Row {
-            path: "extra".into(),
-            nodes: 1,
-            ..Row::default()
-        })
-    };
-    let factor = |path: &str, _| if path == "(optimizer)" { 2.0 } else { 1.0 };
-    assert_eq!(
-        named(
-            &jobs(
-                1,
-                Program {
-                    edit,
-                    factor,
-                    ..SAME
-                }
-            )[0]
-            .regressions
-        ),
-        [("(optimizer)", Measure::Optimizer)]
     );
 }
 
