@@ -9,7 +9,7 @@ inputs:
     description: A shell command that builds it, once in each.
     default: cargo build --release
   base:
-    description: The commit to compare with.
+    description: The commit to compare with. For a pull request, the default stands for the commit that it is merged into.
     default: ${{ github.event.pull_request.base.sha || github.event.merge_group.base_sha || github.event.before }}
   config:
     description: A TOML file of thresholds and budgets.
@@ -17,6 +17,8 @@ inputs:
     description: A file of counts that have no noise.
   threshold:
     description: The percentage that counts as slower; 5 if neither this nor the config says.
+  accept:
+    description: New or replaced layers whose time is meant, one on each line.
   timeout:
     description: When a command counts as hung.
     default: 10m
@@ -51,6 +53,9 @@ runs:
         GATE_COMMAND: ${{ inputs.command }}
         GATE_BUILD: ${{ inputs.build }}
         GATE_BASE: ${{ inputs.base }}
+        GATE_EVENT_BASE: ${{ github.event.pull_request.base.sha || github.event.merge_group.base_sha || github.event.before }}
+        GATE_EVENT_HEAD: ${{ github.event.pull_request.head.sha }}
+        GATE_ACCEPT: ${{ inputs.accept }}
         GATE_CONFIG: ${{ inputs.config }}
         GATE_BASELINE: ${{ inputs.baseline }}
         GATE_THRESHOLD: ${{ inputs.threshold }}

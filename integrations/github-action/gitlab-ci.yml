@@ -1,4 +1,5 @@
-# Add this to .gitlab-ci.yml. It takes candle-meter to be a submodule in candle-meter/.
+# Add this to .gitlab-ci.yml. URL and REVISION are those of candle-meter in your Cargo.lock.
+# A copy inside your repository, such as a submodule, needs `exclude = ["candle-meter"]` under [workspace].
 gate:
   image: rust:1
   rules:
@@ -9,7 +10,8 @@ gate:
     GATE_COMMAND: target/release/my-trainer --steps 20
     GATE_RESULTS: gate-results
   script:
-    - bash candle-meter/integrations/github-action/gate.sh
+    - git clone --quiet URL /tmp/candle-meter && git -C /tmp/candle-meter checkout --quiet REVISION
+    - bash /tmp/candle-meter/integrations/github-action/gate.sh
   allow_failure:
     exit_codes: 3 # Inconclusive
   artifacts:

@@ -1,4 +1,6 @@
-# Copy this to .github/workflows/gate.yml. It takes candle-meter to be a submodule in candle-meter/.
+# Copy this to .github/workflows/gate.yml. OWNER is whose candle-meter it is on GitHub, and REVISION
+# is the commit of it that your Cargo.lock has.
+# A copy inside your repository, such as a submodule, needs `exclude = ["candle-meter"]` under [workspace].
 name: gate
 on: pull_request
 
@@ -11,9 +13,9 @@ jobs:
     steps:
       - uses: actions/checkout@v5
         with:
-          submodules: true
+          submodules: recursive
       - id: gate
-        uses: ./candle-meter/integrations/github-action
+        uses: OWNER/candle-meter/integrations/github-action@REVISION
         with:
           command: target/release/my-trainer --steps 20
       - if: always() && steps.gate.outputs.results
