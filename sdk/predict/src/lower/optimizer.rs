@@ -30,13 +30,23 @@ pub(crate) fn update(parameters: &[(f64, f64)], workload: &Workload) -> Operator
         // One variable at a time, and each result is copied into place.
         Framework::Candle => {
             let copies = 1.0 + state_tensors(workload.optimizer);
-            for &(size, tensors) in parameters {
+            // Sorted, as `Operators::add` would search all the earlier sizes for each.
+            let mut sorted = parameters.to_vec();
+            sorted.sort_by(|a, b| a.0.total_cmp(&b.0));
+            for alike in sorted.chunk_by(|a, b| a.0 == b.0) {
+                let (size, tensors) = (
+                    alike[0].0,
+                    alike.iter().map(|(_, tensors)| tensors).sum::<f64>(),
+                );
                 for (family, count) in [
                     (Family::AddScalar, unary),
                     (Family::Add, binary),
                     (Family::Copy, copies),
                 ] {
-                    operators.add(Operator::over(family, dtype, [1.0, size]), count * tensors);
+                    let operator = Operator::over(family, dtype, [1.0, size]);
+                    operators
+                        .0
+                        .extend((tensors > 0.0).then_some((operator, count * tensors)));
                 }
             }
         }

@@ -15,6 +15,8 @@ const MAX_STAGES: usize = 5000;
 const EFFORT: usize = 400_000_000;
 /// The curve is only a sketch, so it gets less.
 const CURVE_EFFORT: usize = 200_000;
+/// Once a front has been thinned, the lengths of the segments that are tried differ by one part in this.
+const LENGTH_STEP: usize = 8;
 const CURVE_POINTS: u64 = 8;
 
 /// A chain, or a graph that was cut into one.
@@ -136,15 +138,46 @@ impl Problem {
     }
 
     fn smallest_cap(&self) -> u64 {
-        let (mut too_small, mut enough) = (0, self.baseline_bytes() + 1);
-        // Thinning always leaves the state with the least resident, which alone decides what fits.
+        let (mut too_small, mut enough) = (0, self.baseline_bytes());
         while too_small < enough {
-            match self.solve(too_small.midpoint(enough), 0) {
-                Some(solution) => enough = solution.peak_bytes,
-                None => too_small = too_small.midpoint(enough) + 1,
+            match too_small.midpoint(enough) {
+                cap if self.fits(cap) => enough = cap,
+                cap => too_small = cap + 1,
             }
         }
         enough
+    }
+
+    /// After each stage, the way with the least resident alone decides what fits.
+    fn fits(&self, cap: u64) -> bool {
+        let mut least = vec![Some(self.input_bytes)];
+        for end in 1..=self.stages.len() {
+            let resident = |(first, segment, _): (usize, Segment, bool)| {
+                let before = least[first].filter(|before| before + segment.working_bytes() <= cap);
+                Some(before? + segment.output_bytes)
+            };
+            least.push(self.last_segments(end, cap).filter_map(resident).min());
+        }
+        least.last().is_some_and(Option::is_some)
+    }
+
+    /// The segments that may end before the stage `end`, from the shortest up, each with its first
+    /// stage and whether it is recomputed.
+    fn last_segments(&self, end: usize, cap: u64) -> impl Iterator<Item = (usize, Segment, bool)> {
+        // Kept stages are best taken one at a time, as their peaks are then no higher.
+        let last = &self.stages[end - 1];
+        let kept = Segment {
+            cost: 0.0,
+            output_bytes: last.saved_bytes,
+            ..Segment::default().behind(last, end)
+        };
+        let stages = self.stages[..end].iter().enumerate().rev();
+        let recomputed = stages.scan(Segment::default(), move |segment, (first, stage)| {
+            *segment = segment.behind(stage, end);
+            let may_fit = self.input_bytes + segment.working_bytes() <= cap;
+            (stage.is_recomputable && may_fit).then_some((first, *segment, true))
+        });
+        std::iter::once((end - 1, kept, false)).chain(recomputed)
     }
 
     fn curve(&self, smallest: u64, baseline: u64) -> Vec<Point> {
@@ -177,28 +210,21 @@ impl Problem {
         let mut scratch = Vec::new();
         for end in 1..=count {
             let mut front = Vec::new();
-            // Kept stages are best taken one at a time, as their peaks are then no higher.
-            let (mut segment, last) = (Segment::default(), &self.stages[end - 1]);
-            let kept = Segment {
-                cost: 0.0,
-                output_bytes: last.saved_bytes,
-                ..segment.behind(last, end)
-            };
-            merge(
-                &mut front,
-                extended(&fronts, end - 1, kept, false, cap),
-                &mut scratch,
-            );
-            for (first, stage) in self.stages[..end].iter().enumerate().rev() {
-                segment = segment.behind(stage, end);
-                if !stage.is_recomputable || self.input_bytes + segment.working_bytes() > cap {
-                    break;
+            let (mut next_length, mut least_bytes) = (0, u64::MAX);
+            for (first, segment, is_recomputed) in self.last_segments(end, cap) {
+                let mut states = extended(&fronts, first, segment, is_recomputed, cap).peekable();
+                let Some(resident_bytes) = states.peek().map(|state| state.resident_bytes) else {
+                    continue;
+                };
+                // With no proof left to keep, long segments are tried only at some lengths. The way
+                // with the least resident always is, so whatever fits is found.
+                if is_proven || end - first >= next_length {
+                    next_length = (end - first) + (end - first) / LENGTH_STEP;
+                    merge(&mut front, states, &mut scratch);
+                } else if resident_bytes < least_bytes {
+                    merge(&mut front, states.take(1), &mut scratch);
                 }
-                merge(
-                    &mut front,
-                    extended(&fronts, first, segment, true, cap),
-                    &mut scratch,
-                );
+                least_bytes = least_bytes.min(resident_bytes);
             }
             if front.len() > most_states {
                 is_proven = false;

@@ -171,3 +171,24 @@ fn a_cap_is_read_as_people_type_it() {
         assert!(text.parse::<Cap>().is_err(), "{text}");
     }
 }
+
+#[test]
+fn a_thinned_search_fits_the_smallest_cap_and_comes_near_the_optimum() {
+    let mut random = fastrand::Rng::with_seed(0);
+    let mut link = |_| Link {
+        forward_us: random.u32(50..5000).into(),
+        out_bytes: random.u64(100..800),
+        saved_bytes: random.u64(400..4000),
+    };
+    let problem = Problem::of_chain(&(0..120).map(&mut link).collect::<Vec<_>>());
+    let plan = problem.plan(Cap::Percent(30.0));
+    assert_eq!(plan.solver_status, Status::Optimal);
+    let thinned = problem.solve(plan.mem_cap_bytes, 1_000_000).unwrap();
+    assert!(!thinned.is_proven && thinned.cost < 1.03 * plan.extra_us.unwrap());
+    assert!(problem.solve(plan.smallest_cap_bytes, 0).is_some());
+    assert!(
+        problem
+            .solve(plan.smallest_cap_bytes - 1, usize::MAX / 2)
+            .is_none()
+    );
+}
