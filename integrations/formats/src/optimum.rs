@@ -89,12 +89,13 @@ fn usage(name: &str, unit: &str, part: Option<&InferencePart>) -> [Cell; 6] {
 pub fn report(benchmark: &InferenceSummary, is_on_cpu: bool) -> Value {
     let target = |part: &InferencePart, each: u64, units: &str| {
         let kwh = |joules: f64| joules * each as f64 * benchmark.batch as f64 / JOULES_PER_KWH;
+        // Its readers take no null here, and it writes 0 itself for a part that it did not measure.
         let of = |hardware: &str| {
             let own = part
                 .component_energy_j
                 .iter()
                 .filter(|(name, _)| name.contains(hardware));
-            own.map(|(_, &joules)| kwh(joules)).reduce(|a, b| a + b)
+            own.map(|(_, &joules)| kwh(joules)).fold(0.0, |a, b| a + b)
         };
         let used = megabytes(part.memory.used_bytes);
         json!({
@@ -113,12 +114,15 @@ pub fn report(benchmark: &InferenceSummary, is_on_cpu: bool) -> Value {
         })
     };
     let first = target(&benchmark.forward, 1, "samples");
-    match benchmark.decode.as_ref().zip(benchmark.new_tokens) {
-        Some((decode, tokens)) => {
-            json!({"prefill": first, "decode": target(decode, tokens - 1, "tokens")})
-        }
-        None => json!({"forward": first}),
-    }
+    let Some((generate, tokens)) = benchmark.generate.as_ref().zip(benchmark.new_tokens) else {
+        return json!({"forward": first});
+    };
+    let decode = benchmark.decode.as_ref();
+    json!({
+        "generate": target(generate, tokens, "tokens"),
+        "prefill": first,
+        "decode": decode.map(|decode| target(decode, tokens - 1, "tokens")),
+    })
 }
 
 fn latency(latency: &Latency) -> Value {

@@ -38,7 +38,7 @@ pub use online::{Forecaster, News, Profile};
 pub use operator::{Dtype, Family, Operator};
 pub use plan::{Cap, Choice, ForRun, Front, Plan, Point, Problem, Status};
 pub use predictor::Predictor;
-pub use price::{A_PRICE, Prices, Quote, Shape, Terms, Usage, Whole, dollars, read_replies};
+pub use price::{A_PRICE, Prices, Quote, Replies, Shape, Terms, Usage, Whole, dollars};
 pub use prior::Prior;
 pub use table::{Case, Subject, Table, Timing, write_timings};
 pub use timer::Timers;

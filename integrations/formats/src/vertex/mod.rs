@@ -8,7 +8,7 @@ mod utilization;
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
-use candle_meter_predict::{Error, Prices, Shape, read_replies};
+use candle_meter_predict::{Error, Prices, Replies, Shape};
 use candle_meter_report::StoredRun;
 use jiff::Timestamp;
 use serde::Deserialize;
@@ -30,14 +30,16 @@ impl Jobs {
     /// Reads jobs of any kind, trials and Cloud Monitoring's replies, in any order.
     pub fn read(paths: &[PathBuf]) -> Result<Self, Error> {
         let (mut this, mut messages) = (Self::default(), Vec::new());
+        let mut replies = Replies::default();
         for path in paths {
-            for message in read_replies(path)? {
+            for message in replies.read(path)? {
                 let job = this
                     .take(message, path)
                     .map_err(|problem| Error::Invalid(format!("{}: {problem}", path.display())))?;
                 messages.extend(job);
             }
         }
+        replies.check_whole()?;
         let (trials, jobs) = messages.into_iter().partition(|job| job.id.is_some());
         this.jobs = latest(jobs, |job| {
             Some(key(&job.name).to_owned()).filter(|name| !name.is_empty())

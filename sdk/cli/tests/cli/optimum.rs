@@ -101,6 +101,19 @@ fn the_report_has_exact_percentiles() {
 }
 
 #[test]
+fn the_report_of_a_generation_has_its_three_targets_and_a_number_for_each_part_of_the_energy() {
+    let report: Value = export(Some(5), 2, &[[1.0, 4.0]], "json").parse().unwrap();
+    let means =
+        ["prefill", "decode", "generate"].map(|name| report[name]["latency"]["mean"].as_f64());
+    assert_eq!(means, [1.0, 4.0, 5.0].map(Some));
+    assert_eq!(report["generate"]["throughput"]["value"], 2.0);
+    let kwh = ["cpu", "ram", "gpu", "total"]
+        .map(|part| report["generate"]["energy"][part].as_f64().unwrap());
+    let joules = kwh.map(|kwh| (kwh * 3.6e6).round());
+    assert_eq!(joules, [10.0, 0.0, 100.0, 110.0]);
+}
+
+#[test]
 fn a_run_that_is_no_benchmark_is_refused() {
     let folder = tempfile::tempdir().unwrap();
     store(folder.path(), "run", JOULES);

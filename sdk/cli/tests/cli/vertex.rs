@@ -334,3 +334,27 @@ fn pythons_names_and_numbers_are_read_and_anything_else_is_refused() {
         );
     }
 }
+
+#[test]
+fn a_list_is_billed_only_with_its_last_page_and_a_page_may_be_empty() {
+    let page = |id, token: &str| json!({"customJobs": [job(id, &[t4(1, 1)], 3600.0)], "nextPageToken": token});
+    let empty = json!({"nextPageToken": "c"});
+    for pages in [
+        vec![page(1, "b")],
+        vec![page(1, "b"), empty.clone()],
+        vec![empty.clone()],
+    ] {
+        assert!(
+            bill_with(&pages, &[], "")
+                .unwrap_err()
+                .contains("last page is missing")
+        );
+    }
+    for pages in [
+        [page(2, ""), empty.clone(), page(1, "b")],
+        [page(1, "b"), page(2, "c"), json!({})],
+        [page(1, ""), page(2, ""), json!({"unit": "1"})],
+    ] {
+        assert_figure(&bill(&pages)["total_usd"], 2.0 * (HOST + T4 + DISK));
+    }
+}

@@ -1,5 +1,6 @@
 //! Finds the time and the intensity in a header, with their zone and unit.
 
+use candle_meter_record::excerpt;
 use csv::StringRecord;
 use jiff::tz::Offset;
 
@@ -23,8 +24,12 @@ pub(super) struct Columns {
     pub(super) time: Vec<usize>,
     pub(super) zone: Zone,
     pub(super) value: usize,
-    /// What turns the file's unit into grams per kWh.
+    /// What turns the column's unit into grams per kWh.
     pub(super) scale: f64,
+    /// Whether the header names that unit.
+    pub(super) has_unit: bool,
+    /// A column with each row's unit.
+    unit: Option<usize>,
     pub(super) header: StringRecord,
 }
 
@@ -46,11 +51,11 @@ struct Name {
 impl Columns {
     /// `None` if the line is not the header.
     pub(super) fn find(line: &StringRecord) -> Option<Result<Self, Fault>> {
-        let name = |(index, text): (usize, &str)| Name {
-            index,
-            text: text.to_lowercase().replace('₂', "2"),
-        };
-        let names = Vec::from_iter(line.iter().enumerate().map(name));
+        let names = line
+            .iter()
+            .enumerate()
+            .map(|(index, text)| Name::new(index, text));
+        let (units, names): (Vec<_>, Vec<_>) = names.partition(Name::is_of_units);
         let (values, others): (Vec<_>, Vec<_>) = names.iter().partition(|name| name.is_intensity());
 
         let times = Vec::from_iter(others.into_iter().filter(|name| name.is_start()));
@@ -79,9 +84,33 @@ impl Columns {
             zone: times.last()?.zone(),
             value: value.index,
             scale,
+            has_unit: value.has_unit(),
+            unit: narrow(units.iter().collect(), Name::is_intensity)
+                .first()
+                .map(|name| name.index),
             header: line.clone(),
         }))
     }
+
+    /// What turns a row's figure into grams per kWh, if the row names its unit.
+    pub(super) fn own_scale(&self, row: &StringRecord, line: u64) -> Result<Option<f64>, Fault> {
+        let Some(cell) = self
+            .unit
+            .and_then(|index| row.get(index))
+            .filter(|cell| !cell.is_empty())
+        else {
+            return Ok(None);
+        };
+        let scale = scale_in(cell).filter(|&scale| !self.has_unit || scale == self.scale);
+        scale
+            .map(Some)
+            .ok_or_else(|| Fault::RowUnit(line, excerpt(cell)))
+    }
+}
+
+/// What turns the unit that `text` names into grams per kWh.
+pub(super) fn scale_in(text: &str) -> Option<f64> {
+    Some(Name::new(0, text)).filter(Name::has_unit)?.scale()
 }
 
 /// Those that `fit`, or all if none does.
@@ -91,6 +120,18 @@ fn narrow(names: Vec<&Name>, fit: impl Fn(&Name) -> bool) -> Vec<&Name> {
 }
 
 impl Name {
+    fn new(index: usize, text: &str) -> Self {
+        let text = text.to_lowercase().replace('₂', "2");
+        Self { index, text }
+    }
+
+    fn is_of_units(&self) -> bool {
+        let ends_so = ["unit", "units", "uom", "unit of measure"]
+            .iter()
+            .any(|word| self.text.ends_with(word));
+        ends_so && !self.has_unit()
+    }
+
     fn contains(&self, parts: &[&str]) -> bool {
         parts.iter().any(|part| self.text.contains(part))
     }

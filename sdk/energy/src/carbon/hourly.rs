@@ -9,7 +9,7 @@ use jiff::tz::Offset;
 use jiff::{SignedDuration, Timestamp};
 
 use super::MAX_G_PER_KWH;
-use super::columns::{Columns, Zone};
+use super::columns::{Columns, Zone, scale_in};
 use super::times::{self, Order};
 
 /// Two years of Electricity Maps' rows at five minutes are 30 MB.
@@ -35,6 +35,14 @@ pub(super) enum Fault {
     SeveralColumns(Vec<String>),
     #[error("the unit of its column {0:?} is unclear: name one such as g/kWh, kg/MWh or lb/MWh")]
     Unit(String),
+    #[error(
+        "line {0} has the unit {1:?}, which is unclear or not the header's: name one such as g/kWh"
+    )]
+    RowUnit(u64, String),
+    #[error(
+        "a line above its header names a unit: put it in the header, as in `intensity (lb/MWh)`"
+    )]
+    UnitInTitle,
     #[error(
         "its times are in a local zone: give their offset, as in `Time (UTC+1)` or 14:00+01:00"
     )]
@@ -65,6 +73,8 @@ struct Row {
     line: u64,
     time: String,
     value: String,
+    /// From its own unit to grams per kWh.
+    scale: Option<f64>,
 }
 
 /// The rows from the one that covers `started` on.
@@ -131,6 +141,21 @@ fn table(text: &str) -> Result<(Columns, Vec<Row>), Fault> {
             return Err(Fault::TooLarge);
         }
     }
+    // A merged cell has the unit in its first row only.
+    let mut scale = rows.iter().find_map(|row| row.scale);
+    for row in &mut rows {
+        scale = row.scale.or(scale);
+        row.scale = scale;
+    }
+    let header_start = columns.header.position().map_or(0, csv::Position::byte);
+    let mut titles = text
+        .get(..header_start as usize)
+        .unwrap_or_default()
+        .lines()
+        .filter_map(scale_in);
+    if !columns.has_unit && scale.is_none() && titles.any(|scale| scale != columns.scale) {
+        return Err(Fault::UnitInTitle);
+    }
     Ok((columns, rows))
 }
 
@@ -155,6 +180,7 @@ impl Columns {
             line,
             time: Vec::from_iter(self.time.iter().map(cell)).join(" "),
             value: value.to_owned(),
+            scale: self.own_scale(record, line)?,
         }))
     }
 }
@@ -196,7 +222,10 @@ fn values(rows: &[Row], scale: f64) -> Result<Vec<f64>, Fault> {
             }
             _ => row.value.clone(),
         };
-        let g_per_kwh = plain.parse().map(|value: f64| value * scale).ok();
+        let g_per_kwh = plain
+            .parse()
+            .map(|value: f64| value * row.scale.unwrap_or(scale))
+            .ok();
         (g_per_kwh.filter(|value| (0.0..=MAX_G_PER_KWH).contains(value)))
             .ok_or_else(|| Fault::Value(row.line, excerpt(&row.value)))
     };

@@ -249,3 +249,23 @@ fn an_hourly_file_that_is_unclear_is_refused_with_the_cause() {
         assert!(error.contains(cause), "{error}");
     }
 }
+
+#[test]
+fn a_column_of_units_is_honoured_or_the_doubt_is_named() {
+    let of = |header: &str, cells: &str| hours_of(format!("{header}\n2026-03-13T00:00Z,{cells}"));
+    for (header, cells, g_per_kwh) in [
+        ("time,value,units", "950,lbs_co2_per_mwh", 430.913),
+        ("time,intensity,Intensity Unit", "0.35,kg/kWh", 350.0),
+        ("time,moer,unit", "400,gCO2eq/kWh", 400.0),
+        ("time,g_co2e_per_kwh,unit", "400,kg/MWh", 400.0),
+    ] {
+        assert_eq!(of(header, cells), Ok(vec![(0.0, g_per_kwh)]), "{header}");
+    }
+    for (header, cells, cause) in [
+        ("time,value,units", "95,percentile", "line 2 has the unit"),
+        ("time,g_co2e_per_kwh,unit", "950,lb/MWh", "not the header's"),
+        ("Emissions in lb/MWh\ntime,value", "950", "above its header"),
+    ] {
+        assert!(of(header, cells).unwrap_err().contains(cause), "{header}");
+    }
+}

@@ -16,6 +16,18 @@ static GOOGLES: LazyLock<BTreeMap<String, Host>> = LazyLock::new(|| {
     serde_json::from_str(include_str!("../../data/google.json")).unwrap_or_default()
 });
 
+// From Compute Engine's documentation.
+const N1_CORES: &[u8] = &[1, 2, 4, 8, 16, 32, 64, 96];
+const N2_CORES: &[u8] = &[2, 4, 8, 16, 32, 48, 64, 80, 96, 128, 224];
+/// The most cores that an N1 machine may have beside 1, 2, 4 and 8 of each GPU.
+const N1_GPUS: [(&str, &[u8]); 5] = [
+    ("K80", &[8, 16, 32, 64]),
+    ("P4", &[24, 48, 96]),
+    ("P100", &[16, 32, 96]),
+    ("T4", &[48, 48, 96]),
+    ("V100", &[12, 24, 48, 96]),
+];
+
 #[derive(Deserialize)]
 struct Cloud {
     provider: String,
@@ -96,16 +108,28 @@ pub(super) fn size_of(machine: &str) -> Option<[f64; 2]> {
     let [family, sort, cores] = Vec::from_iter(machine.split('-'))[..] else {
         return None;
     };
-    let gib_per_core = match (family, sort) {
-        ("n1", "standard") => 3.75,
-        ("n1", "highmem") => 6.5,
-        ("n1", "highcpu") => 0.9,
-        ("n2" | "n2d" | "e2" | "c2", "standard") => 4.0,
-        ("n2" | "n2d" | "e2", "highmem") => 8.0,
-        ("n2" | "n2d" | "e2", "highcpu") => 1.0,
+    let (gib_per_core, sizes): (f64, &[u8]) = match (family, sort) {
+        ("n1", "standard") => (3.75, N1_CORES),
+        ("n1", "highmem") => (6.5, &N1_CORES[1..]),
+        ("n1", "highcpu") => (0.9, &N1_CORES[1..]),
+        ("n2", "standard") => (4.0, &N2_CORES[..10]),
+        ("n2", "highmem") => (8.0, &N2_CORES[..10]),
+        ("n2", "highcpu") => (1.0, &N2_CORES[..9]),
+        ("n2d", "standard") => (4.0, N2_CORES),
+        ("n2d", "highmem") => (8.0, &N2_CORES[..9]),
+        ("n2d", "highcpu") => (1.0, N2_CORES),
+        ("e2", "standard") => (4.0, &N2_CORES[..5]),
+        ("e2", "highmem") => (8.0, &N2_CORES[..4]),
+        ("e2", "highcpu") => (1.0, &N2_CORES[..5]),
+        ("c2", "standard") => (4.0, &[4, 8, 16, 30, 60]),
         _ => return None,
     };
-    let cores = f64::from(cores.parse::<u8>().ok().filter(|&cores| cores > 0)?);
+    let cores = f64::from(
+        cores
+            .parse()
+            .ok()
+            .filter(|cores: &u8| sizes.contains(cores))?,
+    );
     Some([cores, cores * gib_per_core])
 }
 
@@ -137,6 +161,23 @@ impl Shape {
             (self.gpu, self.gpus) = (Some(gpu_name(gpu)), gpus);
         }
         self
+    }
+
+    /// How many of its GPU its machine can have, if it is one of Google's that has none of its own.
+    pub(super) fn possible_gpu_counts(&self) -> Option<Vec<u32>> {
+        let has_own = GOOGLES
+            .get(&self.machine)
+            .is_some_and(|host| host.takes.len() == 1);
+        let [cores, _] = size_of(&self.machine).filter(|_| self.is_googles() && !has_own)?;
+        let limits = (N1_GPUS.iter())
+            .filter(|(gpu, _)| self.machine.starts_with("n1-") && self.gpu.as_deref() == Some(gpu))
+            .flat_map(|(_, most_cores)| most_cores.iter().zip([1, 2, 4, 8]));
+        Some(
+            limits
+                .filter(|(most, _)| cores <= f64::from(**most))
+                .map(|(_, count)| count)
+                .collect(),
+        )
     }
 
     /// Whether its cloud takes that many of that GPU on that machine.

@@ -8,13 +8,16 @@ mod shape;
 mod skus;
 mod table;
 mod tariff;
+mod unit;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
+use candle_meter_energy::is_region;
+
 pub use self::quote::{Quote, Usage};
 use self::rate::{Item, Rate, Resource};
-pub use self::replies::{Whole, read_replies};
+pub use self::replies::{Replies, Whole};
 pub use self::shape::Shape;
 pub(crate) use self::shape::{gpu_name, provider_name, region_name};
 pub use self::tariff::{A_PRICE, Terms, dollars};
@@ -61,7 +64,7 @@ impl Prices {
         let rates = in_file(path, || {
             let text = file::read(path, MAX_MIB)?;
             match text.trim_start().starts_with(['{', '[']) {
-                true => skus::read(&text),
+                true => skus::read(Replies::default().parse(&text, path)?),
                 false => table::read(&text, path),
             }
         })?;
@@ -146,6 +149,8 @@ impl Prices {
                 (shape.gpu, shape.gpus) = (gpu.clone(), *gpus);
             }
         }
+        self.check_gpus(&shape)?;
+        self.check_region(&shape, &shape.region)?;
         if shape.region.is_empty() {
             let regions = || own.iter().map(|item| &*item.region);
             let home = regions()
@@ -154,6 +159,69 @@ impl Prices {
             shape.region = region_name(region.or(home).or(regions().next()).unwrap_or_default());
         }
         Ok(shape)
+    }
+
+    /// A user's own price of a machine with its GPUs shows that there is such a one.
+    fn check_gpus(&self, shape: &Shape) -> Result<(), Error> {
+        let whole = Item::whole(shape).resource;
+        let is_listed = (self.rates.keys())
+            .any(|item| item.provider == shape.provider && item.resource == whole);
+        let Some(gpu) = shape.gpu.as_ref().filter(|_| !is_listed) else {
+            return Ok(());
+        };
+        let priced = self.rates.keys().filter_map(|item| match &item.resource {
+            Resource::Gpu(gpu) | Resource::Machine(_, Some(gpu), _) => Some(gpu.clone()),
+            _ => None,
+        });
+        let known: BTreeSet<_> = priced
+            .chain(machines::pairings().map(|(_, gpu, _)| gpu))
+            .collect();
+        if !known.contains(gpu) {
+            return Err(unknown(
+                "GPU",
+                (gpu, gpu),
+                known.iter().map(|gpu| (&**gpu, gpu.clone())),
+                "",
+            ));
+        }
+        match shape.possible_gpu_counts() {
+            Some(counts) if counts.is_empty() => Err(invalid!("{} takes no {gpu}", shape.machine)),
+            Some(counts) if !counts.contains(&shape.gpus) => {
+                let counts: Vec<_> = counts.iter().map(u32::to_string).collect();
+                Err(invalid!(
+                    "{} takes {} of the {gpu}, but not {}",
+                    shape.machine,
+                    counts.join(" or "),
+                    shape.gpus
+                ))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// A region may have no price, but a mistyped word must not pass for one.
+    pub(super) fn check_region(&self, shape: &Shape, region: &str) -> Result<(), Error> {
+        let items = self
+            .rates
+            .keys()
+            .filter(|item| [&*shape.provider, shape.cloud()].contains(&&*item.provider));
+        let known: BTreeSet<_> = items.map(|item| &*item.region).collect();
+        if region.is_empty()
+            || known.contains(region)
+            || is_region(&format!("{}:{region}", shape.cloud()))
+        {
+            return Ok(());
+        }
+        let words = known
+            .into_iter()
+            .filter(|word| !word.is_empty())
+            .chain(["spot"]);
+        Err(unknown(
+            "region",
+            (region, region),
+            words.map(|word| (word, word.to_owned())),
+            "",
+        ))
     }
 
     /// The price of one machine, or why it is unknown.

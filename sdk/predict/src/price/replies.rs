@@ -1,6 +1,7 @@
 //! What Google's programs and APIs print: JSON by the rules of protocol buffers.
 
-use std::path::Path;
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
 
 use serde::Deserialize;
 use serde_json::{Deserializer, Value};
@@ -46,32 +47,94 @@ impl TryFrom<Value> for Whole {
     }
 }
 
-/// Each message in a file: one alone, several in a row, an array, or the pages of a list.
-pub fn read_replies(path: &Path) -> Result<Vec<Value>, Error> {
-    in_file(path, || parse(&file::read(path, super::MAX_MIB)?))
+/// What a page that lists nothing may still have.
+const PAGE_FIELDS: [&str; 3] = ["nextPageToken", "unit", "unreachable"];
+
+/// What some files hold: messages alone, several in a row, arrays, or the pages of lists.
+#[derive(Default)]
+pub struct Replies {
+    /// By the kind and the parent of their items, where pages show those.
+    lists: BTreeMap<String, List>,
+    empty_last_pages: usize,
 }
 
-pub(super) fn parse(text: &str) -> Result<Vec<Value>, Error> {
-    require!(
-        text.trim_start().starts_with(['{', '[']),
-        "it is not JSON. gcloud prints that with --format=json"
-    );
-    let mut messages = Vec::new();
-    for value in Deserializer::from_str(text).into_iter() {
-        unpack(tidy(value?), &mut messages);
+#[derive(Default)]
+struct List {
+    /// A file with a page that is not the last.
+    continued_in: Option<PathBuf>,
+    has_last_page: bool,
+}
+
+impl Replies {
+    /// Each message in one more file.
+    pub fn read(&mut self, path: &Path) -> Result<Vec<Value>, Error> {
+        in_file(path, || {
+            self.parse(&file::read(path, super::MAX_MIB)?, path)
+        })
     }
-    Ok(messages)
-}
 
-fn unpack(mut value: Value, messages: &mut Vec<Value>) {
-    let list = LISTS
-        .into_iter()
-        .find(|list| value.get(list).is_some() && value.get("trialJobSpec").is_none());
-    match list.map(|list| value[list].take()).unwrap_or(value) {
-        Value::Array(values) => values.into_iter().for_each(|value| unpack(value, messages)),
-        // The reply for a list with nothing in it.
-        Value::Object(fields) if fields.is_empty() => {}
-        message => messages.push(message),
+    /// Fails if a list goes on past the pages that were read.
+    pub fn check_whole(&self) -> Result<(), Error> {
+        // A page with no items is of any list, so it needs an end only if it is all that there is.
+        let mut unended = (self.lists.iter())
+            .filter(|(name, list)| {
+                !list.has_last_page && (!name.is_empty() || self.lists.len() == 1)
+            })
+            .filter_map(|(_, list)| list.continued_in.as_ref());
+        match unended.nth(self.empty_last_pages) {
+            Some(path) => Err(invalid!(
+                "{}: it has a nextPageToken, and the list's last page is missing. Add the other \
+                 pages, or save the whole list with gcloud",
+                path.display()
+            )),
+            None => Ok(()),
+        }
+    }
+
+    pub(super) fn parse(&mut self, text: &str, path: &Path) -> Result<Vec<Value>, Error> {
+        require!(
+            text.trim_start().starts_with(['{', '[']),
+            "it is not JSON. gcloud prints that with --format=json"
+        );
+        let mut messages = Vec::new();
+        for value in Deserializer::from_str(text).into_iter() {
+            self.unpack(tidy(value?), path, &mut messages);
+        }
+        Ok(messages)
+    }
+
+    fn unpack(&mut self, mut value: Value, path: &Path, messages: &mut Vec<Value>) {
+        let kind = (LISTS.into_iter())
+            .find(|kind| value.get(kind).is_some() && value.get("trialJobSpec").is_none());
+        let is_an_empty_page = (value.as_object())
+            .is_some_and(|fields| fields.keys().all(|name| PAGE_FIELDS.contains(&&**name)));
+        if kind.is_some() || is_an_empty_page {
+            let goes_on = value["nextPageToken"]
+                .as_str()
+                .is_some_and(|token| !token.is_empty());
+            value = kind.map_or(Value::Array(Vec::new()), |kind| value[kind].take());
+            let name = kind.zip(value.get(0)).map(|(kind, first)| {
+                let name = first["name"].as_str().unwrap_or_default();
+                format!("{kind} {}", name.rsplit_once('/').unwrap_or_default().0)
+            });
+            self.empty_last_pages += usize::from(name.is_none() && !goes_on);
+            let is_listed = name.is_some() || goes_on;
+            if let Some(list) =
+                is_listed.then(|| self.lists.entry(name.unwrap_or_default()).or_default())
+            {
+                list.has_last_page |= !goes_on;
+                list.continued_in = list
+                    .continued_in
+                    .take()
+                    .or(goes_on.then(|| path.to_owned()));
+            }
+        }
+        match value {
+            Value::Array(values) => {
+                (values.into_iter()).for_each(|value| self.unpack(value, path, messages))
+            }
+            message => messages.push(message),
+        }
     }
 }
 

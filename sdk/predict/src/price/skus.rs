@@ -2,8 +2,9 @@
 
 use candle_meter_record::PriceOrigin;
 use serde::Deserialize;
+use serde_json::Value;
 
-use super::{Item, Rate, Resource, Shape, Whole, gpu_name, replies};
+use super::{Item, Rate, Resource, Shape, Whole, gpu_name};
 use crate::Error;
 use crate::error::{invalid, require};
 
@@ -78,9 +79,9 @@ struct Money {
     nanos: Whole,
 }
 
-pub(super) fn read(text: &str) -> Result<Vec<(Item, Rate)>, Error> {
+pub(super) fn read(messages: Vec<Value>) -> Result<Vec<(Item, Rate)>, Error> {
     let mut rates = Vec::new();
-    for message in replies::parse(text)? {
+    for message in messages {
         let sku = Sku::deserialize(message)
             .map_err(|error| invalid!("it is not a list of Cloud Billing's SKUs: {error}"))?;
         let description = sku.description.to_lowercase();

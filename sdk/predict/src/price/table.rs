@@ -6,6 +6,7 @@ use std::path::Path;
 use candle_meter_record::PriceOrigin;
 use jiff::civil::Date;
 
+use super::unit::Unit;
 use super::{Item, Rate, Resource, Shape, gpu_name, machines};
 use crate::Error;
 use crate::error::{invalid, require};
@@ -26,6 +27,19 @@ const ON_DEMAND: Column = &[
     "hourly_price",
 ];
 const SPOT: Column = &["spot_usd_per_hour", "spot_usd_h", "spot_price"];
+const UNIT: Column = &[
+    "unit",
+    "units",
+    "per",
+    "period",
+    "price_unit",
+    "pricing_unit",
+    "billing_unit",
+    "billing_period",
+    "usage_unit",
+    "unit_of_measure",
+    "time_unit",
+];
 const DATE: Column = &["as_of", "date"];
 const PART: Column = &["of", "family", "accelerator_type"];
 
@@ -79,11 +93,17 @@ pub(super) fn read(text: &str, path: &Path) -> Result<Vec<(Item, Rate)>, Error> 
             "its price is in {:?}, but must be in USD",
             excerpt(currency)
         );
-        let each = if matches!(resource, Resource::Gpu(_)) {
-            f64::from(shape.gpus.max(1))
-        } else {
-            1.0
+        let unit = Unit::of(UNIT.iter().filter_map(|name| row.text(name)))?;
+        let gpus = f64::from(shape.gpus.max(1));
+        let each = match (matches!(resource, Resource::Gpu(_)), unit.is_per_gpu) {
+            (true, false) => gpus,
+            (false, true) if shape.gpus == 0 => {
+                return Err(invalid!("its price is for each GPU, but it names none"));
+            }
+            (false, true) => 1.0 / gpus,
+            _ => 1.0,
         };
+        let hours = unit.hours.unwrap_or(1.0);
         for (column, spot) in [(ON_DEMAND, row.is_yes("spot")), (SPOT, true)] {
             // Catalogs write 0 for a price that they do not know.
             let usd = named(row, column)
@@ -93,12 +113,17 @@ pub(super) fn read(text: &str, path: &Path) -> Result<Vec<(Item, Rate)>, Error> 
             let Some(usd) = usd.filter(|&usd| usd > 0.0) else {
                 continue;
             };
+            let name = named(row, column).unwrap_or_default();
+            require!(
+                hours == 1.0 || name.ends_with("price") && !name.starts_with("hourly"),
+                "its unit is not an hour, but its column {name} is: call that price or spot_price"
+            );
             let (item, rate) = (
                 Item {
                     spot,
                     ..Item::new(&shape, resource.clone())
                 },
-                Rate::flat(usd / each, origin(row)?),
+                Rate::flat(usd / each / hours, origin(row)?),
             );
             let known = rates.entry(item).or_insert_with(|| rate.clone());
             require!(

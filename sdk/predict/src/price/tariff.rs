@@ -78,12 +78,14 @@ impl Terms {
             }
             let shape = found
                 .ok_or_else(|| invalid!("a region or a spot price needs a machine's name"))??;
+            prices.check_region(&shape, region.as_deref().unwrap_or_default())?;
             return Ok(Some(Shape {
                 region: region.unwrap_or(shape.region),
                 ..shape
             }));
         };
         let shape = prices.find(name, region.as_deref(), self.spot)?;
+        prices.check_region(&shape, region.as_deref().unwrap_or_default())?;
         require!(
             region.is_none_or(|it| it == shape.region),
             "{shape} is not in the region that is given beside it"

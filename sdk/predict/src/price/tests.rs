@@ -265,3 +265,72 @@ fn use_runs_through_every_tier() {
     assert_eq!(months, [50.0 * 2.0, 20.0 * 2.0 + 60.0]);
     assert!((quote.usd_per_hour() * 730.0 - 160.0).abs() < 1e-9);
 }
+
+#[test]
+fn a_machine_that_does_not_exist_is_refused_by_its_cause() {
+    let prices = with(&[("own.csv", "machine,price\nbox,1")]).unwrap();
+    for (name, cause) in [
+        ("n1-standard-88", "not a known machine"),
+        (
+            "n1-standard-8+3xT4",
+            "takes 1 or 2 or 4 of the T4, but not 3",
+        ),
+        ("n1-standard-64+1xV100", "takes 8 of the V100"),
+        ("n1-standard-8+A100", "takes no A100"),
+        ("e2-standard-4+T4", "takes no T4"),
+        (
+            "n1-standard-8+T44",
+            r#""T44" is not a known GPU. The nearest are T4"#,
+        ),
+        (
+            "gcp:n1-standard-8+T4:sopt",
+            "not a known region. The nearest are spot",
+        ),
+        ("aws:g5.xlarge:us-eats-1", "not a known region"),
+        ("own:box:sopt", "not a known region"),
+    ] {
+        let message = prices.find(name, None, false).unwrap_err().to_string();
+        assert!(message.contains(cause), "{name}: {message}");
+    }
+    for (machine, gpu, gpus) in machines::pairings() {
+        prices
+            .find(&format!("vertex:{machine}+{gpus}x{gpu}"), None, false)
+            .unwrap();
+    }
+}
+
+#[test]
+fn a_prices_unit_and_its_marks_are_honoured_or_the_doubt_is_named() {
+    let of = |text: &str| with(&[("own.csv", text)]).map(|prices| hourly(&prices, "box"));
+    for (text, usd) in [
+        ("machine,price,unit\nbox,1460,month", 2.0),
+        ("machine,price,Per\nbox,48,USD/day", 2.0),
+        (
+            "machine,gpu,gpus,price,unit\nbox,T4,4,0.5,per GPU-hour",
+            2.0,
+        ),
+        ("machine,usd_per_hour,unit\nbox,2,Hrs", 2.0),
+        ("machine\tprice\nbox\t1,250\nother\t0.35", 1250.0),
+        ("machine;price\nbox;1,250\nother;0,35", 1.25),
+        ("machine;price\nbox;1.250,50", 1250.5),
+        ("machine,price\nbox,\"$1,250.50\"", 1250.5),
+    ] {
+        assert_eq!(of(text).unwrap(), Some(usd), "{text}");
+    }
+    for (text, cause) in [
+        ("machine\tprice\nbox\t1,250", "thousands or decimals"),
+        (
+            "machine;price\nbox;1.250\nother;0,35",
+            "thousands or decimals",
+        ),
+        ("machine,price,unit\nbox,1,EUR/h", "is unclear"),
+        ("machine,price,unit\nbox,1,10 hours", "is unclear"),
+        ("machine,usd_per_hour,unit\nbox,1,month", "is not an hour"),
+    ] {
+        let message = of(text).unwrap_err().to_string();
+        assert!(
+            message.contains("line 2") && message.contains(cause),
+            "{message}"
+        );
+    }
+}

@@ -1,5 +1,6 @@
 //! A CSV file as a spreadsheet may have saved it, with its cells by the names of their columns.
 
+use std::collections::BTreeSet;
 use std::path::Path;
 use std::str::FromStr;
 
@@ -24,7 +25,10 @@ pub(crate) struct Sheet {
     pub(super) records: Vec<StringRecord>,
     /// By plain name.
     columns: FxHashMap<String, usize>,
+    /// Whether its separator leaves the comma free for that.
     has_decimal_commas: bool,
+    /// The one mark that its cells show to be for decimals, if they do.
+    decimal_mark: Option<char>,
 }
 
 impl Sheet {
@@ -65,7 +69,13 @@ impl Sheet {
                 "it is over the limit of a million rows"
             );
         }
+        let shown: BTreeSet<_> = records
+            .iter()
+            .flatten()
+            .filter_map(shown_decimal_mark)
+            .collect();
         Ok(Some(Self {
+            decimal_mark: shown.first().copied().filter(|_| shown.len() == 1),
             header,
             records,
             columns,
@@ -145,11 +155,23 @@ impl Row<'_> {
             let bare = units.iter().fold(text, |text, unit| {
                 text.trim_start_matches(unit).trim_end_matches(unit).trim()
             });
-            let number = match self.sheet.has_decimal_commas {
-                true => bare.replace(',', ".").parse(),
-                false => bare.parse(),
+            require!(
+                !self.is_ambiguous(bare),
+                "its {column} is {bare}, which could mark thousands or decimals: write it with no mark \
+                 for thousands, and a point for decimals"
+            );
+            let decimal_mark = shown_decimal_mark(bare).or(self.sheet.decimal_mark);
+            let number = match decimal_mark {
+                Some(',') if self.sheet.has_decimal_commas => {
+                    without_groups(bare, '.').replace(',', ".")
+                }
+                Some('.') => without_groups(bare, ','),
+                _ => bare.to_owned(),
             };
-            let number = number.ok().filter(|number| (0.0..=1e15).contains(number));
+            let number = number
+                .parse()
+                .ok()
+                .filter(|number| (0.0..=1e15).contains(number));
             number.ok_or_else(|| {
                 invalid!(
                     "its {column} is {:?}, which is not a plain number from 0 up",
@@ -158,6 +180,15 @@ impl Row<'_> {
             })
         };
         self.text(column).map(read).transpose()
+    }
+
+    /// `1,250` needs another cell to show what the comma is. `1.250` is in doubt only if one shows
+    /// that commas mark decimals.
+    fn is_ambiguous(&self, number: &str) -> bool {
+        let mark = self.sheet.decimal_mark;
+        self.sheet.has_decimal_commas
+            && ((is_one_group(number, ',') && mark.is_none())
+                || (is_one_group(number, '.') && mark == Some(',')))
     }
 
     pub(crate) fn positive(&self, column: &str) -> Result<Option<f64>, Error> {
@@ -182,15 +213,17 @@ impl Row<'_> {
 
     /// A number that may have decimals, or else have its thousands marked.
     pub(crate) fn measure(&self, column: &str) -> Result<Option<f64>, Error> {
-        let (Ok(plain), Ok(grouped)) = (self.number(column), self.grouped(column)) else {
-            return self.number(column).or_else(|_| self.grouped(column));
-        };
+        let text = self.text(column).unwrap_or_default();
         require!(
-            plain == grouped || !self.sheet.has_decimal_commas,
-            "its {column} is {}, which could mark thousands or decimals",
-            self.required(column)?
+            !self.sheet.has_decimal_commas
+                || self.sheet.decimal_mark.is_some()
+                || !is_one_group(text, '.'),
+            "its {column} is {text}, which could mark thousands or decimals"
         );
-        Ok(plain)
+        match self.number(column) {
+            Err(_) if !self.is_ambiguous(text) => self.grouped(column),
+            number => number,
+        }
     }
 
     /// Takes a mark before its last three digits to be for thousands.
@@ -221,4 +254,44 @@ impl Row<'_> {
         self.size(column)?
             .ok_or_else(|| invalid!("it has no {column}"))
     }
+}
+
+fn is_digits(text: &str) -> bool {
+    !text.is_empty() && text.bytes().all(|byte| byte.is_ascii_digit())
+}
+
+/// Whether a whole number has its thousands marked so.
+fn has_groups(number: &str, mark: char) -> bool {
+    let mut groups = number.split(mark);
+    let is_first = |group: &str| is_digits(group) && group.len() <= 3 && !group.starts_with('0');
+    number.contains(mark)
+        && groups.next().is_some_and(is_first)
+        && groups.all(|group| is_digits(group) && group.len() == 3)
+}
+
+/// Whether its one mark could be for thousands as well as for decimals.
+fn is_one_group(number: &str, mark: char) -> bool {
+    has_groups(number, mark) && number.matches(mark).count() == 1
+}
+
+fn without_groups(number: &str, mark: char) -> String {
+    let whole = number
+        .split(|other| other != mark && ",.".contains(other))
+        .next();
+    match whole.is_some_and(|whole| has_groups(whole, mark)) {
+        true => number.replace(mark, ""),
+        false => number.to_owned(),
+    }
+}
+
+/// The mark in a cell that can only be for decimals.
+fn shown_decimal_mark(cell: &str) -> Option<char> {
+    let number = cell.trim_matches(['$', ' ']);
+    [('.', ','), (',', '.')]
+        .into_iter()
+        .find_map(|(mark, other)| {
+            let (whole, decimals) = number.split_once(mark)?;
+            let is_a_number = is_digits(decimals) && (is_digits(whole) || has_groups(whole, other));
+            (is_a_number && !is_one_group(number, mark)).then_some(mark)
+        })
 }

@@ -1,0 +1,63 @@
+//! What a price is for, where a column says so.
+
+use crate::Error;
+use crate::error::{invalid, require};
+use crate::names::excerpt;
+
+/// A month is a twelfth of a year, as in the clouds' calculators.
+const HOURS: [(&[&str], f64); 7] = [
+    (&["s", "sec", "second", "seconds"], 1.0 / 3600.0),
+    (&["min", "minute", "minutes"], 1.0 / 60.0),
+    (&["h", "hr", "hrs", "hour", "hours", "hourly"], 1.0),
+    (&["d", "day", "days", "daily"], 24.0),
+    (&["wk", "week", "weeks", "weekly"], 168.0),
+    (&["mo", "month", "months", "monthly"], 730.0),
+    (
+        &["yr", "year", "years", "yearly", "annual", "annually"],
+        8760.0,
+    ),
+];
+/// Words that say no more than a row does anyway.
+#[rustfmt::skip]
+const PLAIN: [&str; 17] = [
+    "1", "a", "an", "core", "dollar", "dollars", "gb", "gib", "giby", "instance", "machine", "node", "per",
+    "us", "usd", "vcpu", "vm",
+];
+
+#[derive(Clone, Copy, Default)]
+pub(super) struct Unit {
+    pub(super) hours: Option<f64>,
+    pub(super) is_per_gpu: bool,
+}
+
+impl Unit {
+    /// Reads cells such as `month`, `USD/h` and `per GPU-hour`.
+    pub(super) fn of<'a>(cells: impl Iterator<Item = &'a str>) -> Result<Self, Error> {
+        let mut unit = Self::default();
+        for cell in cells {
+            let unclear = || {
+                invalid!(
+                    "its unit {:?} is unclear: write one such as hour, GPU-hour or month",
+                    excerpt(cell)
+                )
+            };
+            let lower = cell.to_lowercase();
+            let words = lower.split([' ', '/', '-', '_', '.', '$', '(', ')']);
+            for word in words.filter(|word| !word.is_empty() && !PLAIN.contains(word)) {
+                if word == "gpu" {
+                    unit.is_per_gpu = true;
+                    continue;
+                }
+                let (_, hours) = HOURS
+                    .iter()
+                    .find(|(words, _)| words.contains(&word))
+                    .ok_or_else(unclear)?;
+                require!(
+                    *unit.hours.get_or_insert(*hours) == *hours,
+                    "it has two different units"
+                );
+            }
+        }
+        Ok(unit)
+    }
+}
