@@ -5,6 +5,7 @@ groups:
       - alert: TrainingSilent
         expr: >-
           last_over_time(candle_meter_run_active[1h]) == 1
+          unless last_over_time(candle_meter_run_silent_after_seconds[1h]) > time()
           unless last_over_time(candle_meter_run_active[2m])
         labels: { severity: critical }
         annotations:
@@ -22,7 +23,7 @@ groups:
 
       - alert: TrainingStalled
         expr: >-
-          candle_meter_run_active == 1
+          candle_meter_run_active == 1 and count_over_time(candle_meter_run_active[10m]) > 2
           unless on (candle_meter_run, candle_meter_rank) (
             last_over_time(candle_meter_run_elapsed_seconds[10m]) < 600
             or rate(candle_meter_step_duration_seconds_count[10m]) > 0

@@ -31,8 +31,8 @@ services:
     ports: ["127.0.0.1:3000:3000"]
     environment:
       GF_AUTH_ANONYMOUS_ENABLED: "true"
-      # A viewer may not open Explore, which shows the traces.
-      GF_AUTH_ANONYMOUS_ORG_ROLE: Editor
+      # Lets the anonymous viewer open Explore, which shows the traces. Nothing can be saved.
+      GF_USERS_VIEWERS_CAN_EDIT: "true"
       GF_ANALYTICS_REPORTING_ENABLED: "false"
       GF_DASHBOARDS_DEFAULT_HOME_DASHBOARD_PATH: /etc/dashboards/candle-meter.json
     volumes:

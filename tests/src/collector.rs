@@ -8,6 +8,7 @@ use std::thread;
 use opentelemetry_proto::tonic::collector::metrics::v1::ExportMetricsServiceRequest;
 use opentelemetry_proto::tonic::collector::trace::v1::ExportTraceServiceRequest;
 use opentelemetry_proto::tonic::metrics::v1::Metric;
+use opentelemetry_proto::tonic::metrics::v1::metric::Data;
 use opentelemetry_proto::tonic::trace::v1::Span;
 use prost::Message;
 use socket2::{Domain, Socket, Type};
@@ -29,6 +30,12 @@ pub enum Behaviour {
     Answers(u16),
     /// It answers 429, and asks for a pause of this many seconds.
     AsksForPause(u16),
+    /// It does that once, and then keeps what comes.
+    AsksOnce(u16),
+    /// It refuses metrics from before this Unix time, as a store does with those outside its window.
+    KeepsSince(u64),
+    /// It has no use for metrics, and its refusal repeats the request's head.
+    TakesOnlyTraces,
 }
 
 /// What a collector has seen.
@@ -42,6 +49,8 @@ pub struct Seen {
     pub spans: Vec<Span>,
     /// Those of the latest request.
     pub metrics: Vec<Metric>,
+    /// Those of every request, in order.
+    pub metric_history: Vec<Vec<Metric>>,
 }
 
 /// It holds its port even while it is absent, so that no other server gets its requests.
@@ -107,7 +116,8 @@ impl Shared {
     fn serve(&self, stream: TcpStream) -> io::Result<()> {
         let mut stream = BufReader::new(stream);
         loop {
-            let (is_traces, body) = read_request(&mut stream)?;
+            let (head, body) = read_request(&mut stream)?;
+            let (is_traces, mut reason) = (head.contains("/v1/traces"), String::new());
             let behaviour = *lock(&self.behaviour);
             lock(&self.seen).requests += 1;
             let status = match behaviour {
@@ -115,16 +125,32 @@ impl Shared {
                 Behaviour::Hangs => return io::copy(&mut stream, &mut io::sink()).map(drop),
                 Behaviour::Answers(status) => status,
                 Behaviour::AsksForPause(_) => 429,
-                Behaviour::Keeps | Behaviour::Counts => {
-                    self.take(is_traces, &body, behaviour == Behaviour::Keeps)?;
+                Behaviour::AsksOnce(_) => {
+                    *lock(&self.behaviour) = Behaviour::Keeps;
+                    429
+                }
+                Behaviour::KeepsSince(time) if !is_traces && unix_time(&body)? < time => {
+                    reason = "the sample is too old".to_owned();
+                    400
+                }
+                Behaviour::TakesOnlyTraces if !is_traces => {
+                    reason = format!("no such route: {head}");
+                    404
+                }
+                _ => {
+                    self.take(is_traces, &body, behaviour != Behaviour::Counts)?;
                     200
                 }
             };
             let wish = match behaviour {
-                Behaviour::AsksForPause(seconds) => format!("retry-after: {seconds}\r\n"),
+                Behaviour::AsksForPause(seconds) | Behaviour::AsksOnce(seconds) => {
+                    format!("retry-after: {seconds}\r\n")
+                }
                 _ => String::new(),
             };
-            let answer = format!("HTTP/1.1 {status} \r\n{wish}content-length: 0\r\n\r\n");
+            let length = reason.len();
+            let answer =
+                format!("HTTP/1.1 {status} \r\n{wish}content-length: {length}\r\n\r\n{reason}");
             stream.get_mut().write_all(answer.as_bytes())?;
         }
     }
@@ -140,18 +166,34 @@ impl Shared {
                 seen.spans.extend(scope.spans.into_iter().filter(|_| keeps));
             }
         } else {
-            let resources = ExportMetricsServiceRequest::decode(body)?
-                .resource_metrics
-                .into_iter();
-            let scopes = resources.flat_map(|resource| resource.scope_metrics);
-            seen.metrics = scopes.flat_map(|scope| scope.metrics).collect();
+            let metrics = metrics(body)?;
+            seen.metric_history.extend(keeps.then(|| metrics.clone()));
+            seen.metrics = metrics;
         }
         Ok(())
     }
 }
 
-/// Whether it is for traces, and its body.
-fn read_request(stream: &mut BufReader<TcpStream>) -> io::Result<(bool, Vec<u8>)> {
+fn metrics(body: &[u8]) -> io::Result<Vec<Metric>> {
+    let resources = ExportMetricsServiceRequest::decode(body)?.resource_metrics;
+    let scopes = resources
+        .into_iter()
+        .flat_map(|resource| resource.scope_metrics);
+    Ok(scopes.flat_map(|scope| scope.metrics).collect())
+}
+
+fn unix_time(body: &[u8]) -> io::Result<u64> {
+    let time = metrics(body)?
+        .into_iter()
+        .find_map(|metric| match metric.data? {
+            Data::Gauge(gauge) => Some(gauge.data_points.first()?.time_unix_nano),
+            _ => None,
+        });
+    Ok(time.unwrap_or(0) / 1_000_000_000)
+}
+
+/// Its head and its body.
+fn read_request(stream: &mut BufReader<TcpStream>) -> io::Result<(String, Vec<u8>)> {
     let lines = stream.lines().map_while(Result::ok);
     let head = Vec::from_iter(lines.take_while(|line| !line.is_empty()));
     let length = head
@@ -159,7 +201,7 @@ fn read_request(stream: &mut BufReader<TcpStream>) -> io::Result<(bool, Vec<u8>)
         .find_map(|line| line.strip_prefix("content-length: ")?.parse().ok());
     let mut body = vec![0; length.ok_or(io::ErrorKind::UnexpectedEof)?];
     stream.read_exact(&mut body)?;
-    Ok((head[0].contains("/v1/traces"), body))
+    Ok((head.join("\n"), body))
 }
 
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {

@@ -120,6 +120,7 @@ fn step(index: u64, now: u64, layers: u32, random: &mut StdRng) -> Step {
         timeline,
         detail_cost_ns: Some(Nanos(time / 5000)),
         detail_weight: None,
+        traceparent: None,
     }
 }
 

@@ -166,15 +166,16 @@ class Rank:
         }
 
 
-def send(run, ranks):
+def send(run, ranks, interval=None):
     folder = new_folder()
     for number, rank in enumerate(ranks):
         records = rank.records(run, number, len(ranks))
         lines = (json.dumps({kind: record}) + "\n" for kind, record in records)
         (folder / f"rank-{number}.jsonl").write_text("".join(lines))
-    cli("export", folder, "--to", "otlp", "--endpoint", stack().collector.url)
-    # One every five seconds, one at the start, and one for the end.
+    variables = {"OTEL_METRIC_EXPORT_INTERVAL": f"{interval}000"} if interval else {}
+    url = stack().collector.url
+    cli("export", folder, "--to", "otlp", "--endpoint", url, **variables)
+    # One at the start, one for the end, and by default four more in the first minute.
+    points = 2 + (SECONDS // interval if interval else SECONDS // 60 + 4)
     active = f'candle_meter_run_active{{candle_meter_run="{run}"}}'
-    stack().wait_for(
-        f"sum(count_over_time({active}[2h]))", len(ranks) * (SECONDS // 5 + 2)
-    )
+    stack().wait_for(f"sum(count_over_time({active}[2h]))", len(ranks) * points)

@@ -13,6 +13,7 @@ from servers import GRAFANA, stack, wait_until
 
 DASHBOARD = json.loads((GRAFANA / "dashboard.json").read_text())
 PANELS = {panel["title"]: panel for panel in DASHBOARD["panels"] if "targets" in panel}
+VARIABLES = {variable["name"]: variable for variable in DASHBOARD["templating"]["list"]}
 RULES = yaml.safe_load((GRAFANA / "alerts.yaml").read_text())["groups"][0]["rules"]
 
 # Two ranks share a GPU. The third has its own, and a slower layer.
@@ -99,12 +100,21 @@ EXPECTED = {
 }
 
 
-def shown(store, title, run, at, rate_interval="20s"):
+def filled(query, run):
+    return query.replace("$run", run).replace("$__range", "3600s")
+
+
+def shown(store, title, run, at):
     """A panel's figures at the right edge of a dashboard that spans an hour."""
+    variable = VARIABLES["interval"]["query"].removeprefix("query_result")
+    [(_, interval)] = store.instant(filled(variable, run), at)
     figures = {}
     for target in PANELS[title]["targets"]:
-        query = target["expr"].replace("$run", run).replace("$__range", "3600s")
-        query = query.replace("$__rate_interval", rate_interval)
+        query = filled(target["expr"], run)
+        if "$__rate_interval" in query:
+            # Grafana makes it four times the query's least step.
+            assert target["interval"] == "${interval}s"
+            query = query.replace("$__rate_interval", f"{4 * int(interval)}s")
         if target["instant"]:
             result = store.instant(query, at)
         else:
@@ -145,6 +155,8 @@ class InventedJob(Queries):
     @classmethod
     def setUpClass(cls):
         invented.send("healthy", JOB)
+        invented.send("often", JOB, interval=5)
+        invented.send("seldom", JOB, interval=400)
         for trouble in TROUBLES:
             invented.send(trouble, [Rank(gpu="GPU-c", gpu_watts=120, trouble=trouble)])
 
@@ -153,13 +165,27 @@ class InventedJob(Queries):
         self.on_each_store(
             PANELS,
             lambda store, title: self.check(
-                shown(store, title, "healthy", END - 1), EXPECTED[title]
+                shown(store, title, "often", END - 1), EXPECTED[title]
             ),
         )
 
+    def test_a_longer_interval_changes_no_rate_and_raises_no_alert(self):
+        def check(store, title):
+            for run in ["healthy", "seldom"]:
+                self.check(shown(store, title, run, END - 1), EXPECTED[title])
+
+        # These are as old as the last export.
+        totals = {"Predicted time left", "Energy so far", "Emissions so far"}
+        charts = {title for title in PANELS if PANELS[title]["type"] == "timeseries"}
+        self.on_each_store(["State", *sorted(charts - totals)], check)
+        for store in stack().stores.values():
+            for rule in RULES:
+                for at in range(START + 60, END, 170):
+                    self.assertNotIn("seldom", firing(store, rule, at), rule["alert"])
+
     def test_after_the_end_totals_stay_and_nothing_else_lingers(self):
         def check(store, title):
-            figures = shown(store, title, "healthy", END + 45)
+            figures = shown(store, title, "healthy", END + 300)
             if title == "State":
                 self.check(figures, {"State": 0})
             elif PANELS[title]["type"] != "timeseries" or title.endswith("so far"):
@@ -174,8 +200,7 @@ class InventedJob(Queries):
             self.check(shown(store, "State", "failed", END + 45), {"State": 3})
 
     def test_the_selector_offers_the_runs(self):
-        variables = {v["name"]: v for v in DASHBOARD["templating"]["list"]}
-        call = re.fullmatch(r"label_values\((\w+), (\w+)\)", variables["run"]["query"])
+        call = re.fullmatch(r"label_values\((\w+), (\w+)\)", VARIABLES["run"]["query"])
         for store in stack().stores.values():
             parameters = {"match[]": call[1], "start": START, "end": END}
             runs = store.get(f"label/{call[2]}/values", **parameters)
@@ -221,7 +246,7 @@ class LiveTrainer(Queries):
         }
 
         def check(store, title):
-            figures = shown(store, title, training.run, at, rate_interval="5s")
+            figures = shown(store, title, training.run, at)
             if title in expected:
                 self.check(
                     figures, expected[title], tolerance=0.15 * ("Power" in title)
@@ -252,7 +277,7 @@ class LiveTrainer(Queries):
         stack().wait_for(f"last_over_time({done}[1h])", training.report()["steps"])
         for store in stack().stores.values():
             self.check(
-                shown(store, "State", training.run, time.time() + 150), {"State": 2}
+                shown(store, "State", training.run, time.time() + 200), {"State": 2}
             )
 
     def test_prometheus_loads_the_rules_as_they_are_provisioned(self):

@@ -9,13 +9,13 @@ use jiff::{SignedDuration, Timestamp};
 
 use crate::config::{Route, Signal};
 use crate::courier::{self, Courier};
-use crate::metrics::{Metrics, Snapshot, State};
+use crate::metrics::{Delivered, Metrics, Schedule, Snapshot, State};
 use crate::queue::{Load, Queue, Tally};
 use crate::traces::{self, Describer, StepTrace, Traces};
 use crate::wire::encode::Encoder;
 use crate::{Config, Problem, attributes};
 
-/// About an hour of a small model's metrics, in 4 MB.
+/// An hour of a large model's metrics, in 4 MB.
 const MAX_QUEUED_POINTS: usize = 1 << 16;
 /// How long the end of a live run waits for the collector.
 const PATIENCE: Duration = Duration::from_secs(2);
@@ -27,7 +27,7 @@ const LEAST_SPACING: SignedDuration = SignedDuration::from_millis(1);
 pub enum Mode {
     /// It never waits, and drops what the collector does not take in time.
     Live,
-    /// It waits for the collector, and gives up at the first loss. All times move by `shift`.
+    /// It waits for the collector, and gives up if that takes nothing at all. All times move by `shift`.
     #[allow(missing_docs, reason = "the variant says it")]
     Stored { shift: SignedDuration },
 }
@@ -59,7 +59,7 @@ pub struct Exporter {
     skipped_steps: u64,
     metrics: Option<Metrics>,
     points: Outlet<Snapshot>,
-    metric_interval: Nanos,
+    schedule: Schedule,
     next_snapshot: Nanos,
     last_snapshot: Timestamp,
     /// Of the thread that feeds it, at the last snapshot.
@@ -88,33 +88,32 @@ impl Exporter {
             courier::spawn(config.queue_spans, move |queue| match route {
                 Route::Provider(tracer) => traces::provider::run(queue, &tracer, &describer),
                 Route::Otlp(destination) => {
-                    let courier = Courier {
-                        destination,
-                        signal: Signal::Traces,
-                        mode,
-                        batch,
-                        delay,
-                    };
-                    courier.run(queue, |traces| encoder.traces(traces, &describer, batch));
+                    if let Some(mut courier) =
+                        Courier::connect(&destination, Signal::Traces, mode, queue)
+                    {
+                        courier.run(batch, delay, |traces| {
+                            encoder.traces(traces, &describer, batch)
+                        });
+                    }
                 }
             })
         });
         let (metrics, points) = match config.metrics.clone() {
             None => (None, None),
-            Some(Route::Provider(meter)) => (Some(Metrics::new(run, Some(meter))), None),
+            Some(Route::Provider(meter)) => {
+                (Some(Metrics::new(run, config.schedule, Some(meter))), None)
+            }
             Some(Route::Otlp(destination)) => {
-                let (signal, encoder) = (Signal::Metrics, encoder());
-                let courier = Courier {
-                    destination,
-                    signal,
-                    mode,
-                    batch: 1,
-                    delay: Duration::ZERO,
-                };
+                let delivered = config.sends_deltas.then(|| Delivered::nothing(started));
+                let encoder = encoder();
                 let points = courier::spawn(MAX_QUEUED_POINTS, move |queue| {
-                    courier.run(queue, |snapshots| encoder.metrics(snapshots, started));
+                    if let Some(mut courier) =
+                        Courier::connect(&destination, Signal::Metrics, mode, queue)
+                    {
+                        courier.run_snapshots(&encoder, started, delivered);
+                    }
                 });
-                (Some(Metrics::new(run, None)), Some(points))
+                (Some(Metrics::new(run, config.schedule, None)), Some(points))
             }
         };
         Self {
@@ -127,7 +126,7 @@ impl Exporter {
             skipped_steps: 0,
             metrics,
             points: Outlet::new(points),
-            metric_interval: config.metric_interval.into(),
+            schedule: config.schedule,
             next_snapshot: Nanos::ZERO,
             last_snapshot: Timestamp::MIN,
             thread_time: Duration::ZERO,
@@ -138,8 +137,7 @@ impl Exporter {
     pub fn advance(&mut self, elapsed: Nanos) {
         self.elapsed = self.elapsed.max(elapsed);
         if self.elapsed >= self.next_snapshot {
-            let into_interval = Nanos(self.elapsed.0 % self.metric_interval.0);
-            self.next_snapshot = self.elapsed - into_interval + self.metric_interval;
+            self.next_snapshot = self.schedule.next(self.elapsed);
             self.snapshot(State::Active);
         }
     }
@@ -149,7 +147,8 @@ impl Exporter {
         self.spans.status().1.or(self.points.status().1)
     }
 
-    /// Sends what is left. A live export takes at most two seconds over that.
+    /// Sends what is left. A live export takes at most two seconds over that, or twelve if the
+    /// collector is there and asks for a pause.
     pub fn finish(mut self) -> Outcome {
         self.traces.iter_mut().for_each(Traces::end);
         self.pass_on_traces();

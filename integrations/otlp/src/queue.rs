@@ -21,6 +21,8 @@ struct State<T> {
     items: VecDeque<T>,
     weight: usize,
     stage: Stage,
+    /// How long past the deadline the courier is waited for.
+    grace: Duration,
     tally: Tally,
     /// The first reason why something was lost, or looks like being lost.
     problem: Option<Problem>,
@@ -49,6 +51,7 @@ impl<T: Load> Queue<T> {
             items: VecDeque::new(),
             weight: 0,
             stage: Stage::Open,
+            grace: Duration::ZERO,
             tally: Tally::default(),
             problem: None,
         };
@@ -138,8 +141,22 @@ impl<T: Load> Queue<T> {
     /// Waits for the courier to be done, up to the deadline.
     pub(crate) fn drain(&self, deadline: Option<Instant>) {
         let time = deadline.map(|deadline| deadline.saturating_duration_since(Instant::now()));
-        drop(self.wait_while(time, |state| state.stage != Stage::Over));
+        let is_at_work = |state: &State<T>| state.stage != Stage::Over;
+        let grace = self.wait_while(time, is_at_work).grace;
+        drop(self.wait_while(Some(grace), is_at_work));
         self.end();
+    }
+
+    pub(crate) fn set_grace(&self, grace: Duration) {
+        self.lock().grace = grace;
+    }
+
+    /// Counts as delivered what was counted as lost.
+    pub(crate) fn recover(&self, count: u64) {
+        let State { tally, problem, .. } = &mut *self.lock();
+        tally.delivered += count;
+        tally.lost -= count;
+        problem.take_if(|_| tally.lost == 0);
     }
 
     pub(crate) fn end(&self) {

@@ -4,6 +4,7 @@ use candle_meter::Meter;
 use candle_meter_report::summarize;
 use candle_meter_tests::collector::{Behaviour, Collector};
 
+use super::metrics::total;
 use super::{SPANS_PER_STEP, train};
 use crate::support::{Bench, on_manual_clock, wait_until, warnings};
 
@@ -23,6 +24,14 @@ fn for_each(behaviours: &[Behaviour], test: impl Fn(Collector) + Sync) {
     });
 }
 
+fn start(bench: &Bench, collector: &Collector) -> Meter {
+    bench
+        .builder()
+        .otlp_endpoint(collector.url())
+        .start()
+        .unwrap()
+}
+
 #[test]
 fn a_collector_that_takes_nothing_costs_one_warning_and_a_count() {
     on_manual_clock(|| {
@@ -38,11 +47,7 @@ fn a_collector_that_takes_nothing_costs_one_warning_and_a_count() {
             ],
             |collector| {
                 let bench = Bench::new();
-                let meter = bench
-                    .builder()
-                    .otlp_endpoint(collector.url())
-                    .start()
-                    .unwrap();
+                let meter = start(&bench, &collector);
                 train(&bench, &meter, STEPS);
                 for summary in [
                     meter.finish().unwrap(),
@@ -70,11 +75,7 @@ fn the_export_resumes_and_makes_up_for_a_short_outage() {
             &[Absent, HangsUp, Answers(429), Answers(503)],
             |mut collector| {
                 let bench = Bench::new();
-                let meter = bench
-                    .builder()
-                    .otlp_endpoint(collector.url())
-                    .start()
-                    .unwrap();
+                let meter = start(&bench, &collector);
                 train(&bench, &meter, STEPS);
                 let is_warned =
                     || summarize(bench.dir.path()).is_ok_and(|run| warnings(&run) == ["export"]);
@@ -98,19 +99,40 @@ fn a_collector_that_asks_for_a_pause_gets_it() {
     on_manual_clock(|| {
         for_each(&[60, 300].map(Behaviour::AsksForPause), |collector| {
             let bench = Bench::new();
-            let meter = bench
-                .builder()
-                .otlp_endpoint(collector.url())
-                .start()
-                .unwrap();
+            let meter = start(&bench, &collector);
             train(&bench, &meter, 1);
             wait_until(|| collector.seen().requests == 2);
             train(&bench, &meter, 4);
             // One more is the first loader's last fetch, which found no batch.
             let spans = 5 * SPANS_PER_STEP as u64 + 1;
             assert_eq!(meter.finish().unwrap().dropped_spans, spans);
-            assert_eq!(collector.seen().requests, 2, "one for each signal");
+            assert_eq!(
+                collector.seen().requests,
+                3,
+                "one for each signal, and the run's end"
+            );
         });
+    });
+}
+
+#[test]
+fn a_run_is_seen_to_end_although_its_last_request_is_told_to_wait() {
+    on_manual_clock(|| {
+        for seconds in [3, 60] {
+            let (bench, mut collector) = (Bench::new(), Collector::new(Behaviour::Keeps).unwrap());
+            let meter = start(&bench, &collector);
+            wait_until(|| !collector.seen().metrics.is_empty());
+            collector.behave(Behaviour::AsksOnce(seconds)).unwrap();
+            let summary = meter.finish().unwrap();
+            assert_eq!(
+                total(&collector.seen(), "candle_meter.run.active"),
+                Some(0.0)
+            );
+            assert_eq!(
+                (summary.dropped_metric_points, summary.finding("export")),
+                (0, None)
+            );
+        }
     });
 }
 

@@ -21,7 +21,7 @@ fn series(seen: &Seen, name: &str, by: &str) -> Vec<(Json, f64)> {
     figures.collect()
 }
 
-fn total(seen: &Seen, name: &str) -> Option<f64> {
+pub(super) fn total(seen: &Seen, name: &str) -> Option<f64> {
     series(seen, name, "")
         .iter()
         .map(|(_, value)| *value)

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use candle_meter::opentelemetry::metrics::{
     self, Counter, InstrumentBuilder, InstrumentProvider, MeterProvider,
 };
-use candle_meter::opentelemetry::trace::{Span, Tracer};
+use candle_meter::opentelemetry::trace::{Span, TraceContextExt, Tracer, TracerProvider};
 use candle_meter::opentelemetry::{InstrumentationScope, SpanId, global};
 use candle_meter_tests::collector::{Behaviour, Collector};
 use opentelemetry_sdk::error::OTelSdkResult;
@@ -152,5 +152,32 @@ fn a_provider_that_panics_costs_a_warning_and_nothing_of_the_run_file() {
             assert!(summary.finding(code).unwrap().message.contains("panicked"));
             assert_eq!((summary.complete, bench.stored_steps().len()), (true, 5));
         }
+    });
+}
+
+#[test]
+fn each_step_links_to_the_span_that_the_program_is_in() {
+    on_manual_clock(|| {
+        let (bench, collector) = (Bench::new(), Collector::new(Behaviour::Keeps).unwrap());
+        let tracer = SdkTracerProvider::builder().build().tracer("program");
+        let meter = bench
+            .builder()
+            .otlp_endpoint(collector.url())
+            .start()
+            .unwrap();
+        let epochs = ["first", "second"].map(|name| {
+            tracer.in_span(name, |context| {
+                train(&bench, &meter, 1);
+                vec![context.span().span_context().span_id().to_bytes().to_vec()]
+            })
+        });
+        train(&bench, &meter, 1);
+        meter.finish().unwrap();
+        let seen = collector.seen();
+        let steps = seen.spans.iter().filter(|span| span.name == "step");
+        let links: Vec<Vec<_>> = steps
+            .map(|step| step.links.iter().map(|link| link.span_id.clone()).collect())
+            .collect();
+        assert_eq!(links, [&epochs[..], &[vec![]]].concat());
     });
 }

@@ -1,13 +1,19 @@
 //! Where one signal goes, and how.
 
+use std::io::read_to_string;
 use std::time::Duration;
 
+use base64::prelude::{BASE64_STANDARD, Engine};
+use candle_meter_record::{Secrets, files};
+use candle_meter_report::cell;
+use percent_encoding::percent_decode_str;
 use reqwest::Url;
 use reqwest::header::{HeaderMap, HeaderName, HeaderValue};
 
 use super::variables::{Mistake, Variables, pairs};
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(10);
+const MAX_QUOTED_CHARS: usize = 400;
 const MAX_HEADERS: usize = 100;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -86,6 +92,41 @@ impl Destination {
     /// Without the password, path or query, any of which may be a token.
     pub(crate) fn origin(&self) -> String {
         self.url.origin().ascii_serialization()
+    }
+
+    /// A server's words on one line, without anything that it may have had from us as a credential.
+    pub(crate) fn quotable(&self, text: &str) -> String {
+        let url = &self.url;
+        let in_url = (url.path_segments().into_iter().flatten())
+            .filter(|segment| !["v1", "traces", "metrics", "otlp", "api"].contains(segment))
+            .chain([url.username()].into_iter().chain(url.password()))
+            .chain(
+                url.query()
+                    .into_iter()
+                    .flat_map(|query| query.split('&'))
+                    .filter_map(|pair| pair.splitn(2, '=').last()),
+            );
+        let in_headers = self
+            .headers
+            .values()
+            .map(|value| String::from_utf8_lossy(value.as_bytes()));
+        let mut secrets = Secrets::default();
+        for sent in in_url.map(Into::into).chain(in_headers) {
+            let token = sent.rsplit(' ').next().unwrap_or_default();
+            let pair = BASE64_STANDARD
+                .decode(token)
+                .ok()
+                .and_then(|pair| String::from_utf8(pair).ok());
+            let decoded = percent_decode_str(token).decode_utf8_lossy();
+            let forms = pair
+                .iter()
+                .flat_map(|pair| pair.splitn(2, ':'))
+                .chain([token, &decoded]);
+            forms.for_each(|form| secrets.add_sent(form));
+        }
+        let hidden = secrets.hide(text);
+        let line = hidden.split_whitespace().collect::<Vec<_>>().join(" ");
+        cell::printable(&line.chars().take(MAX_QUOTED_CHARS).collect::<String>())
     }
 }
 
@@ -179,7 +220,7 @@ impl Options<'_, '_> {
     }
 
     fn pem(&self, option: &str) -> Result<Option<Vec<u8>>, Mistake> {
-        let read = |path: String| match std::fs::read_to_string(path) {
+        let read = |path: String| match files::open(path.as_ref()).and_then(read_to_string) {
             Ok(text) if text.contains("-----BEGIN ") => Ok(text.into_bytes()),
             Ok(_) => Err(self.fatal(option, "must name a file in PEM format")),
             Err(error) => Err(self.fatal(

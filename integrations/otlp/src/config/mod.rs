@@ -3,32 +3,27 @@
 mod destination;
 mod variables;
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 use std::fmt::{self, Debug};
 use std::sync::Arc;
 use std::time::Duration;
 
-use opentelemetry::Context;
 use opentelemetry::global::BoxedTracer;
 use opentelemetry::metrics::{Meter, MeterProvider};
-use opentelemetry::propagation::TextMapPropagator;
-use opentelemetry::trace::{SpanContext, TraceContextExt, Tracer, TracerProvider};
-use opentelemetry_sdk::propagation::TraceContextPropagator;
+use opentelemetry::trace::{SpanContext, Tracer, TracerProvider};
 
 pub use self::destination::is_endpoint;
 pub(crate) use self::destination::{Destination, Protocol, Signal};
 pub use self::variables::Mistake;
 use self::variables::{Variables, pairs};
-use crate::attributes;
+use crate::metrics::Schedule;
+use crate::{attributes, links};
 
 const DEFAULT_SPANS_PER_SECOND: u32 = 500;
-// These differ from the specification's, which suit a web server's few spans and are too slow to
-// watch a run by.
+// These three differ from the specification's, which suit a web server's few spans.
 const DEFAULT_QUEUE_SPANS: usize = 1 << 16;
 const DEFAULT_BATCH_SPANS: usize = 2048;
 const DEFAULT_SPAN_DELAY: Duration = Duration::from_secs(1);
-const DEFAULT_METRIC_INTERVAL: Duration = Duration::from_secs(5);
-const LEAST_METRIC_INTERVAL: Duration = Duration::from_millis(100);
 
 /// What a program or a command line asks for, beside the `OTEL_*` variables.
 #[derive(Default)]
@@ -84,7 +79,9 @@ pub struct Config {
     pub(crate) queue_spans: usize,
     pub(crate) batch_spans: usize,
     pub(crate) span_delay: Duration,
-    pub(crate) metric_interval: Duration,
+    pub(crate) schedule: Schedule,
+    /// Whether counters and histograms have only what is new since the last export.
+    pub(crate) sends_deltas: bool,
 }
 
 impl Config {
@@ -125,10 +122,14 @@ impl Config {
             Some(Route::Otlp(_)) => sampling(variables),
             _ => 1.0,
         };
-        if let Some(Route::Otlp(_)) = metrics {
-            let name = "OTEL_EXPORTER_OTLP_METRICS_TEMPORALITY_PREFERENCE";
-            variables.one_of(name, &[("cumulative", ())]);
-        }
+        let has_provider = matches!(metrics, Some(Route::Provider(_)));
+        // `lowmemory` differs from `delta` only for asynchronous counters, and there are none.
+        let temporalities = [("cumulative", false), ("delta", true), ("lowmemory", true)];
+        let sends_deltas = matches!(metrics, Some(Route::Otlp(_)))
+            && variables.one_of(
+                "OTEL_EXPORTER_OTLP_METRICS_TEMPORALITY_PREFERENCE",
+                &temporalities,
+            ) == Some(true);
         let interval = variables.millis("OTEL_METRIC_EXPORT_INTERVAL");
         Some(Self {
             traces: traces.filter(|_| sampling > 0.0),
@@ -146,9 +147,8 @@ impl Config {
             span_delay: variables
                 .millis("OTEL_BSP_SCHEDULE_DELAY")
                 .unwrap_or(DEFAULT_SPAN_DELAY),
-            metric_interval: interval
-                .unwrap_or(DEFAULT_METRIC_INTERVAL)
-                .max(LEAST_METRIC_INTERVAL),
+            schedule: Schedule::new(interval, has_provider),
+            sends_deltas,
         })
     }
 }
@@ -232,12 +232,7 @@ fn resource(variables: &mut Variables<'_>) -> Vec<(String, String)> {
 fn link(variables: &mut Variables<'_>) -> Option<SpanContext> {
     let state = variables.text("TRACESTATE").unwrap_or_default();
     variables.read("TRACEPARENT", "a W3C traceparent", |parent| {
-        let carrier = HashMap::from([
-            ("traceparent".to_owned(), parent.to_owned()),
-            ("tracestate".to_owned(), state),
-        ]);
-        let context = TraceContextPropagator::new().extract_with_context(&Context::new(), &carrier);
-        Some(context.span().span_context().clone()).filter(SpanContext::is_valid)
+        links::parse(parent, state)
     })
 }
 

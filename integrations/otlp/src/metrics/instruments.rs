@@ -42,6 +42,8 @@ instruments! {
     ACTIVE: Gauge "candle_meter.run.active" "" "1 while the process runs, and 0 once it has ended",
     FAILED: Gauge "candle_meter.run.failed" "" "1 if it ended in a panic, or without a call of finish",
     ELAPSED: Gauge "candle_meter.run.elapsed" "s" "Time since the start",
+    INTERVAL: Gauge "candle_meter.run.export_interval" "s" "The longest time between exports",
+    SILENT_AFTER: Gauge "candle_meter.run.silent_after" "s" "The Unix time by which a live process has sent again",
     STEPS_DONE: Gauge "candle_meter.run.steps_done" "" "Training steps, with those before a resume",
     STEPS_PLANNED: Gauge "candle_meter.run.steps_planned" "" "The run's planned length",
     FINDING: Gauge "candle_meter.finding" "" "1 from when a finding is known",

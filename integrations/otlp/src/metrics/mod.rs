@@ -1,7 +1,9 @@
 //! From records to metrics.
 
+mod delta;
 mod hardware;
 mod instruments;
+mod schedule;
 mod steps;
 mod store;
 
@@ -11,9 +13,11 @@ use jiff::Timestamp;
 use opentelemetry::KeyValue;
 use opentelemetry::metrics::Meter;
 
+pub(crate) use self::delta::Delivered;
 use self::hardware::Device;
 use self::instruments::*;
 pub(crate) use self::instruments::{BUCKETS_S, Kind};
+pub(crate) use self::schedule::Schedule;
 use self::steps::Steps;
 use self::store::Store;
 pub(crate) use self::store::{Point, Snapshot, Value};
@@ -32,6 +36,7 @@ pub(crate) enum State {
 
 pub(crate) struct Metrics {
     run: Run,
+    schedule: Schedule,
     store: Store,
     steps: Steps,
     devices: Vec<Device>,
@@ -79,9 +84,10 @@ impl Sink for Metrics {
 }
 
 impl Metrics {
-    pub(crate) fn new(run: &Run, provider: Option<Meter>) -> Self {
+    pub(crate) fn new(run: &Run, schedule: Schedule, provider: Option<Meter>) -> Self {
         let mut metrics = Self {
             run: run.clone(),
+            schedule,
             store: Store::new(attributes::identity(run), provider),
             steps: Steps::default(),
             devices: Vec::new(),
@@ -124,6 +130,13 @@ impl Metrics {
             .iter_mut()
             .for_each(|device| device.settle_power(&mut self.store));
         self.store.measure(ELAPSED, &[], elapsed.as_secs());
+        self.store
+            .measure(INTERVAL, &[], self.schedule.interval(elapsed).as_secs());
+        self.store.measure(
+            SILENT_AFTER,
+            &[],
+            time.as_second() as f64 + self.schedule.silence_s(),
+        );
         for (instrument, shown) in [(ACTIVE, State::Active), (FAILED, State::Failed)] {
             self.store
                 .measure(instrument, &[], u8::from(state == shown).into());

@@ -23,7 +23,7 @@ pub(crate) struct Described {
     pub(crate) start: Timestamp,
     pub(crate) end: Timestamp,
     pub(crate) attributes: Vec<KeyValue>,
-    pub(crate) link: Option<SpanContext>,
+    pub(crate) links: Vec<SpanContext>,
 }
 
 pub(crate) struct Describer {
@@ -61,8 +61,10 @@ impl Describer {
 
     /// The step, and then each span after its parent.
     pub(crate) fn describe<'a>(&'a self, trace: &'a StepTrace) -> impl Iterator<Item = Described> {
+        let current = trace.step.traceparent.as_ref();
+        let current = current.and_then(|parent| crate::links::parse(parent, String::new()));
         let step = Described {
-            link: self.link.clone(),
+            links: current.into_iter().chain(self.link.clone()).collect(),
             ..self.span("step", None, trace.step.extent(), self.of_step(trace))
         };
         let mut enclosing = vec![0];
@@ -93,7 +95,7 @@ impl Describer {
             start: at(ran.start_ns),
             end: at(ran.end_ns),
             attributes,
-            link: None,
+            links: Vec::new(),
         }
     }
 

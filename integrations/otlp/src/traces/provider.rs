@@ -30,7 +30,13 @@ pub(crate) fn run(queue: &Queue<StepTrace>, tracer: &BoxedTracer, describer: &De
                     .span_builder(described.name)
                     .with_start_time(start)
                     .with_attributes(described.attributes)
-                    .with_links(described.link.map(Link::with_context).into_iter().collect())
+                    .with_links(
+                        described
+                            .links
+                            .into_iter()
+                            .map(Link::with_context)
+                            .collect(),
+                    )
                     .start_with_context(tracer, &parent);
                 contexts.push(span.span_context().clone());
                 span.end_with_timestamp(end);

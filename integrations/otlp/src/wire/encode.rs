@@ -6,7 +6,9 @@ use opentelemetry::trace::SpanContext;
 use opentelemetry_proto::tonic::collector::metrics::v1::ExportMetricsServiceRequest;
 use opentelemetry_proto::tonic::collector::trace::v1::ExportTraceServiceRequest;
 use opentelemetry_proto::tonic::common::v1 as common;
-use opentelemetry_proto::tonic::metrics::v1::{self as metrics, metric::Data, number_data_point};
+use opentelemetry_proto::tonic::metrics::v1::{
+    self as metrics, AggregationTemporality, metric::Data, number_data_point,
+};
 use opentelemetry_proto::tonic::resource::v1::Resource;
 use opentelemetry_proto::tonic::trace::v1::{self as trace, SpanFlags, span};
 use opentelemetry_proto::transform::common::tonic::Attributes;
@@ -64,18 +66,26 @@ impl Encoder {
         chunks(spans, most_spans).into_iter().map(request).collect()
     }
 
-    /// One request holds one time of each series, as some stores take no more.
-    pub(crate) fn metrics(&self, snapshots: &[Snapshot], since: Timestamp) -> Vec<Request> {
-        let of_snapshot = |snapshot: &Snapshot| {
-            let times = [since, snapshot.time].map(nanos);
-            let series = snapshot
-                .points
-                .chunk_by(|a, b| a.instrument.name == b.instrument.name);
-            let metrics = series
-                .flat_map(|points| points.chunks(MAX_METRIC_POINTS))
-                .map(|points| metric(points, times));
-            chunks(metrics, usize::MAX)
-        };
+    /// One request holds one time of each series, as some stores take no more. `deltas_since` is when
+    /// its counters and histograms begin, if not with the run.
+    pub(crate) fn metrics(
+        &self,
+        snapshot: &Snapshot,
+        started: Timestamp,
+        deltas_since: Option<Timestamp>,
+    ) -> Vec<Request> {
+        let series = (snapshot.points).chunk_by(|a, b| a.instrument.name == b.instrument.name);
+        let metrics = series
+            .flat_map(|points| points.chunks(MAX_METRIC_POINTS))
+            .map(|points| {
+                let is_a_total =
+                    matches!(points[0].instrument.kind, Kind::Counter | Kind::Histogram);
+                let (since, temporality) = match deltas_since.filter(|_| is_a_total) {
+                    Some(since) => (since, AggregationTemporality::Delta),
+                    None => (started, AggregationTemporality::Cumulative),
+                };
+                metric(points, [since, snapshot.time].map(nanos), temporality)
+            });
         let request = |metrics: Vec<metrics::Metric>| Request {
             count: metrics.iter().map(points_in).sum::<usize>() as u64,
             body: Body::Metrics(ExportMetricsServiceRequest {
@@ -90,9 +100,8 @@ impl Encoder {
                 }],
             }),
         };
-        snapshots
-            .iter()
-            .flat_map(of_snapshot)
+        chunks(metrics, usize::MAX)
+            .into_iter()
             .map(request)
             .collect()
     }
@@ -133,7 +142,7 @@ fn spans<'a>(trace: &'a StepTrace, describer: &'a Describer) -> impl Iterator<It
         start_time_unix_nano: nanos(described.start),
         end_time_unix_nano: nanos(described.end),
         attributes: Attributes::from(described.attributes).0,
-        links: described.link.iter().map(link).collect(),
+        links: described.links.iter().map(link).collect(),
         ..Default::default()
     })
 }
@@ -150,7 +159,11 @@ fn link(context: &SpanContext) -> span::Link {
 }
 
 /// The `points` are of one instrument, and there is at least one.
-fn metric(points: &[Point], [start_time_unix_nano, time_unix_nano]: [u64; 2]) -> metrics::Metric {
+fn metric(
+    points: &[Point],
+    [start_time_unix_nano, time_unix_nano]: [u64; 2],
+    temporality: AggregationTemporality,
+) -> metrics::Metric {
     let (mut numbers, mut histograms) = (Vec::new(), Vec::new());
     for point in points {
         let attributes = Attributes::from(point.attributes.iter().cloned()).0;
@@ -175,7 +188,7 @@ fn metric(points: &[Point], [start_time_unix_nano, time_unix_nano]: [u64; 2]) ->
         }
     }
     let instrument = points[0].instrument;
-    let aggregation_temporality = metrics::AggregationTemporality::Cumulative.into();
+    let aggregation_temporality = temporality.into();
     let data = match instrument.kind {
         Kind::Gauge => Data::Gauge(metrics::Gauge {
             data_points: numbers,

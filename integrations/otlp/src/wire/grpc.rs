@@ -12,7 +12,7 @@ use tonic::transport::{Certificate, Channel, ClientTlsConfig, Endpoint, Identity
 use tonic::{Code, Extensions, Request, Status};
 use tonic_types::StatusExt;
 
-use super::{Body, Failure, Retry, Transport, USER_AGENT};
+use super::{Body, Failure, Rejected, Retry, Transport, USER_AGENT};
 use crate::config::Destination;
 
 pub(super) struct Grpc {
@@ -46,27 +46,29 @@ impl Grpc {
         )
     }
 
-    async fn export(&self, channel: Channel, body: &Body) -> Result<Option<i64>, Status> {
+    async fn export(&self, channel: Channel, body: &Body) -> Result<Rejected, Status> {
         Ok(match body {
             Body::Traces(traces) => {
                 let mut client = TraceServiceClient::new(channel);
                 if self.gzip {
                     client = client.send_compressed(CompressionEncoding::Gzip);
                 }
-                let response = client.export(self.request(traces)).await?.into_inner();
-                response
-                    .partial_success
-                    .map(|partial| partial.rejected_spans)
+                client
+                    .export(self.request(traces))
+                    .await?
+                    .into_inner()
+                    .into()
             }
             Body::Metrics(metrics) => {
                 let mut client = MetricsServiceClient::new(channel);
                 if self.gzip {
                     client = client.send_compressed(CompressionEncoding::Gzip);
                 }
-                let response = client.export(self.request(metrics)).await?.into_inner();
-                response
-                    .partial_success
-                    .map(|partial| partial.rejected_data_points)
+                client
+                    .export(self.request(metrics))
+                    .await?
+                    .into_inner()
+                    .into()
             }
         })
     }
@@ -88,7 +90,7 @@ fn endpoint(destination: &Destination) -> Result<Endpoint, tonic::transport::Err
 }
 
 impl Transport for Grpc {
-    fn send(&mut self, body: &Body) -> Result<u64, Failure> {
+    fn send(&mut self, body: &Body) -> Result<Rejected, Failure> {
         let _inside = self.runtime.enter();
         // A connection that has failed may be one that hangs, so only a good one is kept.
         let channel = self
@@ -98,13 +100,13 @@ impl Transport for Grpc {
         let export = tokio::time::timeout(self.timeout, self.export(channel.clone(), body));
         let answer = self.runtime.block_on(export);
         let answer = answer.map_err(|late| Failure::of(&late, Retry::Unreachable))?;
-        let rejected = answer.map_err(|status| failure(&status))?;
+        let rejected = answer.map_err(|status| failure(&status, body))?;
         self.channel = Some(channel);
-        Ok(rejected.unwrap_or(0).unsigned_abs())
+        Ok(rejected)
     }
 }
 
-fn failure(status: &Status) -> Failure {
+fn failure(status: &Status, body: &Body) -> Failure {
     // Only a status that was made on this side, from a broken connection, has a source.
     if let Some(error) = status.source() {
         return Failure::of(error, Retry::Unreachable);
@@ -112,6 +114,7 @@ fn failure(status: &Status) -> Failure {
     let wish = status
         .get_details_retry_info()
         .and_then(|info| info.retry_delay);
+    let turn_off = format!(". {}", body.how_to_turn_off());
     let (retry, advice) = match status.code() {
         Code::Cancelled
         | Code::DeadlineExceeded
@@ -124,8 +127,13 @@ fn failure(status: &Status) -> Failure {
             Retry::Never,
             " (check the token in OTEL_EXPORTER_OTLP_HEADERS)",
         ),
+        Code::InvalidArgument | Code::FailedPrecondition => (Retry::OtherData, ""),
+        Code::Unimplemented => (Retry::Never, &*turn_off),
         _ => (Retry::Never, ""),
     };
-    let cause = format!("it answered with gRPC's status {:?}{advice}", status.code());
-    Failure { cause, retry }
+    Failure {
+        cause: format!("it answered with gRPC's status {:?}{advice}", status.code()),
+        reason: status.message().to_owned(),
+        retry,
+    }
 }

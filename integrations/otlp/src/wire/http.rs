@@ -13,7 +13,7 @@ use reqwest::blocking::{Client, Response};
 use reqwest::header::{CONTENT_ENCODING, CONTENT_TYPE, RETRY_AFTER};
 use reqwest::{Certificate, Identity, Url, redirect};
 
-use super::{Body, Failure, Retry, Transport, USER_AGENT};
+use super::{Body, Failure, Rejected, Retry, Transport, USER_AGENT};
 use crate::config::Destination;
 
 const GRPC_PORT: u16 = 4317;
@@ -71,7 +71,7 @@ fn client(destination: &Destination) -> reqwest::Result<Client> {
 }
 
 impl Transport for Http {
-    fn send(&mut self, body: &Body) -> Result<u64, Failure> {
+    fn send(&mut self, body: &Body) -> Result<Rejected, Failure> {
         let bytes = match body {
             Body::Traces(request) => request.encode_to_vec(),
             Body::Metrics(request) => request.encode_to_vec(),
@@ -87,26 +87,26 @@ impl Transport for Http {
             }
             false => request.body(bytes),
         };
-        let response = request.send().map_err(|error| self.unreachable(error))?;
-        check(&response)?;
-
-        // The status has said that the data was taken, so an answer that cannot be read is no loss.
+        let mut response = request.send().map_err(|error| self.unreachable(error))?;
+        // The status says whether the data was taken, so an answer that cannot be read is no loss.
         let mut answer = Vec::new();
-        let _ = response.take(MAX_ANSWER_BYTES).read_to_end(&mut answer);
-        let rejected = || match body {
-            Body::Traces(_) => Some(
-                ExportTraceServiceResponse::decode(&*answer)
-                    .ok()?
-                    .partial_success?
-                    .rejected_spans,
-            ),
-            Body::Metrics(_) => {
-                let response = ExportMetricsServiceResponse::decode(&*answer).ok()?;
-                Some(response.partial_success?.rejected_data_points)
-            }
+        let _ = (&mut response)
+            .take(MAX_ANSWER_BYTES)
+            .read_to_end(&mut answer);
+        check(&response, &answer, body)?;
+        let rejected = match body {
+            Body::Traces(_) => ExportTraceServiceResponse::decode(&*answer).map(Rejected::from),
+            Body::Metrics(_) => ExportMetricsServiceResponse::decode(&*answer).map(Rejected::from),
         };
-        Ok(rejected().unwrap_or(0).unsigned_abs())
+        Ok(rejected.unwrap_or_default())
     }
+}
+
+/// `google.rpc.Status`, in which OTLP explains a failure. Many servers send plain text.
+#[derive(Message)]
+struct Status {
+    #[prost(string, tag = "2")]
+    message: String,
 }
 
 fn gzip(bytes: &[u8]) -> std::io::Result<Vec<u8>> {
@@ -115,25 +115,50 @@ fn gzip(bytes: &[u8]) -> std::io::Result<Vec<u8>> {
     encoder.finish()
 }
 
-fn check(response: &Response) -> Result<(), Failure> {
+fn check(response: &Response, answer: &[u8], body: &Body) -> Result<(), Failure> {
     let header = |name| response.headers().get(name)?.to_str().ok();
     let is_a_page = header(CONTENT_TYPE).is_some_and(|kind| kind.starts_with("text/html"));
     let (retry, advice) = match response.status().as_u16() {
-        200..300 if is_a_page => (Retry::Never, " with a web page, so it is no collector"),
+        200..300 if is_a_page => (
+            Retry::Never,
+            " with a web page, so it is no collector".into(),
+        ),
         200..300 => return Ok(()),
-        429 | 502..=504 => (Retry::Busy(header(RETRY_AFTER).and_then(wait)), ""),
+        429 | 502..=504 => (
+            Retry::Busy(header(RETRY_AFTER).and_then(wait)),
+            String::new(),
+        ),
+        400 | 409 | 413 | 422 => (Retry::OtherData, String::new()),
         401 | 403 => (
             Retry::Never,
-            " (check the token in OTEL_EXPORTER_OTLP_HEADERS)",
+            " (check the token in OTEL_EXPORTER_OTLP_HEADERS)".into(),
         ),
-        404 => (
-            Retry::Never,
-            " (an endpoint for both signals gets /v1/traces and /v1/metrics added)",
-        ),
-        _ => (Retry::Never, ""),
+        404 | 405 | 501 => {
+            let paths = "an endpoint for both signals gets /v1/traces and /v1/metrics added";
+            (
+                Retry::Never,
+                format!(" ({paths}). {}", body.how_to_turn_off()),
+            )
+        }
+        _ => (Retry::Never, String::new()),
     };
-    let cause = format!("it answered {}{advice}", response.status());
-    Err(Failure { cause, retry })
+    let status = Status::decode(answer)
+        .ok()
+        .filter(|status| !status.message.is_empty());
+    let text = || {
+        str::from_utf8(answer)
+            .ok()
+            .filter(|_| !is_a_page)
+            .map(String::from)
+    };
+    Err(Failure {
+        cause: format!("it answered {}{advice}", response.status()),
+        reason: status
+            .map(|status| status.message)
+            .or_else(text)
+            .unwrap_or_default(),
+        retry,
+    })
 }
 
 /// `Retry-After` is seconds or a date.

@@ -8,8 +8,12 @@ mod http;
 use std::error::Error;
 use std::time::Duration;
 
-use opentelemetry_proto::tonic::collector::metrics::v1::ExportMetricsServiceRequest;
-use opentelemetry_proto::tonic::collector::trace::v1::ExportTraceServiceRequest;
+use opentelemetry_proto::tonic::collector::metrics::v1::{
+    ExportMetricsServiceRequest, ExportMetricsServiceResponse,
+};
+use opentelemetry_proto::tonic::collector::trace::v1::{
+    ExportTraceServiceRequest, ExportTraceServiceResponse,
+};
 
 use crate::config::{Destination, Protocol};
 
@@ -27,18 +31,58 @@ pub(crate) enum Body {
 }
 
 pub(crate) trait Transport {
-    /// Returns how many spans or points the server says that it rejected.
-    fn send(&mut self, body: &Body) -> Result<u64, Failure>;
+    fn send(&mut self, body: &Body) -> Result<Rejected, Failure>;
+}
+
+/// The spans or points of a request that a server has not taken, though it took the request.
+#[derive(Default)]
+pub(crate) struct Rejected {
+    pub(crate) count: u64,
+    /// In the server's words, which may repeat a token.
+    pub(crate) reason: String,
+}
+
+impl From<ExportTraceServiceResponse> for Rejected {
+    fn from(response: ExportTraceServiceResponse) -> Self {
+        let partial = response.partial_success.unwrap_or_default();
+        Self {
+            count: partial.rejected_spans.unsigned_abs(),
+            reason: partial.error_message,
+        }
+    }
+}
+
+impl From<ExportMetricsServiceResponse> for Rejected {
+    fn from(response: ExportMetricsServiceResponse) -> Self {
+        let partial = response.partial_success.unwrap_or_default();
+        Self {
+            count: partial.rejected_data_points.unsigned_abs(),
+            reason: partial.error_message,
+        }
+    }
+}
+
+impl Body {
+    /// For a server that has no use for this signal.
+    fn how_to_turn_off(&self) -> &'static str {
+        match self {
+            Self::Traces(_) => "If it takes only metrics, set OTEL_TRACES_EXPORTER=none",
+            Self::Metrics(_) => "If it takes only traces, set OTEL_METRICS_EXPORTER=none",
+        }
+    }
 }
 
 pub(crate) struct Failure {
-    /// It holds no text of the server's, which may repeat a token.
     pub(crate) cause: String,
+    /// In the server's words, which may repeat a token.
+    pub(crate) reason: String,
     pub(crate) retry: Retry,
 }
 
 pub(crate) enum Retry {
     Never,
+    /// The fault is in this request, as with points that are too old. The next may be taken.
+    OtherData,
     Unreachable,
     /// With how long the server asks to be left alone.
     Busy(Option<Duration>),
@@ -49,7 +93,11 @@ impl Failure {
     fn of(error: &dyn Error, retry: Retry) -> Self {
         let chain = std::iter::successors(Some(error), |&error| error.source());
         let cause = chain.last().unwrap_or(error).to_string();
-        Self { cause, retry }
+        Self {
+            cause,
+            reason: String::new(),
+            retry,
+        }
     }
 }
 

@@ -22,8 +22,8 @@ const MAX_PHASES: usize = 1000;
 pub(crate) struct Session {
     pub(super) detail: Detail,
     pub(super) warmup_steps: u64,
-    /// Whether the step after a slow one gets detail, to show why in its trace.
-    pub(super) follows_slow_steps: bool,
+    /// If so, the step after a slow one gets detail, to show why in its trace.
+    pub(super) sends_traces: bool,
     pub(super) device: Device,
     pub(super) clock: Option<DeviceClock>,
     pub(super) outbox: Outbox,
@@ -40,7 +40,7 @@ pub(crate) struct Session {
 impl Session {
     pub(crate) fn start(
         settings: &Settings,
-        follows_slow_steps: bool,
+        sends_traces: bool,
         device: &Device,
         clock: Option<DeviceClock>,
         vars: Vec<VarMap>,
@@ -49,7 +49,7 @@ impl Session {
         let session = Arc::new(Self {
             detail: settings.detail,
             warmup_steps: settings.warmup_steps,
-            follows_slow_steps,
+            sends_traces,
             device: device.clone(),
             clock,
             variables: NameWatcher::new(vars).into(),

@@ -24,6 +24,7 @@ pub(crate) struct StepFacts {
     /// The loaders that fetched before it, but not for it.
     pub(crate) unrelated_loaders: Vec<LoaderId>,
     pub(crate) values: Values,
+    pub(crate) traceparent: Option<String>,
 }
 
 impl StepFacts {
@@ -41,11 +42,12 @@ pub(crate) struct OpenStep {
 }
 
 impl OpenStep {
-    pub(super) fn new(detail_weight: u64) -> Self {
+    pub(super) fn new(detail_weight: u64, traceparent: Option<String>) -> Self {
         Self {
             token: Token::new(),
             facts: StepFacts {
                 detail_weight,
+                traceparent,
                 ..StepFacts::default()
             },
             calls_at_update: None,

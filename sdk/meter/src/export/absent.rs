@@ -11,6 +11,10 @@ const ENDPOINTS: [&str; 3] = [
     "OTEL_EXPORTER_OTLP_METRICS_ENDPOINT",
 ];
 
+pub(crate) fn current_traceparent() -> Option<String> {
+    None
+}
+
 #[derive(Default)]
 pub(crate) struct Choice {}
 

@@ -6,6 +6,6 @@ mod absent;
 mod otlp;
 
 #[cfg(not(feature = "otlp"))]
-pub(crate) use absent::{Choice, Export};
+pub(crate) use absent::{Choice, Export, current_traceparent};
 #[cfg(feature = "otlp")]
-pub(crate) use otlp::{Choice, Export};
+pub(crate) use otlp::{Choice, Export, current_traceparent};

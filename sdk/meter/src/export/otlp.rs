@@ -1,4 +1,4 @@
-pub(crate) use candle_meter_otlp::Choice;
+pub(crate) use candle_meter_otlp::{Choice, current_traceparent};
 use candle_meter_otlp::{Config, Exporter, Mistake, Mode};
 use candle_meter_record::{Dropped, Nanos, Record, Sink};
 

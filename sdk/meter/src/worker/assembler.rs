@@ -204,6 +204,9 @@ impl Assembler {
             detail_cost_ns: facts.detail_cost.map(Nanos::from),
             detail_weight: Some(facts.detail_weight)
                 .filter(|&weight| trace.has_detail() && weight != 1),
+            traceparent: (facts.traceparent.as_deref())
+                .filter(|_| slow || trace.has_detail())
+                .map(Box::from),
         }
     }
 

@@ -19,6 +19,7 @@ use super::watermark::Mint;
 use super::{
     Activity, CallId, Interest, LoaderId, OpenStep, Pace, Session, Span, Subject, Token, Trace,
 };
+use crate::export::current_traceparent;
 
 /// What happens outside steps is sent on when it is this old or has this many marks.
 const LOOSE_AGE: Duration = Duration::from_millis(500);
@@ -215,7 +216,7 @@ impl Lane {
         let Session {
             detail,
             warmup_steps,
-            follows_slow_steps,
+            sends_traces,
             outbox,
             ..
         } = &*self.session;
@@ -226,15 +227,17 @@ impl Lane {
             ..
         } = &mut self.level;
         let history = &mut self.histories[*history];
-        let follows_up = *follows_slow_steps
+        let follows_up = *sends_traces
             && (history.last_was_slow || outbox.take_slow_step())
             && history.budget.allows_extra();
         let weight = history.budget.next_weight(*detail, *warmup_steps);
         if (follows_up || weight.is_some()) && !outbox.is_congested() {
             trace.add_detail(self.mint.clone());
         }
+        let traceparent = sends_traces.then(current_traceparent).flatten();
         trace.switch(Activity::Forward(CallId::UNOWNED));
-        step.insert(OpenStep::new(weight.unwrap_or(0))).token
+        step.insert(OpenStep::new(weight.unwrap_or(0), traceparent))
+            .token
     }
 
     pub(crate) fn step_mut(&mut self, token: Token) -> Option<&mut OpenStep> {
