@@ -20,6 +20,7 @@ mkdir -p "$results"
 rm -f "$results"/{gate.json,gate.md,junit.xml,bencher.json,benchmark.json}
 scratch=$(mktemp -d)
 worktrees=()
+# shellcheck disable=SC2329  # The trap calls it.
 clean_up() {
   for ((index = ${#worktrees[@]} - 2; index >= 0; index -= 2)); do
     git -C "${worktrees[index]}" worktree remove --force --force "${worktrees[index + 1]}" 2>/dev/null || true

@@ -10,6 +10,8 @@ use candle_meter_predict::{Cap, Problem};
 use candle_meter_tests::capped::{Counting, train};
 use candle_meter_tests::paired::timed;
 use candle_meter_tests::{judge, median};
+use rand::rngs::StdRng;
+use rand::{Rng, SeedableRng};
 use serde_json::json;
 
 #[global_allocator]
@@ -24,11 +26,40 @@ fn main() -> Result<()> {
         Some(folder) => chains(folder.as_ref())?,
         None => println!("The chains with known optima: SKIPPED, as no folder was given"),
     }
+    long_chains()?;
     for has_mask in [false, true] {
         graph(&scratch.path().join("graph.json"), has_mask)?;
     }
     for shape in ["--batch 16 --seq 32", "--batch 4 --seq 256"] {
         caps(&format!("--cpu {shape}"), scratch.path())?;
+    }
+    Ok(())
+}
+
+/// Ten times the stages, of random sizes and of equal ones.
+fn long_chains() -> Result<()> {
+    for spread in [1, 1000] {
+        let seconds = |stages: usize| {
+            let mut random = StdRng::seed_from_u64(0);
+            let mut size = |least: u64| least * random.random_range(100..100 + spread);
+            let rows: String = (0..=stages)
+                .map(|_| format!("{},{},{}\n", size(1), size(10), size(40)))
+                .collect();
+            let file = tempfile::NamedTempFile::new()?;
+            std::fs::write(&file, format!("fwd_us,out_bytes,saved_bytes\n{rows}"))?;
+            anyhow::Ok(
+                Problem::read_chain(file.path(), None)?
+                    .plan("40%".parse()?)
+                    .solve_time_s,
+            )
+        };
+        let (short, long) = (seconds(500)?, seconds(5000)?);
+        judge(
+            &format!("5,000 stages ({long:.2} s) against 500 ({short:.2} s)"),
+            long / short,
+            "times",
+            15.0,
+        );
     }
     Ok(())
 }

@@ -250,7 +250,7 @@ impl<'a, 'b> Pacer<'a, 'b> {
             .flat_map(|(_, prediction)| &prediction.extrapolations);
         let assumptions = [
             any(|it| it.shape.gpus > 1).then(|| format!(
-                "Several GPUs split the batch, and then sum their gradients at {} over NVLink or {} over PCIe, with no overlap.",
+                "Several GPUs split the batch, and then sum their gradients at {} over NVLink or {} over PCIe, with no overlap. candle does not do that by itself: give --max-gpus 1 unless your program does.",
                 speed(NVLINK), speed(PCIE)
             )),
             any(|it| it.shape.spot).then(|| "A spot machine is not taken away during the run.".to_owned()),

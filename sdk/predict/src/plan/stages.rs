@@ -17,6 +17,8 @@ const EFFORT: usize = 400_000_000;
 const CURVE_EFFORT: usize = 200_000;
 /// Once a front has been thinned, the lengths of the segments that are tried differ by one part in this.
 const LENGTH_STEP: usize = 8;
+/// What a state in a thinned front takes of the effort, for each stage.
+const THINNED_WORK: usize = 1024;
 const CURVE_POINTS: u64 = 8;
 
 /// A chain, or a graph that was cut into one.
@@ -108,7 +110,7 @@ impl Problem {
             smallest_cap_bytes: self.smallest_cap(),
             ..Plan::default()
         };
-        if let Some(solution) = self.solve(plan.mem_cap_bytes, EFFORT) {
+        if let Some(solution) = self.solve(plan.mem_cap_bytes, plan.smallest_cap_bytes, EFFORT) {
             plan.solver_status = if solution.is_proven {
                 Status::Optimal
             } else {
@@ -138,7 +140,14 @@ impl Problem {
     }
 
     fn smallest_cap(&self) -> u64 {
-        let (mut too_small, mut enough) = (0, self.baseline_bytes());
+        // From below, as a low cap allows only short segments, which are quick to try.
+        let (mut too_small, mut enough) = (0, 1);
+        while !self.fits(enough) {
+            (too_small, enough) = (
+                enough + 1,
+                enough.saturating_mul(2).min(self.baseline_bytes()),
+            );
+        }
         while too_small < enough {
             match too_small.midpoint(enough) {
                 cap if self.fits(cap) => enough = cap,
@@ -188,7 +197,7 @@ impl Problem {
             peak_bytes,
             cost: extra,
             ..
-        } in caps.filter_map(|cap| self.solve(cap, CURVE_EFFORT))
+        } in caps.filter_map(|cap| self.solve(cap, smallest, CURVE_EFFORT))
         {
             if curve.last().is_none_or(|last| extra < last.extra) {
                 curve.push(Point { peak_bytes, extra });
@@ -197,7 +206,7 @@ impl Problem {
         curve
     }
 
-    pub(super) fn solve(&self, cap: u64, effort: usize) -> Option<Solution> {
+    pub(super) fn solve(&self, cap: u64, smallest_cap: u64, effort: usize) -> Option<Solution> {
         let count = self.stages.len();
         let most_states = (2 * effort / count.pow(2)).min(effort / count / 16).max(1);
         let start = State {
@@ -211,7 +220,13 @@ impl Problem {
         for end in 1..=count {
             let mut front = Vec::new();
             let (mut next_length, mut least_bytes) = (0, u64::MAX);
-            for (first, segment, is_recomputed) in self.last_segments(end, cap) {
+            // Segments much longer than the smallest cap allows save next to nothing.
+            let segment_cap = if is_proven {
+                cap
+            } else {
+                cap.min(smallest_cap.saturating_mul(2))
+            };
+            for (first, segment, is_recomputed) in self.last_segments(end, segment_cap) {
                 let mut states = extended(&fronts, first, segment, is_recomputed, cap).peekable();
                 let Some(resident_bytes) = states.peek().map(|state| state.resident_bytes) else {
                     continue;
@@ -228,8 +243,7 @@ impl Problem {
             }
             if front.len() > most_states {
                 is_proven = false;
-                let pick = |index| front[index * (front.len() - 1) / (most_states - 1).max(1)];
-                front = (0..most_states).map(pick).collect();
+                front = thinned(&front, most_states.max(effort / count / THINNED_WORK));
             }
             fronts.push(front);
         }
@@ -291,6 +305,32 @@ fn extended(
         from: (first as u32, index),
         is_recomputed,
     })
+}
+
+/// Both ends, and of each stretch between them the state that trades bytes for cost best. States
+/// picked blindly would each be a little worse than their neighbours, and that adds up over the stages.
+fn thinned(front: &[State], most_states: usize) -> Vec<State> {
+    let [first, inner @ .., last] = front else {
+        return front.to_vec();
+    };
+    let length = inner.len().div_ceil(most_states).max(1);
+    let best = |(index, stretch): (usize, &[State])| {
+        let (before, after) = (
+            front[index * length],
+            front[index * length + stretch.len() + 1],
+        );
+        let cost_per_byte =
+            (before.cost - after.cost) / (after.resident_bytes - before.resident_bytes) as f64;
+        let worth = |state: &State| {
+            state.cost + cost_per_byte * (state.resident_bytes - before.resident_bytes) as f64
+        };
+        stretch
+            .iter()
+            .copied()
+            .min_by(|a, b| worth(a).total_cmp(&worth(b)))
+    };
+    let inner = inner.chunks(length).enumerate().filter_map(best);
+    [*first].into_iter().chain(inner).chain([*last]).collect()
 }
 
 /// Fronts rise in bytes and fall in cost. Of two equal states, the one in `front` stays.

@@ -129,7 +129,8 @@ fn a_search_that_was_thinned_is_not_called_optimal() {
         saved_bytes: random.u64(100..1000),
     };
     let problem = Problem::of_chain(&Vec::from_iter((0..40).map(link)));
-    let [rough, exact] = [5000, 50_000_000].map(|effort| problem.solve(9000, effort).unwrap());
+    let [rough, exact] =
+        [5000, 50_000_000].map(|effort| problem.solve(9000, 9000, effort).unwrap());
     assert!(!rough.is_proven && exact.is_proven && rough.cost >= exact.cost);
 }
 
@@ -183,12 +184,9 @@ fn a_thinned_search_fits_the_smallest_cap_and_comes_near_the_optimum() {
     let problem = Problem::of_chain(&(0..120).map(&mut link).collect::<Vec<_>>());
     let plan = problem.plan(Cap::Percent(30.0));
     assert_eq!(plan.solver_status, Status::Optimal);
-    let thinned = problem.solve(plan.mem_cap_bytes, 1_000_000).unwrap();
-    assert!(!thinned.is_proven && thinned.cost < 1.03 * plan.extra_us.unwrap());
-    assert!(problem.solve(plan.smallest_cap_bytes, 0).is_some());
-    assert!(
-        problem
-            .solve(plan.smallest_cap_bytes - 1, usize::MAX / 2)
-            .is_none()
-    );
+    let solve = |cap, effort| problem.solve(cap, plan.smallest_cap_bytes, effort);
+    let thinned = solve(plan.mem_cap_bytes, 1_000_000).unwrap();
+    assert!(!thinned.is_proven && thinned.cost < 1.01 * plan.extra_us.unwrap());
+    assert!(solve(plan.smallest_cap_bytes, 0).is_some());
+    assert!(solve(plan.smallest_cap_bytes - 1, usize::MAX / 2).is_none());
 }
