@@ -5,7 +5,7 @@ use std::time::{Duration, SystemTime};
 
 use candle_core::{Device, DeviceLocation, utils};
 use candle_meter_record::{
-    Build, Clock, FORMAT_VERSION, Grid, Host, Run, join_run_folder, run_folder_name,
+    Build, Clock, FORMAT_VERSION, Grid, Host, Run, Secrets, join_run_folder, run_folder_name,
 };
 use jiff::Timestamp;
 use sysinfo::{ProcessRefreshKind, ProcessesToUpdate, System};
@@ -72,12 +72,23 @@ pub(crate) fn describe(
         clock: clock.map_or(Clock::Host, |_| Clock::Device),
         first_step: settings.first_step,
         total_steps: settings.total_steps,
-        tags: settings.tags.clone(),
+        tags: settings
+            .tags
+            .iter()
+            .map(|(name, value)| (name.clone(), shown(name, value)))
+            .collect(),
         grid,
         tariff: settings.tariff.clone(),
         host: Host::default(),
         build: build(),
     }
+}
+
+/// A tag goes into the run file, reports and traces.
+fn shown(name: &str, value: &str) -> String {
+    let mut secrets = Secrets::default();
+    secrets.learn_command(&[format!("--{name}={value}")]);
+    secrets.hide(value)
 }
 
 pub(crate) fn label(device: DeviceLocation) -> String {

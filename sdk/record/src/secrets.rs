@@ -1,6 +1,6 @@
 //! Keeps credentials out of what is shown or stored.
 
-use std::collections::BTreeSet;
+use std::collections::BTreeMap;
 use std::ops::Range;
 use std::path::Path;
 use std::sync::LazyLock;
@@ -13,33 +13,51 @@ const LEAST_DISTINCT_BYTES: usize = 6;
 /// So much of a token gives it away, as where a server repeats its start.
 const FRAGMENT_BYTES: usize = 12;
 
-/// The last words of names that hold a credential.
+/// Anywhere in a name, without its separators, these make it a credential's.
 #[rustfmt::skip]
-const ENDINGS: [&str; 20] = [
-    "apikey", "auth", "authorization", "cookie", "credential", "credentials", "dsn", "headers", "jwt", "key",
-    "keys", "passphrase", "passwd", "pat", "sas", "session", "sig", "signature", "token", "webhook",
+const CREDENTIAL_NAMES: [&str; 19] = [
+    "accesskey", "accesstoken", "accountkey", "apikey", "apitoken", "authorization", "authtoken", "cookie",
+    "credential", "githubtoken", "hftoken", "hubtoken", "licensekey", "passphrase", "passwd", "password",
+    "privatekey", "secret", "webhook",
 ];
-/// Before `token` or `key`, these make a model's setting of it.
+/// Names that end so hold a credential, or a model's setting as `--pool-token` does.
 #[rustfmt::skip]
-const HARMLESS: [&str; 24] = [
-    "bos", "cache", "cls", "data", "end", "eos", "eot", "image", "input", "label", "mask", "metric", "output",
-    "pad", "per", "placeholder", "prompt", "sep", "sort", "start", "stop", "target", "text", "unk",
+const DOUBTFUL_ENDINGS: [&str; 13] = [
+    "auth", "dsn", "headers", "jwt", "key", "keys", "pass", "pat", "pw", "sas", "sig", "signature", "token",
 ];
+/// Names that end so say where a credential is, or are about something else.
+const OTHER_ENDINGS: [&str; 8] = [
+    "dir",
+    "env",
+    "file",
+    "name",
+    "path",
+    "tokenizer",
+    "tokens",
+    "var",
+];
+
+/// How sure it is that a value is a credential. Both are hidden.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Certainty {
+    Likely,
+    Sure,
+}
 
 /// The name and the value are groups. A shell's value is quoted, or ends at a space or an operator.
 static NAMED: LazyLock<Vec<Regex>> = LazyLock::new(|| {
     let value = r#"((?:"[^"]*"|'[^']*'|\\.|[^\s"'`;&|])+)"#;
     compiled(&[
         &format!(r"(\w[\w.-]*)={value}"),
-        &format!(r"(?:^|[\s'`\x22])--?(\w[\w.-]*)[ \t]+{value}"),
-        r#"["'](\w[\w.-]*)["']\s*:\s*["']([^"']+)"#,
-        r#"(?i)(\w[\w.]*[-_][\w-]*|authorization|cookie|password): +([^\r\n"'`]+)"#,
+        &format!(r"(?:^|[\s'`\x22])--?(\w[\w.-]*)(?:[ \t]|\\\r?\n)+{value}"),
+        r#"["'](\w[\w.-]*)["']\s*:\s*["']([^"'\s]+)["']"#,
+        r#"(?m)(\w[\w.-]*): +((?:Bearer |Basic |Token )?[^\s"'`]+)(?:["'`]|\s*$)"#,
     ])
 });
 /// What is a credential by its form, which is the group.
 static UNNAMED: LazyLock<Vec<Regex>> = LazyLock::new(|| {
     compiled(&[
-        r"://([^\s/?#]+)@",
+        r"://([^\s/?#]+|[^\s/?#:]+:\d*[^\d\s/][^\s@]*)@",
         r"(?:Bearer|Basic)(?: |%20)([\w.~+/=%-]{8,})",
         r#"(?:^|\s)(?:-u|--user)[ =]["']?[^\s:]+:([^\s"']+)"#,
         r"\b((?:hf_|gh[opsu]_|github_pat_|glpat-|glc_|glsa_|sk-|xox[bp]-|AKIA|AIza)[\w-]{16,})",
@@ -53,7 +71,7 @@ fn compiled(patterns: &[&str]) -> Vec<Regex> {
 
 /// Credentials that are known, and so can be hidden even where nothing marks them.
 #[derive(Clone, Default)]
-pub struct Secrets(BTreeSet<String>);
+pub struct Secrets(BTreeMap<String, Certainty>);
 
 impl Secrets {
     /// Those in this process's variables and arguments.
@@ -62,8 +80,10 @@ impl Secrets {
         for (name, value) in std::env::vars_os() {
             let (name, value) = (name.to_string_lossy(), value.to_string_lossy());
             // The name of a file with a key in it is no secret, and errors need it.
-            if is_secret(&name, &value) && !Path::new(&*value).exists() {
-                secrets.0.insert(value.to_string());
+            if let Some(certainty) =
+                certainty(&name, &value).filter(|_| !Path::new(&*value).exists())
+            {
+                secrets.add(&value, certainty);
             }
             secrets.learn(&value);
         }
@@ -74,10 +94,16 @@ impl Secrets {
 
     /// Adds those that `text` marks as such.
     pub fn learn(&mut self, text: &str) {
-        let values = marked(text).into_iter().map(|range| unquoted(&text[range]));
-        for value in values.filter(|value| !is_reference(value)) {
+        for (range, certainty) in marked(text) {
+            let value = unquoted(&text[range]);
             let password = value.split_once(':').map(|(_, password)| password);
-            (self.0).extend([value].into_iter().chain(password).map(String::from));
+            for secret in [value]
+                .into_iter()
+                .chain(password)
+                .filter(|secret| !is_reference(secret))
+            {
+                self.add(secret, certainty);
+            }
         }
     }
 
@@ -88,25 +114,53 @@ impl Secrets {
         let apart = (words.windows(2))
             .filter(|pair| pair[0].starts_with('-') && !pair[1].starts_with('-'))
             .map(|pair| (&*pair[0], &*pair[1]));
-        let values = (joined
+        for (name, value) in joined
             .filter(|(name, _)| name.starts_with('-'))
-            .chain(apart))
-        .filter(|(name, value)| !name.contains('=') && is_secret(name, value));
-        self.0.extend(values.map(|(_, value)| value.to_owned()));
+            .chain(apart)
+        {
+            if let Some(certainty) = certainty(name, value).filter(|_| !name.contains('=')) {
+                self.add(value, certainty);
+            }
+        }
     }
 
     /// Adds a credential that was sent to a server, which may repeat any part of it.
     pub fn add_sent(&mut self, secret: &str) {
-        if !is_trivial(secret) {
-            let fragments = (0..secret.len()).filter_map(|at| secret.get(at..at + FRAGMENT_BYTES));
-            self.0.extend(fragments.chain([secret]).map(String::from));
+        let fragments = (0..secret.len()).filter_map(|at| secret.get(at..at + FRAGMENT_BYTES));
+        for part in fragments.chain([secret]).filter(|part| !is_a_switch(part)) {
+            self.add(part, Certainty::Sure);
         }
+    }
+
+    fn add(&mut self, secret: &str, certainty: Certainty) {
+        let known = self.0.entry(secret.to_owned()).or_insert(certainty);
+        *known = certainty.max(*known);
+    }
+
+    /// Tells apart two texts whose hidden values may be settings. It is too short to give one away.
+    pub fn digest_of_doubtful(&self, text: &str) -> u16 {
+        let doubtful = self
+            .0
+            .iter()
+            .filter(|(_, certainty)| **certainty == Certainty::Likely);
+        let mut found: Vec<_> = doubtful
+            .flat_map(|(secret, _)| text.match_indices(secret))
+            .collect();
+        found.sort_unstable();
+        let bytes = found
+            .iter()
+            .flat_map(|(_, secret)| secret.bytes().chain([0]));
+        // FNV-1a, which is the same in every release.
+        let hash = bytes.fold(0x811c_9dc5_u32, |hash, byte| {
+            (hash ^ u32::from(byte)).wrapping_mul(0x0100_0193)
+        });
+        (hash ^ (hash >> 16)) as u16
     }
 
     /// `text` with `***` for each credential that is known, or that it marks.
     pub fn hide(&self, text: &str) -> String {
-        let mut ranges = marked(text);
-        for secret in self.0.iter().filter(|secret| !secret.is_empty()) {
+        let mut ranges: Vec<_> = marked(text).into_iter().map(|(range, _)| range).collect();
+        for secret in self.0.keys().filter(|secret| !secret.is_empty()) {
             let is_inside_a_word = |range: &Range<usize>| {
                 text[..range.start].ends_with(char::is_alphanumeric)
                     || text[range.end..].starts_with(char::is_alphanumeric)
@@ -131,23 +185,27 @@ impl Secrets {
     }
 }
 
-/// Whether this value of a variable, flag or parameter of this name is a credential.
+/// Whether this value of a variable, flag or parameter of this name may be a credential.
 pub fn is_secret(name: &str, value: &str) -> bool {
-    let (name, value) = (name.to_lowercase(), unquoted(value));
-    let words: Vec<_> = (name.split(|letter: char| !letter.is_alphanumeric()))
-        .filter(|word| !word.is_empty())
-        .collect();
-    let (before, last) = match words[..] {
-        [.., before, last] => (before, last),
-        [last] => ("", last),
-        [] => return false,
-    };
-    let is_a_password = last.ends_with("password") || last.ends_with("secret");
-    let is_a_credential = ENDINGS.contains(&last) && (last != "session" || before.is_empty())
-        || (last.ends_with("token") && !last.starts_with("per"))
-        || (matches!(last, "pass" | "pwd" | "pw") && !before.is_empty());
-    !is_reference(value)
-        && (is_a_password || (is_a_credential && !HARMLESS.contains(&before) && !is_trivial(value)))
+    certainty(name, value).is_some()
+}
+
+fn certainty(name: &str, value: &str) -> Option<Certainty> {
+    /// A word, a number or a special token.
+    static PLAIN: LazyLock<Vec<Regex>> =
+        LazyLock::new(|| compiled(&[r"^(?:[A-Za-z_-]{1,16}|[\d.e-]{1,8}[kKmM]?|[<\[].*[>\]])$"]));
+    let (value, lower) = (unquoted(value), name.to_lowercase());
+    let compact: String = lower.chars().filter(char::is_ascii_alphabetic).collect();
+    let has_ending = |endings: &[&str]| endings.iter().any(|ending| compact.ends_with(ending));
+    if is_reference(value) || is_a_switch(value) || has_ending(&OTHER_ENDINGS) {
+        return None;
+    }
+    if CREDENTIAL_NAMES.iter().any(|part| compact.contains(part)) || lower.ends_with("_pwd") {
+        return Some(Certainty::Sure);
+    }
+    let is_named_so = compact == "token" || name.ends_with("_TOKEN");
+    let is_plain = PLAIN.iter().any(|pattern| pattern.is_match(value));
+    (has_ending(&DOUBTFUL_ENDINGS) && (is_named_so || !is_plain)).then_some(Certainty::Likely)
 }
 
 /// A shell's variable, a sweep's placeholder, or another flag: not the value itself.
@@ -157,10 +215,9 @@ fn is_reference(value: &str) -> bool {
     REFERENCE.iter().any(|pattern| pattern.is_match(value))
 }
 
-fn is_trivial(value: &str) -> bool {
-    let words = ["true", "false", "yes", "no", "on", "off", "none"];
-    words.contains(&&*value.to_lowercase())
-        || (value.len() <= LEAST_DISTINCT_BYTES && value.bytes().all(|byte| byte.is_ascii_digit()))
+fn is_a_switch(value: &str) -> bool {
+    let words = ["0", "1", "true", "false", "yes", "no", "on", "off", "none"];
+    words.iter().any(|word| value.eq_ignore_ascii_case(word))
 }
 
 fn unquoted(value: &str) -> &str {
@@ -168,23 +225,27 @@ fn unquoted(value: &str) -> &str {
 }
 
 /// Where `text` has a credential that its name or its form gives away.
-fn marked(text: &str) -> Vec<Range<usize>> {
+fn marked(text: &str) -> Vec<(Range<usize>, Certainty)> {
     let mut ranges = Vec::new();
     for pattern in &*NAMED {
         let mut from = 0;
         while let Some(found) = pattern.captures_at(text, from)
             && let (Some(name), Some(value)) = (found.get(1), found.get(2))
         {
-            let is_hidden = is_secret(name.as_str(), value.as_str());
-            ranges.extend(is_hidden.then(|| value.range()));
+            let certainty = certainty(name.as_str(), value.as_str());
+            ranges.extend(certainty.map(|certainty| (value.range(), certainty)));
             // A harmless value may hold a secret one, as in `--env=TOKEN=..` or a URL's query.
-            from = if is_hidden { value.end() } else { name.end() };
+            from = if certainty.is_some() {
+                value.end()
+            } else {
+                name.end()
+            };
         }
     }
     let unnamed = UNNAMED
         .iter()
         .flat_map(|pattern| pattern.captures_iter(text));
-    ranges.extend(unnamed.filter_map(|found| Some(found.get(1)?.range())));
+    ranges.extend(unnamed.filter_map(|found| Some((found.get(1)?.range(), Certainty::Sure))));
     ranges
 }
 
@@ -201,6 +262,8 @@ mod tests {
             "train --verbose --hf-token § --api_key=§ --password § --env=WANDB_API_KEY=§",
             "train --data https://§@host/set?a=1&X-Amz-Signature=§&accessToken=§",
             "curl -u me:§ -H 'X-Api-Key: §' -H \"Authorization: §\"",
+            "HF_TOKEN_2=§ WANDB_API_KEY_PROD=§ CACHE_TOKEN=§ train --secretKey § --pass § 'a;AccountKey=§'",
+            "train --hf-token \\\n  § --header 'token: §'",
             r#"train --config '{"token": "§"}' hub.token=§"#,
         ] {
             let shown = Secrets::default().hide(&text.replace('§', "s3-cr+et="));
@@ -208,6 +271,10 @@ mod tests {
         }
         let hide = |text| Secrets::default().hide(text);
         assert_eq!(hide("DB_PASSWORD='a b' x"), "DB_PASSWORD=*** x");
+        assert_eq!(
+            hide("https://me:a/b@host http://host:80/a@b"),
+            "https://***@host http://host:80/a@b"
+        );
         assert_eq!(hide("x hf_abcdefghijklmnopqrstu"), "x ***");
     }
 
@@ -215,7 +282,8 @@ mod tests {
     fn a_models_settings_and_references_to_variables_stay() {
         let text = "TOKENIZERS_PARALLELISM=off PWD=/a HF_TOKEN=$HF_TOKEN train --max-tokens 512 \
                     --tokenizer bert --eos-token EOS --sort-key length --key-dim 64 --pass two \
-                    --use-auth true --token {token} --no-auth --steps 5";
+                    --use-auth true --token {token} --no-auth --pool-token cls --sig 0.5 \
+                    --max-token 32k --hf-tokenizer t5-3b --password-file a.txt err_token: too many series";
         assert_eq!(Secrets::default().hide(text), text);
     }
 

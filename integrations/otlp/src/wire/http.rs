@@ -128,7 +128,7 @@ fn check(response: &Response, answer: &[u8], body: &Body) -> Result<(), Failure>
             Retry::Busy(header(RETRY_AFTER).and_then(wait)),
             String::new(),
         ),
-        400 | 409 | 413 | 422 => (Retry::OtherData, String::new()),
+        400 | 409 | 413 | 422 | 500 => (Retry::OtherData, String::new()),
         401 | 403 => (
             Retry::Never,
             " (check the token in OTEL_EXPORTER_OTLP_HEADERS)".into(),

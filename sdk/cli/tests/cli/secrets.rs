@@ -81,3 +81,31 @@ fn a_sweep_stores_none_and_resumes_with_a_new_one() {
     fs::write(design, stored.replace("HF_TOKEN=***", "HF_TOKEN=s3cret1")).unwrap();
     assert!(sweep("HF_TOKEN=s3cret1").contains("2 of 2 trials are done"));
 }
+
+#[test]
+fn sweeps_that_differ_in_a_value_that_only_looks_like_one_are_not_the_same() {
+    let folder = tempfile::tempdir().unwrap();
+    store(folder.path(), "run", JOULES);
+    let status = |key| {
+        let script = r#"cp -r run "$CANDLE_METER_DIR""#;
+        run(
+            folder.path(),
+            &[
+                "sweep",
+                "--dir=kept",
+                "--repeats=1",
+                "--",
+                "sh",
+                "-c",
+                script,
+                "--data-key",
+                key,
+            ],
+        )
+        .0
+    };
+    assert_eq!(
+        ["c4_2019", "c4_2019", "c4_2020"].map(status),
+        [0, 0, 2].map(Some)
+    );
+}
