@@ -94,11 +94,12 @@ impl Columns {
 
     /// What turns a row's figure into grams per kWh, if the row names its unit.
     pub(super) fn own_scale(&self, row: &StringRecord, line: u64) -> Result<Option<f64>, Fault> {
-        let Some(cell) = self
+        // A column of units may go by any name.
+        let is_a_unit = |cell: &&str| cell.contains(['W', 'w']) && Name::new(0, cell).has_unit();
+        let cell = self
             .unit
-            .and_then(|index| row.get(index))
-            .filter(|cell| !cell.is_empty())
-        else {
+            .map_or_else(|| row.iter().find(is_a_unit), |index| row.get(index));
+        let Some(cell) = cell.filter(|cell| !cell.is_empty()) else {
             return Ok(None);
         };
         let scale = scale_in(cell).filter(|&scale| !self.has_unit || scale == self.scale);

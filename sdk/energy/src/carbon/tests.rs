@@ -256,6 +256,7 @@ fn a_column_of_units_is_honoured_or_the_doubt_is_named() {
     for (header, cells, g_per_kwh) in [
         ("time,value,units", "950,lbs_co2_per_mwh", 430.913),
         ("time,intensity,Intensity Unit", "0.35,kg/kWh", 350.0),
+        ("time,value,measure", "950,lbs_co2_per_mwh", 430.913),
         ("time,moer,unit", "400,gCO2eq/kWh", 400.0),
         ("time,g_co2e_per_kwh,unit", "400,kg/MWh", 400.0),
     ] {

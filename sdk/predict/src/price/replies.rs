@@ -112,11 +112,13 @@ impl Replies {
             let goes_on = value["nextPageToken"]
                 .as_str()
                 .is_some_and(|token| !token.is_empty());
+            let is_of_monitoring = value.get("unit").is_some();
             value = kind.map_or(Value::Array(Vec::new()), |kind| value[kind].take());
             let name = kind.zip(value.get(0)).map(|(kind, first)| {
                 let name = first["name"].as_str().unwrap_or_default();
                 format!("{kind} {}", name.rsplit_once('/').unwrap_or_default().0)
             });
+            let name = name.or(is_of_monitoring.then(|| "timeSeries ".to_owned()));
             self.empty_last_pages += usize::from(name.is_none() && !goes_on);
             let is_listed = name.is_some() || goes_on;
             if let Some(list) =

@@ -6,7 +6,7 @@ use std::path::Path;
 use candle_meter_record::PriceOrigin;
 use jiff::civil::Date;
 
-use super::unit::Unit;
+use super::unit::{Unit, names_another_period};
 use super::{Item, Rate, Resource, Shape, gpu_name, machines};
 use crate::Error;
 use crate::error::{invalid, require};
@@ -39,6 +39,8 @@ const UNIT: Column = &[
     "usage_unit",
     "unit_of_measure",
     "time_unit",
+    "uom",
+    "price_per",
 ];
 const DATE: Column = &["as_of", "date"];
 const PART: Column = &["of", "family", "accelerator_type"];
@@ -82,6 +84,12 @@ pub(super) fn read(text: &str, path: &Path) -> Result<Vec<(Item, Rate)>, Error> 
         .ok_or_else(|| invalid!("it has no header with the columns machine and usd_per_hour"))?;
     let (cloud, has_zones) = (cloud_of(&sheet, path)?, sheet.has("availability_zone"));
     let has_gpu_rows = sheet.has("gpu_info");
+    // Such a column may as well hold a commitment's length, so it is no unit, but it leaves one in doubt.
+    let cells = sheet
+        .cells()
+        .filter(|(column, _)| !["source", "basis"].contains(&&*plain(column)));
+    let other_period = (cells.map(|(_, cell)| cell).chain(sheet.title.lines()))
+        .find(|text| names_another_period(text));
     let mut rates = BTreeMap::<Item, Rate>::new();
     sheet.each(|row| {
         let Some((shape, resource)) = billed_for(row, &cloud, has_gpu_rows)? else {
@@ -114,8 +122,15 @@ pub(super) fn read(text: &str, path: &Path) -> Result<Vec<(Item, Rate)>, Error> 
                 continue;
             };
             let name = named(row, column).unwrap_or_default();
+            let is_hourly = !name.ends_with("price") || name.starts_with("hourly");
+            if let Some(text) = other_period.filter(|_| !is_hourly && unit.hours.is_none()) {
+                return Err(invalid!(
+                    "its price has no unit, and the file says {:?}: give it one in a column `unit`",
+                    excerpt(text)
+                ));
+            }
             require!(
-                hours == 1.0 || name.ends_with("price") && !name.starts_with("hourly"),
+                hours == 1.0 || !is_hourly,
                 "its unit is not an hour, but its column {name} is: call that price or spot_price"
             );
             let (item, rate) = (

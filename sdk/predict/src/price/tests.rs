@@ -323,13 +323,30 @@ fn a_prices_unit_and_its_marks_are_honoured_or_the_doubt_is_named() {
             "machine;price\nbox;1.250\nother;0,35",
             "thousands or decimals",
         ),
+        ("machine;price\nbox;1.250", "thousands or decimals"),
+        (
+            "machine\tprice\tids\nbox\t1,250\t0,1",
+            "thousands or decimals",
+        ),
+        (
+            "machine,price,Billing Cycle\nbox,730,monthly",
+            "has no unit",
+        ),
+        (
+            "machine,price,unit\nbox,730,\nother,730,month",
+            "has no unit",
+        ),
+        (
+            "Prices in USD per month\nmachine,price\nbox,730",
+            "has no unit",
+        ),
         ("machine,price,unit\nbox,1,EUR/h", "is unclear"),
         ("machine,price,unit\nbox,1,10 hours", "is unclear"),
         ("machine,usd_per_hour,unit\nbox,1,month", "is not an hour"),
     ] {
         let message = of(text).unwrap_err().to_string();
         assert!(
-            message.contains("line 2") && message.contains(cause),
+            message.contains("line ") && message.contains(cause),
             "{message}"
         );
     }

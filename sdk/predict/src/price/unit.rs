@@ -24,6 +24,16 @@ const PLAIN: [&str; 17] = [
     "us", "usd", "vcpu", "vm",
 ];
 
+/// Whether `text` speaks of a time other than an hour, as `monthly` and `USD per day` do.
+pub(super) fn names_another_period(text: &str) -> bool {
+    let others = HOURS.iter().filter(|(_, hours)| *hours != 1.0);
+    let is_one =
+        |word: &str| word.len() > 2 && others.clone().any(|(words, _)| words.contains(&word));
+    text.to_lowercase()
+        .split([' ', '/', '(', ')', ',', ';', '\t', '\r', '\n'])
+        .any(is_one)
+}
+
 #[derive(Clone, Copy, Default)]
 pub(super) struct Unit {
     pub(super) hours: Option<f64>,

@@ -27,8 +27,12 @@ pub(crate) struct Sheet {
     columns: FxHashMap<String, usize>,
     /// Whether its separator leaves the comma free for that.
     has_decimal_commas: bool,
-    /// The one mark that its cells show to be for decimals, if they do.
-    decimal_mark: Option<char>,
+    /// For each column, the one mark that its cells show to be for decimals, if they do.
+    decimal_marks: Vec<Option<char>>,
+    /// Whether it has semicolons, and no cell that shows a decimal point.
+    doubts_points: bool,
+    /// The lines above its header.
+    pub(crate) title: String,
 }
 
 impl Sheet {
@@ -69,13 +73,23 @@ impl Sheet {
                 "it is over the limit of a million rows"
             );
         }
-        let shown: BTreeSet<_> = records
-            .iter()
-            .flatten()
-            .filter_map(shown_decimal_mark)
-            .collect();
+        let mut shown = vec![BTreeSet::new(); header.len()];
+        for record in &records {
+            for (marks, cell) in shown.iter_mut().zip(record) {
+                marks.extend(shown_decimal_mark(cell));
+            }
+        }
+        let header_start = header.position().map_or(0, csv::Position::byte);
         Ok(Some(Self {
-            decimal_mark: shown.first().copied().filter(|_| shown.len() == 1),
+            title: text
+                .get(..header_start as usize)
+                .unwrap_or_default()
+                .to_owned(),
+            doubts_points: table.separator == b';'
+                && !shown.iter().any(|marks| marks.contains(&'.')),
+            decimal_marks: (shown.iter())
+                .map(|marks| marks.first().copied().filter(|_| marks.len() == 1))
+                .collect(),
             header,
             records,
             columns,
@@ -85,6 +99,13 @@ impl Sheet {
 
     pub(crate) fn has(&self, column: &str) -> bool {
         self.index(column).is_some()
+    }
+
+    /// Each cell, with the name of its column.
+    pub(crate) fn cells(&self) -> impl Iterator<Item = (&str, &str)> {
+        self.records
+            .iter()
+            .flat_map(|record| self.header.iter().zip(record))
     }
 
     pub(super) fn index(&self, column: &str) -> Option<usize> {
@@ -156,11 +177,11 @@ impl Row<'_> {
                 text.trim_start_matches(unit).trim_end_matches(unit).trim()
             });
             require!(
-                !self.is_ambiguous(bare),
+                !self.is_ambiguous(column, bare),
                 "its {column} is {bare}, which could mark thousands or decimals: write it with no mark \
                  for thousands, and a point for decimals"
             );
-            let decimal_mark = shown_decimal_mark(bare).or(self.sheet.decimal_mark);
+            let decimal_mark = shown_decimal_mark(bare).or(self.decimal_mark(column));
             let number = match decimal_mark {
                 Some(',') if self.sheet.has_decimal_commas => {
                     without_groups(bare, '.').replace(',', ".")
@@ -182,13 +203,18 @@ impl Row<'_> {
         self.text(column).map(read).transpose()
     }
 
-    /// `1,250` needs another cell to show what the comma is. `1.250` is in doubt only if one shows
-    /// that commas mark decimals.
-    fn is_ambiguous(&self, number: &str) -> bool {
-        let mark = self.sheet.decimal_mark;
+    fn decimal_mark(&self, column: &str) -> Option<char> {
+        *self.sheet.decimal_marks.get(self.sheet.index(column)?)?
+    }
+
+    /// `1,250` needs another cell of its column to show what the comma is. `1.250` is in doubt only
+    /// where commas seem to mark decimals.
+    fn is_ambiguous(&self, column: &str, number: &str) -> bool {
+        let mark = self.decimal_mark(column);
+        let doubts_points = mark == Some(',') || self.sheet.doubts_points;
         self.sheet.has_decimal_commas
             && ((is_one_group(number, ',') && mark.is_none())
-                || (is_one_group(number, '.') && mark == Some(',')))
+                || (is_one_group(number, '.') && doubts_points))
     }
 
     pub(crate) fn positive(&self, column: &str) -> Result<Option<f64>, Error> {
@@ -216,12 +242,12 @@ impl Row<'_> {
         let text = self.text(column).unwrap_or_default();
         require!(
             !self.sheet.has_decimal_commas
-                || self.sheet.decimal_mark.is_some()
+                || self.decimal_mark(column).is_some()
                 || !is_one_group(text, '.'),
             "its {column} is {text}, which could mark thousands or decimals"
         );
         match self.number(column) {
-            Err(_) if !self.is_ambiguous(text) => self.grouped(column),
+            Err(_) if !self.is_ambiguous(column, text) => self.grouped(column),
             number => number,
         }
     }
