@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use candle_meter_predict::{Error, Prices, Quote, Shape, Usage};
+use candle_meter_record::excerpt;
 use jiff::Timestamp;
 
 use super::Jobs;
@@ -309,7 +310,14 @@ fn fleets(spec: &Spec, job: &Job) -> Result<Vec<Fleet>, String> {
             return Err("it ran on a persistent resource, which is billed by itself".to_owned());
         }
         "FLEX_START" => return Err("no price is known for flex start".to_owned()),
-        strategy => matches!(strategy, "SPOT" | "LOW_COST"),
+        "SPOT" | "LOW_COST" => true,
+        "ON_DEMAND" | "STANDARD" | "UNSPECIFIED" | "STRATEGY_UNSPECIFIED" => false,
+        other => {
+            return Err(format!(
+                "its scheduling strategy {:?} is not known",
+                excerpt(other)
+            ));
+        }
     };
     let mut fleets = Vec::new();
     for (index, pool) in spec.worker_pool_specs.iter().enumerate() {

@@ -343,6 +343,7 @@ fn a_list_is_billed_only_with_its_last_page_and_a_page_may_be_empty() {
         vec![page(1, "b")],
         vec![page(1, "b"), empty.clone()],
         vec![empty.clone()],
+        vec![page(1, "b"), json!({"unit": "1"})],
     ] {
         assert!(
             bill_with(&pages, &[], "")
