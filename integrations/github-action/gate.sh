@@ -43,13 +43,13 @@ if [ "$GATE_BASE" = "${GATE_EVENT_BASE-${CI_MERGE_REQUEST_DIFF_BASE_SHA-$GATE_BA
   # A shallow clone hides a commit's parents from all but cat-file.
   read -r first second _ <<<"$(git cat-file commit HEAD | sed -n '/^$/q; s/^parent //p' | tr '\n' ' ')"
   case ${GITHUB_EVENT_NAME:-${CI_MERGE_REQUEST_EVENT_TYPE:-}} in
-  pull_request | merged_result | merge_train)
+  pull_request | pull_request_target | merged_result | merge_train)
     if [ "$(resolve HEAD)" = "${GATE_EVENT_HEAD:-}" ]; then
       # The branch itself is checked out, and not its merge.
       [ "$(git rev-parse --is-shallow-repository)" = false ] ||
         git fetch --quiet --no-recurse-submodules --unshallow -- origin "$GATE_BASE" "$GATE_EVENT_HEAD"
       GATE_BASE=$(git merge-base HEAD "$(fetched "$GATE_BASE")")
-    elif [ -n "$second" ]; then
+    elif [ -n "$second" ] && [ "${GITHUB_EVENT_NAME:-}:$(resolve HEAD)" != "pull_request_target:${GITHUB_SHA:-}" ]; then
       GATE_BASE=$first
     fi
     ;;

@@ -12,7 +12,7 @@ use clap::{ArgGroup, Args, ValueEnum};
 use indicatif::{ProgressBar, ProgressStyle};
 
 use crate::error::Error;
-use crate::output::{by_ending, check, deliver_text, file, json};
+use crate::output::{by_ending, check, deliver_text, file, json, protect_named};
 use crate::tell::tell;
 use crate::values::{duration, percent, runner};
 
@@ -125,6 +125,8 @@ impl Gate {
             .map(Baseline::read)
             .transpose()?;
         self.baseline.iter().for_each(|path| files::protect(path));
+        let commands = self.base.iter().chain(&self.head);
+        protect_named(commands.flat_map(|command| command.split_whitespace()));
         let paths: Vec<_> = outputs.iter().filter_map(|(_, path)| *path).collect();
         for (index, path) in paths.iter().enumerate() {
             check(path)?;
@@ -135,17 +137,31 @@ impl Gate {
                 return Err(Error::WouldOverwrite(path.into(), "another output too"));
             }
         }
+        // An earlier verdict must not pass for this run's.
+        let outcome = self.judge(&rules, baseline.as_ref()).inspect_err(|_| {
+            let earlier = paths.iter().filter(|path| path.is_file());
+            earlier.for_each(|path| drop(deliver_text(Some(path), "")));
+        })?;
+        for (format, output) in outputs.into_iter().rev() {
+            deliver_text(output, &format.render(&outcome)?)?;
+        }
+        Ok(match outcome.verdict {
+            Verdict::Pass => ExitCode::SUCCESS,
+            Verdict::Regression => REGRESSION.into(),
+            Verdict::Inconclusive => INCONCLUSIVE.into(),
+        })
+    }
+
+    fn judge(&self, rules: &Rules, baseline: Option<&Baseline>) -> Result<Outcome, Error> {
         let runner = runner(self.timeout)?;
 
         let head = self.side("head", &self.head, &self.head_runs)?;
-        let outcome = match (
+        match (
             self.side("base", &self.base, &self.base_runs)?,
             head,
             &self.run,
         ) {
-            (Some(base), Some(head), _) => {
-                self.compare([base, head], runner, baseline.as_ref(), &rules)?
-            }
+            (Some(base), Some(head), _) => self.compare([base, head], runner, baseline, rules),
             (_, head, run) => {
                 let trial = match head {
                     Some(head) => head.trial(0, runner)?,
@@ -155,19 +171,11 @@ impl Gate {
                     Baseline::of(&trial)?.write(path)?;
                     tell!("wrote {}", path.display());
                 }
-                let outcome = gate::check(&trial, baseline.as_ref(), &rules)?;
+                let outcome = gate::check(&trial, baseline, rules)?;
                 let checks_something = self.update_baseline || !outcome.measurements.is_empty();
-                checks_something.then_some(outcome).ok_or(Error::NoGate)?
+                checks_something.then_some(outcome).ok_or(Error::NoGate)
             }
-        };
-        for (format, output) in outputs.into_iter().rev() {
-            deliver_text(output, &format.render(&outcome)?)?;
         }
-        Ok(match outcome.verdict {
-            Verdict::Pass => ExitCode::SUCCESS,
-            Verdict::Regression => REGRESSION.into(),
-            Verdict::Inconclusive => INCONCLUSIVE.into(),
-        })
     }
 
     fn side<'a>(

@@ -109,6 +109,14 @@ pub(crate) fn check(path: &Path) -> Result<(), Error> {
     files::check_output(path).map_err(|error| Error::Write(path.into(), error))
 }
 
+/// Keeps outputs off the files that a trial's command names, such as its program.
+pub(crate) fn protect_named<'a>(words: impl Iterator<Item = &'a str>) {
+    let paths = words
+        .filter_map(|word| word.rsplit('=').next())
+        .map(Path::new);
+    paths.filter(|path| path.is_file()).for_each(files::protect);
+}
+
 /// No output takes the place of measurements, even if the command has no use for them.
 fn refuse_stored(path: &Path) -> Result<(), Error> {
     let mut start = Vec::new();

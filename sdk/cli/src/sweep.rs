@@ -7,7 +7,7 @@ use clap::{ArgGroup, Args, ValueEnum, value_parser};
 use indicatif::ProgressBar;
 
 use crate::error::Error;
-use crate::output::{by_ending, check, deliver_text, file, json};
+use crate::output::{by_ending, check, deliver_text, file, json, protect_named};
 use crate::tell::tell;
 use crate::values::{duration, runner, share};
 
@@ -96,6 +96,7 @@ impl Sweep {
             }
             return Ok(());
         }
+        protect_named(self.command.iter().map(String::as_str));
         file(&self.output).map(check).transpose()?;
         let levels = |levels: Vec<Level>| levels.into_iter().map(|it| it.0).collect();
         let sweep = sweep::Sweep {

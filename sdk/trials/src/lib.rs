@@ -12,6 +12,7 @@
 mod error;
 mod file;
 pub mod gate;
+mod log;
 mod process_group;
 mod runner;
 pub mod sweep;

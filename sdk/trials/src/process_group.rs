@@ -8,20 +8,18 @@ pub(crate) struct ProcessGroup {
     trial: Child,
     #[cfg(unix)]
     watchdog: Child,
-    /// The trial inherits it as its output, so after a kill it stays locked until the trial has gone.
     #[cfg(unix)]
-    log: File,
+    lock: File,
 }
 
 impl ProcessGroup {
     /// The group's leader waits for the end of a pipe that only this process holds. So the group
     /// dies with this process, even by `kill -9`.
     #[cfg(unix)]
-    pub(crate) fn spawn(trial: &mut Command, log: &File) -> io::Result<Self> {
+    pub(crate) fn spawn(trial: &mut Command, lock: File) -> io::Result<Self> {
         use std::os::unix::process::CommandExt;
         use std::process::Stdio;
 
-        let log = log.try_clone()?;
         let mut watchdog = Command::new("/bin/sh")
             .args(["-c", "trap '' HUP INT TERM; read -r line; kill -s KILL 0"])
             .stdin(Stdio::piped())
@@ -30,19 +28,19 @@ impl ProcessGroup {
             .process_group(0)
             .spawn()?;
         // Some file systems have no locks.
-        let _ = log.try_lock();
+        let _ = lock.try_lock();
         match trial.process_group(watchdog.id().cast_signed()).spawn() {
             Ok(trial) => Ok(Self {
                 trial,
                 watchdog,
-                log,
+                lock,
             }),
             Err(error) => watchdog.wait().and(Err(error)),
         }
     }
 
     #[cfg(not(unix))]
-    pub(crate) fn spawn(trial: &mut Command, _: &File) -> io::Result<Self> {
+    pub(crate) fn spawn(trial: &mut Command, _: File) -> io::Result<Self> {
         trial.spawn().map(|trial| Self { trial })
     }
 
@@ -58,7 +56,7 @@ impl Drop for ProcessGroup {
             use rustix::process::{Pid, Signal, kill_process_group};
             let _ = kill_process_group(Pid::from_child(&self.watchdog), Signal::KILL);
             let _ = self.watchdog.wait();
-            let _ = self.log.unlock();
+            let _ = self.lock.unlock();
         }
         let _ = self.trial.kill();
         let _ = self.trial.wait();

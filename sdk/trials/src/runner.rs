@@ -1,20 +1,22 @@
 //! Runs a command in a fresh process, and reads what it recorded.
 
 use std::fs::{self, File};
-use std::io::{self, Read, Seek, SeekFrom};
 use std::path::Path;
-use std::process::{Command, Stdio};
+use std::process::Command;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 use candle_meter_record::Secrets;
 use candle_meter_report::cell;
 
+use crate::log::Log;
 use crate::process_group::ProcessGroup;
 use crate::{Error, Trial};
 
 const POLL: Duration = Duration::from_millis(5);
-const SHOWN_BYTES: usize = 4096;
+const OUTPUT: &str = "output.txt";
+/// An empty file that a trial inherits as its input. After a kill it stays locked until the trial has gone.
+pub(crate) const LOCK: &str = "running.lock";
 /// A command that prints in a loop must not fill the disk.
 const MAX_OUTPUT_MIB: u64 = 256;
 
@@ -34,35 +36,32 @@ impl Runner<'_> {
         let runs = keep.map_or(Ok(scratch.path().join("runs")), std::path::absolute)?;
         let mut process = shell(command);
         process.env("CANDLE_METER_DETAIL", "all");
-        let log = scratch.path().join("output");
         let mut secrets = Secrets::of_this_process();
         secrets.learn(command);
         self.record(
             process,
             (command, &secrets),
-            (&runs, &log),
+            (&runs, None),
             |_| Ok(()),
             Trial::read,
         )
     }
 
-    /// Has `process` record into `runs` and print into `log`, and then has `read` look at the runs.
+    /// Has `process` record into `runs`, and then has `read` look at them. A `folder` gets its output.
     /// While it lasts, `watch` is told for how long it has.
     pub(crate) fn record<T>(
         &self,
         mut process: Command,
         (name, secrets): (&str, &Secrets),
-        (runs, log): (&Path, &Path),
+        (runs, folder): (&Path, Option<&Path>),
         watch: impl FnMut(Duration) -> Result<(), Error>,
         read: impl FnOnce(&Path) -> Result<T, Error>,
     ) -> Result<T, Error> {
         let scratch = tempfile::tempdir()?;
         fs::create_dir_all(runs)?;
-        let mut log = File::options()
-            .append(true)
-            .read(true)
-            .create(true)
-            .open(log)?;
+        let mut log = Log::new(folder.map(|folder| folder.join(OUTPUT)).as_deref(), secrets)?;
+        let lock = folder.unwrap_or(scratch.path()).join(LOCK);
+        let lock = File::create(&lock).and_then(|_| File::open(&lock))?;
         process
             .envs([
                 ("CANDLE_METER", "on"),
@@ -79,13 +78,14 @@ impl Runner<'_> {
                 "CANDLE_METER_PREDICTOR",
                 scratch.path().join("predictor.json"),
             )
-            .stdin(Stdio::null())
-            .stdout(log.try_clone()?)
-            .stderr(log.try_clone()?);
-        let fault = match ProcessGroup::spawn(&mut process, &log) {
-            Ok(mut group) => self.wait(&mut group, &log, watch)?,
+            .stdin(lock.try_clone()?)
+            .stdout(log.writer()?)
+            .stderr(log.writer()?);
+        let fault = match ProcessGroup::spawn(&mut process, lock) {
+            Ok(mut group) => self.wait(&mut group, &mut log, watch)?,
             Err(error) => Some(format!("could not start: {error}")),
         };
+        log.finish()?;
         let fault = match fault {
             Some(fault) => fault,
             None => match read(runs) {
@@ -96,7 +96,7 @@ impl Runner<'_> {
         Err(Error::Command {
             command: cell::printable(&secrets.hide(name)),
             fault,
-            output: tail(&mut log, secrets)?,
+            output: log.tail(),
         })
     }
 
@@ -104,7 +104,7 @@ impl Runner<'_> {
     fn wait(
         &self,
         group: &mut ProcessGroup,
-        log: &File,
+        log: &mut Log<'_>,
         mut watch: impl FnMut(Duration) -> Result<(), Error>,
     ) -> Result<Option<String>, Error> {
         let start = Instant::now();
@@ -122,7 +122,7 @@ impl Runner<'_> {
                     "had not ended after {time}, and was killed (--timeout allows more)"
                 )));
             }
-            if log.metadata()?.len() > MAX_OUTPUT_MIB << 20 {
+            if log.follow()? > MAX_OUTPUT_MIB << 20 {
                 return Ok(Some(format!(
                     "printed over {MAX_OUTPUT_MIB} MiB, and was killed"
                 )));
@@ -145,23 +145,4 @@ fn shell(command: &str) -> Command {
     let mut shell = Command::new("cmd");
     shell.arg("/C").raw_arg(command);
     shell
-}
-
-/// Each line behind a bar, so that none of it can pass for a command to a CI runner.
-fn tail(log: &mut File, secrets: &Secrets) -> io::Result<String> {
-    let mut bytes = Vec::new();
-    // More than is shown, so that the cut cannot leave the end of a credential.
-    let start = log.metadata()?.len().saturating_sub(2 * SHOWN_BYTES as u64);
-    log.seek(SeekFrom::Start(start))?;
-    log.take(2 * SHOWN_BYTES as u64).read_to_end(&mut bytes)?;
-    let mut text = String::from_utf8_lossy(&bytes).into_owned();
-    if start > 0 {
-        text.drain(..text.find(char::is_whitespace).unwrap_or(0));
-    }
-    let text = secrets.hide(&text);
-    let shown = &text[text.ceil_char_boundary(text.len().saturating_sub(SHOWN_BYTES))..];
-    let lines = shown
-        .lines()
-        .map(|line| format!("| {}\n", cell::printable(line)));
-    Ok(lines.collect())
 }

@@ -52,8 +52,8 @@ pub(crate) struct Row {
 
 impl Row {
     /// What tells another layer from the same one with other code.
-    pub(crate) fn outline(&self) -> (&str, &str, u64, u64) {
-        (&self.path, &self.kind, self.parameters, self.nodes)
+    pub(crate) fn outline(&self) -> (&str, &str, u64) {
+        (&self.path, &self.kind, self.parameters)
     }
 
     pub(crate) fn reserved() -> Vec<Self> {

@@ -93,6 +93,8 @@ fn an_output_takes_the_place_of_no_input_and_of_nothing_that_was_measured() {
         "export run --to csv -o emissions.csv",
         "report run -o gated/rank-0.jsonl",
         "report run -o baseline.json",
+        "sweep -o old -- sh old",
+        "gate --base ./old --head ./old -o old",
         "report run -o predictor.json",
         "report run -o design.json",
         "report run -o measurement.json",

@@ -217,6 +217,14 @@ fn a_command_that_fails_hangs_or_records_nothing_is_an_error_with_its_output() {
             folder.gate(&["--base", base, "--head", head, "--timeout", timeout]);
         assert!(status == 2 && message.contains(cause), "{message}");
     }
+    folder.write("verdict", "an earlier pass");
+    assert_eq!(
+        folder
+            .gate(&["--base", "false", "--head", "false", "-o", "verdict"])
+            .0,
+        2
+    );
+    assert_eq!(folder.read("verdict"), "");
     if cfg!(target_os = "linux") {
         let child: u32 = folder.read("child").trim().parse().unwrap();
         let state = || fs::read_to_string(format!("/proc/{child}/stat")).ok();

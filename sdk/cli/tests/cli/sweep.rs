@@ -293,7 +293,7 @@ fn a_finished_sweep_is_judged_again_from_all_its_trials() {
 #[test]
 fn a_trial_and_its_children_die_with_a_sweep_that_is_killed() {
     let folder = tempfile::tempdir().unwrap();
-    let script = "sleep 600 & echo $$ $! >ids.new; mv ids.new ids; wait";
+    let script = "echo HF_TOKEN=s3cret; sleep 600 & echo $$ $! >ids.new; mv ids.new ids; wait";
     let mut sweep = Command::new(env!("CARGO_BIN_EXE_candle-meter"));
     sweep.current_dir(&folder).stderr(Stdio::null());
     let mut sweep = sweep
@@ -301,6 +301,10 @@ fn a_trial_and_its_children_die_with_a_sweep_that_is_killed() {
         .spawn()
         .unwrap();
     wait_until(|| folder.path().join("ids").exists());
+    let log = folder
+        .path()
+        .join("meter-sweeps/001/setting-1-trial-1/output.txt");
+    wait_until(|| fs::read_to_string(&log).unwrap() == "HF_TOKEN=***\n");
     sweep.kill().and_then(|()| sweep.wait()).unwrap();
     for id in fs::read_to_string(folder.path().join("ids"))
         .unwrap()

@@ -61,25 +61,17 @@ impl Layout {
             is_accepted.push(is_new && (is_inside || rules.accepts(&row.path)));
         }
 
-        let (mut left_out, mut has_accepted) =
-            (vec![false; parents.len()], vec![false; parents.len()]);
-        let mut places = [HashMap::new(), HashMap::new()];
+        let mut left_out = vec![false; parents.len()];
+        let in_base = (base.iter().zip(in_base))
+            .map(|(row, place)| (row.path.clone(), place.unwrap_or(UNOWNED)));
+        let mut places = [in_base.collect(), HashMap::new()];
         for (index, terms) in rules.of_each(head).iter().enumerate() {
             let (place, counts) = (
                 in_head[index].unwrap_or(UNOWNED),
                 !terms.ignores() && !is_accepted[index],
             );
-            match twins[index] {
-                Some(_) => left_out[place] = !counts,
-                None => has_accepted[place] |= !counts,
-            }
+            left_out[place] |= twins[index].is_some() && !counts;
             places[1].extend(counts.then(|| (head[index].path.clone(), place)));
-        }
-        for ((row, place), twin) in base.iter().zip(in_base).zip(&matching.0) {
-            // What an accepted layer replaces would otherwise pass for a saving.
-            let place = Some(place.unwrap_or(UNOWNED))
-                .filter(|&place| twin.is_some() || !has_accepted[place]);
-            places[0].extend(place.map(|place| (row.path.clone(), place)));
         }
         let accepted = head
             .iter()

@@ -117,6 +117,18 @@ impl Design {
         secrets
     }
 
+    /// Of what [`redacted`](Self::redacted) hides although it may be a setting.
+    pub(super) fn hidden_digest(&self) -> u16 {
+        let values = self.axes.iter().flat_map(|axis| &axis.values);
+        let words: Vec<_> = self
+            .command
+            .iter()
+            .chain(values)
+            .map(String::as_str)
+            .collect();
+        self.secrets().digest_of_doubtful(&words.join(" "))
+    }
+
     /// As it may be shown and stored. Values that would then look alike get their numbers.
     pub(super) fn redacted(&self) -> Self {
         let (secrets, mut design) = (self.secrets(), self.clone());

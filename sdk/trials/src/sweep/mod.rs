@@ -135,18 +135,13 @@ impl Sweep<'_> {
             .args(&arguments[1..])
             .env("CANDLE_METER_ENERGY", "on");
         command.envs(gpu.map(|uuid| ("CANDLE_METER_GPUS", uuid)));
-        let (runs, log) = (folder.join("runs"), folder.join(store::LOG));
-        let secrets = self.design.secrets();
-        let measurement = self.runner.record(
+        let mut measurement = self.runner.record(
             command,
-            (&arguments.join(" "), &secrets),
-            (&runs, &log),
+            (&arguments.join(" "), &self.design.secrets()),
+            (&folder.join("runs"), Some(folder)),
             apply,
             Measurement::read,
-        );
-        let redacted = Store::redact_log(folder, &secrets);
-        let mut measurement = measurement?;
-        redacted?;
+        )?;
         measurement.add_rests(before, rest()?);
         Ok(measurement)
     }

@@ -1,23 +1,23 @@
 //! A sweep's folder: its design, a folder for each trial, and at the end its results.
 
 use std::fs::{self, File, TryLockError};
-use std::io::{self, BufRead, BufReader};
+use std::io;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
-use candle_meter_record::{Secrets, files};
+use candle_meter_record::files;
 use serde::{Deserialize, Serialize};
 
 use super::{Design, Measurement, Study, formats};
 use crate::Error;
 use crate::file::read_text;
+use crate::runner::LOCK;
 
 const FORMAT_VERSION: u32 = 1;
 const DEFAULT_ROOT: &str = "meter-sweeps";
 const DEFAULT_REPEATS: usize = 3;
 const DESIGN: &str = "design.json";
 const MEASUREMENT: &str = "measurement.json";
-pub(super) const LOG: &str = "output.txt";
 /// Written last, so it marks a sweep that has ended.
 const RESULTS: &str = "results.json";
 /// A process that was killed may take this long to give back a GPU's memory.
@@ -30,6 +30,9 @@ struct Stored {
     design: Design,
     #[serde(default)]
     repeats: Option<usize>,
+    /// Absent where the design has nothing hidden.
+    #[serde(default)]
+    hidden_digest: Option<u16>,
 }
 
 #[derive(Deserialize)]
@@ -53,9 +56,14 @@ impl Store {
         folder: Option<&Path>,
         repeats: Option<usize>,
     ) -> Result<Self, Error> {
-        let design = design.redacted();
+        let (hidden_digest, design) = (design.hidden_digest(), design.redacted());
         let ours = |folder: &Path| {
-            read::<Stored>(&folder.join(DESIGN)).filter(|stored| stored.design.redacted() == design)
+            read::<Stored>(&folder.join(DESIGN)).filter(|stored| {
+                let digest = stored
+                    .hidden_digest
+                    .unwrap_or_else(|| stored.design.hidden_digest());
+                stored.design.redacted() == design && digest == hidden_digest
+            })
         };
         let mut numbered = (1..).map(|number| Path::new(DEFAULT_ROOT).join(format!("{number:03}")));
         let unfinished = entries(DEFAULT_ROOT.as_ref())
@@ -95,6 +103,7 @@ impl Store {
             format_version: FORMAT_VERSION,
             design,
             repeats: Some(repeats),
+            hidden_digest: Some(hidden_digest),
         };
         let _lock = match earlier_lock {
             Some(lock) if old.as_ref() == Some(&new) => lock,
@@ -139,18 +148,6 @@ impl Store {
             .map_err(|error| Error::in_file(trial, error))
     }
 
-    /// A program may print what it was given.
-    pub(super) fn redact_log(trial: &Path, secrets: &Secrets) -> Result<(), Error> {
-        let path = trial.join(LOG);
-        let redacted = files::replace(&path, |output| {
-            for line in BufReader::new(File::open(&path)?).split(b'\n') {
-                writeln!(output, "{}", secrets.hide(&String::from_utf8_lossy(&line?)))?;
-            }
-            io::Result::Ok(())
-        });
-        redacted.map_err(|error| Error::in_file(&path, error))
-    }
-
     pub(super) fn finish(&self, study: &Study) -> Result<(), Error> {
         write(&self.folder.join("results.txt"), &study.to_string())?;
         write(&self.folder.join("results.csv"), &formats::csv(study)?)?;
@@ -178,10 +175,10 @@ fn refuse_unless_empty(folder: &Path) -> Result<(), Error> {
 
 /// What is left of a killed sweep's trial would draw power during the next.
 fn wait_for_end(trial: &Path) -> Result<(), Error> {
-    let (Ok(log), start) = (File::open(trial.join(LOG)), Instant::now()) else {
+    let (Ok(lock), start) = (File::open(trial.join(LOCK)), Instant::now()) else {
         return Ok(());
     };
-    while let Err(TryLockError::WouldBlock) = log.try_lock() {
+    while let Err(TryLockError::WouldBlock) = lock.try_lock() {
         if start.elapsed() > DYING {
             let problem = "a process that this trial started is still running, and would spoil the \
                            others: end it first";

@@ -49,7 +49,7 @@ impl<'a> Comparison<'a> {
         listing.accepted.clone_from(&layout.accepted);
         if !layout.accepted.is_empty() {
             let [base, head] = [0, 1].map(|side| cell::millis(first[side].median_ms(None)));
-            listing.notes.push(format!("The step is judged without the accepted layers and those that they replace. With them, in the first pair, it went from {base} to {head} ms."));
+            listing.notes.push(format!("The step is judged without the accepted layers. With them, in the first pair, it went from {base} to {head} ms."));
         } else if !rules.accepted.is_empty() {
             listing
                 .notes
@@ -107,7 +107,10 @@ impl<'a> Comparison<'a> {
         }
 
         let mut judged = self.judge_all()?;
-        saving::offset_small_rises(&mut judged, self.rules, is_last);
+        // Leaving out an accepted layer is no saving.
+        if self.layout.accepted.is_empty() {
+            saving::offset_small_rises(&mut judged, self.rules, is_last);
+        }
         self.list(&judged, &mut outcome);
         outcome.more_pairs = self.more_pairs(&judged);
         if outcome.more_pairs.is_some() {
@@ -204,11 +207,11 @@ impl<'a> Comparison<'a> {
         Some(total.saturating_sub(pairs).max(1))
     }
 
-    /// An accepted layer may only mark work that was there before, which those around it then lose.
+    /// The layer around an accepted one seems to gain what that has replaced, or has only marked.
     fn may_improve(&self, series: &Series) -> bool {
         let is_a_leaf =
             series.row.is_some_and(|row| row > crate::trial::UNOWNED) && !series.has_children;
-        self.layout.accepted.is_empty() || is_a_leaf
+        self.layout.accepted.is_empty() || (is_a_leaf && self.listing.removed.is_empty())
     }
 
     /// Whether each of those with this `status` is more than what lies inside it.

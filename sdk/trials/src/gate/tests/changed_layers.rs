@@ -92,6 +92,32 @@ fn an_accepted_replacement_passes_and_hides_nothing_else() {
 }
 
 #[test]
+fn accepting_one_of_two_new_layers_fails_nothing_and_accepting_an_old_one_passes_nothing() {
+    let edit = |rows: &mut Vec<Row>| {
+        replace(rows);
+        rows.push(Row {
+            path: "block3.fused".into(),
+            parent: Some(16),
+            nodes: 3,
+            ..Row::default()
+        });
+    };
+    let outcome = job(
+        0,
+        [SAME, Program { edit, ..SAME }],
+        &accepting("*.extra"),
+        LIMITS,
+    );
+    assert_eq!(outcome.verdict, Verdict::Pass);
+    let grown = Program {
+        edit: |rows| rows[5].nodes = 9,
+        ..SAME
+    };
+    let outcome = job(0, [SAME, grown], &accepting("block0.up"), LIMITS);
+    assert_eq!(outcome.regressions[0].layer, "block0.up");
+}
+
+#[test]
 fn marking_work_that_was_there_changes_nothing() {
     let edit = |rows: &mut Vec<Row>| {
         rows[7].nodes = 1;
