@@ -5,14 +5,18 @@
 
 use std::ffi::{CStr, c_char};
 use std::mem::MaybeUninit;
-use std::sync::LazyLock;
+use std::sync::{LazyLock, Mutex};
 use std::time::Duration;
 
 use crate::gpu::{Gpu, Machine, Status, lock};
-use crate::{DEMAND, SETTINGS, Settings};
+use crate::{DEMAND, SETTINGS, Settings, TWO_CARDS};
 
 const SLICE: usize = 1000;
 const POWER_INSTANT: u32 = 186;
+const GPU_SCOPE: u32 = 0;
+const MODULE_SCOPE: u32 = 1;
+/// From the fastest down in steps of 15 MHz, as recent cards list them.
+const CLOCKS: u32 = 187;
 const UNSIGNED_INT: u32 = 1;
 const POWER_CAP: u64 = 4;
 const GIB: u64 = 1 << 30;
@@ -28,12 +32,15 @@ static MACHINE: LazyLock<Machine> = LazyLock::new(|| {
         demand_w.unwrap_or(50.0),
         f64::from(Settings::now().limit_mw) / 1e3,
     );
-    let mut gpu = Gpu::new(0, limit_w.min(demand_w));
+    let has_two = std::env::var_os(TWO_CARDS).is_some();
+    let mut gpu = Gpu::new(has_two.into(), limit_w.min(demand_w));
     gpu.throttle_reasons = if demand_w > limit_w { POWER_CAP } else { 0 };
     // Its steady power then integrates exactly, whichever clock the process that reads it is on.
     gpu.failures
         .insert("TotalEnergyConsumption", Status::NotSupported);
-    vec![gpu].into()
+    let mut other = Gpu::new(0, 70.0);
+    (other.failures).insert("SetPowerManagementLimit", Status::NoPermission);
+    Mutex::new(has_two.then_some(other).into_iter().chain([gpu]).collect())
 });
 
 /// A pointer through which a call answers.
@@ -69,6 +76,18 @@ extern "C" fn nvmlInit_v2() -> Status {
 
 #[unsafe(no_mangle)]
 extern "C" fn nvmlShutdown() -> Status {
+    Status::Success
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn nvmlSystemGetDriverVersion(version: Out<[u8; 10]>) -> Status {
+    version.write(*b"570.00.00\0");
+    Status::Success
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn nvmlSystemGetCudaDriverVersion_v2(version: Out<i32>) -> Status {
+    version.write(12_080);
     Status::Success
 }
 
@@ -151,10 +170,15 @@ card_calls! {
         milliwatts.write((gpu.mean_w(Duration::from_secs(1)) * 1e3).round() as u32)
     }
     nvmlDeviceGetFieldValues(gpu, count: i32, field: &mut Field) {
-        let is_known = count == 1 && field.id == POWER_INSTANT;
+        let added_w = match field.scope {
+            GPU_SCOPE => Some(0.0),
+            MODULE_SCOPE => gpu.rest_of_module_w,
+            _ => None,
+        };
+        let is_known = count == 1 && field.id == POWER_INSTANT && added_w.is_some();
         field.status = if is_known { Status::Success } else { Status::NotSupported } as u32;
         field.value_type = UNSIGNED_INT;
-        field.value = (gpu.mean_w(gpu.sensor.period) * 1e3).round() as u64
+        field.value = ((gpu.mean_w(gpu.sensor.period) + added_w.unwrap_or(0.0)) * 1e3).round() as u64
     }
     nvmlDeviceGetUtilizationRates(gpu, percents: Out<[u32; 2]>) { percents.write([gpu.utilization_percent, 40]) }
     nvmlDeviceGetMemoryInfo_v2(_, info: &mut [u64; 5]) {
@@ -172,8 +196,15 @@ card_calls! {
         (least.write(100_000), most.write(400_000))
     }
     nvmlDeviceGetSupportedMemoryClocks(_, count: &mut u32, clocks: Out<u32>) { (*count = 1, clocks.write(1593)) }
-    nvmlDeviceGetSupportedGraphicsClocks(_, _memory: u32, count: &mut u32, clocks: Out<[u32; 3]>) {
-        (*count = 3, clocks.write([1410, 900, 210]))
+    nvmlDeviceGetSupportedGraphicsClocks(_, _memory: u32, count: &mut u32, clocks: *mut u32) {
+        let room = std::mem::replace(count, CLOCKS);
+        for index in 0..room.min(CLOCKS) {
+            // SAFETY: the caller gives room for that many.
+            unsafe { clocks.add(index as usize).write(3000 - 15 * index) };
+        }
+        if room < CLOCKS {
+            return Err(Status::InsufficientSize);
+        }
     }
     nvmlDeviceSetPowerManagementLimit(_, limit_mw: u32) { Settings { limit_mw, ..Settings::now() }.apply()? }
     nvmlDeviceSetGpuLockedClocks(_, clock_mhz: u32) { Settings { clock_mhz, ..Settings::now() }.apply()? }
@@ -183,13 +214,31 @@ card_calls! {
         pending.write(*current.write(gpu.slice.is_some().into()))
     }
     nvmlDeviceGetComputeRunningProcesses_v3(gpu, count: &mut u32, list: *mut Process) {
-        let room = std::mem::replace(count, gpu.processes.len() as u32);
-        if room < *count {
-            return Err(Status::InsufficientSize);
-        }
-        for (index, &pid) in gpu.processes.iter().enumerate() {
-            // SAFETY: the caller gives room for that many.
-            unsafe { list.add(index).write(Process { pid, memory: GIB, instances: [u32::MAX; 2] }) };
-        }
+        // SAFETY: the caller gives room for that many.
+        unsafe { list_processes(&gpu.processes, count, list) }?
     }
+    nvmlDeviceGetGraphicsRunningProcesses_v3(gpu, count: &mut u32, list: *mut Process) {
+        // SAFETY: likewise.
+        unsafe { list_processes(&gpu.graphics_processes, count, list) }?
+    }
+}
+
+/// # Safety
+///
+/// `list` must have room for `count` processes.
+unsafe fn list_processes(pids: &[u32], count: &mut u32, list: *mut Process) -> Result<(), Status> {
+    let room = std::mem::replace(count, pids.len() as u32);
+    if room < *count {
+        return Err(Status::InsufficientSize);
+    }
+    for (index, &pid) in pids.iter().enumerate() {
+        let process = Process {
+            pid,
+            memory: GIB,
+            instances: [u32::MAX; 2],
+        };
+        // SAFETY: the index is below the room.
+        unsafe { list.add(index).write(process) };
+    }
+    Ok(())
 }

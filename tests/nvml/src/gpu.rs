@@ -42,6 +42,10 @@ pub struct Gpu {
     pub calls: HashMap<&'static str, u64>,
     /// The processes that have a context on it.
     pub processes: Vec<u32>,
+    /// Those that draw on it.
+    pub graphics_processes: Vec<u32>,
+    /// What the processor and the memory of its module draw. Its counter then includes them.
+    pub rest_of_module_w: Option<f64>,
     /// The UUID of a MIG slice of it.
     pub slice: Option<String>,
     /// NVML's bits for what holds its clocks down.
@@ -83,6 +87,8 @@ impl Gpu {
             failures: HashMap::new(),
             calls: HashMap::new(),
             processes: Vec::new(),
+            graphics_processes: Vec::new(),
+            rest_of_module_w: None,
             slice: None,
             throttle_reasons: 0,
             utilization_percent: 90,
@@ -111,7 +117,9 @@ impl Gpu {
     }
 
     pub(crate) fn counter_j(&self) -> f64 {
-        self.counter_offset_j + self.sensor.counter_gain * self.energy_until(self.last_update())
+        let time = self.last_update();
+        let joules = self.energy_until(time) + self.rest_of_module_w.unwrap_or(0.0) * time;
+        self.counter_offset_j + self.sensor.counter_gain * joules
     }
 
     /// The mean over `window`, up to the last update.

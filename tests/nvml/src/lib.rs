@@ -11,5 +11,5 @@ mod simulator;
 
 pub use clock::{now, set_clock};
 pub use gpu::{Gpu, Sensor, Status, uuid};
-pub use settings::{DEMAND, SETTINGS, Settings, UNPRIVILEGED};
+pub use settings::{DEMAND, SETTINGS, Settings, TWO_CARDS, UNPRIVILEGED};
 pub use simulator::Simulator;

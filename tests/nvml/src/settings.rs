@@ -11,6 +11,8 @@ use crate::Status;
 pub const SETTINGS: &str = "SIMULATED_NVML_SETTINGS";
 /// The watts that the card would draw for this process with no limit.
 pub const DEMAND: &str = "SIMULATED_NVML_DEMAND_W";
+/// If it is set, there is a second card after that one, and only the second takes settings.
+pub const TWO_CARDS: &str = "SIMULATED_NVML_TWO_CARDS";
 /// If it is set, this process may not change the settings.
 pub const UNPRIVILEGED: &str = "SIMULATED_NVML_UNPRIVILEGED";
 
