@@ -87,7 +87,7 @@ fn the_total_is_the_counters_and_the_power_is_energy_over_time() {
     on_manual_clock(|| {
         let rig = Rig::new([Gpu::new(0, 0.0)]);
         rig.nvml.with(0, |gpu| {
-            (gpu.sensor.lag, gpu.throttle_reasons) = (Duration::from_millis(60), 0x45)
+            (gpu.sensor.lag, gpu.throttle_reasons) = (Duration::from_millis(60), 0x645)
         });
         let meter = rig.builder().start().unwrap();
         nap(200);
@@ -116,7 +116,7 @@ fn the_total_is_the_counters_and_the_power_is_energy_over_time() {
         assert_exact(state.memory_clock_mhz, 1593.0);
         assert_eq!(
             Vec::from_iter(state.throttled_s.as_ref().unwrap().keys()),
-            ["power-cap", "thermal"]
+            ["board-limit", "power-cap", "reliability", "thermal"]
         );
         assert_eq!(warnings(&summary), ["throttled"]);
         let throttled = &summary.findings[0].message;
@@ -130,6 +130,18 @@ fn with_no_counter_power_is_integrated_and_the_summary_says_so() {
         let summary = Rig::new([failing(&[COUNTER], Status::NotSupported)]).run();
         assert_exact(gpu(&summary).power_avg_w, 200.0);
         assert!(gpu(&summary).method.contains("integrated"));
+        assert_eq!(warnings(&summary), [""; 0]);
+    });
+}
+
+/// A GH200's counter covers its processor and memory too (zeus, pull request 172).
+#[test]
+fn a_modules_counter_is_not_billed_to_its_gpu() {
+    on_manual_clock(|| {
+        let mut card = Gpu::new(0, 200.0);
+        card.rest_of_module_w = Some(120.0);
+        let summary = Rig::new([card]).run();
+        assert_exact(gpu(&summary).joules, 300.0);
         assert_eq!(warnings(&summary), [""; 0]);
     });
 }
@@ -164,6 +176,8 @@ fn sensors_that_are_unsupported_or_not_ready_cost_only_their_own_figures() {
                 (None, vec!["energy-gap"])
             );
             assert!(summary.energy.total_j > Some(0.0));
+            let names_a_jetson = summary.findings[0].message.contains("Jetson");
+            assert_eq!(names_a_jetson, status == Status::NotSupported);
         }
     });
 }
@@ -230,7 +244,11 @@ fn a_card_with_other_processes_or_slices_is_flagged() {
         let (mut crowded, mut sliced) = (Gpu::new(0, 200.0), Gpu::new(5, 200.0));
         crowded.processes = vec![41, 42];
         sliced.slice = Some(uuid(0).replace("GPU", "MIG"));
-        for card in [crowded, sliced] {
+        let (mut desktop, mut alone) = (Gpu::new(0, 200.0), Gpu::new(0, 200.0));
+        (desktop.processes, desktop.graphics_processes) = (vec![41], vec![42]);
+        (alone.processes, alone.graphics_processes) = (vec![41], vec![41]);
+        assert!(!gpu(&Rig::new([alone]).run()).shared);
+        for card in [crowded, sliced, desktop] {
             let summary = Rig::new([card]).run();
             assert!(gpu(&summary).shared);
             assert_exact(gpu(&summary).joules, 300.0);

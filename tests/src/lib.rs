@@ -1,7 +1,7 @@
 //! Models and measuring aids that the tests, the benchmarks and the CUDA checks share.
 
 pub mod capped;
-#[cfg(feature = "otlp")]
+#[cfg(feature = "collector")]
 pub mod collector;
 pub mod invented;
 pub mod manual_clock;

@@ -13,7 +13,7 @@ use candle_core::{DType, Device, Result, Tensor};
 use candle_meter_predict::Family::{self, *};
 use candle_meter_predict::{Dtype, Operator};
 
-const FAMILIES: [Family; 22] = [
+const FAMILIES: [Family; 23] = [
     Linear,
     Bmm,
     Conv,
@@ -36,9 +36,13 @@ const FAMILIES: [Family; 22] = [
     SumRows,
     MaxRows,
     SumColumns,
+    IndexAdd,
 ];
 const WIDTHS: [usize; 5] = [64, 256, 32, 1024, 128];
 const KERNEL_SIDE: usize = 3;
+/// `index_add` takes its rows one by one on a GPU, so more would take seconds.
+const MAX_ADDED_ROWS: usize = 1 << 16;
+const TABLE_ROWS: u32 = 64;
 /// The first call of each shape is not timed. Results are kept, as a graph keeps them.
 const CALLS: usize = 3;
 
@@ -68,11 +72,24 @@ pub fn sweep_processor(dtype: Dtype) -> Result<Vec<(Operator, f64)>> {
             shapes: 25,
             elements: 1 << 21,
         },
+        |calls| {
+            let start = Instant::now();
+            let _kept = calls()?;
+            Ok(start.elapsed().as_secs_f64() * 1e3)
+        },
     )
 }
 
-/// Each operator with its milliseconds, launch included.
-pub fn sweep(device: &Device, dtype: Dtype, reach: Reach) -> Result<Vec<(Operator, f64)>> {
+/// A few calls of one operator, which return their results.
+pub type Calls<'a> = &'a dyn Fn() -> Result<Vec<Tensor>>;
+
+/// Each operator with its milliseconds, launch included. `time_ms` is the device's stopwatch.
+pub fn sweep(
+    device: &Device,
+    dtype: Dtype,
+    reach: Reach,
+    time_ms: impl Fn(Calls<'_>) -> Result<f64>,
+) -> Result<Vec<(Operator, f64)>> {
     let mut timings = Vec::new();
     // Every family at each size in turn, so that a slow moment does not fall on one of them.
     for shape in 0..reach.shapes {
@@ -81,17 +98,9 @@ pub fn sweep(device: &Device, dtype: Dtype, reach: Reach) -> Result<Vec<(Operato
         for family in FAMILIES {
             let width = WIDTHS[shape as usize % WIDTHS.len()];
             let (operator, call) = prepare(family, elements, width, dtype, device)?;
-            let mut kept = vec![call()?];
-            device.synchronize()?;
-            let start = Instant::now();
-            for _ in 0..CALLS {
-                kept.push(call()?);
-                device.synchronize()?;
-            }
-            timings.push((
-                operator,
-                (start.elapsed().as_secs_f64() * 1e3 / CALLS as f64).max(1e-6),
-            ));
+            let _first = call()?;
+            let ms = time_ms(&|| (0..CALLS).map(|_| call()).collect())?;
+            timings.push((operator, (ms / CALLS as f64).max(1e-6)));
         }
     }
     Ok(timings)
@@ -160,6 +169,16 @@ fn prepare(
                 ]),
                 Box::new(call),
             )
+        }
+        IndexAdd => {
+            let rows = rows.min(MAX_ADDED_ROWS);
+            let ids = Tensor::from_iter((0..TABLE_ROWS).cycle().take(rows), device)?;
+            let (table, added) = (
+                filled(&[TABLE_ROWS as usize, width])?,
+                filled(&[rows, width])?,
+            );
+            let operator = Operator::over(family, dtype, [rows as f64, width as f64]);
+            (operator, Box::new(move || table.index_add(&ids, &added, 0)))
         }
         // With three dimensions, as a layer's have. candle's strided loops are slower for each one.
         _ => {

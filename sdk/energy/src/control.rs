@@ -1,4 +1,4 @@
-//! Changes a GPU's power limit and clocks. Nothing else in the project does.
+//! Lists the GPUs, and changes one's power limit and clocks. Nothing else in the project does that.
 
 use std::ops::RangeInclusive;
 use std::path::Path;
@@ -7,6 +7,7 @@ use nvml_wrapper::Device;
 use nvml_wrapper::enums::device::GpuLockedClocksSetting;
 use nvml_wrapper::error::NvmlError;
 
+use crate::raw_nvml;
 use crate::sensors::nvml::Library;
 
 /// Why a GPU could not be read or set.
@@ -23,6 +24,33 @@ pub enum ControlError {
     NoPermission(&'static str),
     #[error("NVML could not {0}: {1}")]
     Call(&'static str, NvmlError),
+}
+
+/// NVIDIA's driver on this machine.
+pub struct Driver {
+    /// Such as `580.65.06`.
+    pub version: Option<String>,
+    /// The newest CUDA that it runs, major and minor.
+    pub cuda: Option<[i32; 2]>,
+    /// Those of its cards that this process may see.
+    pub uuids: Vec<String>,
+}
+
+impl Driver {
+    /// Asks NVML, from this file or else the system's.
+    pub fn find(library: Option<&Path>) -> Result<Self, ControlError> {
+        let library = Library::load(library)?;
+        let nvml = library.nvml();
+        let cards = 0..nvml.device_count().map_err(failed("count the GPUs"))?;
+        let cuda = nvml.sys_cuda_driver_version().ok();
+        Ok(Self {
+            version: nvml.sys_driver_version().ok(),
+            cuda: cuda.map(|version| [version / 1000, version % 1000 / 10]),
+            uuids: cards
+                .filter_map(|index| nvml.device_by_index(index).ok()?.uuid().ok())
+                .collect(),
+        })
+    }
 }
 
 /// One card.
@@ -90,7 +118,7 @@ impl Card {
         self.call("read the range of clocks", |device| {
             let memory = device.supported_memory_clocks()?.into_iter().max();
             let clocks =
-                device.supported_graphics_clocks(memory.ok_or(NvmlError::NotSupported)?)?;
+                raw_nvml::graphics_clocks_mhz(device, memory.ok_or(NvmlError::NotSupported)?)?;
             let (least, most) = clocks
                 .iter()
                 .min()

@@ -5,6 +5,7 @@ use candle_core::backprop::GradStore;
 use candle_core::{Result, Tensor};
 
 use crate::capture::{self, Activity, Gradients, Roster, Span};
+use crate::gauge;
 use crate::recompute::{self, Entry};
 
 thread_local! {
@@ -29,10 +30,15 @@ thread_local! {
 ///
 /// Those of [`Tensor::backward`], and no others.
 pub fn backward(loss: &Tensor) -> Result<GradStore> {
+    Ok(of_variables(all_gradients(loss)?, loss))
+}
+
+/// A timed backward pass, with candle's store as it is.
+pub(crate) fn all_gradients(loss: &Tensor) -> Result<GradStore> {
     let (pass, probed) = Pass::begin(loss, None);
     let gradients = probed.as_ref().unwrap_or(loss).backward()?;
     pass.learn(loss, probed, Gradients::Stored(&gradients));
-    Ok(of_variables(gradients, loss))
+    Ok(gradients)
 }
 
 /// A backward pass under way, in every meter that has a step open on this thread.
@@ -47,6 +53,7 @@ impl Pass {
     /// Also returns the tensor to use in place of the loss, if the pass needs probes. With an `end`,
     /// which is any variable on the loss's device, the time after the pass is the optimizer's.
     pub(crate) fn begin(loss: &Tensor, end: Option<&Tensor>) -> (Self, Option<Tensor>) {
+        gauge::sample(loss.device());
         let _outer_spans = capture::in_outer_steps(|lane| lane.begin_outer_backward());
         let begun = capture::with_active_lane(|lane| lane.begin_backward(loss, end));
         let (_span, probed) = begun.unzip();
@@ -66,6 +73,7 @@ impl Pass {
                 trace.switch(Activity::Meter);
             }
         });
+        gauge::sample(loss.device());
         drop(probed);
         if self.is_nested {
             return;

@@ -1,9 +1,14 @@
 //! How much memory is in use.
 
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
 use candle_core::Device;
 use candle_meter_record::{MemoryPeaks, Peak};
 
 use crate::device::{forget_pool_peaks, pool_bytes};
+
+/// Metal keeps no peak, so this is the most that [`sample`] has seen.
+static METAL_PEAK: AtomicU64 = AtomicU64::new(0);
 
 /// What is allocated now: in a CUDA device's pool, or on the heap where glibc says so.
 pub(crate) fn held_bytes(device: &Device) -> Option<u64> {
@@ -13,9 +18,19 @@ pub(crate) fn held_bytes(device: &Device) -> Option<u64> {
     }
 }
 
-/// The most so far: of a CUDA device's pool, or else of the process where Linux says so.
+/// Notes what a Metal device has allocated now, and returns the most so far.
+pub(crate) fn sample(device: &Device) -> Option<u64> {
+    let now = match device {
+        #[cfg(feature = "metal")]
+        Device::Metal(metal) => Some(metal.current_allocated_size() as u64),
+        _ => None,
+    };
+    now.map(|now: u64| METAL_PEAK.fetch_max(now, Relaxed).max(now))
+}
+
+/// The most so far: on a GPU, or else of the process where Linux says so.
 pub(crate) fn peak(device: &Device) -> Option<Peak> {
-    let pool = pool_bytes(device).map(|[_, most, _]| most);
+    let pool = sample(device).or_else(|| pool_bytes(device).map(|[_, most, _]| most));
     Some(Peak {
         bytes: pool.or_else(resident_peak)?,
         of_pool: pool.is_some(),
@@ -28,6 +43,7 @@ pub(crate) fn peaks(device: &Device) -> MemoryPeaks {
     peaks.used_bytes = device.is_cpu().then(resident_peak).flatten();
     (peaks.allocated_bytes, peaks.reserved_bytes) =
         pool.map(|[_, most, reserved]| (most, reserved)).unzip();
+    peaks.reserved_bytes = peaks.reserved_bytes.or_else(|| sample(device));
     peaks
 }
 
@@ -36,6 +52,7 @@ pub(crate) fn forget_peaks(device: &Device) {
     // 5 resets the high-water mark and nothing else, says proc_pid_clear_refs(5).
     let _ = std::fs::write("/proc/self/clear_refs", "5");
     forget_pool_peaks(device);
+    METAL_PEAK.store(0, Relaxed);
 }
 
 fn resident_peak() -> Option<u64> {

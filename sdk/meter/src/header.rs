@@ -69,6 +69,7 @@ pub(crate) fn describe(
         started,
         device: label(device.location()),
         device_name: clock.and_then(DeviceClock::device_name),
+        device_specs: clock.and_then(DeviceClock::specs),
         clock: clock.map_or(Clock::Host, |_| Clock::Device),
         first_step: settings.first_step,
         total_steps: settings.total_steps,

@@ -8,7 +8,7 @@ use candle_core::{DType, Result, Tensor, Var};
 use candle_meter_record::clock;
 use candle_nn::{AdamW, Optimizer, SGD};
 
-use crate::backward::Pass;
+use crate::backward::{Pass, all_gradients};
 use crate::capture::{self, Activity, Gradients, Lane, Roster};
 
 /// An [`Optimizer`] whose backward passes and updates are timed.
@@ -58,11 +58,9 @@ impl<O> Metered<O> {
         self.inner
     }
 
-    /// Nothing for candle's own optimizers, which start with the backward pass. Timing the sort means
-    /// doing it twice, so that is done ever more seldom.
+    /// Timing the sort means doing it twice, so that is done ever more seldom.
     fn sort_time(&mut self, loss: &Tensor) -> Option<Duration> {
-        let is_candles = [TypeId::of::<SGD>(), TypeId::of::<AdamW>()].contains(&typeid::of::<O>());
-        if is_candles || !capture::is_any_meter_running() {
+        if !capture::is_any_meter_running() {
             return None;
         }
         self.passes += 1;
@@ -113,6 +111,10 @@ impl<O: Optimizer> Optimizer for Metered<O> {
     }
 
     fn backward_step(&mut self, loss: &Tensor) -> Result<()> {
+        // candle's own have the trait's method, which is this. It spares each step a probe's launches.
+        if [TypeId::of::<SGD>(), TypeId::of::<AdamW>()].contains(&typeid::of::<O>()) {
+            return self.step(&all_gradients(loss)?);
+        }
         let device = loss.device();
         self.end.take_if(|end| !end.device().same_device(device));
         if self.end.is_none() && capture::is_any_meter_running() {

@@ -3,6 +3,7 @@
 use std::path::Path;
 use std::sync::LazyLock;
 
+use candle_meter_record::GpuSpecs;
 use serde::{Deserialize, Serialize};
 
 use crate::error::{in_file, invalid, require};
@@ -13,6 +14,7 @@ use crate::{Dtype, Error};
 /// The name of this machine's processor, among the GPUs.
 pub const CPU: &str = "cpu";
 
+const MIB: f64 = (1 << 20) as f64;
 const MAX_ADDED: usize = 1000;
 /// Cards that draw no more than a slot gives hold far less of their boost clock.
 const LOW_POWER_W: f64 = 75.0;
@@ -56,9 +58,13 @@ pub struct Device {
     fp16_tensor_tflops: Option<f64>,
     /// In units of 2^30 bytes, as the makers mean it.
     pub(crate) mem_gb: Option<f64>,
+    /// What the driver shows of that, where it is known to be less.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    usable_mib: Option<f64>,
     pub(crate) bw_gbs: f64,
     pub(crate) l2_mb: f64,
-    pub(crate) tdp_w: f64,
+    /// The CUDA driver tells neither this nor the rates of tensor cores.
+    pub(crate) tdp_w: Option<f64>,
 }
 
 impl Device {
@@ -75,10 +81,56 @@ impl Device {
             tf32_tflops: None,
             fp16_tensor_tflops: None,
             mem_gb: None,
+            usable_mib: None,
             bw_gbs: 10.0,
             l2_mb: 1.0,
-            tdp_w: 0.0,
+            tdp_w: Some(0.0),
         }
+    }
+
+    /// Likewise for a GPU of which nothing is known.
+    pub(crate) fn unknown_gpu(name: &str) -> Self {
+        Self {
+            name: name.to_owned(),
+            fp32_tflops: 10.0,
+            bw_gbs: 500.0,
+            tdp_w: None,
+            ..Self::cpu()
+        }
+    }
+
+    /// A card or a MIG slice as its driver describes it, unless that leaves a figure at zero.
+    pub(crate) fn of_driver(name: &str, specs: &GpuSpecs) -> Option<Self> {
+        let [major, minor] = specs.capability.map(f64::from);
+        let mut device = Self {
+            capability: Some(major + minor / 10.0),
+            sms: specs.sms.into(),
+            usable_mib: Some(specs.memory_bytes as f64 / MIB),
+            bw_gbs: 2.0 * f64::from(specs.memory_clock_khz) * f64::from(specs.bus_bits) / 8e6,
+            l2_mb: f64::from(specs.l2_bytes) / MIB,
+            ..Self::unknown_gpu(name)
+        };
+        device.fp32_tflops = 2.0 * device.sms * device.lanes() * f64::from(specs.clock_khz) / 1e9;
+        (device.fp32_tflops * device.bw_gbs * device.l2_mb > 0.0).then_some(device)
+    }
+
+    /// The 32-bit multiply-adds of a multiprocessor in one cycle, from CUDA's programming guide.
+    pub(crate) fn lanes(&self) -> f64 {
+        match self.capability {
+            Some(6.0 | 7.0..=8.0) => 64.0,
+            _ => 128.0,
+        }
+    }
+
+    /// The memory that programs can have.
+    pub(crate) fn usable_bytes(&self) -> Option<f64> {
+        let by_name = self.mem_gb.map(|gb| 1024.0 * gb);
+        Some(self.usable_mib.or(by_name)? * MIB)
+    }
+
+    /// Whether its rate for products of this type is known, and not only that of plain cores.
+    pub(crate) fn has_rate_for(&self, dtype: Dtype) -> bool {
+        dtype == Dtype::F32 || self.tdp_w.is_some()
     }
 
     fn of_row(row: &Row<'_>) -> Result<Self, Error> {
@@ -105,9 +157,10 @@ impl Device {
             tf32_tflops: row.positive("tf32_tflops")?,
             fp16_tensor_tflops: row.positive("fp16_tensor_tflops")?,
             mem_gb: row.positive("mem_gb")?,
+            usable_mib: row.positive("usable_mib")?,
             bw_gbs: needed("bw_gbs")?,
             l2_mb: needed("l2_mb")?,
-            tdp_w: needed("tdp_w")?,
+            tdp_w: Some(needed("tdp_w")?),
         })
     }
 
@@ -116,7 +169,7 @@ impl Device {
     }
 
     pub(crate) fn is_low_power(&self) -> bool {
-        self.tdp_w <= LOW_POWER_W
+        self.tdp_w.is_some_and(|watts| watts <= LOW_POWER_W)
     }
 
     /// Whether the two differ only in their memory's size, so that one's timings are the other's.
@@ -282,6 +335,27 @@ mod tests {
             ("GeForce RTX 3080 Ti|3080ti", "RTX-3080-Ti"),
             ("NVIDIA RTX 6000 Ada Generation", "RTX-6000-Ada"),
             ("NVIDIA A10G", "A10G"),
+            ("NVIDIA GB10", "GB10"),
+            ("NVIDIA GB200", "GB200"),
+            ("NVIDIA B300 SXM6 AC", "B300"),
+            ("NVIDIA H20", "H20"),
+            ("NVIDIA H800", "H800-SXM"),
+            ("NVIDIA H800 PCIe", "H800-PCIE"),
+            ("NVIDIA GH200 120GB|NVIDIA GH200 480GB", "GH200"),
+            (
+                "NVIDIA RTX PRO 6000 Blackwell Workstation Edition",
+                "RTX-PRO-6000",
+            ),
+            (
+                "NVIDIA RTX PRO 6000 Blackwell Max-Q Workstation Edition",
+                "RTX-PRO-6000-Max-Q",
+            ),
+            (
+                "NVIDIA RTX PRO 6000 Blackwell Server Edition",
+                "RTX-PRO-6000-Server",
+            ),
+            ("NVIDIA GeForce RTX 5060 Ti", "RTX-5060-Ti"),
+            ("NVIDIA GeForce RTX 3060 Ti", "RTX-3060-Ti"),
             ("CPU", "cpu"),
         ] {
             for name in names.split('|') {
@@ -310,15 +384,48 @@ mod tests {
             .unwrap();
         let lanes = |row: &Row<'_>| {
             let figure = |column| row.positive(column).unwrap().unwrap();
-            Ok(1e6 * figure("fp32_tflops") / (2.0 * figure("sms") * figure("boost_mhz")))
+            let lanes = 1e6 * figure("fp32_tflops") / (2.0 * figure("sms") * figure("boost_mhz"));
+            Ok((lanes, Device::of_row(row)?))
         };
-        for lanes in sheet.each(lanes).unwrap() {
+        for (lanes, device) in sheet.each(lanes).unwrap() {
             assert!(
-                [64.0, 128.0]
-                    .iter()
-                    .any(|whole| (lanes / whole - 1.0).abs() < 0.005),
-                "{lanes}"
+                (lanes / device.lanes() - 1.0).abs() < 0.005,
+                "{}: {lanes}",
+                device.name
             );
+        }
+    }
+
+    #[test]
+    fn a_drivers_attributes_give_the_rates_of_the_makers_sheet() {
+        let specs = GpuSpecs {
+            capability: [8, 0],
+            sms: 108,
+            clock_khz: 1_410_000,
+            memory_clock_khz: 1_215_000,
+            bus_bits: 5120,
+            l2_bytes: 40 << 20,
+            memory_bytes: 39 << 30,
+        };
+        let read = Device::of_driver("a card", &specs).unwrap();
+        let listed = Gpus::default().find("A100").unwrap();
+        assert!((read.fp32_tflops / listed.fp32_tflops - 1.0).abs() < 1e-3);
+        assert!((read.bw_gbs / listed.bw_gbs - 1.0).abs() < 1e-3);
+        assert_eq!(read.l2_mb, listed.l2_mb);
+        let no_bus = GpuSpecs {
+            bus_bits: 0,
+            ..specs
+        };
+        assert_eq!(Device::of_driver("a card", &no_bus), None);
+    }
+
+    #[test]
+    fn a_slice_is_not_taken_for_its_card() {
+        for name in [
+            "NVIDIA H100 80GB HBM3 MIG 1g.10gb",
+            "NVIDIA A100-SXM4-40GB MIG 7g.40gb",
+        ] {
+            assert!(Gpus::default().find(name).is_err(), "{name}");
         }
     }
 

@@ -46,7 +46,7 @@ pub use number::Number;
 pub use power::{GpuState, Hardware, Reading, Scope, Sensor, Window};
 pub use reader::{ReadError, RunReader};
 pub use record::{Dropped, End, LooseLayers, Phase, Record, Reference, Sink};
-pub use run::{Build, Clock, FORMAT_VERSION, Job, Run};
+pub use run::{Build, Clock, FORMAT_VERSION, GpuSpecs, Job, Run};
 pub use secrets::{Secrets, is_secret};
 pub use step::{Basis, DEFAULT_PHASE, Parts, Step, Values};
 pub use sums::{DetailSums, Folded, LateForward, StepSort};

@@ -76,7 +76,7 @@ pub struct Level {
 pub struct Peak {
     /// How much.
     pub bytes: u64,
-    /// Whether it is the CUDA pool's, and not the process's resident memory.
+    /// Whether it is the GPU's, in CUDA's pool or on Metal, and not the process's resident memory.
     pub of_pool: bool,
 }
 

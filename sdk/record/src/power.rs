@@ -109,8 +109,8 @@ pub struct GpuState {
     pub memory_clock_mhz: Option<u32>,
     /// The power limit in force.
     pub power_limit_w: Option<f32>,
-    /// What held the clocks down: `power-cap`, `power-brake`, `thermal`, `hardware`, `clock-setting`
-    /// or `sync-boost`.
+    /// What held the clocks down: `power-cap`, `power-brake`, `thermal`, `hardware`, `clock-setting`,
+    /// `sync-boost`, `board-limit` or `reliability`.
     pub throttled_by: Option<BTreeSet<String>>,
     /// Whether another process had work on it, or it is split into MIG slices.
     pub shared: Option<bool>,

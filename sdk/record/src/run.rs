@@ -32,6 +32,9 @@ pub struct Run {
     pub device: String,
     /// The GPU's product name.
     pub device_name: Option<String>,
+    /// What the CUDA driver says of that GPU, or of the MIG slice.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub device_specs: Option<GpuSpecs>,
     /// Whose clock the durations are on.
     pub clock: Clock,
     /// The number of the first training step, above 0 in a resumed run.
@@ -49,6 +52,25 @@ pub struct Run {
     pub host: Host,
     /// The program.
     pub build: Build,
+}
+
+/// A CUDA device's attributes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct GpuSpecs {
+    /// Its compute capability, major and minor.
+    pub capability: [u32; 2],
+    /// Its multiprocessors.
+    pub sms: u32,
+    /// Their clock.
+    pub clock_khz: u32,
+    /// The memory's peak clock. Data moves on both of its edges.
+    pub memory_clock_khz: u32,
+    /// The width of the memory's bus.
+    pub bus_bits: u32,
+    /// The size of the L2 cache.
+    pub l2_bytes: u32,
+    /// The memory that programs can have.
+    pub memory_bytes: u64,
 }
 
 impl Run {

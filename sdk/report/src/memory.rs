@@ -32,12 +32,17 @@ pub struct MemorySummary {
     pub recomputed_blocks: usize,
     /// The most that the process has had at once.
     pub measured_peak_bytes: Option<u64>,
-    /// `cuda-pool` or `process`. The process's has its code, and what the allocator holds back.
+    /// `cuda-pool`, `metal` or `process`. The process's has its code, and what the allocator holds back.
     pub measured_peak_of: Option<String>,
 }
 
 impl MemorySummary {
-    pub(crate) fn new(memory: &Memory, measured: Option<Peak>) -> Self {
+    pub(crate) fn new(memory: &Memory, measured: Option<Peak>, device: &str) -> Self {
+        let on_gpu = if device.starts_with("metal") {
+            "metal"
+        } else {
+            "cuda-pool"
+        };
         let level = memory.level(|stage| stage.recomputed);
         Self {
             parameter_bytes: memory.parameter_bytes,
@@ -50,8 +55,7 @@ impl MemorySummary {
             unplanned_peak_bytes: memory.peak_bytes(|_| false),
             recomputed_blocks: memory.stages.iter().filter(|it| it.recomputed).count(),
             measured_peak_bytes: measured.map(|peak| peak.bytes),
-            measured_peak_of: measured
-                .map(|it| if it.of_pool { "cuda-pool" } else { "process" }.into()),
+            measured_peak_of: measured.map(|it| if it.of_pool { on_gpu } else { "process" }.into()),
         }
     }
 
@@ -97,6 +101,7 @@ impl MemorySummary {
             ];
             table.row(cells).note = match whose {
                 "process" => "of the whole process, with its code".to_owned(),
+                "metal" => "the most seen on the Metal device".to_owned(),
                 _ => "of the CUDA pool".to_owned(),
             };
         }

@@ -179,7 +179,7 @@ impl Summarizer {
             memory: self
                 .memory
                 .as_ref()
-                .map(|it| MemorySummary::new(it, self.peak)),
+                .map(|it| MemorySummary::new(it, self.peak, &self.run().device)),
             inference: None,
             cost: None,
             energy: self.ledger.energy(&self.run, self.duration, &outermost),

@@ -33,6 +33,8 @@ pub struct SensorChoice {
     pub period: Duration,
     /// The GPUs that the run is billed for.
     pub gpus: GpuChoice,
+    /// The UUID of the one that it trains on, if that is known.
+    pub training_gpu: Option<String>,
     /// NVIDIA's management library, if not the system's.
     pub nvml_library: Option<PathBuf>,
     /// Where Linux lists its RAPL zones.
@@ -48,8 +50,10 @@ pub struct SensorChoice {
 pub enum GpuChoice {
     /// These UUIDs and no other. With none, the driver is not even loaded.
     Exactly(Vec<String>),
-    /// The training device, whose UUID may not be known, and any other that the process runs on.
-    InUse(Option<String>),
+    /// The training device, and any other that the process runs on.
+    InUse,
+    /// A Mac's, which has no sensor here.
+    Apple,
 }
 
 impl Default for SensorChoice {
@@ -57,6 +61,7 @@ impl Default for SensorChoice {
         Self {
             period: Duration::from_millis(100),
             gpus: GpuChoice::Exactly(Vec::new()),
+            training_gpu: None,
             nvml_library: None,
             powercap: SYSTEM_POWERCAP.into(),
             cpu_tdp_w: None,
@@ -121,8 +126,16 @@ pub(crate) fn with_sources(
     choice: &SensorChoice,
     sample: impl FnOnce(&mut [Box<dyn Source + '_>], Vec<Notice>),
 ) {
-    let wants_gpus = choice.gpus != GpuChoice::Exactly(Vec::new());
     let (mut sources, mut notices) = (Vec::new(), Vec::new());
+    let wants_gpus = match &choice.gpus {
+        GpuChoice::Exactly(uuids) => !uuids.is_empty(),
+        GpuChoice::InUse => true,
+        GpuChoice::Apple => {
+            let cause = "candle-meter has no sensor for Apple's GPUs";
+            notices.push(Notice::NoGpuEnergy(cause.into()));
+            false
+        }
+    };
     let mut zones = Powercap::scan(&choice.powercap);
     // A folder that the user named is taken as it is.
     if choice.powercap == Path::new(SYSTEM_POWERCAP) {

@@ -1,39 +1,39 @@
 //! NVIDIA's GPUs, through the management library of their driver. Any call may be missing or fail.
 
+use std::collections::BTreeSet;
 use std::mem::ManuallyDrop;
 use std::path::Path;
 use std::time::Duration;
 
 use candle_meter_record::clock::{self, Instant};
 use candle_meter_record::{Basis, GpuState, Hardware, Nanos, Reading, Scope, Sensor};
-use nvml_wrapper::bitmasks::device::ThrottleReasons;
 use nvml_wrapper::enum_wrappers::device::{Clock, TemperatureSensor};
 use nvml_wrapper::enums::device::SampleValue;
-use nvml_wrapper::error::NvmlError;
+use nvml_wrapper::error::{Bits, NvmlError};
 use nvml_wrapper::structs::device::FieldId;
 use nvml_wrapper::sys_exports::field_id::NVML_FI_DEV_POWER_INSTANT;
 use nvml_wrapper::{Device, Nvml};
 
 use super::counter::{Reconciler, UPDATE_PERIOD};
 use super::{Elapsed, GpuChoice, SensorChoice, Source};
-use crate::{ControlError, Notice};
+use crate::{ControlError, Notice, raw_nvml};
 
 /// The plain reading of power is a mean over this long on most cards since Ampere.
 const MEAN_PERIOD: Duration = Duration::from_secs(1);
 /// How often the counter is read while waiting for it to move.
 const EDGE_POLL: Duration = Duration::from_millis(4);
 
-const THROTTLES: [(ThrottleReasons, &str); 7] = [
-    (ThrottleReasons::SW_POWER_CAP, "power-cap"),
-    (ThrottleReasons::HW_POWER_BRAKE_SLOWDOWN, "power-brake"),
-    (ThrottleReasons::SW_THERMAL_SLOWDOWN, "thermal"),
-    (ThrottleReasons::HW_THERMAL_SLOWDOWN, "thermal"),
-    (ThrottleReasons::HW_SLOWDOWN, "hardware"),
-    (
-        ThrottleReasons::APPLICATIONS_CLOCKS_SETTING,
-        "clock-setting",
-    ),
-    (ThrottleReasons::SYNC_BOOST, "sync-boost"),
+/// The bits of `nvmlClocksEventReasons`, of which nvml-wrapper does not know the last two.
+const THROTTLES: [(u64, &str); 9] = [
+    (0x2, "clock-setting"),
+    (0x4, "power-cap"),
+    (0x8, "hardware"),
+    (0x10, "sync-boost"),
+    (0x20, "thermal"),
+    (0x40, "thermal"),
+    (0x80, "power-brake"),
+    (0x200, "board-limit"),
+    (0x400, "reliability"),
 ];
 
 /// nvml-wrapper's drop panics on a library that lacks `nvmlShutdown`. Such a one stays loaded.
@@ -69,7 +69,7 @@ impl Library {
     ) -> Vec<Box<dyn Source + '_>> {
         let uuids = match &choice.gpus {
             GpuChoice::Exactly(uuids) => uuids.clone(),
-            GpuChoice::InUse(known) => self.in_use(known.as_deref()),
+            _ => self.in_use(choice.training_gpu.as_deref()),
         };
         if uuids.is_empty() {
             notices.push(Notice::NoGpuEnergy(
@@ -95,6 +95,13 @@ impl Library {
             notices.push(Notice::NoGpuEnergy(format!(
                 "NVML did not open {}. `nvidia-smi -L` lists the UUIDs",
                 unopened.join(", ")
+            )));
+        }
+        let trains_on =
+            (choice.training_gpu.as_deref()).and_then(|uuid| self.find(uuid).ok()?.0.uuid().ok());
+        if let Some(uuid) = trains_on.filter(|uuid| gpus.iter().all(|gpu| gpu.uuid != *uuid)) {
+            notices.push(Notice::NoGpuEnergy(format!(
+                "the run trains on {uuid}, which `gpus` or CANDLE_METER_GPUS does not name"
             )));
         }
         gpus.into_iter().map(|gpu| Box::new(gpu) as _).collect()
@@ -132,6 +139,9 @@ struct Gpu<'nvml> {
     name: String,
     uuid: String,
     is_sliced: bool,
+    /// If so its counter is the module's, with the processor and its memory, which have sensors of
+    /// their own.
+    is_on_a_module: bool,
     has_instant_power: bool,
     period: Duration,
     energy: Reconciler,
@@ -154,6 +164,7 @@ impl<'nvml> Gpu<'nvml> {
         );
         Self {
             is_sliced: is_slice || device.mig_mode().is_ok_and(|mode| mode.current != 0),
+            is_on_a_module: raw_nvml::is_on_a_module(&device),
             has_instant_power: !lacks_instant_power,
             device,
             name,
@@ -174,6 +185,9 @@ impl<'nvml> Gpu<'nvml> {
     }
 
     fn count_j(&self) -> Option<f64> {
+        if self.is_on_a_module {
+            return None;
+        }
         Some(self.device.total_energy_consumption().ok()? as f64 / 1e3)
     }
 
@@ -197,17 +211,10 @@ impl<'nvml> Gpu<'nvml> {
 
     fn state(&self) -> GpuState {
         let device = &self.device;
-        let names = |reasons: ThrottleReasons| {
-            let active = THROTTLES
-                .iter()
-                .filter(|(reason, _)| reasons.contains(*reason));
+        let names = |bits: u64| {
+            let active = THROTTLES.iter().filter(|(bit, _)| bits & bit != 0);
             active.map(|(_, name)| (*name).to_owned()).collect()
         };
-        // In a container NVML shows the host's process ids, so only their number tells.
-        let has_others = device
-            .running_compute_processes_count()
-            .ok()
-            .map(|count| count > 1);
         GpuState {
             utilization_percent: device.utilization_rates().ok().map(|rates| rates.gpu),
             memory_used_bytes: device.memory_info().ok().map(|memory| memory.used),
@@ -218,10 +225,32 @@ impl<'nvml> Gpu<'nvml> {
                 .enforced_power_limit()
                 .ok()
                 .map(|limit| limit as f32 / 1e3),
-            throttled_by: device.current_throttle_reasons().ok().map(names),
-            shared: self.is_sliced.then_some(true).or(has_others),
+            throttled_by: throttle_bits(device).map(names),
+            shared: self
+                .is_sliced
+                .then_some(true)
+                .or_else(|| has_other_processes(device)),
         }
     }
+}
+
+fn throttle_bits(device: &Device<'_>) -> Option<u64> {
+    match device.current_throttle_reasons_strict() {
+        Ok(reasons) => Some(reasons.bits()),
+        Err(NvmlError::IncorrectBits(Bits::U64(bits))) => Some(bits),
+        Err(_) => None,
+    }
+}
+
+/// In a container NVML shows the host's process ids, so only their number tells. A process that
+/// computes and also draws is in both lists.
+fn has_other_processes(device: &Device<'_>) -> Option<bool> {
+    let computing = device.running_compute_processes().ok()?;
+    let drawing = device.running_graphics_processes().unwrap_or_default();
+    let ids: BTreeSet<_> = (computing.iter().chain(&drawing))
+        .map(|process| process.pid)
+        .collect();
+    Some(computing.len().max(ids.len()) > 1)
 }
 
 fn instant_milliwatts(device: &Device<'_>) -> Result<u32, NvmlError> {
@@ -270,6 +299,9 @@ impl Source for Gpu<'_> {
                 sensor: self.name.clone(),
                 cause: match self.watts() {
                     Err(NvmlError::UnexpectedVariant(27)) => "its sensors were not ready".into(),
+                    Err(NvmlError::NotSupported) => {
+                        "NVML has neither energy nor power for it, as on a Jetson or a vGPU".into()
+                    }
                     Err(error) => format!("NVML gave neither energy nor power ({error})"),
                     Ok(_) => "its power could not be followed".into(),
                 },

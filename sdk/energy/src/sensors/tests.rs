@@ -372,3 +372,15 @@ mod separate_runs {
         assert_eq!(runs.each_mut().map(joules), [30.0; 2]);
     }
 }
+
+#[test]
+fn a_macs_gpu_is_said_to_be_left_out_without_a_word_of_nvml() {
+    let choice = SensorChoice {
+        gpus: GpuChoice::Apple,
+        ..SensorChoice::default()
+    };
+    let mut said = Vec::new();
+    with_sources(&choice, |_, notices| said = notices);
+    let cause = "candle-meter has no sensor for Apple's GPUs";
+    assert_eq!(said, [Notice::NoGpuEnergy(cause.into())]);
+}

@@ -10,6 +10,7 @@ use candle_meter_record::{
 };
 
 use self::arrivals::Arrivals;
+use crate::device::HeldPool;
 use crate::{Error, Meter, MeterBuilder, Summary, gauge};
 
 const MAX_REQUESTS: usize = 1_000_000;
@@ -155,6 +156,8 @@ impl Benchmark {
     ) -> Result<Summary> {
         self.check(new_tokens)?;
         let (builder, device) = self.meter.for_inference();
+        // The waits below would otherwise put the mapping of memory into every timed part.
+        let _pool = HeldPool::new(&device);
         let mut server = Server {
             take,
             device,

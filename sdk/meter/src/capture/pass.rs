@@ -27,8 +27,6 @@ impl Trace {
             |anchor: &Anchor<'_>| anchor.node.device().location() != loss.device().location();
         let probed = if self.mint.is_none() {
             Err("this version of candle numbers its tensors in an unknown way".to_owned())
-        } else if loss.device().is_metal() {
-            Err("there are no backward probes for Metal".to_owned())
         } else if anchors.iter().any(elsewhere) {
             Err("its layers are on more than one device".to_owned())
         } else {
@@ -48,7 +46,8 @@ impl Trace {
 
     /// Returns a tensor to run backward from, which tells only where the pass ends.
     pub(super) fn attach_end(&mut self, loss: &Tensor, end: &Tensor) -> Option<Tensor> {
-        let probed = probe::attach(self.token, Some(end), &[], loss);
+        let probed = probe::beside(Some(end), &[], loss)
+            .and_then(|probes| probe::join(self.token, probes, &[], loss));
         let reason = |error| format!("a probe failed, so it includes the update too: {error}");
         (probed.map_err(|error| self.warn(Warning::WholeBackward(reason(error))))).ok()
     }
@@ -61,8 +60,13 @@ impl Trace {
         root: &Tensor,
     ) -> candle_core::Result<Tensor> {
         let start = clock::now();
-        let probed = probe::attach(self.token, end, anchors, root);
-        self.spread_cost += (clock::now() - start) * PROBE_RUN_TO_MAKE;
+        let probes = probe::beside(end, anchors, root)?;
+        let made = clock::now();
+        let probed = probe::join(self.token, probes, anchors, root);
+        self.spread_cost += (made - start) * PROBE_RUN_TO_MAKE;
+        if root.device().is_cuda() {
+            self.queueing += clock::since(made);
+        }
         probed
     }
 

@@ -15,23 +15,33 @@ use candle_core::{
 use super::graph::Anchor;
 use super::{CallId, Token, Trace};
 
-/// Returns a tensor with the loss's value and gradients, whose backward pass fires the probes from
-/// last to first. One on `end`, a variable outside the loss's graph, fires after them all.
-pub(super) fn attach(
-    trace: Token,
+/// A tree whose backward pass fires the probes from last to first. One on `end`, a variable outside
+/// the loss's graph, fires after them all.
+pub(super) fn beside(
     end: Option<&Tensor>,
     anchors: &[Anchor<'_>],
     loss: &Tensor,
-) -> Result<Tensor> {
+) -> Result<Option<Tensor>> {
     let layers = match anchors {
         [] => None,
         _ => tree(anchors, &[Probe::KeepOrder, Probe::StartRun].map(Ops::new))?,
     };
     let end = end.map(|end| end.apply_op1(Probe::EndPass)).transpose()?;
-    let tree = match (end, layers) {
-        (Some(end), Some(layers)) => end.apply_op3(&layers, loss, Probe::KeepOrder)?,
-        (Some(only), None) | (None, Some(only)) => only,
-        (None, None) => return Ok(loss.clone()),
+    match (end, layers) {
+        (Some(end), Some(layers)) => end.apply_op3(&layers, loss, Probe::KeepOrder).map(Some),
+        (end, layers) => Ok(end.or(layers)),
+    }
+}
+
+/// Returns a tensor with the loss's value and gradients, whose backward pass goes through `tree`.
+pub(super) fn join(
+    trace: Token,
+    tree: Option<Tensor>,
+    anchors: &[Anchor<'_>],
+    loss: &Tensor,
+) -> Result<Tensor> {
+    let Some(tree) = tree else {
+        return Ok(loss.clone());
     };
     let runs = anchors.iter().filter_map(|anchor| anchor.run).collect();
     tree.apply_op2(loss, Root { trace, runs })
@@ -99,10 +109,11 @@ macro_rules! zeros_of_shape {
             Ok((CpuStorage::F32(vec![0.0; shape.elem_count()]), shape))
         }
 
+        // A scalar on a device without memory pools, where `cuMemAlloc` refuses a size of 0.
         fn cuda_fwd(&self, first: &CudaStorage, _: &Layout $(, $more: &CudaStorage, $more: &Layout)*)
         -> Result<(CudaStorage, Shape)> {
-            let shape = Shape::from($shape);
-            Ok((first.device().zeros_impl(&shape, DType::F32)?, shape))
+            let zeros = |shape: Shape| Ok((first.device().zeros_impl(&shape, DType::F32)?, shape));
+            zeros(Shape::from($shape)).or_else(|_: candle_core::Error| zeros(Shape::from(())))
         }
 
         // Always a scalar, as Metal has no empty buffers.

@@ -101,6 +101,8 @@ pub(crate) struct Trace {
     clock: Option<DeviceClock>,
     /// What detail has cost outside [`Activity::Meter`], beside the marks themselves.
     pub(super) spread_cost: Duration,
+    /// The time in [`Activity::Meter`] that went on calls which a full launch queue can block.
+    pub(super) queueing: Duration,
 }
 
 impl Trace {
@@ -195,6 +197,7 @@ impl Trace {
                 _ => time += next.at - mark.at,
             }
         }
+        let probing = probing.saturating_sub(self.queueing);
         let cost = probing + mark_cost * 2 * self.calls.len() as u32 + self.spread_cost;
         (time, self.has_detail().then_some(cost))
     }
@@ -229,7 +232,12 @@ impl Trace {
                     at: clock::now(),
                     event: event.ok().flatten(),
                 };
-                self.spread_cost += stamp.at - before;
+                if stamp.event.is_some() {
+                    self.spread_cost += clock.cost_of_event(stamp.at - before);
+                }
+                if self.activity == Activity::Meter {
+                    self.queueing += stamp.at - before;
+                }
             }
         }
         self.switch_at(stamp, activity);

@@ -1,8 +1,10 @@
 //! Without the feature `cuda` there is no device clock. These types have no values, so all the code
 //! that handles them is type-checked and then compiled away.
 
+use std::time::Duration;
+
 use candle_core::Device;
-use candle_meter_record::Nanos;
+use candle_meter_record::{GpuSpecs, Nanos};
 
 use super::Fault;
 
@@ -11,6 +13,8 @@ pub(crate) enum DeviceClock {}
 
 #[derive(Clone)]
 pub(crate) enum Event {}
+
+pub(crate) enum HeldPool {}
 
 impl DeviceClock {
     pub(crate) fn new(_: &Device) -> Option<Self> {
@@ -22,6 +26,14 @@ impl DeviceClock {
     }
 
     pub(crate) fn uuid(&self) -> Option<String> {
+        match *self {}
+    }
+
+    pub(crate) fn specs(&self) -> Option<GpuSpecs> {
+        match *self {}
+    }
+
+    pub(crate) fn cost_of_event(&self, _: Duration) -> Duration {
         match *self {}
     }
 
@@ -41,6 +53,12 @@ impl Event {
 
     pub(crate) fn since(&self, _: &Self) -> Result<Nanos, Fault> {
         match *self {}
+    }
+}
+
+impl HeldPool {
+    pub(crate) fn new(_: &Device) -> Option<Self> {
+        None
     }
 }
 

@@ -4,16 +4,22 @@
 //! synchronises, and every safe call first takes the context's stored error, which is candle's to
 //! report.
 
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
 
 use candle_core::Device;
 use candle_core::cuda::cudarc::driver::{CudaStream, DriverError, result, sys};
-use candle_meter_record::Nanos;
+use candle_meter_record::{GpuSpecs, Nanos};
 
 use super::Fault;
 
 /// Well above what the queue to the worker can hold before it turns layer detail off.
 const MAX_EVENTS: usize = 1 << 19;
+/// About how long a timing event holds up its stream.
+const EVENT_ON_DEVICE: Duration = Duration::from_nanos(2500);
+/// A call that takes over this many times the quickest one was waiting for room in the launch queue.
+const MOST_SLOWER: u32 = 4;
 
 #[derive(Clone)]
 pub(crate) struct DeviceClock(Arc<Pool>);
@@ -26,6 +32,7 @@ struct Pool {
     /// Also keeps the context alive, and with it every event.
     stream: Arc<CudaStream>,
     events: Mutex<Events>,
+    quickest_record_ns: AtomicU64,
 }
 
 #[derive(Default)]
@@ -56,6 +63,7 @@ impl DeviceClock {
         Some(Self(Arc::new(Pool {
             stream: device.cuda_stream(),
             events: Mutex::default(),
+            quickest_record_ns: u64::MAX.into(),
         })))
     }
 
@@ -68,6 +76,37 @@ impl DeviceClock {
         let uuid = result::device::get_uuid(self.0.stream.context().cu_device()).ok()?;
         let bytes = uuid.bytes.map(|byte| u8::from_ne_bytes(byte.to_ne_bytes()));
         Some(format!("GPU-{}", uuid::Uuid::from_bytes(bytes)))
+    }
+
+    pub(crate) fn specs(&self) -> Option<GpuSpecs> {
+        use sys::CUdevice_attribute::*;
+        let device = self.0.stream.context().cu_device();
+        let read = |attribute| {
+            // SAFETY: the stream's context keeps its device valid.
+            let value = unsafe { result::device::get_attribute(device, attribute) };
+            u32::try_from(value.ok()?).ok()
+        };
+        Some(GpuSpecs {
+            capability: [
+                read(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR)?,
+                read(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR)?,
+            ],
+            sms: read(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)?,
+            clock_khz: read(CU_DEVICE_ATTRIBUTE_CLOCK_RATE)?,
+            memory_clock_khz: read(CU_DEVICE_ATTRIBUTE_MEMORY_CLOCK_RATE)?,
+            bus_bits: read(CU_DEVICE_ATTRIBUTE_GLOBAL_MEMORY_BUS_WIDTH)?,
+            l2_bytes: read(CU_DEVICE_ATTRIBUTE_L2_CACHE_SIZE)?,
+            // SAFETY: as above.
+            memory_bytes: unsafe { result::device::total_mem(device) }.ok()? as u64,
+        })
+    }
+
+    /// What an event costs the host and the device, if recording it took so long. Time in which a
+    /// full queue blocked the host is no cost: the next launch would have waited instead.
+    pub(crate) fn cost_of_event(&self, took: Duration) -> Duration {
+        let took_ns = Nanos::from(took).0;
+        let quickest_ns = self.0.quickest_record_ns.fetch_min(took_ns, Relaxed);
+        took.min(Duration::from_nanos(quickest_ns) * MOST_SLOWER) + EVENT_ON_DEVICE
     }
 
     /// Queues an event behind the work so far, unless the stream is capturing a graph. It must be
@@ -165,51 +204,6 @@ impl Drop for Pool {
             let _ = unsafe { result::event::destroy(handle.0) };
         }
     }
-}
-
-/// What the pool that candle allocates from has in use: now and at the most, and then the most that it
-/// has reserved. The driver keeps them on the host, so this does not wait.
-pub(crate) fn pool_bytes(device: &Device) -> Option<[u64; 3]> {
-    use sys::CUmemPool_attribute::{
-        CU_MEMPOOL_ATTR_RESERVED_MEM_HIGH, CU_MEMPOOL_ATTR_USED_MEM_CURRENT,
-        CU_MEMPOOL_ATTR_USED_MEM_HIGH,
-    };
-    let pool = pool(device)?;
-    let read = |attribute| {
-        let mut bytes = 0_u64;
-        // SAFETY: the pool is the device's, and these attributes are 64-bit numbers.
-        unsafe { result::mem_pool::get_attribute(pool, attribute, (&raw mut bytes).cast()) }
-            .ok()?;
-        Some(bytes)
-    };
-    let bytes = [
-        read(CU_MEMPOOL_ATTR_USED_MEM_CURRENT)?,
-        read(CU_MEMPOOL_ATTR_USED_MEM_HIGH)?,
-        read(CU_MEMPOOL_ATTR_RESERVED_MEM_HIGH)?,
-    ];
-    // A driver that has no pools for this device leaves it empty.
-    (bytes[1] > 0).then_some(bytes)
-}
-
-pub(crate) fn forget_pool_peaks(device: &Device) {
-    use sys::CUmemPool_attribute::{
-        CU_MEMPOOL_ATTR_RESERVED_MEM_HIGH, CU_MEMPOOL_ATTR_USED_MEM_HIGH,
-    };
-    let Some(pool) = pool(device) else { return };
-    for attribute in [
-        CU_MEMPOOL_ATTR_USED_MEM_HIGH,
-        CU_MEMPOOL_ATTR_RESERVED_MEM_HIGH,
-    ] {
-        let mut zero = 0_u64;
-        // SAFETY: the pool is the device's, and these attributes are 64-bit numbers that take only 0.
-        let _ = unsafe { result::mem_pool::set_attribute(pool, attribute, (&raw mut zero).cast()) };
-    }
-}
-
-fn pool(device: &Device) -> Option<sys::CUmemoryPool> {
-    let stream = device.as_cuda_device().ok()?.cuda_stream();
-    // SAFETY: the stream's context keeps its device valid.
-    unsafe { result::device::get_mem_pool(stream.context().cu_device()) }.ok()
 }
 
 fn fault(error: DriverError) -> Fault {

@@ -110,6 +110,13 @@ impl CustomOp1 for Output {
         })
     }
 
+    fn metal_fwd(&self, _: &MetalStorage, _: &Layout) -> Result<(MetalStorage, Shape)> {
+        self.copy(|storage| match storage {
+            Storage::Metal(storage) => Some(storage),
+            _ => None,
+        })
+    }
+
     fn bwd(&self, chain: &Tensor, result: &Tensor, gradient: &Tensor) -> Result<Option<Tensor>> {
         let gradients = self.block.backward(result, gradient)?;
         lock(&self.pending).insert(thread::current().id(), gradients);

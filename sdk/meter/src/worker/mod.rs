@@ -74,7 +74,7 @@ impl Worker {
         let (summary, ending) = (output.summary(), Arc::<OnceLock<_>>::default());
         let (last_records, added) = mpsc::channel();
         let started = clock::now();
-        let sensors = sensors(settings, &header, clock.as_ref());
+        let sensors = sensors(settings, device, clock.as_ref());
         let job = Job {
             sampler: sensors.map(|sensors| Sampler::start(sensors, started)),
             inbox,
@@ -129,14 +129,22 @@ impl Worker {
 }
 
 /// `None` if energy is off.
-fn sensors(settings: &Settings, header: &Run, clock: Option<&DeviceClock>) -> Option<SensorChoice> {
+fn sensors(
+    settings: &Settings,
+    device: &Device,
+    clock: Option<&DeviceClock>,
+) -> Option<SensorChoice> {
     let gpus = match &settings.energy.gpus {
         Some(uuids) => GpuChoice::Exactly(uuids.clone()),
-        None if header.device == "cpu" => GpuChoice::Exactly(Vec::new()),
-        None => GpuChoice::InUse(clock.and_then(DeviceClock::uuid)),
+        None => match device {
+            Device::Cpu => GpuChoice::Exactly(Vec::new()),
+            Device::Cuda(_) => GpuChoice::InUse,
+            Device::Metal(_) => GpuChoice::Apple,
+        },
     };
     settings.energy.enabled.then(|| SensorChoice {
         gpus,
+        training_gpu: clock.and_then(DeviceClock::uuid),
         most_local_ranks: settings.job.most_local_ranks(),
         ..settings.energy.sensors.clone()
     })

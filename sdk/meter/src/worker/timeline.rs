@@ -6,6 +6,9 @@ use super::uses::Uses;
 use crate::capture::{Activity, Trace};
 use crate::device::{Event, Fault};
 
+/// A longer time between two events has work or a wait in it.
+const MAX_EVENT_COST: Nanos = Nanos(5000);
+
 /// Whether the device has got through the trace. A stream runs in order, so its last event tells.
 pub(super) fn is_ready(trace: &Trace) -> bool {
     !trace
@@ -17,7 +20,11 @@ pub(super) fn is_ready(trace: &Trace) -> bool {
 }
 
 /// The time of each of a trace's marks, on one clock.
-pub(super) struct Timeline(Vec<Nanos>);
+pub(super) struct Timeline {
+    times: Vec<Nanos>,
+    /// The part of each time between two events that is the second event's own.
+    event_cost: Nanos,
+}
 
 /// A trace's time, divided up.
 pub(super) struct Split {
@@ -29,13 +36,14 @@ pub(super) struct Split {
 impl Timeline {
     pub(super) fn on_host(trace: &Trace) -> Self {
         let start = trace.marks[0].at;
-        Self(
-            trace
+        Self {
+            times: trace
                 .marks
                 .iter()
                 .map(|mark| (mark.at - start).into())
                 .collect(),
-        )
+            event_cost: Nanos::ZERO,
+        }
     }
 
     /// `None` if the run is on the host's clock.
@@ -55,17 +63,22 @@ impl Timeline {
             }
             times.push(now);
         }
-        Ok((!times.is_empty()).then_some(Self(times)))
+        // Among a detailed step's events, some follow each other with no kernel between them.
+        let gaps = times.windows(2).map(|pair| pair[1] - pair[0]);
+        let event_cost = (gaps.filter(|&gap| gap > Nanos::ZERO).min())
+            .filter(|&gap| trace.has_detail() && gap <= MAX_EVENT_COST)
+            .unwrap_or_default();
+        Ok((!times.is_empty()).then_some(Self { times, event_cost }))
     }
 
     pub(super) fn between(&self, from_mark: usize, to_mark: usize) -> Nanos {
-        self.0[to_mark] - self.0[from_mark]
+        self.times[to_mark] - self.times[from_mark]
     }
 
     /// The stretches of the trace's own time, if its first mark was at `start`.
     pub(super) fn intervals(&self, trace: &Trace, start: Nanos) -> Vec<Interval> {
         let mut intervals = Vec::<Interval>::new();
-        for (mark, times) in trace.marks.iter().zip(self.0.windows(2)) {
+        for (mark, times) in trace.marks.iter().zip(self.times.windows(2)) {
             let (start_ns, end_ns) = (start + times[0], start + times[1]);
             match intervals.last_mut() {
                 _ if mark.activity == Activity::Away || start_ns == end_ns => {}
@@ -86,7 +99,11 @@ impl Timeline {
         let mut calls = vec![untouched; trace.calls.len().max(1)];
         let mut parts = Parts::default();
         for (mark, &(part, call)) in uses.by_mark.iter().enumerate() {
-            let (time, own) = (self.between(mark, mark + 1), &mut calls[call.index()]);
+            let (whole, own) = (self.between(mark, mark + 1), &mut calls[call.index()]);
+            let time = whole - self.event_cost;
+            if part != Part::Away {
+                parts.add(Part::Meter, whole - time);
+            }
             parts.add(part, time);
             match (part, &mut own.backward_ns) {
                 (Part::Forward, _) => own.forward_ns += time,

@@ -71,11 +71,11 @@ impl Target {
     fn spec_sheet(&self, timers: &Timers<'_>) -> Result<Device, Error> {
         self.spec_sheet
             .clone()
-            .map_or_else(|| timers.predictor().gpus.find(&self.name), Ok)
+            .map_or_else(|| timers.predictor().card(&self.name), Ok)
     }
 
     fn has_run(&self, profile: &Profile, timers: &Timers<'_>) -> bool {
-        let theirs = timers.predictor().gpus.find(&profile.identity.device).ok();
+        let theirs = timers.predictor().card(&profile.identity.device).ok();
         profile.identity.device == self.name
             || theirs
                 .zip(self.spec_sheet.as_ref())
@@ -133,13 +133,20 @@ impl Question {
         {
             draft.basis.push("the time of that run's own optimizer: the one that was named counts only for memory".into());
         }
+        if target.spec_sheet.is_none() {
+            draft.extrapolations.push(format!(
+                "the specifications of {} are unknown, so only the runs' own shapes tell how time \
+                 grows on it. --gpus FILE.csv adds them",
+                target.name
+            ));
+        }
         let available = match &target.spec_sheet {
             Some(device) if device.is_cpu() => {
                 host_bytes.filter(|_| is_here).map(|bytes| bytes as f64)
             }
             device => device
                 .as_ref()
-                .and_then(|device| Some(device.mem_gb? * GIB - CONTEXT_BYTES)),
+                .and_then(|device| Some(timers.predictor().usable_bytes(device)? - CONTEXT_BYTES)),
         };
         Ok(Prediction {
             is_from_a_run_there: run.is_some(),
@@ -172,14 +179,14 @@ impl Question {
     }
 
     fn target(&self, timers: &Timers<'_>) -> Result<Target, Error> {
-        let (gpus, profiles) = (&timers.predictor().gpus, timers.predictor().profiles());
+        let profiles = timers.predictor().profiles();
         let name = match (&self.device, profiles.last()) {
             (Some(name), _) => name,
             (None, Some(latest)) => &latest.identity.device,
             (None, None) if self.model.is_some() => CPU,
             (None, None) => return Err(no_subject()),
         };
-        Ok(match gpus.find(name) {
+        Ok(match timers.predictor().card(name) {
             Ok(device) => Target {
                 name: device.name.clone(),
                 spec_sheet: Some(device),

@@ -98,10 +98,9 @@ pub(super) fn draft(
     if on_target.is_none() {
         let source = timers
             .predictor()
-            .gpus
-            .find(&profile.identity.device)
+            .card(&profile.identity.device)
             .ok()
-            .filter(|device| !device.is_cpu());
+            .filter(|device| !device.is_cpu() && device.has_rate_for(profile.dtype));
         let as_run = Workload {
             dtype: profile.dtype,
             ..workload

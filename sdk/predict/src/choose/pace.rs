@@ -193,7 +193,8 @@ impl<'a, 'b> Pacer<'a, 'b> {
         let (gpus, steps) = (f64::from(shape.gpus), self.steps as f64);
         let alone_s = prediction.run_s.unwrap_or_default();
         let pauses_s = alone_s.value - steps * prediction.step_ms.value / 1e3;
-        let link = if card.name.contains("SXM") || card.name == "B200" {
+        let link = if card.name.contains("SXM") || ["B200", "B300", "GB200"].contains(&&*card.name)
+        {
             NVLINK
         } else {
             PCIE
@@ -216,9 +217,12 @@ impl<'a, 'b> Pacer<'a, 'b> {
                 Estimate::around(idle, -DOUBT.ln()).map(|idle| (1.0 - idle).max(0.0))
             }
         };
+        let tdp_w = card
+            .tdp_w
+            .ok_or_else(|| format!("{} has no tdp_w", card.name))?;
         let mut watts = Estimate::default();
         [watts.low, watts.value, watts.high] = BUSY_POWER.map(|share| {
-            let modelled = gpus * card.tdp_w * (IDLE_POWER + (share - IDLE_POWER) * busy.value);
+            let modelled = gpus * tdp_w * (IDLE_POWER + (share - IDLE_POWER) * busy.value);
             trial.and_then(|trial| trial.watts).unwrap_or(modelled)
         });
         Ok(Pace {

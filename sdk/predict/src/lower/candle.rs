@@ -43,6 +43,7 @@ impl Writer<'_> {
                 let found = self.graph.select(
                     Tensor::new([entries, width], self.workload.weight_dtype()),
                     x.shape,
+                    Family::IndexAdd,
                 );
                 self.graph.reshape(found)
             }
@@ -55,7 +56,7 @@ impl Writer<'_> {
             Piece::Gate => self.graph.binary(Mul, x, x),
             Piece::Select { from } => {
                 let flat = self.graph.reshape(x.shaped([from, width]));
-                self.graph.select(flat, x.shape)
+                self.graph.select(flat, x.shape, Family::IndexAdd)
             }
             Piece::Convolution(convolution) => self.convolution(x, convolution),
             Piece::Pool { window } => {
@@ -159,7 +160,7 @@ impl Writer<'_> {
         let [shifted, _, sum] = self.exponentials(x);
         let logarithm = self.graph.unary(Exp, sum, &[Div]);
         let scores = self.graph.binary(Add, shifted, logarithm);
-        let picked = self.graph.select(scores, [1.0, x.shape[0]]);
+        let picked = self.graph.select(scores, [1.0, x.shape[0]], Gather);
         let total = self.graph.reduce(SumRows, picked);
         let scalar = self.graph.reshape(total);
         self.graph.affine(scalar)

@@ -179,11 +179,12 @@ impl Graph {
         self.result(x.shaped([x.shape[0], 1.0]))
     }
 
-    /// Rows of a table, or elements of it. The backward pass copies the table's whole gradient.
-    pub(super) fn select(&mut self, table: Tensor, shape: [f64; 2]) -> Tensor {
+    /// Rows of a table, or elements of it. The backward pass copies the table's whole gradient, and
+    /// adds to it with `scatter`.
+    pub(super) fn select(&mut self, table: Tensor, shape: [f64; 2], scatter: Family) -> Tensor {
         self.forward(&[Gather], table.shaped(shape));
         self.backward(&[Copy], table);
-        self.backward(&[Gather], table.shaped(shape));
+        self.backward(&[scatter], table.shaped(shape));
         self.result(table.shaped(shape))
     }
 

@@ -10,8 +10,8 @@ use super::profile::{Identity, Profile, Usual};
 use super::roster::Roster;
 use super::shape::{Shape, Sizes, TOKENS};
 use super::start::SlowStart;
-use crate::Dtype;
 use crate::fit::{add_scaled, dot, spread};
+use crate::{Device, Dtype};
 
 /// The standard deviations that hold nine cases in ten.
 pub(crate) const NINE_IN_TEN: f64 = 1.645;
@@ -67,9 +67,9 @@ pub(super) struct Learner {
 }
 
 impl Learner {
-    pub(super) fn new(identity: Identity) -> Self {
+    pub(super) fn new(identity: Identity, card: Option<Device>) -> Self {
         Self {
-            profile: Profile::new(identity, Dtype::F32, 0),
+            profile: Profile::new(identity, card, Dtype::F32, 0),
             roster: Roster::default(),
             padding: 1.0,
             pace: Level::default(),
@@ -204,8 +204,10 @@ impl Learner {
         let dtype = dtypes
             .min_by_key(|dtype: &Dtype| dtype.bytes() as u8)
             .unwrap_or(Dtype::F32);
+        let card = self.profile.card.take();
         let fresh = Profile::new(
             self.profile.identity.clone(),
+            card.clone(),
             dtype,
             self.roster.parameters(),
         );
@@ -213,6 +215,7 @@ impl Learner {
             .into_iter()
             .rfind(|earlier| fresh.continues(earlier))
             .unwrap_or(fresh);
+        self.profile.card = card.or(self.profile.card.take());
         self.profile.age(INHERITED_STEPS, |_| 1.0);
         self.roster.inherit(&self.profile.rows);
         &self.profile.usual

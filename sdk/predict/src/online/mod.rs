@@ -65,7 +65,7 @@ impl Forecaster {
         Self {
             run: run.clone(),
             earlier,
-            learner: Learner::new(Profile::identity_of(run)),
+            learner: Learner::new(Profile::identity_of(run), Profile::card_of(run)),
             overlap: Overlap::default(),
             pauses: Pauses::new(run.first_step, Vec::new()),
             supply: Supply::default(),

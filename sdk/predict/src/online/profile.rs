@@ -42,6 +42,9 @@ pub(crate) struct Identity {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Profile {
     pub(crate) identity: Identity,
+    /// The GPU, as its driver described it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) card: Option<Device>,
     /// What tells models of one name apart: their type, and the parameters of their first step.
     pub(crate) dtype: Dtype,
     pub(crate) first_parameters: u64,
@@ -143,9 +146,15 @@ impl Row {
 }
 
 impl Profile {
-    pub(super) fn new(identity: Identity, dtype: Dtype, first_parameters: u64) -> Self {
+    pub(super) fn new(
+        identity: Identity,
+        card: Option<Device>,
+        dtype: Dtype,
+        first_parameters: u64,
+    ) -> Self {
         let mut profile = Self {
             identity,
+            card,
             dtype,
             first_parameters,
             runs: Vec::new(),
@@ -181,14 +190,17 @@ impl Profile {
         }
     }
 
-    /// Works out what is not stored. Any card's proportions will do for one that is not known.
+    pub(super) fn card_of(run: &Run) -> Option<Device> {
+        Device::of_driver(run.device_name.as_ref()?, run.device_specs.as_ref()?)
+    }
+
+    /// Works out what is not stored.
     pub(crate) fn settle(&mut self) {
         self.steps_saved = self.steps_seen;
-        let gpus = Gpus::default();
-        self.spec_sheet = gpus
-            .find(&self.identity.device)
-            .or_else(|_| gpus.find("A10"))
-            .unwrap_or(Device::cpu());
+        let name = &self.identity.device;
+        self.spec_sheet = (Gpus::default().find(name).ok())
+            .or_else(|| self.card.clone())
+            .unwrap_or_else(|| Device::unknown_gpu(name));
         self.rates =
             [0, 1].map(|direction| Rates::of_spec_sheet(&self.spec_sheet, self.dtype, direction));
         // The rates and the rows each rest on the other.

@@ -75,6 +75,8 @@ named! {
         /// Along the first.
         SumColumns = "sum_columns",
         ConvTransposed = "conv_transposed",
+        /// Adds rows to those of a table, as an embedding's backward pass does.
+        IndexAdd = "index_add",
     }
 }
 
@@ -102,6 +104,7 @@ impl Family {
             Self::Linear | Self::Add => None,
             Self::Bmm | Self::Conv => Some(Self::Linear),
             Self::ConvTransposed => Some(Self::Conv),
+            Self::IndexAdd => Some(Self::Gather),
             Self::Gelu | Self::Exp | Self::PowScalar => Some(Self::Tanh),
             Self::SumRows | Self::MaxRows | Self::SumColumns => Some(Self::Softmax),
             Self::Mul | Self::Div | Self::Pow | Self::AddScalar | Self::Transposed => {

@@ -1,7 +1,7 @@
 //! The physical terms of an operator's time. Each is in milliseconds at the spec sheet's rates, so
 //! that weights which were fitted on one card mean something on another.
 
-use super::{Family, Operator};
+use super::{Dtype, Family, Operator};
 use crate::Device;
 use crate::fit::Point;
 
@@ -13,6 +13,12 @@ const HIDDEN_MS: f64 = 0.02;
 const SECTOR_BYTES: f64 = 32.0;
 /// Beyond this a row no longer fits in a warp's registers.
 const WIDE_ROW: f64 = 1024.0;
+/// The most threads that a multiprocessor holds.
+const THREADS_PER_SM: f64 = 2048.0;
+/// A load that misses the caches takes about 400 cycles (Jia et al. 2018, on Volta).
+const LOAD_LATENCY_MS: f64 = 3e-4;
+/// A multiprocessor loads for one warp in a cycle.
+const LOADS_PER_CYCLE: f64 = 32.0;
 
 /// An operator on a device.
 pub(crate) struct Kernel<'a>(pub(crate) &'a Operator, pub(crate) &'a Device);
@@ -47,6 +53,25 @@ impl Kernel<'_> {
             alignment(n),
         ];
         Point { terms, place }
+    }
+
+    /// The least time of candle's CUDA kernel, where the way it is launched keeps it far from the
+    /// device's rates.
+    pub(crate) fn least_ms_in_candle(&self) -> f64 {
+        let (operator, device) = (self.0, self.1);
+        match operator.family {
+            // A thread for each column goes through the rows one by one, and waits for each load.
+            Family::IndexAdd => {
+                let waves = (operator.n / (device.sms * THREADS_PER_SM)).ceil();
+                waves * operator.b * operator.m * LOAD_LATENCY_MS
+            }
+            // A thread for each result loads both factors of every product, with no tensor cores.
+            Family::ConvTransposed => {
+                let share_of_peak = LOADS_PER_CYCLE / 2.0 / device.lanes();
+                operator.flops() / (1e9 * device.tflops(Dtype::F32) * share_of_peak)
+            }
+            _ => 0.0,
+        }
     }
 
     fn millis_to_move(&self, elements: f64) -> f64 {

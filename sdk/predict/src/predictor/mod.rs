@@ -236,6 +236,34 @@ impl Predictor {
         Ok(())
     }
 
+    /// The card of this name: from the table, or else as the driver described it to a run.
+    pub(crate) fn card(&self, name: &str) -> Result<Device, Error> {
+        self.gpus.find(name).or_else(|unknown| {
+            let mut cards = self
+                .profiles
+                .iter()
+                .filter_map(|profile| profile.card.as_ref());
+            cards
+                .rfind(|card| card.name == name)
+                .cloned()
+                .ok_or(unknown)
+        })
+    }
+
+    /// The memory that programs can have on `device`. The driver's word counts first, as cards of
+    /// one name come in several sizes, and error correction takes a part.
+    pub(crate) fn usable_bytes(&self, device: &Device) -> Option<f64> {
+        let is_it = |card: &&Device| {
+            self.card(&card.name)
+                .is_ok_and(|found| found.name == device.name)
+        };
+        let mut cards = self
+            .profiles
+            .iter()
+            .filter_map(|profile| profile.card.as_ref());
+        cards.rfind(is_it).unwrap_or(device).usable_bytes()
+    }
+
     /// What earlier runs of the same name have shown on the same device.
     pub fn profiles_for(&self, run: &Run) -> Vec<Profile> {
         let identity = Profile::identity_of(run);

@@ -155,14 +155,19 @@ impl<'a> Timer<'a> {
     }
 
     pub(crate) fn operator(&mut self, operator: &Operator) -> Result<Estimate, Error> {
+        let least_ms = self.least_ms(operator);
         let (curve, point) = self.curve(operator)?;
-        Ok(Estimate::around(curve.alone(&point), curve.spread))
+        Ok(Estimate::around(
+            curve.alone(&point).max(least_ms),
+            curve.spread,
+        ))
     }
 
     /// The time of these operators inside a step, before the step is corrected as a whole.
     pub(crate) fn shares(&mut self, operators: &Operators) -> Result<Shares, Error> {
         let (mut shares, is_cpu) = ([0.0; 4], self.device.is_cpu());
         for (operator, count) in &operators.0 {
+            let least_ms = self.least_ms(operator);
             let (curve, point) = self.curve(operator)?;
             let index = match operator.family {
                 Family::Bmm => 1,
@@ -172,7 +177,7 @@ impl<'a> Timer<'a> {
             let (ms, launch_ms) = if is_cpu {
                 (curve.alone(&point), 0.0)
             } else {
-                (curve.busy(&point), LAUNCH_MS)
+                (curve.busy(&point).max(least_ms), LAUNCH_MS)
             };
             shares[index] += count * ms;
             shares[3] += count * launch_ms;
@@ -281,6 +286,24 @@ impl<'a> Timer<'a> {
             .into_iter()
             .flatten()
             .collect()
+    }
+
+    /// What borrowed timings would miss. Timings of this very operator need no help.
+    fn least_ms(&self, operator: &Operator) -> f64 {
+        let least_ms = Kernel(operator, &self.device).least_ms_in_candle();
+        let was_timed = || {
+            let mut timed = self
+                .measured
+                .iter()
+                .flat_map(|measured| measured.operators());
+            timed.any(|(other, _)| (other.family, other.dtype) == (operator.family, operator.dtype))
+        };
+        let applies = self.framework == Framework::Candle && !self.device.is_cpu();
+        if applies && least_ms > 0.0 && !was_timed() {
+            least_ms
+        } else {
+            0.0
+        }
     }
 
     fn weakest_source(&self) -> Source {

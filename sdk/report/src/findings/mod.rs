@@ -41,6 +41,10 @@ impl Examiner {
                     .and_then(|bytes| self.gpu_memory.add("GPU", self.training_steps, bytes));
                 [self.throttling.add(window), growth]
             }
+            Record::Run(run) => {
+                self.waiting.is_on_cuda = run.device.starts_with("cuda");
+                [None, None]
+            }
             Record::End(_) => [self.waiting.end(), self.throttling.end()],
             _ => [None, None],
         };

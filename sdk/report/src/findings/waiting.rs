@@ -25,9 +25,12 @@ const HOST_SHARE: f64 = 0.9;
 const MOST_BUSY: f64 = 0.7;
 /// Where that is unknown, the time of a node in the forward pass. A launch takes 5 to 20 µs.
 const MOST_NODE_S: f64 = 40e-6;
+/// A device that is this far behind the host has work queued. A full queue is a thousand launches.
+const BACKLOG: Nanos = Nanos(1_000_000);
 
 #[derive(Default)]
 pub(super) struct Waiting {
+    pub(super) is_on_cuda: bool,
     stretch: Stretch,
     judged: Nanos,
 }
@@ -43,6 +46,8 @@ struct Stretch {
     /// Of the detailed steps.
     nodes: u64,
     forward: Nanos,
+    /// The device's time in them: with no backlog, and with one.
+    by_backlog: [Nanos; 2],
     /// The sum and the number of the readings of the GPU's utilisation.
     busy: (f64, f64),
 }
@@ -59,7 +64,7 @@ impl Waiting {
             return None;
         }
         self.judged += time;
-        std::mem::take(&mut self.stretch).judge()
+        std::mem::take(&mut self.stretch).judge(self.is_on_cuda)
     }
 
     pub(super) fn add_window(&mut self, window: &Window) {
@@ -73,7 +78,7 @@ impl Waiting {
 
     pub(super) fn end(&self) -> Option<Finding> {
         let is_all = self.judged == Nanos::ZERO && self.stretch.steps >= LEAST_STEPS_AT_THE_END;
-        self.stretch.judge().filter(|_| is_all)
+        self.stretch.judge(self.is_on_cuda).filter(|_| is_all)
     }
 }
 
@@ -91,6 +96,12 @@ impl Stretch {
         if let Some(host) = step.host {
             *self.host.get_or_insert_default() += host;
         }
+        let (mut on_device, mut on_host) = (step.extent().start_ns, step.start_ns);
+        for part in &step.timeline {
+            on_device += part.duration_ns;
+            on_host += part.host_ns.unwrap_or(part.duration_ns);
+            self.by_backlog[usize::from(on_device > on_host + BACKLOG)] += part.duration_ns;
+        }
         for call in &step.calls {
             if let Some(graph) = &call.graph {
                 self.nodes = self.nodes.saturating_add(graph.nodes);
@@ -99,8 +110,10 @@ impl Stretch {
         }
     }
 
-    fn judge(&self) -> Option<Finding> {
-        let finding = self.input_bound().or_else(|| self.launch_bound())?;
+    fn judge(&self, is_on_cuda: bool) -> Option<Finding> {
+        let finding = self
+            .input_bound(is_on_cuda)
+            .or_else(|| self.launch_bound())?;
         Some(finding.since(self.first_step))
     }
 
@@ -108,7 +121,14 @@ impl Stretch {
         self.parts.data_ns.as_secs() / self.parts.total().as_secs()
     }
 
-    fn input_bound(&self) -> Option<Finding> {
+    fn input_bound(&self, is_on_cuda: bool) -> Option<Finding> {
+        let where_to_build = match is_on_cuda {
+            true => {
+                " Build them on the CPU there, and call `to_device` on the training thread: each \
+                 thread has its own CUDA stream, so a copy from another could arrive too late."
+            }
+            false => "",
+        };
         let (wait, unmarked) = match self.data_basis {
             Basis::Measured => ("The wait for data", ""),
             _ => (
@@ -119,7 +139,7 @@ impl Stretch {
         (self.data_share() >= DATA_SHARE && self.waits >= LEAST_WAITS).then(|| {
             let message = format!(
                 "{wait} took {} of {} steps from step {} on, or {} each. Prepare the next batches \
-                 on another thread, or once before training.{unmarked}",
+                 on another thread, or once before training.{where_to_build}{unmarked}",
                 cell::share(self.data_share(), 1.0),
                 self.steps,
                 self.first_step,
@@ -151,6 +171,7 @@ impl Stretch {
             cell::duration(device_s),
             evidence?,
         );
-        (host_s >= HOST_SHARE * device_s).then(|| Finding::new("launch-bound", message))
+        let keeps_up = self.by_backlog[0] >= self.by_backlog[1];
+        (keeps_up && host_s >= HOST_SHARE * device_s).then(|| Finding::new("launch-bound", message))
     }
 }

@@ -71,8 +71,12 @@ impl Figures {
 }
 
 impl Measurement {
-    pub(super) fn read(runs: &Path) -> Result<Self, Error> {
+    /// With `needs_gpu`, a run that trained on another card than the measured one is refused.
+    pub(super) fn read(runs: &Path, needs_gpu: bool) -> Result<Self, Error> {
         let run = crate::trial::only_run(runs)?.summary();
+        if let Some(finding) = run.finding("no-gpu-energy").filter(|_| needs_gpu) {
+            return Err(Error::NothingToJudge(finding.message.clone()));
+        }
         let total_j = run
             .energy
             .total_j

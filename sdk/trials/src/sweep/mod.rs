@@ -23,6 +23,8 @@ use self::measurement::Measurement;
 use self::store::Store;
 use crate::{Error, Runner};
 
+const VISIBLE_DEVICES: &str = "CUDA_VISIBLE_DEVICES";
+
 /// How a design is carried out.
 pub struct Sweep<'a> {
     /// What is run.
@@ -33,7 +35,7 @@ pub struct Sweep<'a> {
     pub slowdown: Option<f64>,
     /// Where its trials are kept, if not in a folder of its own under `meter-sweeps`.
     pub folder: Option<PathBuf>,
-    /// The GPU that is read and set, if the machine has several.
+    /// The GPU that trials train on, and that is read and set, if the machine has several.
     pub gpu: Option<String>,
     /// What runs each trial.
     pub runner: Runner<'a>,
@@ -120,9 +122,9 @@ impl Sweep<'_> {
         };
         apply(Duration::ZERO)?;
         let sensors = SensorChoice {
-            gpus: gpu.clone().map_or(GpuChoice::InUse(None), |uuid| {
-                GpuChoice::Exactly(vec![uuid])
-            }),
+            gpus: gpu
+                .clone()
+                .map_or(GpuChoice::InUse, |uuid| GpuChoice::Exactly(vec![uuid])),
             nvml_library: hardware::library(),
             ..SensorChoice::default()
         };
@@ -134,16 +136,29 @@ impl Sweep<'_> {
         command
             .args(&arguments[1..])
             .env("CANDLE_METER_ENERGY", "on");
-        command.envs(gpu.map(|uuid| ("CANDLE_METER_GPUS", uuid)));
+        command.envs(gpu.as_ref().map(|uuid| ("CANDLE_METER_GPUS", uuid)));
+        let visible = std::env::var(VISIBLE_DEVICES).unwrap_or_default();
+        // A slice that the user chose stays: its card's UUID would mean the card's first slice.
+        if let Some(uuid) = self.gpu.as_deref().filter(|_| !visible.starts_with("MIG-")) {
+            command.env(VISIBLE_DEVICES, with_prefix(uuid));
+        }
         let mut measurement = self.runner.record(
             command,
             (&arguments.join(" "), &self.design.secrets()),
             (&folder.join("runs"), Some(folder)),
             apply,
-            Measurement::read,
+            |runs| Measurement::read(runs, gpu.is_some()),
         )?;
         measurement.add_rests(before, rest()?);
         Ok(measurement)
+    }
+}
+
+/// As CUDA spells a UUID.
+fn with_prefix(uuid: &str) -> String {
+    match uuid.starts_with("MIG-") {
+        true => uuid.to_owned(),
+        false => format!("GPU-{}", uuid.trim_start_matches("GPU-")),
     }
 }
 

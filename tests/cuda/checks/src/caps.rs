@@ -1,49 +1,10 @@
 //! Memory caps, against the peak of the device's pool.
 
 use anyhow::{Context, Result};
-use candle_core::Device;
-use candle_core::cuda::cudarc::driver::result::{device, mem_pool};
-use candle_core::cuda::cudarc::driver::sys::CUmemPool_attribute::{
-    self, CU_MEMPOOL_ATTR_USED_MEM_CURRENT as USED, CU_MEMPOOL_ATTR_USED_MEM_HIGH as PEAK,
-};
-use candle_core::cuda::cudarc::driver::sys::CUmemoryPool;
 use candle_meter_tests::models::bert;
 
+use crate::pool::{MIB, Pool};
 use crate::table::Table;
-
-const MIB: f64 = 1048576.0;
-
-/// The pool that candle allocates from.
-pub(crate) struct Pool<'a>(&'a Device, CUmemoryPool);
-
-impl<'a> Pool<'a> {
-    /// Also restarts its peak, which is a statistic of this process's.
-    pub(crate) fn of(gpu: &'a Device) -> Result<Self> {
-        let stream = gpu.as_cuda_device()?.cuda_stream();
-        gpu.synchronize()?;
-        // SAFETY: the context keeps its device valid.
-        let pool = unsafe { device::get_mem_pool(stream.context().cu_device()) }?;
-        // SAFETY: the attribute is a 64-bit number.
-        unsafe { mem_pool::set_attribute(pool, PEAK, std::ptr::from_mut(&mut 0_u64).cast()) }?;
-        Ok(Self(gpu, pool))
-    }
-
-    pub(crate) fn used_mib(&self) -> Result<f64> {
-        self.read(USED)
-    }
-
-    pub(crate) fn peak_mib(&self) -> Result<f64> {
-        self.read(PEAK)
-    }
-
-    fn read(&self, attribute: CUmemPool_attribute) -> Result<f64> {
-        self.0.synchronize()?;
-        let mut bytes = 0_u64;
-        // SAFETY: both attributes are 64-bit numbers.
-        unsafe { mem_pool::get_attribute(self.1, attribute, (&raw mut bytes).cast()) }?;
-        Ok(bytes as f64 / MIB)
-    }
-}
 
 /// `arguments` are the trainer's. Its first step under a cap recomputes everything.
 pub(crate) fn caps_are_kept(table: &mut Table, arguments: &str, shares: &[f64]) -> Result<()> {

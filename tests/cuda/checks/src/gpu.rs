@@ -1,7 +1,5 @@
 //! Checks for a real GPU. They only run work on it, and change none of its settings.
 
-use std::time::Duration;
-
 use anyhow::{Context, Result};
 use bert_trainer::train::Trainer;
 use candle_core::backprop::GradStore;
@@ -12,59 +10,38 @@ use candle_meter_tests::models::{Stack, bert};
 use candle_meter_tests::paired::{measure, timed};
 use candle_meter_tests::{elements, median};
 
-use crate::caps::{Pool, caps_are_kept};
+use crate::caps::caps_are_kept;
+use crate::operators;
+use crate::pool::{MIB, Pool};
+use crate::sizes::Sizes;
 use crate::table::Table;
 
-const MIB: f64 = (1 << 20) as f64;
-
-struct Sizes {
-    /// Arguments of the trainer.
-    bert: &'static str,
-    /// Rows and width of a stack whose kernels dwarf their launches.
-    heavy: (usize, usize),
-    /// Layers of a stack whose launches dwarf their kernels.
-    light_depth: usize,
-    overhead_time: Duration,
-    sweep_model: &'static str,
-    sweep: &'static [(usize, usize)],
-}
-
-const REAL: Sizes = Sizes {
-    bert: "--model base --batch 64 --seq 128",
-    heavy: (8192, 4096),
-    light_depth: 150,
-    overhead_time: Duration::from_secs(20),
-    sweep_model: "base",
-    sweep: &[(8, 64), (8, 256), (32, 128)],
-};
-
-const REHEARSAL: Sizes = Sizes {
-    bert: "--batch 2 --seq 8",
-    heavy: (4, 8),
-    light_depth: 4,
-    overhead_time: Duration::ZERO,
-    sweep_model: "tiny",
-    sweep: &[(2, 8)],
-};
+type Check = fn(&mut Table, &Device, &Sizes) -> Result<()>;
 
 pub(crate) fn run(table: &mut Table, rehearse: bool) {
-    let sizes = if rehearse { &REHEARSAL } else { &REAL };
-    table.check("gradients", gradients_are_unchanged);
-    table.check("layer times", |table, device| {
-        layers_match_a_stopwatch(table, device, sizes)
-    });
-    table.check("memory", |table, device| {
-        accounting_matches_the_pool(table, device, sizes)
-    });
-    table.check("caps", |table, _| {
-        caps_are_kept(table, sizes.bert, &[0.8, 0.6, 0.4])
-    });
-    table.check("overhead", |table, device| overhead(table, device, sizes));
-    table.check("sweep", |table, _| sweep(table, sizes));
+    let checks: [(_, Check); 7] = [
+        ("operators", |table, device, sizes| {
+            operators::sweep(table, device, sizes.operators)
+        }),
+        ("gradients", |table, _, _| gradients_are_unchanged(table)),
+        ("layer times", layers_match_a_stopwatch),
+        ("memory", accounting_matches_the_pool),
+        ("caps", |table, _, sizes| {
+            caps_are_kept(table, &sizes.bert, sizes.caps)
+        }),
+        ("overhead", overhead),
+        ("sweep", |table, _, sizes| sweep(table, sizes)),
+    ];
+    for (name, check) in checks {
+        table.check(name, |table, device| match rehearse {
+            true => check(table, device, &Sizes::rehearsal()),
+            false => check(table, device, &Sizes::for_memory_of(device)?),
+        });
+    }
 }
 
 /// Some kernels add in an order of their own, so unmetered passes set the bar.
-fn gradients_are_unchanged(table: &mut Table, _: &Device) -> Result<()> {
+fn gradients_are_unchanged(table: &mut Table) -> Result<()> {
     let mut trainer = bert("")?;
     let meter = table
         .meter(&trainer.device)
@@ -122,6 +99,7 @@ fn flatten(gradients: &GradStore, variables: &[Var]) -> Result<Vec<f64>> {
 fn layers_match_a_stopwatch(table: &mut Table, device: &Device, sizes: &Sizes) -> Result<()> {
     const DEPTH: usize = 6;
     const STEPS: usize = 20;
+    let _pool = Pool::of(device).ok().map(Pool::held).transpose()?;
     let mut stack = Stack::new(DEPTH, sizes.heavy, device)?;
     stack.input = Var::from_tensor(&stack.input)?.into_inner();
     // The layers are alike, so one alone is the whole less the loss, over their number.
@@ -171,8 +149,7 @@ fn layers_match_a_stopwatch(table: &mut Table, device: &Device, sizes: &Sizes) -
     Ok(())
 }
 
-/// The median time of `work`, repeated between waits: the pool gives its free memory back at each
-/// wait, so the first repeat after one pays for getting it again.
+/// The median time of `work`, repeated between waits.
 fn synchronised_ms<T>(device: &Device, work: impl Fn() -> candle_core::Result<T>) -> Result<f64> {
     const REPEATS: usize = 20;
     let batch = || {
@@ -194,7 +171,7 @@ fn accounting_matches_the_pool(table: &mut Table, device: &Device, sizes: &Sizes
         &[(Some(graph), held)],
     );
 
-    let mut trainer = bert(sizes.bert)?;
+    let mut trainer = bert(&sizes.bert)?;
     let batch = trainer.batches.draw()?;
     let [graph, held, peak] = memory_mib(table, device, || trainer.model.loss(&batch, true))?;
     table.note(format_args!(
@@ -248,7 +225,7 @@ fn overhead(table: &mut Table, device: &Device, sizes: &Sizes) -> Result<()> {
     };
     let mut stack = Stack::new(sizes.light_depth, (4, 8), device)?;
     on("launch-bound", &mut || Ok(stack.train()?))?;
-    let mut trainer = bert(sizes.bert)?;
+    let mut trainer = bert(&sizes.bert)?;
     let batch = trainer.batches.draw()?;
     on("BERT", &mut || Ok(trainer.learn_from(&batch).map(drop)?))
 }
@@ -256,11 +233,8 @@ fn overhead(table: &mut Table, device: &Device, sizes: &Sizes) -> Result<()> {
 /// Short runs over shapes and types, for their run files.
 fn sweep(table: &mut Table, sizes: &Sizes) -> Result<()> {
     for dtype in ["f32", "bf16", "f16"] {
-        for (batch, seq) in sizes.sweep {
-            let arguments = format!(
-                "--model {} --batch {batch} --seq {seq} --dtype {dtype}",
-                sizes.sweep_model
-            );
+        for shape in &sizes.sweep {
+            let arguments = format!("{shape} --dtype {dtype}");
             let mut trainer = bert(&arguments)?;
             let Trainer {
                 device, variables, ..

@@ -3,10 +3,13 @@
 mod caps;
 mod driver;
 mod gpu;
+mod limits;
 mod operators;
+mod pool;
 mod sensors;
 mod simulated;
 mod simulated_energy;
+mod sizes;
 mod table;
 
 use std::path::PathBuf;
@@ -47,6 +50,7 @@ fn main() -> ExitCode {
         Checks::Simulated => {
             simulated_energy::run(&mut table);
             table.check("operators", operators::counts_are_the_launches);
+            limits::run(&mut table);
             simulated::run(&mut table);
         }
         Checks::HostClock => {
@@ -55,9 +59,6 @@ fn main() -> ExitCode {
         }
         Checks::Gpu { rehearse } => {
             sensors::run(&mut table, rehearse);
-            table.check("operators", |table, device| {
-                operators::sweep(table, device, rehearse)
-            });
             gpu::run(&mut table, rehearse);
         }
     }

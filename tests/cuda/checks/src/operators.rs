@@ -1,10 +1,11 @@
 //! The predictor's side: its counts on the simulated driver, and its timings on a real GPU.
 
 use anyhow::{Context, Result};
-use candle_core::{DType, Device, Module, Tensor, Var};
-use candle_meter_calibrate::Reach;
+use candle_core::cuda::cudarc::driver::sys::CUevent_flags::CU_EVENT_DEFAULT;
+use candle_core::{DType, Device, Error, Module, Tensor, Var};
+use candle_meter_calibrate::{Calls, Reach};
 use candle_meter_predict::{
-    Dtype, Framework, Network, Optimizer, Pass, Workload, count, write_timings,
+    Dtype, Framework, Network, Operator, Optimizer, Pass, Workload, count, write_timings,
 };
 use candle_meter_tests::models::{bert, description};
 use candle_nn::{
@@ -12,6 +13,7 @@ use candle_nn::{
 };
 
 use crate::driver::read;
+use crate::pool::Pool;
 use crate::table::Table;
 
 const BATCH: usize = 2;
@@ -154,20 +156,36 @@ fn lstm(table: &mut Table, device: &Device) -> Result<()> {
     })
 }
 
-/// Leaves a table for `candle-meter predict --timings`, and for the prior.
-pub(crate) fn sweep(table: &mut Table, device: &Device, rehearse: bool) -> Result<()> {
-    let reach = if rehearse {
-        Reach {
-            shapes: 2,
-            elements: 1024,
-        }
-    } else {
-        Reach::GPU
+/// Times the calls with events, after a round that leaves their memory in the pool.
+pub(crate) fn timings_of(
+    device: &Device,
+    dtype: Dtype,
+    reach: Reach,
+) -> Result<Vec<(Operator, f64)>> {
+    let _pool = Pool::of(device).ok().map(Pool::held).transpose()?;
+    let stream = device.as_cuda_device()?.cuda_stream();
+    let event = || {
+        stream
+            .record_event(Some(CU_EVENT_DEFAULT))
+            .map_err(Error::wrap)
     };
+    let time_ms = |calls: Calls<'_>| {
+        calls()?;
+        device.synchronize()?;
+        let (start, _kept, end) = (event()?, calls()?, event()?);
+        Ok(start.elapsed_ms(&end).map_err(Error::wrap)?.into())
+    };
+    Ok(candle_meter_calibrate::sweep(
+        device, dtype, reach, time_ms,
+    )?)
+}
+
+/// Leaves a table for `candle-meter predict --timings`, and for the prior.
+pub(crate) fn sweep(table: &mut Table, device: &Device, reach: Reach) -> Result<()> {
     let name = device.as_cuda_device()?.cuda_stream().context().name()?;
     let (mut timings, mut text) = (Vec::new(), Vec::new());
     for dtype in [Dtype::F32, Dtype::F16] {
-        timings.extend(candle_meter_calibrate::sweep(device, dtype, reach)?);
+        timings.extend(timings_of(device, dtype, reach)?);
     }
     write_timings(&name, &timings, &mut text)?;
     table.save("candle-operators.csv", str::from_utf8(&text)?)?;

@@ -18,6 +18,7 @@ use crate::driver::{busy_ms, read, rise, set};
 use crate::table::Table;
 
 const SHAPE: (usize, usize) = (4, 8);
+const EVENT_MS: f64 = 0.0025;
 /// Work that is queued first, so that the device is busy however the host is scheduled.
 const HEAD_START_MS: u64 = 1500;
 
@@ -84,7 +85,7 @@ fn layer_times_are_the_devices(table: &mut Table, device: &Device) -> Result<()>
 
     let meter = table.meter(device).start()?;
     set("occupy_ms", HEAD_START_MS)?;
-    let mut step_ms = 0.0;
+    let (mut step_ms, blocked_before) = (0.0, read("blocked_calls")?);
     for _ in 0..10 {
         step_ms = busy_ms(|| {
             let _step = meter.step();
@@ -113,13 +114,23 @@ fn layer_times_are_the_devices(table: &mut Table, device: &Device) -> Result<()>
             [&forward_ms, &backward_ms].map(|ms| ms[size] - ms[size - 1]);
         forward.push((Some(row.forward_ms), true_forward));
         backward.push((row.backward_ms, true_backward));
-        exported.push((span_ms(&row.path, Part::Forward), true_forward));
-        exported.push((span_ms(&row.path, Part::Backward), true_backward));
+        // A span is where the layer ran, so it has the events at the ends of the layers in it.
+        let events_ms = EVENT_MS * (2 * size + 1) as f64;
+        for (part, truth) in [
+            (Part::Forward, true_forward),
+            (Part::Backward, true_backward),
+        ] {
+            let extra_ms = span_ms(&row.path, part).map(|ms| ms - truth);
+            exported.push(extra_ms.is_some_and(|ms| (0.0..events_ms + 1e-4).contains(&ms)));
+        }
     }
     let steps = &summary.training;
     table.expect_close("each layer, forward", 1.0, &forward);
     table.expect_close("each layer, backward", 1.0, &backward);
-    table.expect_close("each layer's spans", 1.0, &exported);
+    table.expect(
+        !exported.contains(&false),
+        "each layer's spans are its kernels and its events",
+    );
     let is_after_its_launch = |span: &Span| {
         span.host
             .is_some_and(|host| host.start_ns < span.ran.start_ns)
@@ -134,10 +145,10 @@ fn layer_times_are_the_devices(table: &mut Table, device: &Device) -> Result<()>
         &[(steps.breakdown_ms.optimizer, optimizer_ms)],
     );
     table.expect_close("step", 1.0, &[(steps.step_ms.mean, step_ms)]);
-    let host_ms = steps.host_breakdown_ms.context("no host times")?.total();
+    let blocked = read("blocked_calls")? - blocked_before;
     table.expect(
-        summary.clock == Clock::Device && host_ms < step_ms,
-        format_args!("the host ran ahead: {host_ms:.2} ms a step against {step_ms:.2} ms"),
+        summary.clock == Clock::Device && blocked > 0,
+        format_args!("the host ran ahead, and a full queue blocked {blocked} of its calls"),
     );
     Ok(())
 }
@@ -239,7 +250,7 @@ fn only_idle_time_is_data_wait(table: &mut Table, device: &Device) -> Result<()>
     };
     let (hidden, exposed) = (data_ms(HEAD_START_MS)?, data_ms(0)?);
     table.expect(
-        hidden == 0.0 && exposed > 20.0,
+        hidden <= EVENT_MS && exposed > 20.0,
         format_args!(
             "30 ms of loading: {hidden:.1} ms on a busy device, {exposed:.1} on an idle one"
         ),
@@ -329,7 +340,7 @@ fn on_host_clock(table: &mut Table, device: &Device, declared: &Device, code: &s
     Ok(())
 }
 
-fn train(meter: &Meter, stack: &mut Stack, steps: usize) -> candle_core::Result<()> {
+pub(crate) fn train(meter: &Meter, stack: &mut Stack, steps: usize) -> candle_core::Result<()> {
     (0..steps).try_for_each(|_| {
         let _step = meter.step();
         stack.train()
