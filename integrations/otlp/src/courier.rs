@@ -249,7 +249,7 @@ impl Courier<'_, Snapshot> {
     }
 }
 
-fn refusal(destination: &Destination, signal: Signal, cause: &str) -> Problem {
+pub(crate) fn refusal(destination: &Destination, signal: Signal, cause: &str) -> Problem {
     Problem::Refused {
         origin: destination.origin(),
         signal: signal.name(),

@@ -12,6 +12,7 @@
 )]
 
 mod attributes;
+mod check;
 mod config;
 mod courier;
 mod exporter;
@@ -21,6 +22,7 @@ mod queue;
 mod traces;
 mod wire;
 
+pub use check::check;
 pub use config::{Choice, Config, Mistake, Providers, is_endpoint};
 pub use courier::Problem;
 pub use exporter::{Exporter, Mode, Outcome};

@@ -48,6 +48,8 @@ pub(crate) enum Error {
     Trials(#[from] candle_meter_trials::Error),
     #[error("there is nothing to hold it to: give --base, --baseline, or a budget in --config")]
     NoGate,
+    #[error("the sensors cannot be read: {0}")]
+    Sensors(io::Error),
     #[error("signals cannot be handled: {0}")]
     Signals(#[from] ctrlc::Error),
     #[error("{} has an earlier gate's runs: give --keep another folder", .0.display())]

@@ -5,6 +5,7 @@
 mod choose;
 mod completions;
 mod cost;
+mod doctor;
 mod error;
 mod export;
 mod gate;
@@ -53,6 +54,8 @@ enum Command {
     Sweep(Box<sweep::Sweep>),
     /// Fail if a layer has become slower or larger. Status 1 is a regression, and 3 inconclusive
     Gate(Box<gate::Gate>),
+    /// Say what can be measured on this machine, and how to fix what cannot
+    Doctor(doctor::Doctor),
     /// Print a script that completes these commands in a shell
     Completions(completions::Completions),
 }
@@ -77,6 +80,7 @@ fn main() -> ExitCode {
         Command::Choose(choose) => choose.run(),
         Command::Sweep(sweep) => sweep.run().map(done),
         Command::Gate(gate) => gate.run(),
+        Command::Doctor(doctor) => doctor.run().map(done),
         Command::Completions(completions) => completions.run(Cli::command()).map(done),
     };
     match outcome {

@@ -4,6 +4,7 @@ mod choose;
 mod codecarbon;
 mod completions;
 mod cost;
+mod doctor;
 mod energy;
 mod export;
 mod files;

@@ -114,6 +114,60 @@ fn a_processor_is_timed_once_and_that_can_be_kept() {
 }
 
 #[test]
+fn a_card_that_no_table_has_goes_by_its_driver_and_never_by_another_card() {
+    let folder = Folder::new(&[]);
+    let store = |run: &str, card: &str, specs: &str| {
+        let header = format!(r#""device":"cuda:0","device_name":"{card}"{specs}"#);
+        let lines = ALONE.lines().replace(r#""device":"cuda:0""#, &header);
+        crate::store(folder.0.path(), run, lines);
+    };
+    let specs = r#","device_specs":{"capability":[8,9],"sms":58,"clock_khz":2000000,
+        "memory_clock_khz":9000000,"bus_bits":192,"l2_bytes":50331648,"memory_bytes":12884901888}"#
+        .replace("\n", "");
+    store("laptop", "GeForce RTX 4080 Laptop GPU", &specs);
+    store("larger", "NVIDIA GeForce RTX 3080", &specs);
+    store("undescribed", "GeForce RTX 4080 Laptop GPU", "");
+
+    folder.json("laptop --save saved.json");
+    for source in ["laptop", "larger", "--predictor saved.json --dtype f32"] {
+        let answer = folder.json(source);
+        assert_eq!(answer["memory"]["available_bytes"], 11_776_u64 << 20);
+    }
+    let undescribed = folder.json("undescribed --batch 16");
+    assert!(undescribed["memory"]["available_bytes"].is_null());
+    assert!(
+        undescribed["extrapolations"]
+            .to_string()
+            .contains("are unknown")
+    );
+}
+
+#[test]
+fn a_card_has_only_the_memory_that_its_driver_shows() {
+    for (card, mib) in [("L40S", 46_068_u64), ("T4", 15_360), ("RTX-3090", 24_576)] {
+        let answer = Folder::new(&[]).json(&format!(
+            "--model config.json --batch 1 --seq 8 --gpu {card}"
+        ));
+        assert_eq!(answer["memory"]["available_bytes"], (mib - 512) << 20);
+    }
+}
+
+/// See `index_add` in candle-kernels' `indexing.cu`, and `conv_transpose2d` in its `conv.cu`.
+#[test]
+fn candles_serial_kernels_are_not_priced_as_efficient_ones() {
+    let rows = "gpu,framework,op,dtype,b,m,k,n
+        A100,candle,gather,f32,1,8192,0,768
+        A100,candle,index_add,f32,1,8192,0,768
+        A100,candle,conv,f16,1,100352,1152,128
+        A100,candle,conv_transposed,f16,1,100352,1152,128";
+    let times = Folder::new(&[("rows.csv", rows)]).table("--table rows.csv");
+    assert!(
+        times[1] > 10.0 * times[0] && times[3] > 4.0 * times[2],
+        "{times:?}"
+    );
+}
+
+#[test]
 fn a_run_answers_for_another_batch_and_so_does_its_saved_predictor() {
     let folder = Folder::new(&[(
         "saved.json",

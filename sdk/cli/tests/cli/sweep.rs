@@ -152,6 +152,17 @@ fn the_best_cap_is_found_and_one_that_never_binds_is_called_so() {
 }
 
 #[test]
+fn the_range_of_clocks_is_whole_though_the_card_lists_over_128() {
+    let arguments = "--vary how=works --change-hardware --clock-lock 100";
+    let output = lab().command(arguments).output().unwrap();
+    assert!(
+        said(&output).contains("210 to 3000 MHz"),
+        "{}",
+        said(&output)
+    );
+}
+
+#[test]
 fn a_trial_that_fails_is_counted_and_the_others_go_on_under_their_lock_and_ramp() {
     let lab = lab();
     let arguments = "--vary how=fails,ramps --repeats 1 --change-hardware --clock-lock 900 --power-ramp 200..300 --ramp-time 0.05";

@@ -1,0 +1,207 @@
+//! `doctor`: tries each source of figures as a run would, and says how to fix those that fail.
+
+use std::fmt::{self, Display};
+use std::path::PathBuf;
+use std::time::Duration;
+
+use candle_meter_energy::{Driver, Event, GpuChoice, Sampler, SensorChoice};
+use candle_meter_otlp::{Choice, Config};
+use candle_meter_record::{Basis, Reading, Secrets, Sensor, clock};
+use candle_meter_report::cell;
+use clap::Args;
+use serde::Serialize;
+
+use crate::error::Error;
+use crate::output::Output;
+
+/// Long enough for a GPU's energy counter to move several times.
+const SAMPLING: Duration = Duration::from_millis(600);
+const TEXT_COLUMNS: usize = 75;
+
+#[derive(Args)]
+pub(crate) struct Doctor {
+    #[command(flatten)]
+    output: Output,
+}
+
+#[derive(Serialize)]
+struct Diagnosis {
+    version: &'static str,
+    platform: String,
+    checks: Vec<Check>,
+}
+
+#[derive(Serialize)]
+struct Check {
+    name: String,
+    status: Status,
+    found: String,
+    advice: Option<String>,
+}
+
+#[derive(Clone, Copy, Serialize)]
+#[serde(rename_all = "lowercase")]
+enum Status {
+    Ok,
+    /// A run gets a figure, but a poorer one.
+    Limited,
+    Missing,
+    /// It was not asked for, and so was not tried.
+    Skipped,
+}
+
+impl Doctor {
+    pub(crate) fn run(self) -> Result<(), Error> {
+        let mut choice = SensorChoice {
+            nvml_library: path_in("CANDLE_METER_NVML_LIB"),
+            ..SensorChoice::default()
+        };
+        choice.powercap = path_in("CANDLE_METER_POWERCAP_DIR").unwrap_or(choice.powercap);
+        let mut checks = vec![driver(&mut choice)];
+        checks.extend(sensors(choice)?);
+        checks.extend(collector());
+        self.output.deliver(&Diagnosis {
+            version: env!("CARGO_PKG_VERSION"),
+            platform: format!("{} on {}", std::env::consts::OS, std::env::consts::ARCH),
+            checks,
+        })
+    }
+}
+
+fn path_in(variable: &str) -> Option<PathBuf> {
+    let value = std::env::var_os(variable).filter(|value| !value.is_empty());
+    value.map(PathBuf::from)
+}
+
+/// Also has `choice` name every card.
+fn driver(choice: &mut SensorChoice) -> Check {
+    let driver = match Driver::find(choice.nvml_library.as_deref()) {
+        Ok(driver) => driver,
+        Err(error) => {
+            return Check::new("driver", Status::Missing, error).advising(
+                "Only an NVIDIA GPU needs it. Install NVIDIA's driver, and start a container \
+                 with `--gpus all` and `utility` in NVIDIA_DRIVER_CAPABILITIES.",
+            );
+        }
+    };
+    let unknown = || "unknown".to_owned();
+    let found = format!(
+        "version {}, for CUDA up to {}. GPUs: {}",
+        driver.version.unwrap_or_else(unknown),
+        (driver.cuda).map_or_else(unknown, |[major, minor]| format!("{major}.{minor}")),
+        driver.uuids.len()
+    );
+    if driver.uuids.is_empty() {
+        return Check::new("driver", Status::Missing, found)
+            .advising("Ask the scheduler or the container's runtime for a GPU.");
+    }
+    choice.gpus = GpuChoice::Exactly(driver.uuids);
+    Check::new("driver", Status::Ok, found)
+        .advising("For times on the GPU's own clock, build with candle-meter's feature `cuda`.")
+}
+
+fn sensors(choice: SensorChoice) -> Result<Vec<Check>, Error> {
+    let sampler = Sampler::start(choice, clock::now()).map_err(Error::Sensors)?;
+    clock::sleep(SAMPLING);
+    let (mut sensors, mut readings, mut notices) = (Vec::new(), Vec::new(), Vec::new());
+    for event in sampler.stop() {
+        match event {
+            Event::Sensor(sensor) => sensors.push(sensor),
+            Event::Window(window) if readings.is_empty() => readings = window.readings,
+            Event::Window(_) => {}
+            Event::Notice(notice) => notices.push(notice),
+        }
+    }
+    notices.dedup();
+    let readings = readings.into_iter().chain(std::iter::repeat(None));
+    let notices = notices
+        .iter()
+        .map(|notice| Check::new(notice.code(), Status::Limited, notice));
+    let checks = sensors
+        .into_iter()
+        .zip(readings)
+        .map(|(sensor, reading)| energy(sensor, reading));
+    Ok(checks.chain(notices).collect())
+}
+
+fn energy(sensor: Sensor, reading: Option<Reading>) -> Check {
+    let method = sensor.method;
+    let (status, found) = match (reading, sensor.basis) {
+        (None, _) => (Status::Missing, format!("no reading from {method}")),
+        (_, Basis::Modelled) => (Status::Limited, format!("modelled at {method}")),
+        (Some(reading), _) if reading.integrated => (
+            Status::Ok,
+            format!("measured by {method}, as the integral of its power"),
+        ),
+        _ => (Status::Ok, format!("measured by {method}")),
+    };
+    let model = sensor.model.map(|model| model + ": ").unwrap_or_default();
+    Check {
+        advice: sensor.hint,
+        ..Check::new(&format!("{} energy", sensor.name), status, model + &found)
+    }
+}
+
+/// Only a collector that the `OTEL_*` variables name is contacted.
+fn collector() -> Vec<Check> {
+    let (config, mistakes) = Config::read(Choice::default(), &|name| std::env::var(name).ok());
+    let mistakes = mistakes.iter().map(|mistake| match mistake.is_fatal() {
+        true => Check::new("collector", Status::Missing, mistake),
+        false => Check::new("collector", Status::Limited, mistake),
+    });
+    let answers = config.iter().flat_map(candle_meter_otlp::check);
+    let answers = answers.map(|answer| match answer {
+        Ok(taken) => Check::new("collector", Status::Ok, taken),
+        Err(problem) => Check::new("collector", Status::Missing, problem).advising(
+            "See that it runs, and that OTEL_EXPORTER_OTLP_PROTOCOL suits its port: usually \
+             http/protobuf for 4318, and grpc for 4317.",
+        ),
+    });
+    let mut checks: Vec<_> = mistakes.chain(answers).collect();
+    if checks.is_empty() {
+        checks.push(
+            Check::new("collector", Status::Skipped, "no export is set up").advising(
+                "To export, set OTEL_EXPORTER_OTLP_ENDPOINT and build with the feature `otlp`.",
+            ),
+        );
+    }
+    checks
+}
+
+impl Check {
+    /// The answer is meant for bug reports, so it has no credential.
+    fn new(name: &str, status: Status, found: impl Display) -> Self {
+        Self {
+            name: name.to_owned(),
+            status,
+            found: Secrets::of_this_process().hide(&found.to_string()),
+            advice: None,
+        }
+    }
+
+    fn advising(self, advice: &str) -> Self {
+        let advice = Some(advice.to_owned());
+        Self { advice, ..self }
+    }
+}
+
+impl Display for Diagnosis {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        writeln!(f, "candle-meter {}, {}\n", self.version, self.platform)?;
+        for check in &self.checks {
+            let status = match check.status {
+                Status::Ok => "ok",
+                Status::Limited => "limited",
+                Status::Missing => "missing",
+                Status::Skipped => "skipped",
+            };
+            let mut margin = format!("{status:<9}{}", check.name);
+            for text in std::iter::once(&check.found).chain(&check.advice) {
+                for line in textwrap::wrap(&cell::printable(text), TEXT_COLUMNS) {
+                    writeln!(f, "{:24} {line}", std::mem::take(&mut margin))?;
+                }
+            }
+        }
+        Ok(())
+    }
+}
