@@ -25,11 +25,16 @@ export CUDA_COMPUTE_CAP=${CUDA_COMPUTE_CAP:-90}
 export CUDAFORGE_THREADS=${CUDAFORGE_THREADS:-$(nproc)}
 # Its own folder, so that CPU and CUDA programs of one name do not replace each other.
 export CARGO_TARGET_DIR=$cache/target-cuda
+if [ -n "${SIMULATED_CUDA:-}" ]; then
+  # The simulated driver runs no kernel, and generating their code takes ten minutes. Such a build
+  # would not work on a real card, so it stays apart from those that are packed for one.
+  export NVCC_APPEND_FLAGS=-fdevice-syntax-only CARGO_TARGET_DIR=$cache/target-cuda-simulated
+fi
 # shellcheck disable=SC2034  # The scripts that source this use it.
 programs=$CARGO_TARGET_DIR/release
 
 # Every command selects the same packages: another selection would change the features of candle's
-# build dependencies, and its kernels take ten minutes to compile again.
+# build dependencies, and its kernels would be compiled again.
 cuda_cargo() {
   local command=$1 feature=$2
   shift 2

@@ -256,7 +256,7 @@ fn nothing_runs_or_changes_without_the_flag_the_permission_or_a_value_in_range()
             "--change-hardware --power-cap 200,450",
             "450 W is outside this GPU's range, which is 100 to 400 W",
         ),
-        ("--change-hardware --clock-lock 5000", "210 to 1410 MHz"),
+        ("--change-hardware --clock-lock 5000", "210 to 3000 MHz"),
         (
             "--change-hardware --power-cap 200",
             "no permission to set the power limit",
