@@ -7,6 +7,9 @@
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, mpsc};
 use std::thread::Thread;
+use std::time::Duration;
+
+use candle_meter_record::Nanos;
 
 use crate::capture::Trace;
 
@@ -28,6 +31,8 @@ struct Shared {
     dropped_steps: AtomicU64,
     /// Whether the device's times have shown a slow step since a training thread last asked.
     slow_step: AtomicBool,
+    /// The device's time that the last detailed step spent on the meter's events and probes.
+    device_cost_ns: AtomicU64,
     blanks: Mutex<Blanks>,
 }
 
@@ -111,6 +116,10 @@ impl Outbox {
         self.shared.slow_step.load(Relaxed) && self.shared.slow_step.swap(false, Relaxed)
     }
 
+    pub(crate) fn device_cost(&self) -> Duration {
+        Duration::from_nanos(self.shared.device_cost_ns.load(Relaxed))
+    }
+
     pub(crate) fn blank(&self) -> Box<Trace> {
         self.shared.reuse().unwrap_or_default()
     }
@@ -143,7 +152,7 @@ impl Outbox {
 
 impl Inbox {
     /// The oldest trace, if it is `ready`. One that is not stays in the backlog.
-    pub(crate) fn next_if(&mut self, ready: impl FnOnce(&Trace) -> bool) -> Option<Box<Trace>> {
+    pub(crate) fn next_if(&mut self, ready: impl FnOnce(&mut Trace) -> bool) -> Option<Box<Trace>> {
         if self.next.is_none() {
             self.next = self.traces.try_recv().ok();
         }
@@ -163,6 +172,10 @@ impl Inbox {
 
     pub(crate) fn report_slow_step(&self) {
         self.shared.slow_step.store(true, Relaxed);
+    }
+
+    pub(crate) fn report_device_cost(&self, cost: Nanos) {
+        self.shared.device_cost_ns.store(cost.0, Relaxed);
     }
 
     pub(crate) fn take_dropped_steps(&self) -> u64 {

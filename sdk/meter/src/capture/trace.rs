@@ -70,6 +70,8 @@ pub(crate) struct Trace {
     pub(crate) marks: Vec<Mark>,
     /// On a device clock, one for each mark; `None` while a CUDA graph was being captured.
     pub(crate) events: Vec<Option<Event>>,
+    /// When the device was last seen not to have reached the last event.
+    pub(crate) pending_at: Option<Instant>,
     pub(crate) calls: Calls,
     /// One for each backward pass that was split by layer.
     pub(crate) surveys: Surveys,

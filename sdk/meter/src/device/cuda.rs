@@ -16,8 +16,6 @@ use super::Fault;
 
 /// Well above what the queue to the worker can hold before it turns layer detail off.
 const MAX_EVENTS: usize = 1 << 19;
-/// About how long a timing event holds up its stream.
-const EVENT_ON_DEVICE: Duration = Duration::from_nanos(2500);
 /// A call that takes over this many times the quickest one was waiting for room in the launch queue.
 const MOST_SLOWER: u32 = 4;
 
@@ -101,12 +99,12 @@ impl DeviceClock {
         })
     }
 
-    /// What an event costs the host and the device, if recording it took so long. Time in which a
+    /// What an event costs the host, if recording it took so long. Time in which a
     /// full queue blocked the host is no cost: the next launch would have waited instead.
     pub(crate) fn cost_of_event(&self, took: Duration) -> Duration {
         let took_ns = Nanos::from(took).0;
         let quickest_ns = self.0.quickest_record_ns.fetch_min(took_ns, Relaxed);
-        took.min(Duration::from_nanos(quickest_ns) * MOST_SLOWER) + EVENT_ON_DEVICE
+        took.min(Duration::from_nanos(quickest_ns) * MOST_SLOWER)
     }
 
     /// Queues an event behind the work so far, unless the stream is capturing a graph. It must be

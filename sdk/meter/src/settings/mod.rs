@@ -30,7 +30,7 @@ pub enum Detail {
     Auto,
     /// Every step.
     All,
-    /// The first step and every Nth after it.
+    /// The first step, and then one step of every N, at a varying position.
     Every(u64),
 }
 

@@ -1,7 +1,8 @@
 //! Places a device's times on the host's clock, which is the sensors'.
 //!
 //! Events give only differences. But the device cannot reach a mark before the host has queued it,
-//! and it reaches one at once whenever it has caught up, as after each reading of the loss.
+//! and it reaches one at once whenever it has caught up, as after each reading of the loss. A
+//! device that never catches up is placed by when the worker last saw it short of an event.
 
 use candle_meter_record::Nanos;
 use quanta::Instant;
@@ -31,6 +32,9 @@ impl Anchor {
 
         if let Some((mark, last)) = events.next_back() {
             let length = device.between(0, mark);
+            if let Some(pending_at) = trace.pending_at {
+                start = start.max(Nanos::from(pending_at - started) - length);
+            }
             if let Some((earlier, reached)) = &self.0
                 && let Ok(since) = last.since(earlier)
             {

@@ -36,6 +36,8 @@ pub(super) struct Assembler {
     /// By phase, on a device's clock. On the host's, the training thread keeps the pace itself.
     paces: FxHashMap<Arc<str>, Pace>,
     pub(super) found_a_slow_step: bool,
+    /// What the last detailed step cost the device.
+    pub(super) device_cost: Nanos,
     instances: Instances,
     parameters: Parameters,
     declarations: Declarations,
@@ -53,6 +55,7 @@ impl Assembler {
             carried: Carried::default(),
             paces: FxHashMap::default(),
             found_a_slow_step: false,
+            device_cost: Nanos::ZERO,
             instances: Instances::new(),
             parameters: Parameters::default(),
             declarations: Declarations::default(),
@@ -138,6 +141,9 @@ impl Assembler {
         let [carried, carried_on_host] = self.carried.take(&trace.phase, &facts.unrelated_loaders);
         let uses = Uses::new(trace, carried.data_ns > Nanos::ZERO);
         let (mut split, mut host) = clocks.split(trace, &uses);
+        if host.is_some() && trace.has_detail() {
+            self.device_cost = split.parts.meter_ns;
+        }
         split.parts += carried;
         if let Some(host) = &mut host {
             host.parts += carried_on_host;

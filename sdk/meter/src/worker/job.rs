@@ -80,6 +80,7 @@ impl Job {
         while let Some(mut trace) = self.inbox.next_if(timeline::is_ready) {
             self.assembler.add(&mut trace, &mut self.output);
             self.inbox.recycle(trace);
+            self.inbox.report_device_cost(self.assembler.device_cost);
             if std::mem::take(&mut self.assembler.found_a_slow_step) {
                 self.inbox.report_slow_step();
             }

@@ -1,6 +1,6 @@
 //! From marks to durations.
 
-use candle_meter_record::{Interval, Nanos, Part, Parts, Times};
+use candle_meter_record::{Interval, Nanos, Part, Parts, Times, clock};
 
 use super::uses::Uses;
 use crate::capture::{Activity, Trace};
@@ -10,13 +10,13 @@ use crate::device::{Event, Fault};
 const MAX_EVENT_COST: Nanos = Nanos(5000);
 
 /// Whether the device has got through the trace. A stream runs in order, so its last event tells.
-pub(super) fn is_ready(trace: &Trace) -> bool {
-    !trace
-        .events
-        .iter()
-        .flatten()
-        .next_back()
-        .is_some_and(Event::is_pending)
+pub(super) fn is_ready(trace: &mut Trace) -> bool {
+    let (now, last) = (clock::now(), trace.events.iter().flatten().next_back());
+    let is_pending = last.is_some_and(Event::is_pending);
+    if is_pending {
+        trace.pending_at = Some(now);
+    }
+    !is_pending
 }
 
 /// The time of each of a trace's marks, on one clock.

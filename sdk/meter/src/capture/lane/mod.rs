@@ -270,7 +270,9 @@ impl Lane {
         let history = &mut self.histories[self.level.history];
         let (time, cost) = trace.time_and_cost(self.session.mark_cost);
         let is_warm = history.budget.steps() >= self.session.warmup_steps;
-        let detail = cost.map(|cost| (cost, facts.detail_weight));
+        // Either the host or the device may be the bottleneck, so the budget pays for both.
+        let device_cost = self.session.outbox.device_cost();
+        let detail = cost.map(|cost| (cost + device_cost, facts.detail_weight));
         history
             .budget
             .settle(time, detail, self.session.warmup_steps);
