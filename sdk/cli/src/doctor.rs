@@ -1,12 +1,11 @@
 //! `doctor`: tries each source of figures as a run would, and says how to fix those that fail.
 
 use std::fmt::{self, Display};
-use std::path::PathBuf;
 use std::time::Duration;
 
 use candle_meter_energy::{Driver, Event, GpuChoice, Sampler, SensorChoice};
 use candle_meter_otlp::{Choice, Config};
-use candle_meter_record::{Basis, Reading, Secrets, Sensor, clock};
+use candle_meter_record::{Basis, Reading, Secrets, Sensor, Variables, clock};
 use candle_meter_report::cell;
 use clap::Args;
 use serde::Serialize;
@@ -52,13 +51,22 @@ enum Status {
 
 impl Doctor {
     pub(crate) fn run(self) -> Result<(), Error> {
-        let mut choice = SensorChoice {
-            nvml_library: path_in("CANDLE_METER_NVML_LIB"),
-            ..SensorChoice::default()
-        };
-        choice.powercap = path_in("CANDLE_METER_POWERCAP_DIR").unwrap_or(choice.powercap);
+        let (mut choice, mut is_on) = (SensorChoice::default(), true);
+        choice.gpus = GpuChoice::InUse;
+        Variables::PROCESS.switch("CANDLE_METER_ENERGY", &mut is_on)?;
+        choice.apply_variables(&Variables::PROCESS)?;
         let mut checks = vec![driver(&mut choice)];
-        checks.extend(sensors(choice)?);
+        if choice.gpus == GpuChoice::InUse {
+            choice.gpus = GpuChoice::Exactly(Vec::new());
+        }
+        match is_on {
+            true => checks.extend(sensors(choice)?),
+            false => checks.push(Check::new(
+                "energy",
+                Status::Skipped,
+                "CANDLE_METER_ENERGY is off",
+            )),
+        }
         checks.extend(collector());
         self.output.deliver(&Diagnosis {
             version: env!("CARGO_PKG_VERSION"),
@@ -68,12 +76,7 @@ impl Doctor {
     }
 }
 
-fn path_in(variable: &str) -> Option<PathBuf> {
-    let value = std::env::var_os(variable).filter(|value| !value.is_empty());
-    value.map(PathBuf::from)
-}
-
-/// Also has `choice` name every card.
+/// Also has `choice` name every card, unless the user has chosen some.
 fn driver(choice: &mut SensorChoice) -> Check {
     let driver = match Driver::find(choice.nvml_library.as_deref()) {
         Ok(driver) => driver,
@@ -95,7 +98,9 @@ fn driver(choice: &mut SensorChoice) -> Check {
         return Check::new("driver", Status::Missing, found)
             .advising("Ask the scheduler or the container's runtime for a GPU.");
     }
-    choice.gpus = GpuChoice::Exactly(driver.uuids);
+    if choice.gpus == GpuChoice::InUse {
+        choice.gpus = GpuChoice::Exactly(driver.uuids);
+    }
     Check::new("driver", Status::Ok, found)
         .advising("For times on the GPU's own clock, build with candle-meter's feature `cuda`.")
 }

@@ -9,6 +9,8 @@ use candle_meter_record::ReadError;
 #[derive(Debug, thiserror::Error)]
 pub(crate) enum Error {
     #[error(transparent)]
+    Setting(#[from] candle_meter_record::SettingError),
+    #[error(transparent)]
     Read(#[from] ReadError),
     #[error(transparent)]
     Json(#[from] serde_json::Error),

@@ -9,7 +9,7 @@ use indicatif::ProgressBar;
 use crate::error::Error;
 use crate::output::{by_ending, check, deliver_text, file, json, protect_named};
 use crate::tell::tell;
-use crate::values::{duration, runner, share};
+use crate::values::{duration, gpu_uuid, runner, share};
 
 const HARDWARE: &str = "Changing the GPU, for all its users";
 
@@ -51,7 +51,7 @@ pub(crate) struct Sweep {
     #[arg(long, value_name = "FOLDER")]
     dir: Option<PathBuf>,
     /// The GPU to read and to set, if there are several
-    #[arg(long, value_name = "UUID")]
+    #[arg(long, value_name = "UUID", value_parser = gpu_uuid)]
     gpu: Option<String>,
     /// How to print the results [default: by the ending of --output, else text]
     #[arg(long, value_enum, ignore_case = true)]

@@ -4,6 +4,7 @@ use std::path::PathBuf;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
+use candle_meter_energy::GpuChoice;
 use candle_meter_predict::{A_PRICE, Prices, dollars};
 use candle_meter_trials::Runner;
 use jiff::{Span, SpanRelativeTo, Unit};
@@ -32,6 +33,17 @@ pub(crate) fn duration(text: &str) -> Result<Duration, &'static str> {
     duration
         .filter(|duration| !duration.is_zero())
         .ok_or("it must be a time such as 90s or 10m")
+}
+
+/// As CUDA and NVML spell it.
+pub(crate) fn gpu_uuid(text: &str) -> Result<String, &'static str> {
+    match GpuChoice::parse(text) {
+        Some(GpuChoice::Exactly(uuids)) if uuids.len() == 1 => match text.starts_with("MIG-") {
+            true => Ok(text.to_owned()),
+            false => Ok(uuids.concat()),
+        },
+        _ => Err("it must be one GPU's UUID, as `nvidia-smi -L` shows it"),
+    }
 }
 
 pub(crate) fn usd(text: &str) -> Result<f64, String> {

@@ -1,6 +1,7 @@
 use std::fmt::{self, Debug, Display, Formatter};
 
 use candle_meter_energy::GridError;
+use candle_meter_record::SettingError;
 use candle_meter_report::cell;
 
 use crate::Summary;
@@ -46,17 +47,29 @@ impl Debug for Error {
 
 impl Error {
     pub(crate) fn expected(setting: &str, value: impl Display, expected: &str) -> Self {
-        Self::Setting {
-            setting: setting.to_owned(),
-            value: value.to_string(),
-            problem: format!("must be {expected}"),
-        }
+        SettingError::expected(setting, value, expected).into()
     }
 
     pub(crate) fn of_grid(GridError { setting, problem }: GridError) -> Self {
         Self::Setting {
             setting: setting.origin,
             value: setting.value,
+            problem,
+        }
+    }
+}
+
+impl From<SettingError> for Error {
+    fn from(
+        SettingError {
+            setting,
+            value,
+            problem,
+        }: SettingError,
+    ) -> Self {
+        Self::Setting {
+            setting,
+            value,
             problem,
         }
     }

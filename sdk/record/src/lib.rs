@@ -30,6 +30,7 @@ mod thinning;
 mod timeline;
 mod totals;
 mod units;
+mod variables;
 mod writer;
 
 pub use finding::{Finding, Gradients};
@@ -54,4 +55,5 @@ pub use tariff::{PriceOrigin, Tariff};
 pub use text::{Headed, excerpt, find_header, read_text};
 pub use timeline::{Part, Stretch};
 pub use units::{Interval, JOULES_PER_KWH, Nanos};
+pub use variables::{SettingError, Variables};
 pub use writer::RunWriter;

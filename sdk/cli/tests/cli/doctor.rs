@@ -42,6 +42,17 @@ fn assert_has(checks: &[String], start: &str, part: &str) {
 }
 
 #[test]
+fn the_settings_of_a_run_apply() {
+    let checks = doctor(&[("CANDLE_METER_CPU_TDP", "200")]);
+    assert!(!checks.concat().contains("assumed TDP"), "{checks:#?}");
+    assert_has(
+        &doctor(&[("CANDLE_METER_ENERGY", "off")]),
+        "energy | skipped",
+        "off",
+    );
+}
+
+#[test]
 fn a_bare_machine_is_told_what_it_lacks() {
     let checks = doctor(&[]);
     assert_has(&checks, "driver | missing", "--gpus all");

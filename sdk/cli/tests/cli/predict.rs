@@ -135,6 +135,8 @@ fn a_card_that_no_table_has_goes_by_its_driver_and_never_by_another_card() {
     }
     let undescribed = folder.json("undescribed --batch 16");
     assert!(undescribed["memory"]["available_bytes"].is_null());
+    let named = folder.json("larger --gpu RTX-3080-10GB");
+    assert_eq!(named["memory"]["available_bytes"], 9088_u64 << 20);
     assert!(
         undescribed["extrapolations"]
             .to_string()
@@ -148,7 +150,7 @@ fn a_card_has_only_the_memory_that_its_driver_shows() {
         let answer = Folder::new(&[]).json(&format!(
             "--model config.json --batch 1 --seq 8 --gpu {card}"
         ));
-        assert_eq!(answer["memory"]["available_bytes"], (mib - 512) << 20);
+        assert_eq!(answer["memory"]["available_bytes"], (mib - 640 - 512) << 20);
     }
 }
 

@@ -252,6 +252,7 @@ fn nothing_runs_or_changes_without_the_flag_the_permission_or_a_value_in_range()
     let lab = lab();
     for (arguments, cause) in [
         ("--power-cap 200", "--change-hardware"),
+        ("--gpu 1", "must be one GPU's UUID"),
         (
             "--change-hardware --power-cap 200,450",
             "450 W is outside this GPU's range, which is 100 to 400 W",
@@ -275,6 +276,21 @@ fn nothing_runs_or_changes_without_the_flag_the_permission_or_a_value_in_range()
     }
     assert!(lab.history() == [BEFORE] && !lab.0.path().join("began").exists());
     lab.assert_put_back();
+}
+
+#[test]
+fn a_sweep_keeps_to_one_card_that_the_job_may_use() {
+    let lab = lab();
+    let on = |card| {
+        lab.command(&format!(
+            "--vary how=works --repeats 1 --dir kept --gpu {}",
+            uuid(card)
+        ))
+    };
+    let hidden = on(0).env("CUDA_VISIBLE_DEVICES", uuid(1)).output().unwrap();
+    assert!(said(&hidden).contains("allows only"), "{}", said(&hidden));
+    assert!(on(0).output().unwrap().status.success());
+    assert!(said(&on(1).output().unwrap()).contains("on another GPU"));
 }
 
 #[test]

@@ -1,5 +1,6 @@
 //! The sources of energy figures, and which of them a run gets.
 
+mod choice;
 #[cfg(feature = "nvml")]
 mod counter;
 mod host;
@@ -11,64 +12,19 @@ mod powercap;
 mod rapl;
 mod usage;
 
-use std::path::{Path, PathBuf};
-use std::time::Duration;
+use std::path::Path;
 
 use candle_meter_record::{Hardware, Nanos, Reading, Sensor};
 use quanta::Instant;
 
+use self::choice::SYSTEM_POWERCAP;
+pub use self::choice::{GpuChoice, SensorChoice};
 use self::host::Host;
 use self::model::{CpuModel, RamModel};
 use self::powercap::Powercap;
 use self::rapl::Rapl;
 pub(crate) use self::usage::Usage;
 use crate::Notice;
-
-const SYSTEM_POWERCAP: &str = "/sys/class/powercap";
-
-/// Which sensors to read, and how.
-#[derive(Clone, Debug, PartialEq)]
-pub struct SensorChoice {
-    /// How often power is read. It must not be zero.
-    pub period: Duration,
-    /// The GPUs that the run is billed for.
-    pub gpus: GpuChoice,
-    /// The UUID of the one that it trains on, if that is known.
-    pub training_gpu: Option<String>,
-    /// NVIDIA's management library, if not the system's.
-    pub nvml_library: Option<PathBuf>,
-    /// Where Linux lists its RAPL zones.
-    pub powercap: PathBuf,
-    /// The thermal design power of all the machine's processors together.
-    pub cpu_tdp_w: Option<f64>,
-    /// At most this many processes of the run are on this machine, and read the same counters.
-    pub most_local_ranks: u32,
-}
-
-/// The GPUs that a run is billed for.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum GpuChoice {
-    /// These UUIDs and no other. With none, the driver is not even loaded.
-    Exactly(Vec<String>),
-    /// The training device, and any other that the process runs on.
-    InUse,
-    /// A Mac's, which has no sensor here.
-    Apple,
-}
-
-impl Default for SensorChoice {
-    fn default() -> Self {
-        Self {
-            period: Duration::from_millis(100),
-            gpus: GpuChoice::Exactly(Vec::new()),
-            training_gpu: None,
-            nvml_library: None,
-            powercap: SYSTEM_POWERCAP.into(),
-            cpu_tdp_w: None,
-            most_local_ranks: 1,
-        }
-    }
-}
 
 /// A sensor as the sampler drives it: one `begin`, then windows of some `tick`s and a `close`.
 pub(crate) trait Source {

@@ -2,6 +2,7 @@
 
 use std::cell::Cell;
 use std::fs;
+use std::path::PathBuf;
 
 use candle_meter_record::{Basis, Scope};
 use tempfile::TempDir;

@@ -1,10 +1,10 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use candle_meter_energy::Setting;
+use candle_meter_energy::{GpuChoice, SensorChoice, Setting};
 
 use super::MeterBuilder;
-use crate::settings::energy::{self, A_BASELINE, A_PERIOD, A_TDP, UUIDS};
+use crate::settings::energy::{self, A_BASELINE};
 
 /// Energy and emissions.
 impl MeterBuilder {
@@ -77,9 +77,9 @@ impl MeterBuilder {
     /// process uses.
     pub fn gpus(mut self, uuids: impl IntoIterator<Item = impl Into<String>>) -> Self {
         let list = Vec::from_iter(uuids.into_iter().map(Into::into)).join(",");
-        match energy::uuids(&list) {
-            Some(uuids) => self.settings.energy.gpus = Some(uuids),
-            None => self.refuse("gpus", list, UUIDS),
+        match GpuChoice::parse(&list) {
+            Some(gpus) => self.settings.energy.sensors.gpus = gpus,
+            None => self.refuse("gpus", list, GpuChoice::UUIDS),
         }
         self
     }
@@ -88,9 +88,9 @@ impl MeterBuilder {
     /// RAPL (`CANDLE_METER_CPU_TDP`).
     pub fn cpu_tdp(mut self, watts: impl Into<f64>) -> Self {
         let watts = watts.into();
-        match energy::tdp(watts) {
+        match SensorChoice::check_tdp(watts) {
             Some(watts) => self.settings.energy.sensors.cpu_tdp_w = Some(watts),
-            None => self.refuse("cpu_tdp", watts, A_TDP),
+            None => self.refuse("cpu_tdp", watts, SensorChoice::A_TDP),
         }
         self
     }
@@ -98,9 +98,13 @@ impl MeterBuilder {
     /// How often power is read (`CANDLE_METER_SAMPLE_MS`), from 10 ms to a second; every 100 ms by
     /// default.
     pub fn sample_period(mut self, period: Duration) -> Self {
-        match energy::period(period) {
+        match SensorChoice::check_period(period) {
             Some(period) => self.settings.energy.sensors.period = period,
-            None => self.refuse("sample_period", format_args!("{period:?}"), A_PERIOD),
+            None => self.refuse(
+                "sample_period",
+                format_args!("{period:?}"),
+                SensorChoice::A_PERIOD,
+            ),
         }
         self
     }

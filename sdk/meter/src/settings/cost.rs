@@ -4,8 +4,8 @@ use candle_meter_energy::{Setting, is_region};
 use candle_meter_predict::{A_PRICE, Prices, Terms, dollars};
 
 use super::Settings;
-use super::variables::Variables;
 use crate::Error;
+use candle_meter_record::Variables;
 
 const MACHINE: &str = "CANDLE_METER_MACHINE";
 
@@ -27,7 +27,8 @@ pub(super) fn apply_variables(terms: &mut Terms, variables: &Variables<'_>) -> R
         A_PRICE,
         price,
         &mut terms.usd_per_kwh,
-    )
+    )?;
+    Ok(())
 }
 
 impl Settings {

@@ -5,27 +5,19 @@ mod codecarbon;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use candle_meter_energy::{GridChoice, SensorChoice, Setting};
+use candle_meter_energy::{GpuChoice, GridChoice, SensorChoice, Setting};
 use candle_meter_formats::codecarbon::Config;
 use candle_meter_record::Grid;
 use jiff::Timestamp;
-use uuid::Uuid;
 
-use super::variables::{A_SWITCH, Variables, switch};
 use crate::Error;
+use candle_meter_record::Variables;
 
-pub(crate) const A_PERIOD: &str = "from 10 to 1000 milliseconds";
 pub(crate) const A_BASELINE: &str = "0, or from 2 to 3600 seconds";
-pub(crate) const A_TDP: &str = "from 1 to 10000 watts";
-pub(crate) const UUIDS: &str =
-    "GPU UUIDs as `nvidia-smi -L` shows them; CUDA's and NVML's indices differ";
-
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct EnergySettings {
     pub(crate) enabled: bool,
     pub(crate) sensors: SensorChoice,
-    /// In place of those that the process uses.
-    pub(crate) gpus: Option<Vec<String>>,
     pub(crate) idle_baseline: Duration,
     pub(crate) grid: GridChoice,
     pub(crate) project: Option<String>,
@@ -38,8 +30,10 @@ impl Default for EnergySettings {
     fn default() -> Self {
         Self {
             enabled: true,
-            sensors: SensorChoice::default(),
-            gpus: None,
+            sensors: SensorChoice {
+                gpus: GpuChoice::InUse,
+                ..SensorChoice::default()
+            },
             idle_baseline: Duration::ZERO,
             grid: GridChoice::default(),
             project: None,
@@ -49,63 +43,25 @@ impl Default for EnergySettings {
     }
 }
 
-/// Faster reading learns nothing from sensors that move every 20 to 100 ms, and costs a core.
-pub(crate) fn period(period: Duration) -> Option<Duration> {
-    (10..=1000).contains(&period.as_millis()).then_some(period)
-}
-
 /// The slowest sensors take more than a second to settle.
 pub(crate) fn baseline(time: Duration) -> Option<Duration> {
     (time.is_zero() || (2..=3600).contains(&time.as_secs())).then_some(time)
 }
 
-pub(crate) fn tdp(watts: f64) -> Option<f64> {
-    (1.0..=1e4).contains(&watts).then_some(watts)
-}
-
-/// In NVML's spelling, with any separator between them.
-pub(crate) fn uuids(text: &str) -> Option<Vec<String>> {
-    let text = text.to_lowercase();
-    let names = text.split([',', ';', ' ']).filter(|name| !name.is_empty());
-    let uuid = |name: &str| {
-        let bare = name.trim_start_matches("gpu-").trim_start_matches("mig-");
-        Some(format!("GPU-{}", Uuid::try_parse(bare).ok()?))
-    };
-    names.map(uuid).collect()
-}
-
 impl EnergySettings {
     pub(super) fn apply_variables(&mut self, variables: &Variables<'_>) -> Result<(), Error> {
-        variables.read("CANDLE_METER_ENERGY", A_SWITCH, switch, &mut self.enabled)?;
+        variables.switch("CANDLE_METER_ENERGY", &mut self.enabled)?;
         if !self.enabled {
             return Ok(());
         }
-        let millis = |text: &str| period(Duration::from_millis(text.parse().ok()?));
+        self.sensors.apply_variables(variables)?;
         let seconds = |text: &str| baseline(Duration::try_from_secs_f64(text.parse().ok()?).ok()?);
-        let watts = |text: &str| tdp(text.parse().ok()?).map(Some);
-        let gpus = |text: &str| uuids(text).map(Some);
-        let sensors = &mut self.sensors;
-        variables.read(
-            "CANDLE_METER_SAMPLE_MS",
-            A_PERIOD,
-            millis,
-            &mut sensors.period,
-        )?;
-        variables.read("CANDLE_METER_CPU_TDP", A_TDP, watts, &mut sensors.cpu_tdp_w)?;
         variables.read(
             "CANDLE_METER_IDLE_SECONDS",
             A_BASELINE,
             seconds,
             &mut self.idle_baseline,
         )?;
-        variables.read("CANDLE_METER_GPUS", UUIDS, gpus, &mut self.gpus)?;
-
-        sensors.nvml_library = variables
-            .path("CANDLE_METER_NVML_LIB")
-            .or(sensors.nvml_library.take());
-        if let Some(powercap) = variables.path("CANDLE_METER_POWERCAP_DIR") {
-            sensors.powercap = powercap;
-        }
         self.project = variables
             .text("CANDLE_METER_PROJECT")
             .or(self.project.take());

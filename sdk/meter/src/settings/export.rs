@@ -1,8 +1,8 @@
 //! Our own settings of the export. Where it goes is for the `OTEL_*` variables to say.
 
 use super::A_COUNT;
-use super::variables::{A_SWITCH, Variables, switch};
 use crate::Error;
+use candle_meter_record::Variables;
 
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct ExportSettings {
@@ -22,12 +22,13 @@ impl Default for ExportSettings {
 impl ExportSettings {
     pub(super) fn apply_variables(&mut self, variables: &Variables<'_>) -> Result<(), Error> {
         let rate = |text: &str| text.parse().ok().map(Some);
-        variables.read("CANDLE_METER_EXPORT", A_SWITCH, switch, &mut self.enabled)?;
+        variables.switch("CANDLE_METER_EXPORT", &mut self.enabled)?;
         variables.read(
             "CANDLE_METER_SPANS_PER_SECOND",
             A_COUNT,
             rate,
             &mut self.spans_per_second,
-        )
+        )?;
+        Ok(())
     }
 }

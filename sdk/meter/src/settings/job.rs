@@ -6,8 +6,8 @@ mod torchrun;
 use candle_meter_record::{Job, Restart};
 
 use super::A_COUNT;
-use super::variables::Variables;
 use crate::Error;
+use candle_meter_record::Variables;
 
 /// The variables that a launcher sets for each of its processes.
 struct Launcher {

@@ -2,7 +2,6 @@ mod cost;
 pub(crate) mod energy;
 pub(crate) mod export;
 mod job;
-mod variables;
 
 use std::collections::BTreeMap;
 use std::ffi::OsString;
@@ -14,8 +13,8 @@ use candle_meter_record::Tariff;
 use self::energy::EnergySettings;
 use self::export::ExportSettings;
 use self::job::JobSettings;
-use self::variables::{A_SWITCH, Variables, switch};
 use crate::Error;
+use candle_meter_record::Variables;
 
 pub(crate) const A_COUNT: &str = "a whole number, 0 or more";
 pub(crate) const A_DETAIL: &str = "`auto`, `all`, or a number of steps from 1 up";
@@ -84,7 +83,7 @@ impl Settings {
         lookup: impl Fn(&str) -> Option<OsString>,
     ) -> Result<(), Error> {
         let variables = Variables(&lookup);
-        variables.read("CANDLE_METER", A_SWITCH, switch, &mut self.enabled)?;
+        variables.switch("CANDLE_METER", &mut self.enabled)?;
         if !self.enabled {
             return Ok(());
         }
@@ -99,7 +98,7 @@ impl Settings {
         let total = |text: &str| count(text).map(Some);
         let mut more_tags = Vec::new();
         variables.read("CANDLE_METER_NAME", "text", name, &mut self.name)?;
-        variables.read("CANDLE_METER_QUIET", A_SWITCH, switch, &mut self.quiet)?;
+        variables.switch("CANDLE_METER_QUIET", &mut self.quiet)?;
         variables.read("CANDLE_METER_DETAIL", A_DETAIL, detail, &mut self.detail)?;
         variables.read(
             "CANDLE_METER_FIRST_STEP",

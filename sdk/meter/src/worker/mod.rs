@@ -134,13 +134,10 @@ fn sensors(
     device: &Device,
     clock: Option<&DeviceClock>,
 ) -> Option<SensorChoice> {
-    let gpus = match &settings.energy.gpus {
-        Some(uuids) => GpuChoice::Exactly(uuids.clone()),
-        None => match device {
-            Device::Cpu => GpuChoice::Exactly(Vec::new()),
-            Device::Cuda(_) => GpuChoice::InUse,
-            Device::Metal(_) => GpuChoice::Apple,
-        },
+    let gpus = match (&settings.energy.sensors.gpus, device) {
+        (GpuChoice::InUse, Device::Cpu) => GpuChoice::Exactly(Vec::new()),
+        (GpuChoice::InUse, Device::Metal(_)) => GpuChoice::Apple,
+        (chosen, _) => chosen.clone(),
     };
     settings.energy.enabled.then(|| SensorChoice {
         gpus,

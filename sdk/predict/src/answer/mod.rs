@@ -64,6 +64,8 @@ struct Draft {
 /// The device that a question is about. A run may be on one that has no spec sheet.
 struct Target {
     name: String,
+    /// As the user or the run spells it.
+    given_name: String,
     spec_sheet: Option<Device>,
 }
 
@@ -144,9 +146,14 @@ impl Question {
             Some(device) if device.is_cpu() => {
                 host_bytes.filter(|_| is_here).map(|bytes| bytes as f64)
             }
-            device => device
-                .as_ref()
-                .and_then(|device| Some(timers.predictor().usable_bytes(device)? - CONTEXT_BYTES)),
+            device => device.as_ref().and_then(|device| {
+                Some(
+                    timers
+                        .predictor()
+                        .usable_bytes(&target.given_name, device)?
+                        - CONTEXT_BYTES,
+                )
+            }),
         };
         Ok(Prediction {
             is_from_a_run_there: run.is_some(),
@@ -189,6 +196,7 @@ impl Question {
         Ok(match timers.predictor().card(name) {
             Ok(device) => Target {
                 name: device.name.clone(),
+                given_name: name.to_owned(),
                 spec_sheet: Some(device),
             },
             Err(_)
@@ -198,6 +206,7 @@ impl Question {
             {
                 Target {
                     name: name.to_owned(),
+                    given_name: name.to_owned(),
                     spec_sheet: None,
                 }
             }

@@ -25,6 +25,9 @@ const MAX_MIB: u64 = 256;
 /// The oldest go first.
 const MAX_TIMINGS_PER_DEVICE: usize = 100_000;
 const MAX_PROFILES: usize = 64;
+/// The driver keeps up to about this much of the total that `nvidia-smi` shows. An L40 has 46,068 MiB
+/// there, and CUDA reports 44.40 GiB.
+const DRIVER_BYTES: f64 = (640 << 20) as f64;
 /// How long a save waits for others. The end of a run waits 30 s for all that the meter has to do.
 const LOCK_PATIENCE: Duration = Duration::from_secs(20);
 
@@ -250,18 +253,17 @@ impl Predictor {
         })
     }
 
-    /// The memory that programs can have on `device`. The driver's word counts first, as cards of
-    /// one name come in several sizes, and error correction takes a part.
-    pub(crate) fn usable_bytes(&self, device: &Device) -> Option<f64> {
-        let is_it = |card: &&Device| {
-            self.card(&card.name)
-                .is_ok_and(|found| found.name == device.name)
-        };
+    /// The memory that programs can have on `device`, which was asked for by `name`. The driver's
+    /// word counts first, as cards of one name come in several sizes.
+    pub(crate) fn usable_bytes(&self, name: &str, device: &Device) -> Option<f64> {
         let mut cards = self
             .profiles
             .iter()
             .filter_map(|profile| profile.card.as_ref());
-        cards.rfind(is_it).unwrap_or(device).usable_bytes()
+        match cards.rfind(|card| card.name.eq_ignore_ascii_case(name)) {
+            Some(card) => card.usable_bytes(),
+            None => Some(device.usable_bytes()? - DRIVER_BYTES),
+        }
     }
 
     /// What earlier runs of the same name have shown on the same device.

@@ -281,7 +281,7 @@ impl<'a> Timer<'a> {
                 && !matches!(dtype, Dtype::F32 | Dtype::F64)
                 && !self.device.has_tensor_cores_for(dtype)
         };
-        let plain = (!self.device.is_cpu() && self.curves.keys().any(lacks_its_rate)).then(|| format!("the spec sheet of {name} has no tensor cores for this type, so it runs at the rate of f32"));
+        let plain = (!self.device.is_cpu() && self.curves.keys().any(lacks_its_rate)).then(|| format!("no tensor-core rate is known for this type on {name}, so the rate of f32 is used. --gpus FILE.csv can give one"));
         [new, far, odd, unused, plain]
             .into_iter()
             .flatten()

@@ -6,7 +6,8 @@ use candle_meter_record::{Finding, GpuState, Window};
 
 /// Half of so many windows, of about a second each, must be throttled. A shorter run has fewer.
 const WINDOWS: usize = 10;
-/// Clocks that someone has set, or that follow another card's, are meant to be where they are.
+/// Clocks that someone has set, or that follow another card's, are meant to be where they are. The
+/// board's limit and the reliability policy point to no fault, so only the summary has them.
 const CAUSES: [&str; 4] = ["thermal", "power-brake", "hardware", "power-cap"];
 
 /// For each of the latest windows, the cause and the state of a throttled card.

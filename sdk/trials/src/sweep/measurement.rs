@@ -75,7 +75,9 @@ impl Measurement {
     pub(super) fn read(runs: &Path, needs_gpu: bool) -> Result<Self, Error> {
         let run = crate::trial::only_run(runs)?.summary();
         if let Some(finding) = run.finding("no-gpu-energy").filter(|_| needs_gpu) {
-            return Err(Error::NothingToJudge(finding.message.clone()));
+            return Err(Error::NothingToJudge(
+                finding.message.trim_end_matches('.').to_owned(),
+            ));
         }
         let total_j = run
             .energy

@@ -35,7 +35,7 @@ pub struct Sweep<'a> {
     pub slowdown: Option<f64>,
     /// Where its trials are kept, if not in a folder of its own under `meter-sweeps`.
     pub folder: Option<PathBuf>,
-    /// The GPU that trials train on, and that is read and set, if the machine has several.
+    /// The UUID, as NVML spells it, of the GPU that trials train on, and that is read and set, if the machine has several.
     pub gpu: Option<String>,
     /// What runs each trial.
     pub runner: Runner<'a>,
@@ -57,9 +57,15 @@ impl Sweep<'_> {
     /// Runs the trials that its folder does not have yet. The hardware is put back however it ends.
     pub fn run(&self, mut tell: impl FnMut(Progress<'_>)) -> Result<Study, Error> {
         let settings = self.design.settings()?;
+        self.check_visible()?;
         let shown = self.design.redacted().settings()?;
         let mut hardware = Hardware::take(&self.design, self.gpu.as_deref())?;
-        let store = Store::open(&self.design, self.folder.as_deref(), self.repeats)?;
+        let store = Store::open(
+            &self.design,
+            self.gpu.as_deref().unwrap_or_default(),
+            self.folder.as_deref(),
+            self.repeats,
+        )?;
         let (mut results, mut failures) =
             (vec![Vec::new(); settings.len()], vec![0; settings.len()]);
         let mut last_failure = None;
@@ -104,6 +110,21 @@ impl Sweep<'_> {
         Ok(study)
     }
 
+    /// A scheduler may have given this job only some of the machine's cards.
+    fn check_visible(&self) -> Result<(), Error> {
+        let visible = std::env::var(VISIBLE_DEVICES).unwrap_or_default();
+        let is_hidden = |uuid: &String| {
+            let mut names = visible.split(',').map(str::trim);
+            visible.starts_with("GPU-") && !names.any(|name| uuid.starts_with(name))
+        };
+        match self.gpu.as_ref().filter(|uuid| is_hidden(uuid)) {
+            Some(uuid) => Err(Error::Design(format!(
+                "--gpu is {uuid}, but {VISIBLE_DEVICES} allows only {visible}"
+            ))),
+            None => Ok(()),
+        }
+    }
+
     fn trial(
         &self,
         setting: &Setting,
@@ -140,7 +161,7 @@ impl Sweep<'_> {
         let visible = std::env::var(VISIBLE_DEVICES).unwrap_or_default();
         // A slice that the user chose stays: its card's UUID would mean the card's first slice.
         if let Some(uuid) = self.gpu.as_deref().filter(|_| !visible.starts_with("MIG-")) {
-            command.env(VISIBLE_DEVICES, with_prefix(uuid));
+            command.env(VISIBLE_DEVICES, uuid);
         }
         let mut measurement = self.runner.record(
             command,
@@ -151,14 +172,6 @@ impl Sweep<'_> {
         )?;
         measurement.add_rests(before, rest()?);
         Ok(measurement)
-    }
-}
-
-/// As CUDA spells a UUID.
-fn with_prefix(uuid: &str) -> String {
-    match uuid.starts_with("MIG-") {
-        true => uuid.to_owned(),
-        false => format!("GPU-{}", uuid.trim_start_matches("GPU-")),
     }
 }
 

@@ -33,6 +33,9 @@ struct Stored {
     /// Absent where the design has nothing hidden.
     #[serde(default)]
     hidden_digest: Option<u16>,
+    /// The chosen GPU's UUID, or empty. Absent where that was not recorded.
+    #[serde(default)]
+    gpu: Option<String>,
 }
 
 #[derive(Deserialize)]
@@ -53,6 +56,7 @@ impl Store {
     /// With no folder given, that of an unfinished sweep of this design, or else a new one.
     pub(super) fn open(
         design: &Design,
+        gpu: &str,
         folder: Option<&Path>,
         repeats: Option<usize>,
     ) -> Result<Self, Error> {
@@ -62,7 +66,8 @@ impl Store {
                 let digest = stored
                     .hidden_digest
                     .unwrap_or_else(|| stored.design.hidden_digest());
-                stored.design.redacted() == design && digest == hidden_digest
+                let is_on_the_gpu = stored.gpu.as_ref().is_none_or(|stored| stored == gpu);
+                stored.design.redacted() == design && digest == hidden_digest && is_on_the_gpu
             })
         };
         let mut numbered = (1..).map(|number| Path::new(DEFAULT_ROOT).join(format!("{number:03}")));
@@ -104,6 +109,7 @@ impl Store {
             design,
             repeats: Some(repeats),
             hidden_digest: Some(hidden_digest),
+            gpu: Some(gpu.to_owned()),
         };
         let _lock = match earlier_lock {
             Some(lock) if old.as_ref() == Some(&new) => lock,
@@ -168,7 +174,8 @@ fn refuse_unless_empty(folder: &Path) -> Result<(), Error> {
         Some(Version { format_version }) if format_version > FORMAT_VERSION => {
             format!("it has format version {format_version}, which needs a newer candle-meter")
         }
-        _ => "it holds another sweep or other files: give --dir a new folder".to_owned(),
+        _ => "it holds another sweep, one on another GPU, or other files: give --dir a new folder"
+            .to_owned(),
     };
     Err(Error::in_file(folder, problem))
 }

@@ -91,16 +91,19 @@ fn overhead_is_within_its_budget(table: &mut Table, device: &Device) -> Result<(
         ),
     );
 
-    // The host's time is noisy, so this one is shown and not judged.
+    // The host's time is noisy, so only an excess of over four standard errors fails.
     set("kernel_ns", 100)?;
     let mut stack = Stack::new(150, SHAPE, device)?;
     let meter = table.meter(device).detail(Detail::Auto).start()?;
     let overhead = measure(meter, Duration::from_secs(5), || Ok(stack.train()?))?;
-    table.note(format_args!(
-        "launch-bound: {:.2}% {}",
-        overhead.percent(),
-        overhead.describe()
-    ));
+    table.expect(
+        overhead.added_s - 4.0 * overhead.error_s <= 0.005 * overhead.plain_s,
+        format_args!(
+            "launch-bound: {:.2}% {}",
+            overhead.percent(),
+            overhead.describe()
+        ),
+    );
     Ok(())
 }
 

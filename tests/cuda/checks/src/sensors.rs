@@ -138,6 +138,14 @@ fn latencies(table: &Table, card: &Card<'_>) {
     }
 }
 
+/// There the counter includes the processor, and the power does not.
+fn is_on_a_module(card: &Card<'_>) -> bool {
+    let name = card.name().unwrap_or_default();
+    ["GH200", "GB200", "GB300"]
+        .iter()
+        .any(|module| name.contains(module))
+}
+
 fn counter_against_power(
     table: &mut Table,
     card: &Card<'_>,
@@ -168,7 +176,9 @@ fn counter_against_power(
     let integrated_j: f64 = pairs().map(|(a, b)| b[2] * (b[0] - a[0])).sum();
     let what = format!("read every {poll_ms} ms, the counter against {integrated_j:.0} J of power");
     match poll_ms {
-        1000 => table.expect_close(&what, 10.0, &[(Some(counted_j), integrated_j)]),
+        1000 if !is_on_a_module(card) => {
+            table.expect_close(&what, 10.0, &[(Some(counted_j), integrated_j)])
+        }
         _ => table.note(format_args!(
             "{what}: {:+.1}%",
             100.0 * (counted_j / integrated_j - 1.0)
@@ -182,7 +192,10 @@ fn counter_against_power(
                     .map(|(_, b)| b[0]),
             );
             let period_ms = median(changes.windows(2).map(|pair| (pair[1] - pair[0]) * 1e3));
-            table.note(format_args!("the {name} moves every {period_ms:.0} ms"));
+            match period_ms.is_nan() {
+                true => table.note(format_args!("the {name} did not move")),
+                false => table.note(format_args!("the {name} moves every {period_ms:.0} ms")),
+            }
         }
     }
     Ok(())
@@ -199,11 +212,14 @@ fn meter_against_counter(table: &mut Table, card: &Card<'_>, load: &Load) -> Res
     let counted_j = count_j(card)? - before_j;
     let summary = meter.finish()?;
     let gpu = gpu(&summary)?;
-    table.expect_close(
-        &format!("the meter, against the counter's {counted_j:.0} J"),
-        3.0,
-        &[(gpu.joules, counted_j)],
-    );
+    let what = format!("the meter, against the counter's {counted_j:.0} J");
+    match is_on_a_module(card) {
+        true => table.note(format_args!(
+            "{what} for the whole module: {:?} J",
+            gpu.joules
+        )),
+        false => table.expect_close(&what, 3.0, &[(gpu.joules, counted_j)]),
+    }
     table.expect(
         start_ms < 50.0,
         format_args!(

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 
 use candle_meter_record::Restart;
 
-use crate::settings::variables::Variables;
+use candle_meter_record::Variables;
 
 const RESTART_COUNT: &str = "TORCHELASTIC_RESTART_COUNT";
 
