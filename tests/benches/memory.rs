@@ -6,7 +6,8 @@
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
-use candle_meter_predict::{Cap, Problem};
+use candle_meter_analysis::plan::Cap;
+use candle_meter_predict::Problem;
 use candle_meter_tests::capped::{Counting, train};
 use candle_meter_tests::paired::timed;
 use candle_meter_tests::{judge, median};

@@ -9,7 +9,8 @@ use anyhow::{Context, Result, bail};
 use bert_trainer::train::Trainer;
 use candle_core::Device;
 use candle_meter::{Detail, Meter};
-use candle_meter_predict::{Forecaster, Network, Predictor, Prior, Question, Timers};
+use candle_meter_analysis::forecast::Forecaster;
+use candle_meter_predict::{Network, Predictor, Prior, Question, Timers};
 use candle_meter_record::Record;
 use candle_meter_report::{StoredRun, summarize};
 use candle_meter_tests::models::{Stack, bert, description};
@@ -204,7 +205,7 @@ fn calibration() -> Result<()> {
         (Errors(Vec::new()), bert("")?, Predictor::default());
     let start = Instant::now();
     predictor.learn_calibration(&candle_meter_calibrate::sweep_processor(
-        candle_meter_predict::Dtype::F32,
+        candle_meter_analysis::Dtype::F32,
     )?);
     println!(
         "the calibration took {:.1} s",

@@ -2,7 +2,8 @@
 
 use candle_core::{DType, Device, Module, Tensor, Var};
 use candle_meter::{Meter, Recompute, backward, layer};
-use candle_meter_predict::{Cap, Plan};
+use candle_meter_analysis::plan::Cap;
+use candle_meter_predict::Plan;
 use candle_meter_report::StoredRun;
 use candle_meter_tests::capped::{Counting, train};
 use candle_nn::{Activation, Linear};

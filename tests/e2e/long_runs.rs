@@ -2,9 +2,10 @@
 
 use candle_core::Result;
 use candle_meter::{backward, layer};
+use candle_meter_analysis::Summarizer;
 use candle_meter_predict::{Predictor, Prior, Question, Timers};
 use candle_meter_record::{Nanos, Part, Record, RunReader, RunWriter, Sink, Step, file_name};
-use candle_meter_report::{StoredRun, Summarizer, Visit, summarize};
+use candle_meter_report::{StoredRun, Visit, summarize};
 use candle_meter_tests::invented::long_run;
 use candle_meter_trials::Trial;
 use candle_meter_trials::gate::{self, Rules};

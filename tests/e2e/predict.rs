@@ -2,8 +2,9 @@
 
 use candle_core::Module;
 use candle_meter::{Detail, Instrumented, Meter, backward, layer};
+use candle_meter_analysis::Dtype;
 use candle_meter_predict::{
-    Dtype, Framework, Optimizer, Pass, Predictor, Prior, Question, Timers, Workload, count,
+    Framework, Optimizer, Pass, Predictor, Prior, Question, Timers, Workload, count,
 };
 use candle_meter_report::{StoredRun, summarize};
 use candle_meter_tests::models::{bert, description};

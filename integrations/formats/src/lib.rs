@@ -4,7 +4,6 @@
 
 #![forbid(unsafe_code)]
 
-pub mod codecarbon;
 mod error;
 pub mod optimum;
 pub mod perfetto;

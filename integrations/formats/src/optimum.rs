@@ -2,8 +2,8 @@
 
 use std::io::Write;
 
+use candle_meter_analysis::{InferencePart, InferenceSummary, Latency};
 use candle_meter_record::JOULES_PER_KWH;
-use candle_meter_report::{InferencePart, InferenceSummary, Latency};
 use serde_json::{Value, json};
 
 use crate::WriteError;

@@ -3,8 +3,9 @@
 use std::collections::BTreeSet;
 use std::io::Write;
 
+use candle_meter_analysis::{LayerSummary, Traced, cell};
 use candle_meter_record::{Basis, Nanos, Run};
-use candle_meter_report::{LayerSummary, StoredRank, StoredRun, Traced, Visit, cell};
+use candle_meter_report::{StoredRank, StoredRun, Visit};
 
 use crate::WriteError;
 

@@ -10,8 +10,10 @@ use std::time::Instant;
 pub use candle_core::Error;
 pub use candle_core::utils::get_num_threads as threads;
 use candle_core::{DType, Device, Result, Tensor};
-use candle_meter_predict::Family::{self, *};
-use candle_meter_predict::{Dtype, Operator};
+use candle_meter_analysis::Dtype;
+use candle_meter_predict::Family;
+use candle_meter_predict::Family::*;
+use candle_meter_predict::Operator;
 
 const FAMILIES: [Family; 23] = [
     Linear,

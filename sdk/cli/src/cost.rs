@@ -1,7 +1,7 @@
 use std::path::PathBuf;
 
 use candle_meter_formats::vertex::Jobs;
-use candle_meter_predict::Terms;
+use candle_meter_prices::Terms;
 use candle_meter_report::{StoredRun, Study};
 use clap::Args;
 use jiff::Timestamp;

@@ -3,10 +3,11 @@
 use std::fmt::{self, Display};
 use std::time::Duration;
 
+use candle_meter_analysis::cell;
 use candle_meter_energy::{Driver, Event, GpuChoice, Sampler, SensorChoice};
+use candle_meter_input::Variables;
 use candle_meter_otlp::{Choice, Config};
-use candle_meter_record::{Basis, Reading, Secrets, Sensor, Variables, clock};
-use candle_meter_report::cell;
+use candle_meter_record::{Basis, Reading, Secrets, Sensor, clock};
 use clap::Args;
 use serde::Serialize;
 

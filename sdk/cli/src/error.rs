@@ -1,15 +1,15 @@
 use std::io;
 use std::path::PathBuf;
 
+use candle_meter_codecarbon::AppendError;
 use candle_meter_energy::GridError;
-use candle_meter_formats::codecarbon::AppendError;
 use candle_meter_otlp::{Mistake, Problem};
 use candle_meter_record::ReadError;
 
 #[derive(Debug, thiserror::Error)]
 pub(crate) enum Error {
     #[error(transparent)]
-    Setting(#[from] candle_meter_record::SettingError),
+    Setting(#[from] candle_meter_input::SettingError),
     #[error(transparent)]
     Read(#[from] ReadError),
     #[error(transparent)]
@@ -43,7 +43,7 @@ pub(crate) enum Error {
     #[error("{} would lose what it holds: give --save a new file, or that of --predictor", .0.display())]
     WouldReplacePredictor(PathBuf),
     #[error(transparent)]
-    Predict(#[from] candle_meter_predict::Error),
+    Predict(#[from] candle_meter_input::Error),
     #[error("the processor could not be timed: {0}")]
     Calibration(#[from] candle_meter_calibrate::Error),
     #[error(transparent)]

@@ -3,7 +3,8 @@ use std::fs::File;
 use std::io::{self, BufWriter, ErrorKind, Read, Write};
 use std::path::{Path, PathBuf};
 
-use candle_meter_formats::{WriteError, codecarbon};
+use candle_meter_codecarbon as codecarbon;
+use candle_meter_formats::WriteError;
 use candle_meter_record::files;
 use clap::{Args, ValueEnum};
 use serde::Serialize;

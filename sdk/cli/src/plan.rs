@@ -2,7 +2,8 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 use std::time::Duration;
 
-use candle_meter_predict::{Cap, Problem, Status};
+use candle_meter_analysis::plan::Cap;
+use candle_meter_predict::{Problem, Status};
 use candle_meter_report::StoredRun;
 use clap::{ArgGroup, Args, value_parser};
 use indicatif::ProgressBar;

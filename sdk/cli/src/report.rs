@@ -1,6 +1,7 @@
 use std::path::PathBuf;
 
-use candle_meter_report::{Page, StoredRun, compare, html, page};
+use candle_meter_analysis::{Page, page};
+use candle_meter_report::{StoredRun, compare, html};
 use clap::{Args, ValueEnum};
 
 use crate::error::Error;

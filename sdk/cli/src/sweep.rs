@@ -1,7 +1,7 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use candle_meter_report::cell;
+use candle_meter_analysis::cell;
 use candle_meter_trials::sweep::{self, Axis, Design, Progress, Ramp, formats};
 use clap::{ArgGroup, Args, ValueEnum, value_parser};
 use indicatif::ProgressBar;

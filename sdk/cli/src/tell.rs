@@ -3,8 +3,8 @@
 use std::io::{self, Write};
 use std::sync::LazyLock;
 
+use candle_meter_analysis::cell;
 use candle_meter_record::Secrets;
-use candle_meter_report::cell;
 
 /// In place of `eprintln!`, which panics on a closed pipe, shows credentials, and lets a name drive
 /// the terminal.

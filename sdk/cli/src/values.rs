@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use candle_meter_energy::GpuChoice;
-use candle_meter_predict::{A_PRICE, Prices, dollars};
+use candle_meter_prices::{A_PRICE, Prices, dollars};
 use candle_meter_trials::Runner;
 use jiff::{Span, SpanRelativeTo, Unit};
 

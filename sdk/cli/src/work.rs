@@ -1,6 +1,7 @@
 use std::path::PathBuf;
 
-use candle_meter_predict::{Dtype, Framework, Network, Optimizer, Question};
+use candle_meter_analysis::Dtype;
+use candle_meter_predict::{Framework, Network, Optimizer, Question};
 use clap::{Args, value_parser};
 
 use crate::error::Error;

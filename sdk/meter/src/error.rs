@@ -1,8 +1,8 @@
 use std::fmt::{self, Debug, Display, Formatter};
 
+use candle_meter_analysis::cell;
 use candle_meter_energy::GridError;
-use candle_meter_record::SettingError;
-use candle_meter_report::cell;
+use candle_meter_input::SettingError;
 
 use crate::Summary;
 use crate::summary::Finding;

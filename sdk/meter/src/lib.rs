@@ -74,6 +74,9 @@ mod worker;
 pub use backward::backward;
 pub use benchmark::{Benchmark, Turn};
 pub use builder::MeterBuilder;
+#[doc(inline)]
+pub use candle_meter_analysis::Progress;
+pub use candle_meter_analysis::Summary;
 /// Makes a layer of each `forward*` method of an `impl` block, or of any function.
 ///
 /// ```
@@ -107,8 +110,6 @@ pub use candle_meter_macros::instrument_layer;
 /// The version whose providers [`MeterBuilder`] takes.
 #[cfg(feature = "otlp")]
 pub use candle_meter_otlp::opentelemetry;
-#[doc(inline)]
-pub use candle_meter_report::{Progress, Summary};
 pub use error::Error;
 pub use layer::{Instrumented, InstrumentedT, layer};
 pub use meter::Meter;

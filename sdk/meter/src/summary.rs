@@ -2,12 +2,12 @@
 //!
 //! They are for reading. Later releases may add fields and variants to them.
 
-pub use candle_meter_record::{
-    Basis, Clock, Estimate, Finding, Gradients, Hardware, MemoryPeaks, Place, PriceOrigin, Scope,
-    Tariff,
-};
-pub use candle_meter_report::{
+pub use candle_meter_analysis::{
     Breakdown, Component, Cost, CostPart, Emissions, Energy, ForecastCheck, ForecastSummary,
     GpuSummary, InferencePart, InferenceSummary, JobSummary, Latency, LayerSummary, MemorySummary,
     PhaseSummary, Quantiles, RankSummary, Series, Steps, Usage,
+};
+pub use candle_meter_record::{
+    Basis, Clock, Estimate, Finding, Gradients, Hardware, MemoryPeaks, Place, PriceOrigin, Scope,
+    Tariff,
 };

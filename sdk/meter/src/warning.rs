@@ -1,10 +1,10 @@
 use std::io::{self, Write};
 use std::path::PathBuf;
 
+use candle_meter_analysis::cell;
+use candle_meter_codecarbon::AppendError;
 use candle_meter_energy::Notice;
-use candle_meter_formats::codecarbon::AppendError;
 use candle_meter_record::Finding;
-use candle_meter_report::cell;
 
 use crate::spans::Log;
 
@@ -106,7 +106,7 @@ pub(crate) enum Warning {
     #[error(
         "What this run has learnt was not saved: {0}. `candle-meter predict RUN --save FILE` can save it later."
     )]
-    PredictorFile(candle_meter_predict::Error),
+    PredictorFile(candle_meter_input::Error),
     #[cfg(not(feature = "otlp"))]
     #[error(
         "{0} is set, but nothing is sent: turn on candle-meter's feature `otlp`. \

@@ -4,9 +4,9 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use candle_meter_predict::{
-    Device, Error, Family, Framework, Predictor, Prior, Subject, Table, Timers, Timing,
-};
+use candle_meter_analysis::Device;
+use candle_meter_input::Error;
+use candle_meter_predict::{Family, Framework, Predictor, Prior, Subject, Table, Timers, Timing};
 
 const DRAWS: usize = 3;
 /// A family with fewer timings on a GPU cannot spare 200 and still be tested.

@@ -1,7 +1,8 @@
 //! Fits the built-in prior to tables of timings, and prints it:
 //! `cargo run --release -p candle-meter-predict --example prior -- FILE... > data/prior.json`.
 
-use candle_meter_predict::{Error, Framework, Predictor, Prior, Table};
+use candle_meter_input::Error;
+use candle_meter_predict::{Framework, Predictor, Prior, Table};
 
 fn main() -> Result<(), Error> {
     let mut predictor = Predictor::default();

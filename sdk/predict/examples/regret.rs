@@ -5,10 +5,11 @@
 use std::collections::BTreeMap;
 use std::io::Write;
 
+use candle_meter_input::Error;
 use candle_meter_predict::{
-    Error, Framework, Pass, Predictor, Prices, Prior, Question, Search, Subject, Table, Timers,
-    Timing,
+    Framework, Pass, Predictor, Prior, Question, Search, Subject, Table, Timers, Timing,
 };
+use candle_meter_prices::Prices;
 
 /// For each measured card, by the start of its name: its machine on Google's cloud, and the cheapest
 /// anywhere that has it alone, on demand.

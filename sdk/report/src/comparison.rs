@@ -2,8 +2,8 @@
 
 use std::collections::HashMap;
 
-use crate::text::{self, cell};
-use crate::{Column, LayerSummary, Page, Summary, Table};
+use candle_meter_analysis::text::cell;
+use candle_meter_analysis::{Column, LayerSummary, Page, Summary, Table, text};
 
 /// A terminal or a pull request gets only the rows that changed most.
 const MAX_ROWS: usize = 40;

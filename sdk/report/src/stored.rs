@@ -2,13 +2,13 @@
 
 use std::path::{Path, PathBuf};
 
+use candle_meter_analysis::{Cost, Layers, Summarizer, Summary, Traced, Tracer};
 use candle_meter_record::{
     Grid, Layer, Memory, ReadError, Record, Run, RunReader, Sink, Tariff, find_run_files,
 };
 use jiff::Timestamp;
 
-use crate::rows::Layers;
-use crate::{Cost, Summarizer, Summary, Traced, Tracer, job};
+use crate::job;
 
 /// Summarises a stored run: a run file, a run folder, or the newest in a folder of runs.
 pub fn summarize(run: &Path) -> Result<Summary, ReadError> {

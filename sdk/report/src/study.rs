@@ -3,10 +3,11 @@
 use std::collections::BTreeSet;
 use std::fmt::{self, Display, Formatter};
 
+use candle_meter_analysis::{Column, Cost, Page, Summary, Table, cell};
 use candle_meter_record::Tariff;
 use serde::Serialize;
 
-use crate::{Column, Cost, Page, StoredRun, Summary, Table, cell};
+use crate::StoredRun;
 
 /// Runs with their costs. Its totals are unknown if any run's is.
 #[derive(Default, Serialize)]
@@ -63,7 +64,7 @@ impl Display for Study {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
         let mut page = Page::default();
         if let [only] = &self.runs[..] {
-            page.say(crate::text::title(&only.summary));
+            page.say(candle_meter_analysis::text::title(&only.summary));
             only.cost.write(&only.summary, &mut page);
             return page.fmt(f);
         }

@@ -6,7 +6,7 @@ use crate::Error;
 const MAX_MIB: u64 = 16;
 
 pub(crate) fn read_text(path: &Path) -> Result<String, Error> {
-    candle_meter_record::read_text(path, MAX_MIB << 20)
+    candle_meter_input::read_text(path, MAX_MIB << 20)
         .map_err(|error| Error::in_file(path, error))?
         .ok_or_else(|| Error::in_file(path, format_args!("it is over the limit of {MAX_MIB} MiB")))
 }

@@ -5,8 +5,8 @@ use std::fs::File;
 use std::io::{self, BufRead, BufReader, Read, Write};
 use std::path::Path;
 
+use candle_meter_analysis::cell;
 use candle_meter_record::Secrets;
-use candle_meter_report::cell;
 
 const SHOWN_BYTES: usize = 4096;
 /// A longer line is cut, and no more than this is read between two looks at the trial.

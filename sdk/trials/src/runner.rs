@@ -6,8 +6,8 @@ use std::process::Command;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
+use candle_meter_analysis::cell;
 use candle_meter_record::Secrets;
-use candle_meter_report::cell;
 
 use crate::log::Log;
 use crate::process_group::ProcessGroup;

@@ -3,10 +3,11 @@
 use std::collections::{BTreeSet, HashMap};
 use std::path::Path;
 
+use candle_meter_analysis::{DATA_PATH, OPTIMIZER_PATH, OTHER_PATH};
 use candle_meter_record::{
     Basis, Build, Clock, LayerId, RESERVED_KIND, Record, Run, Step, UNOWNED_PATH, find_run_files,
 };
-use candle_meter_report::{DATA_PATH, OPTIMIZER_PATH, OTHER_PATH, StoredRank, StoredRun};
+use candle_meter_report::{StoredRank, StoredRun};
 use serde::{Deserialize, Serialize};
 
 use crate::Error;

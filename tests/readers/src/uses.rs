@@ -5,15 +5,18 @@ use std::io;
 use std::path::Path;
 use std::sync::LazyLock;
 
+use candle_meter_analysis::page;
+use candle_meter_analysis::plan::Cap;
+use candle_meter_codecarbon as codecarbon;
+use candle_meter_codecarbon::{Config, Row};
 use candle_meter_energy::{GridChoice, Setting};
-use candle_meter_formats::codecarbon::{self, Config, Row};
 use candle_meter_formats::vertex::Jobs;
 use candle_meter_formats::{optimum, perfetto, tables};
 use candle_meter_predict::{
-    Cap, Framework, Network, Plan, Predictor, Prices, Prior, Problem, Question, Search, Table,
-    Terms, Timers,
+    Framework, Network, Plan, Predictor, Prior, Problem, Question, Search, Table, Timers,
 };
-use candle_meter_report::{StoredRun, Study, compare, html, page};
+use candle_meter_prices::{Prices, Terms};
+use candle_meter_report::{StoredRun, Study, compare, html};
 use candle_meter_trials::Trial;
 use candle_meter_trials::gate::{self, Baseline, Rules, formats};
 use serde::Serialize;
@@ -134,7 +137,7 @@ pub(crate) fn table(path: &Path) -> Outcome {
     Ok(table.write_csv(&predictions, &mut io::sink())?)
 }
 
-fn described() -> Result<Network, candle_meter_predict::Error> {
+fn described() -> Result<Network, candle_meter_input::Error> {
     Network::read(&in_project("tests/readers/seeds/config.json"))
 }
 
@@ -206,7 +209,7 @@ pub(crate) fn graph(path: &Path) -> Outcome {
 }
 
 pub(crate) fn plan(path: &Path) -> Outcome {
-    Ok(Plan::kept_in(path).map(drop)?)
+    Ok(candle_meter_analysis::plan::kept_blocks(path).map(drop)?)
 }
 
 pub(crate) fn intensities(path: &Path) -> Outcome {

@@ -4,8 +4,9 @@ mod tracks;
 
 use std::io::Write;
 
+use candle_meter_analysis::{Span, Traced};
 use candle_meter_record::{Clock, Interval, Nanos, Phase, Record, Sensor, Step, Window};
-use candle_meter_report::{Span, StoredRank, StoredRun, Traced, Visit};
+use candle_meter_report::{StoredRank, StoredRun, Visit};
 use serde_json::{Value, json};
 
 use self::tracks::{Events, Process, Track};

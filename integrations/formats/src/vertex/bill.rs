@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 use std::fmt::{self, Display, Formatter};
 
+use candle_meter_analysis::{Column, Page, Table, cell};
 use candle_meter_record::PriceOrigin;
-use candle_meter_report::{Column, Page, Table, cell};
 use serde::Serialize;
 
 use super::utilization::mean;

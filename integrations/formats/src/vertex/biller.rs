@@ -2,8 +2,8 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use candle_meter_predict::{Error, Prices, Quote, Shape, Usage};
-use candle_meter_record::excerpt;
+use candle_meter_input::{Error, excerpt};
+use candle_meter_prices::{Prices, Quote, Shape, Usage};
 use jiff::Timestamp;
 
 use super::Jobs;

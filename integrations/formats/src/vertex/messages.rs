@@ -1,6 +1,6 @@
 //! The fields of Vertex AI's messages that decide a cost.
 
-use candle_meter_predict::Whole;
+use candle_meter_prices::Whole;
 use jiff::Timestamp;
 use serde::Deserialize;
 

@@ -8,7 +8,8 @@ mod utilization;
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
-use candle_meter_predict::{Error, Prices, Replies, Shape};
+use candle_meter_input::Error;
+use candle_meter_prices::{Prices, Replies, Shape};
 use candle_meter_report::StoredRun;
 use jiff::Timestamp;
 use serde::Deserialize;

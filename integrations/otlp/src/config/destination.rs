@@ -4,8 +4,8 @@ use std::io::read_to_string;
 use std::time::Duration;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
+use candle_meter_analysis::cell;
 use candle_meter_record::{Secrets, files};
-use candle_meter_report::cell;
 use percent_encoding::percent_decode_str;
 use reqwest::Url;
 use reqwest::header::{HeaderMap, HeaderName, HeaderValue};

@@ -7,8 +7,8 @@ mod schedule;
 mod steps;
 mod store;
 
+use candle_meter_analysis::at_the_end;
 use candle_meter_record::{Finding, Forecast, Nanos, Record, Run, Sink};
-use candle_meter_report::at_the_end;
 use jiff::Timestamp;
 use opentelemetry::KeyValue;
 use opentelemetry::metrics::Meter;

@@ -3,8 +3,8 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use candle_meter_analysis::{LayerCall, Span};
 use candle_meter_record::{Basis, Clock, Interval, Nanos, Number, Run};
-use candle_meter_report::{LayerCall, Span};
 use jiff::Timestamp;
 use opentelemetry::trace::SpanContext;
 use opentelemetry::{Array, KeyValue, Value};

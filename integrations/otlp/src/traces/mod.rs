@@ -3,8 +3,8 @@
 mod describe;
 pub(crate) mod provider;
 
+use candle_meter_analysis::{Span, Tracer};
 use candle_meter_record::{Basis, Nanos, Record, Run, Sink, Step};
-use candle_meter_report::{Span, Tracer};
 use jiff::Timestamp;
 use uuid::Uuid;
 

@@ -1,7 +1,8 @@
 use std::io;
 use std::path::Path;
 
-use candle_meter_formats::codecarbon::{self, Row};
+use candle_meter_codecarbon as codecarbon;
+use candle_meter_codecarbon::Row;
 use candle_meter_report::StoredRun;
 
 use crate::error::Error;

@@ -42,7 +42,7 @@ fn value(shape: &Value, field: &str) -> f64 {
 #[test]
 fn the_whole_table_is_ranked_with_intervals_and_no_forbidden_pairing() {
     let ranking = described("--batch 16");
-    let hosts: Value = include_str!("../../../predict/data/google.json")
+    let hosts: Value = include_str!("../../../prices/data/google.json")
         .parse()
         .unwrap();
     assert!(shapes(&ranking).len() > 1000);

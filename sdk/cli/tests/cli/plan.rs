@@ -30,7 +30,7 @@ fn a_plan_in_the_first_format_still_says_what_to_keep() {
         env!("CARGO_MANIFEST_DIR"),
         "/../../tests/released/0.1/plan.json"
     );
-    let kept = candle_meter_predict::Plan::kept_in(file.as_ref()).unwrap();
+    let kept = candle_meter_analysis::plan::kept_blocks(file.as_ref()).unwrap();
     assert_eq!(Vec::from_iter(kept), ["bert.encoder.layer.0"]);
 }
 

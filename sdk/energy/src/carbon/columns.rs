@@ -1,6 +1,6 @@
 //! Finds the time and the intensity in a header, with their zone and unit.
 
-use candle_meter_record::excerpt;
+use candle_meter_input::excerpt;
 use csv::StringRecord;
 use jiff::tz::Offset;
 

@@ -3,7 +3,8 @@
 use std::io;
 use std::path::Path;
 
-use candle_meter_record::{Hourly, excerpt, find_header, read_text};
+use candle_meter_input::{excerpt, find_header, read_text};
+use candle_meter_record::Hourly;
 use csv::StringRecord;
 use jiff::tz::Offset;
 use jiff::{SignedDuration, Timestamp};

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use candle_meter_record::{SettingError, Variables};
+use candle_meter_input::{SettingError, Variables};
 use uuid::Uuid;
 
 pub(super) const SYSTEM_POWERCAP: &str = "/sys/class/powercap";

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use candle_meter_report::cell;
+use candle_meter_analysis::cell;
 
 #[derive(Clone, Copy, Debug)]
 pub(super) enum Arrivals {

@@ -1,6 +1,6 @@
 use std::path::PathBuf;
 
-use candle_meter_predict::{A_PRICE, dollars};
+use candle_meter_prices::{A_PRICE, dollars};
 
 use super::MeterBuilder;
 

@@ -5,7 +5,7 @@ use std::cell::RefCell;
 use std::collections::BTreeSet;
 
 use candle_core::Tensor;
-use candle_meter_predict::{Cap, Front};
+use candle_meter_analysis::plan::{Cap, Front};
 use candle_meter_record::Memory;
 
 use super::name::Name;

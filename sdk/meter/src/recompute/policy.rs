@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, LazyLock, PoisonError, RwLock};
 
 use candle_core::Tensor;
-use candle_meter_predict::{Cap, Plan};
+use candle_meter_analysis::plan::{Cap, kept_blocks};
 
 use super::name::Name;
 use super::{cap, warn};
@@ -52,7 +52,7 @@ impl Policy {
             // A bare `60` is surely meant as a share.
             (_, Ok(Cap::Bytes(..=100))) => Err(Error::expected(setting, value, A_POLICY)),
             (_, Ok(cap)) => Ok(Self::Cap(cap)),
-            _ => Plan::kept_in(Path::new(value))
+            _ => kept_blocks(Path::new(value))
                 .map(|kept| Self::Plan {
                     kept,
                     is_checked: AtomicBool::new(false),

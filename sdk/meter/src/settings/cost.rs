@@ -1,11 +1,11 @@
 //! The settings for cost.
 
 use candle_meter_energy::{Setting, is_region};
-use candle_meter_predict::{A_PRICE, Prices, Terms, dollars};
+use candle_meter_input::Variables;
+use candle_meter_prices::{A_PRICE, Prices, Terms, dollars};
 
 use super::Settings;
 use crate::Error;
-use candle_meter_record::Variables;
 
 const MACHINE: &str = "CANDLE_METER_MACHINE";
 

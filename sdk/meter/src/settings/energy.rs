@@ -5,13 +5,13 @@ mod codecarbon;
 use std::path::PathBuf;
 use std::time::Duration;
 
+use candle_meter_codecarbon::Config;
 use candle_meter_energy::{GpuChoice, GridChoice, SensorChoice, Setting};
-use candle_meter_formats::codecarbon::Config;
+use candle_meter_input::Variables;
 use candle_meter_record::Grid;
 use jiff::Timestamp;
 
 use crate::Error;
-use candle_meter_record::Variables;
 
 pub(crate) const A_BASELINE: &str = "0, or from 2 to 3600 seconds";
 #[derive(Clone, Debug, PartialEq)]

@@ -1,8 +1,9 @@
 //! Our own settings of the export. Where it goes is for the `OTEL_*` variables to say.
 
+use candle_meter_input::Variables;
+
 use super::A_COUNT;
 use crate::Error;
-use candle_meter_record::Variables;
 
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct ExportSettings {

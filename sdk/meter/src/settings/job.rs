@@ -3,11 +3,11 @@
 mod hydra;
 mod torchrun;
 
+use candle_meter_input::Variables;
 use candle_meter_record::{Job, Restart};
 
 use super::A_COUNT;
 use crate::Error;
-use candle_meter_record::Variables;
 
 /// The variables that a launcher sets for each of its processes.
 struct Launcher {

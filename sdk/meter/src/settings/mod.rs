@@ -7,14 +7,14 @@ use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::path::PathBuf;
 
-use candle_meter_predict::Terms;
+use candle_meter_input::Variables;
+use candle_meter_prices::Terms;
 use candle_meter_record::Tariff;
 
 use self::energy::EnergySettings;
 use self::export::ExportSettings;
 use self::job::JobSettings;
 use crate::Error;
-use candle_meter_record::Variables;
 
 pub(crate) const A_COUNT: &str = "a whole number, 0 or more";
 pub(crate) const A_DETAIL: &str = "`auto`, `all`, or a number of steps from 1 up";
@@ -142,14 +142,14 @@ fn detail(text: &str) -> Option<Detail> {
 }
 
 pub(crate) fn some_codes() -> String {
-    let known = Vec::from_iter(candle_meter_report::codes()).join(", ");
+    let known = Vec::from_iter(candle_meter_analysis::codes()).join(", ");
     format!("`all`, `none`, or some of {known}")
 }
 
 pub(crate) fn codes(text: &str) -> Option<Vec<&'static str>> {
     let (text, mut chosen) = (text.to_lowercase().replace('_', "-"), Vec::new());
     for word in text.split([',', ';', ' ']) {
-        let mut known = candle_meter_report::codes();
+        let mut known = candle_meter_analysis::codes();
         match word {
             "" | "none" => {}
             "all" => chosen.extend(known),

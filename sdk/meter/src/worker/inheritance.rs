@@ -1,7 +1,7 @@
 //! A graph that carries on from the steps before.
 
+use candle_meter_analysis::cell;
 use candle_meter_record::Finding;
-use candle_meter_report::cell;
 
 use crate::capture::{CallId, Trace};
 

@@ -2,11 +2,12 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
+use candle_meter_analysis::forecast::News;
+use candle_meter_analysis::{Examiner, Progress, Summarizer, Summary};
+use candle_meter_codecarbon as codecarbon;
+use candle_meter_codecarbon::Row;
 use candle_meter_energy::Event;
-use candle_meter_formats::codecarbon::{self, Row};
-use candle_meter_predict::News;
 use candle_meter_record::{End, Finding, Nanos, Record, RunWriter, Sink};
-use candle_meter_report::{Examiner, Progress, Summarizer, Summary};
 
 use super::Prediction;
 use crate::export::Export;

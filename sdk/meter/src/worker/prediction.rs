@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use candle_meter_predict::{Forecaster, News, Predictor};
+use candle_meter_analysis::forecast::{Forecaster, News, Profiles};
 use candle_meter_record::Record;
 
 use crate::Error;
@@ -11,7 +11,7 @@ use crate::warning::Warning;
 
 #[derive(Default)]
 pub(crate) struct Prediction {
-    earlier: Predictor,
+    earlier: Profiles,
     /// Where to save. Only the first rank does.
     file: Option<PathBuf>,
     forecaster: Option<Forecaster>,
@@ -22,7 +22,7 @@ impl Prediction {
         let Some(path) = &settings.predictor else {
             return Ok(Self::default());
         };
-        let earlier = Predictor::open_or_new(path).map_err(|error| {
+        let earlier = Profiles::open_or_new(path).map_err(|error| {
             let expected =
                 format!("a saved predictor, or a file that does not exist yet ({error})");
             Error::expected(
@@ -42,7 +42,7 @@ impl Prediction {
 
     pub(super) fn take(&mut self, record: &Record) -> News {
         if let Record::Run(run) = record {
-            let earlier = std::mem::take(&mut self.earlier).profiles_for(run);
+            let earlier = std::mem::take(&mut self.earlier).for_run(run);
             self.forecaster = Some(Forecaster::new(run, earlier));
         }
         self.forecaster
@@ -53,7 +53,7 @@ impl Prediction {
 
     pub(super) fn save(&mut self) -> Option<Warning> {
         let (file, profile) = (self.file.take()?, self.forecaster.take()?.into_profile()?);
-        let mut learnt = Predictor::default();
+        let mut learnt = Profiles::default();
         learnt.keep(profile);
         learnt.save(&file).err().map(Warning::PredictorFile)
     }

@@ -1,16 +1,16 @@
 //! A model that is only described: by its operators, or by the rates of another model's run.
 
+use candle_meter_analysis::forecast::{Profile, Shape, Work};
+use candle_meter_analysis::least_squares::add_scaled;
+use candle_meter_analysis::{Dtype, OPTIMIZER_PATH};
+use candle_meter_input::{Error, require};
 use candle_meter_record::{Estimate, RESERVED_KIND};
-use candle_meter_report::OPTIMIZER_PATH;
 
 use super::{Draft, Question, Target, recorded};
-use crate::error::require;
-use crate::fit::add_scaled;
 use crate::lower::{Cost, Lowered};
 use crate::network::Layer;
-use crate::online::{Shape, Work};
 use crate::timer::{launch_share, step_point};
-use crate::{Dtype, Error, Network, Profile, Timers, Workload};
+use crate::{Network, Timers, Workload};
 
 /// How far one model's rates are off for another, in the log.
 const OTHER_MODEL_SPREAD: f64 = 0.35;

@@ -5,16 +5,15 @@ mod prediction;
 mod recorded;
 mod text;
 
+use candle_meter_analysis::forecast::Profile;
+use candle_meter_analysis::{CPU, DATA_PATH, Device, Dtype, OTHER_PATH};
+use candle_meter_input::{Error, invalid, require};
 use candle_meter_record::Estimate;
-use candle_meter_report::{DATA_PATH, OTHER_PATH};
 
 pub use self::prediction::{LayerPrediction, Memory, Prediction};
 pub(crate) use self::recorded::RUN_TO_RUN;
-use crate::error::{invalid, require};
 use crate::lower::state_tensors;
-use crate::{
-    CPU, Device, Dtype, Error, Framework, Network, Optimizer, Pass, Profile, Timers, Workload,
-};
+use crate::{Framework, Network, Optimizer, Pass, Timers, Workload};
 
 const GIB: f64 = (1_u64 << 30) as f64;
 /// CUDA's context and libraries take about this much of a card.

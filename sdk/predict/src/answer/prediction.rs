@@ -1,7 +1,8 @@
+use candle_meter_analysis::Dtype;
 use candle_meter_record::Estimate;
 use serde::Serialize;
 
-use crate::{Dtype, Framework, Optimizer};
+use crate::{Framework, Optimizer};
 
 /// The answer. Every figure in it is predicted.
 #[derive(Clone, Debug, Serialize)]

@@ -1,15 +1,15 @@
 //! A model that has run: at another shape, or on another device.
 
+use candle_meter_analysis::forecast::{NINE_IN_TEN, Profile, Shape, Sizes};
+use candle_meter_analysis::least_squares::add_scaled;
+use candle_meter_analysis::{DATA_PATH, OPTIMIZER_PATH, OTHER_PATH};
+use candle_meter_input::{Error, require};
 use candle_meter_record::Estimate;
-use candle_meter_report::{DATA_PATH, OPTIMIZER_PATH, OTHER_PATH};
 
 use super::{Draft, Question, Target};
-use crate::error::require;
-use crate::fit::add_scaled;
-use crate::lower::update;
-use crate::online::{NINE_IN_TEN, Shape, Sizes};
+use crate::lower::{operators_of, update};
 use crate::timer::{Shares, Timer, launch_share, step_point};
-use crate::{Error, Framework, Optimizer, Profile, Timers, Workload};
+use crate::{Framework, Optimizer, Timers, Workload};
 
 /// How much one run's pace may differ from the next, as a part of it.
 pub(crate) const RUN_TO_RUN: f64 = 0.07;
@@ -221,8 +221,8 @@ fn modelled(
             let narrowing = workload.dtype.bytes() / profile.dtype.bytes();
             (work.bytes, work.pair_bytes) = (narrowing * work.bytes, narrowing * work.pair_bytes);
             Ok([
-                time(work.operators(0, workload.dtype))?,
-                time(work.operators(1, workload.dtype))?,
+                time(operators_of(&work, 0, workload.dtype))?,
+                time(operators_of(&work, 1, workload.dtype))?,
             ])
         }
     });

@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 use std::fmt::{self, Display, Formatter};
 
+use candle_meter_analysis::{cell, paragraph};
 use candle_meter_record::RESERVED_KIND;
-use candle_meter_report::{cell, paragraph};
 
 use super::{LayerPrediction, Memory, Prediction};
 use crate::Optimizer;

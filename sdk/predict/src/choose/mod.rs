@@ -5,15 +5,14 @@ mod text;
 
 use std::collections::BTreeMap;
 
+use candle_meter_input::{Error, named, require, unknown};
+use candle_meter_prices::{Prices, Shape, gpu_name, provider_name, region_name};
 use candle_meter_record::{Estimate, JOULES_PER_KWH, PriceOrigin};
 use candle_meter_report::StoredRun;
 use serde::Serialize;
 
 use self::pace::{Pace, Pacer};
-use crate::error::require;
-use crate::names::{named, unknown};
-use crate::price::{gpu_name, provider_name, region_name};
-use crate::{Error, Prices, Question, Shape, Timers};
+use crate::{Question, Timers};
 
 named! {
     /// What the best machine has least of, or of utilisation most.

@@ -2,14 +2,16 @@
 
 use std::collections::BTreeMap;
 
+use candle_meter_analysis::forecast::NINE_IN_TEN;
+use candle_meter_analysis::{Device, cell};
+use candle_meter_input::{Error, invalid, require};
+use candle_meter_prices::Shape;
 use candle_meter_record::{Estimate, Memory};
-use candle_meter_report::{StoredRun, cell};
+use candle_meter_report::StoredRun;
 
 use super::{Candidate, Knowledge};
 use crate::answer::RUN_TO_RUN;
-use crate::error::{invalid, require};
-use crate::online::NINE_IN_TEN;
-use crate::{Device, Error, Prediction, Question, Shape, Timers};
+use crate::{Prediction, Question, Timers};
 
 /// Bytes a second between GPUs in an all-reduce: over NVLink, which the SXM cards have, and over PCIe.
 const NVLINK: f64 = 100e9;
@@ -274,7 +276,9 @@ impl Trial {
     fn of(run: &StoredRun, timers: &Timers<'_>) -> Option<Self> {
         let (header, summary) = (&run.first().run, run.summary());
         let hosts = &summary.job.ranks;
-        if header.device == crate::CPU || hosts.iter().any(|rank| rank.host != hosts[0].host) {
+        if header.device == candle_meter_analysis::CPU
+            || hosts.iter().any(|rank| rank.host != hosts[0].host)
+        {
             return None;
         }
         let gpus = Vec::from_iter(
@@ -284,7 +288,7 @@ impl Trial {
                 .iter()
                 .filter(|part| part.gpu.is_some()),
         );
-        let sum = |figure: fn(&candle_meter_report::Component) -> Option<f64>| {
+        let sum = |figure: fn(&candle_meter_analysis::Component) -> Option<f64>| {
             gpus.iter()
                 .map(|part| figure(part))
                 .sum::<Option<f64>>()

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::fmt::{self, Display, Formatter};
 
-use candle_meter_report::{Column, Page, Table, cell};
+use candle_meter_analysis::{Column, Page, Table, cell};
 
 use super::{Candidate, Goal, Knowledge, Ranking};
 

@@ -1,11 +1,11 @@
 //! A time as a weighted sum of terms, corrected by the errors on the nearest shapes.
 
 mod neighbours;
-mod solve;
+
+use candle_meter_analysis::least_squares::{Equations, MAX_TERMS, dot};
+use candle_meter_analysis::spread;
 
 use self::neighbours::Neighbours;
-use self::solve::MAX_TERMS;
-pub(crate) use self::solve::{Equations, add_scaled, dot};
 
 const PASSES: usize = 6;
 /// How much of the way each pass goes. Whole steps can swing for ever.
@@ -112,16 +112,9 @@ fn sum(weights: &[f64], point: &Point) -> f64 {
     dot(weights, &point.terms).max(f64::MIN_POSITIVE)
 }
 
-/// The size of log error that the next one stays under nine times in ten. That takes nine to know.
-pub(crate) fn spread(errors: impl IntoIterator<Item = f64>) -> Option<f64> {
-    let mut sizes = Vec::from_iter(errors.into_iter().map(f64::abs));
-    sizes.sort_by(f64::total_cmp);
-    sizes.get((9 * (sizes.len() + 1)).div_ceil(10) - 1).copied()
-}
-
 /// 0 for no values.
 pub(crate) fn median(values: impl Iterator<Item = f64>) -> f64 {
-    candle_meter_report::quantile(values.collect(), 0.5).unwrap_or(0.0)
+    candle_meter_analysis::quantile(values.collect(), 0.5).unwrap_or(0.0)
 }
 
 #[cfg(test)]

@@ -3,12 +3,14 @@
 //! That is more than the derivative. Every node's gradient starts as a tensor of zeros, and each use
 //! of the node adds to it, even if the node is only a view or needs no gradient.
 
+use candle_meter_analysis::Dtype;
+
 use super::Cost;
 use crate::Family::{
     self, Add, AddScalar, Broadcast, Copy, Div, Fill, Gather, MaxRows, Mul, SumColumns, SumRows,
     Transposed,
 };
-use crate::{Dtype, Operator};
+use crate::Operator;
 
 #[derive(Clone, Copy)]
 pub(super) struct Tensor {

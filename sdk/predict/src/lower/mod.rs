@@ -4,10 +4,15 @@ mod candle;
 mod graph;
 mod optimizer;
 mod pytorch;
+mod recorded;
+
+use candle_meter_analysis::Dtype;
+use candle_meter_input::Error;
 
 pub(crate) use self::optimizer::{state_tensors, update};
+pub(crate) use self::recorded::operators_of;
 use crate::network::{Layer, Piece};
-use crate::{Dtype, Error, Family, Framework, Network, Operator, Pass, Workload};
+use crate::{Family, Framework, Network, Operator, Pass, Workload};
 
 /// Operators, each with how often it runs.
 #[derive(Clone, Debug, Default)]

@@ -2,9 +2,11 @@
 //!
 //! An operator that has no family of its own is counted by the tensors that it reads and writes.
 
+use candle_meter_analysis::Dtype;
+
 use super::Cost;
 use crate::network::{Activation, Architecture, Attention, Layer, Piece};
-use crate::{Dtype, Family, Operator, Workload};
+use crate::{Family, Operator, Workload};
 
 /// A tensor in and out, and a mask of one byte in four.
 const DROPOUT_PASSES: f64 = 2.25;

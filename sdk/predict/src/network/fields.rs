@@ -1,9 +1,7 @@
+use candle_meter_input::{Error, invalid, plain};
 use serde_json::Value;
 
 use super::check_sizes;
-use crate::Error;
-use crate::error::invalid;
-use crate::names::plain;
 
 /// A JSON object whose keys go by several names.
 #[derive(Clone, Copy)]

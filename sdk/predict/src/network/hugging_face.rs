@@ -1,10 +1,9 @@
 //! A Hugging Face `config.json`. What it leaves out has the default of its class in `transformers`.
 
+use candle_meter_input::{Error, invalid, require};
 use serde_json::Value;
 
 use super::{Activation, Architecture, Fields, Head, Transformer};
-use crate::Error;
-use crate::error::{invalid, require};
 
 pub(super) fn parse(config: Fields<'_>) -> Result<Transformer, Error> {
     let class = config

@@ -1,8 +1,8 @@
 //! The words of a list of layers. The first of each is the one that messages use.
 
+use candle_meter_input::{Error, named, plain, unknown};
+
 use super::Fields;
-use crate::Error;
-use crate::names::{named, plain, unknown};
 
 pub(super) const INPUTS: &[&str] = &["inputs", "in", "in_features", "in_channels", "input_size"];
 pub(super) const OUTPUTS: &[&str] = &[

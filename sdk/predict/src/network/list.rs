@@ -1,5 +1,6 @@
 //! A user's own list of layers, each of which takes the output of the one before.
 
+use candle_meter_input::{Error, excerpt, invalid, plain, require};
 use serde_json::Value;
 
 use super::keys::{ENTRIES, FUNCTION, HEADS, INPUTS, KERNEL, KIND, Kind, OUTPUTS, REPEAT};
@@ -7,9 +8,6 @@ use super::{
     Activation, Architecture, Attention, Cell, Convolution, Fields, Layer, MAX_SIZE, Piece,
     Workload, check_sizes,
 };
-use crate::Error;
-use crate::error::{invalid, require};
-use crate::names::{excerpt, plain};
 
 const MAX_LAYERS: usize = 10_000;
 

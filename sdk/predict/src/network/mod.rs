@@ -9,6 +9,8 @@ mod transformer;
 
 use std::path::Path;
 
+use candle_meter_analysis::Dtype;
+use candle_meter_input::{Error, in_file, named, read_file, require};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
@@ -16,9 +18,6 @@ use self::fields::Fields;
 pub(crate) use self::layer::{Attention, Convolution, Layer, Piece};
 pub use self::transformer::Transformer;
 pub(crate) use self::transformer::{Architecture, Head};
-use crate::error::{in_file, require};
-use crate::names::named;
-use crate::{Dtype, Error, file};
 
 /// A classifier's `config.json` with a hundred thousand labels is about 6 MiB.
 const MAX_MIB: u64 = 16;
@@ -154,7 +153,7 @@ impl Network {
         } else {
             path
         };
-        in_file(path, || Self::parse(&file::read(path, MAX_MIB)?))
+        in_file(path, || Self::parse(&read_file(path, MAX_MIB)?))
     }
 
     /// The same from the file's text.

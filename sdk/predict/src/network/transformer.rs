@@ -1,11 +1,9 @@
 //! The transformer families, layer by layer.
 
+use candle_meter_input::{Error, named, require};
 use serde::{Deserialize, Serialize};
 
 use super::{Activation, Attention, Framework, Layer, Piece, Workload, check_sizes};
-use crate::Error;
-use crate::error::require;
-use crate::names::named;
 
 /// The BERT trainer scores only the masked tokens, and PyTorch's models score them all.
 const MASKED_SHARE: f64 = 0.15;

@@ -1,8 +1,9 @@
 //! The physical terms of an operator's time. Each is in milliseconds at the spec sheet's rates, so
 //! that weights which were fitted on one card mean something on another.
 
-use super::{Dtype, Family, Operator};
-use crate::Device;
+use candle_meter_analysis::{Device, Dtype};
+
+use super::{Family, Operator};
 use crate::fit::Point;
 
 /// The first term is this constant, whose weight gives the cost of a call.

@@ -3,11 +3,9 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 
+use candle_meter_input::{Error, Sheet, excerpt, in_file, invalid, plain, require, unknown};
+
 use super::stages::{Problem, Stage};
-use crate::Error;
-use crate::error::{in_file, invalid, require};
-use crate::names::{excerpt, plain, unknown};
-use crate::table::Sheet;
 
 const COLUMNS: [&str; 3] = ["fwd_us", "out_bytes", "saved_bytes"];
 

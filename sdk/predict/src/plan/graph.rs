@@ -4,12 +4,11 @@ use std::collections::{BTreeSet, HashMap};
 use std::ops::Range;
 use std::path::Path;
 
+use candle_meter_input::{Error, excerpt, in_file, invalid, read_file, require};
+use candle_meter_prices::Whole;
 use serde::Deserialize;
 
 use super::stages::{Problem, Stage};
-use crate::error::{in_file, invalid, require};
-use crate::names::excerpt;
-use crate::{Error, Whole, file};
 
 const MAX_MIB: u64 = 64;
 const MAX_NODES: usize = 100_000;
@@ -45,7 +44,7 @@ impl Problem {
     /// Reads a graph.
     pub fn read_graph(path: &Path) -> Result<Self, Error> {
         in_file(path, || {
-            serde_json::from_str::<Graph>(&file::read(path, MAX_MIB)?)?.into_problem()
+            serde_json::from_str::<Graph>(&read_file(path, MAX_MIB)?)?.into_problem()
         })
     }
 }

@@ -1,28 +1,15 @@
 //! Which layers to recompute, so that a step fits a cap at the least cost.
 
-mod blocks;
-mod cap;
 mod chain;
 mod graph;
 mod run;
 mod stages;
 mod text;
 
-use std::collections::BTreeSet;
-use std::path::Path;
+use serde::Serialize;
 
-use serde::{Deserialize, Serialize};
-
-pub use self::blocks::{Choice, Front};
-pub use self::cap::Cap;
 pub(crate) use self::run::scaled;
 pub use self::stages::Problem;
-use crate::error::in_file;
-use crate::{Error, file};
-
-/// Of a plan's JSON, which is also the file that a program is given.
-const FORMAT_VERSION: u32 = 1;
-const MAX_MIB: u64 = 16;
 
 /// How much is known of a plan.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
@@ -84,32 +71,6 @@ pub struct ForRun {
 }
 
 impl Plan {
-    /// The blocks that a stored plan keeps. It recomputes any other.
-    pub fn kept_in(path: &Path) -> Result<BTreeSet<String>, Error> {
-        #[derive(Deserialize)]
-        struct Version {
-            format_version: u32,
-        }
-        #[derive(Deserialize)]
-        struct Stored {
-            keep: Option<BTreeSet<String>>,
-        }
-        let text = in_file(path, || file::read(path, MAX_MIB))?;
-        let Version {
-            format_version: found,
-        } = in_file(path, || Ok(serde_json::from_str(&text)?))?;
-        if found > FORMAT_VERSION {
-            let path = path.to_owned();
-            return Err(Error::Newer { path, found });
-        }
-        in_file(path, || {
-            let unusable = "it is not a plan for a run, or nothing fitted its cap";
-            serde_json::from_str::<Stored>(&text)?
-                .keep
-                .ok_or(Error::Invalid(unusable.into()))
-        })
-    }
-
     fn mark_segments(&mut self, segments: Vec<[usize; 2]>, nodes: usize) {
         self.node_mask = vec![0; nodes];
         segments

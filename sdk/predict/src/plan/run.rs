@@ -3,12 +3,12 @@
 use std::collections::{BTreeSet, HashMap};
 use std::time::Instant;
 
+use candle_meter_analysis::plan::{Cap, Choice, FORMAT_VERSION, Front};
+use candle_meter_input::{Error, invalid, require};
 use candle_meter_record::{Memory, Stage};
 use candle_meter_report::StoredRank;
 
-use super::{Cap, Choice, FORMAT_VERSION, ForRun, Front, Plan, Point, Status};
-use crate::Error;
-use crate::error::{invalid, require};
+use super::{ForRun, Plan, Point, Status};
 
 const MAX_BATCH: u64 = 1 << 24;
 const MAX_STAGES: usize = 20_001;

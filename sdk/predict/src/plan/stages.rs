@@ -6,9 +6,10 @@
 
 use std::time::Instant;
 
-use super::{Cap, FORMAT_VERSION, Plan, Point, Status};
-use crate::Error;
-use crate::error::require;
+use candle_meter_analysis::plan::{Cap, FORMAT_VERSION};
+use candle_meter_input::{Error, require};
+
+use super::{Plan, Point, Status};
 
 const MAX_STAGES: usize = 5000;
 /// Fronts are thinned so that about this many states are merged at most, which takes a second.

@@ -1,3 +1,5 @@
+use candle_meter_analysis::plan::{Cap, Front};
+use candle_meter_input::Error;
 use candle_meter_record::{Footprint, Memory, Stage};
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;

@@ -2,7 +2,7 @@
 
 use std::fmt::{self, Display, Formatter};
 
-use candle_meter_report::{Column, Page, Table, cell};
+use candle_meter_analysis::{Column, Page, Table, cell};
 
 use super::{ForRun, Plan, Status};
 

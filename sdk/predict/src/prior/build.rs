@@ -2,12 +2,16 @@
 
 use std::collections::BTreeMap;
 
+use candle_meter_analysis::least_squares::{add_scaled, dot};
+use candle_meter_analysis::{Dtype, spread};
+use candle_meter_input::Error;
+
 use super::{Card, Curve, Prior};
-use crate::fit::{Fit, Point, add_scaled, dot, median, spread};
+use crate::fit::{Fit, Point, median};
 use crate::operator::Kernel;
 use crate::predictor::Measured;
 use crate::timer::Timer;
-use crate::{Dtype, Error, Family, Predictor, Subject, Transformer};
+use crate::{Family, Predictor, Subject, Transformer};
 
 type Timings = BTreeMap<(Family, Dtype), Vec<(Point, f64)>>;
 

@@ -4,9 +4,10 @@ mod build;
 
 use std::sync::LazyLock;
 
+use candle_meter_analysis::{Device, Dtype};
 use serde::{Deserialize, Serialize};
 
-use crate::{Device, Dtype, Family, Framework};
+use crate::{Family, Framework};
 
 static BUILT_IN: LazyLock<Prior> = LazyLock::new(|| {
     serde_json::from_str(include_str!("../../data/prior.json")).unwrap_or_default()

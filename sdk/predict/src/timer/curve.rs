@@ -2,12 +2,15 @@
 
 use std::f64::consts::{LN_2, SQRT_2};
 
-use crate::error::invalid;
-use crate::fit::{Fit, Point, add_scaled, dot, median};
+use candle_meter_analysis::least_squares::{add_scaled, dot};
+use candle_meter_analysis::{Device, Dtype};
+use candle_meter_input::{Error, invalid};
+
+use crate::fit::{Fit, Point, median};
 use crate::operator::{FIXED_TERM, Kernel};
 use crate::predictor::Measured;
 use crate::prior::{self, Card, Prior};
-use crate::{Device, Dtype, Error, Family, Framework, Operator};
+use crate::{Family, Framework, Operator};
 
 /// Where nothing tells how wrong a curve is, it is taken to be within a factor of two.
 pub(super) const GUESSED_SPREAD: f64 = LN_2;

@@ -4,18 +4,19 @@ mod curve;
 
 use std::collections::hash_map::Entry;
 
+use candle_meter_analysis::least_squares::add_scaled;
+use candle_meter_analysis::{Device, Dtype};
+use candle_meter_input::Error;
 use candle_meter_record::Estimate;
 use rustc_hash::FxHashMap;
 
 pub(crate) use self::curve::Source;
 use self::curve::{Curve, GUESSED_SPREAD, Knowledge};
-use crate::fit::{Fit, Point, add_scaled, median};
+use crate::fit::{Fit, Point, median};
 use crate::lower::{Lowered, Operators};
 use crate::operator::Kernel;
 use crate::predictor::Measured;
-use crate::{
-    Case, Device, Dtype, Error, Family, Framework, Operator, Predictor, Prior, Subject, Workload,
-};
+use crate::{Case, Family, Framework, Operator, Predictor, Prior, Subject, Workload};
 
 /// In a step the host queues kernels ahead of the GPU, so each costs far less than when timed alone.
 const LAUNCH_MS: f64 = 0.005;

@@ -5,11 +5,12 @@
 
 mod history;
 
+use candle_meter_analysis::{Page, Summary, headline, text};
 use candle_meter_record::{Finding, ReadError};
 use serde::Serialize;
 
 use self::history::History;
-use crate::{Page, StoredRun, Summary, comparison, headline, text};
+use crate::{StoredRun, comparison};
 
 const STYLES: &str = concat!(
     include_str!("../../assets/uplot/uPlot.min.css"),

@@ -2,9 +2,10 @@
 
 use std::collections::BTreeMap;
 
+use candle_meter_analysis::{Component, Energy, Summary};
 use candle_meter_record::{Basis, Hardware, JOULES_PER_KWH, Scope};
 
-use crate::{Component, Energy, StoredRank, Summary};
+use crate::StoredRank;
 
 /// One piece of hardware, as each rank that read it saw it.
 struct Views<'a> {
@@ -53,19 +54,17 @@ pub(super) fn merge(ranks: &[StoredRank], whole: &mut Summary) {
     let total_j = sum(known().map(|part| part.joules));
     let modelled = known().filter(|part| part.basis == Basis::Modelled);
     let energies = || ranks.iter().map(|rank| &rank.summary.energy);
-    whole.energy = Energy {
-        total_j,
-        basis: known().map(|part| part.basis).max(),
-        modelled_j: total_j.and(sum(modelled.map(|part| part.joules)).or(Some(0.0))),
-        power_avg_w: sum(known().map(|part| part.power_avg_w)),
-        too_short: energies().any(|energy| energy.too_short),
-        calibrated_w: std::mem::take(&mut whole.energy.calibrated_w),
-        resident_bytes: energies()
-            .filter_map(|energy| energy.resident_bytes)
-            .reduce(u64::saturating_add),
-        components,
-        ..Energy::default()
-    };
+    let mut energy = Energy::default();
+    energy.total_j = total_j;
+    energy.basis = known().map(|part| part.basis).max();
+    energy.modelled_j = total_j.and(sum(modelled.map(|part| part.joules)).or(Some(0.0)));
+    energy.power_avg_w = sum(known().map(|part| part.power_avg_w));
+    energy.too_short = energies().any(|energy| energy.too_short);
+    energy.calibrated_w = std::mem::take(&mut whole.energy.calibrated_w);
+    let resident = energies().filter_map(|energy| energy.resident_bytes);
+    energy.resident_bytes = resident.reduce(u64::saturating_add);
+    energy.components = components;
+    whole.energy = energy;
 
     // Ranks may be on different grids. The intensity is then what keeps the product true.
     let emissions = &mut whole.emissions;
@@ -106,26 +105,25 @@ impl<'a> Views<'a> {
 
     fn merged(&self) -> Component {
         let counted = Vec::from_iter(self.counted().into_iter().map(|(_, view)| view));
-        match counted[..] {
-            [only] => only.clone(),
-            _ => Component {
-                joules: sum(counted.iter().map(|view| view.joules)),
-                power_avg_w: sum(counted.iter().map(|view| view.power_avg_w)),
-                power_peak_w: None,
-                basis: counted
-                    .iter()
-                    .map(|view| view.basis)
-                    .fold(self.first.basis, Ord::max),
-                scope: Scope::Process,
-                coverage: counted.iter().map(|view| view.coverage).fold(1.0, f64::min),
-                method: format!(
-                    "the sum of {} ranks, the first with {}",
-                    counted.len(),
-                    self.first.method
-                ),
-                ..self.first.clone()
-            },
+        if let [only] = counted[..] {
+            return only.clone();
         }
+        let mut merged = self.first.clone();
+        merged.joules = sum(counted.iter().map(|view| view.joules));
+        merged.power_avg_w = sum(counted.iter().map(|view| view.power_avg_w));
+        merged.power_peak_w = None;
+        merged.basis = counted
+            .iter()
+            .map(|view| view.basis)
+            .fold(merged.basis, Ord::max);
+        merged.scope = Scope::Process;
+        merged.coverage = counted.iter().map(|view| view.coverage).fold(1.0, f64::min);
+        merged.method = format!(
+            "the sum of {} ranks, the first with {}",
+            counted.len(),
+            merged.method
+        );
+        merged
     }
 
     fn kg_co2e(&self) -> Option<f64> {

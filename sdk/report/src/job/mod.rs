@@ -5,88 +5,13 @@ mod straggler;
 
 use std::collections::{BTreeMap, HashSet};
 
-use candle_meter_record::{Finding, Run};
-use serde::Serialize;
+use candle_meter_analysis::Summary;
+use candle_meter_record::Finding;
 
-use crate::{Breakdown, Quantiles, StoredRank, StoredRun, Summary};
+use crate::{StoredRank, StoredRun};
 
 /// A message lists no more ranks than this.
 const MAX_LISTED: usize = 8;
-
-/// The processes of a run.
-#[derive(Clone, Debug, Default, PartialEq, Serialize)]
-#[non_exhaustive]
-pub struct JobSummary {
-    /// What its launcher or the user calls it.
-    pub id: Option<String>,
-    /// `slurm`, `open-mpi`, `mpich`, `pmi` or `torchrun`.
-    pub launcher: Option<String>,
-    /// How many processes it was started with.
-    pub size: u32,
-    /// Those that this summary covers. Its steps, layers and phases are the first one's.
-    pub ranks: Vec<RankSummary>,
-    /// The rank that holds the others up, if one does.
-    pub straggler: Option<u32>,
-    /// The paths of the rows in which it loses most, the worst first.
-    pub slow_layers: Vec<String>,
-}
-
-/// One process.
-#[derive(Clone, Debug, Default, PartialEq, Serialize)]
-#[non_exhaustive]
-pub struct RankSummary {
-    /// Its number in the job.
-    pub rank: u32,
-    /// Its number on its machine.
-    pub local_rank: Option<u32>,
-    /// That machine's name.
-    pub host: Option<String>,
-    /// `cpu`, `cuda:N` or `metal:N`.
-    pub device: String,
-    /// Whether it ended in order.
-    pub complete: bool,
-    /// How many steps it ran.
-    pub steps: u64,
-    /// Their time.
-    pub step_ms: Quantiles,
-    /// Its mean step, in parts.
-    pub breakdown_ms: Breakdown,
-    /// The part of that in its layers and its marked loading, which leaves out waiting for others.
-    pub work_ms: Option<f64>,
-    /// The samples that it counted, per second.
-    pub samples_per_s: Option<f64>,
-    /// The tokens that it counted, per second.
-    pub tokens_per_s: Option<f64>,
-    /// Its energy, with the whole of any GPU that it shares.
-    pub energy_j: Option<f64>,
-}
-
-impl JobSummary {
-    /// The job as one of its ranks sees it.
-    pub(crate) fn of_rank(run: &Run, summary: &Summary) -> Self {
-        let steps = &summary.training;
-        Self {
-            id: run.job.id.clone(),
-            launcher: run.job.launcher.clone(),
-            size: run.job.ranks,
-            ranks: vec![RankSummary {
-                rank: run.job.rank,
-                local_rank: run.job.local_rank,
-                host: run.host.name.clone(),
-                device: run.device.clone(),
-                complete: summary.complete,
-                steps: steps.steps,
-                step_ms: steps.step_ms,
-                breakdown_ms: steps.breakdown_ms,
-                work_ms: straggler::work_ms(steps),
-                samples_per_s: steps.samples_per_s,
-                tokens_per_s: steps.tokens_per_s,
-                energy_j: summary.energy.total_j,
-            }],
-            ..Self::default()
-        }
-    }
-}
 
 /// The first rank's steps, with the totals of all the ranks.
 pub(crate) fn merge(run: &StoredRun) -> Summary {
@@ -146,7 +71,7 @@ pub(crate) fn merge(run: &StoredRun) -> Summary {
         );
         whole.findings.push(Finding::new("missing-ranks", message));
     }
-    whole.verdict = crate::findings::verdict(&whole);
+    whole.verdict = candle_meter_analysis::verdict(&whole);
     whole
 }
 

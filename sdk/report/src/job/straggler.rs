@@ -6,11 +6,11 @@
 
 use std::collections::HashMap;
 
-use candle_meter_record::{Basis, Finding, RESERVED_KIND, UNOWNED_PATH};
+use candle_meter_analysis::text::cell;
+use candle_meter_analysis::{LayerSummary, Steps, Summary};
+use candle_meter_record::{Finding, RESERVED_KIND};
 
-use crate::rows::DATA_PATH;
-use crate::text::cell;
-use crate::{LayerSummary, Steps, StoredRank, Summary};
+use crate::StoredRank;
 
 /// A straggler is behind the other ranks' median by this part of their step,
 const LEAST_LAG: f64 = 0.1;
@@ -20,27 +20,10 @@ const LEAST_STEPS: u64 = 3;
 const LEAST_BLAME: f64 = 0.1;
 const MAX_NAMED: usize = 3;
 
-/// What no layer owns may be a wait for other ranks, and so may a gap that only passes for loading.
-fn is_work(steps: &Steps, row: &LayerSummary) -> bool {
-    row.kind != RESERVED_KIND || (row.path == DATA_PATH && steps.data_basis == Basis::Measured)
-}
-
-pub(super) fn work_ms(steps: &Steps) -> Option<f64> {
-    let has_layers = steps.layers.iter().any(|row| row.kind != RESERVED_KIND);
-    let counts =
-        |row: &&LayerSummary| is_work(steps, row) || (!has_layers && row.path == UNOWNED_PATH);
-    steps
-        .layers
-        .iter()
-        .filter(counts)
-        .map(|row| row.self_ms)
-        .reduce(|a, b| a + b)
-}
-
 /// An exchange of gradients is in no graph, so its layer has no backward pass.
 fn differentiated_ms(steps: &Steps) -> Option<f64> {
     let counts = |row: &&LayerSummary| {
-        is_work(steps, row) && (row.kind == RESERVED_KIND || row.self_backward_ms > Some(0.0))
+        steps.is_work(row) && (row.kind == RESERVED_KIND || row.self_backward_ms > Some(0.0))
     };
     let rows = steps.layers.iter().filter(counts);
     rows.map(|row| row.self_ms).reduce(|a, b| a + b)
@@ -85,7 +68,7 @@ pub(super) fn find(ranks: &[StoredRank], whole: &mut Summary) {
     };
     let least_ms = LEAST_LAG * by_step.others_ms;
     let lag_by = |figure| Lag::by(&ranks, figure).filter(|lag| lag.ms() > least_ms);
-    let by_work = lag_by(work_ms).or_else(|| lag_by(differentiated_ms));
+    let by_work = lag_by(Steps::work_ms).or_else(|| lag_by(differentiated_ms));
     let (lag, what) = match by_work {
         _ if by_step.ms() > least_ms => (by_step, "step"),
         Some(by_work) => (by_work, "own work in a step"),

@@ -1,6 +1,6 @@
 //! Estimates of how much the head differs from the base. All values are logs.
 
-pub(crate) use candle_meter_report::quantile;
+pub(crate) use candle_meter_analysis::quantile;
 use statrs::distribution::{ContinuousCDF, StudentsT};
 
 /// Each layer's variance is drawn toward the median layer's, as by so many more processes.

@@ -2,7 +2,8 @@
 
 use std::fmt::{self, Display, Formatter};
 
-use candle_meter_report::{Column, Page, Table, cell, document};
+use candle_meter_analysis::{Column, Page, Table, cell};
+use candle_meter_report::document;
 use serde_json::{Number, Value, json};
 
 use super::Study;

@@ -4,9 +4,9 @@ use std::path::Path;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
+use candle_meter_analysis::{PhaseSummary, Summarizer, Summary};
 use candle_meter_energy::{Event, Sampler, SensorChoice};
 use candle_meter_record::{Basis, Record, Sink};
-use candle_meter_report::{PhaseSummary, Summarizer, Summary};
 use quanta::Instant;
 use serde::{Deserialize, Serialize};
 

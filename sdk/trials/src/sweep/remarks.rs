@@ -1,7 +1,7 @@
 //! What a sweep's figures mean, and what could make them mislead.
 
+use candle_meter_analysis::{cell, quantile};
 use candle_meter_record::Basis;
-use candle_meter_report::{cell, quantile};
 
 use super::Study;
 use super::analysis::Row;

@@ -5,7 +5,7 @@ use bert_trainer::train::Trainer;
 use candle_core::backprop::GradStore;
 use candle_core::{Device, Tensor, Var};
 use candle_meter::{Detail, backward};
-use candle_meter_report::headline;
+use candle_meter_analysis::headline;
 use candle_meter_tests::models::{Stack, bert};
 use candle_meter_tests::paired::{measure, timed};
 use candle_meter_tests::{elements, median};

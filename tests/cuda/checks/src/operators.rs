@@ -3,9 +3,10 @@
 use anyhow::{Context, Result};
 use candle_core::cuda::cudarc::driver::sys::CUevent_flags::CU_EVENT_DEFAULT;
 use candle_core::{DType, Device, Error, Module, Tensor, Var};
+use candle_meter_analysis::Dtype;
 use candle_meter_calibrate::{Calls, Reach};
 use candle_meter_predict::{
-    Dtype, Framework, Network, Operator, Optimizer, Pass, Workload, count, write_timings,
+    Framework, Network, Operator, Optimizer, Pass, Workload, count, write_timings,
 };
 use candle_meter_tests::models::{bert, description};
 use candle_nn::{

@@ -8,8 +8,9 @@ use anyhow::{Context, Result, anyhow};
 use candle_core::{Device, Module, Tensor, Var};
 use candle_meter::summary::Clock;
 use candle_meter::{Detail, Meter, Summary, backward, layer};
+use candle_meter_analysis::{Span, headline};
 use candle_meter_record::Part;
-use candle_meter_report::{Span, StoredRun, Visit, headline};
+use candle_meter_report::{StoredRun, Visit};
 use candle_meter_tests::models::{Stack, bert};
 use candle_nn::Optimizer;
 

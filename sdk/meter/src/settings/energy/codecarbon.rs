@@ -1,8 +1,8 @@
 //! Takes what it can from codecarbon's settings. They are another tool's, so a wrong one is skipped.
 
+use candle_meter_codecarbon::Config;
 use candle_meter_energy::{GridChoice, GridError, Setting, is_region};
-use candle_meter_formats::codecarbon::Config;
-use candle_meter_record::excerpt;
+use candle_meter_input::excerpt;
 use jiff::Timestamp;
 
 use super::EnergySettings;

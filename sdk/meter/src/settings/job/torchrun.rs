@@ -5,9 +5,8 @@
 
 use std::path::{Path, PathBuf};
 
+use candle_meter_input::Variables;
 use candle_meter_record::Restart;
-
-use candle_meter_record::Variables;
 
 const RESTART_COUNT: &str = "TORCHELASTIC_RESTART_COUNT";
 

@@ -2,8 +2,8 @@
 
 use std::collections::BTreeSet;
 
+use candle_meter_analysis::cell;
 use candle_meter_record::Finding;
-use candle_meter_report::cell;
 use rustc_hash::FxHashSet;
 
 use super::{Ends, Fate, Model, names};

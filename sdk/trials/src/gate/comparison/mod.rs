@@ -6,7 +6,7 @@ mod substitutes;
 
 use std::cmp::{Ordering, Reverse};
 
-use candle_meter_report::cell;
+use candle_meter_analysis::cell;
 
 use self::judge::{Judged, Status};
 use self::substitutes::Substitutes;

@@ -1,6 +1,6 @@
 //! A test case for each figure, and one for the verdict.
 
-use candle_meter_report::cell;
+use candle_meter_analysis::cell;
 use quick_xml::escape::escape;
 
 use super::prose::grounds;

@@ -4,7 +4,7 @@ mod benchmarks;
 mod junit;
 mod prose;
 
-use candle_meter_report::cell;
+use candle_meter_analysis::cell;
 
 pub use self::benchmarks::{bencher, github_benchmark};
 pub use self::junit::junit;

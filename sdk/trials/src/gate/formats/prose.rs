@@ -2,7 +2,8 @@
 
 use std::collections::HashSet;
 
-use candle_meter_report::cell::{self, code};
+use candle_meter_analysis::cell;
+use candle_meter_analysis::cell::code;
 
 use super::percent;
 use crate::gate::{Change, LEAST_PAIRS, Outcome, Unmatched, Verdict};

@@ -1,9 +1,0 @@
-//! codecarbon's settings and its `emissions.csv`, as of its version 3.3.
-
-mod config;
-mod file;
-mod row;
-
-pub use config::{Config, Value};
-pub use file::{AppendError, append, is_history, table};
-pub use row::Row;

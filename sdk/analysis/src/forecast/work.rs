@@ -1,0 +1,153 @@
+//! What a layer does, as far as its part of the graph shows, and what that costs on one device.
+
+use candle_meter_record::Graph;
+use serde::{Deserialize, Serialize};
+
+use super::shape::Shape;
+use crate::least_squares::{Equations, dot};
+use crate::{Device, Dtype};
+
+/// For each byte that a node stores, the forward pass moves about this many. candle's backward pass
+/// fills, derives and adds, also for views. These are the proportions of a BERT's operators.
+pub const PASSES: [f64; 2] = [3.0, 14.0];
+/// Kernel launches for each node, forward and backward.
+pub const KERNELS_PER_NODE: [f64; 2] = [0.75, 3.5];
+const PRODUCTS: [f64; 2] = [1.0, 2.0];
+/// A weight's gradient is filled and added, for the weight and for its transpose.
+pub const PARAMETER_PASSES: [f64; 2] = [0.0, 8.0];
+const LAUNCH_S: [f64; 2] = [1e-6, 5e-6];
+/// How much the spec sheet's proportions count beside the layers' times.
+const SPEC_SHEET_SHARE: f64 = 0.05;
+
+/// One layer's forward pass in one step.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Work {
+    pub nodes: f64,
+    pub parameter_bytes: f64,
+    /// Of activations that go with its rows,
+    pub bytes: f64,
+    /// and of those that go with pairs of tokens.
+    pub pair_bytes: f64,
+    /// The rows, inputs and outputs of each product with a weight.
+    pub products: Vec<[f64; 3]>,
+    /// The rows, sequence and width of attention, whose two products each have so many terms.
+    pub attention: Option<[f64; 3]>,
+}
+
+impl Work {
+    /// Adds a call. A layer that declares no kind is known by its `weights` and its output.
+    pub(super) fn add(&mut self, graph: &Graph, weights: &[Vec<usize>], shape: Shape) {
+        let bytes = graph.activation_bytes.saturating_add(graph.dropped_bytes);
+        let pair_bytes = if shape.seq > 1.0 {
+            graph.square_bytes.min(bytes)
+        } else {
+            0
+        };
+        self.nodes += graph.nodes as f64;
+        self.bytes += (bytes - pair_bytes) as f64;
+        self.pair_bytes += pair_bytes as f64;
+
+        let elements = |shape: &[usize]| shape.iter().map(|&size| size as f64).product::<f64>();
+        let (output, tokens) = (&*graph.shape, shape.batch * shape.seq);
+        let element_bytes = graph.dtype.parse().map_or(4.0, Dtype::bytes);
+        for weight in weights {
+            self.parameter_bytes += element_bytes * elements(weight);
+            let rows = match (&**weight, output) {
+                (&[outputs, _], &[.., width]) if outputs == width => {
+                    elements(output) / width.max(1) as f64
+                }
+                // A table, whose rows are looked up.
+                (&[_, width], &[.., last])
+                    if width == last && weights.len() == 1 && graph.nodes <= 3 =>
+                {
+                    continue;
+                }
+                (&[_, _], _) => tokens,
+                (&[_, _, _, ..], &[_, channels, ..]) => elements(output) / channels.max(1) as f64,
+                _ => continue,
+            };
+            let (inputs, outputs) = (elements(&weight[1..]), weight[0] as f64);
+            match self
+                .products
+                .iter_mut()
+                .find(|known| known[1..] == [inputs, outputs])
+            {
+                Some(known) => known[0] += rows,
+                None => self.products.push([rows, inputs, outputs]),
+            }
+        }
+        // Scores went in, and what came out is no longer square.
+        if let &[_, _, width] = output
+            && pair_bytes > 0
+        {
+            self.attention.get_or_insert([0.0, shape.seq, width as f64])[0] +=
+                elements(output) / width.max(1) as f64;
+        }
+    }
+
+    /// With its rows and its sequence so many times as large.
+    pub fn scaled(&self, rows: f64, seq: f64) -> Self {
+        Self {
+            bytes: self.bytes * rows,
+            pair_bytes: self.pair_bytes * rows * seq,
+            products: self
+                .products
+                .iter()
+                .map(|&[m, k, n]| [m * rows, k, n])
+                .collect(),
+            attention: self
+                .attention
+                .map(|[m, s, width]| [m * rows, s * seq, width]),
+            ..*self
+        }
+    }
+
+    /// What is fixed, what goes with rows and what with pairs, each in the terms of [`Rates`].
+    fn terms(&self) -> [[f64; 4]; 3] {
+        let flops = self.products.iter().map(|[m, k, n]| 2.0 * m * k * n).sum();
+        let pair_flops = self
+            .attention
+            .map_or(0.0, |[rows, seq, width]| 4.0 * rows * seq * width);
+        [
+            [self.nodes, self.parameter_bytes, 0.0, 0.0],
+            [0.0, 0.0, self.bytes, flops],
+            [0.0, 0.0, self.pair_bytes, pair_flops],
+        ]
+    }
+}
+
+/// Seconds per node, per byte of parameters, per byte of activations and per FLOP, in one direction.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Rates([f64; 4]);
+
+impl Rates {
+    pub(super) fn of_spec_sheet(device: &Device, dtype: Dtype, direction: usize) -> Self {
+        let per_byte = 1e-9 / device.bw_gbs;
+        Self([
+            KERNELS_PER_NODE[direction] * LAUNCH_S[usize::from(!device.is_cpu())],
+            PARAMETER_PASSES[direction] * per_byte,
+            PASSES[direction] * per_byte,
+            PRODUCTS[direction] * 1e-12 / device.tflops(dtype),
+        ])
+    }
+
+    /// Layers differ enough in their work for one step to tell the rates apart.
+    pub(super) fn fitted_to<'a>(self, layers: impl Iterator<Item = (&'a Work, f64)>) -> Self {
+        let mut equations = Equations::EMPTY;
+        for (work, seconds) in layers.filter(|(work, seconds)| work.nodes > 0.0 && *seconds > 0.0) {
+            let [fixed, rows, pairs] = work.terms();
+            let terms: [f64; 4] =
+                std::array::from_fn(|index| fixed[index] + rows[index] + pairs[index]);
+            equations.observe(&terms, seconds, 1.0 / dot(&self.0, &terms));
+        }
+        let scale = equations.scale_for(&self.0);
+        (0..4).for_each(|index| equations.pull(index, scale * self.0[index], SPEC_SHEET_SHARE));
+        let fitted = equations.solve();
+        if scale > 0.0 { Self(fitted) } else { self }
+    }
+
+    /// The seconds that are fixed, that go with rows, and that go with pairs.
+    pub fn split(&self, work: &Work) -> [f64; 3] {
+        work.terms().map(|terms| dot(&self.0, &terms))
+    }
+}

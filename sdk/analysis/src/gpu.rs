@@ -1,0 +1,405 @@
+//! Spec sheets, and the names that cards go by.
+
+use std::path::Path;
+use std::sync::LazyLock;
+
+use candle_meter_input::gpu_key;
+use candle_meter_input::{Error, Row, Sheet, in_file, invalid, require, unknown};
+use candle_meter_record::GpuSpecs;
+use serde::{Deserialize, Serialize};
+
+use crate::Dtype;
+
+/// The name of this machine's processor, among the GPUs.
+pub const CPU: &str = "cpu";
+
+const MIB: f64 = (1 << 20) as f64;
+const MAX_ADDED: usize = 1000;
+/// Cards that draw no more than a slot gives hold far less of their boost clock.
+const LOW_POWER_W: f64 = 75.0;
+static BUILT_IN: LazyLock<Vec<Device>> = LazyLock::new(|| {
+    let sheet = Sheet::parse(include_str!("../data/gpus.csv"), is_header);
+    sheet
+        .ok()
+        .flatten()
+        .and_then(|sheet| sheet.each(Device::of_row).ok())
+        .unwrap_or_default()
+});
+
+/// What a spec sheet says. Rates are dense, at the boost clock, with sums in 32 bits.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Device {
+    /// Its name in the table.
+    pub name: String,
+    aliases: Vec<String>,
+    /// CUDA's compute capability.
+    pub capability: Option<f64>,
+    pub sms: f64,
+    fp32_tflops: f64,
+    fp64_tflops: Option<f64>,
+    tf32_tflops: Option<f64>,
+    fp16_tensor_tflops: Option<f64>,
+    /// In units of 2^30 bytes, as the makers mean it.
+    pub mem_gb: Option<f64>,
+    /// What the driver shows of that, where it is known to be less.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    usable_mib: Option<f64>,
+    pub bw_gbs: f64,
+    pub l2_mb: f64,
+    /// The CUDA driver tells neither this nor the rates of tensor cores.
+    pub tdp_w: Option<f64>,
+}
+
+impl Device {
+    /// A processor has no useful spec sheet. These round figures are only the units in which its
+    /// measurements are fitted.
+    pub fn cpu() -> Self {
+        Self {
+            name: CPU.to_owned(),
+            aliases: Vec::new(),
+            capability: None,
+            sms: 1.0,
+            fp32_tflops: 0.05,
+            fp64_tflops: None,
+            tf32_tflops: None,
+            fp16_tensor_tflops: None,
+            mem_gb: None,
+            usable_mib: None,
+            bw_gbs: 10.0,
+            l2_mb: 1.0,
+            tdp_w: Some(0.0),
+        }
+    }
+
+    /// Likewise for a GPU of which nothing is known.
+    pub fn unknown_gpu(name: &str) -> Self {
+        Self {
+            name: name.to_owned(),
+            fp32_tflops: 10.0,
+            bw_gbs: 500.0,
+            tdp_w: None,
+            ..Self::cpu()
+        }
+    }
+
+    /// A card or a MIG slice as its driver describes it, unless that leaves a figure at zero.
+    pub fn of_driver(name: &str, specs: &GpuSpecs) -> Option<Self> {
+        let [major, minor] = specs.capability.map(f64::from);
+        let mut device = Self {
+            capability: Some(major + minor / 10.0),
+            sms: specs.sms.into(),
+            usable_mib: Some(specs.memory_bytes as f64 / MIB),
+            bw_gbs: 2.0 * f64::from(specs.memory_clock_khz) * f64::from(specs.bus_bits) / 8e6,
+            l2_mb: f64::from(specs.l2_bytes) / MIB,
+            ..Self::unknown_gpu(name)
+        };
+        device.fp32_tflops = 2.0 * device.sms * device.lanes() * f64::from(specs.clock_khz) / 1e9;
+        (device.fp32_tflops * device.bw_gbs * device.l2_mb > 0.0).then_some(device)
+    }
+
+    /// The 32-bit multiply-adds of a multiprocessor in one cycle, from CUDA's programming guide.
+    pub fn lanes(&self) -> f64 {
+        match self.capability {
+            Some(6.0 | 7.0..=8.0) => 64.0,
+            _ => 128.0,
+        }
+    }
+
+    /// The memory that programs can have.
+    pub fn usable_bytes(&self) -> Option<f64> {
+        let by_name = self.mem_gb.map(|gb| 1024.0 * gb);
+        Some(self.usable_mib.or(by_name)? * MIB)
+    }
+
+    /// Whether its rate for products of this type is known, and not only that of plain cores.
+    pub fn has_rate_for(&self, dtype: Dtype) -> bool {
+        dtype == Dtype::F32 || self.tdp_w.is_some()
+    }
+
+    fn of_row(row: &Row<'_>) -> Result<Self, Error> {
+        let needed = |column| {
+            row.positive(column)?
+                .ok_or_else(|| invalid!("it has no {column}"))
+        };
+        let (name, sms) = (row.required("gpu")?.to_owned(), needed("sms")?);
+        require!(
+            !gpu_key(&name).is_empty() && gpu_key(&name) != CPU,
+            "{name:?} cannot be a GPU's name"
+        );
+        let aliases = row
+            .text("aliases")
+            .into_iter()
+            .flat_map(|list| list.split('|'));
+        Ok(Self {
+            name,
+            aliases: aliases.map(String::from).collect(),
+            capability: row.positive("capability")?,
+            sms,
+            fp32_tflops: needed("fp32_tflops")?,
+            fp64_tflops: row.positive("fp64_tflops")?,
+            tf32_tflops: row.positive("tf32_tflops")?,
+            fp16_tensor_tflops: row.positive("fp16_tensor_tflops")?,
+            mem_gb: row.positive("mem_gb")?,
+            usable_mib: row.positive("usable_mib")?,
+            bw_gbs: needed("bw_gbs")?,
+            l2_mb: needed("l2_mb")?,
+            tdp_w: Some(needed("tdp_w")?),
+        })
+    }
+
+    pub fn is_cpu(&self) -> bool {
+        self.name == CPU
+    }
+
+    pub fn is_low_power(&self) -> bool {
+        self.tdp_w.is_some_and(|watts| watts <= LOW_POWER_W)
+    }
+
+    /// Whether the two differ only in their memory's size, so that one's timings are the other's.
+    pub fn is_twin_of(&self, other: &Self) -> bool {
+        let speed = |it: &Self| (it.sms, it.fp32_tflops, it.bw_gbs, it.tdp_w);
+        speed(self) == speed(other)
+    }
+
+    /// Whether products of this type run on tensor cores.
+    pub fn has_tensor_cores_for(&self, dtype: Dtype) -> bool {
+        self.tensor_tflops(dtype).is_some()
+    }
+
+    pub fn tflops(&self, dtype: Dtype) -> f64 {
+        match dtype {
+            Dtype::F64 => self.fp64_tflops.unwrap_or(self.fp32_tflops / 2.0),
+            _ => self.tensor_tflops(dtype).unwrap_or(self.fp32_tflops),
+        }
+    }
+
+    pub fn check(&self, dtype: Dtype) -> Result<(), Error> {
+        let is_before_ampere = self.capability.is_some_and(|capability| capability < 8.0);
+        let lacks_it =
+            matches!(dtype, Dtype::Bf16 | Dtype::Tf32) && (is_before_ampere || self.is_cpu());
+        require!(!lacks_it, "{} has no {dtype}: use f16 or f32", self.name);
+        let is_unknown = dtype == Dtype::F64 && self.fp64_tflops.is_none() && !self.is_cpu();
+        require!(!is_unknown, "f64 needs the fp64_tflops of {}", self.name);
+        Ok(())
+    }
+
+    fn tensor_tflops(&self, dtype: Dtype) -> Option<f64> {
+        match dtype {
+            Dtype::F16 | Dtype::Bf16 => self.fp16_tensor_tflops,
+            Dtype::Tf32 => self.tf32_tflops,
+            Dtype::F32 | Dtype::F64 => None,
+        }
+    }
+
+    fn keys(&self) -> impl Iterator<Item = String> {
+        std::iter::once(&self.name)
+            .chain(&self.aliases)
+            .map(|name| gpu_key(name))
+    }
+}
+
+/// The built-in cards, after those that a user has added.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(transparent)]
+pub struct Gpus(Vec<Device>);
+
+impl Gpus {
+    /// Adds the cards of a CSV file, in place of any of the same names.
+    pub fn add_file(&mut self, path: &Path) -> Result<(), Error> {
+        in_file(path, || {
+            let added = Sheet::read(
+                path,
+                is_header,
+                "gpu, sms, fp32_tflops, bw_gbs, l2_mb and tdp_w",
+            )?;
+            let added = added.each(Device::of_row)?;
+            require!(
+                added.len() <= MAX_ADDED,
+                "it is over the limit of {MAX_ADDED} GPUs"
+            );
+            for device in added {
+                self.0.retain(|known| known.name != device.name);
+                self.0.insert(0, device);
+            }
+            Ok(())
+        })
+    }
+
+    /// Adds the user's cards of `other` that this has no card of the same name for.
+    pub fn add_missing(&mut self, mut other: Self) {
+        other
+            .0
+            .retain(|device| self.0.iter().all(|known| known.name != device.name));
+        self.0.append(&mut other.0);
+    }
+
+    /// Every card.
+    pub fn all(&self) -> impl Iterator<Item = &Device> {
+        self.0.iter().chain(&*BUILT_IN)
+    }
+
+    /// The card of this name, as a person or NVML gives it, or the processor.
+    pub fn find(&self, name: &str) -> Result<Device, Error> {
+        let wanted = gpu_key(name);
+        if wanted == CPU {
+            return Ok(Device::cpu());
+        }
+        let named = |wanted: &str| {
+            self.all()
+                .find(|device| device.keys().any(|key| key == wanted))
+        };
+        // NVML adds the size even to the name of a card that comes in only one.
+        let sized = |device: &&Device| {
+            let size = device.mem_gb.map(|size| format!("{size}"));
+            let unsized_key = size.and_then(|size| wanted.strip_suffix(&size));
+            unsized_key.is_some_and(|wanted| device.keys().any(|key| key == wanted))
+        };
+        named(&wanted)
+            .or_else(|| self.all().find(sized))
+            .cloned()
+            .ok_or_else(|| {
+                let known = self
+                    .all()
+                    .flat_map(|device| device.keys().map(|key| (&*device.name, key)));
+                unknown(
+                    "GPU",
+                    (name, &wanted),
+                    known,
+                    ". --gpus FILE.csv adds another",
+                )
+            })
+    }
+}
+
+fn is_header(has: &dyn Fn(&str) -> bool) -> bool {
+    has("gpu") && has("fp32_tflops")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_card_is_found_by_the_names_that_people_and_nvml_use() {
+        for (names, expected) in [
+            (
+                "a100|NVIDIA A100-SXM4-40GB|nvidia-tesla-a100",
+                "A100-SXM-40",
+            ),
+            ("NVIDIA A100 80GB PCIe|a100_pcie_80", "A100-PCIE-80"),
+            ("A100-80GB|A100 80 GB|a100-80g", "A100-SXM-80"),
+            ("H100|NVIDIA H100 80GB HBM3|H100 SXM5", "H100-SXM"),
+            ("NVIDIA H100 PCIe", "H100-PCIE"),
+            ("Tesla V100-SXM2-16GB", "V100-SXM2"),
+            ("Tesla V100-PCIE-32GB", "V100-PCIE"),
+            ("Tesla P100-PCIE-16GB", "P100"),
+            ("Tesla T4|t4 16gb", "T4"),
+            ("NVIDIA GeForce RTX 4090|4090|rtx4090", "RTX-4090"),
+            ("GeForce RTX 3080 Ti|3080ti", "RTX-3080-Ti"),
+            ("NVIDIA RTX 6000 Ada Generation", "RTX-6000-Ada"),
+            ("NVIDIA A10G", "A10G"),
+            ("NVIDIA GB10", "GB10"),
+            ("NVIDIA GB200", "GB200"),
+            ("NVIDIA B300 SXM6 AC", "B300"),
+            ("NVIDIA H20", "H20"),
+            ("NVIDIA H800", "H800-SXM"),
+            ("NVIDIA H800 PCIe", "H800-PCIE"),
+            ("NVIDIA GH200 120GB|NVIDIA GH200 480GB", "GH200"),
+            (
+                "NVIDIA RTX PRO 6000 Blackwell Workstation Edition",
+                "RTX-PRO-6000",
+            ),
+            (
+                "NVIDIA RTX PRO 6000 Blackwell Max-Q Workstation Edition",
+                "RTX-PRO-6000-Max-Q",
+            ),
+            (
+                "NVIDIA RTX PRO 6000 Blackwell Server Edition",
+                "RTX-PRO-6000-Server",
+            ),
+            ("NVIDIA GeForce RTX 5060 Ti", "RTX-5060-Ti"),
+            ("NVIDIA GeForce RTX 3060 Ti", "RTX-3060-Ti"),
+            ("CPU", "cpu"),
+        ] {
+            for name in names.split('|') {
+                assert_eq!(Gpus::default().find(name).unwrap().name, expected, "{name}");
+            }
+        }
+    }
+
+    #[test]
+    fn every_name_in_the_table_finds_its_own_row() {
+        assert_eq!(
+            BUILT_IN.len(),
+            include_str!("../data/gpus.csv").lines().count() - 1
+        );
+        for device in &*BUILT_IN {
+            for name in device.aliases.iter().chain([&device.name]) {
+                assert_eq!(&Gpus::default().find(name).unwrap(), device);
+            }
+        }
+    }
+
+    #[test]
+    fn every_rate_agrees_with_its_cores_and_clock() {
+        let sheet = Sheet::parse(include_str!("../data/gpus.csv"), is_header)
+            .unwrap()
+            .unwrap();
+        let lanes = |row: &Row<'_>| {
+            let figure = |column| row.positive(column).unwrap().unwrap();
+            let lanes = 1e6 * figure("fp32_tflops") / (2.0 * figure("sms") * figure("boost_mhz"));
+            Ok((lanes, Device::of_row(row)?))
+        };
+        for (lanes, device) in sheet.each(lanes).unwrap() {
+            assert!(
+                (lanes / device.lanes() - 1.0).abs() < 0.005,
+                "{}: {lanes}",
+                device.name
+            );
+        }
+    }
+
+    #[test]
+    fn a_drivers_attributes_give_the_rates_of_the_makers_sheet() {
+        let specs = GpuSpecs {
+            capability: [8, 0],
+            sms: 108,
+            clock_khz: 1_410_000,
+            memory_clock_khz: 1_215_000,
+            bus_bits: 5120,
+            l2_bytes: 40 << 20,
+            memory_bytes: 39 << 30,
+        };
+        let read = Device::of_driver("a card", &specs).unwrap();
+        let listed = Gpus::default().find("A100").unwrap();
+        assert!((read.fp32_tflops / listed.fp32_tflops - 1.0).abs() < 1e-3);
+        assert!((read.bw_gbs / listed.bw_gbs - 1.0).abs() < 1e-3);
+        assert_eq!(read.l2_mb, listed.l2_mb);
+        let no_bus = GpuSpecs {
+            bus_bits: 0,
+            ..specs
+        };
+        assert_eq!(Device::of_driver("a card", &no_bus), None);
+    }
+
+    #[test]
+    fn a_slice_is_not_taken_for_its_card() {
+        for name in [
+            "NVIDIA H100 80GB HBM3 MIG 1g.10gb",
+            "NVIDIA A100-SXM4-40GB MIG 7g.40gb",
+        ] {
+            assert!(Gpus::default().find(name).is_err(), "{name}");
+        }
+    }
+
+    #[test]
+    fn a_laptops_card_is_not_taken_for_the_desktops() {
+        let error = Gpus::default()
+            .find("GeForce RTX 4090 Laptop GPU")
+            .unwrap_err();
+        assert!(
+            error.to_string().contains("The nearest are RTX-4090"),
+            "{error}"
+        );
+    }
+}

@@ -1,0 +1,10 @@
+//! Chooses the blocks to recompute under a memory cap. A live run does that for itself, and
+//! `candle-meter plan` for a stored one.
+
+mod cap;
+mod file;
+mod front;
+
+pub use self::cap::Cap;
+pub use self::file::{FORMAT_VERSION, kept_blocks};
+pub use self::front::{Choice, Front};

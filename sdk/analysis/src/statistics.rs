@@ -1,0 +1,17 @@
+/// The value with this `share` of the others below it, on the line between the two nearest.
+pub fn quantile(mut values: Vec<f64>, share: f64) -> Option<f64> {
+    values.sort_by(f64::total_cmp);
+    let place = share * values.len().checked_sub(1)? as f64;
+    let (below, above) = (
+        values[place.floor() as usize],
+        values[place.ceil() as usize],
+    );
+    Some(below + place.fract() * (above - below))
+}
+
+/// The size of log error that the next one stays under nine times in ten. That takes nine to know.
+pub fn spread(errors: impl IntoIterator<Item = f64>) -> Option<f64> {
+    let mut sizes = Vec::from_iter(errors.into_iter().map(f64::abs));
+    sizes.sort_by(f64::total_cmp);
+    sizes.get((9 * (sizes.len() + 1)).div_ceil(10) - 1).copied()
+}

@@ -1,0 +1,201 @@
+//! What a run's report says.
+
+pub mod cell;
+mod energy;
+mod fold;
+mod forecast;
+mod phases;
+mod ranks;
+mod table;
+
+use std::fmt::{self, Display, Formatter};
+
+use candle_meter_record::{Basis, Clock, DEFAULT_PHASE, Gradients};
+
+use crate::{Column, Page, Series, Steps, Summary, Table};
+
+const WIDTH: usize = 100;
+const BAR_WIDTH: f64 = 40.0;
+
+impl Display for Summary {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        page(self).fmt(f)
+    }
+}
+
+/// The whole report of one run.
+pub fn page(summary: &Summary) -> Page {
+    let mut page = Page::default();
+    if !summary.verdict.is_empty() {
+        page.say(&*summary.verdict);
+    }
+    introduction(page.section(""), summary);
+    if !summary.training.layers.is_empty() {
+        breakdown(&mut page, &summary.training);
+        let layers = &summary.training.layers;
+        table::write(page.section("Layers"), "Layers, ms per step", layers);
+    }
+    accounts(&mut page, summary);
+    for (index, finding) in summary.findings.iter().enumerate() {
+        let title = if index == 0 { "Findings" } else { "" };
+        page.section(title).say(finding.to_string());
+    }
+    page
+}
+
+/// Adds the run's title and headline figures.
+pub fn introduction(page: &mut Page, summary: &Summary) {
+    page.say(title(summary));
+    if !summary.complete {
+        page.say("INCOMPLETE: the run is still going, or it was killed or panicked.");
+    }
+    if let Some(scope) = ranks::scope(summary) {
+        page.say(scope);
+    }
+    if summary.training.steps > 0 {
+        page.say(step_counts(summary))
+            .say(figures(&summary.training));
+    }
+    if let Some(parameters) = summary.gradients.as_ref().and_then(untrained) {
+        page.say(parameters);
+    }
+}
+
+/// Everything after the layers but the findings.
+pub fn accounts(page: &mut Page, summary: &Summary) {
+    summary.inference.iter().for_each(|it| it.write(page));
+    summary.memory.iter().for_each(|memory| memory.write(page));
+    phases::write(page, summary);
+    ranks::write(page, summary);
+    energy::write(page, summary);
+    summary
+        .cost
+        .iter()
+        .for_each(|cost| cost.write(summary, page));
+    forecast::write(page, summary);
+    let (spans, points) = (summary.dropped_spans, summary.dropped_metric_points);
+    if spans > 0 || points > 0 {
+        let lost = format!("Not exported: {spans} spans and {points} points of metrics.");
+        page.section("Export").say(lost);
+    }
+}
+
+/// Writes `text` wrapped to the width of a report, and as nothing but text.
+pub fn paragraph(f: &mut Formatter<'_>, text: &str) -> fmt::Result {
+    let options = textwrap::Options::new(WIDTH).subsequent_indent("  ");
+    writeln!(f, "{}", textwrap::fill(&cell::printable(text), options))
+}
+
+/// The run's name, device, length and tags.
+pub fn title(summary: &Summary) -> String {
+    let mut title = format!("{} on {}", summary.name, summary.device);
+    if let Some(name) = &summary.device_name {
+        title += &format!(" ({name})");
+    }
+    title += &format!(", {}", cell::duration(summary.duration_s));
+    title += match summary.clock {
+        Clock::Device => ", device clock",
+        _ => ", host clock",
+    };
+    for (key, value) in &summary.tags {
+        title += &format!(", {key}={value}");
+    }
+    title
+}
+
+fn step_counts(summary: &Summary) -> String {
+    let steps = &summary.training;
+    let mut counts = format!(
+        "{} step{}",
+        steps.steps,
+        if steps.steps == 1 { "" } else { "s" }
+    );
+    if summary.first_step > 0 {
+        counts += &format!(" from step {}", summary.first_step);
+    }
+    if let Some(total) = summary.total_steps {
+        counts += &format!(" of {total}");
+    }
+    counts += &format!(
+        ": {} detailed, {} warm-up",
+        steps.detailed_steps, steps.warmup_steps
+    );
+    if let Some(phase) = summary
+        .phase(DEFAULT_PHASE)
+        .filter(|phase| phase.other_steps > 0)
+    {
+        counts += &format!(", and {} more with no backward pass", phase.other_steps);
+    }
+    if summary.dropped > 0 {
+        counts += &format!(", {} dropped", summary.dropped);
+    }
+    if summary.stray_layer_calls > 0 {
+        counts += &format!(
+            ", {} layer calls on other threads",
+            summary.stray_layer_calls
+        );
+    }
+    counts
+}
+
+fn figures(steps: &Steps) -> String {
+    let (median, p95) = (
+        cell::millis(steps.step_ms.median),
+        cell::millis(steps.step_ms.p95),
+    );
+    let mut figures = vec![format!("median {median} ms, p95 {p95} ms")];
+    for (rate, unit) in [
+        (steps.samples_per_s, "samples"),
+        (steps.tokens_per_s, "tokens"),
+    ] {
+        figures.extend(rate.map(|rate| format!("{} {unit}/s", cell::count(Some(rate)))));
+    }
+    figures.extend(course(steps.loss).map(|loss| format!("loss {loss}")));
+    figures.join(", ")
+}
+
+fn course(series: Series) -> Option<String> {
+    let first = cell::number(Some(series.first?));
+    Some(format!("{first} → {}", cell::number(series.last)))
+}
+
+/// `None` if every parameter trains.
+fn untrained(gradients: &Gradients) -> Option<String> {
+    let groups = [
+        (gradients.lost, "cut off", &[][..]),
+        (gradients.frozen, "frozen", &gradients.frozen_names),
+        (gradients.unused, "unused", &gradients.unused_names),
+    ];
+    let count = |elements: u64| cell::count(Some(elements as f64));
+    let describe = |(elements, fate, names): (u64, _, &[String])| match names {
+        [] => format!(", {} {fate}", count(elements)),
+        _ => format!(", {} {fate} (`{}`)", count(elements), names.join("`, `")),
+    };
+    let groups = String::from_iter(groups.into_iter().filter(|it| it.0 > 0).map(describe));
+    let trained = count(gradients.trained);
+    (!groups.is_empty()).then(|| format!("Parameters in the first step: {trained} trained{groups}"))
+}
+
+fn breakdown(page: &mut Page, steps: &Steps) {
+    let whole_ms = steps.breakdown_ms.total();
+    let host_parts = steps.host_breakdown_ms.map(|host| host.named());
+    let title = if steps.steps == steps.warmup_steps {
+        "Warm-up step"
+    } else {
+        "Mean step"
+    };
+    let host_column = host_parts.and(Some(("host ms", 9)));
+    let columns = [("ms", 9), ("share", 6)].into_iter().chain(host_column);
+    let mut table = Table::new(Column::names(title, 12), columns);
+    for (index, (name, part_ms)) in steps.breakdown_ms.named().into_iter().enumerate() {
+        let share = part_ms.map_or(String::new(), |part_ms| cell::share(part_ms, whole_ms));
+        let row = table.row([name.to_owned(), cell::millis(part_ms), share]);
+        (row.cells).extend(host_parts.map(|host_parts| cell::millis(host_parts[index].1)));
+        let bar = (part_ms.unwrap_or(0.0) / whole_ms * BAR_WIDTH).round() as usize;
+        row.note = "█".repeat(bar);
+        if name == "data" && steps.data_basis == Basis::Apportioned {
+            row.note = format!("{}  (apportioned)", row.note).trim().to_owned();
+        }
+    }
+    page.section("The step").table(table);
+}

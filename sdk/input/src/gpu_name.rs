@@ -1,0 +1,37 @@
+//! Reduces the many spellings of a GPU's name to one key.
+
+/// Words that tell no two cards apart.
+const FILLERS: [&str; 12] = [
+    "nvidia",
+    "tesla",
+    "geforce",
+    "quadro",
+    "rtx",
+    "gtx",
+    "gpu",
+    "generation",
+    "gb",
+    "hbm2e",
+    "hbm3",
+    "hbm3e",
+];
+
+/// The model, the form and the size, in that order and with nothing between them.
+pub fn gpu_key(name: &str) -> String {
+    let name = name.to_lowercase().replace("pci-e", "pcie");
+    let words = name.split(|c: char| !c.is_alphanumeric());
+    let words = words.filter(|word| !FILLERS.contains(word)).map(|word| {
+        let word = word.trim_start_matches("rtx").trim_start_matches("gtx");
+        let size = word.strip_suffix("gb").or(word.strip_suffix('g'));
+        match size.filter(|size| size.parse::<u8>().is_ok()) {
+            _ if word.starts_with("sxm") => "sxm",
+            Some(size) => size,
+            None => word,
+        }
+    });
+    let mut words = Vec::from_iter(words.filter(|word| !word.is_empty()));
+    if let [_, rest @ ..] = &mut *words {
+        rest.sort_by_key(|word| word.parse::<u8>().is_ok());
+    }
+    words.concat()
+}
