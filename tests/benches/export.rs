@@ -29,8 +29,11 @@ fn main() -> Result<()> {
     unsafe { pin_thread_count() };
     let scratch = tempfile::tempdir()?;
     let scratch = scratch.path();
-    let arguments = Vec::from_iter(std::env::args().skip(1).filter(|word| word != "--bench"));
-    match Vec::from_iter(arguments.iter().map(String::as_str))[..] {
+    let arguments: Vec<_> = std::env::args()
+        .skip(1)
+        .filter(|word| word != "--bench")
+        .collect();
+    match arguments.iter().map(String::as_str).collect::<Vec<_>>()[..] {
         [] => overhead(scratch)
             .and_then(|()| rate(scratch))
             .and_then(|()| floods()),

@@ -39,7 +39,10 @@ const PROGRAMS: [&str; 8] = [
 type Pool = Vec<Vec<(Trial, Duration)>>;
 
 fn main() -> Result<()> {
-    let arguments = Vec::from_iter(std::env::args().skip(1).filter(|word| word != "--bench"));
+    let arguments: Vec<_> = std::env::args()
+        .skip(1)
+        .filter(|word| word != "--bench")
+        .collect();
     let scratch = tempfile::tempdir()?;
     let folder = match &*arguments {
         [word, program] if word == "program" => return train(program),

@@ -19,8 +19,11 @@ const LAYERS: usize = 200;
 const LENGTHS: [u64; 2] = [100_000, 1_000_000];
 
 fn main() -> Result<()> {
-    let arguments = Vec::from_iter(std::env::args().skip(1).filter(|word| word != "--bench"));
-    match &*Vec::from_iter(arguments.iter().map(String::as_str)) {
+    let arguments: Vec<_> = std::env::args()
+        .skip(1)
+        .filter(|word| word != "--bench")
+        .collect();
+    match &*arguments.iter().map(String::as_str).collect::<Vec<_>>() {
         [] => ["live", "month", "wide"].into_iter().try_for_each(part),
         [only] => part(only),
         ["train", folder, steps, layers, detail] => {
@@ -82,7 +85,7 @@ fn train(folder: &str, steps: u64, layers: usize, detail: &str) -> Result<()> {
     // candle walks a graph by recursion, so a wide model is not one long chain.
     const CHAIN: usize = 200;
     let weight = Var::new(1f32, &Device::Cpu)?;
-    let names = Vec::from_iter((0..layers).map(|index| format!("layer{index}")));
+    let names: Vec<_> = (0..layers).map(|index| format!("layer{index}")).collect();
     let pass = || -> candle_core::Result<_> {
         let chains = names.chunks(CHAIN).map(|chain| {
             let start = weight.as_tensor().clone();

@@ -39,7 +39,10 @@ fn main() -> Result<()> {
     unsafe { pin_thread_count() };
 
     let scratch = tempfile::tempdir()?;
-    let arguments = Vec::from_iter(std::env::args().skip(1).filter(|word| word != "--bench"));
+    let arguments: Vec<_> = std::env::args()
+        .skip(1)
+        .filter(|word| word != "--bench")
+        .collect();
     match &*arguments {
         [] => [marks, stack, tiny_bert]
             .iter()

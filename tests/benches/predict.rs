@@ -10,7 +10,7 @@ use bert_trainer::train::Trainer;
 use candle_core::Device;
 use candle_meter::{Detail, Meter};
 use candle_meter_analysis::forecast::Forecaster;
-use candle_meter_predict::{Network, Predictor, Prior, Question, Timers};
+use candle_meter_predict::{Network, PredictionRequest, Predictor, Prior, Timers};
 use candle_meter_record::Record;
 use candle_meter_report::{StoredRun, summarize};
 use candle_meter_tests::models::{Stack, bert, description};
@@ -60,11 +60,11 @@ fn learn(predictor: &mut Predictor, run: &Path) -> Result<()> {
     Ok(predictor.learn_run(&StoredRun::read(run, |_| anyhow::Ok(None))?)?)
 }
 
-fn question((batch, seq): (usize, usize)) -> Question {
-    Question {
+fn question((batch, seq): (usize, usize)) -> PredictionRequest {
+    PredictionRequest {
         batch: Some(batch as u64),
         seq: Some(seq as u64),
-        ..Question::default()
+        ..PredictionRequest::default()
     }
 }
 
@@ -212,7 +212,7 @@ fn calibration() -> Result<()> {
         start.elapsed().as_secs_f64()
     );
     for (shape, truth) in UNSEEN.into_iter().zip(true_ms(&mut trainer)?) {
-        let question = Question {
+        let question = PredictionRequest {
             model: Some(description("tiny")?),
             ..question(shape)
         };
@@ -249,18 +249,18 @@ fn cost(scratch: &Path) -> Result<()> {
     let mut predictor = Predictor::default();
     learn(&mut predictor, scratch)?;
     let llama = r#"{"model_type": "llama", "hidden_size": 4096, "num_attention_heads": 32, "num_hidden_layers": 32, "vocab_size": 32000}"#;
-    let on_a_gpu = Question {
+    let on_a_gpu = PredictionRequest {
         device: Some("H100".into()),
-        ..Question::default()
+        ..PredictionRequest::default()
     };
-    let described = Question {
+    let described = PredictionRequest {
         model: Some(Network::parse(llama)?),
         device: on_a_gpu.device.clone(),
         ..question((4, 1024))
     };
-    let other_batch = Question {
+    let other_batch = PredictionRequest {
         batch: Some(64),
-        ..Question::default()
+        ..PredictionRequest::default()
     };
     for (case, question) in [
         ("another batch", other_batch),

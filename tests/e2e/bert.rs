@@ -53,7 +53,7 @@ fn losses_and_gradients_are_identical_with_and_without_the_meter() -> Result<()>
         for seed in 0..3 {
             let history = |metered: bool| -> Result<_> {
                 let (bench, mut trainer) = (Bench::new(), bert(&format!("{SMALL} --seed {seed}"))?);
-                let variables = Vec::from_iter(by_name(&trainer.variables).into_values());
+                let variables: Vec<_> = by_name(&trainer.variables).into_values().collect();
                 let meter = bench.builder().enabled(metered).start()?;
                 let _step = meter.step();
                 let batch = trainer.batches.draw()?;

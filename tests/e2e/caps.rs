@@ -70,7 +70,7 @@ fn a_plan_from_a_small_batch_holds_at_a_large_one() {
         let layers = large.summary.training.layers.iter();
         let recomputed = layers.filter(|it| it.parent.is_none() && it.recompute_ms.is_some());
         assert_eq!(
-            Vec::from_iter(recomputed.map(|it| it.path.clone())),
+            recomputed.map(|it| it.path.clone()).collect::<Vec<_>>(),
             plan.run.unwrap().recompute
         );
     });
@@ -145,7 +145,7 @@ fn a_larger_input_is_counted_afresh_and_a_cap_that_cannot_be_kept_is_a_finding()
             step.calls.iter().any(|it| it.own.recompute_ns.is_some())
         };
         assert_eq!(
-            Vec::from_iter(bench.stored_steps().iter().map(replays)),
+            bench.stored_steps().iter().map(replays).collect::<Vec<_>>(),
             [true, false, false, true, false]
         );
         assert!(run("1KiB").finding("over-cap").is_some());

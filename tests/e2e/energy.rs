@@ -25,7 +25,7 @@ fn with_no_sensors_the_figures_are_labelled_as_a_model_of_this_process() {
             .iter()
             .map(|part| (&*part.name, part.basis, part.scope));
         assert_eq!(
-            Vec::from_iter(labels),
+            labels.collect::<Vec<_>>(),
             ["cpu", "ram"].map(|name| (name, Basis::Modelled, Scope::Process))
         );
         assert!(
@@ -120,10 +120,10 @@ fn layers_add_up_to_the_step_and_phases_to_the_run() {
 
         let millis = |step: &Step| {
             let ran = step.intervals().map(|ran| ran.duration().as_millis());
-            (Vec::from_iter(ran), step.parts.total().as_millis())
+            (ran.collect::<Vec<_>>(), step.parts.total().as_millis())
         };
         assert_eq!(
-            Vec::from_iter(bench.stored_steps().iter().map(millis)),
+            bench.stored_steps().iter().map(millis).collect::<Vec<_>>(),
             vec![(vec![30.0, 5.0], 35.0); 3]
         );
         assert_close(
@@ -159,7 +159,7 @@ fn a_calibration_has_its_own_phase_and_leaves_no_layers() {
             (2.0, 0)
         );
         assert_eq!(
-            Vec::from_iter(summary.energy.calibrated_w.keys()),
+            summary.energy.calibrated_w.keys().collect::<Vec<_>>(),
             ["dense"]
         );
         assert_eq!(paths(&summary.training.layers), ["dense"]);
@@ -243,12 +243,11 @@ fn each_run_adds_one_row_to_the_emissions_file_or_warns() {
         let summary = meter().finish().unwrap();
         drop(meter());
         let table = fs::read_to_string(&file).unwrap();
-        let rows = Vec::from_iter(
-            table
-                .lines()
-                .skip(1)
-                .map(|line| Vec::from_iter(line.split(','))),
-        );
+        let rows: Vec<_> = table
+            .lines()
+            .skip(1)
+            .map(|line| line.split(',').collect::<Vec<_>>())
+            .collect();
         assert_eq!((rows.len(), rows[0][1]), (2, "shared"));
         assert_eq!(rows[0][5].parse(), Ok(summary.emissions.kg_co2e.unwrap()));
 

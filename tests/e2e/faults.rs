@@ -178,7 +178,13 @@ fn runs_that_start_at_once_keep_apart() {
         summarize(&entry.unwrap().path()).unwrap().training.steps
     };
     assert_eq!(
-        Vec::from_iter(bench.dir.path().read_dir().unwrap().map(steps)),
+        bench
+            .dir
+            .path()
+            .read_dir()
+            .unwrap()
+            .map(steps)
+            .collect::<Vec<_>>(),
         [3; 8]
     );
 }

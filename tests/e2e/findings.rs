@@ -111,7 +111,10 @@ fn the_first_loss_that_overflows_is_named_and_can_fail_the_run() {
     else {
         panic!("the run passed")
     };
-    assert_eq!(Vec::from_iter(findings.iter().map(|it| it.step)), [Some(3)]);
+    assert_eq!(
+        findings.iter().map(|it| it.step).collect::<Vec<_>>(),
+        [Some(3)]
+    );
     assert!(
         summary
             .to_string()

@@ -73,11 +73,10 @@ fn random_graphs_get_identical_gradients() {
         let meter = bench.meter();
         for graph in &graphs {
             let _step = meter.step();
-            let mut pool = Vec::from_iter(
-                variables
-                    .iter()
-                    .map(|variable| variable.as_tensor().clone()),
-            );
+            let mut pool: Vec<_> = variables
+                .iter()
+                .map(|variable| variable.as_tensor().clone())
+                .collect();
             run(graph, &mut pool)?;
             let loss = (&pool[pool.len() - 1] + &pool[pool.len() - 3])?.sum_all()?;
             let (plain, metered) = (loss.backward()?, backward(&loss)?);

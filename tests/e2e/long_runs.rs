@@ -3,7 +3,7 @@
 use candle_core::Result;
 use candle_meter::{backward, layer};
 use candle_meter_analysis::Summarizer;
-use candle_meter_predict::{Predictor, Prior, Question, Timers};
+use candle_meter_predict::{PredictionRequest, Predictor, Prior, Timers};
 use candle_meter_record::{Nanos, Part, Record, RunReader, RunWriter, Sink, Step, file_name};
 use candle_meter_report::{StoredRun, Visit, summarize};
 use candle_meter_tests::invented::long_run;
@@ -106,7 +106,7 @@ fn a_layer_that_slows_down_late_is_known_to_the_predictor_and_the_gate() {
         .learn_run(&StoredRun::open(bench.dir.path()).unwrap())
         .unwrap();
     let mut timers = Timers::new(&predictor, Prior::built_in());
-    let layers = Question::default()
+    let layers = PredictionRequest::default()
         .answer(&mut timers, None)
         .unwrap()
         .layers;

@@ -83,12 +83,11 @@ fn an_update_may_come_steps_after_its_gradients_or_between_steps() -> Result<()>
         let summary = meter.finish()?;
         assert_eq!(warnings(&summary), [""; 0]);
         assert_eq!(summary.training.steps, 2);
-        let updated = Vec::from_iter(
-            bench
-                .stored_steps()
-                .iter()
-                .map(|step| step.parts.optimizer_ns.is_some()),
-        );
+        let updated: Vec<_> = bench
+            .stored_steps()
+            .iter()
+            .map(|step| step.parts.optimizer_ns.is_some())
+            .collect();
         assert_eq!(updated, [false, true, true]);
         Ok(())
     })

@@ -71,13 +71,12 @@ fn components(summary: &Summary) -> Vec<&str> {
 
 #[track_caller]
 fn gpu(summary: &Summary) -> &Component {
-    let gpus = Vec::from_iter(
-        summary
-            .energy
-            .components
-            .iter()
-            .filter(|part| part.gpu.is_some()),
-    );
+    let gpus: Vec<_> = summary
+        .energy
+        .components
+        .iter()
+        .filter(|part| part.gpu.is_some())
+        .collect();
     assert_eq!(gpus.len(), 1);
     gpus[0]
 }
@@ -115,7 +114,12 @@ fn the_total_is_the_counters_and_the_power_is_energy_over_time() {
         assert_exact(state.sm_clock_mhz, 1410.0);
         assert_exact(state.memory_clock_mhz, 1593.0);
         assert_eq!(
-            Vec::from_iter(state.throttled_s.as_ref().unwrap().keys()),
+            state
+                .throttled_s
+                .as_ref()
+                .unwrap()
+                .keys()
+                .collect::<Vec<_>>(),
             ["board-limit", "power-cap", "reliability", "thermal"]
         );
         assert_eq!(warnings(&summary), ["throttled"]);
@@ -225,7 +229,9 @@ fn one_card_of_eight_is_billed_and_by_its_uuid_not_its_index() {
                 .unwrap(),
         );
         assert_exact(gpu(&summary).power_avg_w, 120.0);
-        let read = Vec::from_iter((0..8).filter(|&index| rig.nvml.calls(index, POWER) > 0));
+        let read: Vec<_> = (0..8)
+            .filter(|&index| rig.nvml.calls(index, POWER) > 0)
+            .collect();
         assert_eq!(read, [5]);
 
         let on_the_cpu = rig

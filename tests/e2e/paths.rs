@@ -57,7 +57,9 @@ fn step(meter: &Meter, model: &impl Module, train: bool) {
 #[test]
 fn twelve_blocks_are_twelve_rows_and_one_line() {
     let bench = Bench::new();
-    let blocks = Vec::from_iter((0..12).map(|index| Block(bench.linear(&format!("h.{index}")))));
+    let blocks: Vec<_> = (0..12)
+        .map(|index| Block(bench.linear(&format!("h.{index}"))))
+        .collect();
     let summary = bench.train(|| {
         blocks
             .iter()

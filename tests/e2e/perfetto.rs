@@ -57,13 +57,12 @@ fn every_layer_of_the_bert_is_inside_its_pass_and_its_parent() {
     }
     let (summary, slices) = (meter.finish().unwrap(), nested_slices(&bench));
 
-    let layers = Vec::from_iter(
-        summary
-            .training
-            .layers
-            .iter()
-            .filter(|row| row.kind != "reserved"),
-    );
+    let layers: Vec<_> = summary
+        .training
+        .layers
+        .iter()
+        .filter(|row| row.kind != "reserved")
+        .collect();
     assert!(layers.len() > 50);
     for (row, pass) in layers
         .iter()

@@ -8,12 +8,11 @@ use crate::support::{
 };
 
 fn visits(summary: &Summary) -> Vec<(&str, u64, u64)> {
-    let mut phases = Vec::from_iter(
-        summary
-            .phases
-            .iter()
-            .map(|phase| (&*phase.path, phase.visits, phase.steps.steps)),
-    );
+    let mut phases: Vec<_> = summary
+        .phases
+        .iter()
+        .map(|phase| (&*phase.path, phase.visits, phase.steps.steps))
+        .collect();
     phases.sort_unstable();
     phases
 }

@@ -4,7 +4,7 @@ use candle_core::Module;
 use candle_meter::{Detail, Instrumented, Meter, backward, layer};
 use candle_meter_analysis::Dtype;
 use candle_meter_predict::{
-    Framework, Optimizer, Pass, Predictor, Prior, Question, Timers, Workload, count,
+    Framework, Optimizer, Pass, PredictionRequest, Predictor, Prior, Timers, Workload, count,
 };
 use candle_meter_report::{StoredRun, summarize};
 use candle_meter_tests::models::{bert, description};
@@ -60,12 +60,12 @@ fn the_described_bert_has_the_graph_of_the_real_one_and_both_predict_alike() {
         .learn_run(&StoredRun::read(bench.dir.path(), |_| anyhow::Ok(None)).unwrap())
         .unwrap();
     let [recorded, described] = [None, description("tiny").ok()].map(|model| {
-        let question = Question {
+        let question = PredictionRequest {
             model,
             device: Some("T4".into()),
             batch: Some(256),
             seq: Some(128),
-            ..Question::default()
+            ..PredictionRequest::default()
         };
         let prediction = question
             .answer(&mut Timers::new(&predictor, Prior::built_in()), None)
@@ -108,7 +108,7 @@ fn a_run_has_a_forecast_while_it_goes_and_its_errors_when_it_is_done() {
             .iter()
             .map(|check| (check.steps_done, check.duration_error_percent));
         assert_eq!(
-            Vec::from_iter(errors),
+            errors.collect::<Vec<_>>(),
             [1, 4, 8, 12, 16, 20].map(|steps| (steps, None))
         );
 

@@ -28,7 +28,7 @@ fn tree(summary: &Summary, parent: Option<&str>) -> String {
         (inner, 1.0) => format!("{}({inner})", row.kind),
         (_, calls) => format!("{}*{calls}", row.kind),
     });
-    Vec::from_iter(described).join(" ")
+    described.collect::<Vec<_>>().join(" ")
 }
 
 #[test]

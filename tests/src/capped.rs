@@ -67,15 +67,15 @@ pub fn train(arguments: &str, memory: &str, steps: usize, runs: &Path) -> Result
     let options = Options::parse_from(["bert-trainer"].into_iter().chain(arguments.split(' ')));
     let batch = options.batch;
     let mut trainer = Trainer::from_checkpoint(checkpoint, &text, options)?;
-    let mut variables = Vec::from_iter(
-        trainer
-            .variables
-            .data()
-            .lock()
-            .ok()
-            .context("poisoned")?
-            .clone(),
-    );
+    let mut variables: Vec<_> = trainer
+        .variables
+        .data()
+        .lock()
+        .ok()
+        .context("poisoned")?
+        .clone()
+        .into_iter()
+        .collect();
     variables.sort_by(|a, b| a.0.cmp(&b.0));
     let mut optimizer = Metered::<AdamW>::new(trainer.variables.all_vars(), Default::default())?;
 

@@ -195,7 +195,7 @@ fn unix_time(body: &[u8]) -> io::Result<u64> {
 /// Its head and its body.
 fn read_request(stream: &mut BufReader<TcpStream>) -> io::Result<(String, Vec<u8>)> {
     let lines = stream.lines().map_while(Result::ok);
-    let head = Vec::from_iter(lines.take_while(|line| !line.is_empty()));
+    let head: Vec<_> = lines.take_while(|line| !line.is_empty()).collect();
     let length = head
         .iter()
         .find_map(|line| line.strip_prefix("content-length: ")?.parse().ok());

@@ -3,7 +3,7 @@
 use candle_meter_record::{
     Basis, Call, Clock, End, Estimate, FORMAT_VERSION, Forecast, GpuState, Graph, Grid, Hardware,
     Intensity, Interval, Layer, LayerId, Nanos, Number, Part, Parts, Phase, Reading, Record, Run,
-    Sensor, Sink, Step, Stretch, Times, Values, Window,
+    Segment, Sensor, Sink, Step, Times, Values, Window,
 };
 use rand::rngs::StdRng;
 use rand::{Rng, SeedableRng};
@@ -124,7 +124,7 @@ fn step(index: u64, now: u64, layers: u32, random: &mut StdRng) -> Step {
     }
 }
 
-fn detail(layers: u32) -> (Vec<Call>, Vec<Stretch>) {
+fn detail(layers: u32) -> (Vec<Call>, Vec<Segment>) {
     let [forward_ns, backward_ns] = [3, 6].map(|it| Nanos(STEP_NS / 10 * it / u64::from(layers)));
     let own = Times {
         forward_ns,
@@ -145,7 +145,7 @@ fn detail(layers: u32) -> (Vec<Call>, Vec<Stretch>) {
         }),
     };
     let stretch = |part, duration_ns| {
-        move |call| Stretch {
+        move |call| Segment {
             part,
             call,
             duration_ns,
@@ -163,11 +163,13 @@ fn detail(layers: u32) -> (Vec<Call>, Vec<Stretch>) {
 
 fn window(second: u64, validation: Interval, random: &mut StdRng) -> Window {
     let mut reading = |training_w: f32, validation_w: f32| {
-        let watts = Vec::from_iter((0..10).map(|tick| {
-            let time = Nanos(second * SECOND + tick * SECOND / 10 + SECOND / 20);
-            let validates = (validation.start_ns..validation.end_ns).contains(&time);
-            random.random_range(0.85..1.15) * if validates { validation_w } else { training_w }
-        }));
+        let watts: Vec<_> = (0..10)
+            .map(|tick| {
+                let time = Nanos(second * SECOND + tick * SECOND / 10 + SECOND / 20);
+                let validates = (validation.start_ns..validation.end_ns).contains(&time);
+                random.random_range(0.85..1.15) * if validates { validation_w } else { training_w }
+            })
+            .collect();
         Reading {
             joules: watts.iter().copied().map(f64::from).sum::<f64>() / 10.0,
             watts,

@@ -26,7 +26,7 @@ pub fn gradient_bits(gradients: &GradStore, variables: &[Var]) -> Result<Vec<Opt
 
 /// The middle value, or NaN if there is none.
 pub fn median(values: impl IntoIterator<Item = f64>) -> f64 {
-    let mut values = Vec::from_iter(values);
+    let mut values: Vec<_> = values.into_iter().collect();
     values.sort_by(f64::total_cmp);
     values.get(values.len() / 2).copied().unwrap_or(f64::NAN)
 }

@@ -89,7 +89,7 @@ pub fn measure(
             .iter()
             .zip(&detail)
             .filter(|(_, detailed)| **detailed == kind);
-        let differences = Vec::from_iter(pairs.map(|(difference, _)| *difference));
+        let differences: Vec<_> = pairs.map(|(difference, _)| *difference).collect();
         if differences.is_empty() {
             continue;
         }

@@ -23,7 +23,7 @@ pub fn built_in() -> String {
     let lines = prose
         .flat_map(str::lines)
         .filter(|line| !line.starts_with(['|', '#']));
-    Vec::from_iter(lines).join("\n").replace(['`', '*'], "")
+    lines.collect::<Vec<_>>().join("\n").replace(['`', '*'], "")
 }
 
 /// Reads a UTF-8 file, with or without a byte order mark.

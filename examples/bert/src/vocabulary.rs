@@ -68,7 +68,7 @@ impl Vocabulary {
                 }
             }
         }
-        let mut ranked = Vec::from_iter(counts);
+        let mut ranked: Vec<_> = counts.into_iter().collect();
         let is_one_letter =
             |piece: &str| piece.strip_prefix("##").unwrap_or(piece).chars().count() == 1;
         ranked.sort_by_key(|(piece, count)| Reverse((is_one_letter(piece), *count)));

@@ -32,7 +32,7 @@ pub fn randomize(variables: &VarMap, deviation: f32, seed: u64) -> Result<()> {
         let draws = (&mut rng)
             .sample_iter(StandardNormal)
             .map(|draw: f32| draw * deviation);
-        let values = Vec::from_iter(draws.take(matrix.elem_count()));
+        let values: Vec<_> = draws.take(matrix.elem_count()).collect();
         matrix.set(
             &Tensor::from_vec(values, matrix.shape(), matrix.device())?.to_dtype(matrix.dtype())?,
         )?;

@@ -55,7 +55,7 @@ impl Row {
             .zip(emissions.pue)
             .map(|(joules, pue)| joules * pue / JOULES_PER_KWH);
 
-        let gpus = Vec::from_iter(parts(Gpu).filter_map(|part| part.gpu.as_ref()));
+        let gpus: Vec<_> = parts(Gpu).filter_map(|part| part.gpu.as_ref()).collect();
         let gpu_model = gpus.first().and_then(|gpu| gpu.model.as_ref());
         let gpu_load = gpus
             .iter()

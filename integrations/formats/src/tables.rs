@@ -21,7 +21,7 @@ pub fn steps(runs: &[StoredRun], output: &mut dyn Write) -> Result<(), WriteErro
             .map(|phase| &phase.steps)
             .chain([&all.training])
     });
-    let values = BTreeSet::from_iter(sets.flat_map(|steps| steps.values.keys()));
+    let values: BTreeSet<_> = sets.flat_map(|steps| steps.values.keys()).collect();
 
     let mut table = csv::Writer::from_writer(output);
     let columns = names(key(&Run::default(), None)).chain(names(of_step(None)));

@@ -69,7 +69,7 @@ pub(crate) fn spawn<T: Load + Send + 'static>(
 }
 
 /// Sends a queue's items over OTLP.
-pub(crate) struct Courier<'a, T> {
+pub(crate) struct BatchSender<'a, T> {
     queue: &'a Queue<T>,
     destination: &'a Destination,
     signal: Signal,
@@ -81,7 +81,7 @@ pub(crate) struct Courier<'a, T> {
     has_given_up: bool,
 }
 
-impl<'a, T: Load> Courier<'a, T> {
+impl<'a, T: Load> BatchSender<'a, T> {
     pub(crate) fn connect(
         destination: &'a Destination,
         signal: Signal,
@@ -204,7 +204,7 @@ impl<'a, T: Load> Courier<'a, T> {
     }
 }
 
-impl Courier<'_, Snapshot> {
+impl BatchSender<'_, Snapshot> {
     /// With `delivered`, counters and histograms are sent as deltas.
     pub(crate) fn run_snapshots(
         &mut self,

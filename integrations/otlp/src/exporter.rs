@@ -8,7 +8,7 @@ use cpu_time::ThreadTime;
 use jiff::{SignedDuration, Timestamp};
 
 use crate::config::{Route, Signal};
-use crate::courier::{self, Courier};
+use crate::courier::{self, BatchSender};
 use crate::metrics::{Delivered, Metrics, Schedule, Snapshot, State};
 use crate::queue::{Load, Queue, Tally};
 use crate::traces::{self, Describer, StepTrace, Traces};
@@ -89,7 +89,7 @@ impl Exporter {
                 Route::Provider(tracer) => traces::provider::run(queue, &tracer, &describer),
                 Route::Otlp(destination) => {
                     if let Some(mut courier) =
-                        Courier::connect(&destination, Signal::Traces, mode, queue)
+                        BatchSender::connect(&destination, Signal::Traces, mode, queue)
                     {
                         courier.run(batch, delay, |traces| {
                             encoder.traces(traces, &describer, batch)
@@ -108,7 +108,7 @@ impl Exporter {
                 let encoder = encoder();
                 let points = courier::spawn(MAX_QUEUED_POINTS, move |queue| {
                     if let Some(mut courier) =
-                        Courier::connect(&destination, Signal::Metrics, mode, queue)
+                        BatchSender::connect(&destination, Signal::Metrics, mode, queue)
                     {
                         courier.run_snapshots(&encoder, started, delivered);
                     }

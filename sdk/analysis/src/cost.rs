@@ -53,7 +53,7 @@ impl Cost {
     /// `whole` is the summary of the job, and `ranks` those of its processes.
     #[doc(hidden)]
     pub fn new(tariff: &Tariff, whole: &Summary, ranks: &[&Summary]) -> Self {
-        let hosts = BTreeSet::from_iter(whole.job.ranks.iter().map(|rank| &rank.host));
+        let hosts: BTreeSet<_> = whole.job.ranks.iter().map(|rank| &rank.host).collect();
         let (machines, pue) = (hosts.len() as f64, whole.emissions.pue.unwrap_or(1.0));
         let billed_j = whole.energy.total_j.map(|joules| joules * pue);
         // Phases, layers and the forecast are the first rank's, so the job's energy is shared as its is.
@@ -99,21 +99,22 @@ impl Cost {
             idle_gpu_usd: machine_usd
                 .zip(idle_share(whole, tariff, machines))
                 .map(|(rent, idle)| rent * idle),
-            phases: Vec::from_iter(
-                whole
-                    .phases
-                    .iter()
-                    .map(|it| part(&it.path, usd(it.duration_s, it.usage.energy_j))),
-            ),
-            layers: Vec::from_iter(layers.map(|it| {
-                part(
-                    &it.path,
-                    usd(
-                        it.total_ms * seconds_per_ms,
-                        it.energy_j.map(|joules| joules * count),
-                    ),
-                )
-            })),
+            phases: whole
+                .phases
+                .iter()
+                .map(|it| part(&it.path, usd(it.duration_s, it.usage.energy_j)))
+                .collect(),
+            layers: layers
+                .map(|it| {
+                    part(
+                        &it.path,
+                        usd(
+                            it.total_ms * seconds_per_ms,
+                            it.energy_j.map(|joules| joules * count),
+                        ),
+                    )
+                })
+                .collect(),
         }
     }
 
@@ -137,7 +138,7 @@ impl Cost {
             self.idle_gpu_usd
                 .map(|usd| format!("{} paid for an idle GPU", cell::usd(Some(usd)))),
         ];
-        let figures = Vec::from_iter(figures.into_iter().flatten());
+        let figures: Vec<_> = figures.into_iter().flatten().collect();
         if !figures.is_empty() {
             page.say(format!("{}.", figures.join(", ")));
         }
@@ -147,11 +148,11 @@ impl Cost {
         let outermost = rows.filter(|(row, _)| {
             row.parent.is_none() && (row.kind != RESERVED_KIND || row.total_ms > 0.0)
         });
-        let mut layers = Vec::from_iter(outermost.map(|(_, part)| part));
+        let mut layers: Vec<_> = outermost.map(|(_, part)| part).collect();
         layers.sort_by(|a, b| b.usd.unwrap_or(0.0).total_cmp(&a.usd.unwrap_or(0.0)));
         layers.truncate(LISTED_LAYERS);
         for (title, parts) in [
-            ("Cost of phases", Vec::from_iter(&self.phases)),
+            ("Cost of phases", self.phases.iter().collect::<Vec<_>>()),
             ("Costliest layers", layers),
         ] {
             let mut table = Table::new(Column::names(title, 32), [("", 10), ("share", 6)]);
@@ -191,7 +192,11 @@ impl Cost {
         let power = tariff
             .usd_per_kwh
             .map(|usd| format!("{} a kWh", cell::usd(Some(usd))));
-        let prices = Vec::from_iter(rent.into_iter().chain(power)).join(" and ");
+        let prices = rent
+            .into_iter()
+            .chain(power)
+            .collect::<Vec<_>>()
+            .join(" and ");
         match self.total_usd {
             None => format!("Cost: unknown at {prices}, as the run has no energy."),
             total => format!(
@@ -218,12 +223,12 @@ pub fn at_the_end(
 }
 
 fn idle_share(run: &Summary, tariff: &Tariff, machines: f64) -> Option<f64> {
-    let gpus = Vec::from_iter(
-        run.energy
-            .components
-            .iter()
-            .filter_map(|part| part.gpu.as_ref()),
-    );
+    let gpus: Vec<_> = run
+        .energy
+        .components
+        .iter()
+        .filter_map(|part| part.gpu.as_ref())
+        .collect();
     let busy: f64 = gpus
         .iter()
         .map(|gpu| gpu.utilization_percent)

@@ -119,7 +119,10 @@ impl InferenceSummary {
             .used_bytes
             .or(gpus.filter_map(|gpu| gpu.memory_peak_bytes).max());
         let usages = |phases: &[&str]| {
-            Vec::from_iter(phases.iter().filter_map(|it| Some(&run.phase(it)?.usage)))
+            phases
+                .iter()
+                .filter_map(|it| Some(&run.phase(it)?.usage))
+                .collect::<Vec<_>>()
         };
         let joules = |phases: &[&str]| {
             let usages = usages(phases);
@@ -256,12 +259,11 @@ impl InferenceSummary {
             (allocated_bytes, "allocated"),
             (reserved_bytes, "reserved"),
         ];
-        let peaks = Vec::from_iter(
-            peaks
-                .iter()
-                .filter(|it| it.0.is_some())
-                .map(|(bytes, how)| format!("{} {how}", cell::bytes(*bytes))),
-        );
+        let peaks: Vec<_> = peaks
+            .iter()
+            .filter(|it| it.0.is_some())
+            .map(|(bytes, how)| format!("{} {how}", cell::bytes(*bytes)))
+            .collect();
         if !peaks.is_empty() {
             page.say(format!("Peak memory: {}.", peaks.join(", ")));
         }

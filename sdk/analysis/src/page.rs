@@ -160,7 +160,11 @@ impl Table {
 
     fn header(&self) -> Row {
         Row {
-            cells: Vec::from_iter(self.columns.iter().map(|column| column.title.clone())),
+            cells: self
+                .columns
+                .iter()
+                .map(|column| column.title.clone())
+                .collect(),
             ..Row::default()
         }
     }
@@ -174,17 +178,19 @@ impl Table {
                     text => cell::markdown(text),
                 }
             });
-            let cells = Vec::from_iter(cells.chain(has_notes.then(|| cell::markdown(&row.note))));
+            let cells: Vec<_> = cells
+                .chain(has_notes.then(|| cell::markdown(&row.note)))
+                .collect();
             format!("| {}{} |", "&emsp;".repeat(row.depth), cells.join(" | "))
         };
         let rule = |column: &Column| if column.is_name { "---|" } else { "--:|" };
         let rules = (self.columns.iter().map(rule)).chain(has_notes.then_some("---|"));
         let top = [
             line(&self.header(), true),
-            format!("|{}", String::from_iter(rules)),
+            format!("|{}", rules.collect::<String>()),
         ];
         let rows = self.rows.iter().map(|row| line(row, false));
-        Vec::from_iter(top.into_iter().chain(rows)).join("\n")
+        top.into_iter().chain(rows).collect::<Vec<_>>().join("\n")
     }
 }
 
@@ -203,7 +209,7 @@ impl Display for Table {
                         false => format!("{:>width$}", cell::printable(text)),
                     }
                 });
-                let line = Vec::from_iter(cells).join(" ") + "  " + &cell::printable(&row.note);
+                let line = cells.collect::<Vec<_>>().join(" ") + "  " + &cell::printable(&row.note);
                 writeln!(f, "{}", line.trim_end())
             })
     }

@@ -11,7 +11,7 @@ pub fn quantile(mut values: Vec<f64>, share: f64) -> Option<f64> {
 
 /// The size of log error that the next one stays under nine times in ten. That takes nine to know.
 pub fn spread(errors: impl IntoIterator<Item = f64>) -> Option<f64> {
-    let mut sizes = Vec::from_iter(errors.into_iter().map(f64::abs));
+    let mut sizes: Vec<_> = errors.into_iter().map(f64::abs).collect();
     sizes.sort_by(f64::total_cmp);
     sizes.get((9 * (sizes.len() + 1)).div_ceil(10) - 1).copied()
 }

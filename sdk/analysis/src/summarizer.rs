@@ -67,7 +67,7 @@ impl Sink for Summarizer {
             Record::Run(run) => self.run = Run::clone(run),
             Record::Layer(layer) => drop(self.layers.insert(layer.id, layer.clone().into())),
             Record::Step(step) => self.add_step(step),
-            Record::Folded(folded) => {
+            Record::AggregatedDetail(folded) => {
                 let phase = phase(&mut self.phases, &folded.sort.phase);
                 if folded.sort.training {
                     self.training.add_folded(folded);
@@ -76,7 +76,7 @@ impl Sink for Summarizer {
                     phase.other.add_folded(folded);
                 }
             }
-            Record::LooseLayers(loose) => {
+            Record::OutOfStepCalls(loose) => {
                 let costs = &mut phase(&mut self.phases, &loose.phase).loose;
                 for &(layer, cost) in &loose.costs {
                     *costs.entry(layer).or_default() += cost;

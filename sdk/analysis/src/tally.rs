@@ -1,6 +1,6 @@
 use std::collections::BTreeMap;
 
-use candle_meter_record::{Basis, DetailSums, Folded, Nanos, Number, Parts, Step};
+use candle_meter_record::{AggregatedDetail, Basis, DetailSums, Nanos, Number, Parts, Step};
 use hdrhistogram::Histogram;
 
 use crate::breakdown::{MeanStep, Totals};
@@ -37,7 +37,7 @@ impl Tally {
         }
     }
 
-    pub(crate) fn add_folded(&mut self, Folded { sort, sums }: &Folded) {
+    pub(crate) fn add_folded(&mut self, AggregatedDetail { sort, sums }: &AggregatedDetail) {
         match sort.warmup {
             true => self.warmup.detail += sums,
             false => self.steady.detail += sums,

@@ -7,7 +7,7 @@ use candle_meter_predict::{Goal, Prior, Search, Timers};
 use clap::{ArgGroup, Args};
 
 use crate::error::Error;
-use crate::lessons::Lessons;
+use crate::lessons::TimingArgs;
 use crate::output::Output;
 use crate::values::{duration, prices, usd};
 use crate::work::Work;
@@ -52,7 +52,7 @@ pub(crate) struct Choose {
     by: Goal,
 
     #[command(flatten)]
-    lessons: Lessons,
+    lessons: TimingArgs,
     #[command(flatten, next_help_heading = None)]
     output: Output,
 }

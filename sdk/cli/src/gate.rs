@@ -106,12 +106,12 @@ enum Side<'a> {
 impl Gate {
     pub(crate) fn run(self) -> Result<ExitCode, Error> {
         let format = self.format.or_else(|| by_ending(&self.output));
-        let outputs = Vec::from_iter(
-            self.also
-                .iter()
-                .map(|(format, path)| (*format, Some(&**path)))
-                .chain([(format.unwrap_or(Format::Text), file(&self.output))]),
-        );
+        let outputs: Vec<_> = self
+            .also
+            .iter()
+            .map(|(format, path)| (*format, Some(&**path)))
+            .chain([(format.unwrap_or(Format::Text), file(&self.output))])
+            .collect();
         let mut rules = self
             .config
             .as_deref()
@@ -195,12 +195,11 @@ impl Gate {
             let entries = folder
                 .read_dir()
                 .map_err(|error| Error::Folder(folder.clone(), error))?;
-            let mut runs = Vec::from_iter(
-                entries
-                    .flatten()
-                    .map(|entry| entry.path())
-                    .filter(|path| path.is_dir()),
-            );
+            let mut runs: Vec<_> = entries
+                .flatten()
+                .map(|entry| entry.path())
+                .filter(|path| path.is_dir())
+                .collect();
             runs.sort();
             (runs.len() >= LEAST_PAIRS)
                 .then_some(Side::Stored(runs))

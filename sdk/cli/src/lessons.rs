@@ -13,7 +13,7 @@ use crate::tell::tell;
 const LEARN: &str = "What to learn from, beside the runs";
 
 #[derive(Args)]
-pub(crate) struct Lessons {
+pub(crate) struct TimingArgs {
     /// A CSV file of steps or operators, with measured times in a column `ms`. It may be given several times
     #[arg(long, help_heading = LEARN, value_name = "FILE")]
     timings: Vec<PathBuf>,
@@ -25,7 +25,7 @@ pub(crate) struct Lessons {
     pub(crate) predictor: Option<PathBuf>,
 }
 
-impl Lessons {
+impl TimingArgs {
     /// What is at `save` already is added to, not replaced.
     pub(crate) fn open(&self, save: Option<&Path>) -> Result<Predictor, Error> {
         let mut predictor = match (&self.predictor, save) {

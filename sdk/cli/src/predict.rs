@@ -1,11 +1,11 @@
 use std::path::{Path, PathBuf};
 
-use candle_meter_predict::{Framework, Predictor, Prior, Question, Table, Timers};
+use candle_meter_predict::{Framework, PredictionRequest, Predictor, Prior, Table, Timers};
 use candle_meter_record::{Host, files};
 use clap::{ArgGroup, Args, value_parser};
 
 use crate::error::Error;
-use crate::lessons::Lessons;
+use crate::lessons::TimingArgs;
 use crate::output::{Format, Output, check, deliver, deliver_text, json};
 use crate::tell::tell;
 use crate::work::{HEADING, Work};
@@ -31,7 +31,7 @@ pub(crate) struct Predict {
     #[arg(long, help_heading = HEADING, value_name = "FILE", conflicts_with = "runs")]
     table: Option<PathBuf>,
     #[command(flatten)]
-    lessons: Lessons,
+    lessons: TimingArgs,
     /// Save all that was learnt
     #[arg(long, value_name = "FILE")]
     save: Option<PathBuf>,
@@ -83,7 +83,7 @@ impl Predict {
     }
 
     fn answer(&self, predictor: &mut Predictor) -> Result<(), Error> {
-        let question = Question {
+        let question = PredictionRequest {
             device: self.gpu.clone(),
             samples: self.samples,
             epochs: self.epochs,

@@ -37,10 +37,14 @@ pub(crate) struct Report {
 impl Report {
     pub(crate) fn run(self) -> Result<(), Error> {
         let runs = self.runs.read()?;
-        let summaries = Vec::from_iter(runs.iter().map(StoredRun::summary));
+        let summaries: Vec<_> = runs.iter().map(StoredRun::summary).collect();
         let pages = |show: fn(&Page) -> String| match &*summaries {
             [a, b] => show(&compare([a, b])),
-            all => Vec::from_iter(all.iter().map(|it| show(&page(it)))).join("\n"),
+            all => all
+                .iter()
+                .map(|it| show(&page(it)))
+                .collect::<Vec<_>>()
+                .join("\n"),
         };
         let text = match (self.format.or_else(|| by_ending(&self.output)), &*summaries) {
             (Some(Format::Text) | None, _) => pages(Page::to_string),

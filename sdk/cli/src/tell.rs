@@ -20,5 +20,5 @@ pub(crate) fn lines(message: &str) {
     static SECRETS: LazyLock<Secrets> = LazyLock::new(Secrets::of_this_process);
     let message = SECRETS.hide(message);
     let lines = message.lines().map(|line| cell::printable(line) + "\n");
-    let _ = io::stderr().write_all(String::from_iter(lines).as_bytes());
+    let _ = io::stderr().write_all(lines.collect::<String>().as_bytes());
 }

@@ -1,7 +1,7 @@
 use std::path::PathBuf;
 
 use candle_meter_analysis::Dtype;
-use candle_meter_predict::{Framework, Network, Optimizer, Question};
+use candle_meter_predict::{Framework, Network, Optimizer, PredictionRequest};
 use clap::{Args, value_parser};
 
 use crate::error::Error;
@@ -43,8 +43,8 @@ impl Work {
         sizes.is_some() || self.dtype.is_some() || self.model.is_some()
     }
 
-    pub(crate) fn question(&self) -> Result<Question, Error> {
-        Ok(Question {
+    pub(crate) fn question(&self) -> Result<PredictionRequest, Error> {
+        Ok(PredictionRequest {
             model: self.model.as_deref().map(Network::read).transpose()?,
             batch: self.batch,
             seq: self.seq,
@@ -53,7 +53,7 @@ impl Work {
             optimizer: self.optimizer,
             is_forward_only: self.forward_only,
             steps: self.steps,
-            ..Question::default()
+            ..PredictionRequest::default()
         })
     }
 }

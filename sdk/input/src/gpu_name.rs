@@ -29,7 +29,7 @@ pub fn gpu_key(name: &str) -> String {
             None => word,
         }
     });
-    let mut words = Vec::from_iter(words.filter(|word| !word.is_empty()));
+    let mut words: Vec<_> = words.filter(|word| !word.is_empty()).collect();
     if let [_, rest @ ..] = &mut *words {
         rest.sort_by_key(|word| word.parse::<u8>().is_ok());
     }

@@ -17,7 +17,7 @@ pub fn unknown<'a>(
 ) -> Error {
     let key = excerpt(key);
     let likeness = |(label, known): (&'a str, String)| (strsim::jaro_winkler(&key, &known), label);
-    let mut ranked = Vec::from_iter(known.map(likeness));
+    let mut ranked: Vec<_> = known.map(likeness).collect();
     ranked.sort_by(|a, b| b.0.total_cmp(&a.0));
     let mut nearest = Vec::new();
     for (_, label) in ranked {

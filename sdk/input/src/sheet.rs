@@ -265,7 +265,9 @@ impl Row<'_> {
         let Some(text) = self.text(column) else {
             return Ok(None);
         };
-        let groups = Vec::from_iter(text.split(|c: char| ",.'_".contains(c) || c.is_whitespace()));
+        let groups: Vec<_> = text
+            .split(|c: char| ",.'_".contains(c) || c.is_whitespace())
+            .collect();
         if let [first, rest @ ..] = &*groups
             && !rest.is_empty()
             && first.len() <= 3

@@ -206,7 +206,7 @@ mod tests {
         }
         session.stop();
 
-        let kept = Vec::from_iter(std::iter::from_fn(|| inbox.next_if(|_| true)));
+        let kept: Vec<_> = std::iter::from_fn(|| inbox.next_if(|_| true)).collect();
         let detailed = kept.partition_point(|trace| trace.has_detail());
         assert!(0 < detailed && detailed < kept.len());
         assert!(kept.iter().map(|trace| trace.entries()).sum::<usize>() < FULL_AT + 100);

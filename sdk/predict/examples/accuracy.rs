@@ -58,7 +58,7 @@ impl Scores {
 
     fn print(&self) {
         let mean = |errors: &mut dyn Iterator<Item = f64>| {
-            let errors = Vec::from_iter(errors);
+            let errors: Vec<_> = errors.collect();
             100.0 * errors.iter().sum::<f64>() / errors.len() as f64
         };
         println!(
@@ -125,12 +125,11 @@ fn score_steps(
         Subject::Operator(_) => None,
     };
     let of_pass = |passes: &[_]| {
-        Vec::from_iter(
-            steps
-                .iter()
-                .filter(|timing| step(timing).is_some_and(|(_, pass)| passes.contains(&pass)))
-                .copied(),
-        )
+        steps
+            .iter()
+            .filter(|timing| step(timing).is_some_and(|(_, pass)| passes.contains(&pass)))
+            .copied()
+            .collect::<Vec<_>>()
     };
     use candle_meter_predict::Pass::{Gradient, Step};
     scores.add("Steps, unseen GPU", prior, &[], steps)?;
@@ -159,7 +158,7 @@ fn score_steps(
                 .zip(step(tested))
                 .is_some_and(|(a, b)| !a.0.has_the_blocks_of(&b.0))
         };
-        let others = Vec::from_iter(steps.iter().copied().filter(is_of_another_model));
+        let others: Vec<_> = steps.iter().copied().filter(is_of_another_model).collect();
         scores.add("Steps, after other models' steps", prior, &others, [tested])?;
         scores.add(
             "Steps, after those and the GPU's operators",

@@ -7,7 +7,7 @@ use std::io::Write;
 
 use candle_meter_input::Error;
 use candle_meter_predict::{
-    Framework, Pass, Predictor, Prior, Question, Search, Subject, Table, Timers, Timing,
+    Framework, Pass, PredictionRequest, Predictor, Prior, Search, Subject, Table, Timers, Timing,
 };
 use candle_meter_prices::Prices;
 
@@ -111,7 +111,7 @@ fn cost(timing: &Timing, machine: &str, prior: &Prior) -> Result<[f64; 2], Error
         timing.case.device.name
     )?;
     prices.add_file(list.path())?;
-    let question = Question {
+    let question = PredictionRequest {
         model: Some(model.into()),
         batch: Some(workload.batch as u64),
         seq: Some(workload.seq as u64),
@@ -120,7 +120,7 @@ fn cost(timing: &Timing, machine: &str, prior: &Prior) -> Result<[f64; 2], Error
         optimizer: Some(workload.optimizer),
         is_forward_only: workload.pass == Pass::Forward,
         steps: Some(1),
-        ..Question::default()
+        ..PredictionRequest::default()
     };
     let search = Search {
         question,

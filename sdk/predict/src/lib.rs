@@ -22,7 +22,7 @@ mod prior;
 mod table;
 mod timer;
 
-pub use answer::{LayerPrediction, Memory, Prediction, Question};
+pub use answer::{LayerPrediction, Memory, Prediction, PredictionRequest};
 pub use choose::{Candidate, Goal, Knowledge, LeftOut, Ranking, Search};
 pub use lower::{Counts, count};
 pub use network::{Framework, Network, Optimizer, Pass, Transformer, Workload};

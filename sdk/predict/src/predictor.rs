@@ -153,7 +153,7 @@ impl Predictor {
             ms,
             is_suspect: false,
         };
-        self.learn_timings(&Vec::from_iter(timings.iter().map(timing)));
+        self.learn_timings(&timings.iter().map(timing).collect::<Vec<_>>());
     }
 
     /// Learns from the first rank of a stored run.

@@ -109,7 +109,7 @@ impl Table {
                     is_suspect,
                 })
             };
-            let timings = Vec::from_iter(self.cases.iter().zip(measures).filter_map(timing));
+            let timings: Vec<_> = self.cases.iter().zip(measures).filter_map(timing).collect();
             require!(
                 !timings.is_empty(),
                 "it has no measured times, which belong in a column `ms`"
@@ -160,7 +160,7 @@ impl Table {
                 .kept(record)
                 .map(value)
                 .chain(rounded(prediction).map(Value::from));
-            Map::from_iter(names().zip(values))
+            names().zip(values).collect::<Map<_, _>>()
         };
         self.sheet
             .records

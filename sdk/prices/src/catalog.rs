@@ -89,7 +89,7 @@ impl Prices {
             Resource::Machine(name, ..) | Resource::Host(name) => Some((item, &**name)),
             _ => None,
         });
-        let listed = Vec::from_iter(listed);
+        let listed: Vec<_> = listed.collect();
         if shape.provider.is_empty() {
             let own = listed
                 .iter()
@@ -103,14 +103,17 @@ impl Prices {
         let is_own = |(item, name): &&(&Item, &str)| {
             item.provider == shape.provider && *name == shape.machine
         };
-        let own = Vec::from_iter(listed.iter().filter(is_own).map(|(item, _)| *item));
+        let own: Vec<_> = listed
+            .iter()
+            .filter(is_own)
+            .map(|(item, _)| *item)
+            .collect();
         let is_made_of_parts = shape.is_googles() && machines::size_of(&shape.machine).is_some();
         if own.is_empty() && !is_made_of_parts {
-            let names = BTreeSet::from_iter(
-                listed
-                    .iter()
-                    .map(|(item, name)| format!("{}:{name}", item.provider)),
-            );
+            let names: BTreeSet<_> = listed
+                .iter()
+                .map(|(item, name)| format!("{}:{name}", item.provider))
+                .collect();
             let key = format!("{}:{}", shape.provider, shape.machine);
             let advice = ". An hourly price or a file of prices can stand in";
             return Err(unknown(
@@ -129,8 +132,9 @@ impl Prices {
             shape.machine
         );
         if shape.gpu.is_none() && !is_made_of_parts {
-            let fittings = BTreeSet::from_iter(own.iter().map(|item| &item.resource));
-            if let [Resource::Machine(_, gpu, gpus)] = Vec::from_iter(fittings)[..] {
+            let fittings: BTreeSet<_> = own.iter().map(|item| &item.resource).collect();
+            if let [Resource::Machine(_, gpu, gpus)] = fittings.into_iter().collect::<Vec<_>>()[..]
+            {
                 (shape.gpu, shape.gpus) = (gpu.clone(), *gpus);
             }
         }

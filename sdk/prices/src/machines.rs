@@ -104,7 +104,7 @@ pub(crate) fn size_of(machine: &str) -> Option<[f64; 2]> {
     if let Some(host) = GOOGLES.get(machine) {
         return Some([host.cores, host.ram_gib]);
     }
-    let [family, sort, cores] = Vec::from_iter(machine.split('-'))[..] else {
+    let [family, sort, cores] = machine.split('-').collect::<Vec<_>>()[..] else {
         return None;
     };
     let (gib_per_core, sizes): (f64, &[u8]) = match (family, sort) {

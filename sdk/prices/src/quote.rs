@@ -23,7 +23,11 @@ impl Quote<'_> {
     /// It is as old as its oldest part, and inferred if any is.
     pub fn origin(&self) -> PriceOrigin {
         let origins = || self.0.iter().map(|(_, rate, _)| &rate.origin);
-        let sources = Vec::from_iter(BTreeSet::from_iter(origins().map(|it| &*it.source)));
+        let sources: Vec<_> = origins()
+            .map(|it| &*it.source)
+            .collect::<BTreeSet<_>>()
+            .into_iter()
+            .collect();
         let mut origin = PriceOrigin::new(
             sources.join(" and "),
             origins().map(|it| it.as_of.clone()).min().flatten(),

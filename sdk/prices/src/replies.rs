@@ -145,7 +145,11 @@ fn tidy(value: Value) -> Value {
         let first = words.next().unwrap_or_default().to_owned();
         words.fold(first, |name, word| {
             let mut letters = word.chars();
-            name + &String::from_iter(letters.next().map(|it| it.to_ascii_uppercase()))
+            name + &letters
+                .next()
+                .map(|it| it.to_ascii_uppercase())
+                .into_iter()
+                .collect::<String>()
                 + letters.as_str()
         })
     };

@@ -37,7 +37,7 @@ impl Shape {
     /// Reads `[PROVIDER:]MACHINE[+COUNTxGPU][:REGION][:spot]`. What it leaves out is empty.
     pub fn parse(name: &str, is_provider: impl Fn(&str) -> bool) -> Result<Self, Error> {
         let name = name.to_lowercase();
-        let mut words = Vec::from_iter(name.split(':').map(str::trim));
+        let mut words: Vec<_> = name.split(':').map(str::trim).collect();
         let count = words.len();
         words.retain(|word| !matches!(*word, "spot" | "preemptible"));
         let spot = words.len() < count;

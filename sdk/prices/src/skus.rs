@@ -110,11 +110,10 @@ pub(crate) fn read(messages: Vec<Value>) -> Result<Vec<(Item, Rate)>, Error> {
 /// From a description such as "Vertex AI: Training/Pipelines on NVIDIA H100 80GB in Iowa", or
 /// "N1 Predefined Instance Core running in Americas".
 fn billed_for(description: &str) -> Option<(&'static str, Resource)> {
-    let words = Vec::from_iter(
-        description
-            .split(|c: char| !c.is_alphanumeric())
-            .filter(|word| !word.is_empty()),
-    );
+    let words: Vec<_> = description
+        .split(|c: char| !c.is_alphanumeric())
+        .filter(|word| !word.is_empty())
+        .collect();
     let has = |word| words.contains(&word);
     let provider = match has("vertex") {
         true => has("training").then_some("vertex")?,
@@ -148,7 +147,7 @@ fn billed_for(description: &str) -> Option<(&'static str, Resource)> {
             let name = name.take_while(|word| {
                 !["gpu", "running", "attached", "in", "accelerator"].contains(word)
             });
-            Resource::Gpu(gpu_name(&Vec::from_iter(name.copied()).join(" ")))
+            Resource::Gpu(gpu_name(&name.copied().collect::<Vec<_>>().join(" ")))
         }
     };
     Some((

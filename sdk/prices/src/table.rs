@@ -271,12 +271,11 @@ fn date(text: &str) -> Result<String, Error> {
     let spelt = DATES
         .iter()
         .filter_map(|format| Date::strptime(format, text).ok());
-    let days = BTreeSet::from_iter(
-        spelt
-            .filter(|day| day.year() > 1999)
-            .chain(text.parse().ok())
-            .chain(of_serial(text)),
-    );
+    let days: BTreeSet<_> = spelt
+        .filter(|day| day.year() > 1999)
+        .chain(text.parse().ok())
+        .chain(of_serial(text))
+        .collect();
     require!(
         days.len() <= 1,
         "its date {text} could have the day or the month first: write it as 2026-07-30"

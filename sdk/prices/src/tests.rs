@@ -25,7 +25,7 @@ fn hourly(prices: &Prices, name: &str) -> Option<f64> {
 fn sku(description: &str, usage: &str, unit: &str, tiers: &[(f64, &str, u32)]) -> Value {
     let tier = |(start, units, nanos): &(f64, &str, u32)| json!({"startUsageAmount": start, "unitPrice": {"currencyCode": "USD", "units": units, "nanos": nanos}});
     let expression =
-        json!({"usageUnit": unit, "tieredRates": Vec::from_iter(tiers.iter().map(tier))});
+        json!({"usageUnit": unit, "tieredRates": tiers.iter().map(tier).collect::<Vec<_>>()});
     json!({
         "description": description, "category": {"usageType": usage}, "serviceRegions": ["us-central1", "europe-west4"],
         "pricingInfo": [{"effectiveTime": "2026-09-01T10:50:40.206Z", "pricingExpression": expression}],
@@ -108,12 +108,11 @@ fn a_list_gives_the_same_prices_however_it_was_saved() {
             .offers()
             .into_iter()
             .filter(|(shape, _)| shape.provider == "lab");
-        Vec::from_iter(
-            own.map(|(shape, quote)| (shape.to_string(), quote.usd_per_hour(), quote.origin())),
-        )
+        own.map(|(shape, quote)| (shape.to_string(), quote.usd_per_hour(), quote.origin()))
+            .collect::<Vec<_>>()
     };
     assert_eq!(
-        Vec::from_iter(offers(clean).iter().map(|it| it.1)),
+        offers(clean).iter().map(|it| it.1).collect::<Vec<_>>(),
         [2.5, 0.75]
     );
     for resaved in [

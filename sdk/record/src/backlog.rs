@@ -113,9 +113,9 @@ impl Sink for Backlog {
                     .push((self.end(), self.bytes[start..].to_vec()));
             }
             Record::Dropped(gap) if is_full && gap.steps > 0 => self.gap += gap.steps,
-            Record::Folded(_)
+            Record::AggregatedDetail(_)
             | Record::Forecast(_)
-            | Record::LooseLayers(_)
+            | Record::OutOfStepCalls(_)
             | Record::Phase(_)
             | Record::Window(_)
                 if is_full => {}

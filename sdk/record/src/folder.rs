@@ -121,7 +121,7 @@ fn rank_files(folder: &Path) -> Vec<PathBuf> {
     let entries = folder.read_dir().into_iter().flatten().flatten();
     let ranked =
         entries.filter_map(|entry| Some((rank(entry.file_name().to_str()?)?, entry.path())));
-    let mut ranked = Vec::from_iter(ranked);
+    let mut ranked: Vec<_> = ranked.collect();
     ranked.sort();
     ranked.into_iter().map(|(_, file)| file).collect()
 }

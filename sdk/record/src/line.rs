@@ -18,8 +18,10 @@ enum Kind {
     Layer,
     Step,
     Totals,
-    Folded,
-    LooseLayers,
+    #[serde(rename = "folded")]
+    AggregatedDetail,
+    #[serde(rename = "loose_layers")]
+    OutOfStepCalls,
     Phase,
     Sensor,
     Window,
@@ -58,8 +60,8 @@ impl<'de> Visitor<'de> for Keys {
                 Kind::Layer => Record::Layer(map.next_value()?),
                 Kind::Step => Record::Step(map.next_value()?),
                 Kind::Totals => Record::Step(map.next_value::<Totals<'_>>()?.into()),
-                Kind::Folded => Record::Folded(map.next_value()?),
-                Kind::LooseLayers => Record::LooseLayers(map.next_value()?),
+                Kind::AggregatedDetail => Record::AggregatedDetail(map.next_value()?),
+                Kind::OutOfStepCalls => Record::OutOfStepCalls(map.next_value()?),
                 Kind::Phase => Record::Phase(map.next_value()?),
                 Kind::Sensor => Record::Sensor(map.next_value()?),
                 Kind::Window => Record::Window(map.next_value()?),

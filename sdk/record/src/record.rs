@@ -3,8 +3,8 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Finding, Folded, Forecast, Gradients, Inference, Interval, Layer, LayerCost, LayerId, Memory,
-    Nanos, Peak, Run, Sensor, Step, Window,
+    AggregatedDetail, Finding, Forecast, Gradients, Inference, Interval, Layer, LayerCost, LayerId,
+    Memory, Nanos, Peak, Run, Sensor, Step, Window,
 };
 
 /// One fact about a run, and one line of its file.
@@ -19,8 +19,10 @@ pub enum Record {
     Run(Box<Run>),
     Layer(Layer),
     Step(Step),
-    Folded(Box<Folded>),
-    LooseLayers(LooseLayers),
+    #[serde(rename = "folded")]
+    AggregatedDetail(Box<AggregatedDetail>),
+    #[serde(rename = "loose_layers")]
+    OutOfStepCalls(OutOfStepCalls),
     Phase(Phase),
     Sensor(Sensor),
     Window(Window),
@@ -58,7 +60,7 @@ impl<F: FnMut(&Record)> Sink for F {
 
 /// Layer calls that were in a phase but outside its steps, summed.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct LooseLayers {
+pub struct OutOfStepCalls {
     /// The phase's path.
     pub phase: Arc<str>,
     /// Each layer that was called.

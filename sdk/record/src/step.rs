@@ -3,7 +3,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Call, Interval, Nanos, Number, Part, StepSort, Stretch};
+use crate::{Call, Interval, Nanos, Number, Part, Segment, StepGroup};
 
 /// The phase of the steps that are outside every named phase.
 pub const DEFAULT_PHASE: &str = "train";
@@ -44,7 +44,7 @@ pub struct Step {
     pub calls: Vec<Call>,
     /// Its time in order, from the start of its first interval. Empty unless it is detailed or slow.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub timeline: Vec<Stretch>,
+    pub timeline: Vec<Segment>,
     /// An estimate of the host's time that its detail took.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub detail_cost_ns: Option<Nanos>,
@@ -83,8 +83,8 @@ impl Step {
     }
 
     /// What decides the figures that it counts towards.
-    pub fn sort(&self) -> StepSort {
-        StepSort {
+    pub fn sort(&self) -> StepGroup {
+        StepGroup {
             phase: self.phase.clone(),
             training: self.training,
             warmup: self.warmup,

@@ -10,14 +10,14 @@ use crate::{Basis, Call, LayerCost, LayerId, Nanos, Part, Parts, Step, Times};
 
 /// The detail of steps whose own records have only their totals.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Folded {
+pub struct AggregatedDetail {
     /// What those steps have in common.
-    pub sort: StepSort,
+    pub sort: StepGroup,
     /// Their detail.
     pub sums: DetailSums,
 }
 
-impl Folded {
+impl AggregatedDetail {
     /// How many detailed steps [`mean_step`](Self::mean_step) is the mean of.
     pub fn mean_steps(&self) -> u64 {
         self.sums.count().min(self.sums.steps)
@@ -56,13 +56,13 @@ impl Folded {
 /// What decides the figures that a step counts towards.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[allow(missing_docs, reason = "the fields of `Step` say what they are")]
-pub struct StepSort {
+pub struct StepGroup {
     pub phase: Arc<str>,
     pub training: bool,
     pub warmup: bool,
 }
 
-impl StepSort {
+impl StepGroup {
     /// `training`, `warmup`, or `other` for steps with no backward pass.
     pub fn kind(&self) -> &'static str {
         match (self.training, self.warmup) {

@@ -38,7 +38,7 @@ impl Part {
 /// A time in which a step did one thing. It begins where the one before it ends.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(from = "Stored", into = "Stored")]
-pub struct Stretch {
+pub struct Segment {
     /// What it went on.
     pub part: Part,
     /// The innermost call that it belongs to, by its place among the step's. 0 is no layer's.
@@ -58,7 +58,7 @@ struct Stored(
     #[serde(default, skip_serializing_if = "Option::is_none")] Option<Nanos>,
 );
 
-impl From<Stored> for Stretch {
+impl From<Stored> for Segment {
     fn from(Stored(part, call, duration_ns, host_ns): Stored) -> Self {
         Self {
             part,
@@ -69,8 +69,8 @@ impl From<Stored> for Stretch {
     }
 }
 
-impl From<Stretch> for Stored {
-    fn from(stretch: Stretch) -> Self {
+impl From<Segment> for Stored {
+    fn from(stretch: Segment) -> Self {
         Self(
             stretch.part,
             stretch.call,

@@ -130,7 +130,10 @@ impl From<Totals<'_>> for Step {
 }
 
 fn unbroken(start_ns: Nanos, lag_ns: Option<Nanos>, parts: &Parts) -> Vec<Interval> {
-    Vec::from_iter(lag_ns.map(|lag_ns| Interval::lasting(start_ns + lag_ns, parts.total())))
+    lag_ns
+        .map(|lag_ns| Interval::lasting(start_ns + lag_ns, parts.total()))
+        .into_iter()
+        .collect()
 }
 
 fn columns(parts: Parts) -> Columns {

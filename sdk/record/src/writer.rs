@@ -6,12 +6,12 @@ use std::path::Path;
 use self::syncer::Syncer;
 use crate::backlog::Backlog;
 use crate::destination::Destination;
-use crate::thinning::Thinner;
+use crate::thinning::Downsampler;
 use crate::{Record, Sink, clock, file_name};
 
 /// Appends records to a run file, and thins those of a long run.
 pub struct RunWriter {
-    thinner: Thinner,
+    downsampler: Downsampler,
     backlog: Backlog,
     destination: Destination,
     syncer: Syncer,
@@ -22,7 +22,7 @@ impl RunWriter {
     /// A writer for a rank's file in `folder`. It touches the disk only in [`flush`](Self::flush).
     pub fn new(folder: &Path, rank: u32) -> Self {
         Self {
-            thinner: Thinner::default(),
+            downsampler: Downsampler::default(),
             backlog: Backlog::default(),
             destination: Destination::new(folder.join(file_name(rank))),
             syncer: Syncer::default(),
@@ -51,7 +51,7 @@ impl RunWriter {
 
     /// Makes ready what thinning has held back, as the record of the run's end does.
     pub fn release(&mut self) {
-        self.thinner.release(&mut self.backlog);
+        self.downsampler.release(&mut self.backlog);
     }
 
     /// Steps that were recorded and are not in the file.
@@ -68,7 +68,7 @@ impl RunWriter {
 impl Sink for RunWriter {
     fn record(&mut self, record: &Record) {
         self.has_ended |= matches!(record, Record::End(_));
-        self.thinner.take(record, &mut self.backlog);
+        self.downsampler.take(record, &mut self.backlog);
     }
 }
 

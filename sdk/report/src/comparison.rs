@@ -155,8 +155,11 @@ fn layers(page: &mut Page, runs: [&Summary; 2]) {
 /// Matched by path, with the largest change of their own time first.
 fn pairs([a, b]: [&Summary; 2]) -> Vec<Pair<'_>> {
     let [a, b] = [a, b].map(|run| &run.training.layers);
-    let mut of_b = HashMap::<_, _>::from_iter(b.iter().map(|layer| (&layer.path, layer)));
-    let mut pairs = Vec::from_iter(a.iter().map(|it| [Some(it), of_b.remove(&it.path)]));
+    let mut of_b: HashMap<_, _> = b.iter().map(|layer| (&layer.path, layer)).collect();
+    let mut pairs: Vec<_> = a
+        .iter()
+        .map(|it| [Some(it), of_b.remove(&it.path)])
+        .collect();
     let added = b.iter().filter(|layer| of_b.contains_key(&layer.path));
     pairs.extend(added.map(|layer| [None, Some(layer)]));
     pairs.sort_by(|a, b| own_change_ms(b).abs().total_cmp(&own_change_ms(a).abs()));

@@ -132,7 +132,11 @@ impl StoredRun {
         Cost::new(
             tariff,
             whole,
-            &Vec::from_iter(self.ranks.iter().map(|rank| &rank.summary)),
+            &self
+                .ranks
+                .iter()
+                .map(|rank| &rank.summary)
+                .collect::<Vec<_>>(),
         )
     }
 }

@@ -185,9 +185,12 @@ fn circumstances(Trial { run, trains, .. }: &Trial) -> [(&'static str, String); 
         candle_features,
         ..
     } = &run.build;
-    let features = Vec::from_iter(BTreeSet::from_iter(
-        candle_features.iter().map(String::as_str),
-    ));
+    let features: Vec<_> = candle_features
+        .iter()
+        .map(String::as_str)
+        .collect::<BTreeSet<_>>()
+        .into_iter()
+        .collect();
     [
         (
             "processor",
@@ -257,7 +260,7 @@ impl Reader {
             }
             Record::Step(_) => self.bare_steps += 1,
             // Without them, a long run would be judged by its start and its slowest steps.
-            Record::Folded(folded) => {
+            Record::AggregatedDetail(folded) => {
                 let (mean, steps) = (folded.mean_step(), folded.mean_steps().min(self.bare_steps));
                 self.bare_steps -= steps;
                 (0..steps).for_each(|_| self.time(&mean));

@@ -13,10 +13,13 @@ use candle_meter_tests::judge;
 use simulated_nvml::{Simulator, uuid};
 
 fn main() -> Result<()> {
-    let arguments = Vec::from_iter(std::env::args().skip(1).filter(|word| word != "--bench"));
+    let arguments: Vec<_> = std::env::args()
+        .skip(1)
+        .filter(|word| word != "--bench")
+        .collect();
     let scratch = tempfile::tempdir()?;
     let scratch = scratch.path();
-    match Vec::from_iter(arguments.iter().map(String::as_str))[..] {
+    match arguments.iter().map(String::as_str).collect::<Vec<_>>()[..] {
         [] => {
             println!("The replay is skipped: it needs `replay FOLDER...`.");
             [cost::run, totals::run, layers::run]

@@ -53,12 +53,11 @@ pub(crate) fn replay(scratch: &Path, folder: &Path) -> Result<()> {
         .first()
         .zip(sensor.last())
         .context("the two do not overlap")?;
-    let meter = Vec::from_iter(
-        meter
-            .iter()
-            .copied()
-            .filter(|(time, _)| (first.0..=last.0).contains(time)),
-    );
+    let meter: Vec<_> = meter
+        .iter()
+        .copied()
+        .filter(|(time, _)| (first.0..=last.0).contains(time))
+        .collect();
     let meter_j: f64 = meter
         .windows(2)
         .map(|pair| pair[0].1 * (pair[1].0 - pair[0].0))
@@ -130,7 +129,9 @@ fn totals(
         Ok((gpu_joules(&meter.finish()?)?, truth_j))
     };
     scope(|scope| {
-        let runs = Vec::from_iter((0..REPEATS).map(|repeat| scope.spawn(move || once(repeat))));
+        let runs: Vec<_> = (0..REPEATS)
+            .map(|repeat| scope.spawn(move || once(repeat)))
+            .collect();
         runs.into_iter()
             .map(|run| run.join().map_err(|_| anyhow!("it panicked"))?)
             .collect()

@@ -67,11 +67,10 @@ fn a_programs_own_providers_take_the_collectors_place() {
             &bench.stored_steps()[0],
         );
         let id = |index: usize| spans[index].span_context.span_id();
-        let parents = Vec::from_iter(
-            spans[..SPANS_PER_STEP]
-                .iter()
-                .map(|span| span.parent_span_id),
-        );
+        let parents: Vec<_> = spans[..SPANS_PER_STEP]
+            .iter()
+            .map(|span| span.parent_span_id)
+            .collect();
         assert_eq!(
             parents,
             [

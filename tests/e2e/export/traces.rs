@@ -26,7 +26,10 @@ fn a_step_is_a_tree_of_spans_with_the_run_files_times() {
         assert_eq!((warnings(&summary), summary.dropped_spans), (vec![], 0));
 
         let (seen, steps) = (collector.seen(), bench.stored_steps());
-        let traces = Vec::from_iter(seen.spans.chunk_by(|a, b| a.trace_id == b.trace_id));
+        let traces: Vec<_> = seen
+            .spans
+            .chunk_by(|a, b| a.trace_id == b.trace_id)
+            .collect();
         assert_eq!((traces.len(), steps.len()), (3, 3));
         for (spans, step) in traces.into_iter().zip(&steps) {
             let parent = |span: &Span| {
@@ -34,7 +37,10 @@ fn a_step_is_a_tree_of_spans_with_the_run_files_times() {
                     .iter()
                     .position(|other| other.span_id == span.parent_span_id)
             };
-            let tree = Vec::from_iter(spans.iter().map(|span| (&*span.name, parent(span))));
+            let tree: Vec<_> = spans
+                .iter()
+                .map(|span| (&*span.name, parent(span)))
+                .collect();
             let expected: [_; SPANS_PER_STEP] = [
                 ("step", None),
                 ("data", Some(0)),
@@ -59,7 +65,7 @@ fn a_step_is_a_tree_of_spans_with_the_run_files_times() {
                 linear.backward_ns.unwrap(),
             ];
             assert_eq!(
-                Vec::from_iter(spans.iter().map(length)),
+                spans.iter().map(length).collect::<Vec<_>>(),
                 lengths.map(|time| time.0)
             );
             assert_eq!(
@@ -106,9 +112,11 @@ fn a_slow_step_goes_whatever_the_budget_and_so_does_a_detailed_one_after_it() {
 
         let (seen, steps) = (collector.seen(), bench.stored_steps());
         let slow = steps.iter().filter(|step| step.slow).map(|step| step.index);
-        assert_eq!(Vec::from_iter(slow), [20]);
+        assert_eq!(slow.collect::<Vec<_>>(), [20]);
         let roots = seen.spans.iter().filter(|span| span.name == "step");
-        let sent = Vec::from_iter(roots.map(|span| attribute(&span.attributes, "step.index")));
+        let sent: Vec<_> = roots
+            .map(|span| attribute(&span.attributes, "step.index"))
+            .collect();
         assert_eq!(json!(sent), json!([20, 21]));
         assert!(!steps[21].calls.is_empty());
         assert!(seen.spans.iter().any(|span| span.name == "nap"));

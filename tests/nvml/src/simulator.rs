@@ -46,7 +46,7 @@ impl Simulator {
             let library = ManuallyDrop::new(Library::new(&path)?);
             library.get::<extern "C" fn() -> &'static Machine>(b"simulated_machine")?()
         };
-        *lock(machine) = Vec::from_iter(gpus);
+        *lock(machine) = gpus.into_iter().collect::<Vec<_>>();
         Ok(Self {
             machine,
             path,

@@ -13,7 +13,7 @@ use candle_meter_energy::{GridChoice, Setting};
 use candle_meter_formats::vertex::Jobs;
 use candle_meter_formats::{optimum, perfetto, tables};
 use candle_meter_predict::{
-    Framework, Network, Plan, Predictor, Prior, Problem, Question, Search, Table, Timers,
+    Framework, Network, Plan, PredictionRequest, Predictor, Prior, Problem, Search, Table, Timers,
 };
 use candle_meter_prices::{Prices, Terms};
 use candle_meter_report::{StoredRun, Study, compare, html};
@@ -52,18 +52,18 @@ fn show_markup(text: String) {
     show(text);
 }
 
-fn ask(predictor: &Predictor, question: Question) -> Outcome {
+fn ask(predictor: &Predictor, question: PredictionRequest) -> Outcome {
     let mut timers = Timers::new(predictor, Prior::built_in());
     show_both(&question.answer(&mut timers, None)?);
     Ok(())
 }
 
-fn on(device: &str) -> Question {
-    Question {
+fn on(device: &str) -> PredictionRequest {
+    PredictionRequest {
         device: Some(device.to_owned()),
         batch: Some(4),
         steps: Some(100),
-        ..Question::default()
+        ..PredictionRequest::default()
     }
 }
 
@@ -85,7 +85,10 @@ pub(crate) fn run(path: &Path) -> Outcome {
     perfetto::write(&runs, &mut io::sink())?;
     tables::steps(&runs, &mut io::sink())?;
     tables::layers(&runs, &mut io::sink())?;
-    optimum::table(&Vec::from_iter(&summary.inference), &mut io::sink())?;
+    optimum::table(
+        &summary.inference.iter().collect::<Vec<_>>(),
+        &mut io::sink(),
+    )?;
     codecarbon::table(&[Row::new(&run.first().run, &summary)])?;
     if let Some(tariff) = &run.first().run.tariff {
         let mut study = Study::default();
@@ -99,7 +102,7 @@ pub(crate) fn run(path: &Path) -> Outcome {
     }
     let mut predictor = Predictor::default();
     if predictor.learn_run(run).is_ok() {
-        drop([Question::default(), on("T4")].map(|question| ask(&predictor, question)));
+        drop([PredictionRequest::default(), on("T4")].map(|question| ask(&predictor, question)));
     }
     if let Ok(trial) = Trial::read(path) {
         drop(judge(
@@ -111,8 +114,8 @@ pub(crate) fn run(path: &Path) -> Outcome {
     Ok(())
 }
 
-fn of_model(model: Network, device: &str) -> Question {
-    Question {
+fn of_model(model: Network, device: &str) -> PredictionRequest {
+    PredictionRequest {
         model: Some(model),
         seq: Some(16),
         ..on(device)
@@ -121,7 +124,7 @@ fn of_model(model: Network, device: &str) -> Question {
 
 pub(crate) fn model(path: &Path) -> Outcome {
     let (model, predictor) = (Network::read(path)?, Predictor::default());
-    let of_images = Question {
+    let of_images = PredictionRequest {
         seq: None,
         ..of_model(model.clone(), "T4")
     };
@@ -153,7 +156,7 @@ pub(crate) fn gpus(path: &Path) -> Outcome {
 
 pub(crate) fn predictor(path: &Path) -> Outcome {
     let mut predictor = Predictor::open(path)?;
-    ask(&predictor, Question::default())?;
+    ask(&predictor, PredictionRequest::default())?;
     ask(&predictor, of_model(described()?, "L4"))?;
     ask(&predictor, on("Home"))?;
     Ok(predictor.learn_run(&STORED)?)
@@ -177,7 +180,7 @@ pub(crate) fn prices(path: &Path) -> Outcome {
         }
     }
     let search = Search {
-        question: Question {
+        question: PredictionRequest {
             device: None,
             ..of_model(described()?, "")
         },

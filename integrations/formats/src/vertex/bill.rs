@@ -131,7 +131,7 @@ impl Line {
             .iter()
             .filter_map(|it| it.gpu_utilization_percent.zip(it.duration_s));
         Self {
-            amounts: Amounts::of(&Vec::from_iter(&parts)),
+            amounts: Amounts::of(&parts.iter().collect::<Vec<_>>()),
             complete: parts.iter().all(|it| it.complete),
             duration_s: sum(parts.iter().map(|it| it.duration_s)),
             gpu_utilization_percent: mean(busy),
@@ -143,8 +143,12 @@ impl Line {
 
     /// As the sum of these trials.
     pub(super) fn of_trials(self, trials: Vec<Self>) -> Self {
-        let started = Vec::from_iter(trials.iter().filter(|it| it.duration_s.is_some()));
-        let finished = Vec::from_iter(started.iter().copied().filter(|it| it.state == "SUCCEEDED"));
+        let started: Vec<_> = trials.iter().filter(|it| it.duration_s.is_some()).collect();
+        let finished: Vec<_> = started
+            .iter()
+            .copied()
+            .filter(|it| it.state == "SUCCEEDED")
+            .collect();
         let hours = sum(started.iter().map(|it| it.duration_s)).unwrap_or(0.0) / 3600.0;
         let tuning = Tuning {
             started_trials: started.len(),

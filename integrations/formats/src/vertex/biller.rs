@@ -52,13 +52,15 @@ impl<'a> Biller<'a> {
         };
         // Those that own custom jobs go first.
         let owners = jobs.jobs.iter().filter(|job| job.job_spec.is_none());
-        let mut lines = Vec::from_iter(owners.map(|job| {
-            if job.is_pipeline() {
-                biller.pipeline(job)
-            } else {
-                biller.tuning_job(job)
-            }
-        }));
+        let mut lines: Vec<_> = owners
+            .map(|job| {
+                if job.is_pipeline() {
+                    biller.pipeline(job)
+                } else {
+                    biller.tuning_job(job)
+                }
+            })
+            .collect();
         for job in custom {
             if job.name.is_empty() || biller.counted.insert(key(&job.name)) {
                 lines.push(biller.custom_job(job));
@@ -118,8 +120,10 @@ impl<'a> Biller<'a> {
             .job_detail
             .as_ref()
             .map_or(&[][..], |detail| &detail.task_details);
-        let groups =
-            BTreeSet::from_iter(tasks.iter().filter_map(|task| Some(task.parent_task_id?.0)));
+        let groups: BTreeSet<_> = tasks
+            .iter()
+            .filter_map(|task| Some(task.parent_task_id?.0))
+            .collect();
         let own = tasks
             .iter()
             .filter(|task| task.jobs().next().is_some() || !groups.contains(&task.task_id.0));

@@ -95,8 +95,9 @@ impl Jobs {
             .iter()
             .enumerate()
             .filter(|(_, job)| job.trial_job_spec.is_some());
-        let tuning =
-            BTreeMap::from_iter(tuning.map(|(index, job)| (key(&job.name).to_owned(), index)));
+        let tuning: BTreeMap<_, _> = tuning
+            .map(|(index, job)| (key(&job.name).to_owned(), index))
+            .collect();
         let mut orphans = BTreeMap::new();
         for trial in trials {
             let parent = key(&trial.name)

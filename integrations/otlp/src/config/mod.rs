@@ -168,7 +168,10 @@ fn route<P>(
 ) -> Option<Route<P>> {
     const OTHERS: [&str; 5] = ["console", "logging", "zipkin", "jaeger", "prometheus"];
     let known = |list: &str| {
-        let names = Vec::from_iter(list.split(',').map(|name| name.trim().to_lowercase()));
+        let names: Vec<_> = list
+            .split(',')
+            .map(|name| name.trim().to_lowercase())
+            .collect();
         let is_known =
             |name: &String| name == "otlp" || name == "none" || OTHERS.contains(&&**name);
         Some(names).filter(|names| names.iter().all(is_known))
@@ -224,7 +227,11 @@ fn resource(variables: &mut Variables<'_>) -> Vec<(String, String)> {
     let service = variables
         .text("OTEL_SERVICE_NAME")
         .map(|name| ("service.name".to_owned(), name));
-    BTreeMap::from_iter(attributes.into_iter().flatten().chain(service))
+    attributes
+        .into_iter()
+        .flatten()
+        .chain(service)
+        .collect::<BTreeMap<_, _>>()
         .into_iter()
         .collect()
 }

@@ -56,7 +56,10 @@ impl Variables<'_> {
     }
 
     pub(super) fn one_of<T: Copy>(&mut self, name: &str, options: &[(&str, T)]) -> Option<T> {
-        let names = Vec::from_iter(options.iter().map(|(name, _)| format!("`{name}`")));
+        let names: Vec<_> = options
+            .iter()
+            .map(|(name, _)| format!("`{name}`"))
+            .collect();
         let find = |text: &str| {
             options
                 .iter()

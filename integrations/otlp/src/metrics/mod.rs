@@ -53,7 +53,7 @@ impl Sink for Metrics {
                 self.steps.add(step, &mut self.store);
                 self.count_overhead("training", step.detail_cost_ns);
             }
-            Record::Folded(folded) => {
+            Record::AggregatedDetail(folded) => {
                 self.steps.add_folded(folded, &mut self.store);
                 self.count_overhead("training", Some(folded.sums.detail_cost_ns));
             }

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use candle_meter_record::{
-    Folded, Layer, LayerId, Nanos, Number, Part, Step, StepSort, Times, UNOWNED_PATH,
+    AggregatedDetail, Layer, LayerId, Nanos, Number, Part, Step, StepGroup, Times, UNOWNED_PATH,
 };
 use opentelemetry::KeyValue;
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -81,8 +81,8 @@ impl Steps {
         }
     }
 
-    pub(super) fn add_folded(&mut self, folded: &Folded, store: &mut Store) {
-        let (Folded { sort, sums }, steps) = (folded, folded.mean_steps());
+    pub(super) fn add_folded(&mut self, folded: &AggregatedDetail, store: &mut Store) {
+        let (AggregatedDetail { sort, sums }, steps) = (folded, folded.mean_steps());
         let unweighted =
             |sum: Nanos| Nanos((sum.0 as f64 * steps as f64 / sums.steps as f64) as u64);
         let times = sums.costs.iter().map(|(&layer, cost)| {
@@ -98,7 +98,7 @@ impl Steps {
 
     fn add_detail(
         &mut self,
-        sort: &StepSort,
+        sort: &StepGroup,
         steps: u64,
         times: impl Iterator<Item = (LayerId, Times)>,
         store: &mut Store,

@@ -135,7 +135,7 @@ fn expected_spans(step: &Step) -> f64 {
 fn prune(spans: &mut Vec<Span>) -> usize {
     let all = spans.len();
     if all > MAX_SPANS {
-        let mut depths = Vec::from_iter(spans.iter().map(|span| span.depth));
+        let mut depths: Vec<_> = spans.iter().map(|span| span.depth).collect();
         let too_deep = *depths.select_nth_unstable(MAX_SPANS).1;
         spans.retain(|span| span.depth < too_deep);
         spans.shrink_to_fit();

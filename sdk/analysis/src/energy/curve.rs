@@ -100,7 +100,7 @@ impl Curve {
     /// Appends a window, and returns its sum. A tick under `shortest_tick` is too noisy for a peak.
     pub(super) fn extend(&mut self, window: &Window, shortest_tick: Nanos) -> Draw {
         let shape = |reading: &Option<Reading>| Some(Shape::new(reading.as_ref()?, window));
-        let shapes = Vec::from_iter(window.readings.iter().map(shape));
+        let shapes: Vec<_> = window.readings.iter().map(shape).collect();
         let (mut start, mut whole) = (window.start_ns, Draw::default());
         for (index, &tick) in window.ticks_ns.iter().enumerate() {
             let amount = |shape: &Option<Shape>| match shape {

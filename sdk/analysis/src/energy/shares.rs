@@ -43,7 +43,7 @@ pub(super) fn apportion(rows: &mut [LayerSummary], loads: &[Load<'_>], seconds: 
     if whole_ms <= 0.0 {
         return;
     }
-    let times = Vec::from_iter(rows.iter().map(|row| row.self_ms / whole_ms));
+    let times: Vec<_> = rows.iter().map(|row| row.self_ms / whole_ms).collect();
     let parents = parents(rows);
     let find = |path| rows.iter().position(|row| is_reserved(row, path));
     let data_and_idle = find(DATA_PATH).zip(find(IDLE_PATH));
@@ -90,7 +90,7 @@ impl Load<'_> {
             .min(self.peak_w.unwrap_or(0.0).max(self.mean_w))
             .max(self.idle_w.unwrap_or(LEAST_OF_MEAN * self.mean_w));
         let weigh = |(time, watts): (&f64, &Option<f64>)| time * watts.unwrap_or(rest_w);
-        let weights = Vec::from_iter(times.iter().zip(known_w).map(weigh));
+        let weights: Vec<_> = times.iter().zip(known_w).map(weigh).collect();
         match weights.iter().sum::<f64>() {
             sum if sum > 0.0 => weights.iter().map(|weight| weight / sum).collect(),
             _ => times.to_vec(),

@@ -1,6 +1,6 @@
 //! The energy of a single step.
 
-use candle_meter_record::{Basis, Part, Stretch};
+use candle_meter_record::{Basis, Part, Segment};
 
 use super::shares::{self, Load};
 use crate::LayerSummary;
@@ -39,22 +39,22 @@ impl StepPower<'_> {
     /// The joules of each stretch, by the same rule. `kind` gives the calibration that holds for it.
     pub(crate) fn share_over<'k>(
         &self,
-        timeline: &[Stretch],
-        kind: impl Fn(&Stretch) -> Option<&'k str>,
+        timeline: &[Segment],
+        kind: impl Fn(&Segment) -> Option<&'k str>,
     ) -> Option<Vec<f64>> {
         self.loads.first()?;
-        let part_of_step = |stretch: &Stretch| match stretch.part {
+        let part_of_step = |stretch: &Segment| match stretch.part {
             Part::Away => 0.0,
             _ => stretch.duration_ns.as_secs() / self.seconds,
         };
-        let times = Vec::from_iter(timeline.iter().map(part_of_step));
+        let times: Vec<_> = timeline.iter().map(part_of_step).collect();
         let mut joules = vec![0.0; timeline.len()];
         for load in &self.loads {
-            let known_w = |stretch: &Stretch| match stretch.part {
+            let known_w = |stretch: &Segment| match stretch.part {
                 Part::Data => load.idle_w.filter(|_| load.idles_during_data),
                 _ => load.calibrated_w.get(kind(stretch)?).copied(),
             };
-            let shares = load.shares(&times, &Vec::from_iter(timeline.iter().map(known_w)));
+            let shares = load.shares(&times, &timeline.iter().map(known_w).collect::<Vec<_>>());
             for (joules, share) in joules.iter_mut().zip(shares) {
                 *joules += share * load.mean_w * self.seconds;
             }

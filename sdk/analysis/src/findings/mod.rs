@@ -14,7 +14,7 @@ use self::waiting::Waiting;
 
 /// Watches a run in bounded memory. It gives a finding again for as long as it holds.
 #[derive(Default)]
-pub struct Examiner {
+pub struct Diagnostics {
     training_steps: u64,
     waiting: Waiting,
     throttling: Throttling,
@@ -22,7 +22,7 @@ pub struct Examiner {
     gpu_memory: Growth,
 }
 
-impl Examiner {
+impl Diagnostics {
     /// Takes the run's next record.
     pub fn take(&mut self, record: &Record) -> Vec<Finding> {
         let found = match record {

@@ -40,8 +40,8 @@ fn first_finding(records: impl IntoIterator<Item = Record>) -> Option<Finding> {
         duration_ns: Nanos::ZERO,
         finished: true,
     });
-    let (mut examiner, mut records) = (Examiner::default(), records.into_iter().chain([end]));
-    records.find_map(|record| examiner.take(&record).pop())
+    let (mut diagnostics, mut records) = (Diagnostics::default(), records.into_iter().chain([end]));
+    records.find_map(|record| diagnostics.take(&record).pop())
 }
 
 #[test]
@@ -91,11 +91,11 @@ fn a_moment_at_the_power_cap_or_a_chosen_clock_is_not_throttling() {
 #[test]
 fn a_slow_leak_shows_through_the_swings_and_a_jump_or_a_filling_cache_does_not() {
     let run = |bytes: fn(u64) -> u64| {
-        let mut examiner = Examiner::default();
+        let mut diagnostics = Diagnostics::default();
         (0..50_000).find_map(|index| {
-            examiner.take(&step(index, parts(0, 1), None));
+            diagnostics.take(&step(index, parts(0, 1), None));
             let swing = index * 7919 % 500 * MIB;
-            examiner.weigh(1000 * MIB + bytes(index) + swing)
+            diagnostics.weigh(1000 * MIB + bytes(index) + swing)
         })
     };
     let leak = run(|index| index * 20_480).unwrap();

@@ -52,7 +52,7 @@ impl Throttling {
         let message = format!(
             "The GPU's clocks were held down ({cause}) in {throttled} of the last {} readings{}. {advice}",
             self.0.len(),
-            String::from_iter(state.into_iter().flatten()),
+            state.into_iter().flatten().collect::<String>(),
         );
         (2 * throttled >= out_of).then(|| Finding::new("throttled", message))
     }

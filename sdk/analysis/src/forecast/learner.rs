@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 
-use candle_meter_record::{Estimate, Finding, Folded, Layer, Score, Step};
+use candle_meter_record::{AggregatedDetail, Estimate, Finding, Layer, Score, Step};
 
 use super::level::{Level, Tally};
 use super::profile::{Identity, Profile, Usual};
@@ -156,7 +156,7 @@ impl Learner {
     }
 
     /// Takes the detail that a stored run has left out of its latest training steps.
-    pub(super) fn take_folded(&mut self, folded: &Folded) {
+    pub(super) fn take_folded(&mut self, folded: &AggregatedDetail) {
         let (mean, sums) = (folded.mean_step(), std::mem::take(&mut self.unfolded));
         let sizes = (sums[0] > 0.0).then(|| sums.map(|sum| sum / sums[0]));
         let seconds = mean.parts.total().as_secs();
@@ -244,11 +244,10 @@ impl Learner {
     /// How much the pace has differed between stretches of the run, as a part of it.
     fn drift(&self) -> f64 {
         let (blocks, all) = (self.pace.blocks(), self.pace.all());
-        let errors = Vec::from_iter(
-            blocks
-                .iter()
-                .filter_map(|block| Some((block.seconds / self.seconds(&block.sizes, all)?).ln())),
-        );
+        let errors: Vec<_> = blocks
+            .iter()
+            .filter_map(|block| Some((block.seconds / self.seconds(&block.sizes, all)?).ln()))
+            .collect();
         match errors.len() {
             ..4 => FIRST_DRIFT,
             count => (dot(&errors, &errors) / (count - 1) as f64)
@@ -328,20 +327,18 @@ impl Learner {
             .iter()
             .zip(&suspects)
             .map(|(row, [seconds, expected_s])| (&row.path, seconds - expected_s));
-        let mut losses = Vec::from_iter(losses);
+        let mut losses: Vec<_> = losses.collect();
         losses.sort_by(|a, b| b.1.total_cmp(&a.1));
         let lost_s: f64 = losses.iter().map(|(_, seconds)| seconds).sum();
-        let worst = Vec::from_iter(
-            losses
-                .iter()
-                .take(3)
-                .take_while(|(_, seconds)| lost_s > 0.0 && *seconds >= lost_s / 5.0),
-        );
-        let named = Vec::from_iter(
-            worst
-                .iter()
-                .map(|(path, seconds)| format!("{} in `{path}`", cell::share(*seconds, lost_s))),
-        );
+        let worst: Vec<_> = losses
+            .iter()
+            .take(3)
+            .take_while(|(_, seconds)| lost_s > 0.0 && *seconds >= lost_s / 5.0)
+            .collect();
+        let named: Vec<_> = worst
+            .iter()
+            .map(|(path, seconds)| format!("{} in `{path}`", cell::share(*seconds, lost_s)))
+            .collect();
         let place = match &*named {
             [] => "No one layer stands out, so look for another program, or for a card that is hot"
                 .to_owned(),

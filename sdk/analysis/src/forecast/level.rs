@@ -163,7 +163,7 @@ mod tests {
         for _ in 0..100_000 {
             assert!(level.observe(Tally::of([1.0; 5], 1.0), 0.0).is_none());
         }
-        let lengths = Vec::from_iter(level.blocks().iter().map(Tally::steps));
+        let lengths: Vec<_> = level.blocks().iter().map(Tally::steps).collect();
         assert_eq!(lengths, [vec![8192.0; 12], vec![1696.0]].concat());
     }
 }

@@ -26,7 +26,7 @@ pub use self::profile::Profile;
 use self::profile::Usual;
 pub use self::profiles::Profiles;
 pub use self::shape::{Shape, Sizes};
-use self::supply::Supply;
+use self::supply::EnergyForecast;
 pub use self::work::{KERNELS_PER_NODE, PARAMETER_PASSES, PASSES, Work};
 
 /// A forecast is renewed after a thousandth of the run so far, but within these, and whenever the
@@ -44,7 +44,7 @@ pub struct Forecaster {
     learner: Learner,
     overlap: Overlap,
     pauses: Pauses,
-    supply: Supply,
+    supply: EnergyForecast,
     /// When the last training step ended.
     now: Option<Nanos>,
     steps_done: u64,
@@ -58,7 +58,7 @@ pub struct Forecaster {
 /// What a record has led to.
 #[derive(Default)]
 #[allow(missing_docs, reason = "the names say it")]
-pub struct News {
+pub struct ForecastUpdate {
     pub forecast: Option<Forecast>,
     pub slowdown: Option<Finding>,
 }
@@ -72,7 +72,7 @@ impl Forecaster {
             learner: Learner::new(Profile::identity_of(run), Profile::card_of(run)),
             overlap: Overlap::default(),
             pauses: Pauses::new(run.first_step, Vec::new()),
-            supply: Supply::default(),
+            supply: EnergyForecast::default(),
             now: None,
             steps_done: run.first_step,
             interlude: None,
@@ -83,12 +83,12 @@ impl Forecaster {
     }
 
     /// Takes the run's next record.
-    pub fn take(&mut self, record: &Record) -> News {
+    pub fn take(&mut self, record: &Record) -> ForecastUpdate {
         match record {
             Record::Layer(layer) => self.learner.declare(layer),
             Record::Window(window) => self.supply.add(window, &self.run, self.now.is_some()),
             Record::Step(step) if step.training => return self.take_step(step),
-            Record::Folded(folded) if folded.sort.training && !folded.sort.warmup => {
+            Record::AggregatedDetail(folded) if folded.sort.training && !folded.sort.warmup => {
                 self.learner.take_folded(folded);
             }
             Record::Phase(stay) => {
@@ -103,14 +103,14 @@ impl Forecaster {
                 }
             }
             Record::End(_) => {
-                return News {
+                return ForecastUpdate {
                     forecast: self.now.map(|now| self.forecast(now)),
                     slowdown: None,
                 };
             }
             _ => {}
         }
-        News::default()
+        ForecastUpdate::default()
     }
 
     /// What this run has shown, unless it was too short to show anything.
@@ -129,7 +129,7 @@ impl Forecaster {
         Some(profile)
     }
 
-    fn take_step(&mut self, step: &Step) -> News {
+    fn take_step(&mut self, step: &Step) -> ForecastUpdate {
         if self.now.is_none() {
             let usual = self
                 .learner
@@ -175,7 +175,7 @@ impl Forecaster {
             self.renewal_steps = 2 * self.learner.score.steps + 1;
             self.tenths_done = tenths;
         }
-        News {
+        ForecastUpdate {
             forecast,
             slowdown: lesson.slowdown,
         }

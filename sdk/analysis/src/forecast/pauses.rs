@@ -13,7 +13,7 @@ const OUTLIVED: f64 = 4.0;
 
 /// A pause that comes back.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Habit {
+pub struct PeriodicPause {
     cause: String,
     pub every_steps: f64,
     pub seconds: f64,
@@ -32,11 +32,11 @@ pub(super) struct Pauses {
     first_step: f64,
     causes: Vec<Cause>,
     /// An earlier run's, until this run shows its own.
-    inherited: Vec<Habit>,
+    inherited: Vec<PeriodicPause>,
 }
 
 impl Pauses {
-    pub(super) fn new(first_step: u64, inherited: Vec<Habit>) -> Self {
+    pub(super) fn new(first_step: u64, inherited: Vec<PeriodicPause>) -> Self {
         Self {
             first_step: first_step as f64,
             causes: Vec::new(),
@@ -87,7 +87,7 @@ impl Pauses {
             };
             crate::least_squares::add_scaled(&mut sums, &shares, seconds);
         }
-        for Habit {
+        for PeriodicPause {
             every_steps,
             seconds,
             ..
@@ -99,7 +99,7 @@ impl Pauses {
         sums
     }
 
-    pub(super) fn habits(&self, done: f64) -> Vec<Habit> {
+    pub(super) fn habits(&self, done: f64) -> Vec<PeriodicPause> {
         self.causes
             .iter()
             .filter_map(|cause| self.habit(cause, done))
@@ -107,19 +107,19 @@ impl Pauses {
             .collect()
     }
 
-    fn inherited(&self, done: f64) -> impl Iterator<Item = &Habit> {
-        let may_come = move |habit: &&Habit| {
+    fn inherited(&self, done: f64) -> impl Iterator<Item = &PeriodicPause> {
+        let may_come = move |habit: &&PeriodicPause| {
             habit.every_steps >= 1.0 && done - self.first_step <= OVERDUE * habit.every_steps
         };
         self.inherited.iter().filter(may_come)
     }
 
     /// A phase that has come once is taken to come again until it is overdue. A stall must come twice.
-    fn habit(&self, cause: &Cause, done: f64) -> Option<Habit> {
+    fn habit(&self, cause: &Cause, done: f64) -> Option<PeriodicPause> {
         let (every_steps, is_on_time) = self.rhythm(cause, done);
         let recurs = cause.count > 1.0 || (is_on_time && cause.name != STALL);
         let has_stopped = done - self.first_step > OUTLIVED * (cause.last - self.first_step);
-        (recurs && !has_stopped).then(|| Habit {
+        (recurs && !has_stopped).then(|| PeriodicPause {
             cause: cause.name.clone(),
             every_steps,
             seconds: cause.seconds / cause.count,

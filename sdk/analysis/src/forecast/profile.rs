@@ -7,7 +7,7 @@ use candle_meter_record::{Nanos, RESERVED_KIND, Run, Step};
 use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
 
-use super::pauses::Habit;
+use super::pauses::PeriodicPause;
 use super::roster::Roster;
 use super::shape::{FIXED, PAIRS, Range, Rows, Shape, Sizes};
 use super::work::{Rates, Work};
@@ -82,7 +82,7 @@ pub struct Usual {
     pub pace: f64,
     /// How much that pace varied from one stretch to another, as a part of it.
     pub drift: f64,
-    pub habits: Vec<Habit>,
+    pub habits: Vec<PeriodicPause>,
     pub watts: Option<f64>,
     pub total_steps: Option<u64>,
     /// How many of its steps ran at once.

@@ -12,7 +12,7 @@ const POWER_SPREAD: f64 = 0.05;
 const LOOKUPS: u32 = 48;
 
 #[derive(Default)]
-pub(super) struct Supply {
+pub(super) struct EnergyForecast {
     joules: f64,
     grams: f64,
     read_until_s: f64,
@@ -20,7 +20,7 @@ pub(super) struct Supply {
     pub(super) watts: Option<f64>,
 }
 
-impl Supply {
+impl EnergyForecast {
     pub(super) fn add(&mut self, window: &Window, run: &Run, is_training: bool) {
         let seconds = window.duration().as_secs();
         self.read_until_s = window.start_ns.as_secs() + seconds;

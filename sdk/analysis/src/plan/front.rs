@@ -42,8 +42,12 @@ struct State {
 impl Front {
     /// Only a stage with a name can be recomputed, and those of one name go together.
     pub fn new(memory: &Memory, cost: impl Fn(&Stage) -> f64) -> Self {
-        let names = Vec::from_iter(memory.stages.iter().filter_map(|it| it.name.as_ref()));
-        let mut is_proven = BTreeSet::from_iter(&names).len() == names.len();
+        let names: Vec<_> = memory
+            .stages
+            .iter()
+            .filter_map(|it| it.name.as_ref())
+            .collect();
+        let mut is_proven = names.iter().collect::<BTreeSet<_>>().len() == names.len();
         let most_states = (EFFORT / memory.stages.len().max(1)).max(2);
         let mut fronts = vec![vec![State {
             level: memory.floor(),

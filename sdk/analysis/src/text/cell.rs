@@ -163,10 +163,12 @@ pub fn spreadsheet(text: &str) -> String {
 /// A sentence in Markdown. What stands between backticks is [`code`], and nothing else is markup.
 pub fn markdown(text: &str) -> String {
     let parts = text.split('`').enumerate();
-    String::from_iter(parts.map(|(index, part)| match index % 2 {
-        0 => inert(part),
-        _ => code(part),
-    }))
+    parts
+        .map(|(index, part)| match index % 2 {
+            0 => inert(part),
+            _ => code(part),
+        })
+        .collect()
 }
 
 /// A name in Markdown. In a `code` element nothing is mentioned or becomes an emoji.

@@ -57,7 +57,10 @@ pub(super) fn write(page: &mut Page, summary: &Summary) {
 /// One line for each sort of hardware, if there are too many to list.
 fn folded(components: &[Component]) -> Vec<Component> {
     let sum_of = |(hardware, name): (Hardware, &str)| {
-        let parts = Vec::from_iter(components.iter().filter(|part| part.hardware == hardware));
+        let parts: Vec<_> = components
+            .iter()
+            .filter(|part| part.hardware == hardware)
+            .collect();
         let sum = |figure: fn(&&Component) -> Option<f64>| {
             parts.iter().filter_map(figure).reduce(|a, b| a + b)
         };
@@ -119,8 +122,9 @@ fn rates(summary: &Summary) -> Option<String> {
         ),
     ];
     let known = rates.into_iter().filter(|(joules, _)| joules.is_some());
-    let known =
-        Vec::from_iter(known.map(|(joules, of)| format!("{} {of}", cell::metric(joules, "J"))));
+    let known: Vec<_> = known
+        .map(|(joules, of)| format!("{} {of}", cell::metric(joules, "J")))
+        .collect();
     let apportioned = match (steps.layers.is_empty(), energy.calibrated_w.is_empty()) {
         (true, _) => "",
         (false, true) => " Layers have theirs apportioned by time.",
@@ -135,7 +139,7 @@ fn rates(summary: &Summary) -> Option<String> {
 
 fn calibrations(energy: &Energy) -> Option<String> {
     let describe = |(kind, &watts)| format!("{kind} {}", cell::metric(Some(watts), "W"));
-    let kinds = Vec::from_iter(energy.calibrated_w.iter().map(describe));
+    let kinds: Vec<_> = energy.calibrated_w.iter().map(describe).collect();
     (!kinds.is_empty()).then(|| format!("Calibrated: {}.", kinds.join(", ")))
 }
 
@@ -189,6 +193,6 @@ fn state(gpu: &GpuSummary) -> Option<String> {
     ];
     let throttles = (gpu.throttled_s.iter().flatten())
         .map(|(cause, &seconds)| format!("throttled ({cause}) for {}", cell::duration(seconds)));
-    let facts = Vec::from_iter(facts.into_iter().flatten().chain(throttles));
+    let facts: Vec<_> = facts.into_iter().flatten().chain(throttles).collect();
     (!facts.is_empty()).then(|| facts.join(", ") + ".")
 }

@@ -171,7 +171,11 @@ fn untrained(gradients: &Gradients) -> Option<String> {
         [] => format!(", {} {fate}", count(elements)),
         _ => format!(", {} {fate} (`{}`)", count(elements), names.join("`, `")),
     };
-    let groups = String::from_iter(groups.into_iter().filter(|it| it.0 > 0).map(describe));
+    let groups: String = groups
+        .into_iter()
+        .filter(|it| it.0 > 0)
+        .map(describe)
+        .collect();
     let trained = count(gradients.trained);
     (!groups.is_empty()).then(|| format!("Parameters in the first step: {trained} trained{groups}"))
 }

@@ -25,7 +25,7 @@ pub(super) fn write(page: &mut Page, summary: &Summary) {
     if job.ranks.len() < 2 {
         return;
     }
-    let mut shown = Vec::from_iter(&job.ranks);
+    let mut shown: Vec<_> = job.ranks.iter().collect();
     let slowness = |rank: &RankSummary| match job.straggler == Some(rank.rank) || !rank.complete {
         true => f64::INFINITY,
         false => rank.work_ms.unwrap_or(0.0),

@@ -5,7 +5,7 @@
 
 use std::sync::Arc;
 
-use candle_meter_record::{Call, Interval, Layer, Nanos, Part, Step, Stretch};
+use candle_meter_record::{Call, Interval, Layer, Nanos, Part, Segment, Step};
 
 use crate::energy::StepPower;
 use crate::rows::{self, Layers};
@@ -65,7 +65,7 @@ impl Tree {
             enclosing.push(index);
         }
         let own_bytes = |call: &Call| Some(call.graph.as_ref()?.activation_bytes);
-        let mut bytes = Vec::from_iter(calls.iter().map(own_bytes));
+        let mut bytes: Vec<_> = calls.iter().map(own_bytes).collect();
         for index in (1..calls.len()).rev() {
             let both = bytes[parents[index]].into_iter().chain(bytes[index]);
             bytes[parents[index]] = both.reduce(u64::saturating_add);
@@ -84,7 +84,7 @@ impl Tree {
     }
 
     /// A call that the step does not have is a damaged file's, and counts as no layer's.
-    fn call_of(&self, stretch: &Stretch) -> usize {
+    fn call_of(&self, stretch: &Segment) -> usize {
         if stretch.call < self.calls.len() {
             stretch.call
         } else {
@@ -152,7 +152,7 @@ pub(super) fn nest(step: &Step, layers: &Layers, power: &StepPower<'_>) -> Vec<S
 }
 
 impl Nester<'_> {
-    fn enter(&mut self, stretch: &Stretch) {
+    fn enter(&mut self, stretch: &Segment) {
         let part = self.open.first().map(|&(_, span, _)| self.spans[span].part);
         if part != Some(stretch.part) {
             self.close_down_to(None);

@@ -32,7 +32,7 @@ pub(super) fn export(
         .iter()
         .zip(summaries())
         .map(|(it, run)| optimum::report(it, run.device == "cpu"));
-    match &*Vec::from_iter(reports) {
+    match &*reports.collect::<Vec<_>>() {
         [one] => deliver_text(output, &json(one)?),
         several => deliver_text(output, &json(&several)?),
     }

@@ -27,12 +27,11 @@ fn shapes(ranking: &Value) -> &[Value] {
 }
 
 fn machines(ranking: &Value, holds: fn(&Value) -> bool) -> Vec<&str> {
-    Vec::from_iter(
-        shapes(ranking)
-            .iter()
-            .filter(|it| holds(it))
-            .map(|it| it["machine"].as_str().unwrap()),
-    )
+    shapes(ranking)
+        .iter()
+        .filter(|it| holds(it))
+        .map(|it| it["machine"].as_str().unwrap())
+        .collect()
 }
 
 fn value(shape: &Value, field: &str) -> f64 {

@@ -166,11 +166,10 @@ fn a_job_whose_ranks_have_their_own_rows_is_not_counted_again() {
 
 #[test]
 fn a_file_of_another_kind_is_left_alone() {
-    let utf16 = Vec::from_iter(
-        "\u{feff}emissions,duration\n"
-            .encode_utf16()
-            .flat_map(u16::to_le_bytes),
-    );
+    let utf16: Vec<_> = "\u{feff}emissions,duration\n"
+        .encode_utf16()
+        .flat_map(u16::to_le_bytes)
+        .collect();
     for old in [b"step,loss\n1,2\n", JOULES.as_bytes(), &utf16] {
         assert!(added_to(old).unwrap_err().contains("not a codecarbon file"));
     }

@@ -131,11 +131,11 @@ fn ranks_on_one_host_pay_for_it_once() {
 #[test]
 fn a_run_that_is_going_has_its_cost_at_the_end() {
     let forecast = r#"{"forecast":{"at_ns":10000000000,"steps_done":2,"duration_s":{"value":20,"low":15,"high":40},"score":{"steps":0,"errors":0,"covered":0}}}"#;
-    let going = String::from_iter(
-        JOULES
-            .split_inclusive('\n')
-            .filter(|line| !line.starts_with("{\"end\"")),
-    ) + forecast
+    let going = JOULES
+        .split_inclusive('\n')
+        .filter(|line| !line.starts_with("{\"end\""))
+        .collect::<String>()
+        + forecast
         + "\n";
     let usd =
         &answer(&[("run", &going)], "cost run --usd-per-hour 360").unwrap()["runs"][0]["final_usd"];

@@ -73,7 +73,7 @@ fn perfetto_has_each_span_on_the_device_and_on_the_host() {
         .iter()
         .filter(|event| event["name"] == "gpu0 power, measured");
     assert_eq!(
-        Vec::from_iter(power.map(|event| &event["args"]["W"])),
+        power.map(|event| &event["args"]["W"]).collect::<Vec<_>>(),
         [200.0; 10]
     );
 }
@@ -151,7 +151,10 @@ fn csv_tells_a_folder_from_a_file_whatever_dots_they_have() {
         ("-o steps --table steps", "steps"),
         ("-o Steps.CSV", "Steps.CSV"),
     ] {
-        let arguments = Vec::from_iter("run --to csv".split(' ').chain(arguments.split(' ')));
+        let arguments: Vec<_> = "run --to csv"
+            .split(' ')
+            .chain(arguments.split(' '))
+            .collect();
         run(folder.path(), "export", &arguments).unwrap();
         assert!(folder.path().join(file).is_file(), "{file}");
     }

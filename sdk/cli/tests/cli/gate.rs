@@ -48,11 +48,12 @@ impl Folder {
 
     fn pairs(&self, arguments: &str) -> (i32, String) {
         let [base, head] = ["base", "head"].map(|side| format!(r#"echo "{side} $CANDLE_METER $CANDLE_METER_DETAIL $CANDLE_METER_EXPORT" >>log; cp -r {side} "$CANDLE_METER_DIR""#));
-        self.gate(&Vec::from_iter(
-            ["--base", &base, "--head", &head]
+        self.gate(
+            &["--base", &base, "--head", &head]
                 .into_iter()
-                .chain(arguments.split_whitespace()),
-        ))
+                .chain(arguments.split_whitespace())
+                .collect::<Vec<_>>(),
+        )
     }
 }
 
@@ -93,7 +94,7 @@ fn the_same_code_passes_at_the_first_look_with_each_side_run_alike() {
         status == 0 && text.starts_with("PASS") && text.contains("could have seen +5.0%"),
         "{text}"
     );
-    for pair in Vec::from_iter(folder.read("log").lines()).chunks(2) {
+    for pair in folder.read("log").lines().collect::<Vec<_>>().chunks(2) {
         assert!(pair.contains(&"base on all off") && pair.contains(&"head on all off"));
     }
     assert_eq!(folder.read("log").lines().count(), 10);

@@ -56,7 +56,7 @@ fn answer(files: &[(&str, &str)], command: &str) -> Result<serde_json::Value, St
     for (name, text) in files {
         fs::write(folder.path().join(name), text).unwrap();
     }
-    let words = Vec::from_iter(command.split(' ').chain(["--format=json"]));
+    let words: Vec<_> = command.split(' ').chain(["--format=json"]).collect();
     run(folder.path(), words[0], &words[1..]).map(|text| text.parse().unwrap())
 }
 

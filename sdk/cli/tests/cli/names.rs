@@ -19,7 +19,7 @@ fn outputs(commands: &[&str]) -> Vec<String> {
     });
     store(folder.path(), "run", renamed);
     let output = |command: &&str| {
-        let words = Vec::from_iter(command.split(' '));
+        let words: Vec<_> = command.split(' ').collect();
         let output = run(folder.path(), words[0], &words[1..]).unwrap();
         assert!(
             output.contains("src=x"),

@@ -7,11 +7,10 @@ use crate::{JOULES, run, store};
 fn export(new_tokens: Option<u64>, batch: u64, requests: &[[f64; 2]], format: &str) -> String {
     let folder = tempfile::tempdir().unwrap();
     let nanos = |seconds: f64| (seconds * 1e9).round() as u64;
-    let requests = Vec::from_iter(
-        requests
-            .iter()
-            .map(|&[first, rest]| [0, nanos(first), nanos(rest)]),
-    );
+    let requests: Vec<_> = requests
+        .iter()
+        .map(|&[first, rest]| [0, nanos(first), nanos(rest)])
+        .collect();
     let memory = json!([{"allocated_bytes": 601_000_000}, {"allocated_bytes": 621_000_000, "reserved_bytes": 717_000_000}]);
     let benchmark = json!({"inference": {"batch": batch, "new_tokens": new_tokens, "requests": requests, "memory": memory}});
     // Its second of validation, at 110 W, stands in for the first passes.
@@ -43,8 +42,14 @@ fn the_table_has_optimums_columns_and_formulas() {
             &[[forward_s, generate_s - forward_s]],
             "csv",
         );
-        let [names, cells] =
-            [0, 1].map(|line| Vec::from_iter(table.lines().nth(line).unwrap().split(',')));
+        let [names, cells] = [0, 1].map(|line| {
+            table
+                .lines()
+                .nth(line)
+                .unwrap()
+                .split(',')
+                .collect::<Vec<_>>()
+        });
         let cell = |name: &str| {
             cells[names.iter().position(|it| *it == name).unwrap()]
                 .parse::<f64>()

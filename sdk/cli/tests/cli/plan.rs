@@ -31,7 +31,10 @@ fn a_plan_in_the_first_format_still_says_what_to_keep() {
         "/../../tests/released/0.1/plan.json"
     );
     let kept = candle_meter_analysis::plan::kept_blocks(file.as_ref()).unwrap();
-    assert_eq!(Vec::from_iter(kept), ["bert.encoder.layer.0"]);
+    assert_eq!(
+        kept.into_iter().collect::<Vec<_>>(),
+        ["bert.encoder.layer.0"]
+    );
 }
 
 #[test]

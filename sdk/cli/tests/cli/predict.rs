@@ -30,7 +30,7 @@ impl Folder {
         run(
             self.0.path(),
             "predict",
-            &Vec::from_iter(arguments.split(' ')),
+            &arguments.split(' ').collect::<Vec<_>>(),
         )
     }
 
@@ -242,13 +242,13 @@ fn a_table_gets_three_columns_in_whatever_form_it_was_saved() {
     );
     let table = folder.predict("--table clean.csv").unwrap();
     for (line, given) in table.lines().zip(OPERATORS.lines()).skip(1) {
-        let added = Vec::from_iter(
-            line.strip_prefix(given)
-                .unwrap()
-                .split(',')
-                .skip(1)
-                .map(|ms| ms.parse::<f64>().unwrap()),
-        );
+        let added: Vec<_> = line
+            .strip_prefix(given)
+            .unwrap()
+            .split(',')
+            .skip(1)
+            .map(|ms| ms.parse::<f64>().unwrap())
+            .collect();
         assert!(
             matches!(*added, [ms, low, high] if low < ms && ms < high),
             "{line}"
@@ -293,7 +293,7 @@ fn timings_of_either_layout_are_learnt_and_a_rows_name_is_no_input() {
     let rows = (1..=20).map(|size| format!("L4,linear,{},1024,1024,{}\n", 512 * size, 7 * size));
     write(
         "operators.csv",
-        format!("gpu,op,m,k,n,ms\n{}", String::from_iter(rows)),
+        format!("gpu,op,m,k,n,ms\n{}", rows.collect::<String>()),
     );
     write("one.csv", "gpu,op,m,k,n\nL4,linear,3328,1024,1024\n".into());
     assert_eq!(

@@ -14,7 +14,7 @@ fn releases() -> Vec<PathBuf> {
         .read_dir()
         .unwrap()
         .map(|entry| entry.unwrap().path());
-    let releases = Vec::from_iter(entries.filter(|path| path.is_dir()));
+    let releases: Vec<_> = entries.filter(|path| path.is_dir()).collect();
     assert!(!releases.is_empty());
     releases
 }
@@ -75,7 +75,7 @@ fn stored_files_open_whole_and_every_field_of_the_json_stays() {
         copy(&release, scratch.path());
         let read = |name: &str| fs::read_to_string(release.join(name)).unwrap();
         for line in read("commands.txt").lines() {
-            let mut words = Vec::from_iter(line.split(' '));
+            let mut words: Vec<_> = line.split(' ').collect();
             let (name, command) = (words.remove(0), words[0]);
             words[0] = "--format=json";
             let mut program = Command::new(env!("CARGO_BIN_EXE_candle-meter"));
@@ -132,7 +132,7 @@ fn every_flag_stays() {
             let lines = help
                 .lines()
                 .filter(|line| line.trim_start().starts_with('-'));
-            let known = Vec::from_iter(lines.flat_map(|line| line.split([' ', ','])));
+            let known: Vec<_> = lines.flat_map(|line| line.split([' ', ','])).collect();
             for flag in flags.split(' ') {
                 assert!(known.contains(&flag), "{command} {flag}");
             }

@@ -215,7 +215,9 @@ fn two_runs_are_compared_layer_by_layer() {
     store(folder.path(), "b", slower);
     let text = report(folder.path(), &["a", "b"]).unwrap();
     let rows = text.lines().skip_while(|line| !line.starts_with("Layers"));
-    let rows = Vec::from_iter(rows.map(|row| Vec::from_iter(row.split_whitespace()).join(" ")));
+    let rows: Vec<_> = rows
+        .map(|row| row.split_whitespace().collect::<Vec<_>>().join(" "))
+        .collect();
     assert_eq!(rows[1], "h.1.mlp 9.00 18.00 +100.0% +300.0% +0.0% +0.0%");
     assert!(rows[2].starts_with("embed") && rows[2].ends_with("- only in A"));
     assert!(rows[3].starts_with("table -") && rows[3].ends_with("only in B"));

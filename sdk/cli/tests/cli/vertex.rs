@@ -46,12 +46,12 @@ fn tuning(pools: &[Value], more: &[Value]) -> Value {
         .map(|(&seconds, id)| trial(id, "SUCCEEDED", Some(seconds)));
     json!({
         "name": name("hyperparameterTuningJobs", 7), "state": "JOB_STATE_RUNNING", "startTime": at(0.0),
-        "trialJobSpec": {"workerPoolSpecs": pools}, "trials": Vec::from_iter(finished.chain(more.iter().cloned())),
+        "trialJobSpec": {"workerPoolSpecs": pools}, "trials": finished.chain(more.iter().cloned()).collect::<Vec<_>>(),
     })
 }
 
 fn bill_with(messages: &[Value], files: &[(&str, &str)], arguments: &str) -> Result<Value, String> {
-    let text = String::from_iter(messages.iter().map(|it| format!("{it:#}\n")));
+    let text: String = messages.iter().map(|it| format!("{it:#}\n")).collect();
     answer(
         &[files, &[("jobs", &text)]].concat(),
         &format!("cost --vertex jobs --now {}{arguments}", at(3600.0)),
@@ -63,11 +63,10 @@ fn bill(messages: &[Value]) -> Value {
 }
 
 fn utilization(job: &str, values: &[f64]) -> Value {
-    let points = Vec::from_iter(
-        values
-            .iter()
-            .map(|value| json!({"value": {"doubleValue": value}})),
-    );
+    let points: Vec<_> = values
+        .iter()
+        .map(|value| json!({"value": {"doubleValue": value}}))
+        .collect();
     json!({"timeSeries": [{
         "metric": {"type": "ml.googleapis.com/training/accelerator/utilization"},
         "resource": {"type": "cloudml_job", "labels": {"job_id": job}}, "points": points,

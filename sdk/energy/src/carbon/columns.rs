@@ -58,7 +58,7 @@ impl Columns {
         let (units, names): (Vec<_>, Vec<_>) = names.partition(Name::is_of_units);
         let (values, others): (Vec<_>, Vec<_>) = names.iter().partition(|name| name.is_intensity());
 
-        let times = Vec::from_iter(others.into_iter().filter(|name| name.is_start()));
+        let times: Vec<_> = others.into_iter().filter(|name| name.is_start()).collect();
         let times = match times[..] {
             [] => return None,
             [date, time] if date.text == "date" && time.text.starts_with("time") => times,
@@ -116,7 +116,7 @@ pub(super) fn scale_in(text: &str) -> Option<f64> {
 
 /// Those that `fit`, or all if none does.
 fn narrow(names: Vec<&Name>, fit: impl Fn(&Name) -> bool) -> Vec<&Name> {
-    let fitting = Vec::from_iter(names.iter().copied().filter(|name| fit(name)));
+    let fitting: Vec<_> = names.iter().copied().filter(|name| fit(name)).collect();
     if fitting.is_empty() { names } else { fitting }
 }
 

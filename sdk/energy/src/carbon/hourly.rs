@@ -88,7 +88,10 @@ pub(super) fn read(path: &Path, started: Timestamp) -> Result<Hourly, Fault> {
     if !zoned && columns.zone == Zone::Named {
         return Err(Fault::Zone);
     }
-    let mut rows = Vec::from_iter(times.into_iter().zip(values(&rows, columns.scale)?));
+    let mut rows: Vec<_> = times
+        .into_iter()
+        .zip(values(&rows, columns.scale)?)
+        .collect();
     rows.sort_by_key(|(time, _)| *time);
     rows.dedup();
 
@@ -179,7 +182,7 @@ impl Columns {
         }
         Ok(Some(Row {
             line,
-            time: Vec::from_iter(self.time.iter().map(cell)).join(" "),
+            time: self.time.iter().map(cell).collect::<Vec<_>>().join(" "),
             value: value.to_owned(),
             scale: self.own_scale(record, line)?,
         }))

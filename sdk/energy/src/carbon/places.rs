@@ -92,11 +92,10 @@ pub(super) fn country(setting: &Setting) -> Result<Intensity, GridError> {
 pub(super) fn region(setting: &Setting) -> Result<Intensity, GridError> {
     let (regions, wanted) = (regions(), key(&setting.value));
     let keys = |region: &Region| vec![key(&region.label()), key(&region.id)];
-    let mut found = Vec::from_iter(
-        regions
-            .iter()
-            .filter(|region| keys(region).contains(&wanted)),
-    );
+    let mut found: Vec<_> = regions
+        .iter()
+        .filter(|region| keys(region).contains(&wanted))
+        .collect();
     // Only a dash tells Google's us-east1 from Amazon's us-east-1.
     if found.len() > 1 {
         found.retain(|region| region.id.eq_ignore_ascii_case(&setting.value));
@@ -190,7 +189,15 @@ fn nearest<T>(
             .map(|key| strsim::normalized_damerau_levenshtein(wanted, &key))
             .fold(0.0, f64::max)
     };
-    let mut ranked = Vec::from_iter(places.iter().map(|place| (likeness(place), place)));
+    let mut ranked: Vec<_> = places
+        .iter()
+        .map(|place| (likeness(place), place))
+        .collect();
     ranked.sort_by(|a, b| b.0.total_cmp(&a.0));
-    Vec::from_iter(ranked.into_iter().take(3).map(|(_, place)| label(place))).join(", ")
+    ranked
+        .into_iter()
+        .take(3)
+        .map(|(_, place)| label(place))
+        .collect::<Vec<_>>()
+        .join(", ")
 }

@@ -177,9 +177,12 @@ fn an_hourly_file_may_be_saved_in_many_ways() {
     let clean = "timestamp,g_co2e_per_kwh\n2026-03-13T00:00:00Z,56.5\n2026-03-13T13:00:00Z,70\n";
     let utf16 = format!("\u{feff}{}", clean.replace(',', "\t"));
     assert_eq!(
-        hours_of(Vec::from_iter(
-            utf16.encode_utf16().flat_map(u16::to_le_bytes)
-        )),
+        hours_of(
+            utf16
+                .encode_utf16()
+                .flat_map(u16::to_le_bytes)
+                .collect::<Vec<_>>()
+        ),
         hours_of(clean)
     );
     for file in [

@@ -52,7 +52,7 @@ fn spelled(text: &str, order: Order) -> Option<DateTime> {
     let parts = date
         .split(['-', '/', '.', ' ', ','])
         .filter(|part| !part.is_empty());
-    let date = Vec::from_iter(parts).join("-");
+    let date = parts.collect::<Vec<_>>().join("-");
     let formats = short.into_iter().chain(DATES);
     let mut dates = formats.filter_map(|format| Date::strptime(format, &date).ok());
     Some(dates.find(|date| date.year() >= 1970)?.to_datetime(time))

@@ -147,7 +147,7 @@ fn joules_between(before: u64, now: u64, range_uj: Option<u64>, seconds: f64) ->
 
 impl Source for Rapl {
     fn sensor(&self) -> Sensor {
-        let names = Vec::from_iter(self.zones.iter().map(|(zone, _)| &*zone.name));
+        let names: Vec<_> = self.zones.iter().map(|(zone, _)| &*zone.name).collect();
         Sensor {
             name: self.name().to_owned(),
             hardware: self.hardware,

@@ -51,11 +51,15 @@ mod tests {
         let second = Duration::from_secs(1);
         let bursts = Arrivals::Bursts(2, second).times().take(5).flatten();
         assert_eq!(
-            Vec::from_iter(bursts.map(|it| it.as_secs())),
+            bursts.map(|it| it.as_secs()).collect::<Vec<_>>(),
             [0, 0, 1, 1, 2]
         );
 
-        let times = Vec::from_iter(Arrivals::Random(second).times().take(10_001).flatten());
+        let times: Vec<_> = Arrivals::Random(second)
+            .times()
+            .take(10_001)
+            .flatten()
+            .collect();
         let long_gaps = times
             .windows(2)
             .filter(|pair| pair[1] - pair[0] > second)

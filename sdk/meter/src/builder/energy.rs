@@ -76,7 +76,11 @@ impl MeterBuilder {
     /// The UUIDs of the GPUs to bill the run for (`CANDLE_METER_GPUS`), in place of those that the
     /// process uses.
     pub fn gpus(mut self, uuids: impl IntoIterator<Item = impl Into<String>>) -> Self {
-        let list = Vec::from_iter(uuids.into_iter().map(Into::into)).join(",");
+        let list = uuids
+            .into_iter()
+            .map(Into::into)
+            .collect::<Vec<_>>()
+            .join(",");
         match GpuChoice::parse(&list) {
             Some(gpus) => self.settings.energy.sensors.gpus = gpus,
             None => self.refuse("gpus", list, GpuChoice::UUIDS),

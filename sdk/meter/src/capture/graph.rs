@@ -101,11 +101,10 @@ pub(super) fn survey<'a>(loss: &'a Tensor, owners: &Owners) -> (Survey, Vec<Anch
         && let Some(output) = in_layers.max_by_key(|anchor| ordinal(anchor.node))
     {
         let inner = walk(output.node, owners).0.variables;
-        let users = FxHashMap::from_iter(
-            inner
-                .iter()
-                .map(|variable| (variable.ordinal, variable.user)),
-        );
+        let users: FxHashMap<_, _> = inner
+            .iter()
+            .map(|variable| (variable.ordinal, variable.user))
+            .collect();
         for variable in survey
             .variables
             .iter_mut()

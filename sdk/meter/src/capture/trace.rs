@@ -50,7 +50,7 @@ pub(crate) enum Subject {
     Step(StepFacts),
     /// Time outside steps, which may have layer calls.
     #[default]
-    LooseLayers,
+    OutOfStepCalls,
     /// A whole stay in a phase, in two marks.
     Phase(Option<Reference>),
 }

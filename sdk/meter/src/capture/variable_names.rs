@@ -63,7 +63,7 @@ impl NameWatcher {
 
     fn merge(&self) -> VariableNames {
         // Sorted, so that a variable under two names gets the same one in every process.
-        let mut entries = Vec::from_iter(self.maps.iter().flat_map(|(_, known)| known));
+        let mut entries: Vec<_> = self.maps.iter().flat_map(|(_, known)| known).collect();
         entries.sort_unstable();
         entries.dedup();
         let mut names = VariableNames::default();

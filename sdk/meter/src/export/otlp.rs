@@ -45,7 +45,9 @@ impl Export {
     pub(crate) fn advance(&mut self, elapsed: Nanos) -> Option<Warning> {
         if !self.mistakes.is_empty() {
             let mistakes = self.mistakes.drain(..).map(|mistake| mistake.to_string());
-            return Some(Warning::ExportSetting(Vec::from_iter(mistakes).join(". ")));
+            return Some(Warning::ExportSetting(
+                mistakes.collect::<Vec<_>>().join(". "),
+            ));
         }
         let exporter = self.exporter.as_mut()?;
         exporter.advance(elapsed);

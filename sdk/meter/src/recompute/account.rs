@@ -183,8 +183,8 @@ fn divide(
 ) {
     let variables = || nodes.iter().copied().filter(|node| node.is_variable());
     let parameters = variables().filter(|it| !stand_ins.contains(&ordinal(it)));
-    let parameters = FxHashSet::from_iter(parameters.map(storage_address));
-    let mut counted = FxHashSet::from_iter(variables().map(storage_address));
+    let parameters: FxHashSet<_> = parameters.map(storage_address).collect();
+    let mut counted: FxHashSet<_> = variables().map(storage_address).collect();
     for node in nodes.iter().rev().filter(|node| !node.is_variable()) {
         let (storage, bytes) = (storage_address(node), bytes(node));
         let Part { footprint, newest } = &mut parts[stage_of(ordinal(node))];

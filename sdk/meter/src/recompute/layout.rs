@@ -6,7 +6,7 @@ use candle_core::{Result, Tensor};
 
 /// From the dimension with the longest stride to the one with the shortest.
 pub(super) fn order_in_memory(tensor: &Tensor) -> Vec<usize> {
-    let mut order = Vec::from_iter(0..tensor.rank());
+    let mut order: Vec<_> = (0..tensor.rank()).collect();
     if !tensor.is_contiguous() && !tensor.stride().contains(&0) {
         order.sort_by_key(|&dim| Reverse(tensor.stride()[dim]));
     }
@@ -14,7 +14,7 @@ pub(super) fn order_in_memory(tensor: &Tensor) -> Vec<usize> {
 }
 
 pub(super) fn inverse(order: &[usize]) -> Vec<usize> {
-    let mut inverse = Vec::from_iter(0..order.len());
+    let mut inverse: Vec<_> = (0..order.len()).collect();
     inverse.sort_by_key(|&dim| order[dim]);
     inverse
 }

@@ -168,7 +168,7 @@ fn run(
     inputs: &[&Tensor],
     body: Body,
 ) -> Result<Tensor> {
-    let inputs = Vec::from_iter(inputs.iter().copied().cloned());
+    let inputs: Vec<_> = inputs.iter().copied().cloned().collect();
     let inside = Inside::enter();
     let is_recomputed = match choice {
         _ if name.is_kept(trains) => false,

@@ -176,7 +176,7 @@ mod tests {
 
     fn settings(environment: &[&str]) -> Result<JobSettings, Error> {
         let pairs = environment.iter().flat_map(|part| part.split_whitespace());
-        let pairs = Vec::from_iter(pairs.filter_map(|pair| pair.split_once('=')));
+        let pairs: Vec<_> = pairs.filter_map(|pair| pair.split_once('=')).collect();
         let lookup = |name: &str| Some(pairs.iter().find(|(key, _)| *key == name)?.1.into());
         let mut settings = JobSettings::default();
         settings.apply_variables(&Variables(&lookup))?;

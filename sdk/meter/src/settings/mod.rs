@@ -142,7 +142,9 @@ fn detail(text: &str) -> Option<Detail> {
 }
 
 pub(crate) fn some_codes() -> String {
-    let known = Vec::from_iter(candle_meter_analysis::codes()).join(", ");
+    let known = candle_meter_analysis::codes()
+        .collect::<Vec<_>>()
+        .join(", ");
     format!("`all`, `none`, or some of {known}")
 }
 
@@ -177,7 +179,7 @@ mod tests {
         let mut settings = Settings::new("program".into());
         settings.tags.insert("kept".into(), "1".into());
         settings.tags.insert("team".into(), "program".into());
-        let variables = BTreeMap::from_iter(variables.iter().copied());
+        let variables: BTreeMap<_, _> = variables.iter().copied().collect();
         settings.apply_variables(|name| variables.get(name).map(OsString::from))?;
         Ok(settings)
     }

@@ -5,7 +5,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use candle_meter_record::{
-    Call, Graph, Interval, LayerCost, LayerId, LooseLayers, Nanos, Phase, Record, Reference, Step,
+    Call, Graph, Interval, LayerCost, LayerId, Nanos, OutOfStepCalls, Phase, Record, Reference,
+    Step,
 };
 use quanta::Instant;
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -93,7 +94,7 @@ impl Assembler {
                 let step = self.step(trace, facts, &clocks, output);
                 output.record(&Record::Step(step));
             }
-            Subject::LooseLayers => self.add_loose(trace, &clocks, output),
+            Subject::OutOfStepCalls => self.add_loose(trace, &clocks, output),
             Subject::Phase(reference) => {
                 if let Some(Reference::Kind(kind)) = reference {
                     self.calibrated_kinds.insert(kind.clone());
@@ -163,7 +164,11 @@ impl Assembler {
             self.declarations
                 .path(calls[*slot_of_call.get(call.index())?].layer)
         };
-        let mut findings = Vec::from_iter(self.inheritance.add(trace, facts.index, path));
+        let mut findings: Vec<_> = self
+            .inheritance
+            .add(trace, facts.index, path)
+            .into_iter()
+            .collect();
         let census = trace.census.as_ref();
         if let Some((gradients, cut)) = census.and_then(|it| cut::examine(trace, it, path)) {
             output.record(&Record::Gradients(gradients));
@@ -236,7 +241,7 @@ impl Assembler {
             }
         }
         if !costs.is_empty() {
-            output.record(&Record::LooseLayers(LooseLayers {
+            output.record(&Record::OutOfStepCalls(OutOfStepCalls {
                 phase: trace.phase.clone(),
                 costs: costs.into_iter().collect(),
             }));

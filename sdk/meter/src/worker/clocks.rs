@@ -1,4 +1,4 @@
-use candle_meter_record::{Nanos, Part, Stretch};
+use candle_meter_record::{Nanos, Part, Segment};
 
 use super::timeline::{Split, Timeline};
 use super::uses::Uses;
@@ -19,12 +19,12 @@ impl Clocks {
     }
 
     /// The trace's own time in order. `slot_of_call` is empty if it has no detail.
-    pub(super) fn stretches(&self, uses: &Uses, slot_of_call: &[usize]) -> Vec<Stretch> {
-        let mut stretches = Vec::<Stretch>::with_capacity(uses.by_mark.len());
+    pub(super) fn stretches(&self, uses: &Uses, slot_of_call: &[usize]) -> Vec<Segment> {
+        let mut stretches = Vec::<Segment>::with_capacity(uses.by_mark.len());
         let marks = uses.by_mark.iter().enumerate();
         for (mark, &(part, call)) in marks.skip_while(|(_, (part, _))| *part == Part::Away) {
             let length = |timeline: &Timeline| timeline.between(mark, mark + 1);
-            let next = Stretch {
+            let next = Segment {
                 part,
                 call: slot_of_call.get(call.index()).copied().unwrap_or(0),
                 duration_ns: length(&self.run),

@@ -70,7 +70,7 @@ impl UsedVariables {
         uses.sort_unstable();
         uses.dedup();
 
-        let mut last_inside = Vec::from_iter(0..trace.calls.len());
+        let mut last_inside: Vec<_> = (0..trace.calls.len()).collect();
         for (index, call) in trace.calls.iter().enumerate().rev() {
             let parent = call.parent.index();
             last_inside[parent] = last_inside[parent].max(last_inside[index]);

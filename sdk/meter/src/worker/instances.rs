@@ -102,7 +102,11 @@ impl Instances {
             renumbered: false,
         };
         let (mut progress, known_rows) = (Progress::default(), self.rows.len());
-        let mut is_layer = Vec::from_iter(trace.calls.iter().map(|call| !call.origin.is_span));
+        let mut is_layer: Vec<_> = trace
+            .calls
+            .iter()
+            .map(|call| !call.origin.is_span)
+            .collect();
         if is_layer.contains(&false) {
             (trace.calls.tensors_made()).for_each(|(call, _)| is_layer[call.index()] = true);
         }

@@ -2,8 +2,8 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use candle_meter_analysis::forecast::News;
-use candle_meter_analysis::{Examiner, Progress, Summarizer, Summary};
+use candle_meter_analysis::forecast::ForecastUpdate;
+use candle_meter_analysis::{Diagnostics, Progress, Summarizer, Summary};
 use candle_meter_codecarbon as codecarbon;
 use candle_meter_codecarbon::Row;
 use candle_meter_energy::Event;
@@ -56,7 +56,7 @@ pub(crate) struct Output {
     prediction: Prediction,
     folder: PathBuf,
     emissions_csv: Option<PathBuf>,
-    examiner: Examiner,
+    diagnostics: Diagnostics,
     announcer: Announcer,
     /// The keys of the findings so far.
     given: Vec<String>,
@@ -85,7 +85,7 @@ impl Output {
             folder,
             // The program may change its directory before the run ends.
             emissions_csv: emissions_csv.map(|path| std::path::absolute(&path).unwrap_or(path)),
-            examiner: Examiner::default(),
+            diagnostics: Diagnostics::default(),
             announcer: Announcer::new(settings.quiet),
             given: Vec::new(),
             early_warning: (!skipped.is_empty())
@@ -125,11 +125,11 @@ impl Output {
     }
 
     fn analyse(&mut self, record: &Record) {
-        let News { forecast, slowdown } = self.with_prediction(|it| it.take(record));
+        let ForecastUpdate { forecast, slowdown } = self.with_prediction(|it| it.take(record));
         if let Some(forecast) = forecast {
             self.record(&Record::Forecast(forecast));
         }
-        for finding in self.examiner.take(record).into_iter().chain(slowdown) {
+        for finding in self.diagnostics.take(record).into_iter().chain(slowdown) {
             self.report(finding);
         }
     }
@@ -168,7 +168,7 @@ impl Output {
             self.warn(warning);
         }
         let resident = memory_stats::memory_stats().map(|memory| memory.physical_mem as u64);
-        if let Some(finding) = resident.and_then(|bytes| self.examiner.weigh(bytes)) {
+        if let Some(finding) = resident.and_then(|bytes| self.diagnostics.weigh(bytes)) {
             self.report(finding);
         }
         self.flush();

@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use candle_meter_analysis::forecast::{Forecaster, News, Profiles};
+use candle_meter_analysis::forecast::{ForecastUpdate, Forecaster, Profiles};
 use candle_meter_record::Record;
 
 use crate::Error;
@@ -40,7 +40,7 @@ impl Prediction {
         })
     }
 
-    pub(super) fn take(&mut self, record: &Record) -> News {
+    pub(super) fn take(&mut self, record: &Record) -> ForecastUpdate {
         if let Record::Run(run) = record {
             let earlier = std::mem::take(&mut self.earlier).for_run(run);
             self.forecaster = Some(Forecaster::new(run, earlier));

@@ -40,7 +40,7 @@ impl Uses {
             leads_to_work = matches!(part, Part::Forward | Part::Backward);
             (part, call)
         };
-        let mut by_mark = Vec::from_iter(marks.iter().rev().map(classify));
+        let mut by_mark: Vec<_> = marks.iter().rev().map(classify).collect();
         by_mark.reverse();
         let data_basis = if is_marked {
             Basis::Measured

@@ -6,7 +6,7 @@ use candle_meter_analysis::{Dtype, OPTIMIZER_PATH};
 use candle_meter_input::{Error, require};
 use candle_meter_record::{Estimate, RESERVED_KIND};
 
-use super::{Draft, Question, Target, recorded};
+use super::{Draft, PredictionRequest, Target, recorded};
 use crate::lower::{Cost, Lowered};
 use crate::network::Layer;
 use crate::timer::{launch_share, step_point};
@@ -16,7 +16,7 @@ use crate::{Network, Timers, Workload};
 const OTHER_MODEL_SPREAD: f64 = 0.35;
 
 pub(super) fn lower(
-    question: &Question,
+    question: &PredictionRequest,
     model: &Network,
     target: &Target,
     timers: &Timers<'_>,
@@ -48,7 +48,7 @@ pub(super) fn lower(
 }
 
 pub(super) fn draft(
-    question: &Question,
+    question: &PredictionRequest,
     model: &Network,
     target: &Target,
     timers: &mut Timers<'_>,

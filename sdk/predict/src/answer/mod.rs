@@ -24,7 +24,7 @@ const TRANSIENT_TENSORS: f64 = 4.0;
 /// What is asked. What it leaves out is as in the latest run, or has a default.
 #[derive(Clone, Debug, Default)]
 #[allow(missing_docs, reason = "the names say it")]
-pub struct Question {
+pub struct PredictionRequest {
     pub model: Option<Network>,
     /// A GPU's name, or `cpu`.
     pub device: Option<String>,
@@ -84,7 +84,7 @@ impl Target {
     }
 }
 
-impl Question {
+impl PredictionRequest {
     /// The types in which this machine's processor must be timed before it can be answered.
     pub fn calibrations(&self, timers: &Timers<'_>) -> Result<Vec<Dtype>, Error> {
         let (target, predictor) = (self.target(timers)?, timers.predictor());

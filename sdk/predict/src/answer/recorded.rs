@@ -6,7 +6,7 @@ use candle_meter_analysis::{DATA_PATH, OPTIMIZER_PATH, OTHER_PATH};
 use candle_meter_input::{Error, require};
 use candle_meter_record::Estimate;
 
-use super::{Draft, Question, Target};
+use super::{Draft, PredictionRequest, Target};
 use crate::lower::{operators_of, update};
 use crate::timer::{Shares, Timer, launch_share, step_point};
 use crate::{Framework, Optimizer, Timers, Workload};
@@ -40,7 +40,7 @@ pub(super) fn describe(profile: &Profile) -> String {
 }
 
 pub(super) fn draft(
-    question: &Question,
+    question: &PredictionRequest,
     latest: &Profile,
     target: &Target,
     timers: &mut Timers<'_>,
@@ -69,12 +69,11 @@ pub(super) fn draft(
     // Of steps that overlap, each adds only a part of its time to the run.
     let concurrency = profile.usual.concurrency.unwrap_or(1.0).max(1.0);
     let pace = profile.usual.pace / concurrency;
-    let mut times = Vec::from_iter(
-        profile
-            .rows
-            .iter()
-            .map(|row| row.seconds(&sizes).map(|seconds| 1e3 * seconds * pace)),
-    );
+    let mut times: Vec<_> = profile
+        .rows
+        .iter()
+        .map(|row| row.seconds(&sizes).map(|seconds| 1e3 * seconds * pace))
+        .collect();
     let distance = profile.range.map_or(0.0, |range| range.distance(&sizes));
     let mut spread = NINE_IN_TEN
         * profile
@@ -148,15 +147,14 @@ pub(super) fn draft(
         extrapolations.extend(timer.extrapolations());
     }
 
-    let works = Vec::from_iter(profile.rows.iter().map(|row| row.work_at(&sizes)));
+    let works: Vec<_> = profile.rows.iter().map(|row| row.work_at(&sizes)).collect();
     let narrowing = workload.dtype.bytes() / profile.dtype.bytes();
-    let mut rows = Vec::from_iter(
-        profile
-            .rows
-            .iter()
-            .zip(times)
-            .map(|(row, ms)| (row.path.clone(), row.kind.clone(), 1.0, ms)),
-    );
+    let mut rows: Vec<_> = profile
+        .rows
+        .iter()
+        .zip(times)
+        .map(|(row, ms)| (row.path.clone(), row.kind.clone(), 1.0, ms))
+        .collect();
     for (path, _, _, [forward, backward]) in &mut rows {
         *backward *= f64::from(workload.trains());
         *forward *= f64::from(path != OPTIMIZER_PATH || workload.optimizer != Optimizer::None);
@@ -207,8 +205,9 @@ fn modelled(
 ) -> Result<Vec<[f64; 2]>, Error> {
     // A layer with parameters mostly has a weight and a bias.
     let owners = profile.rows.iter().filter(|row| row.parameters > 0);
-    let parameters =
-        Vec::from_iter(owners.flat_map(|row| [(row.parameters as f64, 1.0), (1.0, 1.0)]));
+    let parameters: Vec<_> = owners
+        .flat_map(|row| [(row.parameters as f64, 1.0), (1.0, 1.0)])
+        .collect();
     let mut time = |operators| {
         let shares = timer.shares(&operators)?;
         add_scaled(whole, &shares, 1.0);

@@ -104,14 +104,14 @@ fn write_memory(f: &mut Formatter<'_>, memory: &Memory) -> fmt::Result {
         .into_iter()
         .filter(|(size, _)| *size > 0)
         .map(|(size, name)| format!("{} {name}", bytes(size)));
-    writeln!(f, "        {}", Vec::from_iter(parts).join(", "))
+    writeln!(f, "        {}", parts.collect::<Vec<_>>().join(", "))
 }
 
 /// Layers that differ only in a number share a line.
 fn write_layers(f: &mut Formatter<'_>, layers: &[LayerPrediction], step_ms: f64) -> fmt::Result {
     let mut lines = BTreeMap::<String, (u64, [f64; 2], bool)>::new();
     for layer in layers {
-        let parts = Vec::from_iter(layer.path.split('.'));
+        let parts: Vec<_> = layer.path.split('.').collect();
         let folded = parts.iter().zip(0..).map(|(part, index)| {
             if index > 0 && part.parse::<u64>().is_ok() {
                 "*"
@@ -119,8 +119,9 @@ fn write_layers(f: &mut Formatter<'_>, layers: &[LayerPrediction], step_ms: f64)
                 part
             }
         });
-        let (count, [forward, backward], is_a_part) =
-            lines.entry(Vec::from_iter(folded).join(".")).or_default();
+        let (count, [forward, backward], is_a_part) = lines
+            .entry(folded.collect::<Vec<_>>().join("."))
+            .or_default();
         (*count, *forward, *backward) = (
             count.saturating_add(layer.count),
             *forward + layer.forward_ms,
@@ -130,7 +131,7 @@ fn write_layers(f: &mut Formatter<'_>, layers: &[LayerPrediction], step_ms: f64)
     }
     let total =
         |(_, (_, [forward, backward], _)): &(String, (u64, [f64; 2], bool))| forward + backward;
-    let mut lines = Vec::from_iter(lines);
+    let mut lines: Vec<_> = lines.into_iter().collect();
     lines.sort_by(|a, b| total(b).total_cmp(&total(a)));
 
     writeln!(

@@ -12,7 +12,7 @@ use candle_meter_report::StoredRun;
 use serde::Serialize;
 
 use self::pace::{Pace, Pacer};
-use crate::{Question, Timers};
+use crate::{PredictionRequest, Timers};
 
 named! {
     /// What the best machine has least of, or of utilisation most.
@@ -31,7 +31,7 @@ named! {
 #[allow(missing_docs, reason = "the names say it")]
 pub struct Search {
     /// Its batch is that of all the GPUs together.
-    pub question: Question,
+    pub question: PredictionRequest,
     pub providers: Vec<String>,
     pub regions: Vec<String>,
     pub gpus: Vec<String>,
@@ -150,11 +150,10 @@ impl Search {
             batch: pacer.batch,
             ranked_by: self.goal,
             shapes,
-            left_out: Vec::from_iter(
-                left_out
-                    .into_iter()
-                    .map(|(reason, group)| LeftOut { reason, ..group }),
-            ),
+            left_out: left_out
+                .into_iter()
+                .map(|(reason, group)| LeftOut { reason, ..group })
+                .collect(),
         })
     }
 
@@ -184,7 +183,7 @@ impl Search {
             ),
         ];
         for (what, names, tidy, of) in filters.into_iter().filter(|filter| !filter.1.is_empty()) {
-            let wanted = Vec::from_iter(names.iter().map(|name| tidy(name)));
+            let wanted: Vec<_> = names.iter().map(|name| tidy(name)).collect();
             // A price that names no region holds in all.
             let is_open = offers.iter().any(|(shape, _)| of(shape).is_empty());
             let known = || offers.iter().map(|(shape, _)| of(shape));

@@ -11,7 +11,7 @@ use candle_meter_report::StoredRun;
 
 use super::{Candidate, Knowledge};
 use crate::answer::RUN_TO_RUN;
-use crate::{Prediction, Question, Timers};
+use crate::{Prediction, PredictionRequest, Timers};
 
 /// Bytes a second between GPUs in an all-reduce: over NVLink, which the SXM cards have, and over PCIe.
 const NVLINK: f64 = 100e9;
@@ -49,7 +49,7 @@ pub(super) struct Pacer<'a, 'b> {
     pub(super) steps: u64,
     /// Of all GPUs together.
     pub(super) batch: u64,
-    question: Question,
+    question: PredictionRequest,
     timers: &'a mut Timers<'b>,
     trials: Vec<Trial>,
     /// The latest run's own account, if only the batch differs from it.
@@ -59,17 +59,17 @@ pub(super) struct Pacer<'a, 'b> {
 
 impl<'a, 'b> Pacer<'a, 'b> {
     pub(super) fn new(
-        asked: &Question,
+        asked: &PredictionRequest,
         timers: &'a mut Timers<'b>,
         runs: &'a [StoredRun],
     ) -> Result<Self, Error> {
         // Any GPU will do to learn a description's sizes, and to find a mistake in the question.
         let probe = match asked.model {
-            Some(_) => Question {
+            Some(_) => PredictionRequest {
                 device: Some("A100".to_owned()),
                 ..asked.clone()
             },
-            None => Question {
+            None => PredictionRequest {
                 dtype: None,
                 ..asked.clone()
             },
@@ -83,7 +83,7 @@ impl<'a, 'b> Pacer<'a, 'b> {
         let ranks = latest.map_or(1, |run| u64::from(run.first().run.job.ranks));
         let batch = asked.batch.unwrap_or(usual.batch.saturating_mul(ranks));
         let seq = Some(usual.seq).filter(|&seq| seq > 1);
-        let question = Question {
+        let question = PredictionRequest {
             seq,
             dtype: asked.dtype.or(Some(usual.dtype)),
             steps: Some(steps),
@@ -106,10 +106,10 @@ impl<'a, 'b> Pacer<'a, 'b> {
                 && each(steps.tokens, steps.samples.unwrap_or(1)) == usual.seq
         };
         let runs = runs.iter().filter(|_| latest.is_some());
-        let trials = Vec::from_iter(
-            runs.filter(is_the_work)
-                .filter_map(|run| Trial::of(run, timers)),
-        );
+        let trials: Vec<_> = runs
+            .filter(is_the_work)
+            .filter_map(|run| Trial::of(run, timers))
+            .collect();
         Ok(Self {
             model: usual.model,
             steps,
@@ -160,7 +160,7 @@ impl<'a, 'b> Pacer<'a, 'b> {
             Some(card.name.clone()),
             Some(self.batch.div_ceil(gpus.into())),
         );
-        let prediction = Question {
+        let prediction = PredictionRequest {
             device,
             batch,
             ..self.question.clone()
@@ -281,13 +281,12 @@ impl Trial {
         {
             return None;
         }
-        let gpus = Vec::from_iter(
-            summary
-                .energy
-                .components
-                .iter()
-                .filter(|part| part.gpu.is_some()),
-        );
+        let gpus: Vec<_> = summary
+            .energy
+            .components
+            .iter()
+            .filter(|part| part.gpu.is_some())
+            .collect();
         let sum = |figure: fn(&candle_meter_analysis::Component) -> Option<f64>| {
             gpus.iter()
                 .map(|part| figure(part))

@@ -60,7 +60,7 @@ impl Ranking {
             page.say(format!("A short run on `{name}` would tell the most."));
         }
 
-        let mut front = Vec::from_iter(self.shapes.iter().filter(|it| it.on_front));
+        let mut front: Vec<_> = self.shapes.iter().filter(|it| it.on_front).collect();
         front.sort_by(|a, b| a.cost_usd.value.total_cmp(&b.cost_usd.value));
         // The same GPUs are offered on many hosts and in many regions.
         let mut seen = BTreeSet::new();

@@ -39,7 +39,7 @@ impl Fit {
     pub(crate) fn new(timings: &[&(Point, f64)], prior: &[f64]) -> Self {
         let error = |weights: &[f64], (point, ms): &(Point, f64)| (ms / sum(weights, point)).ln();
         let scale = median(timings.iter().map(|timing| error(prior, timing))).exp();
-        let prior = Vec::from_iter(prior.iter().map(|weight| weight * scale));
+        let prior: Vec<_> = prior.iter().map(|weight| weight * scale).collect();
         let mut weights = prior.clone();
         // Gauss-Newton on the log error. A plain relative error would rather predict too little.
         for _ in 0..PASSES {
@@ -130,13 +130,12 @@ mod tests {
 
     #[test]
     fn one_wild_timing_does_not_spoil_an_extrapolation() {
-        let mut timings = Vec::from_iter(
-            (1..=20)
-                .map(f64::from)
-                .map(|size| (point(size), 4.0 + 3.0 * size)),
-        );
+        let mut timings: Vec<_> = (1..=20)
+            .map(f64::from)
+            .map(|size| (point(size), 4.0 + 3.0 * size))
+            .collect();
         timings[7].1 *= 50.0;
-        let fit = Fit::new(&Vec::from_iter(&timings), &[1.0, 1.0]);
+        let fit = Fit::new(&timings.iter().collect::<Vec<_>>(), &[1.0, 1.0]);
         assert!((fit.predict(&point(1000.0)) / 3004.0 - 1.0).abs() < 0.02);
     }
 
@@ -149,12 +148,11 @@ mod tests {
                 1.0
             }
         };
-        let timings = Vec::from_iter(
-            (1..=100)
-                .map(f64::from)
-                .map(|size| (point(size), truth(size))),
-        );
-        let fit = Fit::new(&Vec::from_iter(&timings), &[1.0, 1.0]);
+        let timings: Vec<_> = (1..=100)
+            .map(f64::from)
+            .map(|size| (point(size), truth(size)))
+            .collect();
+        let fit = Fit::new(&timings.iter().collect::<Vec<_>>(), &[1.0, 1.0]);
         for size in [20.5, 50.5] {
             assert!((fit.predict(&point(size)) / truth(size) - 1.0).abs() < 0.02);
         }

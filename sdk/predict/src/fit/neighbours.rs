@@ -14,7 +14,7 @@ pub(super) struct Neighbours(Vec<(Place, f64)>);
 
 impl Neighbours {
     pub(super) fn new(errors: impl Iterator<Item = (Place, f64)>) -> Self {
-        let mut errors = Vec::from_iter(errors);
+        let mut errors: Vec<_> = errors.collect();
         errors.sort_by(|a, b| a.0[0].total_cmp(&b.0[0]));
         Self(errors)
     }

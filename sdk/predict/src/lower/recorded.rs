@@ -11,11 +11,11 @@ const USUAL_HEAD: f64 = 64.0;
 
 /// Operators that come to about the same, in one direction.
 pub(crate) fn operators_of(work: &Work, direction: usize, dtype: Dtype) -> Operators {
-    let mut products = Vec::from_iter(
-        work.products
-            .iter()
-            .map(|&[m, k, n]| Operator::product(Family::Linear, dtype, [1.0, m, k, n])),
-    );
+    let mut products: Vec<_> = work
+        .products
+        .iter()
+        .map(|&[m, k, n]| Operator::product(Family::Linear, dtype, [1.0, m, k, n]))
+        .collect();
     if let Some([rows, seq, width]) = work.attention {
         let (size, count) = (
             USUAL_HEAD.min(width),

@@ -45,13 +45,12 @@ named! {
 impl Kind {
     /// A mistyped key would otherwise be silently left out.
     pub(super) fn check_keys(self, entry: Fields<'_>) -> Result<(), Error> {
-        let known = Vec::from_iter(
-            [KIND, REPEAT, INPUTS, OUTPUTS, &["name"]]
-                .iter()
-                .chain(self.keys())
-                .copied()
-                .flatten(),
-        );
+        let known: Vec<_> = [KIND, REPEAT, INPUTS, OUTPUTS, &["name"]]
+            .iter()
+            .chain(self.keys())
+            .copied()
+            .flatten()
+            .collect();
         let mut keys = entry
             .0
             .as_object()

@@ -96,7 +96,10 @@ impl Layer {
     pub(crate) fn parameters(&self) -> Vec<f64> {
         let width = self.width;
         let with_bias = |weight: Option<f64>, bias: bool| {
-            Vec::from_iter(weight.into_iter().chain(bias.then_some(width)))
+            weight
+                .into_iter()
+                .chain(bias.then_some(width))
+                .collect::<Vec<_>>()
         };
         match self.piece {
             Piece::Dense { inputs, bias, tied } => {

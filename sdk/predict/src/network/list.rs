@@ -51,9 +51,10 @@ pub(super) struct List {
 impl List {
     pub(super) fn parse(json: &Value) -> Result<Self, Error> {
         let input = Fields(json).get(&["input"]).map(|input| match input {
-            Value::Array(sizes) => {
-                Vec::from_iter(sizes.iter().map(|size| size.as_f64().unwrap_or(0.0)))
-            }
+            Value::Array(sizes) => sizes
+                .iter()
+                .map(|size| size.as_f64().unwrap_or(0.0))
+                .collect::<Vec<_>>(),
             size => vec![size.as_f64().unwrap_or(0.0)],
         });
         input

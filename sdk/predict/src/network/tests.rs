@@ -2,7 +2,7 @@ use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed};
 
 use super::*;
-use crate::{Predictor, Prior, Question, Timers, count};
+use crate::{PredictionRequest, Predictor, Prior, Timers, count};
 
 const STEP: Workload = Workload {
     batch: 2.0,
@@ -137,16 +137,16 @@ proptest! {
             r#""pool", "size": N"#, r#""softmax""#, r#""dropout""#, r#""residual""#,
         ];
         let layer = |&(kind, size): &(usize, u32)| format!(r#"{{"kind": {}}}"#, kinds[kind].replace('N', &size.to_string()));
-        let (input, layers) = (if is_an_image { "[4, 8, 8]" } else { "8" }, Vec::from_iter(layers.iter().map(layer)).join(","));
+        let (input, layers) = (if is_an_image { "[4, 8, 8]" } else { "8" }, layers.iter().map(layer).collect::<Vec<_>>().join(","));
         let time = |batch| {
-            let question = Question {
+            let question = PredictionRequest {
                 model: Some(Network::parse(&format!(r#"{{"input": {input}, "layers": [{layers}]}}"#))?),
                 device: Some(gpu.into()),
                 framework: Some(if is_candle { Framework::Candle } else { Framework::Pytorch }),
                 batch: Some(batch),
                 seq: Some(8),
                 dtype: Some(dtype),
-                ..Question::default()
+                ..PredictionRequest::default()
             };
             question.answer(&mut Timers::new(&Predictor::default(), Prior::built_in()), None).map(|it| it.step_ms)
         };

@@ -63,7 +63,7 @@ impl Problem {
                     "it has no stage {missing}. Stages count from 0, which is the input"
                 ));
             }
-            Self::of_chain(&Vec::from_iter(links.values().copied())).checked()
+            Self::of_chain(&links.values().copied().collect::<Vec<_>>()).checked()
         })
     }
 
@@ -88,7 +88,7 @@ impl Problem {
 
 fn choose<'a, T>(models: &'a BTreeMap<String, T>, wanted: Option<&str>) -> Result<&'a T, Error> {
     let Some(wanted) = wanted else {
-        let names = Vec::from_iter(models.keys().take(10).map(|name| excerpt(name)));
+        let names: Vec<_> = models.keys().take(10).map(|name| excerpt(name)).collect();
         require!(
             models.len() <= 1,
             "it has several models, such as {names:?}: choose one with --model"

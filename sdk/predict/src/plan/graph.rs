@@ -82,8 +82,12 @@ impl Graph {
         let bytes = |node: usize| self.nodes[node].bytes();
         let mut stages = schedule.stages();
         if let Some(first) = stages.first_mut() {
-            let read =
-                BTreeSet::from_iter(first.nodes.iter().flat_map(|&node| &inputs[node]).copied());
+            let read: BTreeSet<_> = first
+                .nodes
+                .iter()
+                .flat_map(|&node| &inputs[node])
+                .copied()
+                .collect();
             first.pair_bytes += read
                 .into_iter()
                 .filter(is_source)
@@ -164,18 +168,17 @@ impl<'a> Schedule<'a> {
     fn new(nodes: &'a [Node], inputs: &[Vec<usize>]) -> Result<Self, Error> {
         let (mut users, mut missing) = (
             vec![Vec::new(); nodes.len()],
-            Vec::from_iter(inputs.iter().map(Vec::len)),
+            inputs.iter().map(Vec::len).collect::<Vec<_>>(),
         );
         for (node, inputs) in inputs.iter().enumerate() {
             inputs.iter().for_each(|&input| users[input].push(node));
         }
         // Those with no inputs go first, so that none holds another back.
         let turn = |node: usize| (!inputs[node].is_empty(), node);
-        let mut ready = BTreeSet::from_iter(
-            (0..nodes.len())
-                .filter(|&node| missing[node] == 0)
-                .map(turn),
-        );
+        let mut ready: BTreeSet<_> = (0..nodes.len())
+            .filter(|&node| missing[node] == 0)
+            .map(turn)
+            .collect();
         let (mut order, mut places) = (Vec::new(), vec![0; nodes.len()]);
         while let Some((has_inputs, node)) = ready.pop_first() {
             places[node] = order.len();
@@ -236,13 +239,13 @@ impl<'a> Schedule<'a> {
                 || !self.node(place - 1).is_recomputable()
                 || !self.node(place).is_recomputable()
         };
-        let mut cuts = BTreeSet::from_iter((1..count).filter(is_cut).chain([0, count]));
+        let mut cuts: BTreeSet<_> = (1..count).filter(is_cut).chain([0, count]).collect();
         let longest = LONG_STAGE_NODES.max(count / LONG_STAGE_SHARE);
         // Each round takes the next higher number of live tensors, so this many are plenty.
         for _ in 0..64 {
             let pairs = cuts.iter().zip(cuts.iter().skip(1));
             let long = pairs.filter(|(start, end)| *end - *start > longest);
-            for inside in Vec::from_iter(long.map(|(start, &end)| start + 1..end)) {
+            for inside in long.map(|(start, &end)| start + 1..end).collect::<Vec<_>>() {
                 let fewest = live[inside.clone()].iter().min();
                 cuts.extend(inside.filter(|&place| Some(&live[place]) == fewest));
             }
@@ -295,5 +298,10 @@ fn cycle(nodes: &[Node], inputs: &[Vec<usize>], missing: &[usize], mut stuck: us
     } else {
         ""
     };
-    Vec::from_iter(round.take(MOST_SHOWN).map(|&node| nodes[node].label())).join(" → ") + more
+    round
+        .take(MOST_SHOWN)
+        .map(|&node| nodes[node].label())
+        .collect::<Vec<_>>()
+        .join(" → ")
+        + more
 }

@@ -44,7 +44,7 @@ impl Plan {
             .layers
             .iter()
             .map(|it| (&it.path, 1e3 * it.forward_ms / it.calls));
-        let call_us = HashMap::<_, _>::from_iter(layers);
+        let call_us: HashMap<_, _> = layers.collect();
         let cost = |stage: &Stage| {
             growth
                 * stage
@@ -73,7 +73,11 @@ impl Plan {
                 |batch: u64| scaled(&measured, batch as f64 / measured_batch).peak_bytes(is_chosen);
             Some(largest_that(|batch| peak(batch) <= mem_cap_bytes))
         };
-        let names = Vec::from_iter(memory.stages.iter().filter_map(|stage| stage.name.clone()));
+        let names: Vec<_> = memory
+            .stages
+            .iter()
+            .filter_map(|stage| stage.name.clone())
+            .collect();
         let is_recomputed = |name: &String| choice.is_some_and(|it| it.recomputed.contains(name));
         let mut seen = BTreeSet::new();
         let (recompute, keep) = names

@@ -278,8 +278,10 @@ impl Problem {
     fn in_nodes(&self, segments: &[[usize; 2]]) -> Vec<[usize; 2]> {
         let mut ranges = Vec::new();
         for &[first, last] in segments {
-            let mut nodes =
-                Vec::from_iter(self.stages[first..=last].iter().flat_map(|it| &it.nodes));
+            let mut nodes: Vec<_> = self.stages[first..=last]
+                .iter()
+                .flat_map(|it| &it.nodes)
+                .collect();
             nodes.sort_unstable();
             let rows = nodes.chunk_by(|a, b| **a + 1 == **b);
             ranges.extend(rows.map(|row| [*row[0], *row[row.len() - 1]]));

@@ -20,7 +20,10 @@ fn config() -> ProptestConfig {
 
 /// The peak and the cost of every way to split the stages after `done`, straight from the model.
 fn every_plan(links: &[Link], done: usize, resident: u64) -> Vec<(u64, f64)> {
-    let mut plans = Vec::from_iter((done + 1 == links.len()).then_some((0, 0.0)));
+    let mut plans: Vec<_> = (done + 1 == links.len())
+        .then_some((0, 0.0))
+        .into_iter()
+        .collect();
     for last in done + 1..links.len() {
         let own = &links[done + 1..=last];
         let saved: u64 = own.iter().map(|it| it.saved_bytes).sum();
@@ -45,7 +48,7 @@ fn line(sizes: &[(u64, u64, bool)]) -> Value {
     let nodes = sizes.iter().map(
         |(bytes, flops, again)| json!({"bytes_out": bytes, "flops": flops, "recomputable": again}),
     );
-    json!({"nodes": Vec::from_iter(nodes), "edges": Vec::from_iter((1..sizes.len()).map(|to| [to - 1, to]))})
+    json!({"nodes": nodes.collect::<Vec<_>>(), "edges": (1..sizes.len()).map(|to| [to - 1, to]).collect::<Vec<_>>()})
 }
 
 proptest! {
@@ -57,7 +60,7 @@ proptest! {
         percent in 30.0..105.0,
     ) {
         let link = |&(us, out_bytes, saved_bytes): &(u32, _, _)| Link { forward_us: us.into(), out_bytes, saved_bytes };
-        let links = Vec::from_iter(sizes.iter().map(link));
+        let links: Vec<_> = sizes.iter().map(link).collect();
         let (plan, all) = (Problem::of_chain(&links).plan(Cap::Percent(percent)), every_plan(&links, 0, links[0].out_bytes));
         let fitting = all.iter().filter(|(peak, _)| *peak <= plan.mem_cap_bytes);
         prop_assert_eq!(plan.extra_us, fitting.map(|it| it.1).reduce(f64::min));
@@ -76,7 +79,7 @@ proptest! {
         percent in 30.0..105.0,
     ) {
         let link = |&(bytes, flops, _): &(u64, u64, _)| Link { forward_us: flops as f64, out_bytes: bytes, saved_bytes: bytes };
-        let chain = Problem::of_chain(&Vec::from_iter(sizes.iter().map(link))).plan(Cap::Percent(percent));
+        let chain = Problem::of_chain(&sizes.iter().map(link).collect::<Vec<_>>()).plan(Cap::Percent(percent));
         let graph = problem(line(&sizes)).unwrap().plan(Cap::Percent(percent));
         prop_assert_eq!((graph.objective_flops, graph.peak_bytes), (chain.extra_us, chain.peak_bytes));
     }
@@ -92,7 +95,7 @@ proptest! {
         let problem = problem(graph).unwrap();
         let smallest = problem.plan(Cap::Bytes(0)).smallest_cap_bytes;
         let plan = problem.plan(Cap::Bytes(smallest));
-        let recomputed = Vec::from_iter(plan.segments.iter().flat_map(|&[first, last]| &sizes[first..=last]));
+        let recomputed: Vec<_> = plan.segments.iter().flat_map(|&[first, last]| &sizes[first..=last]).collect();
         prop_assert!(recomputed.iter().all(|node| node.2));
         prop_assert_eq!(plan.objective_flops, Some(recomputed.iter().map(|node| node.1).sum::<u64>() as f64));
         prop_assert_eq!(plan.peak_bytes, Some(smallest));
@@ -111,10 +114,10 @@ proptest! {
         let memory = Memory { stages: sizes.iter().enumerate().map(stage).collect(), ..Memory::default() };
         let index = |stage: &Stage| stage.name.as_ref().unwrap().parse::<usize>().unwrap();
         let front = Front::new(&memory, |stage| sizes[index(stage)][4] as f64);
-        let all = Vec::from_iter((0..1 << sizes.len()).map(|bits: u32| {
+        let all: Vec<_> = (0..1 << sizes.len()).map(|bits: u32| {
             let chosen = (0..sizes.len()).filter(|index| bits >> index & 1 == 1);
             (memory.peak_bytes(|it| bits >> index(it) & 1 == 1), chosen.map(|it| sizes[it][4]).sum::<u64>())
-        }));
+        }).collect();
         for &(cap, _) in &all {
             let least = all.iter().filter(|it| it.0 <= cap).map(|it| it.1 as f64).reduce(f64::min);
             prop_assert_eq!(front.within(cap).map(|it| it.cost), least);
@@ -130,7 +133,7 @@ fn a_search_that_was_thinned_is_not_called_optimal() {
         out_bytes: random.u64(1..100),
         saved_bytes: random.u64(100..1000),
     };
-    let problem = Problem::of_chain(&Vec::from_iter((0..40).map(link)));
+    let problem = Problem::of_chain(&(0..40).map(link).collect::<Vec<_>>());
     let [rough, exact] =
         [5000, 50_000_000].map(|effort| problem.solve(9000, 9000, effort).unwrap());
     assert!(!rough.is_proven && exact.is_proven && rough.cost >= exact.cost);

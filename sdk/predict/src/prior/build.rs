@@ -18,8 +18,12 @@ type Timings = BTreeMap<(Family, Dtype), Vec<(Point, f64)>>;
 impl Prior {
     /// A prior from all that `predictor` has learnt from tables.
     pub fn fit(predictor: &Predictor) -> Result<Self, Error> {
-        let measured = Vec::from_iter(predictor.measured().iter().filter(|it| !it.device.is_cpu()));
-        let timings = Vec::from_iter(measured.iter().map(|it| by_family(it)));
+        let measured: Vec<_> = predictor
+            .measured()
+            .iter()
+            .filter(|it| !it.device.is_cpu())
+            .collect();
+        let timings: Vec<_> = measured.iter().map(|it| by_family(it)).collect();
         // A second round, so that a term which one card's shapes never showed has the others' weight.
         let mut prior = Self::default();
         for _ in 0..2 {
@@ -43,8 +47,8 @@ impl Prior {
             for (_, curve) in self.curves(measured.framework, family, dtype) {
                 add_scaled(&mut start, &curve.weights, 1.0);
             }
-            let weights = Fit::new(&Vec::from_iter(timings), &start).weights;
-            let weights = Vec::from_iter(weights.into_iter().map(rounded));
+            let weights = Fit::new(&timings.into_iter().collect::<Vec<_>>(), &start).weights;
+            let weights: Vec<_> = weights.into_iter().map(rounded).collect();
             let errors = timings
                 .iter()
                 .map(|(point, ms)| (ms / dot(&weights, &point.terms)).ln());

@@ -78,7 +78,9 @@ impl Knowledge<'_> {
         let of_its_type = kin
             .clone()
             .flat_map(|family| [(family, dtype), (family, usual)]);
-        let kin = Vec::from_iter(of_its_type.chain(kin.map(|family| (family, Dtype::F32))));
+        let kin: Vec<_> = of_its_type
+            .chain(kin.map(|family| (family, Dtype::F32)))
+            .collect();
         let borrowed = || {
             kin.iter()
                 .find_map(|&(family, dtype)| self.by_prior(Framework::Pytorch, family, dtype))
@@ -121,13 +123,14 @@ impl Knowledge<'_> {
             .measured?
             .operators()
             .filter(|(it, _)| (it.family, it.dtype) == (family, dtype));
-        let timings =
-            Vec::from_iter(own.map(|(operator, ms)| (Kernel(operator, self.device).point(), ms)));
+        let timings: Vec<_> = own
+            .map(|(operator, ms)| (Kernel(operator, self.device).point(), ms))
+            .collect();
         let terms = timings.first()?.0.terms.len();
         // A processor has no prior. A call on it costs about a tenth of the fixed term.
         let (mut start, prior_spread) = start().unwrap_or((vec![0.1, 1.0], GUESSED_SPREAD));
         start.resize(terms, 0.0);
-        let timings = Vec::from_iter(&timings);
+        let timings: Vec<_> = timings.iter().collect();
         let fit = Fit::new(&timings, &start);
         Some(Curve {
             votes: vec![fit.weights.clone()],
@@ -164,7 +167,10 @@ impl Knowledge<'_> {
         if votes.is_empty() {
             let factor = self.class_factor(framework);
             let scaled = |weights: Vec<f64>| {
-                Vec::from_iter(weights.into_iter().map(|weight| factor * weight))
+                weights
+                    .into_iter()
+                    .map(|weight| factor * weight)
+                    .collect::<Vec<_>>()
             };
             votes = self
                 .votes(&all, !self.device.is_low_power())

@@ -63,7 +63,7 @@ impl<'a> Timers<'a> {
             .made
             .values()
             .flat_map(|timer| timer.basis().into_iter().chain(timer.extrapolations()));
-        let mut notes = Vec::from_iter(notes);
+        let mut notes: Vec<_> = notes.collect();
         notes.sort();
         notes
     }
@@ -134,7 +134,7 @@ impl<'a> Timer<'a> {
                 ));
             }
         }
-        let (timings, even) = (Vec::from_iter(&timings), [1.0; 4]);
+        let (timings, even) = (timings.iter().collect::<Vec<_>>(), [1.0; 4]);
         if !timings.is_empty() {
             timer.steps = Some((
                 timings.len(),
@@ -229,7 +229,7 @@ impl<'a> Timer<'a> {
 
     pub(crate) fn basis(&self) -> Vec<String> {
         let (name, framework) = (&self.device.name, self.framework);
-        let mut sources = Vec::from_iter(self.curves.values().map(|curve| curve.source));
+        let mut sources: Vec<_> = self.curves.values().map(|curve| curve.source).collect();
         sources.sort();
         sources.dedup();
         let words = |source| match source {

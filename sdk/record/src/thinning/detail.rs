@@ -7,7 +7,8 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use crate::{
-    DetailSums, Folded, LayerCost, LayerId, LooseLayers, Nanos, Record, Sink, Step, StepSort,
+    AggregatedDetail, DetailSums, LayerCost, LayerId, Nanos, OutOfStepCalls, Record, Sink, Step,
+    StepGroup,
 };
 
 /// So many calls are stored whole before any is folded. One takes about 250 bytes.
@@ -25,7 +26,7 @@ pub(super) struct Detail {
     whole_calls: usize,
     now: Nanos,
     /// The mean of each sort in the last stretch that folded any.
-    usual: BTreeMap<StepSort, Nanos>,
+    usual: BTreeMap<StepGroup, Nanos>,
     stretch: Stretch,
 }
 
@@ -35,7 +36,7 @@ struct Stretch {
     steps: usize,
     /// Calls in the steps that were kept, and sums.
     entries: usize,
-    sorts: BTreeMap<StepSort, Group>,
+    sorts: BTreeMap<StepGroup, Group>,
     loose: BTreeMap<Arc<str>, BTreeMap<LayerId, LayerCost>>,
 }
 
@@ -60,7 +61,7 @@ impl Detail {
 
     pub(super) fn take_loose(
         &mut self,
-        loose: &LooseLayers,
+        loose: &OutOfStepCalls,
         record: &Record,
         sink: &mut impl Sink,
     ) {
@@ -97,12 +98,14 @@ impl Detail {
                 self.usual.insert(sort.clone(), Nanos(mean));
             }
             if sums.count() > 0 {
-                sink.record(&Record::Folded(Folded { sort, sums }.into()));
+                sink.record(&Record::AggregatedDetail(
+                    AggregatedDetail { sort, sums }.into(),
+                ));
             }
         }
         for (phase, costs) in loose {
             let costs = costs.into_iter().collect();
-            sink.record(&Record::LooseLayers(LooseLayers { phase, costs }));
+            sink.record(&Record::OutOfStepCalls(OutOfStepCalls { phase, costs }));
         }
     }
 

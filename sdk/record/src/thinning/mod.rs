@@ -16,7 +16,7 @@ const FORECAST_AGE: u64 = 500;
 const MAX_FORECAST_AGE: Nanos = Nanos(600_000_000_000);
 
 #[derive(Default)]
-pub(crate) struct Thinner {
+pub(crate) struct Downsampler {
     run: Run,
     detail: Detail,
     windows: Windows,
@@ -24,14 +24,14 @@ pub(crate) struct Thinner {
     held_forecast: Option<Forecast>,
 }
 
-impl Thinner {
+impl Downsampler {
     pub(crate) fn take(&mut self, record: &Record, sink: &mut impl Sink) {
         match record {
             Record::Step(step) => {
                 self.windows.count_interval();
                 return self.detail.take_step(step, record, sink);
             }
-            Record::LooseLayers(loose) => return self.detail.take_loose(loose, record, sink),
+            Record::OutOfStepCalls(loose) => return self.detail.take_loose(loose, record, sink),
             Record::Window(window) => {
                 self.detail.advance(window.start_ns, sink);
                 return self.windows.take(window, sink);

@@ -1,17 +1,17 @@
 use super::*;
 use crate::{
-    Call, DetailSums, Estimate, LayerCost, LayerId, LooseLayers, Parts, Reading, Step, Window,
+    Call, DetailSums, Estimate, LayerCost, LayerId, OutOfStepCalls, Parts, Reading, Step, Window,
 };
 
 const SECOND: u64 = 1_000_000_000;
 
 fn thinned(records: impl IntoIterator<Item = Record>) -> Vec<Record> {
-    let (mut thinner, mut kept) = (Thinner::default(), Vec::new());
+    let (mut downsampler, mut kept) = (Downsampler::default(), Vec::new());
     let mut keep = |record: &Record| kept.push(record.clone());
     for record in records {
-        thinner.take(&record, &mut keep);
+        downsampler.take(&record, &mut keep);
     }
-    thinner.release(&mut keep);
+    downsampler.release(&mut keep);
     kept
 }
 
@@ -48,13 +48,13 @@ fn a_long_run_keeps_every_total_every_sum_and_its_slow_steps() {
                 indices.push(step.index);
                 whole.extend(step.calls.first().map(|_| step.index));
             }
-            Record::Folded(folded) => found += &folded.sums,
+            Record::AggregatedDetail(folded) => found += &folded.sums,
             other => panic!("{other:?}"),
         }
     }
     assert_eq!(found, truth);
-    assert_eq!(indices, Vec::from_iter(0..10_000));
-    assert_eq!(whole[..500], Vec::from_iter(0..500));
+    assert_eq!(indices, (0..10_000).collect::<Vec<_>>());
+    assert_eq!(whole[..500], (0..500).collect::<Vec<_>>());
     assert!(whole.contains(&7777) && whole.len() < 550, "{whole:?}");
     assert!(
         whole[501..]
@@ -70,13 +70,13 @@ fn layers_outside_steps_are_summed() {
         calls: 1,
         ..LayerCost::default()
     };
-    let loose = Record::LooseLayers(LooseLayers {
+    let loose = Record::OutOfStepCalls(OutOfStepCalls {
         phase: "serve".into(),
         costs: (0..100).map(|layer| (LayerId(layer), once)).collect(),
     });
     let kept = thinned(std::iter::repeat_n(loose, 5000));
     let calls = kept.iter().map(|record| match record {
-        Record::LooseLayers(loose) => loose.costs[42].1.calls,
+        Record::OutOfStepCalls(loose) => loose.costs[42].1.calls,
         other => panic!("{other:?}"),
     });
     assert_eq!((kept.len(), calls.sum()), (501, 5000));
@@ -101,7 +101,10 @@ fn windows(seconds: u64, watts: impl Fn(u64) -> Option<f32>) -> Vec<Window> {
         Record::Window(window) => window,
         other => panic!("{other:?}"),
     };
-    Vec::from_iter(thinned((0..seconds).map(window)).into_iter().map(unwrap))
+    thinned((0..seconds).map(window))
+        .into_iter()
+        .map(unwrap)
+        .collect()
 }
 
 #[test]
@@ -136,7 +139,7 @@ fn a_gap_is_not_joined_with_readings() {
         (window.duration().0 / SECOND, joules)
     };
     assert_eq!(
-        Vec::from_iter(kept.iter().map(shown)),
+        kept.iter().map(shown).collect::<Vec<_>>(),
         [(10, Some(500.0)), (2, None), (18, Some(900.0))]
     );
 }

@@ -167,10 +167,13 @@ impl Point {
 /// Times, means, least and most, in order of time.
 impl From<Series> for [Vec<f32>; 4] {
     fn from(Series { points, .. }: Series) -> Self {
-        let mut rows = Vec::from_iter(points.iter().map(|it| {
-            let count = it.count as f64;
-            [it.sum_s / count, it.sum / count, it.low, it.high]
-        }));
+        let mut rows: Vec<_> = points
+            .iter()
+            .map(|it| {
+                let count = it.count as f64;
+                [it.sum_s / count, it.sum / count, it.low, it.high]
+            })
+            .collect();
         rows.sort_by(|a, b| a[0].total_cmp(&b[0]));
         std::array::from_fn(|column| rows.iter().map(|row| row[column] as f32).collect())
     }

@@ -104,7 +104,7 @@ impl<'a> Views<'a> {
     }
 
     fn merged(&self) -> Component {
-        let counted = Vec::from_iter(self.counted().into_iter().map(|(_, view)| view));
+        let counted: Vec<_> = self.counted().into_iter().map(|(_, view)| view).collect();
         if let [only] = counted[..] {
             return only.clone();
         }

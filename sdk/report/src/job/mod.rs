@@ -57,7 +57,7 @@ pub(crate) fn merge(run: &StoredRun) -> Summary {
             .as_ref()
             .map(|tariff| run.cost(tariff, &whole));
     }
-    let present = HashSet::<_>::from_iter(ranks.iter().map(|rank| rank.run.job.rank));
+    let present: HashSet<_> = ranks.iter().map(|rank| rank.run.job.rank).collect();
     let mut missing = (0..whole.job.size)
         .filter(|rank| !present.contains(rank))
         .peekable();
@@ -99,7 +99,11 @@ fn findings(ranks: &[StoredRank]) -> Vec<Finding> {
 }
 
 fn listed(mut ranks: impl Iterator<Item = u32>) -> String {
-    let some = Vec::from_iter(ranks.by_ref().take(MAX_LISTED).map(|rank| rank.to_string()));
+    let some: Vec<_> = ranks
+        .by_ref()
+        .take(MAX_LISTED)
+        .map(|rank| rank.to_string())
+        .collect();
     let plural = if some.len() > 1 { "s" } else { "" };
     let more = ranks.next().map_or("", |_| " and more");
     format!("rank{plural} {}{more}", some.join(", "))

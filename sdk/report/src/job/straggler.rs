@@ -41,7 +41,7 @@ impl<'a> Lag<'a> {
         let known = ranks
             .iter()
             .filter_map(|&rank| Some((rank, figure(&rank.summary.training)?)));
-        let mut known = Vec::from_iter(known);
+        let mut known: Vec<_> = known.collect();
         known.sort_by(|a, b| a.1.total_cmp(&b.1));
         let (rank, own_ms) = known.pop()?;
         let others_ms = median(known.into_iter().map(|(_, figure)| figure))?;
@@ -62,7 +62,7 @@ pub(super) fn find(ranks: &[StoredRank], whole: &mut Summary) {
         let steps = &rank.summary.training;
         steps.steps >= steps.warmup_steps + LEAST_STEPS
     };
-    let ranks = Vec::from_iter(ranks.iter().filter(has_run_enough));
+    let ranks: Vec<_> = ranks.iter().filter(has_run_enough).collect();
     let Some(by_step) = Lag::by(&ranks, |steps| steps.step_ms.median) else {
         return;
     };
@@ -83,7 +83,7 @@ pub(super) fn find(ranks: &[StoredRank], whole: &mut Summary) {
     let host = run.host.name.as_ref().map(|host| format!(" on {host}"));
     let [own, others] = [lag.own_ms, lag.others_ms].map(|ms| cell::millis(Some(ms)));
     let loss = |(path, ms): &(&str, f64)| format!("{} ms in {path}", cell::millis(Some(*ms)));
-    let losses = Vec::from_iter(slow_rows.iter().map(loss)).join(", ");
+    let losses = slow_rows.iter().map(loss).collect::<Vec<_>>().join(", ");
     let cause = match outstanding {
         _ if losses.is_empty() => "No layer shows why".to_owned(),
         0 => format!("The loss is spread out, and at most {losses}"),
@@ -119,7 +119,7 @@ fn slow_rows<'a>(lag: &Lag<'a>, ranks: &[&StoredRank]) -> Vec<(&'a str, f64)> {
         (&*row.path, row.self_ms - usual_ms.unwrap_or(0.0))
     };
     let losses = lag.rank.summary.training.layers.iter().map(loss);
-    let mut losses = Vec::from_iter(losses.filter(|(_, ms)| *ms > 0.0));
+    let mut losses: Vec<_> = losses.filter(|(_, ms)| *ms > 0.0).collect();
     losses.sort_by(|a, b| b.1.total_cmp(&a.1));
     losses.truncate(MAX_NAMED);
     losses
@@ -127,7 +127,7 @@ fn slow_rows<'a>(lag: &Lag<'a>, ranks: &[&StoredRank]) -> Vec<(&'a str, f64)> {
 
 /// The lower of two middle values, so that two slow ranks of three do not hide each other.
 fn median(values: impl Iterator<Item = f64>) -> Option<f64> {
-    let mut values = Vec::from_iter(values);
+    let mut values: Vec<_> = values.collect();
     values.sort_by(f64::total_cmp);
     values.get(values.len().checked_sub(1)? / 2).copied()
 }

@@ -123,7 +123,7 @@ impl Baseline {
         let (head, base) = (Self::of(trial)?, &self.layers);
         let matching = Matching::new(base, &head.layers, false);
         let mut outcome = matching.listed([base, &head.layers], |_, _| None);
-        let removed = Vec::from_iter(matching.removed().map(|index| &base[index]));
+        let removed: Vec<_> = matching.removed().map(|index| &base[index]).collect();
         // What a layer that is newly marked holds, it has taken from the one around it.
         let mut given_away = vec![0_u64; trial.rows.len()];
         let added = matching.added(&head.layers);

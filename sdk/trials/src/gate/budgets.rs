@@ -8,8 +8,13 @@ use crate::{Error, Trial};
 
 /// Each figure that has a budget, as a change from that budget.
 pub(super) fn usage(trial: &Trial, rules: &Rules) -> Result<Vec<Change>, Error> {
-    let paths = Vec::from_iter(trial.rows.iter().map(|row| &*row.path).chain([STEP_PATH]));
-    let terms = Vec::from_iter(paths.iter().map(|path| rules.of(path)));
+    let paths: Vec<_> = trial
+        .rows
+        .iter()
+        .map(|row| &*row.path)
+        .chain([STEP_PATH])
+        .collect();
+    let terms: Vec<_> = paths.iter().map(|path| rules.of(path)).collect();
     let mut changes = Vec::new();
     use Measure::{ActivationBytes, Backward, Energy, Forward, Nodes, Parameters, Step};
     for measure in [
@@ -96,7 +101,7 @@ fn median_times(trial: &Trial, measure: Measure) -> Vec<f64> {
             }
         })
     };
-    let steps = Vec::from_iter(trial.steps.iter().map(of_step));
+    let steps: Vec<_> = trial.steps.iter().map(of_step).collect();
     (0..=trial.rows.len())
         .map(|index| quantile(steps.iter().map(|step| step[index]).collect(), 0.5).unwrap_or(0.0))
         .collect()
@@ -104,7 +109,7 @@ fn median_times(trial: &Trial, measure: Measure) -> Vec<f64> {
 
 /// Each row's figure with those inside it, and then the sum of them all.
 fn summed(rows: &[Row], own: impl Fn(usize) -> f64) -> Vec<f64> {
-    let mut sums = Vec::from_iter((0..rows.len()).map(own).chain([0.0]));
+    let mut sums: Vec<_> = (0..rows.len()).map(own).chain([0.0]).collect();
     for (index, row) in rows.iter().enumerate().rev() {
         sums[row.parent.unwrap_or(rows.len())] += sums[index];
     }

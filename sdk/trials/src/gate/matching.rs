@@ -11,8 +11,11 @@ pub(super) struct Matching(pub(super) Vec<Option<usize>>);
 impl Matching {
     /// `has_trees` says whether both sides' rows know their parents.
     pub(super) fn new(base: &[Row], head: &[Row], has_trees: bool) -> Self {
-        let by_path =
-            HashMap::<_, _>::from_iter(head.iter().zip(0..).map(|(row, index)| (&row.path, index)));
+        let by_path: HashMap<_, _> = head
+            .iter()
+            .zip(0..)
+            .map(|(row, index)| (&row.path, index))
+            .collect();
         let mut matching = Self(
             base.iter()
                 .map(|row| by_path.get(&row.path).copied())

@@ -42,7 +42,7 @@ pub fn compare(
     let looks = std::iter::successors(Some(FIRST_LOOK), |&pairs| {
         Some((pairs as f64 * LOOK_GROWTH).ceil() as usize)
     });
-    let looks = Vec::from_iter(looks.take_while(|&pairs| pairs < limits.pairs));
+    let looks: Vec<_> = looks.take_while(|&pairs| pairs < limits.pairs).collect();
     let (first, mut last_took) = next_pair()?;
     let (mut comparison, mut elapsed) =
         (Comparison::new(first, rules, looks.len() + 1)?, last_took);

@@ -159,11 +159,11 @@ impl Rules {
 
     /// The rules that hold for one path.
     pub(super) fn of(&self, path: &str) -> Terms<'_> {
-        let mut fitting = Vec::from_iter(
-            self.layers
-                .iter()
-                .filter(|(pattern, _)| WildMatch::new(pattern).matches(path)),
-        );
+        let mut fitting: Vec<_> = self
+            .layers
+            .iter()
+            .filter(|(pattern, _)| WildMatch::new(pattern).matches(path))
+            .collect();
         fitting.sort_by_key(|(pattern, _)| std::cmp::Reverse(pattern.len()));
         let rules = if path == STEP_PATH {
             vec![&self.step]

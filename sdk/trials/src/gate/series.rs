@@ -143,7 +143,11 @@ impl Layout {
     }
 
     fn reduce(&self, trial: &Trial, places: &HashMap<String, usize>) -> Vec<Option<f64>> {
-        let places = Vec::from_iter(trial.rows.iter().map(|row| places.get(&row.path).copied()));
+        let places: Vec<_> = trial
+            .rows
+            .iter()
+            .map(|row| places.get(&row.path).copied())
+            .collect();
         let mut times = vec![Vec::with_capacity(trial.steps.len()); self.series.len()];
         for step in &trial.steps {
             let mut own = vec![[0.0; 2]; self.parents.len()];

@@ -40,7 +40,7 @@ impl Effect {
             let squares = (dot(&values, &values) - slope * slope * spread).max(0.0);
             (Self::paired(pairs).size - slope * shift, squares / freedom)
         };
-        let fits = Vec::from_iter(series.iter().map(fit));
+        let fits: Vec<_> = series.iter().map(fit).collect();
         let usual =
             quantile(fits.iter().map(|(_, variance)| *variance).collect(), 0.5).unwrap_or(0.0);
         let effect = |&(size, variance): &(f64, f64)| {

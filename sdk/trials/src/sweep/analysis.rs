@@ -106,7 +106,7 @@ impl Study {
             .iter()
             .enumerate()
             .filter_map(|(index, row)| Some((index, row.time_s?.mean, row.energy_j?.mean)));
-        let mut points = Vec::from_iter(points);
+        let mut points: Vec<_> = points.collect();
         points.sort_by(|a, b| a.1.total_cmp(&b.1).then(a.2.total_cmp(&b.2)));
         let Some(&(fastest, least_s, _)) = points.first() else {
             return;
@@ -141,7 +141,7 @@ impl Study {
 impl Row {
     /// Each figure of a phase, or with none of the whole run.
     pub(super) fn figures(&self, phase: Option<&str>) -> [(&'static str, Option<Sample>); 7] {
-        let each = Vec::from_iter(self.in_phase(phase).map(Figures::named));
+        let each: Vec<_> = self.in_phase(phase).map(Figures::named).collect();
         let names = Figures::default().named().map(|(name, _)| name);
         std::array::from_fn(|index| (names[index], Sample::of(each.iter().map(|it| it[index].1))))
     }

@@ -59,13 +59,12 @@ impl FromStr for Axis {
         let (name, values) = text
             .split_once('=')
             .ok_or("it must be like batch=16,32,64")?;
-        let values = Vec::from_iter(
-            values
-                .split(',')
-                .map(str::trim)
-                .filter(|it| !it.is_empty())
-                .map(String::from),
-        );
+        let values: Vec<_> = values
+            .split(',')
+            .map(str::trim)
+            .filter(|it| !it.is_empty())
+            .map(String::from)
+            .collect();
         let name = name.trim().to_owned();
         if !name.starts_with(char::is_alphabetic)
             || !name
@@ -77,7 +76,7 @@ impl FromStr for Axis {
             Err(
                 "the results have a field of that name. The hardware is varied by --power-cap and --clock-lock",
             )
-        } else if values.is_empty() || BTreeSet::from_iter(&values).len() < values.len() {
+        } else if values.is_empty() || values.iter().collect::<BTreeSet<_>>().len() < values.len() {
             Err("it must have values, each once")
         } else {
             Ok(Self { name, values })
@@ -165,8 +164,9 @@ impl Design {
             }
         }
         let powers = self.power_caps.iter().map(|&cap| (cap, None));
-        let powers =
-            Vec::from_iter(powers.chain(self.ramps.iter().map(|&ramp| (None, Some(ramp)))));
+        let powers: Vec<_> = powers
+            .chain(self.ramps.iter().map(|&ramp| (None, Some(ramp))))
+            .collect();
         let mut settings = vec![Setting::default()];
         for Axis { name, values } in &self.axes {
             settings = cross(settings, values, |it, value| {
@@ -231,11 +231,11 @@ impl Setting {
 
 impl Display for Setting {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
-        let mut parts = Vec::from_iter(
-            self.values
-                .iter()
-                .map(|(name, value)| format!("{name}={value}")),
-        );
+        let mut parts: Vec<_> = self
+            .values
+            .iter()
+            .map(|(name, value)| format!("{name}={value}"))
+            .collect();
         parts.extend(self.power_cap.map(|watts| format!("cap={watts}W")));
         parts.extend(
             self.ramp

@@ -54,12 +54,11 @@ fn fields(study: &Study, index: usize) -> Vec<(String, Value)> {
         Ok(number) if text.len() <= 15 => Value::Number(number),
         _ => json!(text),
     };
-    let mut fields = Vec::from_iter(
-        setting
-            .values
-            .iter()
-            .map(|(name, value)| (name.clone(), typed(value))),
-    );
+    let mut fields: Vec<_> = setting
+        .values
+        .iter()
+        .map(|(name, value)| (name.clone(), typed(value)))
+        .collect();
     let values = [
         json!(setting.power_cap),
         json!(setting.clock_lock),
@@ -144,7 +143,7 @@ pub fn html(study: &Study) -> String {
         )
     };
     let (points, mut tables) = (
-        Vec::from_iter(study.rows.iter().filter_map(point)),
+        study.rows.iter().filter_map(point).collect::<Vec<_>>(),
         Page::default(),
     );
     study.tables(&mut tables);

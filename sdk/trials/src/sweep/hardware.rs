@@ -112,8 +112,14 @@ impl Hardware {
     /// Returns nothing for a design that leaves the hardware alone.
     pub(super) fn take(design: &Design, gpu: Option<&str>) -> Result<Option<Self>, Error> {
         let ramps = design.ramps.iter().flat_map(|ramp| ramp.0);
-        let powers = Vec::from_iter(design.power_caps.iter().flatten().copied().chain(ramps));
-        let clocks = Vec::from_iter(design.clock_locks.iter().flatten().copied());
+        let powers: Vec<_> = design
+            .power_caps
+            .iter()
+            .flatten()
+            .copied()
+            .chain(ramps)
+            .collect();
+        let clocks: Vec<_> = design.clock_locks.iter().flatten().copied().collect();
         if powers.is_empty() && clocks.is_empty() {
             return Ok(None);
         }

@@ -50,7 +50,7 @@ impl Study {
             .iter()
             .enumerate()
             .filter(|(index, row)| Some(*index) != self.best && row.energy_j.is_some());
-        let rivals = Vec::from_iter(rivals.map(|(_, row)| row.is_within_noise));
+        let rivals: Vec<_> = rivals.map(|(_, row)| row.is_within_noise).collect();
         let close = rivals.iter().filter(|it| **it == Some(true)).count();
         let noise = match close {
             _ if rivals.is_empty() => None,

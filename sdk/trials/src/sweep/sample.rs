@@ -16,7 +16,11 @@ pub(super) struct Sample {
 impl Sample {
     /// Of the values that are known, if any is.
     pub(super) fn of(values: impl IntoIterator<Item = Option<f64>>) -> Option<Self> {
-        let values = Vec::from_iter(values.into_iter().flatten().filter(|it| it.is_finite()));
+        let values: Vec<_> = values
+            .into_iter()
+            .flatten()
+            .filter(|it| it.is_finite())
+            .collect();
         let count = values.len() as f64;
         let mean = values.iter().sum::<f64>() / count;
         let squares: f64 = values.iter().map(|value| (value - mean).powi(2)).sum();

@@ -26,7 +26,10 @@ fn design(axes: &[&str], command: &[&str]) -> Design {
 }
 
 fn study(trials: &[Vec<Measurement>], slowdown: Option<f64>) -> Study {
-    let values = Vec::from_iter((0..trials.len()).map(|it| it.to_string())).join(",");
+    let values = (0..trials.len())
+        .map(|it| it.to_string())
+        .collect::<Vec<_>>()
+        .join(",");
     let settings = design(&[&format!("n={values}")], &["{n}"])
         .settings()
         .unwrap();
@@ -49,7 +52,7 @@ fn the_best_is_the_thriftiest_on_the_front_that_is_fast_enough() {
     ];
     assert_eq!(study(&trials, None).best, Some(3));
     let rows = formats::json(&study(&trials, Some(0.1)));
-    let column = |name: &str| json!(Vec::from_iter((0..4).map(|index| &rows[index][name])));
+    let column = |name: &str| json!((0..4).map(|index| &rows[index][name]).collect::<Vec<_>>());
     assert_eq!(column("is_best"), json!([false, true, false, false]));
     assert_eq!(column("on_front"), json!([true, true, false, true]));
     assert_eq!(

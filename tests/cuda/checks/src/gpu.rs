@@ -127,9 +127,12 @@ fn layers_match_a_stopwatch(table: &mut Table, device: &Device, sizes: &Sizes) -
     })?;
     let steps = meter.finish()?.training;
     let layers = || (0..DEPTH).map(|index| steps.layer(&format!("layers.{index}")));
-    let forward = Vec::from_iter(layers().map(|row| (row.map(|row| row.forward_ms), forward_ms)));
-    let backward =
-        Vec::from_iter(layers().map(|row| (row.and_then(|row| row.backward_ms), backward_ms)));
+    let forward: Vec<_> = layers()
+        .map(|row| (row.map(|row| row.forward_ms), forward_ms))
+        .collect();
+    let backward: Vec<_> = layers()
+        .map(|row| (row.and_then(|row| row.backward_ms), backward_ms))
+        .collect();
     table.expect_close(
         &format!("forward, against {forward_ms:.3} ms alone"),
         10.0,

@@ -8,7 +8,7 @@ use candle_core::{DType, Device, Module, Tensor, Var};
 use candle_meter::{Benchmark, Detail, Recompute, backward};
 use candle_meter_analysis::Dtype;
 use candle_meter_calibrate::Reach;
-use candle_meter_predict::{Family, Predictor, Prior, Question, Timers};
+use candle_meter_predict::{Family, PredictionRequest, Predictor, Prior, Timers};
 use candle_meter_record::{Record, RunReader, file_name};
 use candle_meter_report::StoredRun;
 use candle_meter_tests::median;
@@ -229,7 +229,7 @@ fn a_slice_is_predicted_from_its_own_attributes(table: &mut Table, device: &Devi
     let (run, mut predictor) = (StoredRun::open(&folder)?, Predictor::default());
     predictor.learn_run(&run)?;
     let mut timers = Timers::new(&predictor, Prior::built_in());
-    let prediction = Question::default().answer(&mut timers, None)?;
+    let prediction = PredictionRequest::default().answer(&mut timers, None)?;
     let sms = run.first().run.device_specs.map(|specs| specs.sms);
     let available = prediction.memory.available_bytes;
     table.expect(

@@ -186,11 +186,10 @@ fn counter_against_power(
     }
     if poll_ms == 1 {
         for (name, figure) in [("counter", 1), ("power", 2)] {
-            let changes = Vec::from_iter(
-                pairs()
-                    .filter(|(a, b)| a[figure] != b[figure])
-                    .map(|(_, b)| b[0]),
-            );
+            let changes: Vec<_> = pairs()
+                .filter(|(a, b)| a[figure] != b[figure])
+                .map(|(_, b)| b[0])
+                .collect();
             let period_ms = median(changes.windows(2).map(|pair| (pair[1] - pair[0]) * 1e3));
             match period_ms.is_nan() {
                 true => table.note(format_args!("the {name} did not move")),

@@ -70,7 +70,7 @@ impl Invented {
             ..Run::default()
         };
         let mut invented = Self {
-            forecaster: Forecaster::new(&run, Vec::from_iter(inherited)),
+            forecaster: Forecaster::new(&run, inherited.into_iter().collect::<Vec<_>>()),
             random: fastrand::Rng::with_seed(total_steps),
             noise,
             factor: 1.0,
@@ -99,7 +99,7 @@ impl Invented {
     }
 
     fn record(&mut self, record: Record) {
-        let News { forecast, slowdown } = self.forecaster.take(&record);
+        let ForecastUpdate { forecast, slowdown } = self.forecaster.take(&record);
         self.forecasts.extend(forecast);
         self.slowdowns.extend(slowdown);
     }
@@ -366,7 +366,7 @@ fn a_saved_run_starts_the_next_unless_that_is_of_another_model() {
         predictor.keep(run.forecaster.into_profile().unwrap());
     }
     assert_eq!(
-        Vec::from_iter(predictor.iter().map(|it| it.runs.len())),
+        predictor.iter().map(|it| it.runs.len()).collect::<Vec<_>>(),
         [1, 2]
     );
 }

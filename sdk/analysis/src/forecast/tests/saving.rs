@@ -37,7 +37,7 @@ fn runs_of_24_models_that_save_at_once_are_all_kept() {
     let saved = save_together(&folder.path().join("saved.json"), profiles.collect());
     let mut models: Vec<_> = saved.iter().map(Profile::parameters).collect();
     models.sort();
-    assert_eq!(models, Vec::from_iter(1..=24));
+    assert_eq!(models, (1..=24).collect::<Vec<_>>());
 }
 
 #[test]

@@ -89,7 +89,7 @@ fn a_few_fast_steps_do_not_make_a_slow_start_of_all_before_them() {
 #[test]
 fn steps_that_overlap_move_the_run_on_by_their_union() {
     // Each thread's start and step time, and the pause after each step, in milliseconds.
-    let staggered = Vec::from_iter((0..8).map(|thread| (25 * thread, 200)));
+    let staggered: Vec<_> = (0..8).map(|thread| (25 * thread, 200)).collect();
     for (threads, pause_ms) in [
         (vec![(0, 200); 8], 0),
         (vec![(0, 200); 8], 100),

@@ -88,7 +88,7 @@ impl Lane {
             },
             outer: Vec::new(),
             histories: vec![History::default()],
-            history_of: FxHashMap::from_iter([(phase, 0)]),
+            history_of: [(phase, 0)].into_iter().collect(),
             mint: Mint::new(),
             scales: Scales::default(),
             has_fresh_gradients: false,

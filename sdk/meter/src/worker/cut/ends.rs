@@ -34,7 +34,7 @@ impl<'a> Ends<'a> {
     pub(super) fn new(trace: &Trace, census: &'a Census, model: &Model<'_>) -> Self {
         let calls = &trace.calls;
         let mut in_graph = vec![false; calls.len().max(1)];
-        let mut variables = FxHashSet::from_iter(model.parameters.iter().map(|it| it.0.ordinal));
+        let mut variables: FxHashSet<_> = model.parameters.iter().map(|it| it.0.ordinal).collect();
         for survey in trace.graphs() {
             (survey.nodes.iter()).for_each(|node| in_graph[node.owner.index()] = true);
             variables.extend(survey.variables.iter().map(|variable| variable.ordinal));
@@ -49,25 +49,30 @@ impl<'a> Ends<'a> {
             .gradients
             .iter()
             .filter(|(it, _)| !variables.contains(it));
-        let mut ends = Vec::from_iter(constants.map(|(&ordinal, dims)| End {
-            ordinal,
-            maker: maker_of(ordinal),
-            dims,
-            is_a_layers_result: !trace.surveys.is_empty() && is_outside(maker_of(ordinal)),
-        }));
+        let mut ends: Vec<_> = constants
+            .map(|(&ordinal, dims)| End {
+                ordinal,
+                maker: maker_of(ordinal),
+                dims,
+                is_a_layers_result: !trace.surveys.is_empty() && is_outside(maker_of(ordinal)),
+            })
+            .collect();
         ends.sort_by_key(|end| end.ordinal);
 
-        let named = Vec::from_iter(calls.tensors_made().filter_map(|(call, made)| {
-            let site = &calls[call.index()];
-            let labels = [calls.name(site), site.origin.kind, site.origin.type_name()];
-            let operation = labels.into_iter().find_map(Operation::named)?;
-            Some((call, operation, made))
-        }));
+        let named: Vec<_> = calls
+            .tensors_made()
+            .filter_map(|(call, made)| {
+                let site = &calls[call.index()];
+                let labels = [calls.name(site), site.origin.kind, site.origin.type_name()];
+                let operation = labels.into_iter().find_map(Operation::named)?;
+                Some((call, operation, made))
+            })
+            .collect();
         // Other threads' tensors count too, so the call with the fewest speaks for all of its sort.
         let small = named
             .iter()
             .filter(|(.., made)| made.count <= MOST_FUSED_TENSORS);
-        let is_fused = BTreeSet::from_iter(small.map(|&(_, operation, _)| operation));
+        let is_fused: BTreeSet<_> = small.map(|&(_, operation, _)| operation).collect();
         let last_end = ends.last().map_or(usize::MAX, |end| end.ordinal);
         let fused = named.iter().filter(|(call, operation, made)| {
             is_fused.contains(operation) && is_outside(*call) && made.first <= last_end

@@ -28,7 +28,7 @@ pub(super) fn write<'a>(
         if variables == 1 { "" } else { "s" },
     );
 
-    let widths = FxHashSet::from_iter(model.with(Fate::Lost).filter_map(names::width));
+    let widths: FxHashSet<_> = model.with(Fate::Lost).filter_map(names::width).collect();
     let in_a_layer = ends.fitting(&widths).find(|end| end.is_a_layers_result);
     let suspect = model.suspects.first().map(|&(_, module)| module);
     let layer = (ends.fused.last().and_then(|&(call, _)| path(call)))
@@ -42,11 +42,11 @@ pub(super) fn write<'a>(
         (None, _) => " The graph ends outside every layer.".to_owned(),
     };
 
-    let mut operations = BTreeSet::from_iter(ends.fused.iter().map(|&(_, operation)| operation));
+    let mut operations: BTreeSet<_> = ends.fused.iter().map(|&(_, operation)| operation).collect();
     let saw_a_norm = operations.iter().any(|operation| operation.is_norm());
     let guesses = model.suspects.iter().map(|&(operation, _)| operation);
     operations.extend(guesses.filter(|guess| !(saw_a_norm && guess.is_norm())));
-    let replacements = Vec::from_iter(operations.into_iter().map(|it| it.replacement()));
+    let replacements: Vec<_> = operations.into_iter().map(|it| it.replacement()).collect();
     message += &match &*replacements {
         [] => " Look there for `detach`, `round`, a cast to integers, or a fused `LayerNorm`, \
                `RmsNorm`, `softmax_last_dim` or `rope`, which have no backward pass. \

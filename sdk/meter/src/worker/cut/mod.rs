@@ -67,8 +67,8 @@ impl<'a> Model<'a> {
             .or(census.optimized.as_ref())
             .into_iter()
             .flatten();
-        let is_optimized = FxHashSet::from_iter(active.map(|it| it.ordinal));
-        let mut all = Vec::from_iter(census.mapped.iter().chain(optimized));
+        let is_optimized: FxHashSet<_> = active.map(|it| it.ordinal).collect();
+        let mut all: Vec<_> = census.mapped.iter().chain(optimized).collect();
         all.sort_by_key(|it| (it.ordinal, it.name.is_empty(), &it.name));
         all.dedup_by_key(|it| it.ordinal);
         let norms = names::norms(&all);
@@ -133,13 +133,16 @@ impl<'a> Model<'a> {
     /// mixture its experts but not its router.
     fn blame_attention(&mut self) {
         let attention = |it: &'a Parameter| names::module(names::module(&it.name));
-        let trains = FxHashSet::from_iter(self.with(Fate::Trained).map(attention));
+        let trains: FxHashSet<_> = self.with(Fate::Trained).map(attention).collect();
         let lacking = self.with(Fate::Unused).chain(self.with(Fate::Lost));
         let queries = lacking.filter(|it| names::feeds_a_softmax(&it.name));
-        let cut = Vec::from_iter(queries.map(attention).filter(|it| trains.contains(it)));
+        let cut: Vec<_> = queries
+            .map(attention)
+            .filter(|it| trains.contains(it))
+            .collect();
         self.suspects
             .extend(cut.last().map(|&module| (Operation::Softmax, module)));
-        let cut = FxHashSet::from_iter(cut);
+        let cut: FxHashSet<_> = cut.into_iter().collect();
         self.change_unused(Fate::Lost, |it| {
             cut.contains(names::module(names::module(&it.name)))
         });
@@ -151,8 +154,11 @@ impl<'a> Model<'a> {
         let Some(first) = self.with(Fate::Trained).next().map(|it| it.ordinal) else {
             return self.change_unused(Fate::Lost, |_| true);
         };
-        let upstream = Vec::from_iter(self.with(Fate::Unused).filter(|it| it.ordinal < first));
-        let widths = FxHashSet::from_iter(upstream.iter().filter_map(|it| names::width(it)));
+        let upstream: Vec<_> = self
+            .with(Fate::Unused)
+            .filter(|it| it.ordinal < first)
+            .collect();
+        let widths: FxHashSet<_> = upstream.iter().filter_map(|it| names::width(it)).collect();
         let mut fitting = ends.fitting(&widths).peekable();
         if fitting.peek().is_some() {
             let is_cut = !ends.fused.is_empty()

@@ -42,12 +42,11 @@ pub(super) fn norms<'a>(parameters: &[&'a Parameter]) -> FxHashSet<&'a str> {
         ["weight", "gamma"].iter().any(|end| it.name.ends_with(end))
             || says_norm(&words_of_module(&it.name))
     };
-    let mut norms = FxHashSet::from_iter(
-        parameters
-            .iter()
-            .filter(is_scale)
-            .map(|it| module(&it.name)),
-    );
+    let mut norms: FxHashSet<_> = parameters
+        .iter()
+        .filter(is_scale)
+        .map(|it| module(&it.name))
+        .collect();
     for it in parameters {
         if it.dims.len() != 1 || is_statistic(&it.name) || says_other(&words_of_module(&it.name)) {
             norms.remove(module(&it.name));

@@ -102,7 +102,7 @@ impl Comparison<'_> {
         let layers = layers
             .into_iter()
             .filter(|(_, pairs)| typical(pairs).iter().any(|ms| *ms >= NEGLIGIBLE * step_ms));
-        let layers = Vec::from_iter(layers);
+        let layers: Vec<_> = layers.collect();
 
         let (pairs, speeds) = (self.pairs() as f64, speeds(&layers, self.pairs()));
         let test = |risk: f64, freedom: f64, odds: f64| {
@@ -123,16 +123,15 @@ impl Comparison<'_> {
             .map(|(series, pairs)| (series, pairs, of_step(Effect::paired(pairs)), None));
 
         let (adjusted, freedom) = Effect::at_equal_speed(
-            &Vec::from_iter(layers.iter().map(|(_, pairs)| *pairs)),
+            &layers.iter().map(|(_, pairs)| *pairs).collect::<Vec<_>>(),
             &speeds,
         );
         let risk = LAYERS_RISK / layers.len().max(1) as f64;
-        let own = Vec::from_iter(
-            layers
-                .iter()
-                .zip(&adjusted)
-                .filter(|((series, _), _)| series.is_own),
-        );
+        let own: Vec<_> = layers
+            .iter()
+            .zip(&adjusted)
+            .filter(|((series, _), _)| series.is_own)
+            .collect();
         let outstanding = own
             .iter()
             .filter(|(_, effect)| effect.size.abs() > (3.0 * effect.error).max(0.03))
@@ -239,8 +238,9 @@ fn typical(pairs: &[[f64; 2]]) -> [f64; 2] {
 /// How slow each process was: the median over the layers' own times, each against its usual.
 fn speeds(layers: &[(&Series, &[[f64; 2]])], count: usize) -> Vec<[f64; 2]> {
     let own = layers.iter().filter(|(series, _)| series.is_own);
-    let own =
-        Vec::from_iter(own.map(|(_, pairs)| (*pairs, mean(pairs.as_flattened().iter().copied()))));
+    let own: Vec<_> = own
+        .map(|(_, pairs)| (*pairs, mean(pairs.as_flattened().iter().copied())))
+        .collect();
     let speed = |pair: usize, side: usize| {
         quantile(
             own.iter()

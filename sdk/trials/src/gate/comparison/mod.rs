@@ -223,8 +223,9 @@ impl<'a> Comparison<'a> {
             let is_excused = matches!(other, Status::Tolerated | Status::Offset | Status::Deferred);
             other == status || (is_excused && status == Status::Regression)
         };
-        let mut order =
-            Vec::from_iter((0..judged.len()).filter(|&index| explains(judged[index].status)));
+        let mut order: Vec<_> = (0..judged.len())
+            .filter(|&index| explains(judged[index].status))
+            .collect();
         order
             .sort_by_key(|&index| Reverse((judged[index].series.row, judged[index].series.is_own)));
         for index in order {

@@ -23,7 +23,7 @@ pub fn bencher(outcome: &Outcome) -> Value {
         }
         (name(change), json!({measure: metric}))
     };
-    Value::Object(Map::from_iter(figures(outcome).map(benchmark)))
+    Value::Object(figures(outcome).map(benchmark).collect::<Map<_, _>>())
 }
 
 /// github-action-benchmark's `customSmallerIsBetter`. That leaves out parameters, where it is not.

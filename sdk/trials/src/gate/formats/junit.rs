@@ -35,11 +35,10 @@ pub fn junit(outcome: &Outcome) -> String {
             .map(|change| case(change, failure)),
     );
     cases.extend(outcome.unsettled.iter().map(|change| case(change, skipped)));
-    let listed = std::collections::HashSet::<_>::from_iter(
-        cases
-            .iter()
-            .map(|(layer, subject, ..)| (layer.clone(), subject.clone())),
-    );
+    let listed: std::collections::HashSet<_> = cases
+        .iter()
+        .map(|(layer, subject, ..)| (layer.clone(), subject.clone()))
+        .collect();
     let rest = outcome.measurements.iter().map(|change| case(change, None));
     cases.extend(
         rest.filter(|(layer, subject, ..)| !listed.contains(&(layer.clone(), subject.clone()))),

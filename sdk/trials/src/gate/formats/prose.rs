@@ -20,8 +20,12 @@ pub fn text(outcome: &Outcome) -> String {
     )];
     lines.extend(outcome.step.as_ref().map(Change::sentence));
     lines.extend(reach(outcome).into_iter().chain(advice(outcome)));
-    let changes = changes(outcome)
-        .map(|(title, changes)| (title, Vec::from_iter(changes.iter().map(Change::sentence))));
+    let changes = changes(outcome).map(|(title, changes)| {
+        (
+            title,
+            changes.iter().map(Change::sentence).collect::<Vec<_>>(),
+        )
+    });
     for (title, items) in changes.chain(layers(outcome, cell::printable)) {
         lines.push(format!("\n{title}"));
         lines.extend(
@@ -60,19 +64,18 @@ pub fn markdown(outcome: &Outcome) -> String {
                 it.course()
             )
         };
-        let rows = String::from_iter(changes.iter().take(MAX_LISTED).map(row));
+        let rows: String = changes.iter().take(MAX_LISTED).map(row).collect();
         blocks.push(format!("### {title}\n\n| Layer | Measure | Change | Base → head | Could be seen |\n|---|---|---|---|---|{rows}"));
         blocks.extend(more(changes.len()));
     }
     for (title, items) in layers(outcome, code) {
         blocks.push(format!(
             "### {title}\n{}",
-            String::from_iter(
-                items
-                    .iter()
-                    .take(MAX_LISTED)
-                    .map(|item| format!("\n- {item}"))
-            )
+            items
+                .iter()
+                .take(MAX_LISTED)
+                .map(|item| format!("\n- {item}"))
+                .collect::<String>()
         ));
         blocks.extend(more(items.len()));
     }

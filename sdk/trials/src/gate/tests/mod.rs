@@ -132,7 +132,9 @@ fn looking_again_and_again_does_not_raise_the_false_alarms() {
         pairs: 30,
         ..LIMITS
     };
-    let outcomes = Vec::from_iter((0..300).map(|seed| job(seed, [SAME; 2], &rules, limits)));
+    let outcomes: Vec<_> = (0..300)
+        .map(|seed| job(seed, [SAME; 2], &rules, limits))
+        .collect();
     assert!(count(&outcomes, |it| it.verdict == Verdict::Regression) <= 4);
     assert!(count(&outcomes, |it| it.pairs == limits.pairs) >= 290);
 }
