@@ -30,7 +30,7 @@ mod trace;
 pub use cost::{Cost, CostPart, at_the_end};
 pub use dtype::Dtype;
 pub use energy::figures::{Component, Emissions, Energy, GpuSummary, Usage};
-pub use findings::{Diagnostics, codes, headline, verdict};
+pub use findings::{Diagnostics, headline, verdict};
 pub use forecast_checks::{ForecastCheck, ForecastSummary};
 pub use gpu::{CPU, Device, Gpus};
 pub use inference::{InferencePart, InferenceSummary, Latency};

@@ -98,9 +98,11 @@ impl Summary {
         (self, path)
     }
 
-    /// The first finding that has this code, such as `gradient-cut`.
-    pub fn finding(&self, code: &str) -> Option<&Finding> {
-        self.findings.iter().find(|finding| finding.code == code)
+    /// The first finding that has this code, given as a `FindingCode` or as text such as `gradient-cut`.
+    pub fn finding(&self, code: impl AsRef<str>) -> Option<&Finding> {
+        self.findings
+            .iter()
+            .find(|finding| finding.code == code.as_ref())
     }
 }
 

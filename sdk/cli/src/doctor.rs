@@ -122,7 +122,7 @@ fn sensors(choice: SensorChoice) -> Result<Vec<Check>, Error> {
     let readings = readings.into_iter().chain(std::iter::repeat(None));
     let notices = notices
         .iter()
-        .map(|notice| Check::new(notice.code(), Status::Limited, notice));
+        .map(|notice| Check::new(notice.code().as_ref(), Status::Limited, notice));
     let checks = sensors
         .into_iter()
         .zip(readings)

@@ -1,3 +1,5 @@
+use candle_meter_record::FindingCode;
+
 /// What can go wrong with a sensor. None of it stops the others, or the run.
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
 #[allow(missing_docs, reason = "the messages say it")]
@@ -30,13 +32,13 @@ pub enum Notice {
 
 impl Notice {
     /// A stable name for it.
-    pub fn code(&self) -> &'static str {
+    pub fn code(&self) -> FindingCode {
         match self {
-            Self::NoGpuEnergy(_) => "no-gpu-energy",
-            Self::Gap { .. } => "energy-gap",
-            Self::CounterFault(_) => "energy-counter",
-            Self::Mismatch { .. } => "energy-mismatch",
-            Self::SharedGpu(_) => "shared-gpu",
+            Self::NoGpuEnergy(_) => FindingCode::NoGpuEnergy,
+            Self::Gap { .. } => FindingCode::EnergyGap,
+            Self::CounterFault(_) => FindingCode::EnergyCounter,
+            Self::Mismatch { .. } => FindingCode::EnergyMismatch,
+            Self::SharedGpu(_) => FindingCode::SharedGpu,
         }
     }
 }

@@ -110,6 +110,8 @@ pub use candle_meter_macros::instrument_layer;
 /// The version whose providers [`MeterBuilder`] takes.
 #[cfg(feature = "otlp")]
 pub use candle_meter_otlp::opentelemetry;
+#[doc(inline)]
+pub use candle_meter_record::FindingCode;
 pub use error::Error;
 pub use layer::{Instrumented, InstrumentedT, layer};
 pub use meter::Meter;

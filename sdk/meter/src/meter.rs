@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use candle_core::Device;
-use candle_meter_record::{Grid, Record, Reference, clock};
+use candle_meter_record::{FindingCode, Grid, Record, Reference, clock};
 use candle_nn::VarMap;
 use jiff::Timestamp;
 
@@ -39,7 +39,7 @@ struct Running {
     worker: Worker,
     folder: PathBuf,
     prints_summary: bool,
-    fail_on: Vec<&'static str>,
+    fail_on: Vec<FindingCode>,
     device: Device,
     reads_power: bool,
 }
@@ -186,7 +186,7 @@ impl Meter {
             let _ = io::stdout().write_all(summary.to_string().as_bytes());
         }
         let mut findings = summary.findings.clone();
-        findings.retain(|finding| fail_on.contains(&&*finding.code));
+        findings.retain(|finding| fail_on.iter().any(|code| finding.code == *code));
         match findings.is_empty() {
             true => Ok(summary),
             false => Err(Error::Findings {

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use candle_meter_analysis::cell;
 use candle_meter_codecarbon::AppendError;
 use candle_meter_energy::Notice;
-use candle_meter_record::Finding;
+use candle_meter_record::{Finding, FindingCode};
 
 use crate::spans::Log;
 
@@ -132,47 +132,48 @@ pub(crate) enum Warning {
 }
 
 impl Warning {
-    pub(crate) fn code(&self) -> &'static str {
+    pub(crate) fn code(&self) -> FindingCode {
         match self {
-            Self::UnmeteredBackward => "unmetered-backward",
-            Self::NoStep => "no-step",
-            Self::WholeBackward(_) => "whole-backward",
-            Self::HostClock { .. } => "host-clock",
-            Self::OtherDevice { .. } => "other-device",
-            Self::DeviceClock(_) => "device-clock",
-            Self::StrayLayers => "stray-layers",
-            Self::Limit(_) | Self::PhaseLimit => "limit",
-            Self::Overflow => "overflow",
-            Self::RunFile(..) | Self::RunDisturbed(_) => "run-file",
+            Self::UnmeteredBackward => FindingCode::UnmeteredBackward,
+            Self::NoStep => FindingCode::NoStep,
+            Self::WholeBackward(_) => FindingCode::WholeBackward,
+            Self::HostClock { .. } => FindingCode::HostClock,
+            Self::OtherDevice { .. } => FindingCode::OtherDevice,
+            Self::DeviceClock(_) => FindingCode::DeviceClock,
+            Self::StrayLayers => FindingCode::StrayLayers,
+            Self::Limit(_) | Self::PhaseLimit => FindingCode::Limit,
+            Self::Overflow => FindingCode::Overflow,
+            Self::RunFile(..) | Self::RunDisturbed(_) => FindingCode::RunFile,
             Self::Sensor(notice) => notice.code(),
-            Self::UnusedCalibration(_) => "unused-calibration",
-            Self::EmissionsFile(..) => "emissions-file",
-            Self::CodecarbonSetting(_) => "codecarbon-setting",
-            Self::DebugBuild(_) => "debug-build",
-            Self::OverCap { .. } => "over-cap",
-            Self::UnusedPlan(_) => "unused-plan",
-            Self::KeptBlock { .. } => "block-kept",
-            Self::NoSpans => "no-spans",
-            Self::PredictorFile(_) => "predictor-file",
+            Self::UnusedCalibration(_) => FindingCode::UnusedCalibration,
+            Self::EmissionsFile(..) => FindingCode::EmissionsFile,
+            Self::CodecarbonSetting(_) => FindingCode::CodecarbonSetting,
+            Self::DebugBuild(_) => FindingCode::DebugBuild,
+            Self::OverCap { .. } => FindingCode::OverCap,
+            Self::UnusedPlan(_) => FindingCode::UnusedPlan,
+            Self::KeptBlock { .. } => FindingCode::BlockKept,
+            Self::NoSpans => FindingCode::NoSpans,
+            Self::PredictorFile(_) => FindingCode::PredictorFile,
             #[cfg(not(feature = "otlp"))]
-            Self::NoExport(_) => "no-export",
+            Self::NoExport(_) => FindingCode::NoExport,
             #[cfg(feature = "otlp")]
-            Self::ExportSetting(_) => "export-setting",
+            Self::ExportSetting(_) => FindingCode::ExportSetting,
             #[cfg(feature = "otlp")]
-            Self::Export(_) => "export",
+            Self::Export(_) => FindingCode::Export,
             Self::Panicked(_) | Self::Unfinished | Self::NoThread(_) | Self::NoSampler(_) => {
-                "meter-thread"
+                FindingCode::MeterThread
             }
         }
     }
 
     /// A run gives one warning for each key.
-    pub(crate) fn key(&self) -> &'static str {
-        match self {
+    pub(crate) fn key(&self) -> (FindingCode, &'static str) {
+        let cause = match self {
             Self::Limit(what) | Self::Panicked(what) => what,
             Self::RunDisturbed(_) => "run-disturbed",
-            _ => self.code(),
-        }
+            _ => "",
+        };
+        (self.code(), cause)
     }
 
     pub(crate) fn finding(&self) -> Finding {

@@ -4,11 +4,13 @@ use std::fmt::{self, Display, Formatter};
 
 use serde::{Deserialize, Serialize};
 
+use crate::FindingCode;
+
 /// Something that the user should know about the run or its figures.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Finding {
-    /// A stable name for what was found.
+    /// A stable name for what was found. It can be compared with a [`FindingCode`].
     pub code: String,
     /// The path of the layer concerned, if there is one.
     pub layer: Option<String>,
@@ -21,9 +23,9 @@ pub struct Finding {
 impl Finding {
     /// A finding about the run as a whole.
     #[doc(hidden)]
-    pub fn new(code: &str, message: impl Into<String>) -> Self {
+    pub fn new(code: FindingCode, message: impl Into<String>) -> Self {
         Self {
-            code: code.to_owned(),
+            code: code.to_string(),
             layer: None,
             step: None,
             message: message.into(),

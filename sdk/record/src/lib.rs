@@ -8,6 +8,7 @@ pub mod clock;
 mod destination;
 pub mod files;
 mod finding;
+mod finding_code;
 mod folder;
 mod forecast;
 mod grid;
@@ -32,6 +33,7 @@ mod units;
 mod writer;
 
 pub use finding::{Finding, Gradients};
+pub use finding_code::FindingCode;
 pub use folder::{Restart, file_name, find_run_files, join_run_folder, run_folder_name};
 pub use forecast::{Estimate, Forecast, Score};
 pub use grid::{Grid, Hourly, Intensity, Place};

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use serde::Deserialize;
 
 use crate::line::Line;
-use crate::{FORMAT_VERSION, Finding, Grid, Record, Run, Sink};
+use crate::{FORMAT_VERSION, Finding, FindingCode, Grid, Record, Run, Sink};
 
 /// Twice the longest line that the meter can write.
 const MAX_LINE_BYTES: u64 = 64 << 20;
@@ -130,7 +130,10 @@ impl RunReader {
                 "Lines of the run file that could not be read and are left out: {damaged}. \
                  The first is line {line}, at column {column}."
             );
-            sink.record(&Record::Finding(Finding::new("damaged-file", message)));
+            sink.record(&Record::Finding(Finding::new(
+                FindingCode::DamagedFile,
+                message,
+            )));
         }
         Ok(())
     }

@@ -1,6 +1,6 @@
 //! Memory that rises steadily with the steps.
 
-use candle_meter_record::Finding;
+use candle_meter_record::{Finding, FindingCode};
 
 use crate::text::cell;
 
@@ -67,6 +67,6 @@ fn judge(whose: &str, stretches: &[Stretch]) -> Option<Finding> {
             last.first_step - first.first_step,
             cell::bytes(Some(per_step as u64)),
         );
-        Finding::new("graph-growth", message)
+        Finding::new(FindingCode::GraphGrowth, message)
     })
 }

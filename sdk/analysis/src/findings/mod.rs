@@ -5,9 +5,9 @@ mod growth;
 mod throttling;
 mod waiting;
 
-use candle_meter_record::{Finding, Number, Record, Step};
+use candle_meter_record::{Finding, FindingCode, Number, Record, Step};
 
-pub use self::codes::{codes, headline, verdict};
+pub use self::codes::{headline, verdict};
 use self::growth::Growth;
 use self::throttling::Throttling;
 use self::waiting::Waiting;
@@ -64,7 +64,7 @@ fn non_finite_loss(step: &Step) -> Option<Finding> {
          the weights, so go back to a checkpoint from before it. Then lower the learning rate, or \
          look for a log of 0, a row that is wholly masked, or an overflow in f16."
     );
-    Some(Finding::new("non-finite-loss", message).since(*index))
+    Some(Finding::new(FindingCode::NonFiniteLoss, message).since(*index))
 }
 
 #[cfg(test)]

@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 
-use candle_meter_record::{Finding, GpuState, Window};
+use candle_meter_record::{Finding, FindingCode, GpuState, Window};
 
 /// Half of so many windows, of about a second each, must be throttled. A shorter run has fewer.
 const WINDOWS: usize = 10;
@@ -54,6 +54,6 @@ impl Throttling {
             self.0.len(),
             state.into_iter().flatten().collect::<String>(),
         );
-        (2 * throttled >= out_of).then(|| Finding::new("throttled", message))
+        (2 * throttled >= out_of).then(|| Finding::new(FindingCode::Throttled, message))
     }
 }

@@ -1,6 +1,6 @@
 //! A device that waits, for data or for the host's launches.
 
-use candle_meter_record::{Basis, Finding, Nanos, Parts, Step, Window};
+use candle_meter_record::{Basis, Finding, FindingCode, Nanos, Parts, Step, Window};
 
 use crate::DATA_PATH;
 use crate::text::cell;
@@ -145,7 +145,7 @@ impl Stretch {
                 self.first_step,
                 cell::duration(self.parts.data_ns.as_secs() / self.steps as f64),
             );
-            Finding::new("input-bound", message).in_layer(Some(DATA_PATH))
+            Finding::new(FindingCode::InputBound, message).in_layer(Some(DATA_PATH))
         })
     }
 
@@ -172,6 +172,7 @@ impl Stretch {
             evidence?,
         );
         let keeps_up = self.by_backlog[0] >= self.by_backlog[1];
-        (keeps_up && host_s >= HOST_SHARE * device_s).then(|| Finding::new("launch-bound", message))
+        (keeps_up && host_s >= HOST_SHARE * device_s)
+            .then(|| Finding::new(FindingCode::LaunchBound, message))
     }
 }

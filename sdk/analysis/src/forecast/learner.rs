@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 
-use candle_meter_record::{AggregatedDetail, Estimate, Finding, Layer, Score, Step};
+use candle_meter_record::{AggregatedDetail, Estimate, Finding, FindingCode, Layer, Score, Step};
 
 use super::level::{Level, Tally};
 use super::profile::{Identity, Profile, Usual};
@@ -355,7 +355,7 @@ impl Learner {
         );
         let layer = worst.first().map(|(path, _)| *path);
         Some(
-            Finding::new("slowdown", message)
+            Finding::new(FindingCode::Slowdown, message)
                 .in_layer(layer)
                 .since(from),
         )

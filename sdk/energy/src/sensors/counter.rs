@@ -142,7 +142,7 @@ mod tests {
     use super::*;
 
     /// The joules of one-second windows at 100 W that end at these counts, and the notices' codes.
-    fn reconcile(counts: &[Option<f64>], tick: Nanos) -> (Vec<Option<f64>>, Vec<&'static str>) {
+    fn reconcile(counts: &[Option<f64>], tick: Nanos) -> (Vec<Option<f64>>, Vec<String>) {
         let (mut reconciler, mut notices) = (Reconciler::default(), Vec::new());
         reconciler.begin(Some(1000.0));
         let close = |(index, &count)| {
@@ -163,7 +163,13 @@ mod tests {
             )
         };
         let joules = counts.iter().enumerate().map(close).collect();
-        (joules, notices.iter().map(Notice::code).collect())
+        (
+            joules,
+            notices
+                .iter()
+                .map(|notice| notice.code().to_string())
+                .collect(),
+        )
     }
 
     const TICK: Nanos = Nanos(250_000_000);

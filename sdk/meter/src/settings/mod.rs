@@ -9,7 +9,7 @@ use std::path::PathBuf;
 
 use candle_meter_input::Variables;
 use candle_meter_prices::Terms;
-use candle_meter_record::Tariff;
+use candle_meter_record::{FindingCode, Tariff};
 
 use self::energy::EnergySettings;
 use self::export::ExportSettings;
@@ -46,7 +46,7 @@ pub(crate) struct Settings {
     pub(crate) tags: BTreeMap<String, String>,
     pub(crate) predictor: Option<PathBuf>,
     /// The codes of the findings that make `finish` fail.
-    pub(crate) fail_on: Vec<&'static str>,
+    pub(crate) fail_on: Vec<FindingCode>,
     pub(crate) terms: Terms,
     /// What those come to, once they are resolved.
     pub(crate) tariff: Option<Tariff>,
@@ -142,20 +142,21 @@ fn detail(text: &str) -> Option<Detail> {
 }
 
 pub(crate) fn some_codes() -> String {
-    let known = candle_meter_analysis::codes()
+    let known = FindingCode::live()
+        .map(|code| code.to_string())
         .collect::<Vec<_>>()
         .join(", ");
     format!("`all`, `none`, or some of {known}")
 }
 
-pub(crate) fn codes(text: &str) -> Option<Vec<&'static str>> {
+pub(crate) fn codes(text: &str) -> Option<Vec<FindingCode>> {
     let (text, mut chosen) = (text.to_lowercase().replace('_', "-"), Vec::new());
     for word in text.split([',', ';', ' ']) {
-        let mut known = candle_meter_analysis::codes();
+        let mut known = FindingCode::live();
         match word {
             "" | "none" => {}
             "all" => chosen.extend(known),
-            _ => chosen.push(known.find(|code| *code == word)?),
+            _ => chosen.push(known.find(|code| code.as_ref() == word)?),
         }
     }
     Some(chosen)
@@ -207,7 +208,7 @@ mod tests {
             first_step: 100,
             total_steps: Some(900),
             warmup_steps: 0,
-            fail_on: vec!["gradient-cut", "slowdown"],
+            fail_on: vec![FindingCode::GradientCut, FindingCode::Slowdown],
             tags: tags.map(|(key, value)| (key.into(), value.into())).into(),
             ..with(&[]).unwrap()
         };

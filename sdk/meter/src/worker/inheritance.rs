@@ -1,7 +1,7 @@
 //! A graph that carries on from the steps before.
 
 use candle_meter_analysis::cell;
-use candle_meter_record::Finding;
+use candle_meter_record::{Finding, FindingCode};
 
 use crate::capture::{CallId, Trace};
 
@@ -61,7 +61,7 @@ impl Inheritance {
             )),
         );
         Some(
-            Finding::new("graph-growth", message)
+            Finding::new(FindingCode::GraphGrowth, message)
                 .in_layer(layer)
                 .since(self.since_step),
         )

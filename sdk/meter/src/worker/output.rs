@@ -59,7 +59,7 @@ pub(crate) struct Output {
     diagnostics: Diagnostics,
     announcer: Announcer,
     /// The keys of the findings so far.
-    given: Vec<String>,
+    given: Vec<(String, &'static str)>,
     /// About the settings. It waits for the run's header, which must be the first record.
     early_warning: Option<Warning>,
 }
@@ -143,14 +143,15 @@ impl Output {
     }
 
     pub(super) fn warn(&mut self, warning: Warning) {
-        self.give_once(warning.key().to_owned(), warning.finding());
+        self.give_once(warning.key().1, warning.finding());
     }
 
     pub(super) fn report(&mut self, finding: Finding) {
-        self.give_once(finding.code.clone(), finding);
+        self.give_once("", finding);
     }
 
-    fn give_once(&mut self, key: String, finding: Finding) {
+    fn give_once(&mut self, cause: &'static str, finding: Finding) {
+        let key = (finding.code.clone(), cause);
         if !self.given.contains(&key) {
             self.given.push(key);
             let announced = guarded(&mut self.announcer.log, |log| log.take(&finding));

@@ -47,7 +47,7 @@ impl Prior {
             for (_, curve) in self.curves(measured.framework, family, dtype) {
                 add_scaled(&mut start, &curve.weights, 1.0);
             }
-            let weights = Fit::new(&timings.into_iter().collect::<Vec<_>>(), &start).weights;
+            let weights = Fit::new(&timings.iter().collect::<Vec<_>>(), &start).weights;
             let weights: Vec<_> = weights.into_iter().map(rounded).collect();
             let errors = timings
                 .iter()

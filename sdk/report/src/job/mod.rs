@@ -6,7 +6,7 @@ mod straggler;
 use std::collections::{BTreeMap, HashSet};
 
 use candle_meter_analysis::Summary;
-use candle_meter_record::Finding;
+use candle_meter_record::{Finding, FindingCode};
 
 use crate::{StoredRank, StoredRun};
 
@@ -46,7 +46,9 @@ pub(crate) fn merge(run: &StoredRun) -> Summary {
                  different launches. Give each launch its own CANDLE_METER_JOB.",
                 listed(late)
             );
-            whole.findings.push(Finding::new("ranks-apart", message));
+            whole
+                .findings
+                .push(Finding::new(FindingCode::RanksApart, message));
         }
         energy::merge(ranks, &mut whole);
         straggler::find(ranks, &mut whole);
@@ -69,7 +71,9 @@ pub(crate) fn merge(run: &StoredRun) -> Summary {
             listed(missing),
             whole.job.size
         );
-        whole.findings.push(Finding::new("missing-ranks", message));
+        whole
+            .findings
+            .push(Finding::new(FindingCode::MissingRanks, message));
     }
     whole.verdict = candle_meter_analysis::verdict(&whole);
     whole

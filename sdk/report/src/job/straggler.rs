@@ -8,7 +8,7 @@ use std::collections::HashMap;
 
 use candle_meter_analysis::text::cell;
 use candle_meter_analysis::{LayerSummary, Steps, Summary};
-use candle_meter_record::{Finding, RESERVED_KIND};
+use candle_meter_record::{Finding, FindingCode, RESERVED_KIND};
 
 use crate::StoredRank;
 
@@ -99,7 +99,8 @@ pub(super) fn find(ranks: &[StoredRank], whole: &mut Summary) {
         .iter()
         .map(|(path, _)| (*path).to_owned())
         .collect();
-    let finding = Finding::new("straggler", message).in_layer(whole.job.slow_layers.first());
+    let finding =
+        Finding::new(FindingCode::Straggler, message).in_layer(whole.job.slow_layers.first());
     whole.findings.insert(0, finding);
 }
 

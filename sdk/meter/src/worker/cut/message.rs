@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use candle_meter_analysis::cell;
-use candle_meter_record::Finding;
+use candle_meter_record::{Finding, FindingCode};
 use rustc_hash::FxHashSet;
 
 use super::{Ends, Fate, Model, names};
@@ -64,7 +64,7 @@ pub(super) fn write<'a>(
             " If they are frozen on purpose, show that by making the optimizer with `Metered::new` and without them."
         }
     };
-    Finding::new("gradient-cut", message).in_layer(layer)
+    Finding::new(FindingCode::GradientCut, message).in_layer(layer)
 }
 
 pub(super) fn doubt(model: &Model<'_>) -> Finding {
@@ -74,5 +74,5 @@ pub(super) fn doubt(model: &Model<'_>) -> Finding {
          `LayerNorm`, `RmsNorm` or `softmax_last_dim`, which has no backward pass.",
         model.prefixes(Fate::Frozen).join("`, `"),
     );
-    Finding::new("no-gradient", message)
+    Finding::new(FindingCode::NoGradient, message)
 }
