@@ -23,21 +23,28 @@ export CUDA_ROOT=$toolkit CUDA_HOME=$toolkit CUDA_PATH=$toolkit
 export LIBRARY_PATH=$toolkit/lib:$toolkit/lib/stubs
 export CUDA_COMPUTE_CAP=${CUDA_COMPUTE_CAP:-90}
 export CUDAFORGE_THREADS=${CUDAFORGE_THREADS:-$(nproc)}
-# Its own folder, so that CPU and CUDA programs of one name do not replace each other.
-export CARGO_TARGET_DIR=$cache/target-cuda
 if [ -n "${SIMULATED_CUDA:-}" ]; then
   # The simulated driver runs no kernel, and generating their code takes ten minutes. Such a build
-  # would not work on a real card, so it stays apart from those that are packed for one.
-  export NVCC_APPEND_FLAGS=-fdevice-syntax-only CARGO_TARGET_DIR=$cache/target-cuda-simulated
+  # would not work on a real card, so it stays apart from those that are packed for one. It shares
+  # the other checks' debug build, and optimises only the crates that a launch goes through.
+  export NVCC_APPEND_FLAGS=-fdevice-syntax-only CARGO_TARGET_DIR=$cache/target
+  profile=()
+  for crate in cudarc simulated-cuda candle-meter candle-meter-record; do
+    profile+=(--config "profile.dev.package.$crate.opt-level=2")
+  done
+  programs=$CARGO_TARGET_DIR/debug
+else
+  export CARGO_TARGET_DIR=$cache/target-cuda
+  profile=(--release)
+  # shellcheck disable=SC2034  # The scripts that source this use it.
+  programs=$CARGO_TARGET_DIR/release
 fi
-# shellcheck disable=SC2034  # The scripts that source this use it.
-programs=$CARGO_TARGET_DIR/release
 
 # Every command selects the same packages: another selection would change the features of candle's
 # build dependencies, and its kernels would be compiled again.
 cuda_cargo() {
   local command=$1 feature=$2
   shift 2
-  cargo "$command" --release --locked --workspace --exclude transformers-examples --no-default-features \
+  cargo "$command" "${profile[@]}" --locked --workspace --exclude transformers-examples --no-default-features \
     --features "cuda-checks/$feature" "$@"
 }

@@ -76,8 +76,8 @@ def main():
         for name, (features, without) in ROWS.items():
             added = crates(folder, features) - crates(folder, without)
             time = sum(seconds[crate] for crate in added)
-            slowest = sorted(added, key=seconds.__getitem__, reverse=True)[:4]
-            names = ", ".join(f"{it[0]} {seconds[it]:.0f}" for it in slowest)
+            slowest = sorted(added, key=seconds.__getitem__, reverse=True)[:8]
+            names = ", ".join(f"{crate[0]} {seconds[crate]:.0f}" for crate in slowest)
             print(f"{name:28}{len(added):4} crates {time:5.0f} s   {names}")
 
 
