@@ -137,12 +137,13 @@ impl Reconciler {
 
 #[cfg(test)]
 mod tests {
+    use candle_meter_record::FindingCode;
     use quanta::Instant;
 
     use super::*;
 
     /// The joules of one-second windows at 100 W that end at these counts, and the notices' codes.
-    fn reconcile(counts: &[Option<f64>], tick: Nanos) -> (Vec<Option<f64>>, Vec<String>) {
+    fn reconcile(counts: &[Option<f64>], tick: Nanos) -> (Vec<Option<f64>>, Vec<FindingCode>) {
         let (mut reconciler, mut notices) = (Reconciler::default(), Vec::new());
         reconciler.begin(Some(1000.0));
         let close = |(index, &count)| {
@@ -163,13 +164,7 @@ mod tests {
             )
         };
         let joules = counts.iter().enumerate().map(close).collect();
-        (
-            joules,
-            notices
-                .iter()
-                .map(|notice| notice.code().to_string())
-                .collect(),
-        )
+        (joules, notices.iter().map(Notice::code).collect())
     }
 
     const TICK: Nanos = Nanos(250_000_000);
@@ -190,7 +185,7 @@ mod tests {
             joules,
             [103.0, 100.0, 100.0, 100.0, 100.0, 100.0, 102.0].map(Some)
         );
-        assert_eq!(codes, ["energy-counter"; 3]);
+        assert_eq!(codes, [FindingCode::EnergyCounter; 3]);
     }
 
     #[test]
@@ -206,10 +201,10 @@ mod tests {
             reconcile(&rising_by(24.0), TICK),
             (
                 [34.0, 24.0, 24.0, 24.0, 14.0].map(Some).into(),
-                vec!["energy-mismatch"]
+                vec![FindingCode::EnergyMismatch]
             )
         );
-        assert_eq!(reconcile(&rising_by(91.0), TICK).1, [""; 0]);
+        assert_eq!(reconcile(&rising_by(91.0), TICK).1, []);
     }
 
     #[test]
