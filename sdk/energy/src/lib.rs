@@ -1,4 +1,5 @@
-//! Reads a machine's power sensors, and finds the carbon intensity of a place.
+//! Reads a machine's power sensors on a background thread ([`Sampler`]), and finds the carbon
+//! intensity of a place ([`GridChoice`]). To add a sensor, see the `sensors` module.
 //!
 //! This crate is internal to `candle-meter`: its API may change in any release.
 
@@ -9,17 +10,15 @@
 )]
 
 mod carbon;
-#[cfg(feature = "nvml")]
-mod control;
 mod notice;
 #[cfg(feature = "nvml")]
-mod raw_nvml;
+mod nvml;
 mod sampler;
 mod sensors;
 
 pub use carbon::{GridChoice, GridError, Setting, is_region};
-#[cfg(feature = "nvml")]
-pub use control::{Card, ControlError, Driver};
 pub use notice::Notice;
+#[cfg(feature = "nvml")]
+pub use nvml::{Card, ControlError, Driver};
 pub use sampler::{Event, Sampler};
 pub use sensors::{GpuChoice, SensorChoice};

@@ -1,6 +1,8 @@
+//! Warnings about sensors. The sampler sends them to the meter, which reports them as findings.
+
 use candle_meter_record::FindingCode;
 
-/// What can go wrong with a sensor. None of it stops the others, or the run.
+/// A problem with a sensor. It never stops the other sensors or the run.
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
 #[allow(missing_docs, reason = "the messages say it")]
 pub enum Notice {
@@ -9,14 +11,14 @@ pub enum Notice {
     #[error("Some of the energy of {sensor} is unknown and is not in the total, because {cause}.")]
     Gap { sensor: String, cause: String },
     #[error(
-        "The energy counter of {0} started again or stood still. For that time its energy is the \
-         integral of its power."
+        "The energy counter of {0} was reset or stopped advancing. For that time, its energy was \
+         computed from its power readings."
     )]
     CounterFault(String),
     #[error(
-        "The energy counter of {sensor} rose by {counted_j:.0} J while its power came to \
-         {integrated_j:.0} J. The figures follow the counter, which loses energy on some cards if \
-         another program reads it often."
+        "The energy counter of {sensor} rose by {counted_j:.0} J, but its power readings add up \
+         to {integrated_j:.0} J. The report uses the counter. On some GPUs the counter loses energy \
+         if another program reads it often."
     )]
     Mismatch {
         sensor: String,
@@ -31,7 +33,7 @@ pub enum Notice {
 }
 
 impl Notice {
-    /// A stable name for it.
+    /// The code of the finding that reports this notice.
     pub fn code(&self) -> FindingCode {
         match self {
             Self::NoGpuEnergy(_) => FindingCode::NoGpuEnergy,

@@ -1,4 +1,5 @@
-//! The thread that reads the sensors. It is its own, as a driver may take long to answer.
+//! The thread that reads the sensors and sends their readings as events. It has its own thread
+//! because a driver can be slow to answer.
 
 use std::io;
 use std::sync::Arc;
@@ -11,38 +12,40 @@ use candle_meter_record::clock::{self, Instant};
 use candle_meter_record::{Nanos, Sensor, Window};
 use cpu_time::ThreadTime;
 
-use crate::Notice;
-use crate::sensors::{self, Elapsed, SensorChoice, Source, Usage};
+use crate::notice::Notice;
+use crate::sensors::{self, FinishedWindow, SensorChoice, SensorReader, Usage};
 
-/// Some cards lose energy from a counter that is read much more often than this.
+/// How often energy is recorded. Some GPUs lose energy from a counter that is read much more often.
 const WINDOW: Duration = Duration::from_secs(1);
-/// An hour of windows, for a reader that is held up. What does not fit is a gap.
-const BACKLOG: usize = 3600;
+/// An hour of windows, in case the receiver stalls. Windows that do not fit become a gap.
+const QUEUE_CAPACITY: usize = 3600;
 /// How long the end of a run waits for a driver that hangs.
-const PATIENCE: Duration = Duration::from_secs(2);
+const STOP_TIMEOUT: Duration = Duration::from_secs(2);
 
-/// What the sampler has to tell.
+/// A message from the sampler's thread.
 #[derive(Clone, Debug, PartialEq)]
-#[allow(missing_docs, reason = "each variant's type says what it is")]
 pub enum Event {
+    /// Describes a sensor. All of these come before the first window.
     Sensor(Sensor),
+    /// About a second of readings, with one for each sensor.
     Window(Window),
+    /// A problem with a sensor.
     Notice(Notice),
 }
 
 /// Reads the sensors until it is stopped or dropped.
 pub struct Sampler {
     events: Receiver<Event>,
-    running: Running,
+    stop_guard: StopGuard,
 }
 
-/// Dropping it wakes the thread and ends it.
-struct Running {
+/// Wakes and stops the thread when dropped.
+struct StopGuard {
     thread: Thread,
     stopped: Arc<AtomicBool>,
 }
 
-impl Drop for Running {
+impl Drop for StopGuard {
     fn drop(&mut self) {
         self.stopped.store(true, Relaxed);
         clock::unpark_to_end(&self.thread);
@@ -52,33 +55,33 @@ impl Drop for Running {
 impl Sampler {
     /// Starts the thread and returns at once. Times count from `origin`.
     pub fn start(choice: SensorChoice, origin: Instant) -> io::Result<Self> {
-        let (outbox, events) = mpsc::sync_channel(BACKLOG);
+        let (sender, events) = mpsc::sync_channel(QUEUE_CAPACITY);
         let stopped = Arc::<AtomicBool>::default();
-        let job = Job {
+        let sampling = SamplingLoop {
             period: choice.period,
             origin,
-            outbox,
+            sender,
             stopped: stopped.clone(),
         };
         let handle = clock::spawn("candle-meter-power", move || {
-            sensors::with_sources(&choice, |sources, notices| job.run(sources, notices));
+            sensors::with_readers(&choice, |readers, notices| sampling.run(readers, notices));
         })?;
         let thread = handle.thread().clone();
-        let running = Running { thread, stopped };
-        Ok(Self { events, running })
+        let stop_guard = StopGuard { thread, stopped };
+        Ok(Self { events, stop_guard })
     }
 
-    /// What has come since the last call.
+    /// The events that have arrived since the last call.
     pub fn events(&self) -> impl Iterator<Item = Event> {
         self.events.try_iter()
     }
 
-    /// Ends the last window now, and returns what is left.
+    /// Ends the current window now, stops the thread, and returns the remaining events.
     pub fn stop(self) -> Vec<Event> {
-        drop(self.running);
+        drop(self.stop_guard);
         let mut events = Vec::new();
         loop {
-            match self.events.recv_timeout(PATIENCE) {
+            match self.events.recv_timeout(STOP_TIMEOUT) {
                 Ok(event) => events.push(event),
                 Err(RecvTimeoutError::Disconnected) => return events,
                 Err(RecvTimeoutError::Timeout) => break,
@@ -92,66 +95,61 @@ impl Sampler {
     }
 }
 
-struct Job {
+/// The state of the sampler's thread.
+struct SamplingLoop {
     period: Duration,
     origin: Instant,
-    outbox: SyncSender<Event>,
+    sender: SyncSender<Event>,
     stopped: Arc<AtomicBool>,
 }
 
-impl Job {
-    fn run(&self, sources: &mut [Box<dyn Source + '_>], mut notices: Vec<Notice>) {
-        for source in &*sources {
-            self.send(Event::Sensor(source.sensor()));
+impl SamplingLoop {
+    fn run(&self, readers: &mut [Box<dyn SensorReader + '_>], mut notices: Vec<Notice>) {
+        for reader in &*readers {
+            self.send(Event::Sensor(reader.describe()));
         }
         let (mut start, mut usage) = (clock::now(), Usage::now());
-        let mut own_time = ThreadTime::try_now().ok();
-        for source in &mut *sources {
-            source.begin(start);
+        let mut own_time = thread_cpu();
+        for reader in &mut *readers {
+            reader.start(start);
         }
+        self.send_notices(&mut notices);
         loop {
-            notices
-                .drain(..)
-                .for_each(|notice| self.send(Event::Notice(notice)));
-            let (ticks, end, is_last) = self.tick_through_window(sources, start);
+            let (ticks, end, is_last) = self.tick_through_window(readers, start);
             let before = std::mem::replace(&mut usage, Usage::now());
-            let elapsed = Elapsed {
+            let window = FinishedWindow {
                 ticks: &ticks,
                 end,
                 is_last,
                 process_cpu: usage.cpu_since(&before),
                 resident_bytes: usage.resident_bytes,
             };
-            let readings = sources
+            let readings = readers
                 .iter_mut()
-                .map(|source| source.close(&elapsed, &mut notices));
-            let readings = readings.collect();
-            let own_before = std::mem::replace(&mut own_time, ThreadTime::try_now().ok());
+                .map(|reader| reader.end_window(&window, &mut notices))
+                .collect();
+            let own_before = std::mem::replace(&mut own_time, thread_cpu());
             self.send(Event::Window(Window {
                 start_ns: (start - self.origin).into(),
                 readings,
-                process_cpu_ns: elapsed.process_cpu,
-                sampler_cpu_ns: (own_time.zip(own_before)).map(|(now, before)| {
-                    now.as_duration()
-                        .saturating_sub(before.as_duration())
-                        .into()
-                }),
+                process_cpu_ns: window.process_cpu,
+                sampler_cpu_ns: own_time.zip(own_before).map(|(now, before)| now - before),
                 resident_bytes: usage.resident_bytes,
                 ticks_ns: ticks,
             }));
+            self.send_notices(&mut notices);
             if is_last {
-                return notices
-                    .into_iter()
-                    .for_each(|notice| self.send(Event::Notice(notice)));
+                return;
             }
             start = end;
         }
     }
 
-    /// Returns the ticks' lengths, when the last one ended, and whether the run ended with it.
+    /// Runs one window's ticks. Returns their lengths, the time when the last one ended, and
+    /// whether the run ended with it.
     fn tick_through_window(
         &self,
-        sources: &mut [Box<dyn Source + '_>],
+        readers: &mut [Box<dyn SensorReader + '_>],
         start: Instant,
     ) -> (Vec<Nanos>, Instant, bool) {
         let (mut ticks, mut last) = (Vec::new(), start);
@@ -159,7 +157,7 @@ impl Job {
             let is_last = self.wait_for_tick();
             let now = clock::now();
             let tick = Nanos::from(now - std::mem::replace(&mut last, now));
-            sources.iter_mut().for_each(|source| source.tick(tick));
+            readers.iter_mut().for_each(|reader| reader.tick(tick));
             ticks.push(tick);
             if is_last || now - start + self.period / 2 >= WINDOW {
                 return (ticks, now, is_last);
@@ -167,9 +165,10 @@ impl Job {
         }
     }
 
-    /// Returns whether the run ended first.
+    /// Sleeps until the next tick. Returns `true` if the sampler was stopped first.
     fn wait_for_tick(&self) -> bool {
-        // Ticks keep to one grid. Drifting, they would skip some of a sensor's readings.
+        // Ticks are aligned to multiples of the period. If they drifted, they would miss sensor
+        // updates.
         let now = clock::now();
         let into_period = (now - self.origin).as_nanos() % self.period.as_nanos();
         let deadline = now + (self.period - Duration::from_nanos(into_period as u64));
@@ -182,7 +181,18 @@ impl Job {
         true
     }
 
-    fn send(&self, event: Event) {
-        let _ = self.outbox.try_send(event);
+    fn send_notices(&self, notices: &mut Vec<Notice>) {
+        for notice in notices.drain(..) {
+            self.send(Event::Notice(notice));
+        }
     }
+
+    /// Never blocks: the event is dropped if the queue is full.
+    fn send(&self, event: Event) {
+        let _ = self.sender.try_send(event);
+    }
+}
+
+fn thread_cpu() -> Option<Nanos> {
+    Some(ThreadTime::try_now().ok()?.as_duration().into())
 }

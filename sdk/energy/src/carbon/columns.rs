@@ -1,10 +1,11 @@
-//! Finds the time and the intensity in a header, with their zone and unit.
+//! Finds the time and intensity columns in the header of a user's CSV file, with their time zone
+//! and unit.
 
 use candle_meter_input::excerpt;
 use csv::StringRecord;
 use jiff::tz::Offset;
 
-use super::hourly::Fault;
+use super::file_error::FileError;
 
 const MASSES_G: [(&[&str], f64); 4] = [
     (&["g", "gram", "grams"], 1.0),
@@ -20,11 +21,11 @@ const OTHER_ZONES: [&str; 13] = [
 ];
 
 pub(super) struct Columns {
-    /// One column, or a date's and a time's.
+    /// One column, or a date column and a time column.
     pub(super) time: Vec<usize>,
     pub(super) zone: Zone,
     pub(super) value: usize,
-    /// What turns the column's unit into grams per kWh.
+    /// The factor from the column's unit to grams per kWh.
     pub(super) scale: f64,
     /// Whether the header names that unit.
     pub(super) has_unit: bool,
@@ -33,51 +34,54 @@ pub(super) struct Columns {
     pub(super) header: StringRecord,
 }
 
-/// What the header says of times that name no offset.
+/// The time zone that the header gives for times without an offset.
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Zone {
     Unstated,
     Fixed(Offset),
-    /// A name, which may stand for several offsets.
+    /// A zone name such as `CST`, which can mean several offsets.
     Named,
 }
 
-struct Name {
+struct ColumnName {
     index: usize,
     /// In lower case.
     text: String,
 }
 
 impl Columns {
-    /// `None` if the line is not the header.
-    pub(super) fn find(line: &StringRecord) -> Option<Result<Self, Fault>> {
+    /// Returns `None` if the line is not the header.
+    pub(super) fn find(line: &StringRecord) -> Option<Result<Self, FileError>> {
         let names = line
             .iter()
             .enumerate()
-            .map(|(index, text)| Name::new(index, text));
-        let (units, names): (Vec<_>, Vec<_>) = names.partition(Name::is_of_units);
+            .map(|(index, text)| ColumnName::new(index, text));
+        let (units, names): (Vec<_>, Vec<_>) = names.partition(ColumnName::is_unit_column);
         let (values, others): (Vec<_>, Vec<_>) = names.iter().partition(|name| name.is_intensity());
 
-        let times: Vec<_> = others.into_iter().filter(|name| name.is_start()).collect();
+        let times: Vec<_> = others
+            .into_iter()
+            .filter(|name| name.is_start_time())
+            .collect();
         let times = match times[..] {
             [] => return None,
             [date, time] if date.text == "date" && time.text.starts_with("time") => times,
-            _ => narrow(times, |name| name.zone() == Zone::Fixed(Offset::UTC))[..1].to_vec(),
+            _ => prefer(times, |name| name.zone() == Zone::Fixed(Offset::UTC))[..1].to_vec(),
         };
-        let values = narrow(values, |name| {
+        let values = prefer(values, |name| {
             name.contains(&["intensity"]) || name.has_unit()
         });
-        // The life cycle's is the scope of the built-in figures for countries.
-        let value = match narrow(values, |name| name.contains(&["lca", "life", "actual"]))[..] {
+        // Prefer life-cycle values, which match the scope of the built-in figures for countries.
+        let value = match prefer(values, |name| name.contains(&["lca", "life", "actual"]))[..] {
             [] => return None,
             [value] => value,
             ref several => {
                 let names = several.iter().map(|name| line[name.index].to_owned());
-                return Some(Err(Fault::SeveralColumns(names.collect())));
+                return Some(Err(FileError::SeveralColumns(names.collect())));
             }
         };
         let Some(scale) = value.scale() else {
-            return Some(Err(Fault::Unit(line[value.index].to_owned())));
+            return Some(Err(FileError::Unit(line[value.index].to_owned())));
         };
         Some(Ok(Self {
             time: times.iter().map(|name| name.index).collect(),
@@ -85,17 +89,22 @@ impl Columns {
             value: value.index,
             scale,
             has_unit: value.has_unit(),
-            unit: narrow(units.iter().collect(), Name::is_intensity)
+            unit: prefer(units.iter().collect(), ColumnName::is_intensity)
                 .first()
                 .map(|name| name.index),
             header: line.clone(),
         }))
     }
 
-    /// What turns a row's figure into grams per kWh, if the row names its unit.
-    pub(super) fn own_scale(&self, row: &StringRecord, line: u64) -> Result<Option<f64>, Fault> {
-        // A column of units may go by any name.
-        let is_a_unit = |cell: &&str| cell.contains(['W', 'w']) && Name::new(0, cell).has_unit();
+    /// The factor from a row's value to grams per kWh, if the row names its unit.
+    pub(super) fn row_scale(
+        &self,
+        row: &StringRecord,
+        line: u64,
+    ) -> Result<Option<f64>, FileError> {
+        // A unit column can have any name, so without a known one every cell is checked.
+        let is_a_unit =
+            |cell: &&str| cell.contains(['W', 'w']) && ColumnName::new(0, cell).has_unit();
         let cell = self
             .unit
             .map_or_else(|| row.iter().find(is_a_unit), |index| row.get(index));
@@ -105,39 +114,47 @@ impl Columns {
         let scale = scale_in(cell).filter(|&scale| !self.has_unit || scale == self.scale);
         scale
             .map(Some)
-            .ok_or_else(|| Fault::RowUnit(line, excerpt(cell)))
+            .ok_or_else(|| FileError::RowUnit(line, excerpt(cell)))
     }
 }
 
-/// What turns the unit that `text` names into grams per kWh.
+/// The factor from the unit that `text` names to grams per kWh.
 pub(super) fn scale_in(text: &str) -> Option<f64> {
-    Some(Name::new(0, text)).filter(Name::has_unit)?.scale()
+    Some(ColumnName::new(0, text))
+        .filter(ColumnName::has_unit)?
+        .scale()
 }
 
-/// Those that `fit`, or all if none does.
-fn narrow(names: Vec<&Name>, fit: impl Fn(&Name) -> bool) -> Vec<&Name> {
-    let fitting: Vec<_> = names.iter().copied().filter(|name| fit(name)).collect();
-    if fitting.is_empty() { names } else { fitting }
+/// The preferred names, or all of them if none is preferred.
+fn prefer(names: Vec<&ColumnName>, is_preferred: impl Fn(&ColumnName) -> bool) -> Vec<&ColumnName> {
+    let preferred: Vec<_> = names
+        .iter()
+        .copied()
+        .filter(|name| is_preferred(name))
+        .collect();
+    if preferred.is_empty() {
+        names
+    } else {
+        preferred
+    }
 }
 
-impl Name {
+impl ColumnName {
     fn new(index: usize, text: &str) -> Self {
         let text = text.to_lowercase().replace('₂', "2");
         Self { index, text }
     }
 
-    fn is_of_units(&self) -> bool {
-        let ends_so = ["unit", "units", "uom", "unit of measure"]
-            .iter()
-            .any(|word| self.text.ends_with(word));
-        ends_so && !self.has_unit()
+    fn is_unit_column(&self) -> bool {
+        let endings = ["unit", "units", "uom", "unit of measure"];
+        endings.iter().any(|word| self.text.ends_with(word)) && !self.has_unit()
     }
 
     fn contains(&self, parts: &[&str]) -> bool {
         parts.iter().any(|part| self.text.contains(part))
     }
 
-    /// Units are often run together, as in `gCO2eqPerkWh`.
+    /// Whether the name contains one of `words`, even in a compound such as `gCO2eqPerkWh`.
     fn has_word(&self, words: &[&str]) -> bool {
         let runs = self.text.split(|c: char| !c.is_alphanumeric());
         let mut parts =
@@ -159,12 +176,14 @@ impl Name {
     }
 
     fn is_intensity(&self) -> bool {
-        let says_so = self.contains(&["intensity", "co2", "moer", "emission"])
+        let has_keyword = self.contains(&["intensity", "co2", "moer", "emission"])
             || ["carbon", "value"].contains(&&*self.text);
-        (says_so || self.has_unit()) && !self.has_word(&NOT_INTENSITIES) && !self.contains(&["%"])
+        (has_keyword || self.has_unit())
+            && !self.has_word(&NOT_INTENSITIES)
+            && !self.contains(&["%"])
     }
 
-    fn is_start(&self) -> bool {
+    fn is_start_time(&self) -> bool {
         self.contains(&["time", "date", "hour", "from", "start", "utc"])
             && !self.has_word(&[
                 "end", "ending", "endtime", "until", "to", "timezone", "zone",

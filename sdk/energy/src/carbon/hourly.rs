@@ -1,6 +1,5 @@
-//! A user's CSV file of intensities over time.
+//! Reads a user's CSV file of carbon intensities over time.
 
-use std::io;
 use std::path::Path;
 
 use candle_meter_input::{excerpt, find_header, read_text};
@@ -9,113 +8,59 @@ use csv::StringRecord;
 use jiff::tz::Offset;
 use jiff::{SignedDuration, Timestamp};
 
-use super::MAX_G_PER_KWH;
 use super::columns::{Columns, Zone, scale_in};
-use super::times::{self, Order};
+use super::file_error::FileError;
+use super::setting::{MAX_G_PER_KWH, may_group_thousands};
+use super::times::{self, DateOrder};
 
 /// Two years of Electricity Maps' rows at five minutes are 30 MB.
 const MAX_BYTES: u64 = 32 << 20;
 const MAX_ROWS: usize = 500_000;
-const SUMS: [&str; 4] = ["total", "sum", "mean", "average"];
+const SUMMARY_LABELS: [&str; 4] = ["total", "sum", "mean", "average"];
 const NO_VALUE: [&str; 8] = ["", "-", "na", "n/a", "#n/a", "nan", "null", "none"];
 
-/// Each message goes on from "the setting names this file, but".
-#[derive(Debug, thiserror::Error)]
-pub(super) enum Fault {
-    #[error("it cannot be read: {0}")]
-    Io(#[from] io::Error),
-    #[error("it is not valid CSV: {0}")]
-    Csv(#[from] csv::Error),
-    #[error("it is over the limit of 32 MiB or 500,000 rows: keep only the dates of the run")]
-    TooLarge,
-    #[error(
-        "it has no header that names a starting time and an intensity, as `timestamp,g_co2e_per_kwh` does"
-    )]
-    NoHeader,
-    #[error("more than one of its columns could be the intensity: keep one of {0:?}")]
-    SeveralColumns(Vec<String>),
-    #[error("the unit of its column {0:?} is unclear: name one such as g/kWh, kg/MWh or lb/MWh")]
-    Unit(String),
-    #[error(
-        "line {0} has the unit {1:?}, which is unclear or not the header's: name one such as g/kWh"
-    )]
-    RowUnit(u64, String),
-    #[error(
-        "a line above its header names a unit: put it in the header, as in `intensity (lb/MWh)`"
-    )]
-    UnitInTitle,
-    #[error(
-        "its times are in a local zone: give their offset, as in `Time (UTC+1)` or 14:00+01:00"
-    )]
-    Zone,
-    #[error("line {0} has {1:?} for a time: write it as 2026-03-01T14:00Z")]
-    Time(u64, String),
-    #[error("line {0} has {1:?}, whose day and month could be either way round: write 2026-03-01")]
-    DayOrMonth(u64, String),
-    #[error("line {0} has {1:?} for an intensity, which must be from 0 to 5000 g per kWh")]
-    Value(u64, String),
-    #[error("line {0} has {1:?}, whose comma could mark decimals or thousands: write a point")]
-    Comma(u64, String),
-    #[error("line {0} has more cells than the header: put a number with a comma in quotes")]
-    Ragged(u64),
-    #[error("it has two intensities for {0}: keep one zone, and give local times their offset")]
-    Twice(Timestamp),
-    #[error("it has no rows")]
-    Empty,
-    #[error("none of its rows, from {first} to {last}, covers the run's start at {started:.0}")]
-    Elsewhen {
-        first: Timestamp,
-        last: Timestamp,
-        started: Timestamp,
-    },
-}
-
+/// A data row, before its time and value are parsed.
 struct Row {
     line: u64,
     time: String,
     value: String,
-    /// From its own unit to grams per kWh.
+    /// The factor from the row's own unit to grams per kWh, if it has one.
     scale: Option<f64>,
 }
 
-/// The rows from the one that covers `started` on.
-pub(super) fn read(path: &Path, started: Timestamp) -> Result<Hourly, Fault> {
-    let (columns, rows) = table(&read_text(path, MAX_BYTES)?.ok_or(Fault::TooLarge)?)?;
-    let (times, zoned) = match columns.zone {
-        Zone::Fixed(offset) => times(&rows, offset)?,
-        _ => times(&rows, Offset::UTC)?,
+/// Reads the file, keeping the row that covers `started` and all later ones.
+pub(super) fn read(path: &Path, started: Timestamp) -> Result<Hourly, FileError> {
+    let (columns, rows) = parse_table(&read_text(path, MAX_BYTES)?.ok_or(FileError::TooLarge)?)?;
+    let (times, has_offset) = match columns.zone {
+        Zone::Fixed(offset) => parse_times(&rows, offset)?,
+        _ => parse_times(&rows, Offset::UTC)?,
     };
-    if !zoned && columns.zone == Zone::Named {
-        return Err(Fault::Zone);
+    if !has_offset && columns.zone == Zone::Named {
+        return Err(FileError::Zone);
     }
     let mut rows: Vec<_> = times
         .into_iter()
-        .zip(values(&rows, columns.scale)?)
+        .zip(parse_values(&rows, columns.scale)?)
         .collect();
-    rows.sort_by_key(|(time, _)| *time);
+    rows.sort_unstable_by_key(|(time, _)| *time);
     rows.dedup();
 
     let gaps = rows
         .windows(2)
         .map(|pair| (pair[1].0.duration_since(pair[0].0), pair[0].0));
     let holds = match gaps.min() {
-        Some((SignedDuration::ZERO, time)) => return Err(Fault::Twice(time)),
+        Some((SignedDuration::ZERO, time)) => return Err(FileError::DuplicateTime(time)),
         Some((shortest, _)) => shortest.max(SignedDuration::from_hours(1)),
         None => SignedDuration::from_hours(1),
     };
-    let (&(first, _), &(last, _)) = rows.first().zip(rows.last()).ok_or(Fault::Empty)?;
-    rows.drain(
-        ..rows
-            .partition_point(|(time, _)| *time <= started)
-            .saturating_sub(1),
-    );
+    let (&(first, _), &(last, _)) = rows.first().zip(rows.last()).ok_or(FileError::Empty)?;
+    let begun = rows.partition_point(|(time, _)| *time <= started);
+    rows.drain(..begun.saturating_sub(1));
 
-    let (file, column) = (
-        path.file_name().unwrap_or_default(),
-        &columns.header[columns.value],
-    );
+    let file = path.file_name().unwrap_or_default();
+    let column = &columns.header[columns.value];
     let mut source = format!("{:?} in {}", excerpt(column), file.display());
-    if !zoned && columns.zone == Zone::Unstated {
+    if !has_offset && columns.zone == Zone::Unstated {
         source += ", its times taken as UTC";
     }
     let hourly = Hourly {
@@ -125,7 +70,7 @@ pub(super) fn read(path: &Path, started: Timestamp) -> Result<Hourly, Fault> {
     };
     match hourly.at(started) {
         Some(_) => Ok(hourly),
-        None => Err(Fault::Elsewhen {
+        None => Err(FileError::StartNotCovered {
             first,
             last,
             started,
@@ -133,8 +78,8 @@ pub(super) fn read(path: &Path, started: Timestamp) -> Result<Hourly, Fault> {
     }
 }
 
-fn table(text: &str) -> Result<(Columns, Vec<Row>), Fault> {
-    let table = find_header(text, |line| Columns::find(&line)).ok_or(Fault::NoHeader)?;
+fn parse_table(text: &str) -> Result<(Columns, Vec<Row>), FileError> {
+    let table = find_header(text, |line| Columns::find(&line)).ok_or(FileError::NoHeader)?;
     let (columns, mut rows) = (table.header?, Vec::new());
     for record in table.rows {
         let record = record?;
@@ -142,7 +87,7 @@ fn table(text: &str) -> Result<(Columns, Vec<Row>), Fault> {
             rows.extend(columns.row(&record)?);
         }
         if rows.len() > MAX_ROWS {
-            return Err(Fault::TooLarge);
+            return Err(FileError::TooLarge);
         }
     }
     // A merged cell has the unit in its first row only.
@@ -152,66 +97,71 @@ fn table(text: &str) -> Result<(Columns, Vec<Row>), Fault> {
         row.scale = scale;
     }
     let header_start = columns.header.position().map_or(0, csv::Position::byte);
-    let mut titles = text
-        .get(..header_start as usize)
-        .unwrap_or_default()
-        .lines()
-        .filter_map(scale_in);
+    let above_header = text.get(..header_start as usize).unwrap_or_default();
+    let mut titles = above_header.lines().filter_map(scale_in);
     if !columns.has_unit && scale.is_none() && titles.any(|scale| scale != columns.scale) {
-        return Err(Fault::UnitInTitle);
+        return Err(FileError::UnitInTitle);
     }
     Ok((columns, rows))
 }
 
 impl Columns {
-    /// `None` for a line with no figure: a blank one, a note, or an hour that was not measured.
-    fn row(&self, record: &StringRecord) -> Result<Option<Row>, Fault> {
+    /// Returns `None` for a line without a value: a blank line, a note, or an unmeasured hour.
+    fn row(&self, record: &StringRecord) -> Result<Option<Row>, FileError> {
         let line = record.position().map_or(0, csv::Position::line);
         let cell = |index: &usize| record.get(*index).unwrap_or_default();
         let value = cell(&self.value);
-        let is_note = cell(&0).starts_with('#') || SUMS.contains(&&*cell(&0).to_lowercase());
+        let is_note =
+            cell(&0).starts_with('#') || SUMMARY_LABELS.contains(&&*cell(&0).to_lowercase());
         if is_note || NO_VALUE.contains(&&*value.to_lowercase()) {
             return Ok(None);
         }
-        if record
-            .iter()
-            .skip(self.header.len())
-            .any(|cell| !cell.is_empty())
-        {
-            return Err(Fault::Ragged(line));
+        let mut extra_cells = record.iter().skip(self.header.len());
+        if extra_cells.any(|cell| !cell.is_empty()) {
+            return Err(FileError::ExtraCells(line));
         }
         Ok(Some(Row {
             line,
             time: self.time.iter().map(cell).collect::<Vec<_>>().join(" "),
             value: value.to_owned(),
-            scale: self.own_scale(record, line)?,
+            scale: self.row_scale(record, line)?,
         }))
     }
 }
 
-/// The times, and whether they all named their offset. One order of day and month must fit them all.
-fn times(rows: &[Row], offset: Offset) -> Result<(Vec<Timestamp>, bool), Fault> {
+/// Parses the times, and tells whether all of them had a UTC offset. The same order of day and
+/// month must fit every row.
+fn parse_times(rows: &[Row], offset: Offset) -> Result<(Vec<Timestamp>, bool), FileError> {
     let read = |order| -> Result<Vec<_>, &Row> {
         rows.iter()
             .map(|row| times::parse(&row.time, order, offset).ok_or(row))
             .collect()
     };
-    let times = match (read(Order::DayFirst), read(Order::MonthFirst)) {
+    let times = match (read(DateOrder::DayFirst), read(DateOrder::MonthFirst)) {
         (Ok(one), Ok(other)) => match (0..rows.len()).find(|&row| one[row] != other[row]) {
-            Some(row) => return Err(Fault::DayOrMonth(rows[row].line, excerpt(&rows[row].time))),
+            Some(row) => {
+                return Err(FileError::DayOrMonth(
+                    rows[row].line,
+                    excerpt(&rows[row].time),
+                ));
+            }
             None => one,
         },
         (Ok(times), Err(_)) | (Err(_), Ok(times)) => times,
         (Err(one), Err(other)) => {
             let row = std::cmp::max_by_key(one, other, |row| row.line);
-            return Err(Fault::Time(row.line, excerpt(&row.time)));
+            return Err(FileError::Time(row.line, excerpt(&row.time)));
         }
     };
-    let zoned = times.iter().all(|(_, zoned)| *zoned);
-    Ok((times.into_iter().map(|(time, _)| time).collect(), zoned))
+    let has_offset = times.iter().all(|(_, has_offset)| *has_offset);
+    Ok((
+        times.into_iter().map(|(time, _)| time).collect(),
+        has_offset,
+    ))
 }
 
-fn values(rows: &[Row], scale: f64) -> Result<Vec<f64>, Fault> {
+/// Parses the values into grams per kWh. The file as a whole decides what a comma means.
+fn parse_values(rows: &[Row], scale: f64) -> Result<Vec<f64>, FileError> {
     let shows_decimal_comma = |row: &Row| {
         row.value.contains(',') && !row.value.contains('.') && !may_group_thousands(&row.value)
     };
@@ -222,22 +172,15 @@ fn values(rows: &[Row], scale: f64) -> Result<Vec<f64>, Fault> {
             (true, false) => row.value.replace(',', "."),
             (false, true) => row.value.replace(',', ""),
             _ if row.value.contains(',') => {
-                return Err(Fault::Comma(row.line, excerpt(&row.value)));
+                return Err(FileError::Comma(row.line, excerpt(&row.value)));
             }
             _ => row.value.clone(),
         };
-        let g_per_kwh = plain
-            .parse()
-            .map(|value: f64| value * row.scale.unwrap_or(scale))
-            .ok();
-        (g_per_kwh.filter(|value| (0.0..=MAX_G_PER_KWH).contains(value)))
-            .ok_or_else(|| Fault::Value(row.line, excerpt(&row.value)))
+        let scale = row.scale.unwrap_or(scale);
+        match plain.parse().map(|value: f64| value * scale) {
+            Ok(g_per_kwh) if (0.0..=MAX_G_PER_KWH).contains(&g_per_kwh) => Ok(g_per_kwh),
+            _ => Err(FileError::Value(row.line, excerpt(&row.value))),
+        }
     };
     rows.iter().map(read).collect()
-}
-
-/// Whether a number is written as 1,234 is.
-pub(super) fn may_group_thousands(number: &str) -> bool {
-    let parts = number.split_once(',');
-    parts.is_some_and(|(whole, rest)| whole.len() == 1 && whole != "0" && rest.len() == 3)
 }

@@ -1,8 +1,11 @@
-//! From the user's settings to the carbon intensity and the PUE of a run.
+//! Resolves the user's settings into the carbon intensity and the PUE of a run. The intensity comes
+//! from a built-in table of places, a number, or a CSV file of values over time.
 
 mod columns;
+mod file_error;
 mod hourly;
 mod places;
+mod setting;
 mod times;
 
 use std::path::Path;
@@ -10,80 +13,28 @@ use std::path::Path;
 use candle_meter_record::{Grid, Intensity};
 use jiff::Timestamp;
 
-/// Burning lignite gives about 1,200. Anything above this is in another unit.
-const MAX_G_PER_KWH: f64 = 5000.0;
-/// Real buildings are below 3. Anything above this is a percentage or a slip.
+pub use self::setting::{GridError, Setting};
+
+/// Real data centres are below 3. A value above this is a percentage or a typo.
 const MAX_PUE: f64 = 10.0;
 
-/// A value as the user gave it.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Setting {
-    /// The method, variable, flag or key, as an error should name it.
-    pub origin: String,
-    /// Its text.
-    pub value: String,
-}
-
-impl Setting {
-    /// A `value` from `origin`.
-    pub fn new(origin: impl Into<String>, value: impl ToString) -> Self {
-        Self {
-            origin: origin.into(),
-            value: value.to_string().trim().to_owned(),
-        }
-    }
-
-    /// Its value as an intensity, where that must be a number.
-    pub fn g_per_kwh(&self) -> Result<f64, GridError> {
-        let number = self.number();
-        let number = number.filter(|grams| (0.0..=MAX_G_PER_KWH).contains(grams));
-        number.ok_or_else(|| {
-            self.refuse(format!(
-                "must be grams of CO2e per kWh from 0 to {MAX_G_PER_KWH}"
-            ))
-        })
-    }
-
-    fn refuse(&self, problem: impl Into<String>) -> GridError {
-        GridError {
-            setting: self.clone(),
-            problem: problem.into(),
-        }
-    }
-
-    /// A decimal comma is taken too, unless it could be a separator of thousands.
-    fn number(&self) -> Option<f64> {
-        let is_ambiguous = hourly::may_group_thousands(&self.value);
-        let number = self.value.replace(',', ".").parse().ok();
-        number.filter(|_| !is_ambiguous)
-    }
-}
-
-/// A setting that names no known place, or holds no possible figure.
-#[derive(Debug, thiserror::Error)]
-#[error("{} is {:?}, but {problem}", setting.origin, setting.value)]
-pub struct GridError {
-    /// The setting.
-    pub setting: Setting,
-    /// What is wrong with it.
-    pub problem: String,
-}
-
-/// What one source of settings says about the electricity.
+/// The electricity settings from one source, such as the builder or the environment.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct GridChoice {
     /// A country's name or ISO code.
     pub country: Option<Setting>,
-    /// A cloud's region, a state or a province. It wins over the country.
+    /// A cloud region, a state or a province. It overrides the country.
     pub region: Option<Setting>,
-    /// Grams per kWh, or the path of a CSV file of them over time. It wins over both.
+    /// Grams per kWh, or the path of a CSV file of them over time. It overrides the region and
+    /// country.
     pub intensity: Option<Setting>,
-    /// The building's energy over its computers'.
+    /// Power usage effectiveness: the building's energy divided by its computers' energy.
     pub pue: Option<Setting>,
 }
 
 impl GridChoice {
-    /// Fills in from a source of lower rank. A place here hides that one's place and its intensity.
+    /// Fills unset fields from a source of lower priority. If this source names a place, the
+    /// other's place and intensity are ignored.
     #[must_use]
     pub fn or(self, lower: Self) -> Self {
         let pue = self.pue.clone().or(lower.pue.clone());
@@ -98,80 +49,72 @@ impl GridChoice {
         }
     }
 
-    /// The grid of a run that starts at `started`. What is not chosen stays as in `stored`, or is
-    /// the world's average and a PUE of 1.
+    /// The grid of a run that starts at `started`. Anything unset is taken from `stored`, or else
+    /// defaults to the world's average and a PUE of 1.
     pub fn resolve(&self, started: Timestamp, stored: Option<&Grid>) -> Result<Grid, GridError> {
-        let country = place(
-            self.country.as_ref(),
-            places::country,
-            (places::region, "region"),
-        )?;
-        let region = place(
-            self.region.as_ref(),
-            places::region,
-            (places::country, "country"),
-        )?;
+        let country = self.country.as_ref().map(look_up_country).transpose()?;
+        let region = self.region.as_ref().map(look_up_region).transpose()?;
         let of_place = (region.or(country))
             .or_else(|| stored.map(|grid| grid.intensity.clone()))
             .unwrap_or_else(places::world);
         Ok(Grid {
             intensity: match &self.intensity {
-                Some(own) => own_intensity(own, of_place, started)?,
+                Some(setting) => custom_intensity(setting, of_place, started)?,
                 None => of_place,
             },
             pue: match &self.pue {
-                Some(pue) => (pue.number().filter(|pue| (1.0..=MAX_PUE).contains(pue)))
-                    .ok_or_else(|| {
-                        pue.refuse(format!("must be a number from 1 to {MAX_PUE}, such as 1.2"))
-                    })?,
+                Some(pue) => parse_pue(pue)?,
                 None => stored.map_or(1.0, |grid| grid.pue),
             },
         })
     }
 }
 
-type Lookup = fn(&Setting) -> Result<Intensity, GridError>;
-
-/// A name that is only known as the `other` sort of place is refused as that.
-fn place(
-    setting: Option<&Setting>,
-    lookup: Lookup,
-    (other, sort): (Lookup, &str),
-) -> Result<Option<Intensity>, GridError> {
-    let explain = |error: GridError| match other(&error.setting) {
-        Ok(_) => error
-            .setting
-            .refuse(format!("that is a {sort}: give it as the {sort}")),
-        Err(_) => error,
-    };
-    setting.map(lookup).transpose().map_err(explain)
+fn parse_pue(setting: &Setting) -> Result<f64, GridError> {
+    let pue = setting.number().filter(|pue| (1.0..=MAX_PUE).contains(pue));
+    pue.ok_or_else(|| setting.invalid(format!("must be a number from 1 to {MAX_PUE}, such as 1.2")))
 }
 
-/// Whether there is a figure for a region of this name.
+fn look_up_country(setting: &Setting) -> Result<Intensity, GridError> {
+    places::country(setting).map_err(|error| match places::region(setting) {
+        Ok(_) => setting.invalid("that is a region: give it as the region"),
+        Err(_) => error,
+    })
+}
+
+fn look_up_region(setting: &Setting) -> Result<Intensity, GridError> {
+    places::region(setting).map_err(|error| match places::country(setting) {
+        Ok(_) => setting.invalid("that is a country: give it as the country"),
+        Err(_) => error,
+    })
+}
+
+/// Whether `name` is a region in the built-in table.
 pub fn is_region(name: &str) -> bool {
     places::region(&Setting::new("", name)).is_ok()
 }
 
-fn own_intensity(
-    own: &Setting,
+/// The intensity from the user's own number or CSV file.
+fn custom_intensity(
+    setting: &Setting,
     of_place: Intensity,
     started: Timestamp,
 ) -> Result<Intensity, GridError> {
-    match own.g_per_kwh() {
+    match setting.g_per_kwh() {
         Ok(g_per_kwh) => Ok(Intensity {
             g_per_kwh,
-            source: format!("the setting {}", own.origin),
+            source: format!("the setting {}", setting.origin),
             place: of_place.place,
             ..Intensity::default()
         }),
-        Err(_) if own.number().is_none() && Path::new(&own.value).exists() => {
-            let hourly = hourly::read(Path::new(&own.value), started);
+        Err(_) if setting.number().is_none() && Path::new(&setting.value).exists() => {
+            let hourly = hourly::read(Path::new(&setting.value), started);
             Ok(Intensity {
-                hourly: Some(hourly.map_err(|fault| own.refuse(fault.to_string()))?),
+                hourly: Some(hourly.map_err(|error| setting.invalid(error.to_string()))?),
                 ..of_place
             })
         }
-        Err(error) => Err(own.refuse(error.problem + ", or a CSV file that exists")),
+        Err(error) => Err(setting.invalid(error.problem + ", or a CSV file that exists")),
     }
 }
 

@@ -1,10 +1,10 @@
-//! The built-in intensities. `data/README.md` says where they are from.
+//! Looks up countries and regions in the built-in tables of carbon intensity. `data/README.md`
+//! gives their sources.
 
 use candle_meter_record::{Intensity, Place};
-use serde::Deserialize;
-use serde::de::DeserializeOwned;
+use csv::StringRecord;
 
-use super::{GridError, Setting};
+use super::setting::{GridError, Setting};
 
 const COUNTRIES: &str = include_str!("../../data/countries.csv");
 const REGIONS: &str = include_str!("../../data/regions.csv");
@@ -13,10 +13,9 @@ const EMBER: &str = "Ember, through Our World in Data";
 const WORLD_G_PER_KWH: f64 = 457.9;
 const WORLD_YEAR: u16 = 2025;
 const CLOUDS: [&str; 3] = ["gcp", "aws", "azure"];
-/// No name is longer, and comparing costs time in proportion.
+/// No place's name is longer. The limit bounds the time spent on finding similar names.
 const MAX_NAME_CHARS: usize = 80;
 
-#[derive(Deserialize)]
 pub(super) struct Country {
     pub(super) alpha3: String,
     alpha2: String,
@@ -26,38 +25,45 @@ pub(super) struct Country {
     aliases: String,
 }
 
-#[derive(Deserialize)]
 pub(super) struct Region {
-    /// A cloud, or a country's code.
+    /// A cloud provider, or a country's code.
     group: String,
     id: String,
     pub(super) country: String,
     g_per_kwh: Option<f64>,
     year: Option<u16>,
-    source: Option<Publisher>,
-}
-
-#[derive(Clone, Copy, Deserialize)]
-#[serde(rename_all = "lowercase")]
-enum Publisher {
-    Google,
-    Ccf,
-    Egrid,
-    Eccc,
+    publisher: Option<&'static str>,
 }
 
 pub(super) fn countries() -> Vec<Country> {
-    rows(COUNTRIES)
+    let country = |row: &StringRecord| Country {
+        alpha3: row[0].to_owned(),
+        alpha2: row[1].to_owned(),
+        name: row[2].to_owned(),
+        g_per_kwh: row[3].parse().ok(),
+        year: row[4].parse().ok(),
+        aliases: row[5].to_owned(),
+    };
+    rows(COUNTRIES).iter().map(country).collect()
 }
 
 pub(super) fn regions() -> Vec<Region> {
-    rows(REGIONS)
+    let region = |row: &StringRecord| Region {
+        group: row[0].to_owned(),
+        id: row[1].to_owned(),
+        country: row[2].to_owned(),
+        g_per_kwh: row[3].parse().ok(),
+        year: row[4].parse().ok(),
+        publisher: publisher_name(&row[5]),
+    };
+    rows(REGIONS).iter().map(region).collect()
 }
 
-/// A test holds that every row is read.
-fn rows<T: DeserializeOwned>(table: &str) -> Vec<T> {
+/// The rows of a built-in table. They are not read with serde, which is slow to compile. Tests check
+/// the order of the columns, and that every row is read.
+fn rows(table: &str) -> Vec<StringRecord> {
     let reader = csv::Reader::from_reader(table.as_bytes());
-    reader.into_deserialize().flatten().collect()
+    reader.into_records().flatten().collect()
 }
 
 pub(super) fn world() -> Intensity {
@@ -76,14 +82,12 @@ pub(super) fn country(setting: &Setting) -> Result<Intensity, GridError> {
         .iter()
         .find(|country| country.names().any(|name| key(name) == wanted));
     found.map(Country::intensity).ok_or_else(|| {
-        let label = |country: &Country| format!("{} ({})", country.name, country.alpha3);
-        let near = nearest(
-            &wanted,
-            &countries,
-            |country| country.names().map(key).collect(),
-            label,
-        );
-        setting.refuse(format!(
+        let candidate = |country: &Country| {
+            let label = format!("{} ({})", country.name, country.alpha3);
+            (label, country.names().map(key).collect())
+        };
+        let near = nearest(&wanted, countries.iter().map(candidate).collect());
+        setting.invalid(format!(
             "no country has that name or code. The nearest are {near}"
         ))
     })
@@ -101,9 +105,10 @@ pub(super) fn region(setting: &Setting) -> Result<Intensity, GridError> {
         found.retain(|region| region.id.eq_ignore_ascii_case(&setting.value));
     }
     let [region] = found[..] else {
-        let near = nearest(&wanted, &regions, keys, Region::label);
-        return Err(setting.refuse(format!(
-            "no one region has that name. The nearest are {near}"
+        let candidate = |region: &Region| (region.label(), keys(region));
+        let near = nearest(&wanted, regions.iter().map(candidate).collect());
+        return Err(setting.invalid(format!(
+            "no single region has that name. The nearest are {near}"
         )));
     };
     Ok(region.intensity(country(&Setting::new(&setting.origin, &region.country))?))
@@ -141,10 +146,10 @@ impl Region {
         let place = intensity.place.get_or_insert_default();
         place.cloud = CLOUDS.contains(&&*self.group).then(|| self.group.clone());
         place.region = Some(self.id.clone());
-        match self.g_per_kwh.zip(self.source) {
+        match self.g_per_kwh.zip(self.publisher) {
             Some((g_per_kwh, publisher)) => Intensity {
                 g_per_kwh,
-                source: publisher.name().to_owned(),
+                source: publisher.to_owned(),
                 year: self.year,
                 ..intensity
             },
@@ -156,18 +161,17 @@ impl Region {
     }
 }
 
-impl Publisher {
-    fn name(self) -> &'static str {
-        match self {
-            Self::Google => "Google's region-carbon-info",
-            Self::Ccf => "Cloud Carbon Footprint",
-            Self::Egrid => "the EPA's eGRID",
-            Self::Eccc => "Environment and Climate Change Canada",
-        }
+pub(super) fn publisher_name(code: &str) -> Option<&'static str> {
+    match code {
+        "google" => Some("Google's region-carbon-info"),
+        "ccf" => Some("Cloud Carbon Footprint"),
+        "egrid" => Some("the EPA's eGRID"),
+        "eccc" => Some("Environment and Climate Change Canada"),
+        _ => None,
     }
 }
 
-/// A name without its case, spaces and punctuation.
+/// Normalises a name for comparison, dropping case, spaces and punctuation.
 pub(super) fn key(name: &str) -> String {
     let letters = name.chars().filter(|c| c.is_alphanumeric());
     letters
@@ -176,28 +180,16 @@ pub(super) fn key(name: &str) -> String {
         .collect()
 }
 
-/// The labels of the three places whose keys are most like `wanted`.
-fn nearest<T>(
-    wanted: &str,
-    places: &[T],
-    keys: impl Fn(&T) -> Vec<String>,
-    label: impl Fn(&T) -> String,
-) -> String {
-    let likeness = |place: &T| {
-        let scores = keys(place).into_iter();
-        scores
-            .map(|key| strsim::normalized_damerau_levenshtein(wanted, &key))
-            .fold(0.0, f64::max)
-    };
-    let mut ranked: Vec<_> = places
-        .iter()
-        .map(|place| (likeness(place), place))
-        .collect();
-    ranked.sort_by(|a, b| b.0.total_cmp(&a.0));
-    ranked
-        .into_iter()
-        .take(3)
-        .map(|(_, place)| label(place))
-        .collect::<Vec<_>>()
-        .join(", ")
+/// The labels of the three places most similar to `wanted`. Each place is a label and its keys.
+fn nearest(wanted: &str, places: Vec<(String, Vec<String>)>) -> String {
+    let similarity = |key: &String| strsim::normalized_damerau_levenshtein(wanted, key);
+    let (mut scores, mut labels) = (Vec::new(), Vec::new());
+    for (label, keys) in places {
+        let score = keys.iter().map(similarity).fold(0.0, f64::max);
+        let rank = scores.partition_point(|&other| other >= score);
+        scores.insert(rank, score);
+        labels.insert(rank, label);
+    }
+    labels.truncate(3);
+    labels.join(", ")
 }

@@ -1,3 +1,5 @@
+//! Tests of the built-in intensities, and of reading a user's settings and CSV files.
+
 use super::*;
 
 const STARTED: &str = "2026-03-13T00:30:00Z";
@@ -82,6 +84,40 @@ fn every_name_in_the_tables_leads_to_its_own_row() {
         let intensity = of_region(&region.label()).unwrap();
         assert!(!intensity.assumed && (1.0..1500.0).contains(&intensity.g_per_kwh));
         assert_eq!(intensity.place.unwrap().country_code, region.country);
+    }
+}
+
+#[test]
+fn the_tables_have_the_columns_and_numbers_that_are_expected() {
+    for (table, header) in [
+        (
+            include_str!("../../data/countries.csv"),
+            "alpha3,alpha2,name,g_per_kwh,year,aliases",
+        ),
+        (
+            include_str!("../../data/regions.csv"),
+            "group,id,country,g_per_kwh,year,source",
+        ),
+    ] {
+        assert_eq!(table.lines().next(), Some(header));
+        for row in csv::Reader::from_reader(table.as_bytes()).records() {
+            let row = row.unwrap();
+            assert!(
+                row[3].is_empty() || row[3].parse::<f64>().is_ok(),
+                "{row:?}"
+            );
+            assert!(
+                row[4].is_empty() || row[4].parse::<u16>().is_ok(),
+                "{row:?}"
+            );
+        }
+    }
+    for region in include_str!("../../data/regions.csv").lines().skip(1) {
+        let (_, source) = region.rsplit_once(',').unwrap();
+        assert!(
+            source.is_empty() || places::publisher_name(source).is_some(),
+            "{region}"
+        );
     }
 }
 
@@ -254,7 +290,7 @@ fn an_hourly_file_that_is_unclear_is_refused_with_the_cause() {
 }
 
 #[test]
-fn a_column_of_units_is_honoured_or_the_doubt_is_named() {
+fn a_column_of_units_is_honoured_or_the_ambiguity_is_named() {
     let of = |header: &str, cells: &str| hours_of(format!("{header}\n2026-03-13T00:00Z,{cells}"));
     for (header, cells, g_per_kwh) in [
         ("time,value,units", "950,lbs_co2_per_mwh", 430.913),

@@ -1,4 +1,4 @@
-//! A column of times, in any of the spellings that data services and spreadsheets use.
+//! Parses the times in a user's CSV file, in the formats that data services and spreadsheets write.
 
 use jiff::Timestamp;
 use jiff::civil::{Date, DateTime, Time};
@@ -6,7 +6,7 @@ use jiff::tz::Offset;
 
 /// Which comes first in a date such as 01/02/2026.
 #[derive(Clone, Copy)]
-pub(super) enum Order {
+pub(super) enum DateOrder {
     DayFirst,
     MonthFirst,
 }
@@ -18,24 +18,27 @@ const TIMES: [&str; 4] = ["%H:%M", "%H:%M:%S%.f", "%I:%M %p", "%I:%M:%S %p"];
 /// Seconds since 1970 have had ten digits since 2001.
 const EPOCH_DIGITS: usize = 10;
 
-/// The time, and whether it named its offset from UTC. One that does not is taken to be at `offset`.
-pub(super) fn parse(text: &str, order: Order, offset: Offset) -> Option<(Timestamp, bool)> {
+/// Parses a time, and tells whether it had a UTC offset. One without is assumed to be at `offset`.
+pub(super) fn parse(text: &str, order: DateOrder, offset: Offset) -> Option<(Timestamp, bool)> {
     let text = text.to_uppercase();
-    let zoned = match text.parse::<i64>() {
+    let has_offset = match text.parse::<i64>() {
         Ok(seconds) if text.len() == EPOCH_DIGITS => Timestamp::from_second(seconds).ok(),
         Ok(millis) if text.len() == EPOCH_DIGITS + 3 => Timestamp::from_millisecond(millis).ok(),
         _ => text.parse().ok(),
     };
-    if let Some(time) = zoned {
+    if let Some(time) = has_offset {
         return Some((time, true));
     }
     let bare = text.trim_end_matches("UTC").trim_end();
-    let civil = bare.parse().ok().or_else(|| spelled(bare, order))?;
+    let civil = bare
+        .parse()
+        .ok()
+        .or_else(|| parse_without_offset(bare, order))?;
     let offset = if bare == text { offset } else { Offset::UTC };
     Some((offset.to_timestamp(civil).ok()?, bare != text))
 }
 
-fn spelled(text: &str, order: Order) -> Option<DateTime> {
+fn parse_without_offset(text: &str, order: DateOrder) -> Option<DateTime> {
     // A spreadsheet may leave out the time at midnight.
     let (date, time) = match text.find(':') {
         Some(colon) => {
@@ -46,7 +49,7 @@ fn spelled(text: &str, order: Order) -> Option<DateTime> {
         None => (text, Time::midnight()),
     };
     let short = match order {
-        Order::MonthFirst if !date.contains('.') => ["%m-%d-%y", "%m-%d-%Y"],
+        DateOrder::MonthFirst if !date.contains('.') => ["%m-%d-%y", "%m-%d-%Y"],
         _ => ["%d-%m-%y", "%d-%m-%Y"],
     };
     let parts = date

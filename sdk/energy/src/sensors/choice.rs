@@ -1,4 +1,4 @@
-//! Which sensors to read, and the environment variables that choose them.
+//! The settings that decide which sensors a run reads, and their environment variables.
 
 use std::path::PathBuf;
 use std::time::Duration;
@@ -13,28 +13,28 @@ pub(super) const SYSTEM_POWERCAP: &str = "/sys/class/powercap";
 pub struct SensorChoice {
     /// How often power is read. It must not be zero.
     pub period: Duration,
-    /// The GPUs that the run is billed for.
+    /// The GPUs whose energy is attributed to the run.
     pub gpus: GpuChoice,
-    /// The UUID of the one that it trains on, if that is known.
+    /// The UUID of the GPU that the run trains on, if known.
     pub training_gpu: Option<String>,
-    /// NVIDIA's management library, if not the system's.
+    /// The path of NVML, if the system's is not to be used.
     pub nvml_library: Option<PathBuf>,
     /// Where Linux lists its RAPL zones.
     pub powercap: PathBuf,
     /// The thermal design power of all the machine's processors together.
     pub cpu_tdp_w: Option<f64>,
-    /// At most this many processes of the run are on this machine, and read the same counters.
+    /// An upper bound on the run's ranks on this machine, which all read the same counters.
     pub most_local_ranks: u32,
 }
 
-/// The GPUs that a run is billed for.
+/// The GPUs whose energy is attributed to a run.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum GpuChoice {
-    /// These UUIDs and no other. With none, the driver is not even loaded.
+    /// Only these UUIDs. If the list is empty, NVML is not loaded.
     Exactly(Vec<String>),
-    /// The training device, and any other that the process runs on.
+    /// The training device, and any other GPU that the process uses.
     InUse,
-    /// A Mac's, which has no sensor here.
+    /// An Apple GPU, for which there is no sensor.
     Apple,
 }
 
@@ -53,7 +53,7 @@ impl Default for SensorChoice {
 }
 
 impl SensorChoice {
-    /// Lets each `CANDLE_METER_*` variable that is set replace its field.
+    /// Overrides each field whose `CANDLE_METER_*` variable is set.
     pub fn apply_variables(&mut self, variables: &Variables<'_>) -> Result<(), SettingError> {
         let millis = |text: &str| Self::check_period(Duration::from_millis(text.parse().ok()?));
         let watts = |text: &str| Self::check_tdp(text.parse().ok()?).map(Some);
@@ -84,29 +84,30 @@ impl SensorChoice {
         Ok(())
     }
 
-    /// What [`check_period`](Self::check_period) accepts.
+    /// The range that [`check_period`](Self::check_period) accepts, for error messages.
     pub const A_PERIOD: &str = "from 10 to 1000 milliseconds";
 
-    /// Faster reading learns nothing from sensors that update every 20 to 100 ms, and costs a core.
+    /// Returns `period` if it is in range. Sensors update only every 20 to 100 ms, so faster
+    /// sampling would use a core for nothing.
     pub fn check_period(period: Duration) -> Option<Duration> {
         (10..=1000).contains(&period.as_millis()).then_some(period)
     }
 
-    /// What [`check_tdp`](Self::check_tdp) accepts.
+    /// The range that [`check_tdp`](Self::check_tdp) accepts, for error messages.
     pub const A_TDP: &str = "from 1 to 10000 watts";
 
-    /// The thermal design power, if it is plausible.
+    /// Returns `watts` if it is a plausible thermal design power.
     pub fn check_tdp(watts: f64) -> Option<f64> {
         (1.0..=1e4).contains(&watts).then_some(watts)
     }
 }
 
 impl GpuChoice {
-    /// What [`parse`](Self::parse) accepts.
+    /// The format that [`parse`](Self::parse) accepts, for error messages.
     pub const UUIDS: &str =
         "GPU UUIDs as `nvidia-smi -L` shows them; CUDA's and NVML's indices differ";
 
-    /// UUIDs with any separator between them. They come out in NVML's spelling.
+    /// Parses UUIDs separated by commas, semicolons or spaces, and converts them to NVML's format.
     pub fn parse(text: &str) -> Option<Self> {
         let text = text.to_lowercase();
         let names = text.split([',', ';', ' ']).filter(|name| !name.is_empty());

@@ -1,43 +1,50 @@
-//! A GPU's two accounts of its energy: a counter for the total, and power for the shape.
+//! Combines a GPU's energy counter with its power samples. The counter gives the total, and the
+//! samples say how it is spread over time.
 
 use std::time::Duration;
 
 use candle_meter_record::{Nanos, Reading};
 
-use super::{Elapsed, reading};
-use crate::Notice;
+use super::reader::{FinishedWindow, rounded_reading};
+use crate::notice::Notice;
 
-/// The longest time that a card takes to update its counter and its instant power.
+/// The longest time between updates of a GPU's energy counter and instant power.
 pub(super) const UPDATE_PERIOD: Duration = Duration::from_millis(100);
-/// No card draws this much, so a counter that says so is not to be believed.
+/// No GPU draws this much, so a reading that implies it is discarded.
 const MAX_WATTS: f64 = 10_000.0;
-/// A working counter moves at least once in this time.
-const MOVES_WITHIN_SECONDS: f64 = 0.5;
-/// One reading of power says nothing about a longer tick, as after the process was stopped.
-const LONGEST_TICK: Nanos = Nanos(3_000_000_000);
-/// The two accounts are compared from this long on, when the counter's steps no longer matter,
-const COMPARE_OVER_SECONDS: f64 = 5.0;
-/// and may differ by this much, as the power of some cards covers only a part of each period.
+/// A working counter advances at least once in this time.
+const MAX_STALL_SECONDS: f64 = 0.5;
+/// One power sample cannot represent a longer tick, such as one in which the process was suspended.
+const MAX_TICK: Nanos = Nanos(3_000_000_000);
+/// The counter and the samples are compared only after this long, when the counter's lag is
+/// negligible.
+const MIN_COMPARED_SECONDS: f64 = 5.0;
+/// How far the counter and the samples may differ. Some GPUs measure power for only part of each
+/// period.
 const TOLERANCE: f64 = 0.15;
 
+/// Turns one GPU's counter values and power samples into a reading for each window.
 #[derive(Default)]
 pub(super) struct Reconciler {
+    /// The counter at the end of the previous window.
     count_j: Option<f64>,
-    /// Energy that has been reported, and that the counter has yet to show.
+    /// Energy that has already been reported, but that the counter does not show yet.
     lead_j: f64,
+    /// The power sample of each tick in the current window.
     watts: Vec<Option<f64>>,
-    compared: Compared,
+    compared: ComparedTotals,
 }
 
+/// Sums over the windows in which both the counter and the samples were available.
 #[derive(Default)]
-struct Compared {
+struct ComparedTotals {
     seconds: f64,
     counted_j: f64,
     integrated_j: f64,
 }
 
 impl Reconciler {
-    pub(super) fn begin(&mut self, count_j: Option<f64>) {
+    pub(super) fn start(&mut self, count_j: Option<f64>) {
         self.count_j = count_j;
     }
 
@@ -45,72 +52,75 @@ impl Reconciler {
         self.watts.push(watts.filter(|&watts| watts <= MAX_WATTS));
     }
 
-    /// `None` if neither account covers the window.
-    pub(super) fn close(
+    /// Returns `None` if neither the counter nor the samples cover the window.
+    pub(super) fn end_window(
         &mut self,
         name: &str,
-        window: &Elapsed<'_>,
+        window: &FinishedWindow<'_>,
         count_j: Option<f64>,
         notices: &mut Vec<Notice>,
     ) -> Option<Reading> {
-        let (seconds, was_watched) = (
-            window.seconds(),
-            window.ticks.iter().all(|&tick| tick <= LONGEST_TICK),
-        );
-        let watts = self.take_watts().filter(|_| was_watched);
+        let seconds = window.seconds();
+        let is_fully_sampled = window.ticks.iter().all(|&tick| tick <= MAX_TICK);
+        let watts = self.take_watts().filter(|_| is_fully_sampled);
         let integrated_j = watts.as_deref().map(|watts| window.integrate(watts));
         let before = std::mem::replace(&mut self.count_j, count_j);
-        let rise_j = count_j.zip(before).map(|(now, before)| now - before);
+        let increase_j = count_j.zip(before).map(|(now, before)| now - before);
 
-        let is_long = seconds >= MOVES_WITHIN_SECONDS;
-        let counted_j = rise_j.filter(|&rise_j| {
-            let stood_still = rise_j == 0.0 && integrated_j > Some(0.0);
-            let most_j = MAX_WATTS * (seconds + MOVES_WITHIN_SECONDS);
-            (0.0..=most_j).contains(&rise_j) && !stood_still
+        let is_long = seconds >= MAX_STALL_SECONDS;
+        let counted_j = increase_j.filter(|&increase_j| {
+            let is_stalled = increase_j == 0.0 && integrated_j > Some(0.0);
+            let max_j = MAX_WATTS * (seconds + MAX_STALL_SECONDS);
+            (0.0..=max_j).contains(&increase_j) && !is_stalled
         });
-        if is_long && rise_j.is_some() && counted_j.is_none() {
+        if is_long && increase_j.is_some() && counted_j.is_none() {
             notices.push(Notice::CounterFault(name.to_owned()));
         }
         if let Some((counted_j, integrated_j)) = counted_j.zip(integrated_j) {
             notices.extend(self.compare(name, seconds, counted_j, integrated_j));
         }
         let watts = watts.unwrap_or_default();
-        // The run's last count is not out of date, so the total is the counter's.
+        // The last count of a run is corrected for lag already, so the run's total equals the
+        // counter's.
         let latest_w = watts.last().copied().filter(|_| !window.is_last);
-        let joules = counted_j.map(|rise_j| self.freshen(rise_j, integrated_j, latest_w));
+        let joules =
+            counted_j.map(|increase_j| self.correct_for_lag(increase_j, integrated_j, latest_w));
         Some(Reading {
             integrated: counted_j.is_none(),
-            ..reading(joules.or(integrated_j)?, &watts)
+            ..rounded_reading(joules.or(integrated_j)?, &watts)
         })
     }
 
-    /// A count is up to a period out of date, which is a tenth of a window. Within what that can
-    /// hide, the power decides which window the energy belongs to.
-    fn freshen(&mut self, rise_j: f64, integrated_j: Option<f64>, latest_w: Option<f64>) -> f64 {
-        let least_j = rise_j - self.lead_j;
-        let most_j = least_j + latest_w.unwrap_or(0.0) * UPDATE_PERIOD.as_secs_f64();
-        let joules = integrated_j
-            .unwrap_or(least_j)
-            .min(most_j)
-            .max(least_j)
-            .max(0.0);
-        self.lead_j = joules - least_j;
+    /// The counter lags by up to one update period, a tenth of a window. Within the energy that
+    /// this lag can hide, the power samples decide which window gets it.
+    fn correct_for_lag(
+        &mut self,
+        increase_j: f64,
+        integrated_j: Option<f64>,
+        latest_w: Option<f64>,
+    ) -> f64 {
+        let min_j = increase_j - self.lead_j;
+        let max_j = min_j + latest_w.unwrap_or(0.0) * UPDATE_PERIOD.as_secs_f64();
+        let joules = integrated_j.unwrap_or(min_j).min(max_j).max(min_j).max(0.0);
+        self.lead_j = joules - min_j;
         joules
     }
 
-    /// A tick whose power was not ready takes its neighbour's, if most of the others have theirs.
+    /// Takes the window's samples, filling each missing one from its neighbour. Returns `None`
+    /// unless most are present.
     fn take_watts(&mut self) -> Option<Vec<f64>> {
         let ticks = std::mem::take(&mut self.watts);
-        let mut held = *ticks.iter().flatten().next()?;
+        let mut previous = *ticks.iter().flatten().next()?;
         (2 * ticks.iter().flatten().count() > ticks.len()).then(|| {
-            let hold = |watts: Option<f64>| {
-                held = watts.unwrap_or(held);
-                held
+            let fill = |watts: Option<f64>| {
+                previous = watts.unwrap_or(previous);
+                previous
             };
-            ticks.into_iter().map(hold).collect()
+            ticks.into_iter().map(fill).collect()
         })
     }
 
+    /// Adds a window to the totals, and returns a notice if the counter and the samples disagree.
     fn compare(
         &mut self,
         name: &str,
@@ -118,19 +128,16 @@ impl Reconciler {
         counted_j: f64,
         integrated_j: f64,
     ) -> Option<Notice> {
-        self.compared.seconds += seconds;
-        self.compared.counted_j += counted_j;
-        self.compared.integrated_j += integrated_j;
-        let Compared {
-            seconds,
-            counted_j,
-            integrated_j,
-        } = self.compared;
-        let disagree = (counted_j - integrated_j).abs() > TOLERANCE * integrated_j;
-        (seconds >= COMPARE_OVER_SECONDS && disagree).then(|| Notice::Mismatch {
+        let totals = &mut self.compared;
+        totals.seconds += seconds;
+        totals.counted_j += counted_j;
+        totals.integrated_j += integrated_j;
+        let difference_j = (totals.counted_j - totals.integrated_j).abs();
+        let disagree = difference_j > TOLERANCE * totals.integrated_j;
+        (totals.seconds >= MIN_COMPARED_SECONDS && disagree).then(|| Notice::Mismatch {
             sensor: name.to_owned(),
-            counted_j,
-            integrated_j,
+            counted_j: totals.counted_j,
+            integrated_j: totals.integrated_j,
         })
     }
 }
@@ -138,16 +145,16 @@ impl Reconciler {
 #[cfg(test)]
 mod tests {
     use candle_meter_record::FindingCode;
-    use quanta::Instant;
+    use candle_meter_record::clock::Instant;
 
     use super::*;
 
     /// The joules of one-second windows at 100 W that end at these counts, and the notices' codes.
     fn reconcile(counts: &[Option<f64>], tick: Nanos) -> (Vec<Option<f64>>, Vec<FindingCode>) {
         let (mut reconciler, mut notices) = (Reconciler::default(), Vec::new());
-        reconciler.begin(Some(1000.0));
-        let close = |(index, &count)| {
-            let window = Elapsed {
+        reconciler.start(Some(1000.0));
+        let end_window = |(index, &count)| {
+            let window = FinishedWindow {
                 ticks: &[tick; 4],
                 end: Instant::now(),
                 is_last: index + 1 == counts.len(),
@@ -159,11 +166,11 @@ mod tests {
             }
             Some(
                 reconciler
-                    .close("gpu0", &window, count, &mut notices)?
+                    .end_window("gpu0", &window, count, &mut notices)?
                     .joules,
             )
         };
-        let joules = counts.iter().enumerate().map(close).collect();
+        let joules = counts.iter().enumerate().map(end_window).collect();
         (joules, notices.iter().map(Notice::code).collect())
     }
 

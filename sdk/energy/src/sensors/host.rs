@@ -1,4 +1,4 @@
-//! How much of the machine this process has, and how busy the machine is.
+//! The machine's CPUs: how many there are, how many this process may use, and how busy they are.
 
 use std::fs::File;
 use std::io::{BufRead, BufReader};
@@ -6,17 +6,17 @@ use std::path::PathBuf;
 
 use super::locks;
 
-/// The unit of `/proc/stat`, which is part of Linux's interface whatever the kernel's own tick.
+/// The time unit of `/proc/stat`. Linux's interface fixes it, whatever the kernel's tick rate.
 pub(super) const TICKS_PER_SECOND: u64 = 100;
 
 #[derive(Clone)]
 pub(super) struct Host {
-    /// The hardware threads that a container's quota or a job's affinity leaves this process.
-    /// A quota need not be whole.
+    /// The hardware threads that the container's quota or the job's affinity allows this process. A
+    /// quota can be fractional.
     pub(super) allowed_threads: f64,
-    /// Tells this process's meters from the others on the machine.
+    /// Distinguishes this process's meters from the others on the machine.
     pub(super) process_key: u64,
-    /// Linux's count of processor time.
+    /// The path of `/proc/stat`, which tests replace.
     pub(super) stat: PathBuf,
 }
 
@@ -38,7 +38,7 @@ impl Host {
             .max(self.allowed_threads.ceil() as usize)
     }
 
-    /// The processor time of all processes since the machine started.
+    /// The CPU time of all processes since boot.
     pub(super) fn busy_seconds(&self) -> Option<f64> {
         let line = self.stat_lines().next()?;
         let fields = line.split_whitespace().skip(1).map(str::parse::<f64>);

@@ -23,14 +23,15 @@ pub(super) struct Registration {
     process_bytes: Range<u64>,
 }
 
-/// Random, because containers that share a file may use the same process ids.
+/// Identifies this process's byte range. It is random rather than the process id, because
+/// containers that share a file may use the same ids.
 pub(super) fn process_key() -> u64 {
     static HASHER: LazyLock<RandomState> = LazyLock::new(RandomState::new);
     HASHER.hash_one(std::process::id())
 }
 
 impl Registration {
-    /// `None` where the file cannot be locked.
+    /// Takes a lock on `path`. Returns `None` if the file cannot be locked.
     pub(super) fn new(path: &Path, process_key: u64) -> Option<Self> {
         static SERIAL: AtomicU64 = AtomicU64::new(0);
         let first = process_key % PROCESS_KEYS * BYTES_PER_PROCESS;
@@ -43,17 +44,17 @@ impl Registration {
         })
     }
 
-    /// The meters that are registered on the file, this one included.
+    /// The number of meters registered on the file, including this one.
     pub(super) fn count(&self) -> u32 {
         self.count_in(ALL_BYTES)
     }
 
-    /// Those of them that are in this process.
+    /// The number of those meters that are in this process.
     pub(super) fn count_in_process(&self) -> u32 {
         self.count_in(self.process_bytes.clone())
     }
 
-    /// The kernel names one lock in a range, so the search goes on at both sides of it.
+    /// The kernel reports only one lock in a range, so the search continues on both sides of it.
     fn count_in(&self, bytes: Range<u64>) -> u32 {
         let (mut count, mut unsearched) = (1, vec![bytes]);
         while let Some(bytes) = unsearched.pop().filter(|_| count < MAX_COUNT) {
@@ -68,7 +69,7 @@ impl Registration {
 }
 
 impl Drop for Registration {
-    /// Closing is not enough: a forked child has the file open too.
+    /// Unlocks explicitly. Closing the file is not enough, as a forked child may have it open too.
     fn drop(&mut self) {
         system::unlock(&self.file, self.process_bytes.clone());
     }
@@ -82,23 +83,27 @@ pub(super) fn is_registered(file: &File) -> bool {
 
 #[cfg(target_os = "linux")]
 mod system {
-    use nix::fcntl::{FcntlArg, fcntl};
-    use nix::libc::{F_RDLCK, F_UNLCK, F_WRLCK, SEEK_SET, c_int, c_short, flock};
+    #![allow(unsafe_code, reason = "neither std nor rustix has these locks")]
 
-    use super::{File, Range};
+    use std::fs::File;
+    use std::ops::Range;
+    use std::os::fd::AsRawFd;
+
+    use libc::{
+        F_OFD_GETLK, F_OFD_SETLK, F_RDLCK, F_UNLCK, F_WRLCK, SEEK_SET, c_int, c_short, flock,
+    };
 
     pub(super) fn lock(file: &File, bytes: Range<u64>) -> Option<()> {
-        set(file, F_RDLCK, bytes)
+        fcntl(file, F_OFD_SETLK, F_RDLCK, bytes).map(drop)
     }
 
     pub(super) fn unlock(file: &File, bytes: Range<u64>) {
-        set(file, F_UNLCK, bytes);
+        fcntl(file, F_OFD_SETLK, F_UNLCK, bytes);
     }
 
     /// One of the locks on `bytes` that are not held through `file` itself.
     pub(super) fn find(file: &File, bytes: Range<u64>) -> Option<Range<u64>> {
-        let mut lock = request(F_WRLCK, bytes)?;
-        fcntl(file, FcntlArg::F_OFD_GETLK(&mut lock)).ok()?;
+        let lock = fcntl(file, F_OFD_GETLK, F_WRLCK, bytes)?;
         let (start, length) = (lock.l_start as u64, lock.l_len as u64);
         // A length of 0 reaches to the end of the file.
         let end = if length == 0 {
@@ -109,26 +114,26 @@ mod system {
         (c_int::from(lock.l_type) != F_UNLCK).then_some(start..end)
     }
 
-    fn set(file: &File, kind: c_int, bytes: Range<u64>) -> Option<()> {
-        let outcome = fcntl(file, FcntlArg::F_OFD_SETLK(&request(kind, bytes)?));
-        outcome.ok().map(drop)
-    }
-
-    fn request(kind: c_int, bytes: Range<u64>) -> Option<flock> {
-        Some(flock {
+    /// Runs `F_OFD_SETLK` or `F_OFD_GETLK`, and returns the lock as the kernel left it.
+    fn fcntl(file: &File, command: c_int, kind: c_int, bytes: Range<u64>) -> Option<flock> {
+        let mut lock = flock {
             l_type: kind as c_short,
             l_whence: SEEK_SET as c_short,
             l_start: bytes.start.try_into().ok()?,
             l_len: (bytes.end - bytes.start).try_into().ok()?,
             l_pid: 0,
-        })
+        };
+        // SAFETY: the descriptor is open, and both commands take a pointer to one valid `flock`.
+        let status = unsafe { libc::fcntl(file.as_raw_fd(), command, &raw mut lock) };
+        (status != -1).then_some(lock)
     }
 }
 
 /// Other systems have no such locks, and no RAPL counters to share.
 #[cfg(not(target_os = "linux"))]
 mod system {
-    use super::{File, Range};
+    use std::fs::File;
+    use std::ops::Range;
 
     pub(super) fn lock(_: &File, _: Range<u64>) -> Option<()> {
         None

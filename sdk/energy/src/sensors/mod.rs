@@ -1,21 +1,29 @@
-//! The sources of energy figures, and which of them a run gets.
+//! The energy sensors, and the choice of which ones a run reads.
+//!
+//! # Adding a sensor
+//!
+//! 1. Read the trait [`SensorReader`] in `reader.rs`.
+//! 2. Implement it in a new file here. The shortest example is [`RamModel`] in `model.rs`.
+//! 3. Add it to the list in [`with_readers`], in this file.
+//!
+//! Nothing else needs to change: the run file, the reports and the export take any list of sensors.
 
 mod choice;
 #[cfg(feature = "nvml")]
 mod counter;
+#[cfg(feature = "nvml")]
+mod gpu;
 mod host;
 mod locks;
 mod model;
-#[cfg(feature = "nvml")]
-pub(crate) mod nvml;
 mod powercap;
 mod rapl;
+mod reader;
 mod usage;
 
 use std::path::Path;
 
-use candle_meter_record::{Hardware, Nanos, Reading, Sensor};
-use quanta::Instant;
+use candle_meter_record::{Hardware, Nanos};
 
 use self::choice::SYSTEM_POWERCAP;
 pub use self::choice::{GpuChoice, SensorChoice};
@@ -23,66 +31,20 @@ use self::host::Host;
 use self::model::{CpuModel, RamModel};
 use self::powercap::Powercap;
 use self::rapl::Rapl;
+pub(crate) use self::reader::{FinishedWindow, SensorReader};
 pub(crate) use self::usage::Usage;
-use crate::Notice;
+use crate::notice::Notice;
+#[cfg(feature = "nvml")]
+use crate::nvml::Library;
 
-/// A sensor as the sampler drives it: one `begin`, then windows of some `tick`s and a `close`.
-pub(crate) trait Source {
-    fn sensor(&self) -> Sensor;
-
-    /// Takes what the first window, which began at `start`, is counted from.
-    fn begin(&mut self, start: Instant);
-
-    /// Reads the power at the end of a tick of this length.
-    fn tick(&mut self, length: Nanos);
-
-    /// `None` is a gap.
-    fn close(&mut self, window: &Elapsed<'_>, notices: &mut Vec<Notice>) -> Option<Reading>;
-}
-
-/// A window that has just ended.
-#[cfg_attr(
-    not(feature = "nvml"),
-    allow(dead_code, reason = "only a GPU's counter lags")
-)]
-pub(crate) struct Elapsed<'a> {
-    pub(crate) ticks: &'a [Nanos],
-    pub(crate) end: Instant,
-    pub(crate) is_last: bool,
-    pub(crate) process_cpu: Option<Nanos>,
-    pub(crate) resident_bytes: Option<u64>,
-}
-
-impl Elapsed<'_> {
-    fn seconds(&self) -> f64 {
-        self.ticks.iter().copied().sum::<Nanos>().as_secs()
-    }
-
-    /// The energy of one power for each tick.
-    fn integrate(&self, watts: &[f64]) -> f64 {
-        let ticks = watts.iter().zip(self.ticks);
-        ticks.map(|(watts, tick)| watts * tick.as_secs()).sum()
-    }
-}
-
-/// A reading as it is stored: to a microjoule and a milliwatt, which no sensor here exceeds.
-fn reading(joules: f64, watts: &[f64]) -> Reading {
-    Reading {
-        joules: (joules * 1e6).round() / 1e6,
-        watts: (watts
-            .iter()
-            .map(|watts| ((watts * 1e3).round() / 1e3) as f32))
-        .collect(),
-        ..Reading::default()
-    }
-}
-
-/// Opens the sources, and lends them to `sample` with what there is to say about the missing ones.
-pub(crate) fn with_sources(
+/// Opens the run's sensors and calls `sample` with them, and with a notice for each that is
+/// missing. It takes a callback because the GPU sensors borrow the NVML library that is loaded
+/// here.
+pub(crate) fn with_readers(
     choice: &SensorChoice,
-    sample: impl FnOnce(&mut [Box<dyn Source + '_>], Vec<Notice>),
+    sample: impl FnOnce(&mut [Box<dyn SensorReader + '_>], Vec<Notice>),
 ) {
-    let (mut sources, mut notices) = (Vec::new(), Vec::new());
+    let (mut readers, mut notices) = (Vec::new(), Vec::new());
     let wants_gpus = match &choice.gpus {
         GpuChoice::Exactly(uuids) => !uuids.is_empty(),
         GpuChoice::InUse => true,
@@ -93,11 +55,11 @@ pub(crate) fn with_sources(
         }
     };
     let mut zones = Powercap::scan(&choice.powercap);
-    // A folder that the user named is taken as it is.
+    // Zones in a folder that the user named are kept even if their counters are at zero.
     if choice.powercap == Path::new(SYSTEM_POWERCAP) {
         zones.drop_unused();
     }
-    sources.extend(host_sources(choice, zones, Host::this()));
+    readers.extend(host_readers(choice, zones, Host::this()));
 
     #[cfg(not(feature = "nvml"))]
     if wants_gpus {
@@ -105,26 +67,26 @@ pub(crate) fn with_sources(
         notices.push(Notice::NoGpuEnergy(cause.into()));
     }
     #[cfg(feature = "nvml")]
-    let library = wants_gpus.then(|| nvml::Library::load(choice.nvml_library.as_deref()));
-    // Bound again, so that the GPUs are dropped before the library that they borrow.
+    let library = wants_gpus.then(|| Library::load(choice.nvml_library.as_deref()));
+    // Rebound after `library`, so that the GPU sensors are dropped before it.
     #[cfg(feature = "nvml")]
-    let mut sources: Vec<Box<dyn Source + '_>> = sources;
+    let mut readers: Vec<Box<dyn SensorReader + '_>> = readers;
     #[cfg(feature = "nvml")]
     match &library {
-        Some(Ok(library)) => sources.extend(library.sources(choice, &mut notices)),
+        Some(Ok(library)) => readers.extend(gpu::open_all(library.nvml(), choice, &mut notices)),
         Some(Err(error)) => notices.push(Notice::NoGpuEnergy(error.to_string())),
         None => {}
     }
-    sample(&mut sources, notices);
+    sample(&mut readers, notices);
 }
 
-/// RAPL for what it covers, and a model for the rest.
-fn host_sources(choice: &SensorChoice, zones: Powercap, host: Host) -> Vec<Box<dyn Source>> {
+/// The CPU and memory sensors: RAPL where it is available, and a model otherwise.
+fn host_readers(choice: &SensorChoice, zones: Powercap, host: Host) -> Vec<Box<dyn SensorReader>> {
     let resolution = Nanos::from(choice.period);
-    let rapl = |hardware, zones| -> Box<dyn Source> {
+    let rapl = |hardware, zones| -> Box<dyn SensorReader> {
         Box::new(Rapl::new(hardware, zones, host.clone(), choice))
     };
-    let ram_model = || Box::new(RamModel::new(resolution));
+    let ram_model = || Box::new(RamModel { resolution });
     if !zones.packages.is_empty() {
         let ram = match zones.dram.is_empty() {
             true => ram_model(),
@@ -132,7 +94,7 @@ fn host_sources(choice: &SensorChoice, zones: Powercap, host: Host) -> Vec<Box<d
         };
         vec![rapl(Hardware::Cpu, zones.packages), ram]
     } else if !zones.platform.is_empty() {
-        // The platform contains the memory.
+        // The platform zone already includes the memory.
         vec![rapl(Hardware::Cpu, zones.platform)]
     } else {
         let cpu = CpuModel::new(choice, &zones, &host);
@@ -140,6 +102,6 @@ fn host_sources(choice: &SensorChoice, zones: Powercap, host: Host) -> Vec<Box<d
     }
 }
 
-// Windows allows no colon in a folder's name.
+// The tests create folders with colons in their names, which Windows does not allow.
 #[cfg(all(test, unix))]
 mod tests;

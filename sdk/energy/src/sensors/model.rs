@@ -1,35 +1,39 @@
-//! Stand-ins for the sensors that a machine lacks. They cover this process and its descendants
-//! alone, so any number of processes on one machine add up to no more than the machine.
+//! Models that estimate CPU and memory energy where there is no counter to read. They cover only
+//! this process and its descendants, so the runs on one machine never add up to more than the
+//! machine.
 
+use candle_meter_record::clock::Instant;
 use candle_meter_record::{Basis, Hardware, Nanos, Reading, Scope, Sensor};
-use quanta::Instant;
 
+use super::choice::SensorChoice;
 use super::host::Host;
 use super::powercap::Powercap;
+use super::reader::{FinishedWindow, SensorReader, rounded_reading};
 use super::usage::{own_cpu, watch_new_processes};
-use super::{Elapsed, SensorChoice, Source, reading};
-use crate::Notice;
+use crate::notice::Notice;
 
 /// codecarbon 3.3's figure for a processor that it does not know.
 const ASSUMED_WATTS_PER_THREAD: f64 = 4.0;
 /// Cloud Carbon Footprint's coefficient.
 const WATTS_PER_GB: f64 = 0.392;
 
-/// Each busy hardware thread draws its part of the thermal design power.
+/// Estimates CPU energy: each busy hardware thread draws an equal share of the thermal design
+/// power.
 pub(super) struct CpuModel {
     sensor: Sensor,
     watts_per_thread: f64,
     allowed_threads: f64,
     last_cpu: Option<Nanos>,
-    /// This process's own time in each tick.
+    /// This process's CPU time in each tick, without its descendants'.
     ticks_cpu: Vec<Option<Nanos>>,
-    /// What the last window was charged beyond the limit.
+    /// CPU time above the process's limit in the last window, which counts in the next one.
     carried_seconds: f64,
 }
 
 impl CpuModel {
     pub(super) fn new(choice: &SensorChoice, zones: &Powercap, host: &Host) -> Self {
-        // A container's few threads have their part of the machine's power, not all of it.
+        // The TDP is divided over all the machine's threads, not only those that a container may
+        // use.
         let threads = host.threads();
         let (watts_per_thread, origin) = match choice.cpu_tdp_w.or(zones.tdp_w) {
             Some(tdp_w) => (
@@ -49,16 +53,11 @@ impl CpuModel {
                 choice.powercap.display()
             ),
         };
+        let method = format!("{watts_per_thread:.1} W per busy thread, from {origin}");
+        let mut sensor = modelled_sensor("cpu", Hardware::Cpu, method, choice.period.into());
+        sensor.hint = Some(hint);
         Self {
-            sensor: Sensor {
-                hint: Some(hint),
-                ..modelled(
-                    "cpu",
-                    Hardware::Cpu,
-                    format!("{watts_per_thread:.1} W per busy thread, from {origin}"),
-                    choice.period.into(),
-                )
-            },
+            sensor,
             watts_per_thread,
             allowed_threads: host.allowed_threads,
             last_cpu: None,
@@ -67,25 +66,26 @@ impl CpuModel {
         }
     }
 
-    /// The descendants' time is only known for the whole window, so it is spread evenly.
-    fn watts(&self, own: &[Nanos], window: &Elapsed<'_>) -> Option<Vec<f64>> {
+    /// The power in each tick. The descendants' CPU time is known only for the whole window, so it
+    /// is spread evenly.
+    fn watts(&self, own: &[Nanos], window: &FinishedWindow<'_>) -> Option<Vec<f64>> {
         let descendants = window.process_cpu? - own.iter().copied().sum();
-        let their_threads = descendants.as_secs() / window.seconds().max(f64::EPSILON);
+        let descendant_threads = descendants.as_secs() / window.seconds().max(f64::EPSILON);
         let watts = |(cpu, tick): (&Nanos, &Nanos)| {
             // A quota is enforced late, and a short tick can be charged for time before it.
-            let busy_threads = cpu.as_secs() / tick.as_secs() + their_threads;
+            let busy_threads = cpu.as_secs() / tick.as_secs() + descendant_threads;
             self.watts_per_thread * busy_threads.min(self.allowed_threads)
         };
         Some(own.iter().zip(window.ticks).map(watts).collect())
     }
 }
 
-impl Source for CpuModel {
-    fn sensor(&self) -> Sensor {
+impl SensorReader for CpuModel {
+    fn describe(&self) -> Sensor {
         self.sensor.clone()
     }
 
-    fn begin(&mut self, _: Instant) {
+    fn start(&mut self, _: Instant) {
         self.last_cpu = own_cpu();
     }
 
@@ -96,45 +96,39 @@ impl Source for CpuModel {
         watch_new_processes();
     }
 
-    fn close(&mut self, window: &Elapsed<'_>, _: &mut Vec<Notice>) -> Option<Reading> {
+    fn end_window(&mut self, window: &FinishedWindow<'_>, _: &mut Vec<Notice>) -> Option<Reading> {
         let own: Vec<Nanos> = self.ticks_cpu.drain(..).collect::<Option<_>>()?;
         let watts = self.watts(&own, window)?;
-        // Time is booked in steps, so at the limit one window is over it and the next one under.
+        // The kernel accounts CPU time in steps, so at the limit one window is over and the next
+        // under.
         let cpu = window.process_cpu?.as_secs() + self.carried_seconds;
-        let most = self.allowed_threads * window.seconds();
-        self.carried_seconds = (cpu - most).clamp(0.0, most);
-        Some(reading(self.watts_per_thread * cpu.min(most), &watts))
+        let max_seconds = self.allowed_threads * window.seconds();
+        self.carried_seconds = (cpu - max_seconds).clamp(0.0, max_seconds);
+        Some(rounded_reading(
+            self.watts_per_thread * cpu.min(max_seconds),
+            &watts,
+        ))
     }
 }
 
-/// Resident memory draws in proportion to its size.
+/// Estimates memory energy in proportion to the resident size.
 pub(super) struct RamModel {
-    resolution: Nanos,
+    pub(super) resolution: Nanos,
 }
 
-impl RamModel {
-    pub(super) fn new(resolution: Nanos) -> Self {
-        Self { resolution }
-    }
-}
-
-impl Source for RamModel {
-    fn sensor(&self) -> Sensor {
+impl SensorReader for RamModel {
+    fn describe(&self) -> Sensor {
         let method = format!("{WATTS_PER_GB} W per resident GB");
-        modelled("ram", Hardware::Ram, method, self.resolution)
+        modelled_sensor("ram", Hardware::Ram, method, self.resolution)
     }
 
-    fn begin(&mut self, _: Instant) {}
-
-    fn tick(&mut self, _: Nanos) {}
-
-    fn close(&mut self, window: &Elapsed<'_>, _: &mut Vec<Notice>) -> Option<Reading> {
+    fn end_window(&mut self, window: &FinishedWindow<'_>, _: &mut Vec<Notice>) -> Option<Reading> {
         let watts = WATTS_PER_GB * window.resident_bytes? as f64 / 1e9;
-        Some(reading(watts * window.seconds(), &[]))
+        Some(rounded_reading(watts * window.seconds(), &[]))
     }
 }
 
-fn modelled(name: &str, hardware: Hardware, method: String, resolution_ns: Nanos) -> Sensor {
+fn modelled_sensor(name: &str, hardware: Hardware, method: String, resolution_ns: Nanos) -> Sensor {
     Sensor {
         name: name.to_owned(),
         hardware,
@@ -158,7 +152,7 @@ mod tests {
         };
         let model = CpuModel::new(&SensorChoice::default(), &Powercap::default(), &host);
         let half = Nanos(500_000_000);
-        let window = Elapsed {
+        let window = FinishedWindow {
             ticks: &[half, half],
             end: Instant::now(),
             is_last: false,

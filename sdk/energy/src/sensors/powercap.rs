@@ -1,50 +1,47 @@
-//! Linux's tree of RAPL zones, and one set of them that counts nothing twice.
+//! Finds the RAPL zones in Linux's powercap tree, and groups them so that no energy counts twice.
 //!
-//! `psys` contains the packages, and a package its `core` and `uncore`. `dram` is apart from its
-//! package. The `mmio` zones are a second way to the same counters.
+//! `psys` includes the packages, and a package includes its `core` and `uncore` but not its `dram`.
+//! The `mmio` zones are a second interface to the same counters.
 
-use std::collections::BTreeMap;
 use std::fs;
 use std::path::{Path, PathBuf};
 
-/// Two views of one counter differ only by what it gained between the two reads.
-const MIRROR_WITHIN_UJ: u64 = 1_000_000;
+/// Two zones that show the same counter differ only by its increase between the two reads.
+const SAME_COUNTER_TOLERANCE_UJ: u64 = 1_000_000;
 
 #[derive(Default)]
 pub(super) struct Powercap {
     pub(super) packages: Vec<Zone>,
     pub(super) dram: Vec<Zone>,
     pub(super) platform: Vec<Zone>,
-    /// A counter that is there, and that this process may not read.
+    /// A counter that exists, but that this process may not read.
     pub(super) unreadable: Option<PathBuf>,
-    /// The packages' thermal design power, which anyone may read.
+    /// The packages' total thermal design power, which every user may read.
     pub(super) tdp_w: Option<f64>,
 }
 
 pub(super) struct Zone {
     pub(super) name: String,
-    /// Where its counter wraps.
+    /// The value at which the zone's counter wraps around.
     pub(super) range_uj: Option<u64>,
     folder: PathBuf,
 }
 
 impl Zone {
     fn open(folder: PathBuf) -> Option<Self> {
+        let name = fs::read_to_string(folder.join("name")).ok()?;
         Some(Self {
-            name: fs::read_to_string(folder.join("name"))
-                .ok()?
-                .trim()
-                .to_owned(),
-            range_uj: number(&folder.join("max_energy_range_uj")),
+            name: name.trim().to_owned(),
+            range_uj: read_number(&folder.join("max_energy_range_uj")),
             folder,
         })
     }
 
     pub(super) fn energy_uj(&self) -> Option<u64> {
-        number(&self.counter())
+        read_number(&self.counter())
     }
 
-    /// A file of the zone that anyone may open.
+    /// A file of the zone that every user may open.
     pub(super) fn name_file(&self) -> PathBuf {
         self.folder.join("name")
     }
@@ -53,16 +50,16 @@ impl Zone {
         self.folder.join("energy_uj")
     }
 
-    /// `package-0` of `package-0-die-1`.
+    /// The zone's socket, such as `package-0` for `package-0-die-1`.
     fn socket(&self) -> &str {
         self.name.split("-die-").next().unwrap_or(&self.name)
     }
 
-    /// The dies of some AMD processors all show their socket's counter.
-    fn mirrors(&self, other: &Self) -> bool {
+    /// Whether two zones show one counter, as the dies of a socket do on some AMD processors.
+    fn has_same_counter(&self, other: &Self) -> bool {
         let counters = || self.energy_uj().zip(other.energy_uj());
         self.socket() == other.socket()
-            && counters().is_some_and(|(a, b)| a.abs_diff(b) <= MIRROR_WITHIN_UJ)
+            && counters().is_some_and(|(a, b)| a.abs_diff(b) <= SAME_COUNTER_TOLERANCE_UJ)
     }
 }
 
@@ -72,27 +69,34 @@ impl Powercap {
         if zones.is_empty() {
             zones = zones_of(root, "intel-rapl-mmio:");
         }
-        let (mut found, mut tdps_uw) = (Self::default(), BTreeMap::new());
+        let mut found = Self::default();
+        let mut socket_tdps_uw = Vec::<(String, Option<u64>)>::new();
         for zone in zones {
             match &*zone.name {
                 "psys" => found.platform.push(zone),
                 "dram" => found.dram.push(zone),
                 name if name.starts_with("package-") => {
-                    let tdp_uw = number(&zone.folder.join("constraint_0_max_power_uw"));
-                    tdps_uw.insert(zone.socket().to_owned(), tdp_uw.filter(|&tdp| tdp > 0));
-                    if !found.packages.iter().any(|kept| kept.mirrors(&zone)) {
+                    let tdp_uw = read_number(&zone.folder.join("constraint_0_max_power_uw"));
+                    // Each die of a socket reports the whole socket's TDP.
+                    socket_tdps_uw.retain(|(socket, _)| socket != zone.socket());
+                    socket_tdps_uw.push((zone.socket().to_owned(), tdp_uw.filter(|&tdp| tdp > 0)));
+                    if !found
+                        .packages
+                        .iter()
+                        .any(|kept| kept.has_same_counter(&zone))
+                    {
                         found.packages.push(zone);
                     }
                 }
                 _ => {}
             }
         }
-        let tdps_w = tdps_uw
-            .into_values()
-            .map(|tdp_uw| Some(tdp_uw? as f64 / 1e6));
+        let tdps_w = socket_tdps_uw
+            .into_iter()
+            .map(|(_, tdp_uw)| Some(tdp_uw? as f64 / 1e6));
         found.tdp_w = tdps_w.sum::<Option<f64>>().filter(|&tdp_w| tdp_w > 0.0);
 
-        // One socket of two must not pass for the whole machine.
+        // If one zone is unreadable, the rest must not be reported as the whole machine.
         for set in [&mut found.packages, &mut found.dram, &mut found.platform] {
             if let Some(zone) = set.iter().find(|zone| zone.energy_uj().is_none()) {
                 found.unreadable.get_or_insert(zone.counter());
@@ -102,7 +106,7 @@ impl Powercap {
         found
     }
 
-    /// Leaves out counters that have not moved since the boot, as in some virtual machines.
+    /// Drops counters that are still at zero, as they always are in some virtual machines.
     pub(super) fn drop_unused(&mut self) {
         for set in [&mut self.packages, &mut self.dram, &mut self.platform] {
             if set.iter().all(|zone| zone.energy_uj() == Some(0)) {
@@ -112,15 +116,20 @@ impl Powercap {
     }
 }
 
-/// The class folder links to every zone, at any depth.
+/// The zones whose folder starts with `prefix`, in order. `root` links to every zone, nested or
+/// not.
 fn zones_of(root: &Path, prefix: &str) -> Vec<Zone> {
-    let entries = root.read_dir().into_iter().flatten().flatten();
-    let entries = entries.filter(|entry| entry.file_name().to_string_lossy().starts_with(prefix));
-    let mut folders: Vec<PathBuf> = entries.map(|entry| entry.path()).collect();
-    folders.sort();
+    // There are few zones, and a call of `sort` takes much longer to compile than this insertion.
+    let mut folders = Vec::new();
+    for entry in root.read_dir().into_iter().flatten().flatten() {
+        if entry.file_name().to_string_lossy().starts_with(prefix) {
+            let folder = entry.path();
+            folders.insert(folders.partition_point(|other| *other < folder), folder);
+        }
+    }
     folders.into_iter().filter_map(Zone::open).collect()
 }
 
-fn number(file: &Path) -> Option<u64> {
+fn read_number(file: &Path) -> Option<u64> {
     fs::read_to_string(file).ok()?.trim().parse().ok()
 }

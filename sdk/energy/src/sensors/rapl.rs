@@ -1,70 +1,73 @@
-//! The processor's own energy counters, which cover the whole machine.
+//! The sensor for RAPL, the processor's own energy counters. They cover the whole machine, so each
+//! run on it is attributed a share.
 
+use candle_meter_record::clock::Instant;
 use candle_meter_record::{Basis, Hardware, Nanos, Reading, Scope, Sensor};
-use quanta::Instant;
 
+use super::choice::SensorChoice;
 use super::host::Host;
 use super::locks::Registration;
 use super::powercap::Zone;
+use super::reader::{FinishedWindow, SensorReader, rounded_reading};
 use super::usage::watch_new_processes;
-use super::{Elapsed, SensorChoice, Source, reading};
-use crate::Notice;
+use crate::notice::Notice;
 
-/// No zone draws this much. A counter that seems to has started again, as it does after a suspend.
+/// No zone draws this much. A counter that implies it has been reset, as happens after a suspend.
 const MAX_ZONE_WATTS: f64 = 2000.0;
-/// The counters move about once a millisecond, so a shorter tick can hold a whole step of theirs.
+/// The counters update about once a millisecond, so even a shorter tick can contain a whole update.
 const UPDATE_SECONDS: f64 = 0.002;
-/// A counter that has moved before is given this long to move again.
-const STANDS_STILL_SECONDS: f64 = 0.5;
-/// Other processes' load up to this many busy threads is the operating system's background.
+/// A counter that has advanced before counts as stalled if it does not advance in this time.
+const MAX_STALL_SECONDS: f64 = 0.5;
+/// Load from other processes up to this many busy threads counts as the operating system's.
 const BACKGROUND_THREADS: f64 = 0.25;
 /// The kernel counts busy time in steps of 10 ms, so a very short window needs this much slack.
 const STAT_SLACK_SECONDS: f64 = 0.02;
 
+/// Reads one group of zones: the packages, the DRAM or the platform.
 pub(super) struct Rapl {
     hardware: Hardware,
     /// Each zone with its last count.
     zones: Vec<(Zone, Option<u64>)>,
     host: Host,
-    /// The part of the machine that this process may use.
-    allowance: f64,
+    /// The share of the machine's threads that this process may use.
+    allowed_share: f64,
     local_ranks: u32,
-    /// On the first zone, where every run that reads it has one.
+    /// A lock on the first zone, through which the runs that read it count each other.
     registration: Option<Registration>,
-    last_runs: Runs,
+    last_runs: RunCounts,
     resolution: Nanos,
     host_busy_seconds: Option<f64>,
-    has_moved: bool,
-    /// The machine's power in each tick, and the runs that share it.
-    ticks: Vec<(Option<f64>, Runs)>,
+    has_advanced: bool,
+    /// The machine's power in each tick of the current window, and the runs that shared it.
+    ticks: Vec<(Option<f64>, RunCounts)>,
 }
 
 /// How many runs read the same counters, this one included.
 #[derive(Clone, Copy, Default)]
-struct Runs {
+struct RunCounts {
     on_machine: u32,
     in_process: u32,
 }
 
-/// The processor time of a window, in seconds.
-struct Load {
+/// The CPU time used in a window, in seconds.
+struct CpuTimes {
     own: f64,
     machine: f64,
-    /// So much is the operating system's.
+    /// How much of other processes' time is put down to the operating system.
     background: f64,
 }
 
-impl Load {
-    /// One run's part of the machine. The parts of all the runs add up to no more than 1.
-    fn share(&self, runs: Runs) -> f64 {
+impl CpuTimes {
+    /// One run's share of the machine's energy. The shares of all runs add up to at most 1.
+    fn share(&self, runs: RunCounts) -> f64 {
         let own = self.own / f64::from(runs.in_process);
         let by_time = own / self.machine.max(self.own).max(f64::EPSILON);
         if runs.on_machine == 1 {
-            let has_company = self.machine - self.own > self.background;
-            return if has_company { by_time } else { 1.0 };
+            let has_other_load = self.machine - self.own > self.background;
+            return if has_other_load { by_time } else { 1.0 };
         }
-        // An idle machine is split evenly. The change to a split by time is gradual, as the runs'
-        // windows do not coincide, and two of them must not go by different rules.
+        // An idle machine is split evenly, and a busy one by CPU time. The transition is gradual,
+        // because the runs' windows are not aligned and two runs must not use different rules.
         let busy = (self.machine.max(self.own) / self.background - 1.0).clamp(0.0, 1.0);
         busy * by_time + (1.0 - busy) / f64::from(runs.on_machine)
     }
@@ -80,14 +83,14 @@ impl Rapl {
         Self {
             hardware,
             zones: zones.into_iter().map(|zone| (zone, None)).collect(),
-            allowance: host.allowed_threads / host.threads() as f64,
+            allowed_share: host.allowed_threads / host.threads() as f64,
             host,
             local_ranks: choice.most_local_ranks,
             registration: None,
-            last_runs: Runs::default(),
+            last_runs: RunCounts::default(),
             resolution: choice.period.into(),
             host_busy_seconds: None,
-            has_moved: false,
+            has_advanced: false,
             ticks: Vec::new(),
         }
     }
@@ -99,10 +102,10 @@ impl Rapl {
         }
     }
 
-    fn runs(&self) -> Runs {
+    fn runs(&self) -> RunCounts {
         let registered = self.registration.as_ref();
         let count = registered.map_or(1, Registration::count);
-        Runs {
+        RunCounts {
             // Ranks in containers of their own may not see each other's locks.
             on_machine: count.max(self.local_ranks),
             in_process: (registered.filter(|_| count > 1))
@@ -110,43 +113,44 @@ impl Rapl {
         }
     }
 
-    fn load(&mut self, window: &Elapsed<'_>) -> Option<Load> {
+    fn cpu_times(&mut self, window: &FinishedWindow<'_>) -> Option<CpuTimes> {
         let before = std::mem::replace(&mut self.host_busy_seconds, self.host.busy_seconds());
-        Some(Load {
+        Some(CpuTimes {
             own: window.process_cpu?.as_secs(),
             machine: self.host_busy_seconds? - before?,
             background: BACKGROUND_THREADS * window.seconds() + STAT_SLACK_SECONDS,
         })
     }
 
-    /// This run's part of each tick, which is never more than the process may use.
-    fn shares(&mut self, window: &Elapsed<'_>) -> Vec<f64> {
-        let load = self.load(window);
-        let share = |&(_, runs): &(_, Runs)| {
+    /// This run's share of each tick, capped at the share of the machine that the process may use.
+    fn shares(&mut self, window: &FinishedWindow<'_>) -> Vec<f64> {
+        let cpu_times = self.cpu_times(window);
+        let share = |&(_, runs): &(_, RunCounts)| {
             let even = 1.0 / f64::from(runs.on_machine);
-            let share = load.as_ref().map_or(even, |load| load.share(runs));
-            share.min(self.allowance / f64::from(runs.in_process))
+            let share = cpu_times
+                .as_ref()
+                .map_or(even, |cpu_times| cpu_times.share(runs));
+            share.min(self.allowed_share / f64::from(runs.in_process))
         };
         self.ticks.iter().map(share).collect()
     }
 }
 
-/// `None` if the count cannot be trusted.
+/// The energy between two counter values, allowing for one wrap. Returns `None` if the counter was
+/// reset, or could have wrapped unnoticed.
 fn joules_between(before: u64, now: u64, range_uj: Option<u64>, seconds: f64) -> Option<f64> {
-    let rise = match now.checked_sub(before) {
-        Some(rise) => rise,
+    let increase = match now.checked_sub(before) {
+        Some(increase) => increase,
         None => range_uj?.checked_sub(before)?.checked_add(now)?,
     };
-    let (joules, most) = (
-        rise as f64 / 1e6,
-        MAX_ZONE_WATTS * (seconds + UPDATE_SECONDS),
-    );
-    let may_hide_a_wrap = range_uj.is_some_and(|range| most >= joules + range as f64 / 1e6);
-    (joules <= most && !may_hide_a_wrap).then_some(joules)
+    let joules = increase as f64 / 1e6;
+    let max_j = MAX_ZONE_WATTS * (seconds + UPDATE_SECONDS);
+    let may_hide_a_wrap = range_uj.is_some_and(|range| max_j >= joules + range as f64 / 1e6);
+    (joules <= max_j && !may_hide_a_wrap).then_some(joules)
 }
 
-impl Source for Rapl {
-    fn sensor(&self) -> Sensor {
+impl SensorReader for Rapl {
+    fn describe(&self) -> Sensor {
         let names: Vec<_> = self.zones.iter().map(|(zone, _)| &*zone.name).collect();
         Sensor {
             name: self.name().to_owned(),
@@ -159,7 +163,7 @@ impl Source for Rapl {
         }
     }
 
-    fn begin(&mut self, _: Instant) {
+    fn start(&mut self, _: Instant) {
         self.host_busy_seconds = self.host.busy_seconds();
         for (zone, count) in &mut self.zones {
             *count = zone.energy_uj();
@@ -174,13 +178,14 @@ impl Source for Rapl {
         for (zone, count) in &mut self.zones {
             let before = std::mem::replace(count, zone.energy_uj());
             let counts = before.zip(*count);
-            let joules = counts.and_then(|(a, b)| joules_between(a, b, zone.range_uj, seconds));
+            let joules = counts
+                .and_then(|(before, now)| joules_between(before, now, zone.range_uj, seconds));
             sum = sum.zip(joules).map(|(sum, joules)| sum + joules);
         }
         let now = self.runs();
         let before = std::mem::replace(&mut self.last_runs, now);
-        // A run that began or ended in the tick counts a part of it.
-        let runs = Runs {
+        // A run that began or ended during the tick also has a share of it.
+        let runs = RunCounts {
             on_machine: now.on_machine.max(before.on_machine),
             in_process: now.in_process.max(before.in_process),
         };
@@ -191,7 +196,11 @@ impl Source for Rapl {
         }
     }
 
-    fn close(&mut self, window: &Elapsed<'_>, notices: &mut Vec<Notice>) -> Option<Reading> {
+    fn end_window(
+        &mut self,
+        window: &FinishedWindow<'_>,
+        notices: &mut Vec<Notice>,
+    ) -> Option<Reading> {
         let shares = self.shares(window);
         let watts = self.ticks.drain(..).map(|(watts, _)| watts);
         let Some(watts) = watts.collect::<Option<Vec<f64>>>() else {
@@ -202,12 +211,12 @@ impl Source for Rapl {
             return None;
         };
         // Some virtual machines have counters that never move.
-        let moved = watts.iter().any(|&watts| watts > 0.0);
-        self.has_moved |= moved;
-        if !moved && (!self.has_moved || window.seconds() > STANDS_STILL_SECONDS) {
+        let advanced = watts.iter().any(|&watts| watts > 0.0);
+        self.has_advanced |= advanced;
+        if !advanced && (!self.has_advanced || window.seconds() > MAX_STALL_SECONDS) {
             notices.push(Notice::Gap {
                 sensor: self.name().to_owned(),
-                cause: "its RAPL counters stand still. For a model instead, set \
+                cause: "its RAPL counters are not advancing. To use a model instead, set \
                         CANDLE_METER_POWERCAP_DIR to an empty folder"
                     .into(),
             });
@@ -216,12 +225,12 @@ impl Source for Rapl {
         let watts: Vec<f64> = watts
             .iter()
             .zip(&shares)
-            .map(|(all, part)| all * part)
+            .map(|(machine_w, share)| machine_w * share)
             .collect();
         let mean_share = window.integrate(&shares) / window.seconds().max(f64::EPSILON);
         Some(Reading {
             share: (shares.iter().any(|&share| share < 1.0)).then_some(mean_share as f32),
-            ..reading(window.integrate(&watts), &watts)
+            ..rounded_reading(window.integrate(&watts), &watts)
         })
     }
 }

@@ -4,7 +4,8 @@ use std::cell::Cell;
 use std::fs;
 use std::path::PathBuf;
 
-use candle_meter_record::{Basis, Scope};
+use candle_meter_record::clock::Instant;
+use candle_meter_record::{Basis, Reading, Scope};
 use tempfile::TempDir;
 
 use super::*;
@@ -19,7 +20,7 @@ struct Machine {
     zones: Vec<(PathBuf, f64, f64)>,
     busy_seconds: f64,
     ranks: u32,
-    /// Each set of sources stands for another process.
+    /// Each set of readers stands for another process.
     next_process: Cell<u64>,
 }
 
@@ -68,11 +69,11 @@ impl Machine {
         .unwrap();
     }
 
-    fn sources(
+    fn readers(
         &self,
         allowed_threads: impl Into<f64>,
         cpu_tdp_w: Option<f64>,
-    ) -> Vec<Box<dyn Source>> {
+    ) -> Vec<Box<dyn SensorReader>> {
         let (powercap, stat) = (
             self.folder.path().to_owned(),
             self.folder.path().join("stat"),
@@ -83,7 +84,7 @@ impl Machine {
             most_local_ranks: self.ranks,
             ..SensorChoice::default()
         };
-        let mut sources = host_sources(
+        let mut readers = host_readers(
             &choice,
             Powercap::scan(&choice.powercap),
             Host {
@@ -92,30 +93,30 @@ impl Machine {
                 stat,
             },
         );
-        sources
+        readers
             .iter_mut()
-            .for_each(|source| source.begin(Instant::now()));
-        sources
+            .for_each(|reader| reader.start(Instant::now()));
+        readers
     }
 
     /// Each sensor's method, and its joules in the next second.
-    fn survey(&mut self) -> Vec<(String, f64)> {
-        let mut sources = self.sources(8, None);
+    fn measure(&mut self) -> Vec<(String, f64)> {
+        let mut readers = self.readers(8, None);
         self.run(1.0, 1.0);
-        let figures = |source: &mut Box<dyn Source>| {
+        let figures = |reader: &mut Box<dyn SensorReader>| {
             (
-                source.sensor().method,
-                read(source, SECOND, 1.0).unwrap().joules,
+                reader.describe().method,
+                read(reader, SECOND, 1.0).unwrap().joules,
             )
         };
-        sources.iter_mut().map(figures).collect()
+        readers.iter_mut().map(figures).collect()
     }
 }
 
 /// A window of one tick, in which the process kept this many threads busy and held 1 GB.
-fn read(source: &mut Box<dyn Source>, length: Nanos, own_threads: f64) -> Option<Reading> {
-    source.tick(length);
-    let window = Elapsed {
+fn read(reader: &mut Box<dyn SensorReader>, length: Nanos, own_threads: f64) -> Option<Reading> {
+    reader.tick(length);
+    let window = FinishedWindow {
         ticks: &[length],
         end: Instant::now(),
         is_last: false,
@@ -123,7 +124,7 @@ fn read(source: &mut Box<dyn Source>, length: Nanos, own_threads: f64) -> Option
         resident_bytes: Some(1_000_000_000),
     };
     let mut notices = Vec::new();
-    let reading = source.close(&window, &mut notices);
+    let reading = reader.end_window(&window, &mut notices);
     assert_eq!(
         reading.is_none(),
         matches!(notices[..], [Notice::Gap { .. }])
@@ -147,7 +148,7 @@ fn overlapping_zones_are_counted_once_and_dram_replaces_the_model() {
         ("RAPL (package-0, package-1)".into(), 110.0),
         ("RAPL (dram, dram)".into(), 13.0),
     ];
-    assert_eq!(server.survey(), expected);
+    assert_eq!(server.measure(), expected);
 }
 
 #[test]
@@ -158,7 +159,7 @@ fn dies_that_mirror_one_counter_count_once_and_others_each() {
             first,
             ("intel-rapl:1", "package-0-die-1", second_count, 90.0),
         ])
-        .survey()[0]
+        .measure()[0]
             .1
     };
     assert_eq!((dies(5000.01), dies(7000.0)), (90.0, 180.0));
@@ -168,17 +169,17 @@ fn dies_that_mirror_one_counter_count_once_and_others_each() {
 fn memory_is_modelled_beside_a_package_and_not_beside_the_platform() {
     let mut laptop = Machine::new(&[("intel-rapl-mmio:0", "package-0", 0.0, 20.0)]);
     assert_eq!(
-        laptop.survey()[1],
+        laptop.measure()[1],
         ("0.392 W per resident GB".into(), 0.392)
     );
     let mut tablet = Machine::new(&[("intel-rapl:1", "psys", 0.0, 30.0)]);
-    assert_eq!(tablet.survey(), [("RAPL (psys)".into(), 30.0)]);
+    assert_eq!(tablet.measure(), [("RAPL (psys)".into(), 30.0)]);
 }
 
 #[test]
 fn a_wrap_adds_the_range_and_what_cannot_be_known_is_a_gap() {
     let mut machine = Machine::new(&[("intel-rapl:0", "package-0", RANGE_J - 30.0, 100.0)]);
-    let cpu = &mut machine.sources(8, None)[0];
+    let cpu = &mut machine.readers(8, None)[0];
     let mut joules_in = |seconds: u64, count: Option<f64>| {
         machine.zones[0].1 = count.unwrap_or(machine.zones[0].1);
         machine.run(seconds as f64, 1.0);
@@ -194,22 +195,22 @@ fn a_wrap_adds_the_range_and_what_cannot_be_known_is_a_gap() {
 #[test]
 fn a_counter_that_stands_still_is_a_gap_and_not_zero() {
     let machine = Machine::new(&[("intel-rapl:0", "package-0", 5.0, 0.0)]);
-    assert_eq!(read(&mut machine.sources(8, None)[0], SECOND, 1.0), None);
+    assert_eq!(read(&mut machine.readers(8, None)[0], SECOND, 1.0), None);
 }
 
 #[test]
 fn the_processes_on_a_host_count_it_once() {
     let mut machine = Machine::new(&[("intel-rapl:0", "package-0", 0.0, 100.0)]);
-    let (one, other) = (machine.sources(8, None), machine.sources(8, None));
+    let (one, other) = (machine.readers(8, None), machine.readers(8, None));
     machine.run(1.0, 4.0);
     let [one, other] = [(one, 3.0), (other, 1.0)]
-        .map(|(mut sources, own)| read(&mut sources[0], SECOND, own).unwrap());
+        .map(|(mut readers, own)| read(&mut readers[0], SECOND, own).unwrap());
     assert_eq!(
         (one.joules, one.share, other.joules),
         (75.0, Some(0.75), 25.0)
     );
 
-    let mut alone = machine.sources(8, None);
+    let mut alone = machine.readers(8, None);
     machine.run(1.0, 0.1);
     let at_rest = read(&mut alone[0], SECOND, 0.0).unwrap();
     assert_eq!((at_rest.joules, at_rest.share), (100.0, None));
@@ -218,11 +219,11 @@ fn the_processes_on_a_host_count_it_once() {
 #[test]
 fn a_container_gets_no_more_of_the_machine_than_its_limit() {
     let mut machine = Machine::new(&[("intel-rapl:0", "package-0", 0.0, 100.0)]);
-    let mut measured = machine.sources(2, None);
+    let mut measured = machine.readers(2, None);
     machine.run(1.0, 2.0);
     assert_eq!(read(&mut measured[0], SECOND, 2.0).unwrap().joules, 25.0);
 
-    let mut modelled = Machine::new(&[]).sources(2, Some(200.0));
+    let mut modelled = Machine::new(&[]).readers(2, Some(200.0));
     let mut joules = |own_threads| read(&mut modelled[0], SECOND, own_threads).unwrap().joules;
     assert_eq!(
         [0.0, 1.0, 2.0, 2.5].map(&mut joules),
@@ -239,7 +240,7 @@ fn counters_that_cannot_be_read_leave_a_labelled_model_and_a_hint() {
     // Permissions would not stop a test that runs as root.
     let counter = machine.zones[1].0.join("energy_uj");
     fs::remove_file(&counter).unwrap();
-    let cpu = machine.sources(8, None)[0].sensor();
+    let cpu = machine.readers(8, None)[0].describe();
     assert_eq!((cpu.basis, cpu.scope), (Basis::Modelled, Scope::Process));
     assert_eq!(
         cpu.method,
@@ -253,11 +254,11 @@ fn the_parts_of_a_jobs_ranks_add_up_to_their_processor() {
     for threads in [[3.0, 1.0], [0.05, 0.05], [0.0, 0.0], [2.0, 0.0]] {
         let mut machine = Machine::new(&[("intel-rapl:0", "package-0", 0.0, 100.0)]);
         machine.ranks = 2;
-        let mut ranks = threads.map(|own| (own, machine.sources(8, None)));
+        let mut ranks = threads.map(|own| (own, machine.readers(8, None)));
         machine.run(1.0, threads.iter().sum());
         let joules = ranks
             .each_mut()
-            .map(|(own, sources)| read(&mut sources[0], SECOND, *own).unwrap().joules);
+            .map(|(own, readers)| read(&mut readers[0], SECOND, *own).unwrap().joules);
         assert!((joules[0] + joules[1] - 100.0).abs() < 1e-3, "{joules:?}");
         assert_eq!(joules[0] > joules[1], threads[0] > threads[1]);
     }
@@ -267,10 +268,10 @@ fn the_parts_of_a_jobs_ranks_add_up_to_their_processor() {
 fn a_quota_counts_with_its_fraction() {
     for (quota, expected_j) in [(1.5, 18.75), (0.5, 6.25)] {
         let mut machine = Machine::new(&[("intel-rapl:0", "package-0", 0.0, 100.0)]);
-        let measured = machine.sources(quota, None);
+        let measured = machine.readers(quota, None);
         machine.run(1.0, quota);
-        for mut sources in [measured, Machine::new(&[]).sources(quota, Some(100.0))] {
-            let reading = read(&mut sources[0], SECOND, quota).unwrap();
+        for mut readers in [measured, Machine::new(&[]).readers(quota, Some(100.0))] {
+            let reading = read(&mut readers[0], SECOND, quota).unwrap();
             assert_eq!(reading.joules, expected_j);
         }
     }
@@ -278,7 +279,7 @@ fn a_quota_counts_with_its_fraction() {
 
 #[test]
 fn time_that_is_booked_late_at_the_limit_is_not_lost() {
-    let mut modelled = Machine::new(&[]).sources(1.5, Some(80.0));
+    let mut modelled = Machine::new(&[]).readers(1.5, Some(80.0));
     let joules = |own_threads| read(&mut modelled[0], SECOND, own_threads).unwrap().joules;
     assert_eq!([1.6, 1.4, 1.0].map(joules), [15.0, 15.0, 10.0]);
 }
@@ -291,8 +292,11 @@ fn counters_that_have_never_moved_give_way_to_the_model() {
     ]);
     let mut zones = Powercap::scan(machine.folder.path());
     zones.drop_unused();
-    let sources = host_sources(&SensorChoice::default(), zones, Host::this());
-    let bases: Vec<_> = sources.iter().map(|source| source.sensor().basis).collect();
+    let readers = host_readers(&SensorChoice::default(), zones, Host::this());
+    let bases: Vec<_> = readers
+        .iter()
+        .map(|reader| reader.describe().basis)
+        .collect();
     assert_eq!(bases, [Basis::Measured, Basis::Modelled]);
 }
 
@@ -311,10 +315,10 @@ mod separate_runs {
     /// Each run's joules of the package and the memory, in a second with these busy threads.
     fn joules<const N: usize>(own: [f64; N], others: f64) -> [[f64; 2]; N] {
         let mut machine = machine();
-        let mut runs = own.map(|own| (own, machine.sources(8, None)));
+        let mut runs = own.map(|own| (own, machine.readers(8, None)));
         machine.run(1.0, own.iter().sum::<f64>() + others);
-        runs.each_mut().map(|(own, sources)| {
-            [0, 1].map(|sensor| read(&mut sources[sensor], SECOND, *own).unwrap().joules)
+        runs.each_mut().map(|(own, readers)| {
+            [0, 1].map(|sensor| read(&mut readers[sensor], SECOND, *own).unwrap().joules)
         })
     }
 
@@ -343,14 +347,14 @@ mod separate_runs {
     #[test]
     fn share_only_the_time_in_which_both_run() {
         let mut machine = machine();
-        let mut first = machine.sources(8, None);
+        let mut first = machine.readers(8, None);
         let mut next_second = |machine: &mut Machine| {
             machine.run(1.0, 0.0);
             let reading = read(&mut first[0], SECOND, 0.0).unwrap();
             (reading.joules, reading.share)
         };
         assert_eq!(next_second(&mut machine), (120.0, None));
-        let second = machine.sources(8, None);
+        let second = machine.readers(8, None);
         assert_eq!(next_second(&mut machine), (60.0, Some(0.5)));
         drop(second);
         assert_eq!(
@@ -366,10 +370,10 @@ mod separate_runs {
         let mut machine = machine();
         let mut runs = [(); 2].map(|()| {
             machine.next_process.set(7);
-            machine.sources(8, None)
+            machine.readers(8, None)
         });
         machine.run(1.0, 4.0);
-        let joules = |sources: &mut Vec<_>| read(&mut sources[0], SECOND, 2.0).unwrap().joules;
+        let joules = |readers: &mut Vec<_>| read(&mut readers[0], SECOND, 2.0).unwrap().joules;
         assert_eq!(runs.each_mut().map(joules), [30.0; 2]);
     }
 }
@@ -380,8 +384,8 @@ fn a_macs_gpu_is_said_to_be_left_out_without_a_word_of_nvml() {
         gpus: GpuChoice::Apple,
         ..SensorChoice::default()
     };
-    let mut said = Vec::new();
-    with_sources(&choice, |_, notices| said = notices);
+    let mut notices_seen = Vec::new();
+    with_readers(&choice, |_, notices| notices_seen = notices);
     let cause = "candle-meter has no sensor for Apple's GPUs";
-    assert_eq!(said, [Notice::NoGpuEnergy(cause.into())]);
+    assert_eq!(notices_seen, [Notice::NoGpuEnergy(cause.into())]);
 }

@@ -1,5 +1,5 @@
-//! Finds this process's descendants through sysinfo, on systems with no `/proc`. It knows nothing of
-//! processes that have ended.
+//! Finds this process's descendants through sysinfo, on systems without `/proc`. It cannot see
+//! processes that have already exited.
 
 use std::fs::{self, File};
 use std::path::PathBuf;
@@ -7,15 +7,15 @@ use std::path::PathBuf;
 use candle_meter_record::Nanos;
 use sysinfo::{Pid, ProcessRefreshKind, ProcessesToUpdate, System};
 
-use super::{Process, adopt};
+use super::process::{Process, move_descendants};
 
 const MARKER_PREFIX: &str = "candle-meter-process-";
 
 pub(super) struct Scanner {
     system: System,
-    /// Where the markers are.
+    /// The folder of the marker files.
     folder: PathBuf,
-    /// The file by which its ancestors' scanners know that this process is metered.
+    /// The file that tells the scanners of ancestor processes that this process is metered.
     marker: Option<PathBuf>,
 }
 
@@ -33,22 +33,26 @@ impl Scanner {
         let names = ProcessRefreshKind::nothing().without_tasks();
         (self.system).refresh_processes_specifics(ProcessesToUpdate::All, true, names);
         let all = self.system.processes().values().map(describe);
-        let (mut family, mut others): (Vec<_>, _) =
+        let (mut tree, mut others): (Vec<_>, _) =
             all.partition(|process| process.pid == std::process::id());
         if self.marker.is_none() {
             self.remove_stale_markers();
         }
-        self.marker = family.first().map(|own| self.marker_of(own));
-        // Each time, as another run of this process may have ended and removed it.
+        self.marker = tree.first().map(|own| self.marker_of(own));
+        // Created on every scan, as another run in this process may have ended and removed it.
         let _ = self.marker.as_ref().map(File::create_new);
-        adopt(&mut family, &mut others);
+        move_descendants(&mut tree, &mut others);
 
-        let pids: Vec<Pid> = family
+        let pids: Vec<Pid> = tree
             .iter()
             .map(|process| Pid::from_u32(process.pid))
             .collect();
-        let figures = names.with_cpu().with_memory();
-        (self.system).refresh_processes_specifics(ProcessesToUpdate::Some(&pids), false, figures);
+        let with_usage = names.with_cpu().with_memory();
+        (self.system).refresh_processes_specifics(
+            ProcessesToUpdate::Some(&pids),
+            false,
+            with_usage,
+        );
         let read = |pid| {
             let process = describe(self.system.process(pid)?);
             Some(Process {
@@ -59,20 +63,18 @@ impl Scanner {
         pids.into_iter().filter_map(read).collect()
     }
 
-    /// With the start in its name, the file of a killed run marks no later process.
+    /// The name includes the start time, so that a killed run's marker never matches a later
+    /// process.
     fn marker_of(&self, process: &Process) -> PathBuf {
         let Process { pid, started, .. } = process;
         self.folder.join(format!("{MARKER_PREFIX}{pid}-{started}"))
     }
 
-    /// A killed run cannot remove its own.
+    /// Removes the markers that killed runs left behind.
     fn remove_stale_markers(&self) {
         let owner = |name: &str| {
-            name.strip_prefix(MARKER_PREFIX)?
-                .split_once('-')?
-                .0
-                .parse()
-                .ok()
+            let (pid, _started) = name.strip_prefix(MARKER_PREFIX)?.split_once('-')?;
+            pid.parse().ok()
         };
         for entry in fs::read_dir(&self.folder).into_iter().flatten().flatten() {
             let pid = entry.file_name().to_str().and_then(owner);

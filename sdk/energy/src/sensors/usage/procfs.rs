@@ -8,31 +8,34 @@ use std::os::unix::fs::DirEntryExt;
 use std::path::Path;
 
 use candle_meter_record::Nanos;
-use nix::errno::Errno;
-use nix::sys::wait::{Id, WaitPidFlag, waitid};
-use nix::unistd::{SysconfVar, sysconf};
+use rustix::io::Errno;
+use rustix::process::{WaitId, WaitIdOptions, waitid};
 
-use super::{Process, adopt};
+use super::process::{Process, move_descendants};
 use crate::sensors::host::TICKS_PER_SECOND;
 use crate::sensors::locks::{self, Registration};
 
 /// The kernel's flag for a process that was forked and has not called `exec`.
 const PF_FORKNOEXEC: u64 = 0x40;
-/// Finding a process's shared memory walks its pages, so on average a scan walks only this much.
+/// Finding a process's shared memory walks its page tables, so a scan covers this much on average.
 const WALKED_BYTES_PER_SCAN: u64 = 32 << 20;
-/// Between scans, no more than this many of the newest ids are tried at a time.
+/// Between scans, at most this many of the newest process ids are checked at a time.
 const MAX_NEW_IDS: u32 = 256;
 
 pub(super) struct Scanner {
-    /// On this process's `stat`, where its ancestors' scanners find it.
+    /// A lock on this process's `stat` file, which tells its ancestors' scanners that it is
+    /// metered.
     _registration: Option<Registration>,
     page_bytes: u64,
-    /// The last scan.
-    family: Vec<Process>,
-    /// The other processes, which need not be read again. A reused id has another inode.
+    /// This process and its descendants, as of the last scan.
+    tree: Vec<Process>,
+    /// The id and inode of every other process, so that it is not read again. A reused id has a new
+    /// inode.
     unrelated: HashSet<(u32, u64)>,
-    shared: HashMap<(u32, u64), Shared>,
+    /// A cache, by process id and start time.
+    shared: HashMap<(u32, u64), SharedMemory>,
     scans: u64,
+    /// The newest process id at the last check.
     last_id: u32,
     /// The descendants that have appeared since the last scan.
     new: Vec<Process>,
@@ -40,7 +43,7 @@ pub(super) struct Scanner {
 
 /// The part of a process's resident memory that is counted for other processes.
 #[derive(Clone, Copy)]
-struct Shared {
+struct SharedMemory {
     bytes: u64,
     is_fork: bool,
     valid_until_scan: u64,
@@ -48,11 +51,10 @@ struct Shared {
 
 impl Scanner {
     pub(super) fn new() -> Self {
-        let page_bytes = sysconf(SysconfVar::PAGE_SIZE).ok().flatten();
         Self {
             _registration: Registration::new(Path::new("/proc/self/stat"), locks::process_key()),
-            page_bytes: page_bytes.map_or(0, |bytes| bytes as u64),
-            family: Vec::new(),
+            page_bytes: rustix::param::page_size() as u64,
+            tree: Vec::new(),
             unrelated: HashSet::new(),
             shared: HashMap::new(),
             scans: 0,
@@ -64,8 +66,8 @@ impl Scanner {
     /// This process and its descendants, each read after its parent.
     pub(super) fn scan(&mut self) -> Vec<Process> {
         self.last_id = last_id().unwrap_or(self.last_id);
-        if self.family.is_empty() {
-            self.family.extend(self.read("self").map(|(own, _)| own));
+        if self.tree.is_empty() {
+            self.tree.extend(self.read("self").map(|(own, _)| own));
         }
         if self.may_have_descendants() {
             self.discover();
@@ -75,12 +77,12 @@ impl Scanner {
             self.read(known.pid)
                 .filter(|(now, _)| now.started == known.started)
         };
-        let scan: Vec<_> = self.family.iter().filter_map(reread).collect();
-        let has_own = |(first, _): &(Process, bool)| first.pid == self.family[0].pid;
-        if !scan.first().is_some_and(has_own) {
+        let scan: Vec<_> = self.tree.iter().filter_map(reread).collect();
+        let is_this_process = |(first, _): &(Process, bool)| first.pid == self.tree[0].pid;
+        if !scan.first().is_some_and(is_this_process) {
             return Vec::new();
         }
-        self.family = scan.iter().map(|&(process, _)| process).collect();
+        self.tree = scan.iter().map(|&(process, _)| process).collect();
         self.without_shared_memory(scan)
     }
 
@@ -95,7 +97,7 @@ impl Scanner {
         let pids = waiting.iter().map(|process| process.pid);
         for pid in pids.chain(first..=last) {
             let is_descendant = |process: &Process| {
-                let mut parents = self.family.iter().chain(&self.new);
+                let mut parents = self.tree.iter().chain(&self.new);
                 parents.any(|parent| parent.pid == process.parent)
             };
             let found = self.read(pid).map(|(process, _)| process);
@@ -105,29 +107,31 @@ impl Scanner {
         &self.new
     }
 
-    /// One system call spares a process with no children the rest. It reaps nothing.
+    /// A cheap check that lets a process without children skip the scan of `/proc`. It reaps
+    /// nothing.
     fn may_have_descendants(&self) -> bool {
-        let flags = WaitPidFlag::WEXITED | WaitPidFlag::WNOHANG | WaitPidFlag::WNOWAIT;
-        self.family.len() > 1 || waitid(Id::All, flags) != Err(Errno::ECHILD)
+        let flags = WaitIdOptions::EXITED | WaitIdOptions::NOHANG | WaitIdOptions::NOWAIT;
+        self.tree.len() > 1 || waitid(WaitId::All, flags).err() != Some(Errno::CHILD)
     }
 
+    /// Lists `/proc`, and adds new descendants to the tree.
     fn discover(&mut self) {
         let entries = fs::read_dir("/proc").into_iter().flatten().flatten();
         let listed: HashSet<(u32, u64)> = entries
             .filter_map(|entry| Some((entry.file_name().to_str()?.parse().ok()?, entry.ino())))
             .collect();
-        let family: HashSet<u32> = self.family.iter().map(|process| process.pid).collect();
+        let tree: HashSet<u32> = self.tree.iter().map(|process| process.pid).collect();
         let mut candidates: Vec<Process> = (listed.difference(&self.unrelated))
-            .filter(|(pid, _)| !family.contains(pid))
+            .filter(|(pid, _)| !tree.contains(pid))
             .filter_map(|(pid, _)| Some(self.read(pid)?.0))
             .collect();
-        adopt(&mut self.family, &mut candidates);
+        move_descendants(&mut self.tree, &mut candidates);
         let rest: HashSet<u32> = candidates.iter().map(|process| process.pid).collect();
         let is_unrelated = |id: &(u32, u64)| self.unrelated.contains(id) || rest.contains(&id.0);
         self.unrelated = listed.into_iter().filter(is_unrelated).collect();
     }
 
-    /// Also tells whether it still runs the program that forked it.
+    /// Reads a process's `stat` file. Also returns whether it is a fork that has not called `exec`.
     fn read(&self, pid: impl Display) -> Option<(Process, bool)> {
         let mut file = File::open(format!("/proc/{pid}/stat")).ok()?;
         let mut line = [0; 1024];
@@ -138,7 +142,7 @@ impl Scanner {
         Some((process, is_fork))
     }
 
-    /// Forked workers have most of their pages in common, and those must count once.
+    /// Subtracts shared pages, so that they count once. Forked workers share most of their memory.
     fn without_shared_memory(&mut self, mut scan: Vec<(Process, bool)>) -> Vec<Process> {
         self.scans += 1;
         let descendants = &mut scan[1..];
@@ -147,15 +151,16 @@ impl Scanner {
             .map(|(process, _)| process.resident_bytes)
             .sum();
         let before = std::mem::take(&mut self.shared);
-        let mut own_program = HashSet::from([self.family[0].pid]);
+        let mut own_program = HashSet::from([self.tree[0].pid]);
         for (process, is_fork) in descendants {
             let is_own_fork = *is_fork && own_program.contains(&process.parent);
             own_program.extend(is_own_fork.then_some(process.pid));
             let id = (process.pid, process.started);
-            let is_valid =
-                |known: &Shared| known.is_fork == *is_fork && self.scans <= known.valid_until_scan;
+            let is_valid = |known: &SharedMemory| {
+                known.is_fork == *is_fork && self.scans <= known.valid_until_scan
+            };
             let shared = before.get(&id).copied().filter(is_valid);
-            let shared = shared.unwrap_or_else(|| Shared {
+            let shared = shared.unwrap_or_else(|| SharedMemory {
                 bytes: (fs::read_to_string(format!("/proc/{}/smaps_rollup", process.pid)))
                     .map_or(0, |rollup| shared_bytes(&rollup, is_own_fork)),
                 is_fork: *is_fork,
@@ -168,7 +173,7 @@ impl Scanner {
     }
 }
 
-/// A line of `stat`, by the field numbers of proc_pid_stat(5).
+/// Parses a `stat` file. The field numbers are those of proc_pid_stat(5).
 fn parse(line: &str, page_bytes: u64) -> Option<(Process, bool)> {
     // The name between the brackets may hold anything.
     let (pid, rest) = (line.split_once(' ')?.0, line.rsplit_once(") ")?.1);
@@ -187,12 +192,12 @@ fn parse(line: &str, page_bytes: u64) -> Option<(Process, bool)> {
         resident_bytes: field(24)? * page_bytes,
         is_metered: false,
     };
-    // In the state X it is being reaped, and its parent may have its time already.
+    // A process in state X is being reaped, and its time may already be counted in its parent's.
     (fields[0] != "X").then_some((process, field(9)? & PF_FORKNOEXEC != 0))
 }
 
-/// This process's memory counts in full, so a fork of it adds only its private pages. Any other
-/// process adds its proportional part of each page.
+/// How much of a descendant's resident memory to leave out. This process's memory counts in full,
+/// so a fork of it adds only its private pages. Any other process adds its proportional set size.
 fn shared_bytes(rollup: &str, is_own_fork: bool) -> u64 {
     let kib = |key: &str| {
         let line = rollup.lines().find_map(|line| line.strip_prefix(key));

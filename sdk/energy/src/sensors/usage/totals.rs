@@ -1,75 +1,75 @@
-//! Adds up the descendants' processor time from scan to scan.
+//! Adds up the descendants' CPU time and memory from scan to scan.
 //!
-//! When a process is reaped, its whole time moves to its parent. Only the part that no scan has seen
-//! is new then.
+//! When a process is reaped, the kernel adds all its CPU time to its parent's. Only the part that
+//! no earlier scan has seen is then counted.
 
 use std::collections::HashMap;
 
 use candle_meter_record::Nanos;
 
-use super::Process;
+use super::process::Process;
 
 #[derive(Default)]
-pub(super) struct Tally {
-    known: HashMap<u32, Known>,
+pub(super) struct DescendantTotals {
+    tracked: HashMap<u32, TrackedProcess>,
     cpu: Nanos,
     resident_bytes: u64,
 }
 
-struct Known {
+struct TrackedProcess {
     process: Process,
     /// Whether it or an ancestor below this process runs a meter.
     has_own_run: bool,
-    /// What was due to its `reaped_cpu` and had not arrived. A scan is not atomic, so that may come
-    /// one scan late. It never comes to a parent that ignores `SIGCHLD`.
-    late: Ended,
+    /// Time of ended children that has not appeared in `reaped_cpu` yet. A scan is not atomic, so
+    /// it may appear one scan late. It never appears if the parent ignores `SIGCHLD`.
+    pending: EndedChildren,
 }
 
 /// The children of one process that have ended.
 #[derive(Clone, Copy, Default)]
-struct Ended {
-    /// Their time as it was last seen.
+struct EndedChildren {
+    /// Their CPU time when they were last scanned.
     seen: Nanos,
-    /// Whether one had its own run, which has then counted the rest.
+    /// Whether one of them ran a meter, which has then counted the remaining time.
     had_own_run: bool,
 }
 
-impl Tally {
-    /// Since the first scan. It never falls.
+impl DescendantTotals {
+    /// The descendants' CPU time since the first scan. It never decreases.
     pub(super) fn cpu(&self) -> Nanos {
         self.cpu
     }
 
-    /// At the last scan.
+    /// The descendants' resident memory at the last scan.
     pub(super) fn resident_bytes(&self) -> u64 {
         self.resident_bytes
     }
 
-    /// Notes descendants that began after the last scan, and which of them are metered.
+    /// Records descendants that started after the last scan, and which of them are metered.
     #[cfg(any(test, target_os = "linux"))]
-    pub(super) fn expect(&mut self, processes: &[Process]) {
+    pub(super) fn add_new(&mut self, processes: &[Process]) {
         for &process in processes {
-            let known = self.known.entry(process.pid).or_insert(Known {
+            let tracked = self.tracked.entry(process.pid).or_insert(TrackedProcess {
                 process: Process {
                     cpu: Nanos::ZERO,
                     reaped_cpu: Nanos::ZERO,
                     ..process
                 },
                 has_own_run: false,
-                late: Ended::default(),
+                pending: EndedChildren::default(),
             });
-            known.has_own_run |= process.is_metered;
-            known.process.is_metered |= process.is_metered;
+            tracked.has_own_run |= process.is_metered;
+            tracked.process.is_metered |= process.is_metered;
         }
     }
 
-    /// `scan` has this process first and each parent before its children, in the order in which
-    /// they were read. It is empty if it failed.
+    /// Adds a scan to the totals. It lists this process first and each parent before its children,
+    /// in the order in which they were read. A scan that failed is empty.
     pub(super) fn update(&mut self, scan: Vec<Process>) {
         let Some(root) = scan.first().map(|root| root.pid) else {
             return;
         };
-        let before = std::mem::take(&mut self.known);
+        let before = std::mem::take(&mut self.tracked);
         let live: HashMap<_, _> = scan.iter().map(|now| (now.pid, now.started)).collect();
         let is_live = |process: &Process| live.get(&process.pid) == Some(&process.started);
         let live_ancestor = |process: &Process| {
@@ -78,57 +78,58 @@ impl Tally {
             let found = ancestors.take(before.len()).find(is_live);
             found.map_or(root, |ancestor| ancestor.pid)
         };
-        let mut ended = HashMap::<u32, Ended>::new();
-        for gone in before.values().filter(|known| !is_live(&known.process)) {
-            let sum = ended.entry(live_ancestor(&gone.process)).or_default();
-            sum.seen += gone.process.cpu + gone.process.reaped_cpu + gone.late.seen;
-            sum.had_own_run |= gone.has_own_run || gone.late.had_own_run;
+        let mut ended = HashMap::<u32, EndedChildren>::new();
+        for exited in before.values().filter(|tracked| !is_live(&tracked.process)) {
+            let sum = ended.entry(live_ancestor(&exited.process)).or_default();
+            sum.seen += exited.process.cpu + exited.process.reaped_cpu + exited.pending.seen;
+            sum.had_own_run |= exited.has_own_run || exited.pending.had_own_run;
         }
 
         self.resident_bytes = 0;
         for mut process in scan {
             let earlier = before.get(&process.pid);
-            let earlier = earlier.filter(|known| is_live(&known.process));
-            let (then, late) =
-                earlier.map_or_else(Default::default, |known| (known.process, known.late));
+            let earlier = earlier.filter(|tracked| is_live(&tracked.process));
+            let (previous, pending) = earlier.map_or_else(Default::default, |tracked| {
+                (tracked.process, tracked.pending)
+            });
             let is_root = process.pid == root;
             if !is_root && !live.contains_key(&process.parent) {
                 // An orphan stays with the run that it belonged to.
-                process.parent = live_ancestor(&then);
+                process.parent = live_ancestor(&previous);
             }
-            let parent = self.known.get(&process.parent);
+            let parent = self.tracked.get(&process.parent);
             // A run that has ended since the last scan has counted a part of that time.
-            let is_metered = process.is_metered || then.is_metered;
+            let is_metered = process.is_metered || previous.is_metered;
             let has_own_run =
                 !is_root && (is_metered || parent.is_some_and(|parent| parent.has_own_run));
 
             let ended = ended.remove(&process.pid).unwrap_or_default();
-            let reaped = process.reaped_cpu - then.reaped_cpu;
+            let reaped = process.reaped_cpu - previous.reaped_cpu;
             if !has_own_run && !before.is_empty() {
                 if !is_root {
-                    self.cpu += process.cpu - then.cpu;
+                    self.cpu += process.cpu - previous.cpu;
                 }
-                if !ended.had_own_run && !late.had_own_run {
-                    self.cpu += reaped - late.seen - ended.seen;
+                if !ended.had_own_run && !pending.had_own_run {
+                    self.cpu += reaped - pending.seen - ended.seen;
                 }
             }
             if !has_own_run && !is_root {
                 self.resident_bytes += process.resident_bytes;
             }
-            let arrived = reaped - late.seen;
-            let late = match arrived > Nanos::ZERO && arrived >= ended.seen {
-                true => Ended::default(),
-                false => Ended {
+            let arrived = reaped - pending.seen;
+            let pending = match arrived > Nanos::ZERO && arrived >= ended.seen {
+                true => EndedChildren::default(),
+                false => EndedChildren {
                     seen: ended.seen - arrived,
                     ..ended
                 },
             };
-            let known = Known {
+            let tracked = TrackedProcess {
                 process,
                 has_own_run,
-                late,
+                pending,
             };
-            self.known.insert(process.pid, known);
+            self.tracked.insert(process.pid, tracked);
         }
     }
 }
@@ -157,11 +158,11 @@ mod tests {
     }
 
     /// The time so far, after each scan.
-    fn totals(scans: &[&[Row]]) -> Vec<u64> {
-        let mut tally = Tally::default();
+    fn cpu_after_each(scans: &[&[Row]]) -> Vec<u64> {
+        let mut totals = DescendantTotals::default();
         let total = |rows: &&[Row]| {
-            tally.update(processes(rows));
-            tally.cpu().0
+            totals.update(processes(rows));
+            totals.cpu().0
         };
         scans.iter().map(total).collect()
     }
@@ -178,7 +179,7 @@ mod tests {
             &[(1, 0, 990, 622)],
             &[(1, 0, 990, 630)],
         ];
-        assert_eq!(totals(&scans), [0, 35, 35, 50, 52, 60]);
+        assert_eq!(cpu_after_each(&scans), [0, 35, 35, 50, 52, 60]);
     }
 
     #[test]
@@ -189,7 +190,7 @@ mod tests {
             &[(1, 0, 0, 0)],
             &[(1, 0, 0, 45)],
         ];
-        assert_eq!(totals(&scans), [0, 40, 40, 45]);
+        assert_eq!(cpu_after_each(&scans), [0, 40, 40, 45]);
     }
 
     #[test]
@@ -201,17 +202,17 @@ mod tests {
             &[(1, 0, 0, 0), (3, 9, 9, 0)],
             &[(1, 0, 0, 6), (3, 9, 9, 0)],
         ];
-        assert_eq!(totals(&scans), [0, 45, 48, 49, 55]);
+        assert_eq!(cpu_after_each(&scans), [0, 45, 48, 49, 55]);
     }
 
     #[test]
     fn a_reused_id_is_another_process() {
-        let mut tally = Tally::default();
-        tally.update(processes(&[(1, 0, 0, 0), (2, 1, 40, 0)]));
+        let mut totals = DescendantTotals::default();
+        totals.update(processes(&[(1, 0, 0, 0), (2, 1, 40, 0)]));
         let mut scan = processes(&[(1, 0, 0, 42), (2, 1, 5, 0)]);
         scan[1].started = 1;
-        tally.update(scan);
-        assert_eq!(tally.cpu(), Nanos(7));
+        totals.update(scan);
+        assert_eq!(totals.cpu(), Nanos(7));
     }
 
     #[test]
@@ -223,21 +224,21 @@ mod tests {
             &[(1, 0, 0, 0), (2, 1, 6, 130)],
             &[(1, 0, 0, 139)],
         ];
-        assert_eq!(totals(&scans), [0, 4, 6, 9]);
+        assert_eq!(cpu_after_each(&scans), [0, 4, 6, 9]);
 
-        let mut tally = Tally::default();
-        tally.update(processes(with_rank));
-        assert_eq!(tally.resident_bytes(), 10);
+        let mut totals = DescendantTotals::default();
+        totals.update(processes(with_rank));
+        assert_eq!(totals.resident_bytes(), 10);
     }
 
     #[test]
     fn a_run_that_begins_and_ends_between_scans_is_left_out_too() {
         let after = |child| {
-            let mut tally = Tally::default();
-            tally.update(processes(&[(1, 0, 0, 0)]));
-            tally.expect(&processes(&[(child, 1, 10, 0)]));
-            tally.update(processes(&[(1, 0, 0, 30)]));
-            tally.cpu().0
+            let mut totals = DescendantTotals::default();
+            totals.update(processes(&[(1, 0, 0, 0)]));
+            totals.add_new(&processes(&[(child, 1, 10, 0)]));
+            totals.update(processes(&[(1, 0, 0, 30)]));
+            totals.cpu().0
         };
         assert_eq!([2, METERED].map(after), [30, 0]);
     }

@@ -1,17 +1,17 @@
-//! The two calls of NVML that nvml-wrapper cannot make as they are needed.
+//! Two direct calls into NVML, for what nvml-wrapper lacks or gets wrong.
 
-#![allow(unsafe_code, reason = "they go to the C library")]
+#![allow(unsafe_code, reason = "these are calls into the C library")]
 
 use nvml_wrapper::Device;
 use nvml_wrapper::error::{NvmlError, nvml_sym, nvml_try};
 use nvml_wrapper::sys_exports::field_id::NVML_FI_DEV_POWER_INSTANT;
 use nvml_wrapper_sys::bindings::{NVML_POWER_SCOPE_MODULE, nvmlFieldValue_t};
 
-/// Far more steps than any card's clock has.
+/// Far more than the number of clock settings of any GPU.
 const MAX_CLOCKS: u32 = 4096;
 
-/// Whether the card is part of a module with a processor, as in a GH200. Only such a card gives a
-/// power for that scope, and nvml-wrapper asks for no scope but the GPU's.
+/// Whether the GPU shares a module with a CPU, as in a GH200. Only such a GPU reports power for the
+/// module scope, and nvml-wrapper can only query the GPU scope.
 pub(crate) fn is_on_a_module(device: &Device<'_>) -> bool {
     let Ok(get) = &device.nvml().lib().nvmlDeviceGetFieldValues else {
         return false;
@@ -24,7 +24,8 @@ pub(crate) fn is_on_a_module(device: &Device<'_>) -> bool {
     nvml_try(status).and(nvml_try(field.nvmlReturn)).is_ok()
 }
 
-/// nvml-wrapper gives room for 128, and takes the error of a longer list for success.
+/// The graphics clocks that the GPU supports at a memory clock. nvml-wrapper's version has room for
+/// only 128, and treats the error for a longer list as success.
 pub(crate) fn graphics_clocks_mhz(
     device: &Device<'_>,
     memory_mhz: u32,
