@@ -1,4 +1,4 @@
-//! The attributes that traces and metrics share.
+//! The attribute keys and constructors that traces and metrics share.
 
 use std::sync::Arc;
 
@@ -19,7 +19,7 @@ pub(crate) fn scope() -> InstrumentationScope {
         .build()
 }
 
-/// Shared, so that each use of it copies no text.
+/// A text attribute. The value is reference-counted, so cloning it copies no text.
 pub(crate) fn text(key: &'static str, value: &str) -> KeyValue {
     KeyValue::new(key, Arc::<str>::from(value))
 }
@@ -28,26 +28,26 @@ pub(crate) fn count(key: &'static str, value: impl TryInto<i64>) -> KeyValue {
     KeyValue::new(key, value.try_into().unwrap_or(i64::MAX))
 }
 
-/// What tells one process of one run from all others. Prometheus turns no attribute of a resource
-/// into a label by default, so every point and every step carries these.
+/// The attributes that identify one process of one run. Every point and every step carries them,
+/// because by default Prometheus does not turn resource attributes into labels.
 pub(crate) fn identity(run: &Run) -> [KeyValue; 2] {
     [text(RUN, run.label()), count(RANK, run.job.rank)]
 }
 
-/// Ours, unless the user has `chosen` another value.
-pub(crate) fn resource(run: &Run, chosen: &[(String, String)]) -> Vec<KeyValue> {
-    let ours = [
+/// The resource attributes: our defaults, and the user's `overrides`.
+pub(crate) fn resource(run: &Run, overrides: &[(String, String)]) -> Vec<KeyValue> {
+    let defaults = [
         ("service.name", Some(&run.name)),
         ("service.instance.id", Some(&run.id)),
         ("host.name", run.host.name.as_ref()),
     ];
-    let ours = ours
+    let defaults = defaults
         .into_iter()
         .filter_map(|(key, value)| Some(text(key, value?)));
-    let is_free = |ours: &KeyValue| chosen.iter().all(|(key, _)| key != ours.key.as_str());
-    let chosen = chosen
+    let is_kept = |default: &KeyValue| overrides.iter().all(|(key, _)| key != default.key.as_str());
+    let overrides = overrides
         .iter()
         .cloned()
         .map(|(key, value)| KeyValue::new(key, value));
-    ours.filter(is_free).chain(chosen).collect()
+    defaults.filter(is_kept).chain(overrides).collect()
 }

@@ -1,12 +1,11 @@
-//! Whether the collector would take a run.
+//! Checks that the configured collector accepts data, for `candle-meter doctor`.
 
-use crate::config::{Route, Signal};
-use crate::courier::refusal;
+use crate::config::{Config, Route, Signal};
+use crate::problem::Problem;
 use crate::wire::{self, Body};
-use crate::{Config, Problem};
 
-/// Sends one request with nothing in it for each signal, which OTLP has a server accept. Returns
-/// where each was taken, or why not.
+/// Sends an empty request for each signal, which OTLP requires a server to accept. Returns, for
+/// each, a line that names the server or the reason for the failure.
 pub fn check(config: &Config) -> Vec<Result<String, Problem>> {
     let traces = match &config.traces {
         Some(Route::Otlp(to)) => Some((to, Signal::Traces, Body::Traces(Default::default()))),
@@ -19,8 +18,8 @@ pub fn check(config: &Config) -> Vec<Result<String, Problem>> {
     let requests = traces.into_iter().chain(metrics);
     requests
         .map(|(to, signal, body)| {
-            let answer = wire::connect(to).and_then(|mut transport| transport.send(&body));
-            answer.map_err(|failure| refusal(to, signal, &failure.cause))?;
+            let response = wire::connect(to).and_then(|mut transport| transport.send(&body));
+            response.map_err(|failure| to.refusal(signal, &failure.cause))?;
             Ok(format!("{} takes {}", to.origin(), signal.name()))
         })
         .collect()

@@ -1,4 +1,5 @@
-//! The sink. It turns records into traces and metrics, and leaves the sending to other threads.
+//! The sink that exports a run. It turns records into traces and metrics, and queues them for the
+//! sending threads.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -7,42 +8,37 @@ use candle_meter_record::{Nanos, Record, Run, Sink};
 use cpu_time::ThreadTime;
 use jiff::{SignedDuration, Timestamp};
 
-use crate::config::{Route, Signal};
-use crate::courier::{self, BatchSender};
-use crate::metrics::{Delivered, Metrics, Schedule, Snapshot, State};
-use crate::queue::{Load, Queue, Tally};
-use crate::traces::{self, Describer, StepTrace, Traces};
+use crate::attributes;
+use crate::config::{Config, Route, Signal};
+use crate::metrics::{DeliveredTotals, Metrics, Schedule, Snapshot, State};
+use crate::mode::Mode;
+use crate::problem::Problem;
+use crate::queue::{self, Counts, Queue, QueueItem};
+use crate::sender::BatchSender;
+use crate::traces::{self, SpanFactory, StepTrace, Traces};
 use crate::wire::encode::Encoder;
-use crate::{Config, Problem, attributes};
 
 /// An hour of a large model's metrics, in 4 MB.
 const MAX_QUEUED_POINTS: usize = 1 << 16;
 /// How long the end of a live run waits for the collector.
-const PATIENCE: Duration = Duration::from_secs(2);
-/// Prometheus keeps times to a millisecond, and refuses a second value for one.
-const LEAST_SPACING: SignedDuration = SignedDuration::from_millis(1);
+const FINISH_TIMEOUT: Duration = Duration::from_secs(2);
+/// Prometheus stores times to a millisecond, and rejects a second value for the same time.
+const MIN_SNAPSHOT_GAP: SignedDuration = SignedDuration::from_millis(1);
 
-/// How an export deals with time, and with a collector that is slow.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Mode {
-    /// It never waits, and drops what the collector does not take in time.
-    Live,
-    /// It waits for the collector, and gives up if that takes nothing at all. All times move by `shift`.
-    #[allow(missing_docs, reason = "the variant says it")]
-    Stored { shift: SignedDuration },
-}
-
-/// What came of an export.
+/// How much an export sent and lost.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-#[allow(missing_docs, reason = "the names say it")]
 pub struct Outcome {
+    /// Spans that the collector accepted.
     pub sent_spans: u64,
+    /// Metric data points that the collector accepted.
     pub sent_points: u64,
+    /// Spans that never arrived.
     pub dropped_spans: u64,
+    /// Metric data points that never arrived.
     pub dropped_points: u64,
-    /// Detailed steps that were over the budget for spans.
+    /// Detailed steps that got no trace, because of the limit on spans per second.
     pub skipped_steps: u64,
-    /// The first that there was.
+    /// The first problem, if there was any.
     pub problem: Option<Problem>,
 }
 
@@ -50,31 +46,32 @@ pub struct Outcome {
 pub struct Exporter {
     mode: Mode,
     started: Timestamp,
-    /// From the start of the run to the latest that is known of it.
+    /// The latest known time in the run, from its start.
     elapsed: Nanos,
-    /// What its last record says, if that has come.
+    /// Whether the run finished normally. `None` until its last record has come.
     finished: Option<bool>,
     traces: Option<Traces>,
-    spans: Outlet<StepTrace>,
+    spans: SignalQueue<StepTrace>,
     skipped_steps: u64,
     metrics: Option<Metrics>,
-    points: Outlet<Snapshot>,
+    points: SignalQueue<Snapshot>,
     schedule: Schedule,
     next_snapshot: Nanos,
     last_snapshot: Timestamp,
-    /// Of the thread that feeds it, at the last snapshot.
-    thread_time: Duration,
+    /// The CPU time of the thread that calls the exporter, as of the last snapshot.
+    thread_time: Nanos,
 }
 
-/// A signal's queue, if it has a courier.
-struct Outlet<T> {
+/// A signal's queue. There is none if the signal is off, or if metrics go to the program's
+/// provider.
+struct SignalQueue<T> {
     queue: Option<Arc<Queue<T>>>,
-    /// What the metrics already count as lost.
-    counted: u64,
+    /// The losses that the `candle_meter.dropped` metric already includes.
+    reported_lost: u64,
 }
 
 impl Exporter {
-    /// Starts the threads that send. It is then to be given every record, the header included.
+    /// Starts the sending threads. Pass it every record afterwards, including the run's header.
     pub fn start(config: &Config, run: &Run, mode: Mode) -> Self {
         let started = match mode {
             Mode::Live => run.started,
@@ -82,17 +79,17 @@ impl Exporter {
         };
         let encoder = || Encoder::new(attributes::resource(run, &config.resource));
         let spans = config.traces.clone().map(|route| {
-            let (describer, encoder) =
-                (Describer::new(run, started, config.link.clone()), encoder());
+            let factory = SpanFactory::new(run, started, config.link.clone());
+            let encoder = encoder();
             let (batch, delay) = (config.batch_spans, config.span_delay);
-            courier::spawn(config.queue_spans, move |queue| match route {
-                Route::Provider(tracer) => traces::provider::run(queue, &tracer, &describer),
+            queue::spawn(config.queue_spans, move |queue| match route {
+                Route::Provider(tracer) => traces::provider::run(queue, &tracer, &factory),
                 Route::Otlp(destination) => {
-                    if let Some(mut courier) =
+                    if let Some(mut sender) =
                         BatchSender::connect(&destination, Signal::Traces, mode, queue)
                     {
-                        courier.run(batch, delay, |traces| {
-                            encoder.traces(traces, &describer, batch)
+                        sender.run(batch, delay, |traces| {
+                            encoder.traces(traces, &factory, batch)
                         });
                     }
                 }
@@ -104,13 +101,13 @@ impl Exporter {
                 (Some(Metrics::new(run, config.schedule, Some(meter))), None)
             }
             Some(Route::Otlp(destination)) => {
-                let delivered = config.sends_deltas.then(|| Delivered::nothing(started));
+                let delivered = config.sends_deltas.then(|| DeliveredTotals::new(started));
                 let encoder = encoder();
-                let points = courier::spawn(MAX_QUEUED_POINTS, move |queue| {
-                    if let Some(mut courier) =
+                let points = queue::spawn(MAX_QUEUED_POINTS, move |queue| {
+                    if let Some(mut sender) =
                         BatchSender::connect(&destination, Signal::Metrics, mode, queue)
                     {
-                        courier.run_snapshots(&encoder, started, delivered);
+                        sender.run_snapshots(&encoder, started, delivered);
                     }
                 });
                 (Some(Metrics::new(run, config.schedule, None)), Some(points))
@@ -122,18 +119,18 @@ impl Exporter {
             elapsed: Nanos::ZERO,
             finished: None,
             traces: spans.is_some().then(|| Traces::new(run, started, config)),
-            spans: Outlet::new(spans),
+            spans: SignalQueue::new(spans),
             skipped_steps: 0,
             metrics,
-            points: Outlet::new(points),
+            points: SignalQueue::new(points),
             schedule: config.schedule,
             next_snapshot: Nanos::ZERO,
             last_snapshot: Timestamp::MIN,
-            thread_time: Duration::ZERO,
+            thread_time: Nanos::ZERO,
         }
     }
 
-    /// Says that the run is this far, so that metrics go out even while no record comes.
+    /// Advances the run's clock, so that metrics are sent even while no record comes.
     pub fn advance(&mut self, elapsed: Nanos) {
         self.elapsed = self.elapsed.max(elapsed);
         if self.elapsed >= self.next_snapshot {
@@ -147,60 +144,47 @@ impl Exporter {
         self.spans.status().1.or(self.points.status().1)
     }
 
-    /// Sends what is left. A live export takes at most two seconds over that, or twelve if the
-    /// collector is there and asks for a pause.
+    /// Sends the remaining data. A live export waits for at most two seconds, or twelve if the
+    /// collector responds that it is busy.
     pub fn finish(mut self) -> Outcome {
         self.traces.iter_mut().for_each(Traces::end);
-        self.pass_on_traces();
+        self.enqueue_traces();
         self.snapshot(match (self.finished, self.mode) {
             (Some(true), _) => State::Finished,
-            // It was killed or is still going, and falls silent as it would have live.
+            // The run was killed or is still going. Its metrics simply stop, as they would have
+            // live.
             (None, Mode::Stored { .. }) => State::Active,
             _ => State::Failed,
         });
-        let deadline = (self.mode == Mode::Live).then(|| Instant::now() + PATIENCE);
-        self.spans
-            .queue
-            .iter()
-            .for_each(|queue| queue.close(deadline));
-        self.points
-            .queue
-            .iter()
-            .for_each(|queue| queue.close(deadline));
-        self.spans
-            .queue
-            .iter()
-            .for_each(|queue| queue.drain(deadline));
-        self.points
-            .queue
-            .iter()
-            .for_each(|queue| queue.drain(deadline));
+        let deadline = (self.mode == Mode::Live).then(|| Instant::now() + FINISH_TIMEOUT);
+        // Both are closed first, so that they use the same time to finish.
+        self.spans.close(deadline);
+        self.points.close(deadline);
+        self.spans.wait_until_sent(deadline);
+        self.points.wait_until_sent(deadline);
 
         let (spans, points) = (self.spans.status().0, self.points.status().0);
         let [dropped_spans, dropped_points] =
-            [spans, points].map(|tally| tally.accepted - tally.delivered);
-        let is_short = dropped_spans > 0 || dropped_points > 0;
+            [spans, points].map(|counts| counts.accepted - counts.delivered);
+        let has_lost_data = dropped_spans > 0 || dropped_points > 0;
         Outcome {
             sent_spans: spans.delivered,
             sent_points: points.delivered,
             dropped_spans,
             dropped_points,
             skipped_steps: self.skipped_steps,
-            problem: self.problem().or(is_short.then_some(Problem::Behind)),
+            problem: self.problem().or(has_lost_data.then_some(Problem::Behind)),
         }
     }
 
-    fn pass_on_traces(&mut self) {
+    fn enqueue_traces(&mut self) {
         while let Some(trace) = self.traces.as_mut().and_then(Traces::next_ready) {
             self.spans.send(trace, self.mode);
         }
     }
 
     fn snapshot(&mut self, state: State) {
-        let skipped = self
-            .traces
-            .as_mut()
-            .map_or(0, |traces| std::mem::take(&mut traces.skipped));
+        let skipped = self.traces.as_mut().map_or(0, Traces::take_skipped);
         self.skipped_steps += skipped;
         let Some(metrics) = &mut self.metrics else {
             return;
@@ -209,20 +193,20 @@ impl Exporter {
         metrics.count_dropped("spans", self.spans.newly_lost());
         metrics.count_dropped("metric_points", self.points.newly_lost());
         let time = match self.mode {
-            // Over a month the run's own clock drifts from the store's, which refuses the future.
             Mode::Live => {
-                let used = ThreadTime::try_now().ok().map(|time| time.as_duration());
-                let rise = used.map(|used| {
-                    used.saturating_sub(std::mem::replace(&mut self.thread_time, used))
-                });
-                metrics.count_overhead("records", rise.map(Nanos::from));
+                if let Ok(time) = ThreadTime::try_now() {
+                    let total = Nanos::from(time.as_duration());
+                    metrics.count_overhead("records", Some(total - self.thread_time));
+                    self.thread_time = total;
+                }
+                // Over a month the run's own clock drifts from the backend's, which rejects future times.
                 Ok(Timestamp::now())
             }
             Mode::Stored { .. } => self
                 .started
                 .checked_add(Duration::from_nanos(self.elapsed.0)),
         };
-        let earliest = self.last_snapshot.checked_add(LEAST_SPACING);
+        let earliest = self.last_snapshot.checked_add(MIN_SNAPSHOT_GAP);
         self.last_snapshot = time
             .and_then(|time| Ok(time.max(earliest?)))
             .unwrap_or(Timestamp::MAX);
@@ -233,13 +217,13 @@ impl Exporter {
 
 impl Sink for Exporter {
     fn record(&mut self, record: &Record) {
-        self.metrics
-            .iter_mut()
-            .for_each(|metrics| metrics.record(record));
-        self.traces
-            .iter_mut()
-            .for_each(|traces| traces.record(record));
-        self.pass_on_traces();
+        if let Some(metrics) = &mut self.metrics {
+            metrics.record(record);
+        }
+        if let Some(traces) = &mut self.traces {
+            traces.record(record);
+        }
+        self.enqueue_traces();
         match record {
             Record::Run(_) => self.advance(Nanos::ZERO),
             Record::Step(step) => self.advance(step.extent().end_ns),
@@ -253,20 +237,35 @@ impl Sink for Exporter {
     }
 }
 
-impl<T: Load> Outlet<T> {
+impl<T: QueueItem> SignalQueue<T> {
     fn new(queue: Option<Arc<Queue<T>>>) -> Self {
-        Self { queue, counted: 0 }
+        Self {
+            queue,
+            reported_lost: 0,
+        }
     }
 
     fn send(&self, item: T, mode: Mode) {
         match (&self.queue, mode) {
             (Some(queue), Mode::Live) => queue.push(item),
-            (Some(queue), Mode::Stored { .. }) => queue.push_patiently(item),
+            (Some(queue), Mode::Stored { .. }) => queue.push_blocking(item),
             (None, _) => {}
         }
     }
 
-    fn status(&self) -> (Tally, Option<Problem>) {
+    fn close(&self, deadline: Option<Instant>) {
+        if let Some(queue) = &self.queue {
+            queue.close(deadline);
+        }
+    }
+
+    fn wait_until_sent(&self, deadline: Option<Instant>) {
+        if let Some(queue) = &self.queue {
+            queue.wait_until_sent(deadline);
+        }
+    }
+
+    fn status(&self) -> (Counts, Option<Problem>) {
         self.queue
             .as_ref()
             .map(|queue| queue.status())
@@ -275,11 +274,11 @@ impl<T: Load> Outlet<T> {
 
     fn newly_lost(&mut self) -> u64 {
         let lost = self.status().0.lost;
-        lost - std::mem::replace(&mut self.counted, lost)
+        lost - std::mem::replace(&mut self.reported_lost, lost)
     }
 }
 
-/// An exporter that is not finished must not leave its couriers waiting for ever.
+/// Stops the sending threads if `finish` was never called.
 impl Drop for Exporter {
     fn drop(&mut self) {
         self.spans.queue.iter().for_each(|queue| queue.end());

@@ -1,7 +1,11 @@
 //! Sends a run's records as OpenTelemetry traces and metrics, live or from a file.
 //!
-//! It speaks OTLP through the protocol's own types, not through opentelemetry's SDK, which can
-//! neither date a metric in the past, as a stored run needs, nor say what it dropped.
+//! [`Exporter`] turns records into spans (`traces`) and data points (`metrics`), and puts them in a
+//! `queue`. For each of the two signals a thread (`sender`) takes batches from its queue and sends
+//! them over HTTP or gRPC (`wire`).
+//!
+//! The crate uses OTLP's message types directly. opentelemetry's SDK can neither give a metric a
+//! past timestamp, which a stored run needs, nor report what it dropped.
 //!
 //! This crate is internal to `candle-meter`: its API may change in any release.
 
@@ -14,17 +18,20 @@
 mod attributes;
 mod check;
 mod config;
-mod courier;
 mod exporter;
 mod links;
 mod metrics;
+mod mode;
+mod problem;
 mod queue;
+mod sender;
 mod traces;
 mod wire;
 
 pub use check::check;
 pub use config::{Choice, Config, Mistake, Providers, is_endpoint};
-pub use courier::Problem;
-pub use exporter::{Exporter, Mode, Outcome};
+pub use exporter::{Exporter, Outcome};
 pub use links::current_traceparent;
+pub use mode::Mode;
 pub use opentelemetry;
+pub use problem::Problem;

@@ -1,4 +1,4 @@
-//! The program's own spans, which steps link to.
+//! Reads and parses W3C `traceparent` values, so that a step can link to the program's own spans.
 
 use std::collections::HashMap;
 

@@ -1,58 +1,93 @@
-//! What waits to be sent, and the count of what never arrived.
+//! The bounded queue between the exporter and one signal's sending thread. It also counts what was
+//! delivered and what was lost.
 
 use std::collections::VecDeque;
-use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
-use crate::Problem;
+use crate::problem::Problem;
 
-/// Something to send, which weighs as much as it has spans or points.
-pub(crate) trait Load {
-    fn weight(&self) -> usize;
+/// An item to send.
+pub(crate) trait QueueItem {
+    /// Its number of spans or data points.
+    fn size(&self) -> usize;
 }
 
 pub(crate) struct Queue<T> {
     state: Mutex<State<T>>,
     changed: Condvar,
+    /// The capacity, in spans or data points.
     limit: usize,
 }
 
 struct State<T> {
     items: VecDeque<T>,
-    weight: usize,
+    /// The sum of the items' sizes.
+    size: usize,
     stage: Stage,
-    /// How long past the deadline the courier is waited for.
+    /// How long after the deadline the end of a run still waits for the sending thread.
     grace: Duration,
-    tally: Tally,
-    /// The first reason why something was lost, or looks like being lost.
+    counts: Counts,
+    /// The first reason why data was lost, or is likely to be.
     problem: Option<Problem>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Stage {
     Open,
-    /// Nothing more will come, and what is there has until then.
+    /// No more items will come. Those in the queue may be sent until the deadline, if there is one.
     Closing(Option<Instant>),
-    /// The courier has gone, or nobody waits for it.
-    Over,
+    /// The sending thread has exited, or nobody is waiting for it any more.
+    Ended,
 }
 
-/// In spans or points.
+/// Numbers of spans or data points.
 #[derive(Clone, Copy, Default)]
-pub(crate) struct Tally {
+pub(crate) struct Counts {
+    /// Everything that was put in the queue.
     pub(crate) accepted: u64,
     pub(crate) delivered: u64,
     pub(crate) lost: u64,
 }
 
-impl<T: Load> Queue<T> {
-    pub(crate) fn new(limit: usize) -> Self {
+/// Creates a queue, and starts the thread that runs `send` on it.
+pub(crate) fn spawn<T: QueueItem + Send + 'static>(
+    limit: usize,
+    send: impl FnOnce(&Queue<T>) + Send + 'static,
+) -> Arc<Queue<T>> {
+    /// Ends the queue when the thread returns, panics or fails to start.
+    struct EndGuard<T: QueueItem>(Arc<Queue<T>>);
+
+    impl<T: QueueItem> Drop for EndGuard<T> {
+        fn drop(&mut self) {
+            if std::thread::panicking() {
+                self.0.report(Problem::Panicked);
+            }
+            self.0.end();
+        }
+    }
+
+    let queue = Arc::new(Queue::new(limit));
+    let guard = EndGuard(queue.clone());
+    let thread = std::thread::Builder::new().name("candle-meter-otlp".into());
+    let spawned = thread.spawn(move || {
+        send(&guard.0);
+        drop(guard);
+    });
+    if let Err(error) = spawned {
+        queue.report(Problem::NoThread(error.to_string()));
+    }
+    queue
+}
+
+impl<T: QueueItem> Queue<T> {
+    fn new(limit: usize) -> Self {
         let state = State {
             items: VecDeque::new(),
-            weight: 0,
+            size: 0,
             stage: Stage::Open,
             grace: Duration::ZERO,
-            tally: Tally::default(),
+            counts: Counts::default(),
             problem: None,
         };
         Self {
@@ -62,74 +97,73 @@ impl<T: Load> Queue<T> {
         }
     }
 
-    /// Never waits. The oldest items make room, as whoever watches a run wants its latest.
+    /// Never blocks. A full queue drops its oldest items, as the newest matter most in a live run.
     pub(crate) fn push(&self, item: T) {
         let mut state = self.lock();
-        while state.weight + item.weight() > self.limit
+        while state.size + item.size() > self.limit
             && let Some(oldest) = state.items.pop_front()
         {
-            state.weight -= oldest.weight();
-            state.tally.lost += oldest.weight() as u64;
+            state.size -= oldest.size();
+            state.counts.lost += oldest.size() as u64;
             state.problem.get_or_insert(Problem::Behind);
         }
-        state.weight += item.weight();
-        state.tally.accepted += item.weight() as u64;
+        state.size += item.size();
+        state.counts.accepted += item.size() as u64;
         state.items.push_back(item);
         self.changed.notify_all();
     }
 
-    /// Waits until `item` fits, so that nothing is lost while the courier is at work.
-    pub(crate) fn push_patiently(&self, item: T) {
-        let is_full =
-            |state: &State<T>| state.weight > 0 && state.weight + item.weight() > self.limit;
-        drop(self.wait_while(None, |state| state.stage != Stage::Over && is_full(state)));
+    /// Blocks until `item` fits, so that nothing is lost while the sending thread is running.
+    pub(crate) fn push_blocking(&self, item: T) {
+        let is_full = |state: &State<T>| state.size > 0 && state.size + item.size() > self.limit;
+        drop(self.wait_while(None, |state| state.stage != Stage::Ended && is_full(state)));
         self.push(item);
     }
 
-    /// Items of about `batch` in weight, or those that have come `delay` after the first. `None`
-    /// when no more will come.
+    /// Takes about `batch` spans or points, waiting at most `delay` after the first item for more.
+    /// Returns `None` when no more will come.
     pub(crate) fn take(&self, batch: usize, delay: Duration) -> Option<Vec<T>> {
-        let is_short =
-            |least| move |state: &State<T>| state.stage == Stage::Open && state.weight < least;
+        let is_short = |min| move |state: &State<T>| state.stage == Stage::Open && state.size < min;
         drop(self.wait_while(None, is_short(1)));
         let mut state = self.wait_while(Some(delay), is_short(batch.min(self.limit / 2)));
-        let (mut items, mut weight) = (Vec::new(), 0);
-        while weight < batch
+        let (mut items, mut size) = (Vec::new(), 0);
+        while size < batch
             && let Some(item) = state.items.pop_front()
         {
-            weight += item.weight();
+            size += item.size();
             items.push(item);
         }
-        state.weight -= weight;
+        state.size -= size;
         self.changed.notify_all();
-        Some(items).filter(|items| !items.is_empty() && state.stage != Stage::Over)
+        Some(items).filter(|items| !items.is_empty() && state.stage != Stage::Ended)
     }
 
-    /// Waits from `least` to `most` before another try, and tells whether there is time for one.
-    /// Once the run has ended, the least has to do.
-    pub(crate) fn pause(&self, least: Duration, most: Duration) -> bool {
-        let earliest = Instant::now() + least;
-        drop(self.wait_while(Some(most), |state| !state.stage.is_hurried()));
+    /// Waits for `max`, but at least `min`, before a retry. Once the run has ended it waits only
+    /// for `min`. Returns whether there is still time for the retry.
+    pub(crate) fn wait_for_retry(&self, min: Duration, max: Duration) -> bool {
+        let earliest = Instant::now() + min;
+        drop(self.wait_while(Some(max), |state| !state.stage.has_deadline()));
         let rest = earliest.saturating_duration_since(Instant::now());
-        let in_time = |state: &State<T>| state.stage.lasts(earliest);
+        let in_time = |state: &State<T>| state.stage.allows_until(earliest);
         in_time(&self.wait_while(Some(rest), in_time))
     }
 
-    pub(crate) fn settle(&self, delivered: u64, lost: u64) {
-        let tally = &mut self.lock().tally;
-        tally.delivered += delivered;
-        tally.lost += lost;
+    pub(crate) fn count_sent(&self, delivered: u64, lost: u64) {
+        let counts = &mut self.lock().counts;
+        counts.delivered += delivered;
+        counts.lost += lost;
     }
 
     pub(crate) fn report(&self, problem: Problem) {
         self.lock().problem.get_or_insert(problem);
     }
 
-    pub(crate) fn status(&self) -> (Tally, Option<Problem>) {
+    pub(crate) fn status(&self) -> (Counts, Option<Problem>) {
         let state = self.lock();
-        (state.tally, state.problem.clone())
+        (state.counts, state.problem.clone())
     }
 
+    /// Says that no more items will come.
     pub(crate) fn close(&self, deadline: Option<Instant>) {
         let mut state = self.lock();
         if state.stage == Stage::Open {
@@ -138,12 +172,12 @@ impl<T: Load> Queue<T> {
         self.changed.notify_all();
     }
 
-    /// Waits for the courier to be done, up to the deadline.
-    pub(crate) fn drain(&self, deadline: Option<Instant>) {
+    /// Waits for the sending thread to finish, until the deadline plus the grace period.
+    pub(crate) fn wait_until_sent(&self, deadline: Option<Instant>) {
         let time = deadline.map(|deadline| deadline.saturating_duration_since(Instant::now()));
-        let is_at_work = |state: &State<T>| state.stage != Stage::Over;
-        let grace = self.wait_while(time, is_at_work).grace;
-        drop(self.wait_while(Some(grace), is_at_work));
+        let is_sending = |state: &State<T>| state.stage != Stage::Ended;
+        let grace = self.wait_while(time, is_sending).grace;
+        drop(self.wait_while(Some(grace), is_sending));
         self.end();
     }
 
@@ -151,16 +185,19 @@ impl<T: Load> Queue<T> {
         self.lock().grace = grace;
     }
 
-    /// Counts as delivered what was counted as lost.
-    pub(crate) fn recover(&self, count: u64) {
-        let State { tally, problem, .. } = &mut *self.lock();
-        tally.delivered += count;
-        tally.lost -= count;
-        problem.take_if(|_| tally.lost == 0);
+    /// Moves `count` from lost to delivered, after a late retry has succeeded.
+    pub(crate) fn count_recovered(&self, count: u64) {
+        let State {
+            counts, problem, ..
+        } = &mut *self.lock();
+        counts.delivered += count;
+        counts.lost -= count;
+        problem.take_if(|_| counts.lost == 0);
     }
 
+    /// Stops the sending thread, and wakes anything that waits for it.
     pub(crate) fn end(&self) {
-        self.lock().stage = Stage::Over;
+        self.lock().stage = Stage::Ended;
         self.changed.notify_all();
     }
 
@@ -170,10 +207,10 @@ impl<T: Load> Queue<T> {
 
     fn wait_while(
         &self,
-        at_most: Option<Duration>,
+        timeout: Option<Duration>,
         condition: impl Fn(&State<T>) -> bool,
     ) -> MutexGuard<'_, State<T>> {
-        let time = at_most.unwrap_or(Duration::MAX);
+        let time = timeout.unwrap_or(Duration::MAX);
         let woken = self
             .changed
             .wait_timeout_while(self.lock(), time, |state| condition(state));
@@ -182,15 +219,15 @@ impl<T: Load> Queue<T> {
 }
 
 impl Stage {
-    fn is_hurried(self) -> bool {
-        matches!(self, Self::Closing(Some(_)) | Self::Over)
+    fn has_deadline(self) -> bool {
+        matches!(self, Self::Closing(Some(_)) | Self::Ended)
     }
 
-    fn lasts(self, until: Instant) -> bool {
+    fn allows_until(self, until: Instant) -> bool {
         match self {
             Self::Open => true,
             Self::Closing(deadline) => deadline.is_none_or(|deadline| until < deadline),
-            Self::Over => false,
+            Self::Ended => false,
         }
     }
 }

@@ -1,4 +1,4 @@
-//! Where one signal goes, and how.
+//! The collector that one signal is sent to, read from the `OTEL_EXPORTER_OTLP_*` variables.
 
 use std::io::read_to_string;
 use std::time::Duration;
@@ -11,6 +11,7 @@ use reqwest::Url;
 use reqwest::header::{HeaderMap, HeaderName, HeaderValue};
 
 use super::variables::{Mistake, Variables, pairs};
+use crate::problem::Problem;
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(10);
 const MAX_QUOTED_CHARS: usize = 400;
@@ -38,7 +39,8 @@ pub(crate) enum Protocol {
     Grpc,
 }
 
-/// It is not `Debug`, as its address, headers and key are secrets.
+/// A collector, and how to talk to it. It has no `Debug`, as its URL, headers and key can be
+/// secret.
 #[derive(Clone)]
 pub(crate) struct Destination {
     pub(crate) url: Url,
@@ -46,8 +48,8 @@ pub(crate) struct Destination {
     pub(crate) headers: HeaderMap,
     pub(crate) gzip: bool,
     pub(crate) timeout: Option<Duration>,
-    /// In PEM, the authorities to trust in place of the system's.
-    pub(crate) authorities: Option<Vec<u8>>,
+    /// In PEM, the certificate authorities to trust instead of the system's.
+    pub(crate) root_certificates: Option<Vec<u8>>,
     /// In PEM, the client's certificate and its key.
     pub(crate) identity: Option<(Vec<u8>, Vec<u8>)>,
 }
@@ -63,21 +65,23 @@ fn url(text: &str) -> Option<Url> {
         .filter(|url| matches!(url.scheme(), "http" | "https"))
 }
 
-/// The variables of one signal, whose own win over those for all signals.
-struct Options<'a, 'v> {
+/// Reads one signal's options. `OTEL_EXPORTER_OTLP_TRACES_X` overrides `OTEL_EXPORTER_OTLP_X`.
+struct SignalVariables<'a, 'v> {
     variables: &'a mut Variables<'v>,
     signal: Signal,
 }
 
 impl Destination {
-    /// `None` if neither a variable nor the `program` names an endpoint, or if it cannot be used.
+    /// Returns `None` if there is no endpoint, or if an option makes it unusable.
     pub(super) fn read(
         variables: &mut Variables<'_>,
         signal: Signal,
-        program: Option<&str>,
+        default_endpoint: Option<&str>,
     ) -> Option<Self> {
-        let mut options = Options { variables, signal };
-        let endpoint = options.text("ENDPOINT").or(program.map(String::from))?;
+        let mut options = SignalVariables { variables, signal };
+        let endpoint = options
+            .text("ENDPOINT")
+            .or(default_endpoint.map(String::from))?;
         let destination = options.destination(&endpoint);
         destination
             .map_err(|mistake| options.variables.report(mistake))
@@ -85,27 +89,35 @@ impl Destination {
     }
 
     /// Whether a variable names an endpoint for the signal.
-    pub(super) fn is_named(variables: &mut Variables<'_>, signal: Signal) -> bool {
-        Options { variables, signal }.text("ENDPOINT").is_some()
+    pub(super) fn has_endpoint_variable(variables: &mut Variables<'_>, signal: Signal) -> bool {
+        SignalVariables { variables, signal }
+            .text("ENDPOINT")
+            .is_some()
     }
 
-    /// Without the password, path or query, any of which may be a token.
+    /// The scheme, host and port. The password, path and query are left out, as each can hold a
+    /// token.
     pub(crate) fn origin(&self) -> String {
         self.url.origin().ascii_serialization()
     }
 
-    /// A server's words on one line, without anything that it may have had from us as a credential.
-    pub(crate) fn quotable(&self, text: &str) -> String {
+    /// The problem to report when this destination does not accept a signal.
+    pub(crate) fn refusal(&self, signal: Signal, cause: &str) -> Problem {
+        Problem::Refused {
+            origin: self.origin(),
+            signal: signal.name(),
+            cause: cause.to_owned(),
+        }
+    }
+
+    /// Makes a server's message safe to show: one line, without any credential that we sent to it.
+    pub(crate) fn redact(&self, text: &str) -> String {
         let url = &self.url;
+        let query = url.query().into_iter().flat_map(|query| query.split('&'));
         let in_url = (url.path_segments().into_iter().flatten())
             .filter(|segment| !["v1", "traces", "metrics", "otlp", "api"].contains(segment))
             .chain([url.username()].into_iter().chain(url.password()))
-            .chain(
-                url.query()
-                    .into_iter()
-                    .flat_map(|query| query.split('&'))
-                    .filter_map(|pair| pair.splitn(2, '=').last()),
-            );
+            .chain(query.filter_map(|pair| pair.splitn(2, '=').last()));
         let in_headers = self
             .headers
             .values()
@@ -130,24 +142,25 @@ impl Destination {
     }
 }
 
-impl Options<'_, '_> {
-    fn own_name(&self, option: &str) -> String {
-        format!(
-            "OTEL_EXPORTER_OTLP_{}_{option}",
-            self.signal.name().to_uppercase()
-        )
+impl SignalVariables<'_, '_> {
+    fn signal_specific_name(&self, option: &str) -> String {
+        let signal = self.signal.name().to_uppercase();
+        format!("OTEL_EXPORTER_OTLP_{signal}_{option}")
     }
 
+    /// The name of the variable that sets `option` for this signal.
     fn name(&self, option: &str) -> String {
-        let own = Some(self.own_name(option)).filter(|own| self.variables.text(own).is_some());
-        own.unwrap_or_else(|| format!("OTEL_EXPORTER_OTLP_{option}"))
+        let specific = Some(self.signal_specific_name(option))
+            .filter(|specific| self.variables.text(specific).is_some());
+        specific.unwrap_or_else(|| format!("OTEL_EXPORTER_OTLP_{option}"))
     }
 
     fn text(&self, option: &str) -> Option<String> {
         self.variables.text(&self.name(option))
     }
 
-    /// To go on without such an option would send the data elsewhere, or less safely, than asked.
+    /// An error that stops the signal, because ignoring the option would send the data to another
+    /// place, or less securely, than the user asked.
     fn fatal(&self, option: &str, problem: &str) -> Mistake {
         Mistake {
             variable: self.name(option),
@@ -158,7 +171,6 @@ impl Options<'_, '_> {
 
     fn destination(&mut self, endpoint: &str) -> Result<Destination, Mistake> {
         let protocol = self.protocol()?;
-        let compressions = [("gzip", true), ("none", false)];
         let timeout = self.variables.millis(&self.name("TIMEOUT"));
         let identity = match (self.pem("CLIENT_CERTIFICATE")?, self.pem("CLIENT_KEY")?) {
             (Some(_), None) => return Err(self.fatal("CLIENT_KEY", "is missing")),
@@ -169,14 +181,16 @@ impl Options<'_, '_> {
             url: self.url(endpoint, protocol)?,
             protocol,
             headers: self.headers()?,
-            gzip: self
-                .variables
-                .one_of(&self.name("COMPRESSION"), &compressions)
-                == Some(true),
+            gzip: self.gzip(),
             timeout: Some(timeout.unwrap_or(DEFAULT_TIMEOUT)).filter(|timeout| !timeout.is_zero()),
-            authorities: self.pem("CERTIFICATE")?,
+            root_certificates: self.pem("CERTIFICATE")?,
             identity,
         })
+    }
+
+    fn gzip(&mut self) -> bool {
+        let options = [("gzip", true), ("none", false)];
+        self.variables.one_of(&self.name("COMPRESSION"), &options) == Some(true)
     }
 
     fn protocol(&mut self) -> Result<Protocol, Mistake> {
@@ -199,7 +213,7 @@ impl Options<'_, '_> {
         };
         let mut url = url(&format!("{scheme}{endpoint}"))
             .ok_or_else(|| self.fatal("ENDPOINT", "must be a URL such as http://localhost:4318"))?;
-        if is_http && self.name("ENDPOINT") != self.own_name("ENDPOINT") {
+        if is_http && self.name("ENDPOINT") != self.signal_specific_name("ENDPOINT") {
             let base = url.path().trim_end_matches('/');
             url.set_path(&format!("{base}/v1/{}", self.signal.name()));
         }

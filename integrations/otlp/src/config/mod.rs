@@ -1,4 +1,5 @@
-//! What to export, and where to.
+//! The export's configuration: which signals are sent, where to and how often. It comes from the
+//! program's choices and the standard `OTEL_*` variables.
 
 mod destination;
 mod variables;
@@ -20,19 +21,20 @@ use crate::metrics::Schedule;
 use crate::{attributes, links};
 
 const DEFAULT_SPANS_PER_SECOND: u32 = 500;
-// These three differ from the specification's, which suit a web server's few spans.
+// These three differ from the specification's defaults, which suit a web server's few spans.
 const DEFAULT_QUEUE_SPANS: usize = 1 << 16;
 const DEFAULT_BATCH_SPANS: usize = 2048;
 const DEFAULT_SPAN_DELAY: Duration = Duration::from_secs(1);
 
-/// What a program or a command line asks for, beside the `OTEL_*` variables.
+/// The export options that a program or a command line gives, in addition to the `OTEL_*`
+/// variables.
 #[derive(Default)]
 pub struct Choice {
     /// The collector, if no variable names one.
     pub endpoint: Option<String>,
-    /// The budget for spans.
+    /// The most spans to send per second, on average.
     pub spans_per_second: Option<u32>,
-    /// What takes the place of a collector.
+    /// The program's own providers, which are used instead of a collector.
     pub providers: Providers,
 }
 
@@ -44,7 +46,7 @@ pub struct Providers {
 }
 
 impl Providers {
-    /// Gives the spans to `provider`.
+    /// Sends the spans to `provider`.
     pub fn set_tracer<P>(&mut self, provider: &P)
     where
         P: TracerProvider<Tracer: Tracer<Span: Send + Sync + 'static> + Send + Sync + 'static>,
@@ -53,12 +55,13 @@ impl Providers {
         self.tracer = Some(Arc::new(BoxedTracer::new(Box::new(tracer))));
     }
 
-    /// Gives the metrics to `provider`.
+    /// Sends the metrics to `provider`.
     pub fn set_meter(&mut self, provider: &impl MeterProvider) {
         self.meter = Some(provider.meter_with_scope(attributes::scope()));
     }
 }
 
+/// Where a signal goes: to a collector, or to the program's own provider.
 #[derive(Clone)]
 pub(crate) enum Route<P> {
     Otlp(Box<Destination>),
@@ -71,7 +74,7 @@ pub struct Config {
     pub(crate) traces: Option<Route<Arc<BoxedTracer>>>,
     pub(crate) metrics: Option<Route<Meter>>,
     pub(crate) resource: Vec<(String, String)>,
-    /// The span of whatever started this process.
+    /// The span of the program that started this process, from `TRACEPARENT`.
     pub(crate) link: Option<SpanContext>,
     /// The share of the steps that may have a trace.
     pub(crate) sampling: f64,
@@ -85,20 +88,19 @@ pub struct Config {
 }
 
 impl Config {
-    /// `None` if nothing is to be exported. The mistakes are of the variables that matter.
+    /// Reads the configuration, which is `None` if nothing is to be exported. Also returns the
+    /// invalid variables, among those that were needed.
     pub fn read(
         choice: Choice,
         lookup: &dyn Fn(&str) -> Option<String>,
     ) -> (Option<Self>, Vec<Mistake>) {
         let mistakes = Vec::new();
         let mut variables = Variables { lookup, mistakes };
-        (
-            Self::from_variables(choice, &mut variables),
-            variables.mistakes,
-        )
+        let config = Self::from_variables(choice, &mut variables);
+        (config, variables.mistakes)
     }
 
-    /// Whether it has anywhere to send traces.
+    /// Whether traces have a destination.
     pub fn sends_traces(&self) -> bool {
         self.traces.is_some()
     }
@@ -108,14 +110,14 @@ impl Config {
         if is_disabled.is_some_and(|text| text.eq_ignore_ascii_case("true")) {
             return None;
         }
-        let (Providers { tracer, meter }, endpoint) =
-            (choice.providers, choice.endpoint.as_deref());
+        let Providers { tracer, meter } = choice.providers;
+        let endpoint = choice.endpoint.as_deref();
         let traces = route(variables, Signal::Traces, tracer, endpoint);
         let metrics = route(variables, Signal::Metrics, meter, endpoint);
         if traces.is_none() && metrics.is_none() {
             return None;
         }
-        // Only for a warning about a value such as `1`, which the specification takes for false.
+        // Read again only to warn of a value such as `1`, which the specification treats as false.
         variables.is_true("OTEL_SDK_DISABLED");
 
         let sampling = match traces {
@@ -153,7 +155,7 @@ impl Config {
     }
 }
 
-/// It leaves out all that may be a secret.
+/// Shows no fields, as they can hold secrets.
 impl Debug for Config {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Config").finish_non_exhaustive()
@@ -167,7 +169,7 @@ fn route<P>(
     endpoint: Option<&str>,
 ) -> Option<Route<P>> {
     const OTHERS: [&str; 5] = ["console", "logging", "zipkin", "jaeger", "prometheus"];
-    let known = |list: &str| {
+    let parse_exporters = |list: &str| {
         let names: Vec<_> = list
             .split(',')
             .map(|name| name.trim().to_lowercase())
@@ -176,11 +178,14 @@ fn route<P>(
             |name: &String| name == "otlp" || name == "none" || OTHERS.contains(&&**name);
         Some(names).filter(|names| names.iter().all(is_known))
     };
-    if provider.is_none() && endpoint.is_none() && !Destination::is_named(variables, signal) {
+    if provider.is_none()
+        && endpoint.is_none()
+        && !Destination::has_endpoint_variable(variables, signal)
+    {
         return None;
     }
     let name = format!("OTEL_{}_EXPORTER", signal.name().to_uppercase());
-    let exporters = variables.read(&name, "`otlp` or `none`", known);
+    let exporters = variables.read(&name, "`otlp` or `none`", parse_exporters);
     let has = |wanted: &str| {
         exporters
             .as_ref()
@@ -196,7 +201,7 @@ fn route<P>(
     }
 }
 
-/// A step has no parent, so a sampler that goes by the parent is the one that it wraps.
+/// The share of steps to trace. A step has no parent, so `parentbased_X` is the same as `X`.
 fn sampling(variables: &mut Variables<'_>) -> f64 {
     let sampler = |text: &str| match text.to_lowercase().trim_start_matches("parentbased_") {
         "always_on" => Some(Some(1.0)),
@@ -227,13 +232,9 @@ fn resource(variables: &mut Variables<'_>) -> Vec<(String, String)> {
     let service = variables
         .text("OTEL_SERVICE_NAME")
         .map(|name| ("service.name".to_owned(), name));
-    attributes
-        .into_iter()
-        .flatten()
-        .chain(service)
-        .collect::<BTreeMap<_, _>>()
-        .into_iter()
-        .collect()
+    // A later value replaces an earlier one with the same key.
+    let by_key: BTreeMap<_, _> = attributes.into_iter().flatten().chain(service).collect();
+    by_key.into_iter().collect()
 }
 
 fn link(variables: &mut Variables<'_>) -> Option<SpanContext> {

@@ -1,3 +1,5 @@
+//! Tests of reading the `OTEL_*` variables.
+
 use super::*;
 
 const ENDPOINT: &str = "OTEL_EXPORTER_OTLP_ENDPOINT=http://127.0.0.1:1";
@@ -21,7 +23,7 @@ fn destination<P>(route: Option<Route<P>>) -> Option<Box<Destination>> {
     }
 }
 
-/// Of traces and of metrics.
+/// The URLs for traces and for metrics.
 fn urls(variables: &[&str]) -> [Option<String>; 2] {
     let Some(config) = read(variables).0 else {
         return [None, None];
@@ -80,6 +82,14 @@ fn a_grpc_endpoint_with_no_scheme_is_secure_unless_it_is_said_not_to_be() {
         urls(&insecure)[0].as_deref(),
         Some("http://host.invalid:4317/")
     );
+}
+
+/// reqwest finds out only at run time whether the TLS configuration is of its own version of rustls.
+#[test]
+fn an_http_client_is_built_without_installing_a_crypto_provider() {
+    let destination = destination(read(&[ENDPOINT]).0.unwrap().traces).unwrap();
+    assert!(crate::wire::connect(&destination).is_ok());
+    assert!(rustls::crypto::CryptoProvider::get_default().is_none());
 }
 
 #[test]

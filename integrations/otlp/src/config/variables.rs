@@ -15,7 +15,7 @@ pub struct Mistake {
 }
 
 impl Mistake {
-    /// Whether it keeps traces or metrics from being sent.
+    /// Whether it stops traces or metrics from being sent.
     pub fn is_fatal(&self) -> bool {
         self.is_fatal
     }
@@ -86,15 +86,11 @@ impl Variables<'_> {
     }
 }
 
-/// A list such as `a=1,b=two%20words`.
+/// Parses a list such as `a=1,b=two%20words`.
 pub(super) fn pairs(text: &str) -> Option<Vec<(String, String)>> {
     let decode = |text: &str| {
-        Some(
-            percent_decode_str(text.trim())
-                .decode_utf8()
-                .ok()?
-                .into_owned(),
-        )
+        let decoded = percent_decode_str(text.trim()).decode_utf8().ok()?;
+        Some(decoded.into_owned())
     };
     let pair = |pair: &str| {
         let (key, value) = pair.split_once('=')?;

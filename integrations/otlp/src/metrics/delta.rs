@@ -1,4 +1,4 @@
-//! Counters and histograms as what is new, for stores that take no running totals.
+//! Converts counters and histograms to deltas, for backends that do not accept running totals.
 
 use std::sync::Arc;
 
@@ -6,22 +6,26 @@ use jiff::Timestamp;
 use opentelemetry::KeyValue;
 use rustc_hash::FxHashMap;
 
-use super::{Kind, Point, Snapshot, Value};
+use super::store::{Point, Snapshot, Value};
 
-/// The totals that a store has, so that what a lost request had goes with the next.
-pub(crate) struct Delivered {
+/// The totals that the backend has received. Deltas are taken from these, so the increase in a lost
+/// request is sent with the next one.
+pub(crate) struct DeliveredTotals {
     pub(crate) time: Timestamp,
     totals: FxHashMap<(&'static str, Arc<[KeyValue]>), Value>,
 }
 
-impl Delivered {
-    pub(crate) fn nothing(time: Timestamp) -> Self {
+impl DeliveredTotals {
+    pub(crate) fn new(time: Timestamp) -> Self {
         let totals = FxHashMap::default();
         Self { time, totals }
     }
 
-    pub(crate) fn note(&mut self, snapshot: &Snapshot) {
-        let totals = snapshot.points.iter().filter(|point| is_a_total(point));
+    pub(crate) fn update(&mut self, snapshot: &Snapshot) {
+        let totals = snapshot
+            .points
+            .iter()
+            .filter(|point| point.instrument.kind.is_cumulative());
         (self.totals).extend(totals.map(|point| (key(point), point.value.clone())));
         self.time = snapshot.time;
     }
@@ -38,10 +42,9 @@ impl Delivered {
                     }),
                     Value::Histogram { counts, sum },
                 ) => {
-                    counts
-                        .iter_mut()
-                        .zip(old_counts)
-                        .for_each(|(count, old)| *count -= old);
+                    for (count, old) in counts.iter_mut().zip(old_counts) {
+                        *count -= old;
+                    }
                     *sum -= old_sum;
                 }
                 _ => {}
@@ -52,10 +55,6 @@ impl Delivered {
             ..*snapshot
         }
     }
-}
-
-fn is_a_total(point: &Point) -> bool {
-    matches!(point.instrument.kind, Kind::Counter | Kind::Histogram)
 }
 
 fn key(point: &Point) -> (&'static str, Arc<[KeyValue]>) {

@@ -1,8 +1,9 @@
-//! Every metric. `hw.*` and `process.*` are OpenTelemetry's conventions.
+//! The name, kind, unit and description of every metric. `hw.*` and `process.*` follow
+//! OpenTelemetry's semantic conventions.
 
-use self::Kind::{Counter, Gauge, Histogram, Level};
+use self::Kind::{Counter, Gauge, Histogram, UpDownCounter};
 
-/// A step of about a third, from a millisecond to ten minutes.
+/// The histogram's bounds, from a millisecond to ten minutes. Each is about a third above the last.
 #[rustfmt::skip]
 pub(crate) const BUCKETS_S: [f64; 40] = [
     0.001, 0.002, 0.003, 0.005, 0.0075, 0.01, 0.013, 0.018, 0.024, 0.032, 0.042, 0.056, 0.075,
@@ -13,16 +14,23 @@ pub(crate) const BUCKETS_S: [f64; 40] = [
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Kind {
     Counter,
-    /// What OpenTelemetry calls an up-down counter.
-    Level,
+    UpDownCounter,
     Gauge,
     Histogram,
+}
+
+impl Kind {
+    /// Whether its values are running totals, which can also be sent as deltas.
+    pub(crate) fn is_cumulative(self) -> bool {
+        matches!(self, Counter | Histogram)
+    }
 }
 
 pub(crate) struct Instrument {
     pub(crate) name: &'static str,
     pub(crate) kind: Kind,
-    /// Prometheus appends it to the name, and `1` as `_ratio`. So a plain number has none.
+    /// Empty for a plain number, because Prometheus appends the unit to the name, and `1` as
+    /// `_ratio`.
     pub(crate) unit: &'static str,
     pub(crate) description: &'static str,
 }
@@ -70,15 +78,15 @@ instruments! {
     EMISSIONS: Counter "candle_meter.emissions" "g" "CO2e, with the PUE",
     COST: Counter "candle_meter.cost_usd" "" "US dollars for a machine's rent, or for electricity",
     GPU_UTILIZATION: Gauge "hw.gpu.utilization" "1" "The share of time with a kernel running",
-    GPU_MEMORY: Level "hw.gpu.memory.usage" "By" "Memory in use, by all processes",
-    GPU_MEMORY_LIMIT: Level "hw.gpu.memory.limit" "By" "Installed memory",
+    GPU_MEMORY: UpDownCounter "hw.gpu.memory.usage" "By" "Memory in use, by all processes",
+    GPU_MEMORY_LIMIT: UpDownCounter "hw.gpu.memory.limit" "By" "Installed memory",
     TEMPERATURE: Gauge "hw.temperature" "Cel" "The die's temperature",
     GPU_SM_CLOCK: Gauge "candle_meter.gpu.sm_clock" "Hz" "The multiprocessors' clock",
     GPU_MEMORY_CLOCK: Gauge "candle_meter.gpu.memory_clock" "Hz" "The memory's clock",
     GPU_POWER_LIMIT: Gauge "candle_meter.gpu.power_limit" "W" "The power limit in force",
     GPU_THROTTLED: Counter "candle_meter.gpu.throttled" "s" "Time with its clocks held down",
     PROCESS_CPU: Counter "process.cpu.time" "s" "Processor time, on all threads",
-    PROCESS_MEMORY: Level "process.memory.usage" "By" "Resident memory",
+    PROCESS_MEMORY: UpDownCounter "process.memory.usage" "By" "Resident memory",
 
     OVERHEAD: Counter "candle_meter.overhead" "s" "What the meter cost each thread",
     DROPPED: Counter "candle_meter.dropped" "" "What was lost on its way to the file or here",

@@ -1,27 +1,28 @@
-//! When metrics are sent.
+//! Decides when metrics are exported.
 
 use std::time::Duration;
 
 use candle_meter_record::Nanos;
 
-/// The specification's default. Hosted stores bill a series again for each further point in a minute.
-const DEFAULT: Nanos = Nanos(60_000_000_000);
-/// So that a short run has a few points too, the default starts at this and doubles.
-const FIRST: Nanos = Nanos(5_000_000_000);
-const LEAST: Duration = Duration::from_millis(100);
-/// For a request that has to be tried again, and for the store to take it in.
+/// The specification's default. Hosted backends charge extra for more than one point a minute.
+const DEFAULT_INTERVAL: Nanos = Nanos(60_000_000_000);
+/// The default interval starts at this and doubles, so that a short run has a few points too.
+const FIRST_INTERVAL: Nanos = Nanos(5_000_000_000);
+const MIN_INTERVAL: Duration = Duration::from_millis(100);
+/// Time for a request to be retried, and for the backend to ingest it.
 const SLACK: Duration = Duration::from_secs(60);
 
 #[derive(Clone, Copy)]
 pub(crate) struct Schedule {
+    /// The interval that the user set.
     chosen: Option<Nanos>,
-    /// A program's own provider sends when it likes, and costs nothing to keep up to date.
+    /// A program's own provider exports on its own schedule, so updating it often costs nothing.
     has_provider: bool,
 }
 
 impl Schedule {
     pub(crate) fn new(chosen: Option<Duration>, has_provider: bool) -> Self {
-        let chosen = chosen.map(|interval| interval.max(LEAST).into());
+        let chosen = chosen.map(|interval| interval.max(MIN_INTERVAL).into());
         Self {
             chosen,
             has_provider,
@@ -32,25 +33,28 @@ impl Schedule {
     pub(crate) fn next(self, elapsed: Nanos) -> Nanos {
         let gap = match self.chosen {
             Some(chosen) => chosen,
-            None if self.has_provider => FIRST,
-            None if elapsed < DEFAULT => return (elapsed + elapsed).clamp(FIRST, DEFAULT),
-            None => DEFAULT,
+            None if self.has_provider => FIRST_INTERVAL,
+            None if elapsed < DEFAULT_INTERVAL => {
+                return (elapsed + elapsed).clamp(FIRST_INTERVAL, DEFAULT_INTERVAL);
+            }
+            None => DEFAULT_INTERVAL,
         };
         elapsed - Nanos(elapsed.0 % gap.0) + gap
     }
 
-    /// The longest gap between a store's points, up to `elapsed`.
+    /// The longest gap between the points that a backend has received, up to `elapsed`.
     pub(super) fn interval(self, elapsed: Nanos) -> Nanos {
         match self.chosen {
             Some(chosen) => chosen,
-            None if self.has_provider => DEFAULT,
-            None => Nanos(elapsed.0 / 2).clamp(FIRST, DEFAULT),
+            None if self.has_provider => DEFAULT_INTERVAL,
+            None => Nanos(elapsed.0 / 2).clamp(FIRST_INTERVAL, DEFAULT_INTERVAL),
         }
     }
 
-    /// How long after a snapshot a store that has had no other may take the process for dead.
+    /// How long a backend should wait for the next snapshot before it assumes that the process
+    /// died.
     pub(super) fn silence_s(self) -> f64 {
-        2.0 * self.chosen.unwrap_or(DEFAULT).as_secs() + SLACK.as_secs_f64()
+        2.0 * self.chosen.unwrap_or(DEFAULT_INTERVAL).as_secs() + SLACK.as_secs_f64()
     }
 }
 

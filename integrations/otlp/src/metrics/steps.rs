@@ -1,4 +1,5 @@
-//! The metrics of steps and layers. Names come from the program, so their number is bounded here.
+//! Turns steps and layer times into metrics. The program chooses the names of phases, layers and
+//! values, so their number is capped to limit the number of series.
 
 use std::sync::Arc;
 
@@ -14,16 +15,17 @@ use crate::attributes::{LAYER, PART, PHASE, STEP_KIND};
 
 const MAX_PHASES: usize = 16;
 const MAX_VALUES: usize = 32;
-/// Each has up to three series, and opentelemetry's SDK keeps 2,000 of an instrument.
+/// Each layer has up to three series, and opentelemetry's SDK keeps 2,000 series per instrument.
 const MAX_LAYERS: usize = 600;
-const MORE: &str = "(more)";
+const OVERFLOW_NAME: &str = "(more)";
 
-/// The first names to come, up to a limit.
+/// The first names that were seen, up to a limit.
 #[derive(Default)]
-struct Names(FxHashSet<Arc<str>>);
+struct BoundedNames(FxHashSet<Arc<str>>);
 
-impl Names {
-    fn admit(&mut self, name: &str, limit: usize) -> Option<Arc<str>> {
+impl BoundedNames {
+    /// Returns `None` if `name` is new and the set is full.
+    fn intern(&mut self, name: &str, limit: usize) -> Option<Arc<str>> {
         if self.0.len() < limit && !self.0.contains(name) {
             self.0.insert(name.into());
         }
@@ -31,58 +33,57 @@ impl Names {
     }
 }
 
-fn named(key: &'static str, name: Option<Arc<str>>) -> KeyValue {
-    name.map_or(KeyValue::new(key, MORE), |name| KeyValue::new(key, name))
+fn name_attribute(key: &'static str, name: Option<Arc<str>>) -> KeyValue {
+    name.map_or(KeyValue::new(key, OVERFLOW_NAME), |name| {
+        KeyValue::new(key, name)
+    })
 }
 
 #[derive(Default)]
-pub(super) struct Steps {
-    phases: Names,
-    values: Names,
-    layer_names: Names,
+pub(super) struct StepMetrics {
+    phases: BoundedNames,
+    values: BoundedNames,
+    layer_names: BoundedNames,
     paths: FxHashMap<LayerId, String>,
 }
 
-impl Steps {
-    pub(super) fn declare(&mut self, layer: &Layer) {
+impl StepMetrics {
+    pub(super) fn add_layer(&mut self, layer: &Layer) {
         self.paths.insert(layer.id, layer.path.clone());
     }
 
     pub(super) fn add(&mut self, step: &Step, store: &mut Store) {
-        let phase = named(PHASE, self.phases.admit(&step.phase, MAX_PHASES));
+        let phase = name_attribute(PHASE, self.phases.intern(&step.phase, MAX_PHASES));
         let kind = KeyValue::new(STEP_KIND, step.sort().kind());
         let of_step = [phase.clone(), kind.clone()];
-        store.measure(STEP_DURATION, &of_step, step.parts.total().as_secs());
-        store.measure(SLOW_STEPS, &of_step, u8::from(step.slow).into());
+        store.record(STEP_DURATION, &of_step, step.parts.total().as_secs());
+        store.record(SLOW_STEPS, &of_step, u8::from(step.slow).into());
         for (part, time) in step.parts.each() {
             if let Some(time) = time {
                 let part = KeyValue::new(PART, part.name());
-                store.measure(
-                    STEP_TIME,
-                    &[phase.clone(), kind.clone(), part],
-                    time.as_secs(),
-                );
+                let attributes = [phase.clone(), kind.clone(), part];
+                store.record(STEP_TIME, &attributes, time.as_secs());
             }
         }
         for (instrument, count) in [(SAMPLES, step.values.samples), (TOKENS, step.values.tokens)] {
-            count
-                .into_iter()
-                .for_each(|count| store.measure(instrument, &of_step, count as f64));
+            if let Some(count) = count {
+                store.record(instrument, &of_step, count as f64);
+            }
         }
         if step.training {
-            store.measure(STEPS_DONE, &[], step.index as f64 + 1.0);
+            store.record(STEPS_DONE, &[], step.index as f64 + 1.0);
         }
         self.add_values(step, phase, store);
 
-        // One that was detailed for following a slow step would bias the means.
+        // A step that was detailed only because it followed a slow one would bias the means.
         if !step.calls.is_empty() && step.detail_weight != Some(0) {
             let times = step.calls.iter().map(|call| (call.layer, call.own));
             self.add_detail(&step.sort(), 1, times, store);
         }
     }
 
-    pub(super) fn add_folded(&mut self, folded: &AggregatedDetail, store: &mut Store) {
-        let (AggregatedDetail { sort, sums }, steps) = (folded, folded.mean_steps());
+    pub(super) fn add_aggregated(&mut self, aggregated: &AggregatedDetail, store: &mut Store) {
+        let (AggregatedDetail { sort, sums }, steps) = (aggregated, aggregated.mean_steps());
         let unweighted =
             |sum: Nanos| Nanos((sum.0 as f64 * steps as f64 / sums.steps as f64) as u64);
         let times = sums.costs.iter().map(|(&layer, cost)| {
@@ -98,27 +99,27 @@ impl Steps {
 
     fn add_detail(
         &mut self,
-        sort: &StepGroup,
+        group: &StepGroup,
         steps: u64,
         times: impl Iterator<Item = (LayerId, Times)>,
         store: &mut Store,
     ) {
-        if sort.warmup {
+        if group.warmup {
             return;
         }
-        let kind = KeyValue::new(STEP_KIND, sort.kind());
-        store.measure(DETAILED_STEPS, std::slice::from_ref(&kind), steps as f64);
+        let kind = KeyValue::new(STEP_KIND, group.kind());
+        store.record(DETAILED_STEPS, std::slice::from_ref(&kind), steps as f64);
         for (layer, own) in times {
             let path = self.paths.get(&layer).map_or(UNOWNED_PATH, |path| path);
             let mut attributes = [
-                named(LAYER, self.layer_names.admit(path, MAX_LAYERS)),
+                name_attribute(LAYER, self.layer_names.intern(path, MAX_LAYERS)),
                 kind.clone(),
                 KeyValue::new(PART, Part::Forward.name()),
             ];
-            store.measure(LAYER_TIME, &attributes, own.forward_ns.as_secs());
+            store.record(LAYER_TIME, &attributes, own.forward_ns.as_secs());
             if let Some(time) = own.backward_ns {
                 attributes[2] = KeyValue::new(PART, Part::Backward.name());
-                store.measure(LAYER_TIME, &attributes, time.as_secs());
+                store.record(LAYER_TIME, &attributes, time.as_secs());
             }
         }
     }
@@ -126,19 +127,15 @@ impl Steps {
     fn add_values(&mut self, step: &Step, phase: KeyValue, store: &mut Store) {
         if let Some(Number(loss)) = step.values.loss {
             let of_phase = std::slice::from_ref(&phase);
-            store.measure(BAD_LOSSES, of_phase, u8::from(!loss.is_finite()).into());
+            store.record(BAD_LOSSES, of_phase, u8::from(!loss.is_finite()).into());
             if loss.is_finite() {
-                store.measure(LOSS, of_phase, loss);
+                store.record(LOSS, of_phase, loss);
             }
         }
         for (name, &Number(value)) in &step.values.named {
-            if let Some(name) = self.values.admit(name, MAX_VALUES) {
+            if let Some(name) = self.values.intern(name, MAX_VALUES) {
                 let attributes = [phase.clone(), KeyValue::new("candle_meter.name", name)];
-                store.update(
-                    VALUE,
-                    &attributes,
-                    Some(value).filter(|value| value.is_finite()),
-                );
+                store.record_or_remove(VALUE, &attributes, value.is_finite().then_some(value));
             }
         }
     }

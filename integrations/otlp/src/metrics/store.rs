@@ -1,4 +1,5 @@
-//! The running value of every series.
+//! Holds the current value of every metric series, and forwards measurements to the program's own
+//! provider if there is one.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -9,7 +10,7 @@ use opentelemetry::metrics::Meter;
 use rustc_hash::FxHashMap;
 
 use super::instruments::{BUCKETS_S, Instrument, Kind};
-use crate::queue::Load;
+use crate::queue::QueueItem;
 
 #[derive(Clone)]
 pub(crate) enum Value {
@@ -24,14 +25,14 @@ pub(crate) struct Point {
     pub(crate) value: Value,
 }
 
-/// Every series at one time, by instrument.
+/// The value of every series at one time, grouped by instrument.
 pub(crate) struct Snapshot {
     pub(crate) time: Timestamp,
     pub(crate) points: Vec<Point>,
 }
 
-impl Load for Snapshot {
-    fn weight(&self) -> usize {
+impl QueueItem for Snapshot {
+    fn size(&self) -> usize {
         self.points.len()
     }
 }
@@ -39,8 +40,9 @@ impl Load for Snapshot {
 /// Passes a measurement on to an instrument of the program's own provider.
 type Forward = Box<dyn Fn(f64, &[KeyValue]) + Send>;
 
+/// All the series of one instrument.
 struct Family {
-    /// By their attributes without the run's.
+    /// Keyed by their attributes, without those that identify the run.
     series: FxHashMap<Box<[KeyValue]>, Point>,
     forward: Option<Forward>,
 }
@@ -60,8 +62,8 @@ impl Store {
         }
     }
 
-    /// Adds to a counter or a histogram, and sets a gauge or a level.
-    pub(super) fn measure(
+    /// Adds to a counter or a histogram, or sets a gauge or an up-down counter.
+    pub(super) fn record(
         &mut self,
         instrument: &'static Instrument,
         attributes: &[KeyValue],
@@ -98,7 +100,9 @@ impl Store {
                 *sum += amount;
             }
             (Value::Number(total), Kind::Counter) => *total += amount,
-            (Value::Number(level), Kind::Level) => forwarded -= std::mem::replace(level, amount),
+            (Value::Number(level), Kind::UpDownCounter) => {
+                forwarded -= std::mem::replace(level, amount)
+            }
             (Value::Number(latest), _) => *latest = amount,
         }
         if let Some(forward) = &family.forward {
@@ -106,16 +110,16 @@ impl Store {
         }
     }
 
-    /// As [`measure`](Self::measure), but what is no longer known stops being sent. A provider has
-    /// no way to forget it.
-    pub(super) fn update(
+    /// Like [`record`](Self::record), but `None` removes the series, so that a stale value is not
+    /// sent. A provider has no way to remove one.
+    pub(super) fn record_or_remove(
         &mut self,
         instrument: &'static Instrument,
         attributes: &[KeyValue],
-        amount: Option<impl Into<f64>>,
+        amount: Option<f64>,
     ) {
         match (amount, self.families.get_mut(instrument.name)) {
-            (Some(amount), _) => self.measure(instrument, attributes, amount.into()),
+            (Some(amount), _) => self.record(instrument, attributes, amount),
             (None, Some(family)) if family.forward.is_none() => {
                 drop(family.series.remove(attributes))
             }
@@ -136,43 +140,29 @@ impl Store {
 }
 
 fn forward(meter: &Meter, instrument: &Instrument) -> Forward {
-    let &Instrument {
-        name,
-        kind,
-        unit,
-        description,
-    } = instrument;
-    match kind {
+    // The builders of the four kinds have the same methods, but share no trait.
+    macro_rules! builder {
+        ($kind:ident) => {
+            (meter.$kind(instrument.name).with_unit(instrument.unit))
+                .with_description(instrument.description)
+        };
+    }
+    match instrument.kind {
         Kind::Counter => {
-            let counter = meter
-                .f64_counter(name)
-                .with_unit(unit)
-                .with_description(description)
-                .build();
+            let counter = builder!(f64_counter).build();
             Box::new(move |amount, attributes| counter.add(amount, attributes))
         }
-        Kind::Level => {
-            let level = meter
-                .f64_up_down_counter(name)
-                .with_unit(unit)
-                .with_description(description)
-                .build();
-            Box::new(move |change, attributes| level.add(change, attributes))
+        Kind::UpDownCounter => {
+            let counter = builder!(f64_up_down_counter).build();
+            Box::new(move |change, attributes| counter.add(change, attributes))
         }
         Kind::Gauge => {
-            let gauge = meter
-                .f64_gauge(name)
-                .with_unit(unit)
-                .with_description(description)
-                .build();
+            let gauge = builder!(f64_gauge).build();
             Box::new(move |value, attributes| gauge.record(value, attributes))
         }
         Kind::Histogram => {
-            let histogram = meter
-                .f64_histogram(name)
-                .with_unit(unit)
-                .with_description(description);
-            let histogram = histogram.with_boundaries(BUCKETS_S.to_vec()).build();
+            let histogram = builder!(f64_histogram).with_boundaries(BUCKETS_S.to_vec());
+            let histogram = histogram.build();
             Box::new(move |value, attributes| histogram.record(value, attributes))
         }
     }

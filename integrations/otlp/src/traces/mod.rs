@@ -1,56 +1,43 @@
-//! Which steps get a trace.
+//! Chooses the steps that get a trace. Slow steps always do. Other detailed steps are sampled, and
+//! then limited by a token bucket of spans per second.
 
-mod describe;
 pub(crate) mod provider;
+mod spans;
+mod step_trace;
 
 use candle_meter_analysis::{Span, Tracer};
-use candle_meter_record::{Basis, Nanos, Record, Run, Sink, Step};
+use candle_meter_record::{Nanos, Record, Run, Sink, Step};
 use jiff::Timestamp;
 use uuid::Uuid;
 
-pub(crate) use self::describe::Describer;
-use crate::Config;
-use crate::queue::Load;
+pub(crate) use self::spans::SpanFactory;
+pub(crate) use self::step_trace::StepTrace;
+use crate::config::Config;
 
-/// The budget starts with this much time's spans, and saves up no more. A short run so goes whole.
-const SAVINGS_S: f64 = 60.0;
-/// Stores refuse a trace of over about 5 MB. A larger one loses its innermost layers.
+/// The token bucket starts full and holds this many seconds of spans, so a short run is sent whole.
+const BURST_SECONDS: f64 = 60.0;
+/// Backends reject a trace of over about 5 MB, so a larger one loses its innermost layers.
 const MAX_SPANS: usize = 8000;
-
-/// One step and the spans inside it.
-pub(crate) struct StepTrace {
-    /// It follows from the run and the step, so a run that is sent again has the same traces.
-    pub(crate) id: u128,
-    step: Step,
-    energy: Option<(f64, Basis)>,
-    spans: Vec<Span>,
-    pruned_spans: usize,
-}
-
-impl Load for StepTrace {
-    fn weight(&self) -> usize {
-        1 + self.spans.len()
-    }
-}
 
 pub(crate) struct Traces {
     tracer: Tracer,
-    /// With its start, so that a run which is moved in time has other traces.
+    /// The run's id and start time, so that a run that is shifted in time gets different trace ids.
     run_id: String,
     sampling: f64,
     spans_per_second: f64,
-    /// Spans that may still be sent. It goes below zero, so that no trace is too large ever to go.
-    allowance: f64,
-    earned_until: Nanos,
-    /// Whether a slow step has gone without detail, and none with detail has gone since.
-    owes_detail: bool,
-    /// Detailed steps that the budget left out, since this was last taken.
-    pub(crate) skipped: u64,
+    /// The spans that may still be sent. It can go negative, so that a large trace is not blocked
+    /// for ever.
+    tokens: f64,
+    refilled_until: Nanos,
+    /// Whether the last slow step had no detail, and no detailed step has been traced since.
+    awaits_detail: bool,
+    /// Detailed steps that the rate limit left out.
+    skipped: u64,
 }
 
 impl Sink for Traces {
     fn record(&mut self, record: &Record) {
-        if !matches!(record, Record::Step(step) if !self.admits(step)) {
+        if !matches!(record, Record::Step(step) if !self.should_trace(step)) {
             self.tracer.record(record);
         }
     }
@@ -64,9 +51,9 @@ impl Traces {
             run_id: format!("{} {started}", run.id),
             sampling: config.sampling,
             spans_per_second,
-            allowance: SAVINGS_S * spans_per_second,
-            earned_until: Nanos::ZERO,
-            owes_detail: false,
+            tokens: BURST_SECONDS * spans_per_second,
+            refilled_until: Nanos::ZERO,
+            awaits_detail: false,
             skipped: 0,
         }
     }
@@ -75,19 +62,20 @@ impl Traces {
         self.tracer.end();
     }
 
+    /// The detailed steps that the rate limit has left out since the last call.
+    pub(crate) fn take_skipped(&mut self) -> u64 {
+        std::mem::take(&mut self.skipped)
+    }
+
     pub(crate) fn next_ready(&mut self) -> Option<StepTrace> {
         let traced = self.tracer.next_ready()?;
         let (energy, mut spans) = (traced.energy(), traced.spans());
         let mut step = traced.step;
         let pruned_spans = prune(&mut spans);
-        self.allowance += expected_spans(&step) - (1 + spans.len()) as f64;
+        self.tokens += expected_spans(&step) - (1 + spans.len()) as f64;
         step.timeline = Vec::new();
-        step.values.named = step
-            .values
-            .named
-            .into_iter()
-            .take(describe::MAX_LABELS)
-            .collect();
+        let values = step.values.named.into_iter();
+        step.values.named = values.take(spans::MAX_LABELS).collect();
         Some(StepTrace {
             id: self.trace_id(&step),
             step,
@@ -97,24 +85,24 @@ impl Traces {
         })
     }
 
-    fn admits(&mut self, step: &Step) -> bool {
-        let earned = self.spans_per_second * (step.start_ns - self.earned_until).as_secs();
-        self.allowance = (self.allowance + earned).min(SAVINGS_S * self.spans_per_second);
-        self.earned_until = self.earned_until.max(step.start_ns);
+    fn should_trace(&mut self, step: &Step) -> bool {
+        let refill = self.spans_per_second * (step.start_ns - self.refilled_until).as_secs();
+        self.tokens = (self.tokens + refill).min(BURST_SECONDS * self.spans_per_second);
+        self.refilled_until = self.refilled_until.max(step.start_ns);
 
-        // What explains a slow step is the detailed one after it, so that goes too.
-        let is_owed = step.slow || (self.owes_detail && !step.calls.is_empty());
-        if is_owed {
-            self.owes_detail = step.calls.is_empty();
+        // The next detailed step after a slow one helps to explain it, so it is always traced too.
+        let is_forced = step.slow || (self.awaits_detail && !step.calls.is_empty());
+        if is_forced {
+            self.awaits_detail = step.calls.is_empty();
         }
         let is_sampled = || (self.trace_id(step) as u32 as f64) < self.sampling * 2f64.powi(32);
         let is_wanted = !step.calls.is_empty() && is_sampled();
-        let goes = is_owed || (is_wanted && self.allowance > 0.0);
-        if goes {
-            self.allowance -= expected_spans(step);
+        let is_traced = is_forced || (is_wanted && self.tokens > 0.0);
+        if is_traced {
+            self.tokens -= expected_spans(step);
         }
-        self.skipped += u64::from(is_wanted && !goes);
-        goes
+        self.skipped += u64::from(is_wanted && !is_traced);
+        is_traced
     }
 
     fn trace_id(&self, step: &Step) -> u128 {
@@ -126,12 +114,12 @@ impl Traces {
     }
 }
 
-/// The true number is known only once the step has its energy.
+/// An estimate. The exact number of spans is known only once the step's energy has arrived.
 fn expected_spans(step: &Step) -> f64 {
     (3 + 2 * step.calls.len()).min(MAX_SPANS) as f64
 }
 
-/// Keeps as many whole levels as fit, and returns how many spans that leaves out.
+/// Drops the deepest levels of spans until the rest fit, and returns how many spans it dropped.
 fn prune(spans: &mut Vec<Span>) -> usize {
     let all = spans.len();
     if all > MAX_SPANS {

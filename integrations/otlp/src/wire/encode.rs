@@ -1,4 +1,4 @@
-//! From spans and points to OTLP's messages.
+//! Encodes spans and metric points as OTLP requests, each small enough for common servers.
 
 use jiff::Timestamp;
 use opentelemetry::KeyValue;
@@ -14,14 +14,14 @@ use opentelemetry_proto::tonic::trace::v1::{self as trace, SpanFlags, span};
 use opentelemetry_proto::transform::common::tonic::Attributes;
 use prost::Message;
 
-use super::{Body, Request};
+use super::transport::{Body, Request};
 use crate::attributes;
 use crate::metrics::{BUCKETS_S, Kind, Point, Snapshot, Value};
-use crate::traces::{Describer, StepTrace};
+use crate::traces::{SpanFactory, StepTrace};
 
-/// gRPC servers take 4 MiB by default, and some proxies for HTTP only 1.
+/// gRPC servers accept 4 MiB by default, and some HTTP proxies only 1 MiB.
 const MAX_REQUEST_BYTES: usize = 900_000;
-/// An instrument with more is sent in pieces, so that each fits a request.
+/// An instrument with more points is split, so that each piece fits in a request.
 const MAX_METRIC_POINTS: usize = 500;
 const SAMPLED: u32 = 1;
 
@@ -41,14 +41,14 @@ impl Encoder {
         }
     }
 
-    /// A trace may be split over several requests, which a store joins again.
+    /// A trace may be split over several requests. The backend joins the pieces.
     pub(crate) fn traces(
         &self,
         traces: &[StepTrace],
-        describer: &Describer,
-        most_spans: usize,
+        factory: &SpanFactory,
+        max_spans: usize,
     ) -> Vec<Request> {
-        let spans = traces.iter().flat_map(|trace| spans(trace, describer));
+        let spans = traces.iter().flat_map(|trace| spans(trace, factory));
         let request = |spans: Vec<trace::Span>| Request {
             count: spans.len() as u64,
             body: Body::Traces(ExportTraceServiceRequest {
@@ -63,11 +63,11 @@ impl Encoder {
                 }],
             }),
         };
-        chunks(spans, most_spans).into_iter().map(request).collect()
+        chunks(spans, max_spans).into_iter().map(request).collect()
     }
 
-    /// One request holds one time of each series, as some stores take no more. `deltas_since` is when
-    /// its counters and histograms begin, if not with the run.
+    /// Encodes one snapshot, as some backends accept only one timestamp per series in a request. If
+    /// counters and histograms are deltas, `deltas_since` is the time that they count from.
     pub(crate) fn metrics(
         &self,
         snapshot: &Snapshot,
@@ -78,9 +78,8 @@ impl Encoder {
         let metrics = series
             .flat_map(|points| points.chunks(MAX_METRIC_POINTS))
             .map(|points| {
-                let is_a_total =
-                    matches!(points[0].instrument.kind, Kind::Counter | Kind::Histogram);
-                let (since, temporality) = match deltas_since.filter(|_| is_a_total) {
+                let is_cumulative = points[0].instrument.kind.is_cumulative();
+                let (since, temporality) = match deltas_since.filter(|_| is_cumulative) {
                     Some(since) => (since, AggregationTemporality::Delta),
                     None => (started, AggregationTemporality::Cumulative),
                 };
@@ -107,13 +106,15 @@ impl Encoder {
     }
 }
 
-fn chunks<M: Message>(messages: impl Iterator<Item = M>, most: usize) -> Vec<Vec<M>> {
+fn chunks<M: Message>(messages: impl Iterator<Item = M>, max_len: usize) -> Vec<Vec<M>> {
     let (mut chunks, mut bytes) = (Vec::<Vec<M>>::new(), 0);
     for message in messages {
         let size = message.encoded_len();
         bytes += size;
         match chunks.last_mut() {
-            Some(chunk) if chunk.len() < most && bytes <= MAX_REQUEST_BYTES => chunk.push(message),
+            Some(chunk) if chunk.len() < max_len && bytes <= MAX_REQUEST_BYTES => {
+                chunk.push(message)
+            }
             _ => {
                 chunks.push(vec![message]);
                 bytes = size;
@@ -127,22 +128,22 @@ fn nanos(time: Timestamp) -> u64 {
     time.as_nanosecond().try_into().unwrap_or(0)
 }
 
-fn spans<'a>(trace: &'a StepTrace, describer: &'a Describer) -> impl Iterator<Item = trace::Span> {
-    // Odd at the root, so that no span's id is the invalid 0.
+fn spans<'a>(trace: &'a StepTrace, factory: &'a SpanFactory) -> impl Iterator<Item = trace::Span> {
+    // The root id is odd, so that no span gets the invalid id 0.
     let root_id = (trace.id >> 64) as u64 | 1;
     let span_id = move |index: usize| (root_id ^ ((index as u64) << 1)).to_be_bytes().to_vec();
-    let spans = describer.describe(trace).enumerate();
-    spans.map(move |(index, described)| trace::Span {
+    let spans = factory.spans(trace).enumerate();
+    spans.map(move |(index, span_data)| trace::Span {
         trace_id: trace.id.to_be_bytes().to_vec(),
         span_id: span_id(index),
-        parent_span_id: described.parent.map(span_id).unwrap_or_default(),
+        parent_span_id: span_data.parent.map(span_id).unwrap_or_default(),
         flags: SAMPLED | SpanFlags::ContextHasIsRemoteMask as u32,
-        name: described.name,
+        name: span_data.name,
         kind: span::SpanKind::Internal.into(),
-        start_time_unix_nano: nanos(described.start),
-        end_time_unix_nano: nanos(described.end),
-        attributes: Attributes::from(described.attributes).0,
-        links: described.links.iter().map(link).collect(),
+        start_time_unix_nano: nanos(span_data.start),
+        end_time_unix_nano: nanos(span_data.end),
+        attributes: Attributes::from(span_data.attributes).0,
+        links: span_data.links.iter().map(link).collect(),
         ..Default::default()
     })
 }
@@ -158,7 +159,7 @@ fn link(context: &SpanContext) -> span::Link {
     }
 }
 
-/// The `points` are of one instrument, and there is at least one.
+/// Encodes the points of one instrument. There must be at least one.
 fn metric(
     points: &[Point],
     [start_time_unix_nano, time_unix_nano]: [u64; 2],
@@ -193,7 +194,7 @@ fn metric(
         Kind::Gauge => Data::Gauge(metrics::Gauge {
             data_points: numbers,
         }),
-        Kind::Counter | Kind::Level => Data::Sum(metrics::Sum {
+        Kind::Counter | Kind::UpDownCounter => Data::Sum(metrics::Sum {
             data_points: numbers,
             aggregation_temporality,
             is_monotonic: instrument.kind == Kind::Counter,

@@ -1,4 +1,4 @@
-//! OTLP over gRPC, on a runtime of its own.
+//! Sends OTLP over gRPC, on a private tokio runtime.
 
 use std::error::Error;
 use std::time::Duration;
@@ -12,7 +12,7 @@ use tonic::transport::{Certificate, Channel, ClientTlsConfig, Endpoint, Identity
 use tonic::{Code, Extensions, Request, Status};
 use tonic_types::StatusExt;
 
-use super::{Body, Failure, Rejected, Retry, Transport, USER_AGENT};
+use super::transport::{Body, Failure, Rejected, Retry, Transport, USER_AGENT};
 use crate::config::Destination;
 
 pub(super) struct Grpc {
@@ -26,7 +26,7 @@ pub(super) struct Grpc {
 
 impl Grpc {
     pub(super) fn new(destination: &Destination) -> Result<Self, Failure> {
-        let fatal = |error: &dyn Error| Failure::of(error, Retry::Never);
+        let fatal = |error: &dyn Error| Failure::from_error(error, Retry::Never);
         let runtime = runtime::Builder::new_current_thread().enable_all().build();
         Ok(Self {
             runtime: runtime.map_err(|error| fatal(&error))?,
@@ -39,11 +39,8 @@ impl Grpc {
     }
 
     fn request<T: Clone>(&self, message: &T) -> Request<T> {
-        Request::from_parts(
-            self.metadata.clone(),
-            Extensions::default(),
-            message.clone(),
-        )
+        let metadata = self.metadata.clone();
+        Request::from_parts(metadata, Extensions::default(), message.clone())
     }
 
     async fn export(&self, channel: Channel, body: &Body) -> Result<Rejected, Status> {
@@ -53,22 +50,16 @@ impl Grpc {
                 if self.gzip {
                     client = client.send_compressed(CompressionEncoding::Gzip);
                 }
-                client
-                    .export(self.request(traces))
-                    .await?
-                    .into_inner()
-                    .into()
+                let response = client.export(self.request(traces)).await?;
+                response.into_inner().into()
             }
             Body::Metrics(metrics) => {
                 let mut client = MetricsServiceClient::new(channel);
                 if self.gzip {
                     client = client.send_compressed(CompressionEncoding::Gzip);
                 }
-                client
-                    .export(self.request(metrics))
-                    .await?
-                    .into_inner()
-                    .into()
+                let response = client.export(self.request(metrics)).await?;
+                response.into_inner().into()
             }
         })
     }
@@ -79,7 +70,8 @@ fn endpoint(destination: &Destination) -> Result<Endpoint, tonic::transport::Err
     if destination.url.scheme() == "http" {
         return Ok(endpoint);
     }
-    let mut tls = match &destination.authorities {
+    // tonic uses the process's default crypto provider if there is one, and ring otherwise.
+    let mut tls = match &destination.root_certificates {
         Some(pem) => ClientTlsConfig::new().ca_certificate(Certificate::from_pem(pem)),
         None => ClientTlsConfig::new().with_native_roots(),
     };
@@ -91,27 +83,28 @@ fn endpoint(destination: &Destination) -> Result<Endpoint, tonic::transport::Err
 
 impl Transport for Grpc {
     fn send(&mut self, body: &Body) -> Result<Rejected, Failure> {
-        let _inside = self.runtime.enter();
-        // A connection that has failed may be one that hangs, so only a good one is kept.
+        let _guard = self.runtime.enter();
+        // A connection is reused only after a success, as one that has failed may hang.
         let channel = self
             .channel
             .take()
             .unwrap_or_else(|| self.endpoint.connect_lazy());
         let export = tokio::time::timeout(self.timeout, self.export(channel.clone(), body));
-        let answer = self.runtime.block_on(export);
-        let answer = answer.map_err(|late| Failure::of(&late, Retry::Unreachable))?;
-        let rejected = answer.map_err(|status| failure(&status, body))?;
+        let response = self.runtime.block_on(export);
+        let response =
+            response.map_err(|timeout| Failure::from_error(&timeout, Retry::Unreachable))?;
+        let rejected = response.map_err(|status| failure(&status, body))?;
         self.channel = Some(channel);
         Ok(rejected)
     }
 }
 
 fn failure(status: &Status, body: &Body) -> Failure {
-    // Only a status that was made on this side, from a broken connection, has a source.
+    // A status has a source only if the client made it, from a connection error.
     if let Some(error) = status.source() {
-        return Failure::of(error, Retry::Unreachable);
+        return Failure::from_error(error, Retry::Unreachable);
     }
-    let wish = status
+    let retry_after = status
         .get_details_retry_info()
         .and_then(|info| info.retry_delay);
     let turn_off = format!(". {}", body.how_to_turn_off());
@@ -121,18 +114,21 @@ fn failure(status: &Status, body: &Body) -> Failure {
         | Code::Aborted
         | Code::OutOfRange
         | Code::Unavailable
-        | Code::DataLoss => (Retry::Busy(wish), ""),
-        Code::ResourceExhausted if wish.is_some() => (Retry::Busy(wish), ""),
+        | Code::DataLoss => (Retry::Busy(retry_after), ""),
+        Code::ResourceExhausted if retry_after.is_some() => (Retry::Busy(retry_after), ""),
         Code::Unauthenticated | Code::PermissionDenied => (
             Retry::Never,
             " (check the token in OTEL_EXPORTER_OTLP_HEADERS)",
         ),
-        Code::InvalidArgument | Code::FailedPrecondition => (Retry::OtherData, ""),
+        Code::InvalidArgument | Code::FailedPrecondition => (Retry::SkipRequest, ""),
         Code::Unimplemented => (Retry::Never, &*turn_off),
         _ => (Retry::Never, ""),
     };
     Failure {
-        cause: format!("it answered with gRPC's status {:?}{advice}", status.code()),
+        cause: format!(
+            "it answered with the gRPC status {:?}{advice}",
+            status.code()
+        ),
         reason: status.message().to_owned(),
         retry,
     }
