@@ -15,9 +15,9 @@ const MASKED_SHARE: f64 = 0.15;
 pub struct Batch {
     /// `[batch, seq]` token ids, some of them hidden.
     pub tokens: Tensor,
-    /// The places to predict, counted through the whole batch.
+    /// The positions to predict, as indices into the flattened batch.
     pub masked: Tensor,
-    /// The ids that were there.
+    /// The original ids at those positions.
     pub targets: Tensor,
 }
 
@@ -78,7 +78,7 @@ impl Batches {
                 let token = &mut tokens[first_word + word];
                 masked.push((first_word + word) as u32);
                 targets.push(*token);
-                // Some stay readable, as text has no [MASK] once the model is in use.
+                // As in BERT, 10% are kept and 10% are random, as real text has no [MASK].
                 match self.rng.random_range(0..10) {
                     0 => {}
                     1 => *token = self.rng.random_range(0..self.vocabulary_size),

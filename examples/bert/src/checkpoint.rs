@@ -1,4 +1,5 @@
-//! A model on disk or on the Hub: `config.json`, `vocab.txt` and `model.safetensors`.
+//! Loads and saves a model as three files: `config.json`, `vocab.txt` and `model.safetensors`. They
+//! come from a folder or from the Hugging Face Hub.
 
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
@@ -31,13 +32,7 @@ impl Checkpoint {
             "tiny" => Self::untrained(Config::tiny(), text),
             "base" => Self::untrained(Config::base(), text),
             folder if looks_local(folder) => Self::trained(|file| Ok(Path::new(folder).join(file))),
-            hub_id => Self::trained(|file| {
-                fetch(hub_id, file).map_err(|cause| Error::Hub {
-                    model: hub_id.to_owned(),
-                    file,
-                    cause,
-                })
-            }),
+            hub_id => Self::trained(|file| download(hub_id, file)),
         }
     }
 
@@ -67,8 +62,8 @@ impl Checkpoint {
         })
     }
 
-    /// Writes the model with these weights to `folder`. A disk that fills up or loses power
-    /// while they are written leaves the model that was there.
+    /// Writes the model with these weights to `folder`. The files are written elsewhere first, so a
+    /// full disk or a power cut during the write leaves the previous model intact.
     pub fn save(&self, weights: &VarMap, folder: &Path) -> Result<()> {
         let write = || -> std::result::Result<(), Cause> {
             fs::create_dir_all(folder)?;
@@ -95,20 +90,27 @@ impl Checkpoint {
     }
 }
 
-/// A mistyped path should not be sent to the Hub as a name.
+/// Whether `model` is meant as a path. A mistyped path should not be sent to the Hub as a name.
 fn looks_local(model: &str) -> bool {
     let path = Path::new(model);
     path.exists() || path.is_absolute() || model.starts_with('.') || path.components().count() > 2
 }
 
 #[cfg(feature = "hub")]
-fn fetch(model: &str, file: &str) -> std::result::Result<PathBuf, Cause> {
-    let (owner, name) = hf_hub::split_id(model);
-    let repository = hf_hub::HFClientSync::new()?.model(owner, name);
-    Ok(repository.download_file().filename(file).send()?)
+fn download(model: &str, file: &'static str) -> Result<PathBuf> {
+    let fetch = || -> std::result::Result<PathBuf, Cause> {
+        let (owner, name) = hf_hub::split_id(model);
+        let repository = hf_hub::HFClientSync::new()?.model(owner, name);
+        Ok(repository.download_file().filename(file).send()?)
+    };
+    fetch().map_err(|cause| Error::Hub {
+        model: model.to_owned(),
+        file,
+        cause,
+    })
 }
 
 #[cfg(not(feature = "hub"))]
-fn fetch(_model: &str, _file: &str) -> std::result::Result<PathBuf, Cause> {
-    Err("this build does not have the feature `hub`".into())
+fn download(model: &str, _file: &'static str) -> Result<PathBuf> {
+    Err(Error::HubNotBuilt(model.to_owned()))
 }

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{Error, Result, text};
 
-/// Fifteen times BERT-large. More is a typing mistake, and would exhaust memory.
+/// Fifteen times BERT-large. A larger model is probably a typo, and would exhaust memory.
 const MAX_PARAMETERS: f64 = 5e9;
 
 /// A field that a file leaves out has BERT-base's value, as in `transformers`.
@@ -71,17 +71,17 @@ impl Config {
         }
     }
 
-    /// Reads a `config.json`, and refuses a model that is not the one implemented here.
+    /// Reads a `config.json`. Fails if it describes a model that is not implemented here.
     pub fn read(path: &Path) -> Result<Self> {
         let config: Self =
             serde_json::from_str(&text::read(path)?).map_err(|error| Error::file(path, error))?;
-        match config.objection() {
-            Some(objection) => Err(Error::file(path, objection)),
+        match config.problem() {
+            Some(problem) => Err(Error::file(path, problem)),
             None => Ok(config),
         }
     }
 
-    fn objection(&self) -> Option<&'static str> {
+    fn problem(&self) -> Option<&'static str> {
         let sizes = [
             self.vocab_size,
             self.hidden_size,
@@ -118,7 +118,7 @@ impl Config {
         ];
         rules
             .into_iter()
-            .find(|(holds, _)| !holds)
-            .map(|(_, objection)| objection)
+            .find(|(is_met, _)| !is_met)
+            .map(|(_, problem)| problem)
     }
 }

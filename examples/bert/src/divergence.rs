@@ -1,11 +1,12 @@
-//! Signs that training has ruined the model, which must then not replace a saved one.
+//! Detects that training has diverged, so that a broken model does not replace a saved one.
 
 use candle_core::DType;
 use candle_nn::VarMap;
 
 use crate::{Result, weights};
 
-/// A model has diverged if its loss is this many times both its first and that of a blind guess.
+/// A model has diverged if its loss exceeds this multiple of both its first loss and the loss of a
+/// uniform guess.
 const MAX_GROWTH: f64 = 1.5;
 
 /// How a run has shown that it diverged.
@@ -20,15 +21,15 @@ pub enum Divergence {
     Validation { loss: f64, limit: f64 },
 }
 
-/// Judges a finished model. A high loss before then may still come down.
-pub(crate) fn of_model(
+/// Checks the model at the end of training. A high loss earlier in the run may still come down.
+pub(crate) fn check_model(
     variables: &VarMap,
     first_loss: f64,
     validation_loss: f64,
     vocab_size: usize,
 ) -> Result<Option<Divergence>> {
     for (name, variable) in weights::by_name(variables) {
-        // Zero unless an element is infinite or NaN, whereas a plain sum could overflow.
+        // `x - x` sums to zero unless an element is infinite or NaN. A plain sum could overflow.
         let values = variable.as_detached_tensor();
         let zero = values.sub(&values)?.sum_all()?.to_dtype(DType::F64)?;
         if zero.to_scalar::<f64>()? != 0.0 {
@@ -66,7 +67,7 @@ mod tests {
             variables
                 .get(4, "unused", init, DType::F32, &Device::Cpu)
                 .unwrap();
-            let found = of_model(&variables, first_loss, loss, 1000).unwrap();
+            let found = check_model(&variables, first_loss, loss, 1000).unwrap();
             match (found.map(|found| found.to_string()), sign) {
                 (Some(message), Some(sign)) => assert!(message.contains(sign), "{message}"),
                 (message, sign) => assert_eq!(message.as_deref(), sign),

@@ -1,4 +1,4 @@
-//! What can stop the trainer.
+//! The trainer's errors.
 
 use std::path::{Path, PathBuf};
 
@@ -8,6 +8,14 @@ use crate::divergence::Divergence;
 pub type Result<T> = std::result::Result<T, Error>;
 
 pub(crate) type Cause = Box<dyn std::error::Error + Send + Sync>;
+
+/// This build's features and `hub`, so that the suggested command turns none of them off.
+const FEATURES_FOR_HUB: &str = match (cfg!(feature = "cuda"), cfg!(feature = "otlp")) {
+    (false, false) => "hub",
+    (true, false) => "hub,cuda",
+    (false, true) => "hub,otlp",
+    (true, true) => "hub,cuda,otlp",
+};
 
 /// Why training could not start or go on.
 #[derive(Debug, thiserror::Error)]
@@ -24,6 +32,12 @@ pub enum Error {
         file: &'static str,
         cause: Cause,
     },
+    #[error(
+        "--model {0} is not `tiny`, `base` or a folder, and this build cannot download from the \
+         Hugging Face Hub. To download it, run: cargo run --release --features {FEATURES_FOR_HUB} \
+         -- --model {0}"
+    )]
+    HubNotBuilt(String),
     #[error("--seq {seq} is more than the model's {positions} positions")]
     SequenceTooLong { seq: usize, positions: usize },
     #[error(
@@ -33,7 +47,7 @@ pub enum Error {
     #[error("candle cannot multiply bf16 matrices on a CPU: use --dtype f16 or f32")]
     Bf16OnCpu,
     #[error(
-        "training diverged: {sign}. Nothing was saved, so {} is as it was. Try a lower --lr",
+        "training diverged: {sign}. Nothing was saved, so {} is unchanged. Try a lower --lr",
         output.display()
     )]
     Diverged { sign: Divergence, output: PathBuf },

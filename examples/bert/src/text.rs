@@ -1,29 +1,19 @@
-//! Text to train on, and text files.
+//! The text to train on: the built-in one, or a user's file.
+//!
+//! The built-in text, `data/town.txt`, is original prose about everyday life in an invented town. A
+//! language model wrote it for this project.
 
 use std::fs;
 use std::path::Path;
 
 use crate::{Error, Result};
 
-/// The text is held in memory, with four bytes for each token beside it.
+/// The whole text is held in memory, along with four bytes for each token.
 const MAX_BYTES: u64 = 1 << 30;
 
-const MANUAL: [&str; 6] = [
-    include_str!("../../../docs/instrumenting.md"),
-    include_str!("../../../docs/reports.md"),
-    include_str!("../../../docs/architecture.md"),
-    include_str!("../../../docs/cuda.md"),
-    include_str!("../../../docs/reference/files.md"),
-    include_str!("../../../docs/bert-trainer.md"),
-];
-
-/// The prose of the candle-meter manual, without its code and tables.
+/// The text that is used without `--text`: about 4,000 words of English.
 pub fn built_in() -> String {
-    let prose = MANUAL.iter().flat_map(|page| page.split("```").step_by(2));
-    let lines = prose
-        .flat_map(str::lines)
-        .filter(|line| !line.starts_with(['|', '#']));
-    lines.collect::<Vec<_>>().join("\n").replace(['`', '*'], "")
+    include_str!("../data/town.txt").to_owned()
 }
 
 /// Reads a UTF-8 file, with or without a byte order mark.

@@ -1,4 +1,5 @@
-//! The training loop.
+//! The training loop, with validation and saving. This is where the meter is started and each step
+//! is marked.
 
 use std::sync::atomic::{AtomicBool, Ordering};
 
@@ -15,7 +16,7 @@ use crate::options::{Options, Precision};
 use crate::{Error, Result, text, weights};
 
 const VALIDATION_BATCHES: usize = 8;
-/// Lifts small f16 gradients above the point where they round to zero. AdamW divides it out again.
+/// Scales the loss so that small f16 gradients do not round to zero. AdamW's update cancels it.
 const F16_LOSS_SCALE: f64 = 256.0;
 
 /// A model, its data and its optimizer.
@@ -44,7 +45,7 @@ impl Trainer {
         Self::from_checkpoint(Checkpoint::open(&options.model, &text)?, &text, options)
     }
 
-    /// Like [`new`](Self::new), with the model and the text at hand.
+    /// Like [`new`](Self::new), for a model and a text that are already loaded.
     pub fn from_checkpoint(checkpoint: Checkpoint, text: &str, options: Options) -> Result<Self> {
         let Options {
             batch,
@@ -79,7 +80,7 @@ impl Trainer {
             && !weights::load(&variables, path)?
         {
             eprintln!(
-                "{} has no prediction head, so that starts untrained",
+                "{} has no prediction head, so the head starts from random weights",
                 options.model
             );
         }
@@ -98,7 +99,7 @@ impl Trainer {
     /// Trains until the last step or until `interrupted`, saves the model unless it has diverged,
     /// and prints the summary.
     pub fn run(&mut self, interrupted: &AtomicBool) -> Result<()> {
-        // Better to learn now than after hours of training that the model cannot be saved.
+        // Fail now, not after hours of training, if the model cannot be saved.
         let output = &self.options.output;
         std::fs::create_dir_all(output).map_err(|error| Error::file(output, error))?;
         let meter = Meter::builder("bert")
@@ -132,7 +133,7 @@ impl Trainer {
         Ok(())
     }
 
-    /// Fails if the model is not worth saving.
+    /// Runs the steps. Fails if the model has diverged.
     fn train(
         &mut self,
         meter: &Meter,
@@ -145,7 +146,7 @@ impl Trainer {
             let rate = peak_rate(&self.options) * schedule(done, steps);
             self.optimizer.set_learning_rate(rate);
             let loss = self.learn_from(&batch?)?;
-            self.describe(&step, loss).record("learning_rate", rate);
+            self.record_batch(&step, loss).record("learning_rate", rate);
             progress.set_message(format!("loss {loss:.3}, {}", meter.progress()));
             progress.inc(1);
             drop(step);
@@ -168,7 +169,8 @@ impl Trainer {
                 });
                 if is_last {
                     let words = self.checkpoint.config.vocab_size;
-                    let sign = divergence::of_model(&self.variables, first_loss, held_out, words)?;
+                    let sign =
+                        divergence::check_model(&self.variables, first_loss, held_out, words)?;
                     return sign.map_or(Ok(()), |sign| Err(self.diverged(sign)));
                 }
             }
@@ -181,14 +183,14 @@ impl Trainer {
         Error::Diverged { sign, output }
     }
 
-    /// One update. Returns the loss before it.
+    /// Runs one optimizer update, and returns the loss from before it.
     pub fn learn_from(&mut self, batch: &Batch) -> Result<f64> {
         let loss = self.model.loss(batch, true)?;
         match self.options.dtype {
             Precision::F16 => self.optimizer.backward_step(&(&loss * F16_LOSS_SCALE)?)?,
             _ => self.optimizer.backward_step(&loss)?,
         }
-        read(&loss)
+        loss_value(&loss)
     }
 
     /// The mean loss on held-out text, with the same batches and masks each time.
@@ -197,21 +199,21 @@ impl Trainer {
         let mut sum = 0.0;
         for batch in meter.data(self.validation.clone().take(VALIDATION_BATCHES)) {
             let step = meter.step();
-            let loss = read(&self.model.loss(&batch?, false)?)?;
-            self.describe(&step, loss);
+            let loss = loss_value(&self.model.loss(&batch?, false)?)?;
+            self.record_batch(&step, loss);
             sum += loss;
         }
         Ok(sum / VALIDATION_BATCHES as f64)
     }
 
-    fn describe<'a>(&self, step: &'a Step, loss: f64) -> &'a Step {
+    fn record_batch<'a>(&self, step: &'a Step, loss: f64) -> &'a Step {
         let Options { batch, seq, .. } = self.options;
         step.samples(batch).tokens(batch * seq).loss(loss)
     }
 }
 
 /// On a GPU this waits for the device, so it comes after the whole step has been queued.
-fn read(loss: &Tensor) -> Result<f64> {
+fn loss_value(loss: &Tensor) -> Result<f64> {
     Ok(loss.to_dtype(DType::F64)?.to_scalar()?)
 }
 
@@ -221,11 +223,12 @@ fn peak_rate(options: &Options) -> f64 {
         .unwrap_or(if options.model == "tiny" { 2e-3 } else { 1e-4 })
 }
 
-/// Rises over the first tenth of the run, then falls in a line towards zero.
+/// The learning rate's factor: a linear warm-up over the first tenth of the run, then a linear
+/// decay.
 fn schedule(step: usize, steps: usize) -> f64 {
-    let rising = steps.div_ceil(10);
-    let falling = (steps - step + 1) as f64 / (steps - rising + 1) as f64;
-    falling.min(step as f64 / rising as f64)
+    let warmup_steps = steps.div_ceil(10);
+    let decay = (steps - step + 1) as f64 / (steps - warmup_steps + 1) as f64;
+    decay.min(step as f64 / warmup_steps as f64)
 }
 
 fn progress_bar(steps: usize) -> ProgressBar {

@@ -1,4 +1,5 @@
-//! WordPiece, as the original BERT does it.
+//! The WordPiece tokenizer of the original BERT, with a vocabulary that is read or learnt from
+//! text.
 
 use std::cmp::Reverse;
 use std::collections::hash_map::Entry;
@@ -16,7 +17,7 @@ use crate::{Error, Result, text};
 
 const SPECIAL_TOKENS: [&str; 5] = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]"];
 
-/// A list of word pieces. A piece's place in it is its id.
+/// A list of word pieces. A piece's index in it is its id.
 pub struct Vocabulary {
     pieces: Vec<String>,
     model: WordPiece,
@@ -150,5 +151,14 @@ mod tests {
             .map(|&id| &vocabulary.pieces()[id as usize])
             .collect();
         assert_eq!(pieces, ["the", "layer", "##ing", ",", "e", "[UNK]"]);
+    }
+
+    #[test]
+    fn the_built_in_text_fills_the_tiny_models_vocabulary() {
+        let (text, size) = (text::built_in(), crate::config::Config::tiny().vocab_size);
+        let vocabulary = Vocabulary::learn(&text, size).unwrap();
+        assert_eq!(vocabulary.pieces().len(), size);
+        // The longest sequence, of 512 tokens, fits in both the training and the validation text.
+        assert!(vocabulary.encode(&text).unwrap().len() > 2 * 512);
     }
 }

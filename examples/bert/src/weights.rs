@@ -46,7 +46,7 @@ pub fn load(variables: &VarMap, path: &Path) -> Result<bool> {
     let file = BufferedSafetensors::new(bytes).map_err(|error| Error::file(path, error))?;
     let mut has_head = true;
     for (name, variable) in by_name(variables) {
-        let Some(stored) = spellings(&name)
+        let Some(stored) = possible_names(&name)
             .into_iter()
             .find(|stored| file.get(stored).is_ok())
         else {
@@ -67,8 +67,9 @@ pub fn load(variables: &VarMap, path: &Path) -> Result<bool> {
     Ok(has_head)
 }
 
-/// A model saved without a head has no `bert.` prefix, and the oldest name their norms otherwise.
-fn spellings(name: &str) -> [String; 3] {
+/// The names that a file may use for a variable. A model saved without a head has no `bert.`
+/// prefix, and old checkpoints call a norm's parameters `gamma` and `beta`.
+fn possible_names(name: &str) -> [String; 3] {
     let old = name
         .replace("Norm.weight", "Norm.gamma")
         .replace("Norm.bias", "Norm.beta");

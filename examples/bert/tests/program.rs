@@ -128,6 +128,25 @@ fn bad_input_is_named() {
     }
 }
 
+#[cfg(not(feature = "hub"))]
+#[test]
+fn a_hub_model_without_the_feature_gives_the_command_to_run() {
+    let folder = tempfile::tempdir().unwrap();
+    let output = trainer(folder.path(), "--model owner/name")
+        .output()
+        .unwrap();
+    let error = String::from_utf8_lossy(&output.stderr);
+    assert_eq!(output.status.code(), Some(2));
+    assert!(
+        error.contains("run: cargo run --release --features hub"),
+        "{error}"
+    );
+    assert!(
+        error.trim_end().ends_with(" -- --model owner/name"),
+        "{error}"
+    );
+}
+
 #[cfg(unix)]
 mod signals {
     use std::process::Child;

@@ -1,4 +1,4 @@
-//! Trains a small convolutional net to tell level stripes from upright ones, under the meter.
+//! Trains a small convolutional net to tell horizontal stripes from vertical ones, under the meter.
 
 use candle_core::backprop::GradStore;
 use candle_core::{DType, Device, ModuleT, Result, Tensor};
@@ -42,12 +42,12 @@ impl Net {
     }
 }
 
-/// Noisy images, of which the first half have level stripes, with their labels.
+/// Noisy images and their labels. The first half have horizontal stripes.
 fn batch(device: &Device) -> Result<(Tensor, Tensor)> {
-    let level =
+    let rows =
         Tensor::randn(0f32, 1.0, (BATCH / 2, 1, SIDE, 1), device)?.repeat((1, 1, 1, SIDE))?;
-    let stripes = Tensor::cat(&[&level, &level.t()?], 0)?;
-    let labels = Tensor::from_iter((0..BATCH).map(|it| u32::from(it >= BATCH / 2)), device)?;
+    let stripes = Tensor::cat(&[&rows, &rows.t()?], 0)?;
+    let labels = Tensor::from_iter((0..BATCH).map(|i| u32::from(i >= BATCH / 2)), device)?;
     Ok(((stripes.randn_like(0.0, 2.0)? + stripes)?, labels))
 }
 

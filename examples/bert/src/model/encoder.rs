@@ -4,7 +4,7 @@ use candle_core::{D, Module, ModuleT, Result, Tensor};
 use candle_meter::{Dropout, instrument_layer, layer};
 use candle_nn::{VarBuilder, ops};
 
-use super::layers::{Dense, LayerNorm, Noise, widened};
+use super::layers::{Dense, DropoutSeeds, LayerNorm, at_least_f32};
 use crate::config::Config;
 
 pub(super) struct Block {
@@ -15,13 +15,13 @@ pub(super) struct Block {
 }
 
 impl Block {
-    pub(super) fn new(config: &Config, noise: &Noise, vb: VarBuilder<'_>) -> Result<Self> {
+    pub(super) fn new(config: &Config, seeds: &DropoutSeeds, vb: VarBuilder<'_>) -> Result<Self> {
         let (hidden, inner) = (config.hidden_size, config.intermediate_size);
         Ok(Self {
-            attention: SelfAttention::new(config, noise, vb.pp("attention.self"))?,
-            attention_output: Residual::new(hidden, config, noise, vb.pp("attention.output"))?,
+            attention: SelfAttention::new(config, seeds, vb.pp("attention.self"))?,
+            attention_output: Residual::new(hidden, config, seeds, vb.pp("attention.output"))?,
             intermediate: Dense::new(hidden, inner, vb.pp("intermediate.dense"))?,
-            output: Residual::new(inner, config, noise, vb.pp("output"))?,
+            output: Residual::new(inner, config, seeds, vb.pp("output"))?,
         })
     }
 }
@@ -46,13 +46,13 @@ struct SelfAttention {
 }
 
 impl SelfAttention {
-    fn new(config: &Config, noise: &Noise, vb: VarBuilder<'_>) -> Result<Self> {
+    fn new(config: &Config, seeds: &DropoutSeeds, vb: VarBuilder<'_>) -> Result<Self> {
         let dense = |name| Dense::new(config.hidden_size, config.hidden_size, vb.pp(name));
         Ok(Self {
             query: dense("query")?,
             key: dense("key")?,
             value: dense("value")?,
-            dropout: noise.dropout(config.attention_probs_dropout_prob),
+            dropout: seeds.dropout(config.attention_probs_dropout_prob),
             heads: config.num_attention_heads,
         })
     }
@@ -77,7 +77,7 @@ impl ModuleT for SelfAttention {
         let scores = (query.matmul(&key.t()?)? / (head_size as f64).sqrt())?;
         // Not `softmax_last_dim`, which is faster and has no backward pass.
         let weights = layer("softmax", || {
-            ops::softmax(&widened(&scores)?, D::Minus1)?.to_dtype(x.dtype())
+            ops::softmax(&at_least_f32(&scores)?, D::Minus1)?.to_dtype(x.dtype())
         })?;
         let mixed = self.dropout.forward_t(&weights, train)?.matmul(&value)?;
         mixed.transpose(1, 2)?.reshape((batch, seq, hidden))
@@ -93,10 +93,15 @@ struct Residual {
 
 #[instrument_layer]
 impl Residual {
-    fn new(inputs: usize, config: &Config, noise: &Noise, vb: VarBuilder<'_>) -> Result<Self> {
+    fn new(
+        inputs: usize,
+        config: &Config,
+        seeds: &DropoutSeeds,
+        vb: VarBuilder<'_>,
+    ) -> Result<Self> {
         Ok(Self {
             dense: Dense::new(inputs, config.hidden_size, vb.pp("dense"))?,
-            dropout: noise.dropout(config.hidden_dropout_prob),
+            dropout: seeds.dropout(config.hidden_dropout_prob),
             norm: LayerNorm::new(
                 config.hidden_size,
                 config.layer_norm_eps,

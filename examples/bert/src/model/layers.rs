@@ -1,5 +1,5 @@
-//! The small layers. candle-nn's own will not do for training: its `LayerNorm` has no backward
-//! pass, so nothing before one learns, and its dropout can be neither seeded on a CPU nor recomputed.
+//! The basic layers. candle-nn's own do not suit training. Its `LayerNorm` has no backward pass, so
+//! nothing before one learns, and its dropout can be neither seeded on a CPU nor recomputed.
 
 use std::cell::RefCell;
 
@@ -9,7 +9,7 @@ use candle_nn::{Init, Linear, VarBuilder, ops};
 use rand::rngs::SmallRng;
 use rand::{Rng, SeedableRng};
 
-/// A matrix starts at zero, and is then drawn from the seed or loaded.
+/// Matrices start at zero. [`weights`](crate::weights) then randomizes or loads them.
 const ZERO: Init = Init::Const(0.0);
 
 /// A linear layer that computes in the type of its input.
@@ -23,7 +23,7 @@ impl Dense {
         Self::tied(vb.get_with_hints((outputs, inputs), "weight", ZERO)?, vb)
     }
 
-    /// A layer with another's weight and a bias of its own.
+    /// A layer that shares another layer's weight, and has its own bias.
     pub(super) fn tied(weight: Tensor, vb: VarBuilder<'_>) -> Result<Self> {
         let bias = vb.get_with_hints(weight.dim(0)?, "bias", ZERO)?;
         Ok(Self { weight, bias })
@@ -59,7 +59,7 @@ impl Module for Embedding {
     }
 }
 
-/// Normalises in the type of its weights, and answers in the type of its input.
+/// Computes in the type of its weights, and returns the type of its input.
 pub(super) struct LayerNorm {
     weight: Tensor,
     bias: Tensor,
@@ -85,9 +85,9 @@ impl Module for LayerNorm {
 }
 
 /// Gives each of a model's dropout layers a seed of its own.
-pub(super) struct Noise(RefCell<SmallRng>);
+pub(super) struct DropoutSeeds(RefCell<SmallRng>);
 
-impl Noise {
+impl DropoutSeeds {
     pub(super) fn new(seed: u64) -> Self {
         Self(SmallRng::seed_from_u64(seed).into())
     }
@@ -97,8 +97,8 @@ impl Noise {
     }
 }
 
-/// Sums of many small terms need at least 32 bits.
-pub(super) fn widened(x: &Tensor) -> Result<Tensor> {
+/// Converts 16-bit floats to f32, which sums of many small terms need.
+pub(super) fn at_least_f32(x: &Tensor) -> Result<Tensor> {
     match x.dtype() {
         DType::F16 | DType::BF16 => x.to_dtype(DType::F32),
         _ => Ok(x.clone()),

@@ -9,7 +9,7 @@ use candle_meter::{Dropout, Instrumented, RecomputeT, instrument_layer, layer};
 use candle_nn::{VarBuilder, loss};
 
 use self::encoder::Block;
-use self::layers::{Dense, Embedding, LayerNorm, Noise, widened};
+use self::layers::{Dense, DropoutSeeds, Embedding, LayerNorm, at_least_f32};
 use crate::batches::Batch;
 use crate::config::Config;
 
@@ -24,13 +24,13 @@ impl MaskedLm {
     /// Makes the variables in `vb`; [`weights`](crate::weights) then fills them. Layers compute in
     /// `activations`, and `seed` decides the dropout on a CPU.
     pub fn new(config: &Config, activations: DType, seed: u64, vb: VarBuilder<'_>) -> Result<Self> {
-        let noise = Noise::new(seed);
-        let embeddings = Embeddings::new(config, activations, &noise, vb.pp("bert.embeddings"))?;
+        let seeds = DropoutSeeds::new(seed);
+        let embeddings = Embeddings::new(config, activations, &seeds, vb.pp("bert.embeddings"))?;
         let block = |index| {
             let vb = vb.pp("bert.encoder.layer").pp(index);
             Ok(RecomputeT::new(
                 vb.prefix(),
-                Block::new(config, &noise, vb)?,
+                Block::new(config, &seeds, vb)?,
             ))
         };
         Ok(Self {
@@ -55,7 +55,7 @@ impl MaskedLm {
         let hidden = self.hidden_states(&batch.tokens, train)?;
         let logits = self.head.forward(&hidden, &batch.masked)?;
         layer("loss", || {
-            loss::cross_entropy(&widened(&logits)?, &batch.targets)
+            loss::cross_entropy(&at_least_f32(&logits)?, &batch.targets)
         })
     }
 }
@@ -70,7 +70,12 @@ struct Embeddings {
 }
 
 impl Embeddings {
-    fn new(config: &Config, activations: DType, noise: &Noise, vb: VarBuilder<'_>) -> Result<Self> {
+    fn new(
+        config: &Config,
+        activations: DType,
+        seeds: &DropoutSeeds,
+        vb: VarBuilder<'_>,
+    ) -> Result<Self> {
         let table = |entries, name| Embedding::new(entries, config.hidden_size, vb.pp(name));
         Ok(Self {
             words: table(config.vocab_size, "word_embeddings")?,
@@ -81,7 +86,7 @@ impl Embeddings {
                 config.layer_norm_eps,
                 vb.pp("LayerNorm"),
             )?,
-            dropout: noise.dropout(config.hidden_dropout_prob),
+            dropout: seeds.dropout(config.hidden_dropout_prob),
             activations,
         })
     }
@@ -90,11 +95,14 @@ impl Embeddings {
 #[instrument_layer]
 impl ModuleT for Embeddings {
     fn forward_t(&self, tokens: &Tensor, train: bool) -> Result<Tensor> {
-        let places = Tensor::arange(0, tokens.dim(1)? as u32, tokens.device())?;
+        let position_ids = Tensor::arange(0, tokens.dim(1)? as u32, tokens.device())?;
         // Every sequence is one segment, the first.
-        let by_place =
-            (self.positions.forward(&places)? + self.segments.forward(&places.zeros_like()?)?)?;
-        let sum = self.words.forward(tokens)?.broadcast_add(&by_place)?;
+        let position_and_segment = (self.positions.forward(&position_ids)?
+            + self.segments.forward(&position_ids.zeros_like()?)?)?;
+        let sum = self
+            .words
+            .forward(tokens)?
+            .broadcast_add(&position_and_segment)?;
         let normalised = self.norm.forward(&sum)?.to_dtype(self.activations)?;
         self.dropout.forward_t(&normalised, train)
     }
@@ -117,7 +125,7 @@ impl Head {
         })
     }
 
-    /// Scores the vocabulary at the masked places only, which saves most of the head's work.
+    /// Scores the vocabulary at the masked positions only, which saves most of the head's work.
     fn forward(&self, hidden: &Tensor, masked: &Tensor) -> Result<Tensor> {
         let picked = hidden.flatten_to(1)?.index_select(masked, 0)?;
         let transformed = self

@@ -1,4 +1,4 @@
-//! Generates text with a small Llama from the Hugging Face Hub, and prints what that takes.
+//! Generates text with a small Llama from the Hugging Face Hub, and prints its latency and throughput.
 
 use std::time::Duration;
 
@@ -14,10 +14,10 @@ use tracing_subscriber::prelude::*;
 /// Benchmarks text generation.
 #[derive(Parser)]
 struct Options {
-    /// A model with Llama's architecture, in one file
+    /// A model with Llama's architecture, whose weights are in one file
     #[arg(long, default_value = "HuggingFaceTB/SmolLM2-135M-Instruct")]
     model: String,
-    /// What to go on from
+    /// The text to continue
     #[arg(long, default_value = "A profiler is a tool that")]
     prompt: String,
     /// New tokens in a request
@@ -29,7 +29,7 @@ struct Options {
     /// Requests to measure
     #[arg(long, default_value_t = 5)]
     requests: usize,
-    /// Have them arrive at random, this many seconds apart on average [default: back to back]
+    /// Send requests at random times, this many seconds apart on average [default: back to back]
     #[arg(long)]
     interval: Option<f64>,
 }

@@ -1,5 +1,5 @@
-//! Profiles candle-transformers' BERT through the spans that it already has, and finds out that
-//! most of it does not train.
+//! Profiles candle-transformers' unmodified BERT through the `tracing` spans that it already has.
+//! The report shows that most of its parameters get no gradient.
 
 use candle_core::{DType, Device, Tensor};
 use candle_meter::{Meter, Metered};
@@ -8,7 +8,7 @@ use candle_transformers::models::bert::{BertForMaskedLM, Config};
 use tracing_subscriber::prelude::*;
 
 fn main() -> anyhow::Result<()> {
-    // Before the model is built, as that is when it makes its spans.
+    // This must come before the model is built, because that is when the model creates its spans.
     tracing_subscriber::registry()
         .with(candle_meter::tracing_layer())
         .init();
