@@ -1,34 +1,28 @@
-//! The `candle-meter` program: arguments in, text out.
+//! The `candle-meter` program. This file parses the command line and runs one of `commands`, which
+//! calls the library crates and prints through `output` and `stderr`.
 
 #![warn(clippy::print_stderr, clippy::print_stdout)]
 
-mod choose;
-mod completions;
-mod cost;
-mod doctor;
+mod args;
+mod commands;
 mod error;
-mod export;
-mod gate;
-mod lessons;
 mod output;
-mod plan;
-mod predict;
-mod report;
-mod runs;
-mod sweep;
-mod tell;
-mod values;
-mod work;
+mod signals;
+mod stderr;
 
 use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser, Subcommand};
 
-use crate::tell::tell;
+use crate::commands::{
+    choose, completions, cost, doctor, export, gate, plan, predict, report, sweep,
+};
+use crate::stderr::log;
 
+/// The exit status of any error. 1 and 3 are results of some commands.
 const BAD_INPUT: u8 = 2;
 
-/// Reports on the runs that candle-meter has recorded, and predicts others.
+/// Analyse the training runs that candle-meter has recorded, and predict the time and cost of new ones
 #[derive(Parser)]
 #[command(name = "candle-meter", version)]
 struct Cli {
@@ -40,23 +34,23 @@ struct Cli {
 enum Command {
     /// Show where the time and energy of a run went
     Report(report::Report),
-    /// Write a run in another tool's format, or send it to a collector
+    /// Convert a run to another tool's format, or send it to an OpenTelemetry collector
     Export(export::Export),
-    /// Predict the time and memory of a model, for any batch, sequence or GPU
+    /// Predict a model's step time and memory for a batch size, sequence length or GPU
     Predict(Box<predict::Predict>),
-    /// Choose the layers to recompute so that a step fits in memory. Status 1 is that nothing fits
+    /// Choose which layers to recompute so that a step fits in memory. Exits with 1 if no plan fits
     Plan(plan::Plan),
-    /// Price stored runs, or Vertex AI's jobs
+    /// Calculate the cost of recorded runs or of Vertex AI jobs
     Cost(cost::Cost),
-    /// Rank the machines that could be rented for a run. Status 1 is that none will do
+    /// Rank cloud machines for a training run. Exits with 1 if none meets the limits
     Choose(Box<choose::Choose>),
-    /// Run a command under many settings, and find the one that takes the fewest joules
+    /// Run a command under many settings, and find the one that uses the least energy
     Sweep(Box<sweep::Sweep>),
-    /// Fail if a layer has become slower or larger. Status 1 is a regression, and 3 inconclusive
+    /// Check whether a layer has become slower or larger. Exits with 1 for a regression, and 3 if inconclusive
     Gate(Box<gate::Gate>),
-    /// Say what can be measured on this machine, and how to fix what cannot
+    /// Check what can be measured on this machine, and explain how to fix what cannot
     Doctor(doctor::Doctor),
-    /// Print a script that completes these commands in a shell
+    /// Print a shell completion script
     Completions(completions::Completions),
 }
 
@@ -64,9 +58,9 @@ fn main() -> ExitCode {
     let done = |()| ExitCode::SUCCESS;
     let command = match Cli::try_parse() {
         Ok(cli) => cli.command,
-        // It repeats the argument, which may hold a credential.
+        // clap's message repeats the argument, which may contain a credential.
         Err(error) if error.use_stderr() => {
-            tell!("{error}");
+            log!("{error}");
             return ExitCode::from(BAD_INPUT);
         }
         Err(help) => help.exit(),
@@ -83,11 +77,8 @@ fn main() -> ExitCode {
         Command::Doctor(doctor) => doctor.run().map(done),
         Command::Completions(completions) => completions.run(Cli::command()).map(done),
     };
-    match outcome {
-        Ok(status) => status,
-        Err(error) => {
-            tell!("error: {error}");
-            ExitCode::from(BAD_INPUT)
-        }
-    }
+    outcome.unwrap_or_else(|error| {
+        log!("error: {error}");
+        ExitCode::from(BAD_INPUT)
+    })
 }

@@ -1,7 +1,11 @@
-//! Runs an instrumented command many times, and judges the results.
+//! Runs an instrumented command many times, and analyses the results. A *trial* is one such run, in
+//! a fresh process that a [`Runner`] starts.
 //!
-//! This crate is internal to `candle-meter`: its API may change in any release. The format of a
-//! baseline and of a sweep's folder may not.
+//! - [`gate`] compares two versions of a program, to catch regressions in CI.
+//! - [`sweep`] compares many settings of one program, to find the one that uses the least energy.
+//!
+//! This crate is internal to `candle-meter`: its API may change in any release. The file formats
+//! of a baseline and of a sweep's folder are stable.
 
 #![forbid(unsafe_code)]
 #![cfg_attr(
@@ -10,12 +14,13 @@
 )]
 
 mod error;
-mod file;
 pub mod gate;
-mod log;
+mod output_log;
 mod process_group;
 mod runner;
+mod statistics;
 pub mod sweep;
+mod text_file;
 mod trial;
 
 pub use error::Error;

@@ -1,9 +1,11 @@
-//! A trial and all that it starts. What one left behind would slow the next, and so is killed.
+//! Runs a trial in a process group of its own, and kills the whole group afterwards. A process that
+//! one trial left behind would slow the next.
 
 use std::fs::File;
 use std::io;
 use std::process::{Child, Command, ExitStatus};
 
+/// A running trial. Dropping this kills the trial and, on Unix, every process that it started.
 pub(crate) struct ProcessGroup {
     trial: Child,
     #[cfg(unix)]
@@ -13,8 +15,8 @@ pub(crate) struct ProcessGroup {
 }
 
 impl ProcessGroup {
-    /// The group's leader waits for the end of a pipe that only this process holds. So the group
-    /// dies with this process, even by `kill -9`.
+    /// Starts `trial`. The group's leader is a watchdog shell, which kills the group when a pipe
+    /// from this process closes. So the group dies with this process, even after `kill -9`.
     #[cfg(unix)]
     pub(crate) fn spawn(trial: &mut Command, lock: File) -> io::Result<Self> {
         use std::os::unix::process::CommandExt;

@@ -1,4 +1,5 @@
-//! Runs a command in a fresh process, and reads what it recorded.
+//! Runs one trial: starts a command in a fresh process, waits for it, and reads the run that it
+//! recorded. Both the gate and sweeps use it.
 
 use std::fs::{self, File};
 use std::path::Path;
@@ -9,107 +10,112 @@ use std::time::{Duration, Instant};
 use candle_meter_analysis::cell;
 use candle_meter_record::Secrets;
 
-use crate::log::Log;
+use crate::output_log::OutputLog;
 use crate::process_group::ProcessGroup;
 use crate::{Error, Trial};
 
 const POLL: Duration = Duration::from_millis(5);
 const OUTPUT: &str = "output.txt";
-/// An empty file that a trial inherits as its input. After a kill it stays locked until the trial has gone.
+/// An empty, locked file that a trial inherits as its standard input. If this process is killed,
+/// the file stays locked until the trial has exited too.
 pub(crate) const LOCK: &str = "running.lock";
 /// A command that prints in a loop must not fill the disk.
 const MAX_OUTPUT_MIB: u64 = 256;
 
-/// How commands are run.
+/// Runs commands as trials.
 #[derive(Clone, Copy)]
 pub struct Runner<'a> {
-    /// After this long a command is taken to hang.
+    /// A command that runs longer than this is killed.
     pub timeout: Duration,
-    /// Ends the command that is running, once it is set.
+    /// Setting this kills the running command, as for Ctrl-C.
     pub interrupted: &'a AtomicBool,
 }
 
+/// A trial that is ready to start.
+pub(crate) struct TrialCommand<'a> {
+    pub(crate) process: Command,
+    /// The command line, for error messages.
+    pub(crate) text: &'a str,
+    /// The credentials to redact from the command line and the output.
+    pub(crate) secrets: &'a Secrets,
+    /// Where the trial's meter writes its run.
+    pub(crate) runs: &'a Path,
+    /// Where to keep the trial's output and lock file, if they are kept.
+    pub(crate) folder: Option<&'a Path>,
+}
+
 impl Runner<'_> {
-    /// Runs `command` with full detail and no export. Its run is left in `keep`, if that is given.
+    /// Runs a shell command as a trial of the gate, with every step in detail. Its run is left in
+    /// `keep`, if that is given.
     pub fn run(&self, command: &str, keep: Option<&Path>) -> Result<Trial, Error> {
         let scratch = tempfile::tempdir()?;
         let runs = keep.map_or(Ok(scratch.path().join("runs")), std::path::absolute)?;
-        let mut process = shell(command);
-        process.env("CANDLE_METER_DETAIL", "all");
         let mut secrets = Secrets::of_this_process();
         secrets.learn(command);
-        self.record(
-            process,
-            (command, &secrets),
-            (&runs, None),
-            |_| Ok(()),
-            Trial::read,
-        )
+        let mut trial = TrialCommand {
+            process: shell(command),
+            text: command,
+            secrets: &secrets,
+            runs: &runs,
+            folder: None,
+        };
+        trial.process.env("CANDLE_METER_DETAIL", "all");
+        self.run_trial(trial, |_| Ok(()), Trial::read)
     }
 
-    /// Has `process` record into `runs`, and then has `read` look at them. A `folder` gets its output.
-    /// While it lasts, `watch` is told for how long it has.
-    pub(crate) fn record<T>(
+    /// Runs `trial` with its meter on and export off, and returns what `read` makes of its runs.
+    /// While it runs, `on_poll` is called regularly with the elapsed time.
+    pub(crate) fn run_trial<T>(
         &self,
-        mut process: Command,
-        (name, secrets): (&str, &Secrets),
-        (runs, folder): (&Path, Option<&Path>),
-        watch: impl FnMut(Duration) -> Result<(), Error>,
+        mut trial: TrialCommand<'_>,
+        on_poll: impl FnMut(Duration) -> Result<(), Error>,
         read: impl FnOnce(&Path) -> Result<T, Error>,
     ) -> Result<T, Error> {
         let scratch = tempfile::tempdir()?;
-        fs::create_dir_all(runs)?;
-        let mut log = Log::new(folder.map(|folder| folder.join(OUTPUT)).as_deref(), secrets)?;
-        let lock = folder.unwrap_or(scratch.path()).join(LOCK);
+        let scratch = scratch.path();
+        fs::create_dir_all(trial.runs)?;
+        let output = trial.folder.map(|folder| folder.join(OUTPUT));
+        let mut log = OutputLog::new(output.as_deref(), trial.secrets)?;
+        let lock = trial.folder.unwrap_or(scratch).join(LOCK);
         let lock = File::create(&lock).and_then(|_| File::open(&lock))?;
-        process
-            .envs([
-                ("CANDLE_METER", "on"),
-                ("CANDLE_METER_EXPORT", "off"),
-                ("CANDLE_METER_QUIET", "on"),
-            ])
-            .env("CANDLE_METER_DIR", runs)
+        trial
+            .process
+            .env("CANDLE_METER", "on")
+            .env("CANDLE_METER_EXPORT", "off")
+            .env("CANDLE_METER_QUIET", "on")
+            .env("CANDLE_METER_DIR", trial.runs)
             // A trial must not add itself to the files that the user's real runs share.
-            .env(
-                "CANDLE_METER_EMISSIONS_CSV",
-                scratch.path().join("emissions.csv"),
-            )
-            .env(
-                "CANDLE_METER_PREDICTOR",
-                scratch.path().join("predictor.json"),
-            )
+            .env("CANDLE_METER_EMISSIONS_CSV", scratch.join("emissions.csv"))
+            .env("CANDLE_METER_PREDICTOR", scratch.join("predictor.json"))
             .stdin(lock.try_clone()?)
             .stdout(log.writer()?)
             .stderr(log.writer()?);
-        let fault = match ProcessGroup::spawn(&mut process, lock) {
-            Ok(mut group) => self.wait(&mut group, &mut log, watch)?,
+        let failure = match ProcessGroup::spawn(&mut trial.process, lock) {
+            Ok(mut group) => self.wait(&mut group, &mut log, on_poll)?,
             Err(error) => Some(format!("could not start: {error}")),
         };
         log.finish()?;
-        let fault = match fault {
-            Some(fault) => fault,
-            None => match read(runs) {
-                Ok(outcome) => return Ok(outcome),
-                Err(error) => format!("left nothing to judge: {error}"),
-            },
+        let result = match failure {
+            Some(failure) => Err(failure),
+            None => read(trial.runs).map_err(|error| format!("left no usable run: {error}")),
         };
-        Err(Error::Command {
-            command: cell::printable(&secrets.hide(name)),
-            fault,
+        result.map_err(|failure| Error::Command {
+            command: cell::printable(&trial.secrets.hide(trial.text)),
+            failure,
             output: log.tail(),
         })
     }
 
-    /// Returns what went wrong, if anything did.
+    /// Waits for the trial to end. Returns how it failed, or `None` if it succeeded.
     fn wait(
         &self,
         group: &mut ProcessGroup,
-        log: &mut Log<'_>,
-        mut watch: impl FnMut(Duration) -> Result<(), Error>,
+        log: &mut OutputLog<'_>,
+        mut on_poll: impl FnMut(Duration) -> Result<(), Error>,
     ) -> Result<Option<String>, Error> {
         let start = Instant::now();
         loop {
-            watch(start.elapsed())?;
+            on_poll(start.elapsed())?;
             if self.interrupted.load(Ordering::Relaxed) {
                 return Err(Error::Interrupted);
             }
@@ -122,7 +128,7 @@ impl Runner<'_> {
                     "had not ended after {time}, and was killed (--timeout allows more)"
                 )));
             }
-            if log.follow()? > MAX_OUTPUT_MIB << 20 {
+            if log.poll()? > MAX_OUTPUT_MIB << 20 {
                 return Ok(Some(format!(
                     "printed over {MAX_OUTPUT_MIB} MiB, and was killed"
                 )));

@@ -1,25 +1,27 @@
-//! The figures that have no noise, in a small file that is committed with the code.
+//! The baseline: each layer's parameters, activation bytes and graph nodes, in a small file that is
+//! committed with the code. These counts have no noise, so one trial is enough to check them.
 
 use std::path::Path;
+use std::{fs, io};
 
 use candle_meter_record::files;
 use serde::{Deserialize, Serialize};
 
-use super::matching::Matching;
-use super::outcome::STEP_PATH;
-use super::{Change, Measure, Outcome, Rules, size_note};
-use crate::file::read_text;
+use super::matching::{BASE, HEAD, Matching};
+use super::outcome::{Change, Measure, Outcome, STEP_PATH};
+use super::rules::Rules;
+use crate::text_file::read_text;
 use crate::trial::{Row, UNOWNED};
 use crate::{Error, Trial};
 
 const FORMAT: &str = "candle-meter baseline";
 const FORMAT_VERSION: u32 = 1;
 
-type Count = fn(&Row) -> u64;
+type Count = fn(&Row) -> f64;
 const COUNTS: [(Measure, Count); 3] = [
-    (Measure::Parameters, |row| row.parameters),
-    (Measure::ActivationBytes, |row| row.activation_bytes),
-    (Measure::Nodes, |row| row.nodes),
+    (Measure::Parameters, |row| row.parameters as f64),
+    (Measure::ActivationBytes, |row| row.activation_bytes as f64),
+    (Measure::Nodes, |row| row.nodes as f64),
 ];
 
 /// Each layer's counts in the first training step.
@@ -29,6 +31,7 @@ pub struct Baseline {
     header: Header,
     samples: Option<u64>,
     tokens: Option<u64>,
+    /// A trial's rows from [`UNOWNED`] on, without their parents.
     layers: Vec<Row>,
 }
 
@@ -39,161 +42,135 @@ struct Header {
 }
 
 impl Baseline {
-    /// A trial's counts.
+    /// Takes the counts of a trial.
     pub fn of(trial: &Trial) -> Result<Self, Error> {
         if trial.rows.iter().all(|row| row.nodes == 0) {
-            let why =
-                "the run shows no graph to count: its backward pass must go through the meter";
-            return Err(Error::NothingToJudge(why.into()));
+            return Err(Error::unusable_run(
+                "the run recorded no graph: its backward pass must go through `Metered` or `candle_meter::backward`",
+            ));
         }
-        let [samples, tokens] = trial.size;
+        let [samples, tokens] = trial.step_size;
         let header = Header {
             format: FORMAT.into(),
             format_version: FORMAT_VERSION,
         };
+        let mut layers = trial.rows[UNOWNED..].to_vec();
+        layers.iter_mut().for_each(|row| row.parent = None);
         Ok(Self {
             header,
             samples,
             tokens,
-            layers: trial.rows[UNOWNED..]
-                .iter()
-                .map(|row| Row {
-                    parent: None,
-                    ..row.clone()
-                })
-                .collect(),
+            layers,
         })
     }
 
-    /// Reads a file.
+    /// Reads a baseline file.
     pub fn read(path: &Path) -> Result<Self, Error> {
         if !path.exists() {
-            return Err(Error::in_file(
-                path,
-                "there is no such baseline. --update-baseline makes it",
-            ));
+            let problem = "there is no such baseline. --update-baseline makes it";
+            return Err(Error::in_file(path, problem));
         }
         let text = read_text(path)?;
-        let damaged = |error| {
-            Error::in_file(
-                path,
-                format_args!("it is not a baseline, or is damaged: {error}"),
-            )
-        };
-        match serde_json::from_str(&text).map_err(damaged)? {
-            Header { format, .. } if format != FORMAT => {
-                Err(Error::in_file(path, "it is not a baseline"))
-            }
-            Header {
-                format_version: newer @ 2..,
-                ..
-            } => Err(Error::in_file(
-                path,
-                format_args!("it has format version {newer}, which needs a newer candle-meter"),
-            )),
-            _ => serde_json::from_str(&text).map_err(damaged),
+        let damaged =
+            |error| Error::in_file(path, format!("it is damaged, or not a baseline: {error}"));
+        let header: Header = serde_json::from_str(&text).map_err(damaged)?;
+        if header.format != FORMAT {
+            return Err(Error::in_file(path, "it is not a baseline"));
         }
+        if header.format_version > FORMAT_VERSION {
+            return Err(Error::NewerFormat(path.into(), header.format_version));
+        }
+        serde_json::from_str(&text).map_err(damaged)
     }
 
-    /// Writes a line for each layer, so that a diff is easy to review. A file of another kind is left
-    /// alone, but not a baseline that a merge has damaged.
+    /// Writes the file with one line per layer, so that a diff is easy to review. It replaces an
+    /// earlier baseline, even one that a merge has damaged, but no other kind of file.
     pub fn write(&self, path: &Path) -> Result<(), Error> {
-        let old = if path.exists() {
-            read_text(path)?
-        } else {
-            String::new()
-        };
-        if !old.trim().is_empty() && !old.contains(FORMAT) {
-            return Err(Error::in_file(
-                path,
-                "it is not a baseline, and would be lost",
-            ));
+        let existing = path.exists().then(|| read_text(path)).transpose()?;
+        if existing.is_some_and(|text| !text.trim().is_empty() && !text.contains(FORMAT)) {
+            let problem = "it is not a baseline, and would be lost: give --baseline another name";
+            return Err(Error::in_file(path, problem));
         }
         let write = || {
             let json = serde_json::to_string(self)?.replace(r#"{"path":"#, "\n{\"path\":");
-            std::fs::create_dir_all(path.parent().unwrap_or(path))?;
+            fs::create_dir_all(path.parent().unwrap_or(path))?;
             files::replace(path, |output| {
                 writeln!(output, "{}\n]}}", json.trim_end_matches("]}"))
             })
         };
-        write().map_err(|error: std::io::Error| Error::in_file(path, error))
+        write().map_err(|error: io::Error| Error::in_file(path, error))
     }
 
-    pub(super) fn judge(&self, trial: &Trial, rules: &Rules) -> Result<Outcome, Error> {
-        let (head, base) = (Self::of(trial)?, &self.layers);
-        let matching = Matching::new(base, &head.layers, false);
-        let mut outcome = matching.listed([base, &head.layers], |_, _| None);
-        let removed: Vec<_> = matching.removed().map(|index| &base[index]).collect();
-        // What a layer that is newly marked holds, it has taken from the one around it.
-        let mut given_away = vec![0_u64; trial.rows.len()];
-        let added = matching.added(&head.layers);
-        for index in added.iter().rev().map(|index| index + UNOWNED) {
-            let (row, around) = (
-                &trial.rows[index],
-                trial.rows[index].parent.unwrap_or(UNOWNED),
-            );
-            given_away[around] = given_away[around]
-                .saturating_add(given_away[index])
-                .saturating_add(row.parameters);
-        }
-        let terms = rules.of_each(&trial.rows);
+    /// Compares a trial's counts with these. More bytes or nodes are a regression, and so are fewer
+    /// parameters. A count that has only moved to another layer is not.
+    pub(super) fn compare(&self, trial: &Trial, rules: &Rules) -> Result<Outcome, Error> {
+        let (base, head) = (&self.layers, &Self::of(trial)?.layers);
+        let head_rules = &rules.for_rows(&trial.rows)[UNOWNED..];
+        let matching = Matching::new(base, head, false);
+        let mut outcome = matching.to_outcome(|_, _| None);
+        let (removed, mut added) = (matching.unmatched(BASE), matching.unmatched(HEAD));
+        let in_added_children = parameters_in_added_children(trial, &added);
+        added.retain(|&index| !head_rules[index].is_ignored());
+
         for (measure, count) in COUNTS {
-            let total = |rows: &mut dyn Iterator<Item = &Row>| {
-                rows.map(|row| count(row) as f64).sum::<f64>()
+            let own_change = |row: &Row, before: f64| Change {
+                own: true,
+                ..Change::exact(&row.path, measure, before, count(row))
             };
-            // And one that is no longer marked leaves its part to the one around it.
-            let mut left_over = total(&mut removed.iter().copied());
-            let mut shrunk = 0.0;
-            let pairs = base
-                .iter()
-                .zip(&matching.0)
-                .filter_map(|(row, twin)| Some((row, (*twin)? + UNOWNED)));
-            for (old, index) in pairs.filter(|&(_, index)| !terms[index].ignores()) {
-                let (was, is) = (count(old) as f64, count(&trial.rows[index]) as f64);
-                let change = Change {
-                    own: true,
-                    ..Change::exact(&trial.rows[index].path, measure, was, is)
+            // A layer that is no longer instrumented leaves its counts to its parent.
+            let mut released: f64 = removed.iter().map(|&index| count(&base[index])).sum();
+            let mut decrease = 0.0;
+            for (base_row, index) in matching.matched() {
+                if head_rules[index].is_ignored() {
+                    continue;
+                }
+                let change = own_change(&head[index], count(base_row));
+                let increase = change.increase();
+                let (worsening, has_only_moved) = match measure {
+                    Measure::Parameters => (-change.change, -increase <= in_added_children[index]),
+                    _ => (change.change, increase <= released),
                 };
-                let (worse, has_only_moved) = match measure {
-                    Measure::Parameters => (-change.change, was - is <= given_away[index] as f64),
-                    _ => (change.change, is - was <= left_over),
-                };
-                shrunk += (was - is).max(0.0);
-                if worse < -terms[index].count_threshold() {
+                decrease += (-increase).max(0.0);
+                if worsening < -head_rules[index].count_threshold() {
                     outcome.improvements.push(change);
                 } else if has_only_moved {
-                    left_over -= (is - was).max(0.0);
-                } else if worse > terms[index].count_threshold() {
+                    released -= increase.max(0.0);
+                } else if worsening > head_rules[index].count_threshold() {
                     outcome.regressions.push(change);
                 }
             }
-            // Added layers are more than newly marked work if they have more than the others lost.
-            let new = (added.iter().map(|index| index + UNOWNED))
-                .filter(|&index| measure != Measure::Parameters && !terms[index].ignores());
-            let excess =
-                total(&mut new.clone().map(|index| &trial.rows[index])) - left_over - shrunk;
-            let whole = total(&mut base.iter());
-            let counted = new.filter(|&index| excess > terms[index].count_threshold() * whole);
-            let rows = counted
-                .map(|index| &trial.rows[index])
-                .filter(|row| count(row) > 0);
-            outcome.regressions.extend(rows.map(|row| Change {
-                own: true,
-                ..Change::exact(&row.path, measure, 0.0, count(row) as f64)
-            }));
-            outcome.measurements.push(Change::exact(
-                STEP_PATH,
-                measure,
-                total(&mut base.iter()),
-                total(&mut head.layers.iter()),
-            ));
+
+            // Added layers are new work, and not just newly instrumented, if they have more than
+            // the other layers lost.
+            let [base_total, head_total]: [f64; 2] =
+                [base, head].map(|rows| rows.iter().map(count).sum());
+            let added_total: f64 = added.iter().map(|&index| count(&head[index])).sum();
+            let excess = added_total - released - decrease;
+            for &index in &added {
+                let is_over = excess > head_rules[index].count_threshold() * base_total;
+                if measure != Measure::Parameters && is_over && count(&head[index]) > 0.0 {
+                    outcome.regressions.push(own_change(&head[index], 0.0));
+                }
+            }
+            let total = Change::exact(STEP_PATH, measure, base_total, head_total);
+            outcome.measurements.push(total);
         }
-        outcome
-            .notes
-            .extend(size_note([self.samples, self.tokens], trial.size));
-        if *base != head.layers {
+        outcome.note_step_sizes([self.samples, self.tokens], trial.step_size);
+        if base != head {
             outcome.notes.push("The counts differ from the baseline's. If that is meant, --update-baseline accepts them.".into());
         }
         Ok(outcome)
     }
+}
+
+/// For each layer, the parameters of the `added` layers inside it. A newly instrumented layer takes
+/// these from its parent. Indices are those of [`Baseline::layers`].
+fn parameters_in_added_children(trial: &Trial, added: &[usize]) -> Vec<f64> {
+    let mut sums = vec![0_u64; trial.rows.len()];
+    for index in added.iter().rev().map(|index| index + UNOWNED) {
+        let row = &trial.rows[index];
+        let parent = row.parent.unwrap_or(UNOWNED);
+        sums[parent] = sums[parent].saturating_add(sums[index].saturating_add(row.parameters));
+    }
+    sums[UNOWNED..].iter().map(|&sum| sum as f64).collect()
 }

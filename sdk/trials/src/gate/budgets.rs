@@ -1,114 +1,114 @@
-//! Absolute limits. A layer's figure has the layers inside it, and a time is the median step's.
+//! Budgets: absolute limits on the head, which need no base. A layer's value includes its children,
+//! and a time is that of the median step.
 
-use super::outcome::STEP_PATH;
-use super::statistics::quantile;
-use super::{Change, Measure, Outcome, Rules};
-use crate::trial::{Row, UNOWNED};
+use super::outcome::Measure::{
+    ActivationBytes, Backward, Energy, Forward, Nodes, Parameters, Step,
+};
+use super::outcome::{Change, Measure, Outcome, STEP_PATH};
+use super::rules::Rules;
+use crate::statistics::median;
+use crate::trial::{Row, StepTimes, UNOWNED};
 use crate::{Error, Trial};
 
-/// Each figure that has a budget, as a change from that budget.
+const BUDGETED: [Measure; 7] = [
+    Step,
+    Forward,
+    Backward,
+    Energy,
+    ActivationBytes,
+    Nodes,
+    Parameters,
+];
+
+/// Each metric of `trial` that has a budget, as a change from that budget.
 pub(super) fn usage(trial: &Trial, rules: &Rules) -> Result<Vec<Change>, Error> {
-    let paths: Vec<_> = trial
-        .rows
-        .iter()
-        .map(|row| &*row.path)
-        .chain([STEP_PATH])
-        .collect();
-    let terms: Vec<_> = paths.iter().map(|path| rules.of(path)).collect();
+    let mut paths: Vec<_> = trial.rows.iter().map(|row| &*row.path).collect();
+    paths.push(STEP_PATH);
+    let path_rules: Vec<_> = paths.iter().map(|path| rules.for_path(path)).collect();
     let mut changes = Vec::new();
-    use Measure::{ActivationBytes, Backward, Energy, Forward, Nodes, Parameters, Step};
-    for measure in [
-        Step,
-        Forward,
-        Backward,
-        Energy,
-        ActivationBytes,
-        Nodes,
-        Parameters,
-    ] {
-        if terms.iter().all(|terms| terms.budget(measure).is_none()) {
+    for measure in BUDGETED {
+        let budgets = path_rules.iter().map(|rules| rules.budget(measure));
+        if budgets.clone().all(|budget| budget.is_none()) {
             continue;
         }
-        let count =
-            |count: fn(&Row) -> u64| summed(&trial.rows, |index| count(&trial.rows[index]) as f64);
-        let figures = match measure {
-            ActivationBytes => count(|row| row.activation_bytes),
-            Nodes => count(|row| row.nodes),
-            Parameters => count(|row| row.parameters),
-            Energy => vec![
-                trial
-                    .joules_per_step
-                    .ok_or_else(|| Error::Unmeasured("a step's energy".into()))?;
-                paths.len()
-            ],
-            _ => median_times(trial, measure),
-        };
-        for ((path, terms), figure) in paths.iter().zip(&terms).zip(figures) {
-            changes.extend(terms.budget(measure).map(|budget| Change {
-                budget: true,
-                ..Change::exact(path, measure, budget, figure)
-            }));
+        for ((path, budget), value) in paths.iter().zip(budgets).zip(values(trial, measure)?) {
+            changes.extend(budget.map(|budget| against_budget(path, measure, budget, value)));
         }
     }
-    // A pattern may fit rows that lack a figure, but a budget for one such row would pass for ever.
-    let is_timed = |change: &&Change| matches!(change.measure, Forward | Backward);
-    match changes
-        .iter()
-        .filter(is_timed)
-        .find(|change| change.head == 0.0 && rules.names_exactly(&change.layer))
-    {
-        Some(idle) => Err(Error::Unmeasured(format!(
-            "that direction of {:?}",
-            idle.layer
-        ))),
-        None => Ok(changes),
+    // A wildcard may match rows that have no such time. But a budget that names one of them exactly
+    // is a mistake, because it would always pass.
+    for change in &changes {
+        let is_untimed = matches!(change.measure, Forward | Backward) && change.head == 0.0;
+        if is_untimed && rules.has_exact_rule(&change.layer) {
+            let metric = format!("the {} time of {:?}", change.measure, change.layer);
+            return Err(Error::Unmeasured(metric));
+        }
     }
+    Ok(changes)
 }
 
-/// Judges the median over the trials that each of `usages` is of.
-pub(super) fn judge(usages: &[Vec<Change>], outcome: &mut Outcome) {
+/// Checks each budget against the median over the trials. `usages` has the [`usage`] of each trial.
+pub(super) fn check(usages: &[Vec<Change>], outcome: &mut Outcome) {
     for (index, first) in usages.first().into_iter().flatten().enumerate() {
-        let same = usages.iter().filter_map(|usage| {
-            usage
-                .get(index)
-                .filter(|it| (&it.layer, it.measure) == (&first.layer, first.measure))
-        });
-        let head = quantile(same.map(|it| it.head).collect(), 0.5).unwrap_or(first.head);
-        let change = Change {
-            budget: true,
-            ..Change::exact(&first.layer, first.measure, first.base, head)
+        let values = usages
+            .iter()
+            .filter_map(|usage| usage.get(index))
+            .filter(|change| change.layer == first.layer && change.measure == first.measure)
+            .map(|change| change.head);
+        let (budget, value) = (first.base, median(values).unwrap_or(first.head));
+        let change = against_budget(&first.layer, first.measure, budget, value);
+        let is_violated = match first.measure {
+            Parameters => value < budget,
+            _ => value > budget,
         };
-        let is_broken = match first.measure {
-            Measure::Parameters => head < first.base,
-            _ => head > first.base,
-        };
-        if is_broken {
+        if is_violated {
             outcome.regressions.push(change.clone());
         }
         outcome.measurements.push(change);
     }
 }
 
+fn against_budget(path: &str, measure: Measure, budget: f64, value: f64) -> Change {
+    let mut change = Change::exact(path, measure, budget, value);
+    change.budget = true;
+    change
+}
+
+/// The value of each row, followed by that of the whole step.
+fn values(trial: &Trial, measure: Measure) -> Result<Vec<f64>, Error> {
+    let rows = &trial.rows;
+    Ok(match measure {
+        ActivationBytes => inclusive_sums(rows, |index| rows[index].activation_bytes as f64),
+        Nodes => inclusive_sums(rows, |index| rows[index].nodes as f64),
+        Parameters => inclusive_sums(rows, |index| rows[index].parameters as f64),
+        Energy => match trial.joules_per_step {
+            Some(joules) => vec![joules; rows.len() + 1],
+            None => return Err(Error::Unmeasured("the step's energy".into())),
+        },
+        _ => median_times(trial, measure),
+    })
+}
+
 fn median_times(trial: &Trial, measure: Measure) -> Vec<f64> {
-    let of_step = |times: &Vec<[f32; 2]>| {
-        summed(&trial.rows, |index| {
-            match (times.get(index).copied().unwrap_or_default(), measure) {
-                ([forward, backward], Measure::Step) => f64::from(forward + backward),
-                // The rows before this one are parts of the step, and neither forward nor backward.
+    let inclusive_times = |step: &StepTimes| {
+        inclusive_sums(&trial.rows, |index| {
+            let times = step.get(index).copied().unwrap_or_default();
+            match measure {
+                Step => f64::from(times[0] + times[1]),
+                // The data, optimizer and other rows are neither forward nor backward.
                 _ if index < UNOWNED => 0.0,
-                ([forward, _], Measure::Forward) => forward.into(),
-                ([_, backward], _) => backward.into(),
+                _ => times[measure.direction()].into(),
             }
         })
     };
-    let steps: Vec<_> = trial.steps.iter().map(of_step).collect();
+    let steps: Vec<_> = trial.steps.iter().map(inclusive_times).collect();
     (0..=trial.rows.len())
-        .map(|index| quantile(steps.iter().map(|step| step[index]).collect(), 0.5).unwrap_or(0.0))
+        .map(|index| median(steps.iter().map(|step| step[index])).unwrap_or(0.0))
         .collect()
 }
 
-/// Each row's figure with those inside it, and then the sum of them all.
-fn summed(rows: &[Row], own: impl Fn(usize) -> f64) -> Vec<f64> {
+/// Each row's own value plus those of its descendants, followed by the sum over all rows.
+fn inclusive_sums(rows: &[Row], own: impl Fn(usize) -> f64) -> Vec<f64> {
     let mut sums: Vec<_> = (0..rows.len()).map(own).chain([0.0]).collect();
     for (index, row) in rows.iter().enumerate().rev() {
         sums[row.parent.unwrap_or(rows.len())] += sums[index];

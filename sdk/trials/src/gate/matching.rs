@@ -1,120 +1,110 @@
-//! Which layer of the head is which of the base.
+//! Matches the base's layers to the head's, so that a renamed layer is still compared. What stays
+//! unmatched was added or removed.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 
-use super::{Outcome, Renamed, Unmatched};
+use super::outcome::{Outcome, Renamed, Unmatched};
 use crate::trial::Row;
 
-/// For each of the base's rows, the head's.
-pub(super) struct Matching(pub(super) Vec<Option<usize>>);
+/// The base's index in any array of the two sides.
+pub(super) const BASE: usize = 0;
+/// The head's index in any array of the two sides.
+pub(super) const HEAD: usize = 1;
 
-impl Matching {
-    /// `has_trees` says whether both sides' rows know their parents.
-    pub(super) fn new(base: &[Row], head: &[Row], has_trees: bool) -> Self {
-        let by_path: HashMap<_, _> = head
-            .iter()
-            .zip(0..)
-            .map(|(row, index)| (&row.path, index))
-            .collect();
-        let mut matching = Self(
-            base.iter()
-                .map(|row| by_path.get(&row.path).copied())
-                .collect(),
-        );
-        matching.pair_up([base, head], |_, row| {
+pub(super) struct Matching<'a> {
+    /// The rows of each side.
+    pub(super) sides: [&'a [Row]; 2],
+    /// For each row of the base, the index of the same layer in the head.
+    pub(super) head_indices: Vec<Option<usize>>,
+}
+
+impl<'a> Matching<'a> {
+    /// `has_parents` says whether both sides' rows know their parents. A baseline's rows do not.
+    pub(super) fn new(base: &'a [Row], head: &'a [Row], has_parents: bool) -> Self {
+        // First by path.
+        let by_path: HashMap<_, _> = head.iter().map(|row| &row.path).zip(0..).collect();
+        let head_indices = base.iter().map(|row| by_path.get(&row.path).copied());
+        let mut matching = Self {
+            sides: [base, head],
+            head_indices: head_indices.collect(),
+        };
+        // Then by counts.
+        matching.match_rest_by(|_, row| {
             (row.nodes > 0).then_some([row.parameters, row.nodes, row.activation_bytes])
         });
-        let known = matching.0.clone();
-        matching.pair_up([base, head], |side, row| {
-            let parent = match (side, row.parent) {
-                (0, Some(parent)) => Some(known[parent]?),
+        // Then by kind and parent.
+        let known = matching.head_indices.clone();
+        matching.match_rest_by(|side, row| {
+            let parent_in_head = match (side, row.parent) {
+                (BASE, Some(parent)) => Some(known[parent]?),
                 (_, parent) => parent,
             };
-            has_trees.then_some((&row.kind, parent))
+            has_parents.then_some((&row.kind, parent_in_head))
         });
-        // A layer whose gradient is cut loses its graph, and with its parameters its name.
-        matching.pair_up([base, head], |side, row| {
-            (side == 0 || row.nodes == 0).then_some(&row.kind)
-        });
+        // Last by kind alone, for a layer whose gradient is cut: it has no graph, and so has lost
+        // the parameters that gave it its name.
+        matching.match_rest_by(|side, row| (side == BASE || row.nodes == 0).then_some(&row.kind));
         matching
     }
 
-    /// The head's rows that the base lacks.
-    pub(super) fn added(&self, head: &[Row]) -> Vec<usize> {
-        let mut is_added = vec![true; head.len()];
-        self.0
-            .iter()
-            .flatten()
-            .for_each(|&index| is_added[index] = false);
-        (0..head.len()).filter(|&index| is_added[index]).collect()
+    /// Each matched row of the base, with its index in the head.
+    pub(super) fn matched(&self) -> impl Iterator<Item = (&'a Row, usize)> {
+        let rows = self.sides[BASE].iter().zip(&self.head_indices);
+        rows.filter_map(|(row, index)| Some((row, (*index)?)))
     }
 
-    /// The base's rows that the head lacks.
-    pub(super) fn removed(&self) -> impl Iterator<Item = usize> {
-        (0..self.0.len()).filter(|&index| self.0[index].is_none())
+    /// The indices of the rows that only this side has: removed from the base, or added to the
+    /// head.
+    pub(super) fn unmatched(&self, side: usize) -> Vec<usize> {
+        let matched_in_head: HashSet<_> = self.head_indices.iter().flatten().collect();
+        let is_unmatched = |index: &usize| match side {
+            BASE => self.head_indices[*index].is_none(),
+            _ => !matched_in_head.contains(index),
+        };
+        (0..self.sides[side].len()).filter(is_unmatched).collect()
     }
 
-    /// An outcome that lists the layers which were added, removed and renamed. `ms` gives the time
-    /// of a side's row.
-    pub(super) fn listed(
-        &self,
-        sides @ [base, head]: [&[Row]; 2],
-        ms: impl Fn(usize, usize) -> Option<f64>,
-    ) -> Outcome {
-        let unmatched = |side: usize, index: usize| {
-            let Row {
-                ref path,
-                activation_bytes,
-                parameters,
-                ..
-            } = sides[side][index];
-            Unmatched {
-                layer: path.clone(),
+    /// An outcome that lists the added, removed and renamed layers. `ms` takes a side and a row's
+    /// index, and returns that row's time.
+    pub(super) fn to_outcome(&self, ms: impl Fn(usize, usize) -> Option<f64>) -> Outcome {
+        let [removed, added] = [BASE, HEAD].map(|side| {
+            let rows = self.sides[side];
+            let describe = |index: usize| Unmatched {
+                layer: rows[index].path.clone(),
                 ms: ms(side, index),
-                activation_bytes,
-                parameters,
-            }
-        };
-        let renamed = |(row, twin): (&Row, &Option<usize>)| {
-            let (from, to) = (row.path.clone(), head[(*twin)?].path.clone());
+                activation_bytes: rows[index].activation_bytes,
+                parameters: rows[index].parameters,
+            };
+            self.unmatched(side).into_iter().map(describe).collect()
+        });
+        let renamed = self.matched().filter_map(|(row, index)| {
+            let (from, to) = (row.path.clone(), self.sides[HEAD][index].path.clone());
             (from != to).then_some(Renamed { from, to })
-        };
+        });
         Outcome {
-            added: self
-                .added(head)
-                .into_iter()
-                .map(|index| unmatched(1, index))
-                .collect(),
-            removed: self.removed().map(|index| unmatched(0, index)).collect(),
-            renamed: base.iter().zip(&self.0).filter_map(renamed).collect(),
+            added,
+            removed,
+            renamed: renamed.collect(),
             ..Outcome::default()
         }
     }
 
-    /// Pairs in order the rows that are left, where both sides have as many with one key.
-    fn pair_up<'a, Key: Ord>(
-        &mut self,
-        sides: [&'a [Row]; 2],
-        key: impl Fn(usize, &'a Row) -> Option<Key>,
-    ) {
+    /// Groups the unmatched rows by `key`. Where a group has equally many rows of both sides, they
+    /// are matched in order.
+    fn match_rest_by<Key: Ord>(&mut self, key: impl Fn(usize, &'a Row) -> Option<Key>) {
         let mut groups = BTreeMap::<_, [Vec<usize>; 2]>::new();
-        for (side, left) in [self.removed().collect(), self.added(sides[1])]
-            .into_iter()
-            .enumerate()
-        {
-            for index in left {
-                if let Some(key) = key(side, &sides[side][index]) {
+        for side in [BASE, HEAD] {
+            for index in self.unmatched(side) {
+                if let Some(key) = key(side, &self.sides[side][index]) {
                     groups.entry(key).or_default()[side].push(index);
                 }
             }
         }
-        for [from, to] in groups
-            .into_values()
-            .filter(|[from, to]| from.len() == to.len())
-        {
-            from.into_iter()
-                .zip(to)
-                .for_each(|(from, to)| self.0[from] = Some(to));
+        groups.retain(|_, [base, head]| base.len() == head.len());
+        for [base, head] in groups.into_values() {
+            for (base_index, head_index) in base.into_iter().zip(head) {
+                self.head_indices[base_index] = Some(head_index);
+            }
         }
     }
 }

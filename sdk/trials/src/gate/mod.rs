@@ -1,4 +1,13 @@
-//! Tells whether a change made a model slower or larger, and where.
+//! The gate: finds out whether a change made a model slower or larger, and in which layer.
+//!
+//! The *base* is the program before the change, and the *head* is the program after it. A *pair* is
+//! one trial of each. A *metric* is one quantity of one layer, such as its forward time. A layer's
+//! *own* metrics leave out its children.
+//!
+//! - [`compare`] tests times and energy over many pairs (`comparison`).
+//! - [`check`] tests one trial against a [`Baseline`] of counts and against budgets (`budgets`).
+//!
+//! Both follow the user's [`Rules`], and return an [`Outcome`] that [`formats`] prints.
 
 mod baseline;
 mod budgets;
@@ -7,86 +16,72 @@ pub mod formats;
 mod matching;
 mod outcome;
 mod rules;
-mod series;
-mod statistics;
 
+use std::iter::successors;
 use std::time::Duration;
 
 pub use self::baseline::Baseline;
 use self::comparison::Comparison;
-pub use self::outcome::{Change, Measure, Outcome, Renamed, Unmatched, Verdict};
+pub use self::outcome::{Change, MIN_PAIRS, Measure, Outcome, Renamed, Unmatched, Verdict};
 pub use self::rules::Rules;
-pub(crate) use self::statistics::{critical, quantile};
 use crate::{Error, Trial};
 
-/// With fewer, there is no telling the noise.
-pub const LEAST_PAIRS: usize = 3;
+/// The number of pairs at the first look. A *look* is an interim analysis of the pairs so far.
 const FIRST_LOOK: usize = 5;
 /// Each look has this many times the pairs of the one before.
 const LOOK_GROWTH: f64 = 1.4;
 
-/// When to stop, if the answer is not clear before.
+/// When to stop a comparison that is still inconclusive.
 #[derive(Clone, Copy, Debug)]
-#[allow(missing_docs, reason = "the names say it")]
 pub struct Limits {
+    /// The most pairs to run.
     pub pairs: usize,
+    /// No pair is started that would probably end after this time.
     pub time: Duration,
 }
 
-/// Compares pairs of base and head until the answer is clear. `next_pair` also says how long it took.
+/// Compares pairs until the verdict is clear or a limit is reached.
+///
+/// `next_pair` returns a trial of the base, a trial of the head, and how long the two took.
 pub fn compare(
     rules: &Rules,
     limits: Limits,
     mut next_pair: impl FnMut() -> Result<([Trial; 2], Duration), Error>,
 ) -> Result<Outcome, Error> {
-    let looks = std::iter::successors(Some(FIRST_LOOK), |&pairs| {
-        Some((pairs as f64 * LOOK_GROWTH).ceil() as usize)
-    });
-    let looks: Vec<_> = looks.take_while(|&pairs| pairs < limits.pairs).collect();
-    let (first, mut last_took) = next_pair()?;
-    let (mut comparison, mut elapsed) =
-        (Comparison::new(first, rules, looks.len() + 1)?, last_took);
+    let next_look = |&pairs: &usize| Some((pairs as f64 * LOOK_GROWTH).ceil() as usize);
+    let looks: Vec<_> = successors(Some(FIRST_LOOK), next_look)
+        .take_while(|&pairs| pairs < limits.pairs)
+        .collect();
+    let (first_pair, mut elapsed) = next_pair()?;
+    let mut comparison = Comparison::new(first_pair, rules, looks.len() + 1)?;
+    // The first pair may have built the programs, so its time does not predict the second's.
+    let mut next_duration = Duration::ZERO;
     loop {
         let pairs = comparison.pairs();
-        // The first pair may have built the programs, and so says little of the next.
-        let next_takes = if pairs > 1 {
-            last_took.mul_f64(1.5)
-        } else {
-            Duration::ZERO
-        };
-        let is_last = pairs >= limits.pairs || elapsed.saturating_add(next_takes) >= limits.time;
+        let is_last = pairs >= limits.pairs || elapsed.saturating_add(next_duration) >= limits.time;
         if is_last || looks.contains(&pairs) {
-            let outcome = Outcome {
-                seconds: Some(elapsed.as_secs_f64()),
-                ..comparison.look(is_last)?
-            };
+            let mut outcome = comparison.analyze(is_last)?;
+            outcome.seconds = Some(elapsed.as_secs_f64());
             if is_last || outcome.verdict != Verdict::Inconclusive {
                 return Ok(outcome);
             }
         }
-        let (pair, took) = next_pair()?;
+        let (pair, duration) = next_pair()?;
         comparison.add(&pair)?;
-        (last_took, elapsed) = (took, elapsed + took);
+        elapsed += duration;
+        next_duration = duration.mul_f64(1.5);
     }
 }
 
-/// Holds one trial to its budgets, and to a baseline if there is one.
+/// Checks one trial against its budgets, and against a baseline if there is one.
 pub fn check(head: &Trial, baseline: Option<&Baseline>, rules: &Rules) -> Result<Outcome, Error> {
-    let mut outcome = baseline.map_or(Ok(Outcome::default()), |baseline| {
-        baseline.judge(head, rules)
-    })?;
-    rules.check_against(head.rows.iter())?;
-    budgets::judge(&[budgets::usage(head, rules)?], &mut outcome);
-    Ok(outcome.settled())
-}
-
-/// Of the samples and the tokens in the base's first step and in the head's.
-fn size_note(base: [Option<u64>; 2], head: [Option<u64>; 2]) -> Option<String> {
-    let mut sizes = ["samples", "tokens"].into_iter().zip(base).zip(head);
-    sizes.find_map(|((what, base), head)| {
-        let (base, head) = base.zip(head).filter(|(base, head)| base != head)?;
-        Some(format!("The two do not do the same work: a step has {base} {what} in the base, and {head} in the head."))
-    })
+    let mut outcome = match baseline {
+        Some(baseline) => baseline.compare(head, rules)?,
+        None => Outcome::default(),
+    };
+    rules.require_matches(head.rows.iter())?;
+    budgets::check(&[budgets::usage(head, rules)?], &mut outcome);
+    Ok(outcome.with_final_verdict())
 }
 
 #[cfg(test)]

@@ -1,73 +1,90 @@
-//! What a gate has found.
+//! The result of a gate: a verdict and the changes behind it. These types are its JSON output.
 
 use serde::Serialize;
+use strum::Display;
 
-/// The layer of a figure that is the whole step's.
+/// The fewest pairs from which the noise can be estimated.
+pub const MIN_PAIRS: usize = 3;
+
+/// The `layer` of a metric that covers the whole step.
 pub(super) const STEP_PATH: &str = "(step)";
 
-/// What a check comes to.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
+/// Whether the head passes the gate.
+#[derive(Clone, Copy, Debug, Default, Display, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "lowercase")]
-#[allow(missing_docs, reason = "the names say it")]
+#[strum(serialize_all = "lowercase")]
 pub enum Verdict {
+    /// Nothing is over its threshold or budget.
     #[default]
     Pass,
+    /// The pairs or the time ran out before the result was clear.
     Inconclusive,
+    /// At least one metric is over its threshold or budget.
     Regression,
 }
 
-/// What a figure is of.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
+/// The quantity that a metric measures.
+#[derive(Clone, Copy, Debug, Display, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
 #[serde(rename_all = "snake_case")]
-#[allow(missing_docs, reason = "the names say it")]
+#[strum(serialize_all = "snake_case")]
 pub enum Measure {
+    /// The time of a typical step.
     Step,
+    /// The mean time of a step, which also shows work that only some steps do.
     MeanStep,
+    /// The time of a layer's forward pass.
     Forward,
+    /// The time of a layer's backward pass.
     Backward,
+    /// The time of the optimizer's update.
     Optimizer,
+    /// The time spent waiting for data.
     Data,
+    /// The energy of a step.
     Energy,
+    /// The bytes of activations that are kept for the backward pass.
     ActivationBytes,
+    /// The number of graph nodes.
     Nodes,
+    /// The number of parameters that get a gradient.
     Parameters,
 }
 
-/// One figure, in the base and in the head. Changes are parts of the base: 0.1 is 10% more.
+impl Measure {
+    /// The index of this time in `[forward, backward]`. Any time but backward is stored first.
+    pub(super) fn direction(self) -> usize {
+        usize::from(self == Self::Backward)
+    }
+}
+
+/// One metric, in the base and in the head. Changes are relative to the base: 0.1 is 10% more.
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct Change {
-    /// A layer's path, or a row such as `(step)`.
+    /// A layer's path, or a reserved row such as `(step)`.
     pub layer: String,
-    /// What it is of.
+    /// The quantity that is compared.
     pub measure: Measure,
-    /// Whether it leaves out the layers inside.
+    /// Whether the layer's children are left out.
     pub own: bool,
-    /// Whether `base` is a budget.
+    /// Whether `base` is a budget and not a measurement.
     pub budget: bool,
-    /// In milliseconds, joules or bytes, or a count.
+    /// The base's value: milliseconds, joules, bytes or a count.
     pub base: f64,
-    /// The same.
+    /// The head's value, in the same unit.
     pub head: f64,
-    /// For a layer's time, with the machine's drift taken out. A rise from nothing counts as 1.
+    /// The relative change, which is 1 for a rise from zero. For a layer's time, it is corrected
+    /// for drift in the machine's speed.
     pub change: f64,
-    /// The ends of its 98% interval, if it has noise.
+    /// The lower end of the 98% confidence interval, if the metric has noise.
     pub low: Option<f64>,
-    /// See `low`.
+    /// The upper end of the 98% confidence interval, if the metric has noise.
     pub high: Option<f64>,
-    /// The smallest change that would have been found nine times in ten.
+    /// The smallest change that would have been detected nine times in ten.
     pub detectable: Option<f64>,
 }
 
 impl Change {
-    /// How much more it is, in its own unit.
-    pub(super) fn rise(&self) -> f64 {
-        match self.low {
-            Some(_) => self.base * self.change,
-            None => self.head - self.base,
-        }
-    }
-
-    /// Of a figure that has no noise.
+    /// A change that has no confidence interval.
     pub(super) fn exact(layer: &str, measure: Measure, base: f64, head: f64) -> Self {
         let change = if base > 0.0 {
             head / base - 1.0
@@ -87,66 +104,101 @@ impl Change {
             detectable: None,
         }
     }
+
+    /// The absolute increase, in the metric's unit.
+    pub(super) fn increase(&self) -> f64 {
+        match self.low {
+            Some(_) => self.base * self.change,
+            None => self.head - self.base,
+        }
+    }
 }
 
 /// A layer whose path has changed.
 #[derive(Clone, Debug, PartialEq, Serialize)]
-#[allow(missing_docs, reason = "the names say it")]
 pub struct Renamed {
+    /// Its path in the base.
     pub from: String,
+    /// Its path in the head.
     pub to: String,
 }
 
-/// A layer that only one side has, with its own cost there.
+/// A layer that only one side has, with its own cost on that side.
 #[derive(Clone, Debug, PartialEq, Serialize)]
-#[allow(missing_docs, reason = "the names say it")]
 pub struct Unmatched {
+    /// The layer's path.
     pub layer: String,
+    /// Its median time, forward plus backward. A baseline has no times.
     pub ms: Option<f64>,
+    /// The bytes of activations that it keeps for the backward pass.
     pub activation_bytes: u64,
+    /// The number of its parameters that get a gradient.
     pub parameters: u64,
 }
 
-/// A verdict and its grounds.
+/// A verdict and the evidence for it.
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
-#[allow(missing_docs, reason = "the manual says what each field is")]
 pub struct Outcome {
+    /// Whether the head passes.
     pub verdict: Verdict,
+    /// The number of pairs that were compared. It is 0 for a check of one trial.
     pub pairs: usize,
+    /// How long the pairs took.
     pub seconds: Option<f64>,
+    /// About how many more pairs an inconclusive comparison needs.
     pub more_pairs: Option<usize>,
+    /// The change in step time.
     pub step: Option<Change>,
+    /// The median of [`Change::detectable`] over the layers.
     pub detectable_in_layers: Option<f64>,
+    /// The metrics that fail the gate.
     pub regressions: Vec<Change>,
+    /// The layers that are slower, but pass because the whole step is much faster.
     pub offset: Vec<Change>,
+    /// The metrics that are significantly better.
     pub improvements: Vec<Change>,
+    /// The metrics that are too noisy to pass or fail.
     pub unsettled: Vec<Change>,
+    /// The layers that only the head has.
     pub added: Vec<Unmatched>,
+    /// The layers that only the base has.
     pub removed: Vec<Unmatched>,
+    /// The layers whose path has changed.
     pub renamed: Vec<Renamed>,
+    /// The paths that `--accept` matched.
     pub accepted: Vec<String>,
+    /// Caveats for the reader.
     pub notes: Vec<String>,
+    /// Every metric that was tested.
     pub measurements: Vec<Change>,
 }
 
 impl Outcome {
-    /// With what a check of one of its trials has found.
-    pub fn with(mut self, check: Self) -> Self {
-        let is_new = |change: &Change| !change.budget;
-        self.regressions
-            .extend(check.regressions.into_iter().filter(is_new));
+    /// Adds the result of a baseline check to that of a comparison, which has its own budgets.
+    pub fn merge(mut self, mut check: Self) -> Self {
+        check.regressions.retain(|change| !change.budget);
+        check.measurements.retain(|change| !change.budget);
+        self.regressions.extend(check.regressions);
         self.improvements.extend(check.improvements);
-        self.measurements
-            .extend(check.measurements.into_iter().filter(is_new));
+        self.measurements.extend(check.measurements);
         self.notes.extend(check.notes);
-        self.settled()
+        self.with_final_verdict()
     }
 
-    /// With the verdict that its regressions call for.
-    pub(super) fn settled(mut self) -> Self {
+    /// Sets the verdict to `Regression` if any regression is listed.
+    pub(super) fn with_final_verdict(mut self) -> Self {
         if !self.regressions.is_empty() {
             (self.verdict, self.more_pairs) = (Verdict::Regression, None);
         }
         self
+    }
+
+    /// Adds a note if the sides differ in the `[samples, tokens]` of a step.
+    pub(super) fn note_step_sizes(&mut self, base: [Option<u64>; 2], head: [Option<u64>; 2]) {
+        let mut sizes = ["samples", "tokens"].into_iter().zip(base).zip(head);
+        self.notes.extend(sizes.find_map(|((unit, base), head)| {
+            let (base, head) = base.zip(head).filter(|(base, head)| base != head)?;
+            Some(format!("The base and the head do different amounts of work: a step has {base} {unit} in the base, and {head} in the head."))
+        }));
     }
 }

@@ -1,5 +1,7 @@
-//! Thresholds and budgets, from a TOML file.
+//! The user's thresholds and budgets, from the TOML file of `--config`. [`Rules::for_path`] finds
+//! those that apply to one layer.
 
+use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::path::Path;
 
@@ -7,10 +9,9 @@ use bytesize::ByteSize;
 use serde::Deserialize;
 use wildmatch::WildMatch;
 
-use super::Measure;
-use super::outcome::STEP_PATH;
+use super::outcome::{Measure, STEP_PATH};
 use crate::Error;
-use crate::file::read_text;
+use crate::text_file::read_text;
 use crate::trial::Row;
 
 const DEFAULT_THRESHOLD_PERCENT: f64 = 5.0;
@@ -20,17 +21,19 @@ const MAX_RULES: usize = 1000;
 #[derive(Debug, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Rules {
-    /// For times and energy.
+    /// The increase in time or energy that counts as a regression.
     pub threshold_percent: Option<f64>,
     count_threshold_percent: Option<f64>,
-    /// Patterns of new or replaced layers whose time is meant. They hold for one change, so no file has them.
+    /// Patterns of new or replaced layers whose cost is intended. They apply to one code change
+    /// only, so they are not read from the file.
     #[serde(skip)]
     pub accepted: Vec<String>,
     step: Rule,
-    /// By a pattern of paths. The longest that fits and has a key decides it.
+    /// Rules by path pattern. For each key, the longest matching pattern that sets it wins.
     layers: BTreeMap<String, Rule>,
 }
 
+/// One table of the file: `[step]` or `[layers.PATTERN]`.
 #[derive(Debug, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 struct Rule {
@@ -46,173 +49,151 @@ struct Rule {
     min_parameters: Option<u64>,
 }
 
-impl Rule {
-    fn budget(&self, measure: Measure) -> Option<f64> {
-        match measure {
-            Measure::Step => self.max_ms,
-            Measure::MeanStep | Measure::Optimizer | Measure::Data => None,
-            Measure::Forward => self.max_forward_ms,
-            Measure::Backward => self.max_backward_ms,
-            Measure::Energy => self.max_joules,
-            Measure::ActivationBytes => self.max_activation_bytes.map(|bytes| bytes.0 as f64),
-            Measure::Nodes => self.max_nodes.map(|nodes| nodes as f64),
-            Measure::Parameters => self.min_parameters.map(|parameters| parameters as f64),
+impl Rules {
+    /// Reads and validates a TOML file.
+    pub fn read(path: &Path) -> Result<Self, Error> {
+        let rules: Self = toml::from_str(&read_text(path)?).map_err(|error| {
+            let mut problem = error.to_string().trim_end().to_owned();
+            if error.message().starts_with("unknown field") {
+                problem += "\nA path with dots goes in quotes, as in [layers.\"a.b\"]";
+            }
+            Error::in_file(path, problem)
+        })?;
+        match rules.problem() {
+            Some(problem) => Err(Error::in_file(path, problem)),
+            None => Ok(rules),
         }
     }
-}
 
-impl Rules {
-    /// Reads a file of them.
-    pub fn read(path: &Path) -> Result<Self, Error> {
-        let refused = |error: toml::de::Error| {
-            let is_unknown = error.message().starts_with("unknown field");
-            let advice = if is_unknown {
-                "\nA path with dots goes in quotes, as in [layers.\"a.b\"]"
-            } else {
-                ""
-            };
-            Error::in_file(
-                path,
-                format_args!("{}{advice}", error.to_string().trim_end()),
-            )
-        };
-        let rules: Self = toml::from_str(&read_text(path)?).map_err(refused)?;
-        rules
-            .problem()
-            .map_or(Ok(rules), |problem| Err(Error::in_file(path, problem)))
-    }
-
+    /// The first reason why these rules are invalid, if there is one.
     fn problem(&self) -> Option<&'static str> {
-        let each = || self.layers.values().chain([&self.step]);
-        let mut positive = each()
-            .flat_map(|it| {
-                [
-                    it.threshold_percent,
-                    it.max_ms,
-                    it.max_forward_ms,
-                    it.max_backward_ms,
-                    it.max_joules,
-                ]
-            })
-            .chain([self.threshold_percent])
-            .flatten();
-        let mut counts = each()
-            .map(|it| it.count_threshold_percent)
-            .chain([self.count_threshold_percent])
-            .flatten();
-        Some(match () {
-            () if self.layers.len() > MAX_RULES => "it is over the limit of 1000 rules",
-            () if !positive.all(|figure| figure > 0.0 && figure.is_finite()) => {
-                "a threshold or a budget is not a number above 0"
-            }
-            () if !counts.all(|figure| figure >= 0.0) => {
-                "a count_threshold_percent is not a number from 0 up"
-            }
-            () if self.layers.values().any(|rule| rule.max_joules.is_some()) => {
-                "max_joules is only for [step], as a layer's energy is not measured"
-            }
-            () if self.step.count_threshold_percent.is_some() => {
-                "count_threshold_percent is not for [step], as counts are judged by layer"
-            }
-            () => return None,
-        })
+        let mut limits = vec![self.threshold_percent];
+        let mut count_thresholds = vec![self.count_threshold_percent];
+        for rule in self.layers.values().chain([&self.step]) {
+            limits.extend([rule.threshold_percent, rule.max_joules]);
+            limits.extend([rule.max_ms, rule.max_forward_ms, rule.max_backward_ms]);
+            count_thresholds.push(rule.count_threshold_percent);
+        }
+        let is_positive = |limit: f64| limit > 0.0 && limit.is_finite();
+        if self.layers.len() > MAX_RULES {
+            Some("it has more than 1000 rules, which is the limit")
+        } else if !limits.into_iter().flatten().all(is_positive) {
+            Some("a threshold or a budget is not a number above 0")
+        } else if !count_thresholds.iter().flatten().all(|&limit| limit >= 0.0) {
+            Some("count_threshold_percent must be a number of 0 or more")
+        } else if self.layers.values().any(|rule| rule.max_joules.is_some()) {
+            Some("max_joules is allowed only in [step], because a layer's energy is not measured")
+        } else if self.step.count_threshold_percent.is_some() {
+            Some("count_threshold_percent is not allowed in [step]: counts are checked per layer")
+        } else {
+            None
+        }
     }
 
-    /// A rule with a mistyped path would otherwise pass for ever.
-    pub(super) fn check_against<'a>(
+    /// Fails if a pattern matches none of `rows`. A mistyped path would otherwise always pass.
+    pub(super) fn require_matches<'a>(
         &self,
         rows: impl Iterator<Item = &'a Row> + Clone,
     ) -> Result<(), Error> {
-        let is_idle = |pattern: &&String| {
-            let pattern = WildMatch::new(pattern);
-            !rows.clone().any(|row| pattern.matches(&row.path))
-        };
-        self.layers
-            .keys()
-            .find(is_idle)
-            .map_or(Ok(()), |pattern| Err(Error::IdleRule(pattern.clone())))
+        for pattern in self.layers.keys() {
+            let matcher = WildMatch::new(pattern);
+            if !rows.clone().any(|row| matcher.matches(&row.path)) {
+                return Err(Error::UnusedRule(pattern.clone()));
+            }
+        }
+        Ok(())
     }
 
+    /// Whether `--accept` matches this path.
     pub(super) fn accepts(&self, path: &str) -> bool {
-        (self.accepted.iter()).any(|pattern| WildMatch::new(pattern).matches(path))
+        self.accepted.iter().any(|pattern| matches(pattern, path))
     }
 
-    pub(super) fn names_exactly(&self, path: &str) -> bool {
+    /// Whether a rule names this path without wildcards.
+    pub(super) fn has_exact_rule(&self, path: &str) -> bool {
         self.layers.contains_key(path)
     }
 
-    /// The rules that hold for each row. What lies inside a layer that is ignored is ignored too.
-    pub(super) fn of_each(&self, rows: &[Row]) -> Vec<Terms<'_>> {
-        let mut all = Vec::<Terms<'_>>::new();
+    /// The rules that apply to each row. The children of an ignored layer are ignored too.
+    pub(super) fn for_rows(&self, rows: &[Row]) -> Vec<LayerRules<'_>> {
+        let mut resolved = Vec::<LayerRules<'_>>::new();
         for row in rows {
-            let is_inside_ignored = row
-                .parent
-                .and_then(|parent| all.get(parent))
-                .is_some_and(Terms::ignores);
-            all.push(Terms {
-                is_inside_ignored,
-                ..self.of(&row.path)
-            });
+            let parent = row.parent.and_then(|parent| resolved.get(parent));
+            let mut rules = self.for_path(&row.path);
+            rules.is_parent_ignored = parent.is_some_and(LayerRules::is_ignored);
+            resolved.push(rules);
         }
-        all
+        resolved
     }
 
-    /// The rules that hold for one path.
-    pub(super) fn of(&self, path: &str) -> Terms<'_> {
-        let mut fitting: Vec<_> = self
-            .layers
-            .iter()
-            .filter(|(pattern, _)| WildMatch::new(pattern).matches(path))
-            .collect();
-        fitting.sort_by_key(|(pattern, _)| std::cmp::Reverse(pattern.len()));
-        let rules = if path == STEP_PATH {
+    /// The rules that apply to one path.
+    pub(super) fn for_path(&self, path: &str) -> LayerRules<'_> {
+        let matching = if path == STEP_PATH {
             vec![&self.step]
         } else {
-            fitting.into_iter().map(|(_, rule)| rule).collect()
+            let mut layers: Vec<_> = self.layers.iter().collect();
+            layers.retain(|(pattern, _)| matches(pattern, path));
+            layers.sort_by_key(|(pattern, _)| Reverse(pattern.len()));
+            layers.into_iter().map(|(_, rule)| rule).collect()
         };
-        Terms {
-            all: self,
-            rules,
-            is_inside_ignored: false,
+        LayerRules {
+            defaults: self,
+            matching,
+            is_parent_ignored: false,
         }
     }
 }
 
-pub(super) struct Terms<'a> {
-    all: &'a Rules,
-    rules: Vec<&'a Rule>,
-    is_inside_ignored: bool,
+fn matches(pattern: &str, path: &str) -> bool {
+    WildMatch::new(pattern).matches(path)
 }
 
-impl Terms<'_> {
-    pub(super) fn ignores(&self) -> bool {
-        self.first(|rule| rule.ignore)
-            .unwrap_or(self.is_inside_ignored)
+/// The rules that apply to one layer, or to the step.
+pub(super) struct LayerRules<'a> {
+    defaults: &'a Rules,
+    /// The longest pattern comes first.
+    matching: Vec<&'a Rule>,
+    is_parent_ignored: bool,
+}
+
+impl LayerRules<'_> {
+    pub(super) fn is_ignored(&self) -> bool {
+        let ignore = self.lookup(|rule| rule.ignore);
+        ignore.unwrap_or(self.is_parent_ignored)
     }
 
+    /// The threshold for time and energy, as a fraction.
     pub(super) fn threshold(&self) -> f64 {
-        self.first(|rule| rule.threshold_percent)
-            .or(self.all.threshold_percent)
-            .unwrap_or(DEFAULT_THRESHOLD_PERCENT)
-            / 100.0
+        let own = self.lookup(|rule| rule.threshold_percent);
+        let percent = own.or(self.defaults.threshold_percent);
+        percent.unwrap_or(DEFAULT_THRESHOLD_PERCENT) / 100.0
     }
 
-    pub(super) fn has_its_own_threshold(&self) -> bool {
-        self.first(|rule| rule.threshold_percent).is_some()
+    pub(super) fn has_own_threshold(&self) -> bool {
+        self.lookup(|rule| rule.threshold_percent).is_some()
     }
 
+    /// The threshold for a baseline's counts, as a fraction.
     pub(super) fn count_threshold(&self) -> f64 {
-        self.first(|rule| rule.count_threshold_percent)
-            .or(self.all.count_threshold_percent)
-            .unwrap_or(0.0)
-            / 100.0
+        let own = self.lookup(|rule| rule.count_threshold_percent);
+        own.or(self.defaults.count_threshold_percent).unwrap_or(0.0) / 100.0
     }
 
+    /// The budget is a minimum for parameters, and a maximum for everything else.
     pub(super) fn budget(&self, measure: Measure) -> Option<f64> {
-        self.first(|rule| rule.budget(measure))
+        self.lookup(|rule| match measure {
+            Measure::Step => rule.max_ms,
+            Measure::MeanStep | Measure::Optimizer | Measure::Data => None,
+            Measure::Forward => rule.max_forward_ms,
+            Measure::Backward => rule.max_backward_ms,
+            Measure::Energy => rule.max_joules,
+            Measure::ActivationBytes => rule.max_activation_bytes.map(|bytes| bytes.0 as f64),
+            Measure::Nodes => rule.max_nodes.map(|nodes| nodes as f64),
+            Measure::Parameters => rule.min_parameters.map(|parameters| parameters as f64),
+        })
     }
 
-    fn first<T>(&self, key: impl Fn(&Rule) -> Option<T>) -> Option<T> {
-        self.rules.iter().find_map(|rule| key(rule))
+    fn lookup<T>(&self, key: impl Fn(&Rule) -> Option<T>) -> Option<T> {
+        self.matching.iter().find_map(|rule| key(rule))
     }
 }

@@ -1,4 +1,5 @@
-//! What one trial of a sweep has shown.
+//! What one trial of a sweep measured: its run's time and energy, and the idle machine before and
+//! after it. This is the trial's `measurement.json`.
 
 use std::path::Path;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -6,33 +7,34 @@ use std::time::Duration;
 
 use candle_meter_analysis::{PhaseSummary, Summarizer, Summary};
 use candle_meter_energy::{Event, Sampler, SensorChoice};
-use candle_meter_record::{Basis, Record, Sink};
+use candle_meter_record::{Basis, FindingCode, Record, Sink};
 use quanta::Instant;
 use serde::{Deserialize, Serialize};
 
 use crate::Error;
+use crate::trial::open_single_run;
 
 const POLL: Duration = Duration::from_millis(20);
-pub(super) const RESTS: [&str; 2] = ["idle_pre", "idle_post"];
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(super) struct Measurement {
-    /// The run, less the phases that its meter added.
-    pub(super) whole: Figures,
-    pub(super) phases: Vec<(String, Figures)>,
+    /// The whole run, without the idle and calibration phases that its meter added.
+    pub(super) whole: Metrics,
+    pub(super) phases: Vec<(String, Metrics)>,
+    /// How the energy of the best sensor is known.
     pub(super) basis: Basis,
-    /// The work that it did.
     pub(super) samples: Option<u64>,
     pub(super) tokens: Option<u64>,
     pub(super) gpu_peak_w: Option<f64>,
-    /// Whether the driver said that the power limit held the clocks down.
+    /// Whether the driver reported that the power limit throttled the clocks.
     pub(super) was_capped: bool,
-    /// What the sensors that measure read in the rest before it.
+    /// The measured idle power before the trial.
     pub(super) idle_w: Option<f64>,
 }
 
+/// The metrics of a run, or of one phase.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub(super) struct Figures {
+pub(super) struct Metrics {
     pub(super) duration_s: f64,
     pub(super) energy_j: Option<f64>,
     pub(super) power_avg_w: Option<f64>,
@@ -40,21 +42,23 @@ pub(super) struct Figures {
     pub(super) samples_per_s: Option<f64>,
     pub(super) tokens_per_s: Option<f64>,
     pub(super) kg_co2e: Option<f64>,
+    /// Whether it was too short for the sensors to measure.
     pub(super) too_short: bool,
 }
 
-impl Figures {
-    pub(super) fn named(&self) -> [(&'static str, Option<f64>); 7] {
-        [
-            ("duration_s", Some(self.duration_s)),
-            ("energy_j", self.energy_j),
-            ("power_avg_w", self.power_avg_w),
-            ("power_peak_w", self.power_peak_w),
-            ("samples_per_s", self.samples_per_s),
-            ("tokens_per_s", self.tokens_per_s),
-            ("kg_co2e", self.kg_co2e),
-        ]
-    }
+type Getter = fn(&Metrics) -> Option<f64>;
+
+impl Metrics {
+    /// Each metric, with its name in the results.
+    pub(super) const FIELDS: [(&'static str, Getter); 7] = [
+        ("duration_s", |metrics| Some(metrics.duration_s)),
+        ("energy_j", |metrics| metrics.energy_j),
+        ("power_avg_w", |metrics| metrics.power_avg_w),
+        ("power_peak_w", |metrics| metrics.power_peak_w),
+        ("samples_per_s", |metrics| metrics.samples_per_s),
+        ("tokens_per_s", |metrics| metrics.tokens_per_s),
+        ("kg_co2e", |metrics| metrics.kg_co2e),
+    ];
 
     fn of_run(run: &Summary) -> Self {
         Self {
@@ -71,89 +75,85 @@ impl Figures {
 }
 
 impl Measurement {
-    /// With `needs_gpu`, a run that trained on another card than the measured one is refused.
+    /// Reads the run in `runs`. With `needs_gpu`, it fails if the run trained on a GPU other than
+    /// the measured one.
     pub(super) fn read(runs: &Path, needs_gpu: bool) -> Result<Self, Error> {
-        let run = crate::trial::only_run(runs)?.summary();
-        if let Some(finding) = run.finding("no-gpu-energy").filter(|_| needs_gpu) {
-            return Err(Error::NothingToJudge(
-                finding.message.trim_end_matches('.').to_owned(),
-            ));
+        let run = open_single_run(runs)?.summary();
+        if let Some(finding) = run.finding(FindingCode::NoGpuEnergy).filter(|_| needs_gpu) {
+            return Err(Error::unusable_run(finding.message.trim_end_matches('.')));
         }
-        let total_j = run
-            .energy
-            .total_j
-            .ok_or(Error::NothingToJudge("the run has no energy".into()))?;
-        let kg = |joules: f64| run.emissions.kg_co2e.map(|kg| kg * joules / total_j);
-        let of_phase = |phase: &PhaseSummary| Figures {
-            duration_s: phase.duration_s,
-            energy_j: phase.usage.energy_j,
-            power_avg_w: phase.usage.power_avg_w,
-            power_peak_w: phase.usage.power_peak_w,
-            samples_per_s: phase.steps.samples_per_s,
-            tokens_per_s: phase.steps.tokens_per_s,
-            kg_co2e: phase.usage.energy_j.and_then(kg),
-            too_short: phase.usage.too_short,
+        let Some(total_j) = run.energy.total_j else {
+            return Err(Error::unusable_run("the run recorded no energy"));
         };
-        let is_the_meters = |it: &&PhaseSummary| {
-            (it.path == "idle" && run.energy.idle_w.is_some()) || it.path.starts_with("calibrate ")
+        let kg_co2e = |joules: f64| run.emissions.kg_co2e.map(|kg| kg * joules / total_j);
+        let named_metrics = |phase: &PhaseSummary| {
+            let metrics = Metrics {
+                duration_s: phase.duration_s,
+                energy_j: phase.usage.energy_j,
+                power_avg_w: phase.usage.power_avg_w,
+                power_peak_w: phase.usage.power_peak_w,
+                samples_per_s: phase.steps.samples_per_s,
+                tokens_per_s: phase.steps.tokens_per_s,
+                kg_co2e: phase.usage.energy_j.and_then(kg_co2e),
+                too_short: phase.usage.too_short,
+            };
+            (phase.path.clone(), metrics)
         };
-        let added = || run.phases.iter().filter(is_the_meters);
-        let duration_s = run.duration_s - added().map(|it| it.duration_s).sum::<f64>();
-        let energy_j = total_j - added().filter_map(|it| it.usage.energy_j).sum::<f64>();
 
-        let served = run
-            .inference
-            .as_ref()
-            .map(|it| (it.batch.saturating_mul(it.requests as u64), it.new_tokens));
-        let gpus = || run.energy.components.iter().filter(|it| it.gpu.is_some());
-        let throttles = gpus().filter_map(|it| it.gpu.as_ref()?.throttled_s.as_ref());
+        let (mut added_s, mut added_j) = (0.0, 0.0);
+        for phase in &run.phases {
+            let is_idle_baseline = phase.path == "idle" && run.energy.idle_w.is_some();
+            if is_idle_baseline || phase.path.starts_with("calibrate ") {
+                added_s += phase.duration_s;
+                added_j += phase.usage.energy_j.unwrap_or(0.0);
+            }
+        }
+        let (duration_s, energy_j) = (run.duration_s - added_s, total_j - added_j);
+
+        let (mut samples, mut tokens) = (run.training.samples, run.training.tokens);
+        if let Some(inference) = &run.inference {
+            let served = inference.batch.saturating_mul(inference.requests as u64);
+            samples = Some(served);
+            tokens = inference.new_tokens.map(|each| served.saturating_mul(each));
+        }
+        let components = || run.energy.components.iter();
+        let gpus = components().filter(|component| component.gpu.is_some());
+        let mut throttles = components().filter_map(|gpu| gpu.gpu.as_ref()?.throttled_s.as_ref());
+        let basis = components().map(|component| component.basis).min();
         Ok(Self {
-            whole: Figures {
+            whole: Metrics {
                 duration_s,
                 energy_j: Some(energy_j),
                 power_avg_w: Some(energy_j / duration_s),
-                kg_co2e: kg(energy_j),
-                ..Figures::of_run(&run)
+                kg_co2e: kg_co2e(energy_j),
+                ..Metrics::of_run(&run)
             },
-            phases: run
-                .phases
-                .iter()
-                .map(|it| (it.path.clone(), of_phase(it)))
-                .collect(),
-            basis: run
-                .energy
-                .components
-                .iter()
-                .map(|it| it.basis)
-                .min()
-                .unwrap_or_default(),
-            samples: served.map(|(samples, _)| samples).or(run.training.samples),
-            tokens: served.map_or(run.training.tokens, |(samples, each)| {
-                Some(samples.saturating_mul(each?))
-            }),
-            gpu_peak_w: gpus().filter_map(|it| it.power_peak_w).reduce(f64::max),
-            was_capped: throttles
-                .into_iter()
-                .any(|causes| causes.contains_key("power-cap")),
+            phases: run.phases.iter().map(named_metrics).collect(),
+            basis: basis.unwrap_or_default(),
+            samples,
+            tokens,
+            gpu_peak_w: gpus.filter_map(|gpu| gpu.power_peak_w).reduce(f64::max),
+            was_capped: throttles.any(|causes| causes.contains_key("power-cap")),
             idle_w: None,
         })
     }
 
-    pub(super) fn add_rests(&mut self, before: Option<Summary>, after: Option<Summary>) {
-        let components = before.iter().flat_map(|rest| &rest.energy.components);
-        let measured = components.filter(|it| it.basis != Basis::Modelled);
-        self.idle_w = measured
-            .filter_map(|it| it.power_avg_w)
+    /// Adds the idle periods around the trial, as its first and last phases.
+    pub(super) fn add_idle(&mut self, before: Option<Summary>, after: Option<Summary>) {
+        let components = before.iter().flat_map(|idle| &idle.energy.components);
+        self.idle_w = components
+            .filter(|component| component.basis != Basis::Modelled)
+            .filter_map(|component| component.power_avg_w)
             .reduce(|a, b| a + b);
-        let [before, after] = [(RESTS[0], before), (RESTS[1], after)]
-            .map(|(name, rest)| Some((name.to_owned(), Figures::of_run(&rest?))));
+        let [before, after] = [("idle_pre", before), ("idle_post", after)]
+            .map(|(name, idle)| Some((name.to_owned(), Metrics::of_run(&idle?))));
         self.phases.splice(..0, before);
         self.phases.extend(after);
     }
 }
 
-/// Reads the sensors while nothing runs, unless `time` is zero.
-pub(super) fn rest(
+/// Reads the sensors for `time` while nothing runs. Returns `None` if `time` is zero.
+pub(super) fn measure_idle(
     sensors: &SensorChoice,
     time: Duration,
     interrupted: &AtomicBool,
@@ -163,7 +163,7 @@ pub(super) fn rest(
     }
     let (start, mut summarizer) = (Instant::now(), Summarizer::default());
     let sampler = Sampler::start(sensors.clone(), start)?;
-    let mut take = |event| match event {
+    let mut record = |event| match event {
         Event::Sensor(sensor) => summarizer.record(&Record::Sensor(sensor)),
         Event::Window(window) => summarizer.record(&Record::Window(window)),
         Event::Notice(_) => {}
@@ -172,9 +172,9 @@ pub(super) fn rest(
         if interrupted.load(Ordering::Relaxed) {
             return Err(Error::Interrupted);
         }
-        sampler.events().for_each(&mut take);
+        sampler.events().for_each(&mut record);
         std::thread::sleep(POLL);
     }
-    sampler.stop().into_iter().for_each(take);
+    sampler.stop().into_iter().for_each(record);
     Ok(Some(summarizer.summary()))
 }

@@ -1,13 +1,18 @@
-//! Runs a command under each of many settings, and finds the one that takes the fewest joules.
+//! Sweeps: run a command under many settings, and find the one that uses the least energy.
+//!
+//! [`Sweep::run`] expands a `design` into settings. For each trial it sets the GPU (`gpu_control`),
+//! takes a `measurement` and saves it in the `store`. It then compares the settings (`results`),
+//! and `text` and [`formats`] print the comparison.
 
-mod analysis;
 mod design;
+mod estimate;
+mod fields;
 pub mod formats;
-mod hardware;
+mod gpu_control;
 mod measurement;
-mod remarks;
-mod sample;
+mod results;
 mod store;
+mod text;
 
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -15,167 +20,166 @@ use std::time::Duration;
 
 use candle_meter_energy::{GpuChoice, SensorChoice};
 
-pub use self::analysis::Study;
 pub use self::design::{Axis, Design, Ramp, Setting};
-use self::hardware::Hardware;
-pub use self::hardware::restore;
-use self::measurement::Measurement;
+use self::gpu_control::GpuGuard;
+pub use self::gpu_control::restore_gpus;
+use self::measurement::{Measurement, measure_idle};
+pub use self::results::SweepResults;
 use self::store::Store;
+use crate::runner::TrialCommand;
 use crate::{Error, Runner};
 
 const VISIBLE_DEVICES: &str = "CUDA_VISIBLE_DEVICES";
 
-/// How a design is carried out.
+/// A design, and the options for running it.
 pub struct Sweep<'a> {
-    /// What is run.
+    /// The command and what is varied.
     pub design: Design,
-    /// How often each setting is, if not as often as its folder says.
+    /// The number of trials of each setting. The default is that of the resumed sweep, or 3.
     pub repeats: Option<usize>,
-    /// How much slower than the fastest the best setting may be, as a share.
-    pub slowdown: Option<f64>,
-    /// Where its trials are kept, if not in a folder of its own under `meter-sweeps`.
+    /// How much slower than the fastest setting the best may be, as a fraction.
+    pub max_slowdown: Option<f64>,
+    /// Where to keep the trials and results. The default is a folder under `meter-sweeps`.
     pub folder: Option<PathBuf>,
-    /// The UUID, as NVML spells it, of the GPU that trials train on, and that is read and set, if the machine has several.
+    /// The NVML UUID of the GPU to train on, measure and set, if the machine has several.
     pub gpu: Option<String>,
-    /// What runs each trial.
+    /// Runs each trial.
     pub runner: Runner<'a>,
 }
 
-/// What a sweep tells as it goes.
-#[allow(missing_docs, reason = "the names say it")]
+/// The events that a sweep reports while it runs.
 pub enum Progress<'a> {
-    Began {
+    /// The sweep has opened its folder.
+    Started {
+        /// Where the trials and results are kept.
         folder: &'a Path,
+        /// The total number of trials.
         trials: usize,
+        /// How many of them the folder already has.
         done: usize,
     },
-    Trying(&'a Setting),
-    Tried(Option<&'a Error>),
+    /// A trial of this setting is starting.
+    TrialStarted(&'a Setting),
+    /// That trial has ended, with its error if it failed.
+    TrialEnded(Option<&'a Error>),
 }
 
 impl Sweep<'_> {
-    /// Runs the trials that its folder does not have yet. The hardware is put back however it ends.
-    pub fn run(&self, mut tell: impl FnMut(Progress<'_>)) -> Result<Study, Error> {
+    /// Runs the trials that the folder does not have yet. The GPU is restored however this ends.
+    pub fn run(&self, mut report: impl FnMut(Progress<'_>)) -> Result<SweepResults, Error> {
         let settings = self.design.settings()?;
-        self.check_visible()?;
-        let shown = self.design.redacted().settings()?;
-        let mut hardware = Hardware::take(&self.design, self.gpu.as_deref())?;
-        let store = Store::open(
-            &self.design,
-            self.gpu.as_deref().unwrap_or_default(),
-            self.folder.as_deref(),
-            self.repeats,
-        )?;
-        let (mut results, mut failures) =
-            (vec![Vec::new(); settings.len()], vec![0; settings.len()]);
-        let mut last_failure = None;
+        self.require_visible_gpu()?;
+        let redacted = self.design.redacted().settings()?;
+        let (gpu, folder) = (self.gpu.as_deref(), self.folder.as_deref());
+        let mut guard = GpuGuard::acquire(&self.design, gpu)?;
+        let store = Store::open(&self.design, gpu.unwrap_or_default(), folder, self.repeats)?;
+
+        let mut measurements = vec![Vec::new(); settings.len()];
         let mut pending = Vec::new();
-        for (repeat, index) in schedule(settings.len(), store.repeats.max(store.begun_repeats)) {
-            let folder = store.trial(index, repeat);
-            match Store::load(&folder) {
-                Some(measurement) => results[index].push(measurement),
+        for (repeat, index) in schedule(settings.len(), store.repeats.max(store.started_repeats)) {
+            let folder = store.trial_folder(index, repeat);
+            match store::load_measurement(&folder) {
+                Some(measurement) => measurements[index].push(measurement),
                 None if repeat < store.repeats => pending.push((index, folder)),
                 None => {}
             }
         }
-        let done = results.iter().map(Vec::len).sum();
-        tell(Progress::Began {
-            folder: store.folder(),
+        let done = measurements.iter().map(Vec::len).sum();
+        report(Progress::Started {
+            folder: &store.folder,
             trials: done + pending.len(),
             done,
         });
 
+        let (mut failures, mut last_failure) = (vec![0; settings.len()], None);
         for (index, folder) in pending {
-            tell(Progress::Trying(&shown[index]));
-            match self.trial(&settings[index], &folder, hardware.as_mut()) {
+            report(Progress::TrialStarted(&redacted[index]));
+            match self.run_trial(&settings[index], &folder, guard.as_mut()) {
                 Ok(measurement) => {
-                    Store::save(&folder, &measurement)?;
-                    results[index].push(measurement);
-                    tell(Progress::Tried(None));
+                    store::save_measurement(&folder, &measurement)?;
+                    measurements[index].push(measurement);
+                    report(Progress::TrialEnded(None));
                 }
                 Err(error @ Error::Command { .. }) => {
-                    tell(Progress::Tried(Some(&error)));
+                    report(Progress::TrialEnded(Some(&error)));
                     failures[index] += 1;
                     last_failure = Some(error);
                 }
                 Err(error) => return Err(error),
             }
         }
-        hardware.map(Hardware::give_back).transpose()?;
-        if let Some(error) = last_failure.filter(|_| results.iter().all(Vec::is_empty)) {
+        guard.map_or(Ok(()), |mut guard| guard.restore())?;
+        if let Some(error) = last_failure.filter(|_| measurements.iter().all(Vec::is_empty)) {
             return Err(error);
         }
-        let study = Study::new(shown, &results, failures, self.slowdown);
-        store.finish(&study)?;
-        Ok(study)
+        let results = SweepResults::new(redacted, &measurements, failures, self.max_slowdown);
+        store.save_results(&results)?;
+        Ok(results)
     }
 
-    /// A scheduler may have given this job only some of the machine's cards.
-    fn check_visible(&self) -> Result<(), Error> {
+    /// Fails if the chosen GPU is not among those that a scheduler has given this job.
+    fn require_visible_gpu(&self) -> Result<(), Error> {
         let visible = std::env::var(VISIBLE_DEVICES).unwrap_or_default();
-        let is_hidden = |uuid: &String| {
-            let mut names = visible.split(',').map(str::trim);
-            visible.starts_with("GPU-") && !names.any(|name| uuid.starts_with(name))
-        };
-        match self.gpu.as_ref().filter(|uuid| is_hidden(uuid)) {
-            Some(uuid) => Err(Error::Design(format!(
-                "--gpu is {uuid}, but {VISIBLE_DEVICES} allows only {visible}"
-            ))),
-            None => Ok(()),
+        if let Some(uuid) = &self.gpu
+            && visible.starts_with("GPU-")
+            && !visible.split(',').any(|name| uuid.starts_with(name.trim()))
+        {
+            let problem = format!("--gpu is {uuid}, but {VISIBLE_DEVICES} allows only {visible}");
+            return Err(Error::InvalidSweep(problem));
         }
+        Ok(())
     }
 
-    fn trial(
+    fn run_trial(
         &self,
         setting: &Setting,
         folder: &Path,
-        mut hardware: Option<&mut Hardware>,
+        mut guard: Option<&mut GpuGuard>,
     ) -> Result<Measurement, Error> {
-        Store::clear(folder)?;
-        let gpu = hardware
-            .as_ref()
-            .map(|it| it.uuid().to_owned())
-            .or(self.gpu.clone());
-        let mut apply = |elapsed| {
-            hardware
-                .as_mut()
-                .map_or(Ok(()), |it| it.apply(setting, elapsed))
+        store::reset_trial_folder(folder)?;
+        let guarded_gpu = guard.as_ref().map(|guard| guard.uuid().to_owned());
+        let gpu = guarded_gpu.or(self.gpu.clone());
+        let mut set_gpu = |elapsed| match &mut guard {
+            Some(guard) => guard.apply(setting, elapsed),
+            None => Ok(()),
         };
-        apply(Duration::ZERO)?;
+        set_gpu(Duration::ZERO)?;
         let sensors = SensorChoice {
-            gpus: gpu
-                .clone()
-                .map_or(GpuChoice::InUse, |uuid| GpuChoice::Exactly(vec![uuid])),
-            nvml_library: hardware::library(),
+            gpus: match gpu.clone() {
+                Some(uuid) => GpuChoice::Exactly(vec![uuid]),
+                None => GpuChoice::InUse,
+            },
+            nvml_library: gpu_control::nvml_library(),
             ..SensorChoice::default()
         };
-        let rest = || measurement::rest(&sensors, self.design.idle, self.runner.interrupted);
-        let before = rest()?;
+        let idle = || measure_idle(&sensors, self.design.idle, self.runner.interrupted);
+        let idle_before = idle()?;
 
-        let arguments = setting.fill(&self.design.command);
-        let mut command = Command::new(&arguments[0]);
-        command
-            .args(&arguments[1..])
-            .env("CANDLE_METER_ENERGY", "on");
-        command.envs(gpu.as_ref().map(|uuid| ("CANDLE_METER_GPUS", uuid)));
+        let words = setting.substitute(&self.design.command);
+        let mut process = Command::new(&words[0]);
+        process.args(&words[1..]).env("CANDLE_METER_ENERGY", "on");
+        process.envs(gpu.as_ref().map(|uuid| ("CANDLE_METER_GPUS", uuid)));
         let visible = std::env::var(VISIBLE_DEVICES).unwrap_or_default();
-        // A slice that the user chose stays: its card's UUID would mean the card's first slice.
+        // Keep a MIG slice that the user chose: its GPU's UUID would select the first slice.
         if let Some(uuid) = self.gpu.as_deref().filter(|_| !visible.starts_with("MIG-")) {
-            command.env(VISIBLE_DEVICES, uuid);
+            process.env(VISIBLE_DEVICES, uuid);
         }
-        let mut measurement = self.runner.record(
-            command,
-            (&arguments.join(" "), &self.design.secrets()),
-            (&folder.join("runs"), Some(folder)),
-            apply,
-            |runs| Measurement::read(runs, gpu.is_some()),
-        )?;
-        measurement.add_rests(before, rest()?);
+        let trial = TrialCommand {
+            process,
+            text: &words.join(" "),
+            secrets: &self.design.secrets(),
+            runs: &folder.join("runs"),
+            folder: Some(folder),
+        };
+        let read = |runs: &Path| Measurement::read(runs, gpu.is_some());
+        let mut measurement = self.runner.run_trial(trial, set_gpu, read)?;
+        measurement.add_idle(idle_before, idle()?);
         Ok(measurement)
     }
 }
 
-/// Each round has every setting once, in an order of its own, so that a drift favours none.
+/// The order of the trials, as `(repeat, setting)`. Each round runs every setting once, shuffled
+/// anew, so that drift favours none.
 fn schedule(settings: usize, repeats: usize) -> impl Iterator<Item = (usize, usize)> {
     (0..repeats).flat_map(move |repeat| {
         let mut order: Vec<_> = (0..settings).collect();

@@ -1,4 +1,5 @@
-//! A sweep's folder: its design, a folder for each trial, and at the end its results.
+//! A sweep's folder, which holds its design, a folder for each trial, and finally its results. An
+//! interrupted sweep resumes from it.
 
 use std::fs::{self, File, TryLockError};
 use std::io;
@@ -6,54 +7,59 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use candle_meter_record::files;
+use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use super::{Design, Measurement, Study, formats};
+use super::design::Design;
+use super::formats;
+use super::measurement::Measurement;
+use super::results::SweepResults;
 use crate::Error;
-use crate::file::read_text;
 use crate::runner::LOCK;
+use crate::text_file::read_text;
 
 const FORMAT_VERSION: u32 = 1;
 const DEFAULT_ROOT: &str = "meter-sweeps";
 const DEFAULT_REPEATS: usize = 3;
 const DESIGN: &str = "design.json";
 const MEASUREMENT: &str = "measurement.json";
-/// Written last, so it marks a sweep that has ended.
+/// This file is written last, so it marks a finished sweep.
 const RESULTS: &str = "results.json";
-/// A process that was killed may take this long to give back a GPU's memory.
-const DYING: Duration = Duration::from_secs(10);
+/// How long a killed process may take to release a GPU's memory and exit.
+const EXIT_TIMEOUT: Duration = Duration::from_secs(10);
 const POLL: Duration = Duration::from_millis(20);
 
+/// The contents of `design.json`. Older files lack the optional fields.
 #[derive(PartialEq, Serialize, Deserialize)]
-struct Stored {
+struct DesignFile {
     format_version: u32,
     design: Design,
-    #[serde(default)]
     repeats: Option<usize>,
-    /// Absent where the design has nothing hidden.
-    #[serde(default)]
+    /// See [`Design::hidden_digest`].
     hidden_digest: Option<u16>,
-    /// The chosen GPU's UUID, or empty. Absent where that was not recorded.
-    #[serde(default)]
+    /// The chosen GPU's UUID. It is empty if none was chosen.
     gpu: Option<String>,
 }
 
+/// The part of `design.json` that every format version has.
 #[derive(Deserialize)]
 struct Version {
     format_version: u32,
 }
 
+/// A sweep's folder, locked against other sweeps.
 pub(super) struct Store {
-    folder: PathBuf,
-    /// How often each setting is to be run.
+    pub(super) folder: PathBuf,
+    /// How many trials each setting should have.
     pub(super) repeats: usize,
-    /// The most repeats that any setting has begun.
-    pub(super) begun_repeats: usize,
+    /// The most trials that any setting has started so far.
+    pub(super) started_repeats: usize,
     _lock: File,
 }
 
 impl Store {
-    /// With no folder given, that of an unfinished sweep of this design, or else a new one.
+    /// Opens `folder`. By default, that is the last unfinished sweep of this design, or a new
+    /// folder.
     pub(super) fn open(
         design: &Design,
         gpu: &str,
@@ -61,105 +67,89 @@ impl Store {
         repeats: Option<usize>,
     ) -> Result<Self, Error> {
         let (hidden_digest, design) = (design.hidden_digest(), design.redacted());
-        let ours = |folder: &Path| {
-            read::<Stored>(&folder.join(DESIGN)).filter(|stored| {
-                let digest = stored
-                    .hidden_digest
-                    .unwrap_or_else(|| stored.design.hidden_digest());
-                let is_on_the_gpu = stored.gpu.as_ref().is_none_or(|stored| stored == gpu);
-                stored.design.redacted() == design && digest == hidden_digest && is_on_the_gpu
-            })
+        let read_if_same_sweep = |folder: &Path| {
+            let stored: DesignFile = read_json(&folder.join(DESIGN))?;
+            let compute_digest = || stored.design.hidden_digest();
+            let is_same = stored.design.redacted() == design
+                && stored.hidden_digest.unwrap_or_else(compute_digest) == hidden_digest
+                && stored.gpu.as_ref().is_none_or(|stored| stored == gpu);
+            is_same.then_some(stored)
         };
-        let mut numbered = (1..).map(|number| Path::new(DEFAULT_ROOT).join(format!("{number:03}")));
+        let is_finished = |folder: &Path| folder.join(RESULTS).exists();
         let unfinished = entries(DEFAULT_ROOT.as_ref())
-            .filter(|folder| ours(folder).is_some() && !folder.join(RESULTS).exists());
+            .filter(|folder| read_if_same_sweep(folder).is_some() && !is_finished(folder));
+        let mut numbered = (1..).map(|number| Path::new(DEFAULT_ROOT).join(format!("{number:03}")));
         let folder = folder
             .map(PathBuf::from)
             .or_else(|| unfinished.max())
             .or_else(|| numbered.find(|folder| !folder.exists()))
             .unwrap_or_default();
-        let failed = |error: io::Error| Error::in_file(&folder, error);
-        let lock = || {
-            let file = File::open(folder.join(DESIGN)).map_err(failed)?;
-            match file.try_lock() {
-                Err(TryLockError::WouldBlock) => {
-                    Err(Error::in_file(&folder, "this sweep is running already"))
-                }
-                _ => Ok(file),
-            }
-        };
 
-        fs::create_dir_all(&folder).map_err(failed)?;
-        let old = ours(&folder);
-        let earlier_lock = match old {
-            Some(_) => Some(lock()?),
-            None => refuse_unless_empty(&folder).map(|()| None)?,
+        fs::create_dir_all(&folder).map_err(|error| Error::in_file(&folder, error))?;
+        let old = read_if_same_sweep(&folder);
+        let old_lock = match old {
+            Some(_) => Some(lock_design(&folder)?),
+            None => require_empty(&folder).map(|()| None)?,
         };
-        let number = |trial: PathBuf| trial.to_str()?.rsplit_once("-trial-")?.1.parse().ok();
-        let begun_repeats: Option<usize> = entries(&folder).filter_map(number).max();
-        let least = if folder.join(RESULTS).exists() {
-            1
-        } else {
-            DEFAULT_REPEATS
+        let trial_number = |trial: PathBuf| trial.to_str()?.rsplit_once("-trial-")?.1.parse().ok();
+        let started_repeats: Option<usize> = entries(&folder).filter_map(trial_number).max();
+        // An older file has no repeats, so they are inferred from its trials.
+        let inferred_repeats = match started_repeats {
+            Some(started) if is_finished(&folder) => started.max(1),
+            started => started.unwrap_or(0).max(DEFAULT_REPEATS),
         };
-        let repeats = (repeats.or(old.as_ref().and_then(|old| old.repeats)))
-            .unwrap_or(begun_repeats.map_or(DEFAULT_REPEATS, |begun| begun.max(least)));
-        let new = Stored {
+        let stored_repeats = old.as_ref().and_then(|old| old.repeats);
+        let repeats = repeats.or(stored_repeats).unwrap_or(inferred_repeats);
+        let new = DesignFile {
             format_version: FORMAT_VERSION,
             design,
             repeats: Some(repeats),
             hidden_digest: Some(hidden_digest),
             gpu: Some(gpu.to_owned()),
         };
-        let _lock = match earlier_lock {
+        // Writing replaces the file, so the new one must be locked again.
+        let _lock = match old_lock {
             Some(lock) if old.as_ref() == Some(&new) => lock,
-            _ => write_json(&folder.join(DESIGN), &new).and_then(|()| lock())?,
+            _ => write_json(&folder.join(DESIGN), &new).and_then(|()| lock_design(&folder))?,
         };
-        entries(&folder).try_for_each(|trial| wait_for_end(&trial))?;
+        entries(&folder).try_for_each(|trial| wait_for_exit(&trial))?;
         Ok(Self {
-            folder: std::path::absolute(&folder).map_err(failed)?,
+            folder: std::path::absolute(&folder).map_err(|error| Error::in_file(&folder, error))?,
             repeats,
-            begun_repeats: begun_repeats.unwrap_or(0),
+            started_repeats: started_repeats.unwrap_or(0),
             _lock,
         })
     }
 
-    pub(super) fn folder(&self) -> &Path {
-        &self.folder
+    /// The folder of one trial. It is named by numbers, because a setting's values may be any text.
+    pub(super) fn trial_folder(&self, setting: usize, repeat: usize) -> PathBuf {
+        let name = format!("setting-{}-trial-{}", setting + 1, repeat + 1);
+        self.folder.join(name)
     }
 
-    /// By number, as a value may be any text.
-    pub(super) fn trial(&self, setting: usize, repeat: usize) -> PathBuf {
-        self.folder
-            .join(format!("setting-{}-trial-{}", setting + 1, repeat + 1))
+    /// Writes the results in every format.
+    pub(super) fn save_results(&self, results: &SweepResults) -> Result<(), Error> {
+        write(&self.folder.join("results.txt"), &results.to_string())?;
+        write(&self.folder.join("results.csv"), &formats::csv(results)?)?;
+        write(&self.folder.join("results.html"), &formats::html(results))?;
+        write_json(&self.folder.join(RESULTS), &formats::json(results))
     }
+}
 
-    pub(super) fn load(trial: &Path) -> Option<Measurement> {
-        read(&trial.join(MEASUREMENT))
-    }
+pub(super) fn load_measurement(trial: &Path) -> Option<Measurement> {
+    read_json(&trial.join(MEASUREMENT))
+}
 
-    pub(super) fn save(trial: &Path, measurement: &Measurement) -> Result<(), Error> {
-        write_json(&trial.join(MEASUREMENT), measurement)
-    }
+pub(super) fn save_measurement(trial: &Path, measurement: &Measurement) -> Result<(), Error> {
+    write_json(&trial.join(MEASUREMENT), measurement)
+}
 
-    /// Removes what a trial that failed or was interrupted has left.
-    pub(super) fn clear(trial: &Path) -> Result<(), Error> {
-        let cleared = if trial.exists() {
-            fs::remove_dir_all(trial)
-        } else {
-            Ok(())
-        };
-        cleared
-            .and_then(|()| fs::create_dir(trial))
-            .map_err(|error| Error::in_file(trial, error))
+/// Makes a trial's folder empty, removing what a failed or interrupted attempt left there.
+pub(super) fn reset_trial_folder(trial: &Path) -> Result<(), Error> {
+    if trial.exists() {
+        fs::remove_dir_all(trial).map_err(|error| Error::in_file(trial, error))?;
     }
-
-    pub(super) fn finish(&self, study: &Study) -> Result<(), Error> {
-        write(&self.folder.join("results.txt"), &study.to_string())?;
-        write(&self.folder.join("results.csv"), &formats::csv(study)?)?;
-        write(&self.folder.join("results.html"), &formats::html(study))?;
-        write_json(&self.folder.join(RESULTS), &formats::json(study))
-    }
+    fs::create_dir(trial).map_err(|error| Error::in_file(trial, error))
 }
 
 fn entries(folder: &Path) -> impl Iterator<Item = PathBuf> + use<> {
@@ -167,28 +157,39 @@ fn entries(folder: &Path) -> impl Iterator<Item = PathBuf> + use<> {
     entries.map(|entry| entry.path())
 }
 
-fn refuse_unless_empty(folder: &Path) -> Result<(), Error> {
-    let is_a_draft = |path: PathBuf| path.to_string_lossy().ends_with(files::DRAFT_ENDING);
-    let problem = match read(&folder.join(DESIGN)) {
-        _ if entries(folder).all(is_a_draft) => return Ok(()),
-        Some(Version { format_version }) if format_version > FORMAT_VERSION => {
-            format!("it has format version {format_version}, which needs a newer candle-meter")
-        }
-        _ => "it holds another sweep, one on another GPU, or other files: give --dir a new folder"
-            .to_owned(),
-    };
-    Err(Error::in_file(folder, problem))
+fn lock_design(folder: &Path) -> Result<File, Error> {
+    let file = File::open(folder.join(DESIGN)).map_err(|error| Error::in_file(folder, error))?;
+    if let Err(TryLockError::WouldBlock) = file.try_lock() {
+        return Err(Error::in_file(folder, "this sweep is already running"));
+    }
+    Ok(file)
 }
 
-/// What is left of a killed sweep's trial would draw power during the next.
-fn wait_for_end(trial: &Path) -> Result<(), Error> {
+/// Fails if the folder has anything but the partial files of an interrupted write.
+fn require_empty(folder: &Path) -> Result<(), Error> {
+    let is_partial = |path: PathBuf| path.to_string_lossy().ends_with(files::DRAFT_ENDING);
+    match read_json(&folder.join(DESIGN)) {
+        _ if entries(folder).all(is_partial) => Ok(()),
+        Some(Version { format_version }) if format_version > FORMAT_VERSION => {
+            Err(Error::NewerFormat(folder.into(), format_version))
+        }
+        _ => Err(Error::in_file(
+            folder,
+            "it holds another sweep or other files, or this sweep on another GPU: give --dir a new folder",
+        )),
+    }
+}
+
+/// Waits for the processes of a killed sweep's trial to exit. They would draw power during the
+/// next.
+fn wait_for_exit(trial: &Path) -> Result<(), Error> {
     let (Ok(lock), start) = (File::open(trial.join(LOCK)), Instant::now()) else {
         return Ok(());
     };
     while let Err(TryLockError::WouldBlock) = lock.try_lock() {
-        if start.elapsed() > DYING {
-            let problem = "a process that this trial started is still running, and would spoil the \
-                           others: end it first";
+        if start.elapsed() > EXIT_TIMEOUT {
+            let problem = "a process that this trial started is still running, and would distort \
+                           the other trials: stop it first";
             return Err(Error::in_file(trial, problem));
         }
         std::thread::sleep(POLL);
@@ -196,15 +197,13 @@ fn wait_for_end(trial: &Path) -> Result<(), Error> {
     Ok(())
 }
 
-fn read<T: for<'a> Deserialize<'a>>(path: &Path) -> Option<T> {
+fn read_json<T: DeserializeOwned>(path: &Path) -> Option<T> {
     serde_json::from_str(&read_text(path).ok()?).ok()
 }
 
 fn write_json(path: &Path, value: &impl Serialize) -> Result<(), Error> {
-    write(
-        path,
-        &serde_json::to_string_pretty(value).map_err(io::Error::from)?,
-    )
+    let json = serde_json::to_string_pretty(value).map_err(io::Error::from)?;
+    write(path, &json)
 }
 
 fn write(path: &Path, text: &str) -> Result<(), Error> {

@@ -1,14 +1,16 @@
+//! Tests a sweep's design and analysis on invented measurements.
+
 use candle_meter_record::Basis;
 use serde_json::json;
 
-use super::measurement::Figures;
+use super::measurement::Metrics;
 use super::*;
 
 fn trial(duration_s: f64, joules: f64) -> Measurement {
-    let whole = Figures {
+    let whole = Metrics {
         duration_s,
         energy_j: Some(joules),
-        ..Figures::default()
+        ..Metrics::default()
     };
     Measurement {
         phases: vec![("train".into(), whole.clone())],
@@ -19,21 +21,19 @@ fn trial(duration_s: f64, joules: f64) -> Measurement {
 
 fn design(axes: &[&str], command: &[&str]) -> Design {
     Design {
-        command: command.iter().map(|it| it.to_string()).collect(),
-        axes: axes.iter().map(|it| it.parse().unwrap()).collect(),
+        command: command.iter().map(|word| word.to_string()).collect(),
+        axes: axes.iter().map(|axis| axis.parse().unwrap()).collect(),
         ..Design::default()
     }
 }
 
-fn study(trials: &[Vec<Measurement>], slowdown: Option<f64>) -> Study {
-    let values = (0..trials.len())
-        .map(|it| it.to_string())
-        .collect::<Vec<_>>()
-        .join(",");
+fn analyze(trials: &[Vec<Measurement>], slowdown: Option<f64>) -> SweepResults {
+    let values: Vec<_> = (0..trials.len()).map(|index| index.to_string()).collect();
+    let values = values.join(",");
     let settings = design(&[&format!("n={values}")], &["{n}"])
         .settings()
         .unwrap();
-    Study::new(settings, trials, vec![0; trials.len()], slowdown)
+    SweepResults::new(settings, trials, vec![0; trials.len()], slowdown)
 }
 
 fn repeated(duration_s: f64, joules: f64) -> Vec<Measurement> {
@@ -43,15 +43,15 @@ fn repeated(duration_s: f64, joules: f64) -> Vec<Measurement> {
 }
 
 #[test]
-fn the_best_is_the_thriftiest_on_the_front_that_is_fast_enough() {
+fn the_best_setting_uses_the_least_energy_among_those_that_are_fast_enough() {
     let trials = [
         repeated(10.0, 300.0),
         repeated(10.5, 200.0),
         repeated(11.0, 201.0),
         repeated(20.0, 100.0),
     ];
-    assert_eq!(study(&trials, None).best, Some(3));
-    let rows = formats::json(&study(&trials, Some(0.1)));
+    assert_eq!(analyze(&trials, None).best, Some(3));
+    let rows = formats::json(&analyze(&trials, Some(0.1)));
     let column = |name: &str| json!((0..4).map(|index| &rows[index][name]).collect::<Vec<_>>());
     assert_eq!(column("is_best"), json!([false, true, false, false]));
     assert_eq!(column("on_front"), json!([true, true, false, true]));
@@ -72,8 +72,8 @@ fn settings_that_do_not_differ_are_seldom_said_to() {
     let mut random = fastrand::Rng::with_seed(1);
     let mut noisy = |_| trial(1.0, 100.0 + (0..6).map(|_| random.f64()).sum::<f64>());
     let claims = (0..400).filter(|_| {
-        let study = study(&[(); 3].map(|()| (0..3).map(&mut noisy).collect()), None);
-        study
+        let results = analyze(&[(); 3].map(|()| (0..3).map(&mut noisy).collect()), None);
+        results
             .rows
             .iter()
             .any(|row| row.is_within_noise == Some(false))
@@ -82,7 +82,7 @@ fn settings_that_do_not_differ_are_seldom_said_to() {
 }
 
 #[test]
-fn unequal_work_one_trial_a_model_and_a_shift_of_idle_power_are_each_said() {
+fn unequal_work_single_trials_modelled_energy_and_shifted_idle_power_each_get_a_caveat() {
     let with = |joules, samples, idle_w| {
         vec![Measurement {
             samples: Some(samples),
@@ -91,7 +91,7 @@ fn unequal_work_one_trial_a_model_and_a_shift_of_idle_power_are_each_said() {
             ..trial(1.0, joules)
         }]
     };
-    let text = study(
+    let text = analyze(
         &[
             with(10.0, 10, 50.0),
             with(20.0, 40, 51.0),
@@ -101,7 +101,7 @@ fn unequal_work_one_trial_a_model_and_a_shift_of_idle_power_are_each_said() {
     )
     .to_string();
     for words in [
-        "`n=1` takes the fewest joules: 500 mJ a sample",
+        "`n=1` uses the least energy: 500 mJ per sample",
         "ran only once",
         "only modelled",
         "`n=2`: idle power shifted to 80.0 W",
@@ -119,17 +119,17 @@ fn values_fill_their_names_once_and_stay_text() {
     );
     let settings = design.settings().unwrap();
     assert_eq!(
-        settings[0].fill(&design.command),
+        settings[0].substitute(&design.command),
         ["--x={b}/</script>", r#"{"json": {b}} {c}"#]
     );
-    let study = Study::new(
+    let results = SweepResults::new(
         settings,
         &[repeated(1.0, 9.0), repeated(2.0, 5.0)],
         vec![0, 0],
         None,
     );
-    assert!(formats::csv(&study).unwrap().contains("\n'=1+1,"));
-    assert_eq!(formats::html(&study).matches("</script>").count(), 2);
+    assert!(formats::csv(&results).unwrap().contains("\n'=1+1,"));
+    assert_eq!(formats::html(&results).matches("</script>").count(), 2);
 }
 
 #[test]
@@ -157,7 +157,7 @@ fn a_design_that_would_waste_its_trials_is_refused() {
     assert!(
         refusal(
             &["a", "b", "c"]
-                .map(|it| format!("{it}=0,1,2,3,4,5,6,7,8,9,10"))
+                .map(|name| format!("{name}=0,1,2,3,4,5,6,7,8,9,10"))
                 .each_ref()
                 .map(String::as_str)
         )

@@ -1,261 +1,187 @@
-//! Collects the pairs, and draws a verdict from them.
+//! Compares the base's times and energy with the head's, over a growing number of pairs.
+//!
+//! The first pair fixes the `tree` of layers that both sides have. Every pair adds to the `series`
+//! of each metric, and to the times of the `unmatched` layers. [`Comparison::analyze`] then runs:
+//!
+//! 1. `significance`, which tests each series with the estimates of `effect`;
+//! 2. `offset`, which excuses small regressions in a much faster step;
+//! 3. `attribution`, which picks the layers to report;
+//! 4. `stopping`, which says whether more pairs are needed.
 
-mod judge;
-mod saving;
-mod substitutes;
+mod attribution;
+mod effect;
+mod offset;
+mod series;
+mod significance;
+mod stopping;
+mod tree;
+mod unmatched;
 
-use std::cmp::{Ordering, Reverse};
+use std::cmp::Ordering;
 
 use candle_meter_analysis::cell;
 
-use self::judge::{Judged, Status};
-use self::substitutes::Substitutes;
-use super::matching::Matching;
-use super::series::{Layout, Series};
-use super::statistics::quantile;
-use super::{Change, LEAST_PAIRS, Measure, Outcome, Rules, Verdict, budgets, size_note};
+use self::series::Series;
+use self::significance::{Status, TestResult};
+use self::tree::SharedTree;
+use self::unmatched::UnmatchedLayers;
+use super::budgets;
+use super::matching::{HEAD, Matching};
+use super::outcome::{Change, MIN_PAIRS, Measure, Outcome, Verdict};
+use super::rules::Rules;
+use crate::statistics::median;
+use crate::trial::UNOWNED;
 use crate::{Error, Trial};
-
-/// Some figures differ by a third between processes, as where memory is faulted in, and hundreds of
-/// pairs would not settle them. From so many pairs on, this part of the layers' figures may stay
-/// open in a pass, if none of them shows a sign of having risen.
-const PATIENCE: usize = 30;
-const MAY_STAY_OPEN: f64 = 0.1;
-/// A layer is not named if those inside it explain this part of its change.
-const EXPLAINED: f64 = 0.5;
 
 pub(super) struct Comparison<'a> {
     rules: &'a Rules,
-    looks: f64,
-    first: [Trial; 2],
-    /// The layers that were added, removed and renamed.
-    listing: Outcome,
-    layout: Layout,
-    substitutes: Substitutes,
-    usages: Vec<Vec<Change>>,
+    /// The most times that [`analyze`](Self::analyze) will be called.
+    looks: usize,
+    /// Every trial must have run under the same conditions as this one.
+    first_base: Trial,
+    /// What the first pair showed: added, removed, renamed and accepted layers, and notes.
+    initial_outcome: Outcome,
+    tree: SharedTree,
+    series: Vec<Series>,
+    unmatched: UnmatchedLayers,
+    /// The head's use of its budgets, for each pair.
+    budget_usages: Vec<Vec<Change>>,
 }
 
 impl<'a> Comparison<'a> {
     pub(super) fn new(first: [Trial; 2], rules: &'a Rules, looks: usize) -> Result<Self, Error> {
-        let [base, head] = [&first[0].rows, &first[1].rows];
-        rules.check_against(base.iter().chain(head))?;
-        let matching = Matching::new(base, head, true);
-        let mut listing =
-            matching.listed([base, head], |side, row| first[side].median_ms(Some(row)));
-        listing
-            .notes
-            .extend(size_note(first[0].size, first[1].size));
-        let layout = Layout::new(base, head, &matching, rules);
-        listing.accepted.clone_from(&layout.accepted);
-        if !layout.accepted.is_empty() {
-            let [base, head] = [0, 1].map(|side| cell::millis(first[side].median_ms(None)));
-            listing.notes.push(format!("The step is judged without the accepted layers. With them, in the first pair, it went from {base} to {head} ms."));
+        let [base, head] = &first;
+        rules.require_matches(base.rows.iter().chain(&head.rows))?;
+        let matching = Matching::new(&base.rows, &head.rows, true);
+        let tree = SharedTree::new(&matching, rules);
+
+        let mut outcome = matching.to_outcome(|side, row| first[side].median_ms(Some(row)));
+        outcome.note_step_sizes(base.step_size, head.step_size);
+        outcome.accepted.clone_from(&tree.accepted);
+        if !tree.accepted.is_empty() {
+            let [base, head] = [base, head].map(|trial| cell::millis(trial.median_ms(None)));
+            outcome.notes.push(format!("The step time is compared without the accepted layers. With them, it went from {base} to {head} ms in the first pair."));
         } else if !rules.accepted.is_empty() {
-            listing
-                .notes
-                .push("--accept matches no added or changed layer, and has no effect.".into());
+            let note = "--accept matches no added or changed layer, and has no effect.";
+            outcome.notes.push(note.into());
         }
-        let removed = matching.removed().map(|index| &base[index]).collect();
-        let added = matching
-            .added(head)
-            .into_iter()
-            .map(|index| &head[index])
-            .collect();
+        if base.run.build.debug {
+            let note = "These are debug builds, whose times say little about a release build.";
+            outcome.notes.push(note.into());
+        }
         let mut comparison = Self {
             rules,
-            looks: looks as f64,
-            first: first.clone(),
-            listing,
-            substitutes: Substitutes::new([removed, added], &layout),
-            layout,
-            usages: Vec::new(),
+            looks,
+            first_base: base.clone(),
+            initial_outcome: outcome,
+            series: Series::all(&tree),
+            unmatched: UnmatchedLayers::new(&matching, &tree),
+            tree,
+            budget_usages: Vec::new(),
         };
-        comparison.add(&first).map(|()| comparison)
+        comparison.add(&first)?;
+        Ok(comparison)
     }
 
     pub(super) fn pairs(&self) -> usize {
-        self.usages.len()
+        self.budget_usages.len()
     }
 
     pub(super) fn add(&mut self, pair: &[Trial; 2]) -> Result<(), Error> {
-        pair.iter()
-            .try_for_each(|trial| self.first[0].check_like(trial))?;
-        self.usages.push(budgets::usage(&pair[1], self.rules)?);
-        self.layout.add(pair);
-        self.substitutes.add(pair);
+        for trial in pair {
+            self.first_base.require_comparable(trial)?;
+        }
+        let usage = budgets::usage(&pair[HEAD], self.rules)?;
+        self.budget_usages.push(usage);
+        series::add_pair(&mut self.series, pair, &self.tree);
+        self.unmatched.add_pair(pair);
         Ok(())
     }
 
-    pub(super) fn look(&self, is_last: bool) -> Result<Outcome, Error> {
-        let mut outcome = Outcome {
-            pairs: self.pairs(),
-            ..self.listing.clone()
-        };
-        budgets::judge(&self.usages, &mut outcome);
-        if self.first[0].run.build.debug {
-            outcome
-                .notes
-                .push("These are debug builds, whose times say little about a release.".into());
-        }
-        if self.pairs() < LEAST_PAIRS {
-            outcome.notes.push(format!("It takes {LEAST_PAIRS} pairs to tell the noise. Allow more time, or run fewer steps."));
-            return Ok(Outcome {
-                verdict: Verdict::Inconclusive,
-                ..outcome
-            }
-            .settled());
+    /// Draws a verdict from the pairs so far. `is_last` says that no more pairs will come.
+    pub(super) fn analyze(&self, is_last: bool) -> Result<Outcome, Error> {
+        let mut outcome = self.initial_outcome.clone();
+        outcome.pairs = self.pairs();
+        budgets::check(&self.budget_usages, &mut outcome);
+        if self.pairs() < MIN_PAIRS {
+            outcome.verdict = Verdict::Inconclusive;
+            outcome.notes.push(format!("At least {MIN_PAIRS} pairs are needed to estimate the noise. Raise --time-limit, or run fewer steps."));
+            return Ok(outcome.with_final_verdict());
         }
 
-        let mut judged = self.judge_all()?;
-        // Leaving out an accepted layer is no saving.
-        if self.layout.accepted.is_empty() {
-            saving::offset_small_rises(&mut judged, self.rules, is_last);
+        let mut results = significance::test_all(&self.series, self.rules, self.looks as f64)?;
+        // Accepted layers are left out of the step, which would look like a saving.
+        if self.tree.accepted.is_empty() {
+            offset::excuse_small_regressions(&mut results, self.rules, is_last);
         }
-        self.list(&judged, &mut outcome);
-        outcome.more_pairs = self.more_pairs(&judged);
+        self.report(&results, &mut outcome);
+        outcome.more_pairs = stopping::more_pairs(&results, self.pairs());
         if outcome.more_pairs.is_some() {
             outcome.verdict = Verdict::Inconclusive;
         }
-        let layers = judged.iter().filter(|judged| judged.series.row.is_some());
-        outcome.detectable_in_layers = quantile(
-            layers
-                .filter_map(|judged| judged.change.detectable)
-                .collect(),
-            0.5,
-        );
-        Ok(outcome.settled())
+        let layers = results.iter().filter(|result| result.series.row.is_some());
+        outcome.detectable_in_layers = median(layers.filter_map(|layer| layer.change.detectable));
+        Ok(outcome.with_final_verdict())
     }
 
-    fn list(&self, judged: &[Judged<'_>], outcome: &mut Outcome) {
-        let [is_slower, is_offset, is_faster] =
+    /// Sorts the results into the lists of `outcome`.
+    fn report(&self, results: &[TestResult], outcome: &mut Outcome) {
+        let [is_regression, is_offset, is_improvement] =
             [Status::Regression, Status::Offset, Status::Improvement]
-                .map(|status| self.deepest(judged, status));
-        let blamed = |one: &Judged<'_>| match self.substitutes.behind(one) {
-            added if added.is_empty() => vec![one.change.clone()],
-            added => added,
-        };
-        for (index, one) in judged.iter().enumerate() {
-            let change = one.change.clone();
+                .map(|status| attribution::is_reported(results, status, &self.tree));
+        for (index, result) in results.iter().enumerate() {
+            let change = &result.change;
             outcome.measurements.push(change.clone());
             if change.measure == Measure::Step {
                 outcome.step = Some(change.clone());
-                (outcome.regressions).extend(self.substitutes.behind_step(judged, one));
-            }
-            match one.status {
-                Status::Regression if is_slower[index] => outcome.regressions.extend(blamed(one)),
-                Status::Offset if is_offset[index] => outcome.offset.extend(blamed(one)),
-                Status::Improvement if is_faster[index] && self.may_improve(one.series) => {
-                    outcome.improvements.push(change);
+                if result.status == Status::Regression {
+                    let added = self.unmatched.explain_step(change, results);
+                    outcome.regressions.extend(added);
                 }
-                _ if is_open(one) => outcome.unsettled.push(change),
+            }
+            let causes = || self.unmatched.explain_layer(result);
+            match result.status {
+                Status::Regression if is_regression[index] => outcome.regressions.extend(causes()),
+                Status::Offset if is_offset[index] => outcome.offset.extend(causes()),
+                Status::Improvement if is_improvement[index] && self.may_improve(result.series) => {
+                    outcome.improvements.push(change.clone());
+                }
+                _ if stopping::is_unsettled(result) => outcome.unsettled.push(change.clone()),
                 _ => {}
             }
         }
-        for list in [&mut outcome.regressions, &mut outcome.improvements] {
-            let has_more = list.iter().any(|change| {
-                !change.budget && !matches!(change.measure, Measure::MeanStep | Measure::Energy)
-            });
-            list.retain(|change| !has_more || change.measure != Measure::MeanStep);
+        for changes in [&mut outcome.regressions, &mut outcome.improvements] {
+            drop_redundant_mean(changes);
+            sort_by_importance(changes);
         }
-        // Layers first, as they are the cause of the step's.
-        let rank = |change: &Change| {
-            let is_a_time = !change.budget && change.measure != Measure::Energy;
-            (
-                change.measure == Measure::Step,
-                if is_a_time { -change.rise().abs() } else { 0.0 },
-            )
-        };
-        let Outcome {
-            regressions,
-            offset,
-            improvements,
-            unsettled,
-            ..
-        } = outcome;
-        for list in [regressions, offset, improvements, unsettled] {
-            list.sort_by(|a, b| rank(a).partial_cmp(&rank(b)).unwrap_or(Ordering::Equal));
-        }
+        sort_by_importance(&mut outcome.offset);
+        sort_by_importance(&mut outcome.unsettled);
     }
 
-    /// About how many more pairs would settle what stands in the way of a pass, if anything does.
-    fn more_pairs(&self, judged: &[Judged<'_>]) -> Option<usize> {
-        let pairs = self.pairs();
-        let needed =
-            |one: &Judged<'_>| ((one.needed_growth * pairs as f64).ceil() as usize).max(pairs + 1);
-        let may_stay_open =
-            |one: &&Judged<'_>| one.change.measure != Measure::Step && one.change.low <= Some(0.0);
-        let (optional, required): (Vec<_>, Vec<_>) = judged
-            .iter()
-            .filter(|one| is_open(one))
-            .partition(may_stay_open);
-        let allowed = (MAY_STAY_OPEN * judged.len() as f64) as usize;
-        if required.is_empty() && optional.len() <= if pairs >= PATIENCE { allowed } else { 0 } {
-            return None;
-        }
-        // A figure that is settled by luck need not be so in the next run, so all of them count.
-        let (whole, layers): (Vec<_>, Vec<_>) = (judged.iter().filter(|one| !is_too_noisy(one)))
-            .partition(|one| one.change.measure == Measure::Step);
-        let mut layers: Vec<_> = layers.into_iter().map(needed).collect();
-        layers.sort_unstable_by_key(|&needed| Reverse(needed));
-        let for_all = layers.first().copied().unwrap_or(0);
-        let for_most = layers.get(allowed).copied().unwrap_or(0).max(PATIENCE);
-        let total = required
-            .into_iter()
-            .chain(whole)
-            .map(needed)
-            .fold(for_all.min(for_most), usize::max);
-        Some(total.saturating_sub(pairs).max(1))
-    }
-
-    /// The layer around an accepted one seems to gain what that has replaced, or has only marked.
+    /// Whether an improvement of this series can be real. The parent of an accepted layer only
+    /// seems faster, because it loses the time of what that layer replaced or newly instruments.
     fn may_improve(&self, series: &Series) -> bool {
-        let is_a_leaf =
-            series.row.is_some_and(|row| row > crate::trial::UNOWNED) && !series.has_children;
-        self.layout.accepted.is_empty() || (is_a_leaf && self.listing.removed.is_empty())
-    }
-
-    /// Whether each of those with this `status` is more than what lies inside it.
-    fn deepest(&self, judged: &[Judged<'_>], status: Status) -> Vec<bool> {
-        let parents = &self.layout.parents;
-        let (mut explained_ms, mut is_named) =
-            (vec![[0.0; 2]; parents.len()], vec![true; judged.len()]);
-        let explains = |other| {
-            let is_excused = matches!(other, Status::Tolerated | Status::Offset | Status::Deferred);
-            other == status || (is_excused && status == Status::Regression)
-        };
-        let mut order: Vec<_> = (0..judged.len())
-            .filter(|&index| explains(judged[index].status))
-            .collect();
-        order
-            .sort_by_key(|&index| Reverse((judged[index].series.row, judged[index].series.is_own)));
-        for index in order {
-            let Judged { series, change, .. } = &judged[index];
-            let (Some(row), way) = (series.row, usize::from(series.measure == Measure::Backward))
-            else {
-                continue;
-            };
-            let (ms, inside_ms) = (
-                change.rise().abs(),
-                if series.is_own {
-                    0.0
-                } else {
-                    explained_ms[row][way]
-                },
-            );
-            is_named[index] = inside_ms < EXPLAINED * ms;
-            let around =
-                std::iter::successors(Some(row), |&row| parents[row]).filter(|_| is_named[index]);
-            around.for_each(|row| explained_ms[row][way] += ms - inside_ms);
-        }
-        is_named
+        let is_leaf = series.row.is_some_and(|row| row > UNOWNED) && !series.has_children;
+        self.tree.accepted.is_empty() || (is_leaf && self.initial_outcome.removed.is_empty())
     }
 }
 
-/// These two vary too much in a short process to wait for.
-fn is_too_noisy(judged: &Judged<'_>) -> bool {
-    matches!(judged.series.measure, Measure::Energy | Measure::MeanStep)
+/// Removes the mean step time if another time shows the change too.
+fn drop_redundant_mean(changes: &mut Vec<Change>) {
+    let is_other_time = |change: &Change| {
+        !change.budget && !matches!(change.measure, Measure::MeanStep | Measure::Energy)
+    };
+    if changes.iter().any(is_other_time) {
+        changes.retain(|change| change.measure != Measure::MeanStep);
+    }
 }
 
-fn is_open(judged: &Judged<'_>) -> bool {
-    matches!(judged.status, Status::Unsettled | Status::Deferred) && !is_too_noisy(judged)
+/// Puts the largest changes in time first, and the step last, because the layers are its cause.
+fn sort_by_importance(changes: &mut [Change]) {
+    let rank = |change: &Change| {
+        let is_time = !change.budget && change.measure != Measure::Energy;
+        let ms = if is_time { change.increase() } else { 0.0 };
+        (change.measure == Measure::Step, -ms.abs())
+    };
+    changes.sort_by(|a, b| rank(a).partial_cmp(&rank(b)).unwrap_or(Ordering::Equal));
 }

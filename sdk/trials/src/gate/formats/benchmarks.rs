@@ -1,12 +1,12 @@
-//! The head's figures, for services that keep their history.
+//! The head's metrics as JSON, for services that track benchmarks over time.
 
 use std::collections::HashSet;
 
-use serde_json::{Map, Value, json};
+use serde_json::{Value, json};
 
-use crate::gate::{Change, Measure, Outcome};
+use crate::gate::outcome::{Change, Measure, Outcome};
 
-/// Bencher Metric Format. Times are its `latency`, which is in nanoseconds.
+/// The outcome in Bencher Metric Format. Times use its `latency` measure, in nanoseconds.
 pub fn bencher(outcome: &Outcome) -> Value {
     let benchmark = |change: &Change| {
         let (measure, scale) = match change.measure {
@@ -17,56 +17,48 @@ pub fn bencher(outcome: &Outcome) -> Value {
             _ => ("latency", 1e6),
         };
         let mut metric = json!({"value": scale * change.head});
-        if let Some([low, high]) = range(change) {
-            (metric["lower_value"], metric["upper_value"]) =
-                (json!(scale * low), json!(scale * high));
+        if let Some([low, high]) = head_interval(change) {
+            metric["lower_value"] = json!(scale * low);
+            metric["upper_value"] = json!(scale * high);
         }
         (name(change), json!({measure: metric}))
     };
-    Value::Object(figures(outcome).map(benchmark).collect::<Map<_, _>>())
+    Value::Object(metrics(outcome).map(benchmark).collect())
 }
 
-/// github-action-benchmark's `customSmallerIsBetter`. That leaves out parameters, where it is not.
+/// The outcome in github-action-benchmark's `customSmallerIsBetter` format. Parameter counts are
+/// left out, because smaller is not better for them.
 pub fn github_benchmark(outcome: &Outcome) -> Value {
     let benchmark = |change: &Change| {
-        let unit = Some(change.unit())
-            .filter(|unit| !unit.is_empty())
-            .unwrap_or("nodes");
-        let mut entry = json!({"name": name(change), "unit": unit, "value": change.head, "extra": change.sentence()});
-        if let Some([low, high]) = range(change) {
+        let unit = change.unit().unwrap_or("nodes");
+        let mut entry = json!({"name": name(change), "unit": unit, "value": change.head, "extra": change.describe()});
+        if let Some([low, high]) = head_interval(change) {
             entry["range"] = format!("± {:.4}", (high - low) / 2.0).into();
         }
         entry
     };
-    figures(outcome)
+    metrics(outcome)
         .filter(|change| change.measure != Measure::Parameters)
         .map(benchmark)
         .collect()
 }
 
-fn figures(outcome: &Outcome) -> impl Iterator<Item = &Change> {
+/// Each metric once. A comparison with the base is preferred to one with a budget.
+fn metrics(outcome: &Outcome) -> impl Iterator<Item = &Change> {
+    let mut changes: Vec<_> = outcome.measurements.iter().collect();
+    changes.sort_by_key(|change| change.budget);
     let mut names = HashSet::new();
-    let (budgets, others): (Vec<_>, Vec<_>) = outcome
-        .measurements
-        .iter()
-        .partition(|change| change.budget);
-    others
-        .into_iter()
-        .chain(budgets)
-        .filter(move |change| names.insert(name(change)))
+    changes.retain(|change| names.insert(name(change)));
+    changes.into_iter()
 }
 
-/// A service keeps a history by this, so it is made of the JSON's words and not of prose.
+/// A service keys its history by this name, so it uses the JSON's stable words and not the label.
 fn name(change: &Change) -> String {
-    let (measure, own) = (json!(change.measure), if change.own { " own" } else { "" });
-    format!(
-        "{} {}{own}",
-        change.layer,
-        measure.as_str().unwrap_or_default()
-    )
+    let own = if change.own { " own" } else { "" };
+    format!("{} {}{own}", change.layer, change.measure)
 }
 
-/// The change's interval, around the head's figure.
-fn range(change: &Change) -> Option<[f64; 2]> {
+/// The change's confidence interval, scaled to lie around the head's value.
+fn head_interval(change: &Change) -> Option<[f64; 2]> {
     Some([change.low?, change.high?].map(|end| change.head * (1.0 + end) / (1.0 + change.change)))
 }

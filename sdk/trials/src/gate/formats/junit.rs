@@ -1,71 +1,61 @@
-//! A test case for each figure, and one for the verdict.
+//! The JUnit report: one test case for the verdict, and one for each metric.
+
+use std::collections::HashSet;
+use std::time::Duration;
 
 use candle_meter_analysis::cell;
-use quick_xml::escape::escape;
+use quick_junit::{NonSuccessKind, Report, TestCase, TestCaseStatus, TestSuite};
 
-use super::prose::grounds;
-use crate::gate::{Change, Outcome, Verdict};
+use super::phrases::verdict_reason;
+use crate::gate::outcome::{Change, Outcome, Verdict};
 
-/// JUnit's XML. What is not settled is skipped, as it has neither passed nor failed.
+const NAME: &str = "candle-meter";
+
+/// The outcome as JUnit XML. An unsettled metric has neither passed nor failed, so it is skipped.
 pub fn junit(outcome: &Outcome) -> String {
-    let (failure, skipped) = (Some("failure"), Some("skipped"));
-    let case = |change: &Change, result| {
-        (
-            change.layer.clone(),
-            change.subject(),
-            result,
-            change.sentence(),
-        )
-    };
-    let whole = match outcome.verdict {
-        Verdict::Pass => None,
-        Verdict::Inconclusive => skipped,
-        Verdict::Regression => failure,
-    };
-    let mut cases = vec![(
-        "candle-meter".to_owned(),
-        "verdict".to_owned(),
-        whole,
-        grounds(outcome),
-    )];
-    cases.extend(
-        outcome
-            .regressions
-            .iter()
-            .map(|change| case(change, failure)),
-    );
-    cases.extend(outcome.unsettled.iter().map(|change| case(change, skipped)));
-    let listed: std::collections::HashSet<_> = cases
-        .iter()
-        .map(|(layer, subject, ..)| (layer.clone(), subject.clone()))
-        .collect();
-    let rest = outcome.measurements.iter().map(|change| case(change, None));
-    cases.extend(
-        rest.filter(|(layer, subject, ..)| !listed.contains(&(layer.clone(), subject.clone()))),
-    );
+    let mut suite = TestSuite::new(NAME);
+    let seconds = outcome.seconds.unwrap_or(0.0);
+    suite.set_time(Duration::try_from_secs_f64(seconds).unwrap_or_default());
+    let reason = verdict_reason(outcome);
+    suite.add_test_case(test_case(NAME, "verdict", outcome.verdict, &reason));
 
-    let count = |result| cases.iter().filter(|case| case.2 == result).count();
-    let (tests, seconds) = (cases.len(), outcome.seconds.unwrap_or(0.0));
-    let totals = format!(
-        r#"tests="{tests}" failures="{}" errors="0" skipped="{}" time="{seconds:.3}""#,
-        count(failure),
-        count(skipped)
-    );
-    let mut xml = format!(
-        "<?xml version=\"1.0\" encoding=\"UTF-8\"?>\n<testsuites>\n<testsuite name=\"candle-meter\" {totals}>\n"
-    );
-    for (layer, subject, result, sentence) in &cases {
-        // XML has no way to write these two, nor most control characters.
-        let [layer, subject, sentence] = [layer, subject, sentence]
-            .map(|text| escape(cell::printable(text).replace(['\u{fffe}', '\u{ffff}'], "?")));
-        let inner = match result {
-            Some("failure") => format!(r#"<failure type="regression" message="{sentence}"/>"#),
-            Some(other) => format!(r#"<{other} message="{sentence}"/>"#),
-            None => format!("<system-out>{sentence}</system-out>"),
-        };
-        xml += &format!(
-            "<testcase classname=\"{layer}\" name=\"{subject}\" time=\"0\">{inner}</testcase>\n"
-        );
+    let key = |change: &Change| (change.layer.clone(), change.label());
+    let not_passed = outcome.regressions.iter().chain(&outcome.unsettled);
+    let not_passed: HashSet<_> = not_passed.map(key).collect();
+    let mut passed = outcome.measurements.clone();
+    passed.retain(|change| !not_passed.contains(&key(change)));
+    for (changes, verdict) in [
+        (&outcome.regressions, Verdict::Regression),
+        (&outcome.unsettled, Verdict::Inconclusive),
+        (&passed, Verdict::Pass),
+    ] {
+        for change in changes {
+            let case = test_case(&change.layer, &change.label(), verdict, &change.describe());
+            suite.add_test_case(case);
+        }
     }
-    xml + "</testsuite>\n</testsuites>\n"
+    // Serializing fails only on I/O, and this writes to memory.
+    let xml = Report::new(NAME).add_test_suite(suite).to_string();
+    xml.unwrap_or_default()
+}
+
+fn test_case(class: &str, name: &str, verdict: Verdict, message: &str) -> TestCase {
+    // quick-junit would silently drop control characters, so they are escaped first. It would keep
+    // U+FFFE and U+FFFF, which XML forbids.
+    let [class, message] =
+        [class, message].map(|text| cell::printable(text).replace(['\u{fffe}', '\u{ffff}'], "?"));
+    let mut case = TestCase::new(name, TestCaseStatus::success());
+    case.set_classname(class).set_time(Duration::ZERO);
+    match verdict {
+        Verdict::Pass => case.system_out = Some(message.into()),
+        Verdict::Inconclusive => {
+            case.status = TestCaseStatus::skipped();
+            case.status.set_message(message);
+        }
+        Verdict::Regression => {
+            case.status = TestCaseStatus::non_success(NonSuccessKind::Failure);
+            case.status.set_type("regression").set_message(message);
+        }
+    }
+    case
 }

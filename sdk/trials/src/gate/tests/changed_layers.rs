@@ -1,4 +1,4 @@
-//! Layers that only one side has.
+//! Tests the gate on layers that were added, removed, replaced or renamed.
 
 use super::*;
 
@@ -72,8 +72,8 @@ fn an_accepted_replacement_passes_and_hides_nothing_else() {
     );
     assert!(outcome.improvements.is_empty() && outcome.notes[0].contains("With them"));
 
-    let factor = |path: &str, way| {
-        if (path, way) == ("block0.up", 0) {
+    let factor = |path: &str, direction| {
+        if (path, direction) == ("block0.up", 0) {
             1.5
         } else {
             1.0

@@ -1,6 +1,6 @@
-//! Seeded simulations. A whole process is up to a third slower than the next, as on a busy runner.
+//! Tests the gate on seeded simulations. A whole process is up to a third slower than the next, as
+//! on a busy runner.
 
-use candle_meter_record::Run;
 use fastrand::Rng;
 
 mod changed_layers;
@@ -14,12 +14,13 @@ const LIMITS: Limits = Limits {
     time: Duration::from_secs(180),
 };
 
-/// Blocks of three layers. `factor` gives the time of a path in each direction.
+/// A simulated program: blocks of three layers. `factor` scales the time of a path in one
+/// direction, and `edit` changes the layers.
 #[derive(Clone, Copy)]
 struct Program {
     factor: fn(&str, usize) -> f64,
     edit: fn(&mut Vec<Row>),
-    /// Of one layer in one process.
+    /// The standard deviation of a layer's log time between processes.
     noise: f64,
 }
 
@@ -57,29 +58,28 @@ impl Program {
         }
         (self.edit)(&mut rows);
         let speed = 0.1 * normal(random);
-        let mut time = |row: &Row, index: usize, way: usize| {
-            let ms = if index == OPTIMIZER && way == 0 {
+        let mut time = |row: &Row, index: usize, direction: usize| {
+            let ms = if index == OPTIMIZER && direction == 0 {
                 2.0
             } else {
-                row.nodes as f64 * (1 + way) as f64
+                row.nodes as f64 * (1 + direction) as f64
             };
-            // Some layers feel a busy machine more than others, and now and then one has a bad process.
+            // Some layers feel a busy machine more than others, and now and then one has a bad
+            // process.
             let noise = self.noise * normal(random) * if random.f64() < 0.05 { 3.0 } else { 1.0 };
-            (ms * (self.factor)(&row.path, way)
+            (ms * (self.factor)(&row.path, direction)
                 * (speed * (0.7 + 0.1 * row.nodes as f64) + noise).exp()) as f32
         };
         let step = rows
             .iter()
             .zip(0..)
-            .map(|(row, index)| [0, 1].map(|way| time(row, index, way)))
+            .map(|(row, index)| [0, 1].map(|direction| time(row, index, direction)))
             .collect();
         Trial {
-            run: Run::default(),
             rows,
             steps: vec![step],
-            trains: true,
-            size: [None; 2],
-            joules_per_step: None,
+            is_training: true,
+            ..Trial::default()
         }
     }
 }
@@ -108,18 +108,18 @@ fn count(outcomes: &[Outcome], holds: impl Fn(&Outcome) -> bool) -> usize {
 fn named(changes: &[Change]) -> Vec<(&str, Measure)> {
     changes
         .iter()
-        .filter(|it| it.measure != Measure::Step)
-        .map(|it| (&*it.layer, it.measure))
+        .filter(|change| change.measure != Measure::Step)
+        .map(|change| (&*change.layer, change.measure))
         .collect()
 }
 
 #[test]
 fn identical_code_passes_early_and_seldom_raises_an_alarm() {
     let outcomes = jobs(300, SAME);
-    assert!(count(&outcomes, |it| it.verdict == Verdict::Regression) <= 3);
+    assert!(count(&outcomes, |outcome| outcome.verdict == Verdict::Regression) <= 3);
     assert!(
-        count(&outcomes, |it| it.verdict == Verdict::Pass
-            && it.pairs < LIMITS.pairs)
+        count(&outcomes, |outcome| outcome.verdict == Verdict::Pass
+            && outcome.pairs < LIMITS.pairs)
             >= 270
     );
 }
@@ -135,8 +135,8 @@ fn looking_again_and_again_does_not_raise_the_false_alarms() {
     let outcomes: Vec<_> = (0..300)
         .map(|seed| job(seed, [SAME; 2], &rules, limits))
         .collect();
-    assert!(count(&outcomes, |it| it.verdict == Verdict::Regression) <= 4);
-    assert!(count(&outcomes, |it| it.pairs == limits.pairs) >= 290);
+    assert!(count(&outcomes, |outcome| outcome.verdict == Verdict::Regression) <= 4);
+    assert!(count(&outcomes, |outcome| outcome.pairs == limits.pairs) >= 290);
 }
 
 #[test]
@@ -144,8 +144,8 @@ fn one_slower_layer_is_named_alone_with_an_interval_that_holds() {
     let outcomes = jobs(
         60,
         Program {
-            factor: |path, way| {
-                if (path, way) == ("block2.mix", 1) {
+            factor: |path, direction| {
+                if (path, direction) == ("block2.mix", 1) {
                     1.1
                 } else {
                     1.0
@@ -155,12 +155,18 @@ fn one_slower_layer_is_named_alone_with_an_interval_that_holds() {
         },
     );
     assert!(
-        count(&outcomes, |it| named(&it.regressions)
+        count(&outcomes, |outcome| named(&outcome.regressions)
             == [("block2.mix", Measure::Backward)])
             >= 57
     );
-    let covers = |it: &Change| it.low < Some(0.1) && it.high > Some(0.1);
-    assert!(count(&outcomes, |it| it.regressions.first().is_some_and(covers)) >= 54);
+    let covers = |change: &Change| change.low < Some(0.1) && change.high > Some(0.1);
+    assert!(
+        count(&outcomes, |outcome| outcome
+            .regressions
+            .first()
+            .is_some_and(covers))
+            >= 54
+    );
 }
 
 #[test]
@@ -173,10 +179,10 @@ fn a_uniform_slowdown_is_the_steps() {
         },
     );
     assert!(
-        count(&outcomes, |it| it
+        count(&outcomes, |outcome| outcome
             .regressions
             .iter()
-            .any(|it| it.measure == Measure::Step))
+            .any(|change| change.measure == Measure::Step))
             >= 54
     );
 }
@@ -184,8 +190,8 @@ fn a_uniform_slowdown_is_the_steps() {
 #[test]
 fn the_deepest_layer_that_explains_a_change_gets_it() {
     let inner = Program {
-        factor: |path, way| {
-            if (path, way) == ("block1.down", 0) {
+        factor: |path, direction| {
+            if (path, direction) == ("block1.down", 0) {
                 3.0
             } else {
                 1.0
@@ -194,8 +200,8 @@ fn the_deepest_layer_that_explains_a_change_gets_it() {
         ..SAME
     };
     let own = Program {
-        factor: |path, way| {
-            if (path, way) == ("block1", 0) {
+        factor: |path, direction| {
+            if (path, direction) == ("block1", 0) {
                 3.0
             } else {
                 1.0
@@ -220,8 +226,8 @@ fn speeding_up_most_layers_does_not_make_the_rest_regressions() {
         |path: &str, _| if path.ends_with("mix") { 1.0 } else { 0.88 },
     ] {
         let outcomes = jobs(60, Program { factor, ..SAME });
-        // With the speed taken out and no more, half of the second sort would fail.
-        assert!(count(&outcomes, |it| it.verdict == Verdict::Regression) <= 3);
+        // With only the correction for process speed, half of the jobs at 0.88 would fail.
+        assert!(count(&outcomes, |outcome| outcome.verdict == Verdict::Regression) <= 3);
     }
     let faster = Program {
         factor: |path, _| if path == "block0.up" { 0.5 } else { 1.0 },
@@ -307,7 +313,7 @@ fn the_pairs_that_an_inconclusive_job_asks_for_settle_most_jobs() {
 
 #[test]
 fn a_small_rise_beside_a_large_saving_is_listed_and_passes_but_a_large_one_fails() {
-    let small = |path: &str, way| match (path, way) {
+    let small = |path: &str, direction| match (path, direction) {
         ("block1.down", _) => 0.1,
         ("block2.up", 0) => 1.5,
         _ => 1.0,
@@ -325,7 +331,7 @@ fn a_small_rise_beside_a_large_saving_is_listed_and_passes_but_a_large_one_fails
     };
     assert!(count(&outcomes, is_offset) >= 38);
 
-    let large = |path: &str, way| match (path, way) {
+    let large = |path: &str, direction| match (path, direction) {
         ("block2.down", 1) => 2.0,
         _ if path.ends_with("mix") => 0.1,
         _ => 1.0,

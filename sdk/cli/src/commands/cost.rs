@@ -1,0 +1,90 @@
+//! `cost`: prices recorded runs, or the jobs that Vertex AI reports.
+
+use std::path::PathBuf;
+
+use candle_meter_formats::vertex::Jobs;
+use candle_meter_prices::Terms;
+use candle_meter_report::{StoredRun, Study};
+use clap::Args;
+use jiff::Timestamp;
+
+use crate::args::parse;
+use crate::error::Error;
+use crate::output::OutputArgs;
+use crate::stderr::log;
+
+const PRICES: &str = "Prices, overriding those that a run recorded";
+
+#[derive(Args)]
+pub(crate) struct Cost {
+    /// Run folders. With --vertex, the runs that those jobs recorded
+    #[arg(value_name = "RUN", required_unless_present = "vertex")]
+    runs: Vec<PathBuf>,
+    /// JSON files from gcloud or the REST API: Vertex AI jobs, trials and pipelines, and Cloud Monitoring responses
+    #[arg(long, num_args = 1.., value_name = "FILE")]
+    vertex: Vec<PathBuf>,
+    /// Price jobs that are still running up to this time, such as 2026-07-30T12:00Z [default: when their file was saved]
+    #[arg(long, requires = "vertex", value_name = "TIME")]
+    now: Option<Timestamp>,
+    /// The machine type, such as gcp:a2-highgpu-1g, aws:g5.xlarge or vertex:n1-standard-8+2xT4
+    #[arg(long, help_heading = PRICES, value_name = "NAME")]
+    machine: Option<String>,
+    /// The machine's region [default: us-central1, us-east-1 or eastus]
+    #[arg(long, help_heading = PRICES, conflicts_with = "vertex")]
+    region: Option<String>,
+    /// Use the machine's spot price
+    #[arg(long, help_heading = PRICES, conflicts_with = "vertex")]
+    spot: bool,
+    /// The hourly price of one machine
+    #[arg(long, help_heading = PRICES, conflicts_with = "vertex", value_name = "USD", value_parser = parse::usd)]
+    usd_per_hour: Option<f64>,
+    /// The price of electricity per kWh
+    #[arg(long, help_heading = PRICES, conflicts_with = "vertex", value_name = "USD", value_parser = parse::usd)]
+    usd_per_kwh: Option<f64>,
+    /// Add prices from your own CSV file, a SkyPilot catalog or Cloud Billing SKUs. Can be repeated
+    #[arg(long, help_heading = PRICES, value_name = "FILE")]
+    prices: Vec<PathBuf>,
+    #[command(flatten)]
+    output: OutputArgs,
+}
+
+impl Cost {
+    pub(crate) fn run(self) -> Result<(), Error> {
+        let prices = parse::price_files(&self.prices)?;
+        let runs = self.runs.iter().map(|path| StoredRun::open(path));
+        let runs = runs.collect::<Result<Vec<_>, _>>()?;
+        if let Some(folder) = self.vertex.iter().find(|path| path.is_dir()) {
+            return Err(Error::VertexFolder(folder.clone()));
+        }
+        if !self.vertex.is_empty() {
+            let mut jobs = Jobs::read(&self.vertex)?;
+            runs.iter().for_each(|run| jobs.add_run(run));
+            let find_machine = |name| prices.find_at("vertex", name, None, false);
+            let machine = self.machine.as_deref().map(find_machine).transpose()?;
+            let bill = jobs.bill(&prices, machine.as_ref(), self.now);
+            if !self.prices.is_empty() && !bill.uses_a_file {
+                log!(
+                    "warning: no price from --prices was used. To apply to these jobs, a row must have the provider `vertex`"
+                );
+            }
+            return self.output.print(&bill);
+        }
+
+        let terms = Terms {
+            machine: self.machine.clone(),
+            region: self.region.clone(),
+            spot: self.spot,
+            usd_per_hour: self.usd_per_hour,
+            usd_per_kwh: self.usd_per_kwh,
+            files: self.prices.clone(),
+        };
+        let mut costs = Study::default();
+        for run in &runs {
+            let header = &run.first().run;
+            let tariff = terms.tariff(&prices, header.tariff.as_ref())?;
+            let tariff = tariff.ok_or_else(|| Error::NoPrice(header.label().to_owned()))?;
+            costs.add(run, &tariff);
+        }
+        self.output.print(&costs)
+    }
+}

@@ -1,0 +1,59 @@
+//! `report`: prints the summary of each run, or a comparison if there are exactly two.
+
+use std::path::PathBuf;
+
+use candle_meter_analysis::{Page, page};
+use candle_meter_report::{StoredRun, compare, html};
+use clap::{Args, ValueEnum};
+
+use crate::args::runs::RunArgs;
+use crate::error::Error;
+use crate::output;
+
+#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
+enum Format {
+    /// Plain text tables, at most 100 columns wide
+    Text,
+    /// JSON, for scripts. Several runs give an array
+    Json,
+    /// Markdown, for a pull request
+    #[value(alias = "md")]
+    Markdown,
+    /// A self-contained HTML page with charts
+    Html,
+}
+
+#[derive(Args)]
+pub(crate) struct Report {
+    /// The output format. Given two runs, every format but JSON compares them layer by layer
+    /// [default: from the extension of --output, else text]
+    #[arg(long, value_enum, ignore_case = true)]
+    format: Option<Format>,
+    /// Write to this file instead of standard output
+    #[arg(long, short, value_name = "FILE")]
+    output: Option<PathBuf>,
+    #[command(flatten)]
+    runs: RunArgs,
+}
+
+impl Report {
+    pub(crate) fn run(self) -> Result<(), Error> {
+        let runs = self.runs.read()?;
+        let summaries: Vec<_> = runs.iter().map(StoredRun::summary).collect();
+        let pages = |show: fn(&Page) -> String| match &*summaries {
+            [a, b] => show(&compare([a, b])),
+            all => {
+                let pages: Vec<_> = all.iter().map(|summary| show(&page(summary))).collect();
+                pages.join("\n")
+            }
+        };
+        let text = match (output::format(self.format, &self.output), &*summaries) {
+            (Some(Format::Text) | None, _) => pages(Page::to_string),
+            (Some(Format::Markdown), _) => pages(Page::markdown),
+            (Some(Format::Html), _) => html(&runs)?,
+            (Some(Format::Json), [one]) => output::json(one)?,
+            (Some(Format::Json), several) => output::json(&several)?,
+        };
+        output::write_text(output::file(&self.output), &text)
+    }
+}

@@ -1,0 +1,124 @@
+//! The data that the gate tests. Each metric has a series, to which every trial adds one number.
+
+use std::collections::HashSet;
+
+use candle_meter_analysis::quantile;
+
+use super::tree::SharedTree;
+use crate::Trial;
+use crate::gate::matching::{BASE, HEAD};
+use crate::gate::outcome::{Measure, STEP_PATH};
+use crate::statistics::mean;
+use crate::trial::{DATA, OPTIMIZER, UNOWNED};
+
+/// A trial is represented by this quantile of its steps' times. Noise only adds time, so the fast
+/// steps say the most about the code.
+pub(super) const TIME_QUANTILE: f64 = 0.2;
+
+/// One metric, with its value in every pair.
+pub(super) struct Series {
+    pub(super) path: String,
+    pub(super) measure: Measure,
+    /// Its row in the [`SharedTree`], or `None` for the whole step.
+    pub(super) row: Option<usize>,
+    /// Whether it is a time that leaves out the row's children. Own times do not overlap.
+    pub(super) is_own: bool,
+    pub(super) has_children: bool,
+    /// The natural logarithms of `[base, head]`, for each pair.
+    pub(super) pairs: Vec<[f64; 2]>,
+}
+
+impl Series {
+    /// An empty series for each metric of the step and of the rows of `tree`.
+    pub(super) fn all(tree: &SharedTree) -> Vec<Self> {
+        let parents: HashSet<_> = tree.parents.iter().flatten().collect();
+        let new = |row: Option<usize>, measure, is_own| Self {
+            path: row.map_or(STEP_PATH, |row| &tree.paths[row]).to_owned(),
+            measure,
+            row,
+            is_own,
+            has_children: row.is_some_and(|row| parents.contains(&row)),
+            pairs: Vec::new(),
+        };
+        let mut series = vec![
+            new(None, Measure::Step, false),
+            new(None, Measure::MeanStep, false),
+            new(None, Measure::Energy, false),
+            new(Some(DATA), Measure::Data, true),
+            new(Some(OPTIMIZER), Measure::Optimizer, true),
+        ];
+        for row in UNOWNED..tree.parents.len() {
+            for measure in [Measure::Forward, Measure::Backward] {
+                series.push(new(Some(row), measure, true));
+                if parents.contains(&row) {
+                    series.push(new(Some(row), measure, false));
+                }
+            }
+        }
+        series
+    }
+
+    /// The geometric means of `[base, head]`.
+    pub(super) fn geometric_means(&self) -> [f64; 2] {
+        [BASE, HEAD].map(|side| mean(self.pairs.iter().map(|pair| pair[side])).exp())
+    }
+
+    /// This metric's value in one trial, whose times on the rows of `tree` are `steps`.
+    fn value(&self, trial: &Trial, steps: &[TreeTimes], tree: &SharedTree) -> Option<f64> {
+        let times = steps.iter().map(|step| match self.row {
+            Some(row) if self.is_own => step.own[row][self.measure.direction()],
+            Some(row) => step.inclusive[row][self.measure.direction()],
+            None => step.own.as_flattened().iter().sum(),
+        });
+        // A step that did not call the layer says nothing about its speed.
+        let times: Vec<_> = times.filter(|&ms| ms > 0.0).collect();
+        match self.measure {
+            // An accepted layer's time can be left out of the step, but its energy cannot.
+            Measure::Energy => trial.joules_per_step.filter(|_| tree.accepted.is_empty()),
+            Measure::MeanStep => Some(mean(times.into_iter())).filter(|ms| ms.is_normal()),
+            _ => quantile(times, TIME_QUANTILE),
+        }
+    }
+}
+
+/// Adds a pair to every series. A series is dropped as soon as one trial has no value for it.
+pub(super) fn add_pair(series: &mut Vec<Series>, pair: &[Trial; 2], tree: &SharedTree) {
+    let steps = [BASE, HEAD].map(|side| tree_times(&pair[side], side, tree));
+    series.retain_mut(|series| {
+        let values = [BASE, HEAD].map(|side| series.value(&pair[side], &steps[side], tree));
+        let [Some(base), Some(head)] = values else {
+            return false;
+        };
+        series.pairs.push([base.ln(), head.ln()]);
+        true
+    });
+}
+
+/// One step's `[forward, backward]` milliseconds for each row of the [`SharedTree`].
+struct TreeTimes {
+    own: Vec<[f64; 2]>,
+    inclusive: Vec<[f64; 2]>,
+}
+
+/// Sums the times of each step of `trial` into the rows of `tree`.
+fn tree_times(trial: &Trial, side: usize, tree: &SharedTree) -> Vec<TreeTimes> {
+    let targets = trial.rows.iter().map(|row| tree.row_of(side, &row.path));
+    let targets: Vec<_> = targets.collect();
+    let add = |a: [f64; 2], b: [f64; 2]| [a[0] + b[0], a[1] + b[1]];
+    let steps = trial.steps.iter().map(|step| {
+        let mut own = vec![[0.0; 2]; tree.parents.len()];
+        for (&target, times) in targets.iter().zip(step) {
+            if let Some(row) = target {
+                own[row] = add(own[row], times.map(f64::from));
+            }
+        }
+        let mut inclusive = own.clone();
+        for (row, &parent) in tree.parents.iter().enumerate().rev() {
+            if let Some(parent) = parent {
+                inclusive[parent] = add(inclusive[parent], inclusive[row]);
+            }
+        }
+        TreeTimes { own, inclusive }
+    });
+    steps.collect()
+}
