@@ -1,3 +1,6 @@
+//! Reads codecarbon's settings from its `.codecarbon.config` files and `CODECARBON_*` variables, so
+//! that the meter can use the same ones.
+
 use std::collections::HashMap;
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
@@ -6,7 +9,7 @@ use candle_meter_input::read_text;
 
 const FILE_NAME: &str = ".codecarbon.config";
 const SECTION: &str = "codecarbon";
-/// As in Python, it stands behind every section.
+/// As in Python's `configparser`, this section gives the defaults of every other.
 const DEFAULT_SECTION: &str = "default";
 const VARIABLE_PREFIX: &str = "codecarbon_";
 const MAX_BYTES: u64 = 1 << 20;
@@ -18,8 +21,8 @@ const MAX_BYTES: u64 = 1 << 20;
 /// It may hold API keys, so it has no `Debug`, and no problem quotes a line.
 #[derive(Default)]
 pub struct Config {
-    /// In rising order of rank.
-    values: HashMap<String, Vec<Value>>,
+    /// Every key and value that was read, in ascending order of precedence.
+    values: Vec<(String, Value)>,
     problems: Vec<String>,
 }
 
@@ -41,7 +44,7 @@ impl Config {
         Self::read(folders, std::env::vars_os())
     }
 
-    /// The settings of the files in `folders` and of `variables`, in rising order of rank.
+    /// Reads the files in `folders` and then `variables`, in ascending order of precedence.
     pub fn read(
         folders: impl IntoIterator<Item = PathBuf>,
         variables: impl IntoIterator<Item = (OsString, OsString)>,
@@ -62,9 +65,15 @@ impl Config {
         config
     }
 
-    /// The values of a key such as `pue`, with the winner first. An empty one unsets those below it.
+    /// The values of a key such as `pue`, highest precedence first. An empty value unsets those
+    /// below it.
     pub fn values(&self, key: &str) -> impl Iterator<Item = &Value> {
-        let values = self.values.get(key).into_iter().flatten().rev();
+        let matching = self
+            .values
+            .iter()
+            .rev()
+            .filter(move |(known, _)| known == key);
+        let values = matching.map(|(_, value)| value);
         values.take_while(|value| !value.text.is_empty())
     }
 
@@ -73,7 +82,7 @@ impl Config {
         &self.problems
     }
 
-    /// An INI library would give up the whole file for one wrong line.
+    /// Parses one file. An INI library would reject the whole file for one invalid line.
     fn add_file(&mut self, path: &Path, text: &str) {
         let (mut defaults, mut own) = (HashMap::<_, String>::new(), HashMap::new());
         let (mut section, mut wrong_lines) = (DEFAULT_SECTION.to_owned(), Vec::new());
@@ -101,7 +110,7 @@ impl Config {
                     last_key = key.trim().to_lowercase();
                     keys.insert(last_key.clone(), value.to_owned());
                 }
-                // As in Python, a value may go on in indented lines.
+                // As in Python, a value may continue on indented lines.
                 (_, Some(value)) if is_indented => value.extend([" ", line]),
                 _ => wrong_lines.push(number),
             }
@@ -123,8 +132,7 @@ impl Config {
 
     fn set(&mut self, key: &str, origin: String, text: &str) {
         let text = text.trim().trim_matches(['"', '\'']).to_owned();
-        let values = self.values.entry(key.to_owned()).or_default();
-        values.push(Value { origin, text });
+        self.values.push((key.to_owned(), Value { origin, text }));
     }
 }
 

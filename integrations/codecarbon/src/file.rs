@@ -1,3 +1,6 @@
+//! Adds rows to codecarbon's `emissions.csv`, in the file's own layout and safely beside other
+//! writers.
+
 use std::collections::{HashMap, HashSet};
 use std::fs::{self, File, TryLockError};
 use std::io::{self, Read, Write};
@@ -10,20 +13,20 @@ use candle_meter_record::files;
 use csv::{ByteRecord, ReaderBuilder, StringRecord, Terminator, WriterBuilder};
 use same_file::Handle;
 
-use super::row::{Row, plain};
+use crate::row::{Row, normalize_column};
 
-/// Half a million runs.
+/// Enough for half a million runs.
 const MAX_BYTES: u64 = 256 << 20;
-/// So many rows show which decimal mark a file has.
+/// How many rows are read to find the file's decimal mark.
 const SAMPLED_ROWS: usize = 30;
-/// A row that is so much shorter than its run was written before the run ended.
-const LEAST_GAIN_S: f64 = 0.01;
+/// An existing row that is this much shorter than its run was written before the run ended.
+const MIN_DURATION_GAIN_S: f64 = 0.01;
 /// A writer holds the lock for a few milliseconds, so one that takes this long has hung.
-const PATIENCE: Duration = Duration::from_secs(10);
+const LOCK_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// Why a row was not added. The file is as it was.
 #[derive(Debug, thiserror::Error)]
-#[allow(missing_docs, reason = "the messages say it")]
+#[allow(missing_docs, reason = "each variant's message describes it")]
 pub enum AppendError {
     #[error(transparent)]
     Io(#[from] io::Error),
@@ -32,14 +35,14 @@ pub enum AppendError {
     #[error(
         "it is not a codecarbon file, which is UTF-8 CSV with `emissions` and `duration` in its header"
     )]
-    Foreign,
+    NotCodecarbon,
     #[error("it is over the limit of 256 MiB")]
     TooLarge,
     #[error("another program has kept it locked for ten seconds")]
     Locked,
 }
 
-/// The bytes of a line, and those to put in their place.
+/// The byte range of a line, and the bytes that replace it.
 type Update = (Range<usize>, Vec<u8>);
 
 /// How a file is written, which a spreadsheet may have changed.
@@ -50,20 +53,22 @@ struct Layout {
     line_end: Terminator,
 }
 
-/// A whole file with these rows.
+/// The content of a new file with these rows.
 pub fn table(rows: &[Row]) -> Result<Vec<u8>, AppendError> {
     let whole = |first| Layout::fresh(first).write(true, rows.iter());
     rows.first().map_or(Ok(Vec::new()), whole)
 }
 
-/// Whether a file that begins so is an `emissions.csv`.
+/// Whether a file that starts with this text is an `emissions.csv`.
 pub fn is_history(start: &str) -> bool {
     Layout::of(start).is_some()
 }
 
-/// Adds runs to the file at `path`, under its own header: codecarbon would rename a file with other
-/// columns. Its dashboard sums rows, so a run has only one, which a longer one replaces. Returns how
-/// many runs were added or replaced.
+/// Adds runs to the file at `path`, and returns how many were added or replaced.
+///
+/// The file keeps its own header, because codecarbon would rename a file with other columns.
+/// codecarbon's dashboard sums the rows, so each run has only one: a row that covers more of the
+/// run replaces it.
 pub fn append(path: &Path, rows: &[Row]) -> Result<usize, AppendError> {
     fs::create_dir_all(path.parent().unwrap_or(path))?;
     let mut file = open_locked(path)?;
@@ -80,7 +85,7 @@ pub fn append(path: &Path, rows: &[Row]) -> Result<usize, AppendError> {
     let layout = match (is_empty, rows.first()) {
         (_, None) => return Ok(0),
         (true, Some(row)) => Layout::fresh(row),
-        (false, _) => Layout::of(&old).ok_or(AppendError::Foreign)?,
+        (false, _) => Layout::of(&old).ok_or(AppendError::NotCodecarbon)?,
     };
     let mut seen = HashSet::new();
     let (known, new): (Vec<_>, Vec<_>) = (rows.iter())
@@ -94,7 +99,7 @@ pub fn append(path: &Path, rows: &[Row]) -> Result<usize, AppendError> {
     }
     let updates = layout.updates(&bytes, &known)?;
     if updates.is_empty() {
-        add_whole(&mut file, &lines, length)?;
+        append_atomically(&mut file, &lines, length)?;
     } else {
         files::replace(path, |output| {
             let mut kept_from = 0;
@@ -112,9 +117,10 @@ pub fn append(path: &Path, rows: &[Row]) -> Result<usize, AppendError> {
     Ok(new.len() + updates.len())
 }
 
-/// In place, as codecarbon may be adding a row too, and one write to the end of a file is not torn by
-/// another. A second try at what did not fit could end the process before it has taken the first back.
-fn add_whole(file: &mut File, lines: &[u8], old_length: u64) -> io::Result<()> {
+/// Appends in place and in one write, which cannot interleave with a row that codecarbon is adding.
+/// A partial write is undone and not retried, because a retry could kill the process before the
+/// undo.
+fn append_atomically(file: &mut File, lines: &[u8], old_length: u64) -> io::Result<()> {
     if file.write(lines)? < lines.len() {
         file.set_len(old_length)?;
         return Err(io::ErrorKind::StorageFull.into());
@@ -124,7 +130,7 @@ fn add_whole(file: &mut File, lines: &[u8], old_length: u64) -> io::Result<()> {
 
 /// The lock ends when the file is closed.
 fn open_locked(path: &Path) -> Result<File, AppendError> {
-    let deadline = Instant::now() + PATIENCE;
+    let deadline = Instant::now() + LOCK_TIMEOUT;
     loop {
         let mut options = File::options();
         let file = options.read(true).append(true).create(true).open(path)?;
@@ -158,7 +164,8 @@ impl Layout {
             Some((line, emissions))
         })?;
         let (header, emissions) = table.header;
-        let is_comma = |line: StringRecord| line.get(emissions).is_some_and(|it| it.contains(','));
+        let is_comma =
+            |line: StringRecord| line.get(emissions).is_some_and(|cell| cell.contains(','));
         let has_commas = table.rows.flatten().take(SAMPLED_ROWS).any(is_comma);
         Some(Self {
             header,
@@ -172,10 +179,14 @@ impl Layout {
         })
     }
 
-    /// Each line of `file` that has only the start of one of these runs, with the line to take its
-    /// place. Cells in the user's own columns stay.
+    /// Finds the lines of `file` that cover only the start of one of these runs, and builds their
+    /// replacements. Cells in the user's own columns are kept.
     fn updates(&self, file: &[u8], rows: &[&Row]) -> Result<Vec<Update>, AppendError> {
-        let column = |name| self.header.iter().position(|cell| plain(cell) == name);
+        let column = |name| {
+            self.header
+                .iter()
+                .position(|cell| normalize_column(cell) == name)
+        };
         let (Some(id), Some(duration), false) =
             (column("run_id"), column("duration"), rows.is_empty())
         else {
@@ -193,7 +204,7 @@ impl Layout {
             let cell = |index| String::from_utf8_lossy(line.get(index).unwrap_or_default());
             let is_longer = |row: &&&Row| {
                 let seconds = cell(duration).trim().replace(',', ".").parse();
-                seconds.is_ok_and(|seconds: f64| seconds + LEAST_GAIN_S < row.duration_s)
+                seconds.is_ok_and(|seconds: f64| seconds + MIN_DURATION_GAIN_S < row.duration_s)
             };
             let Some(row) = rows.get(cell(id).trim()).filter(is_longer) else {
                 continue;
@@ -241,9 +252,8 @@ impl Layout {
 }
 
 fn without_line_ends(text: &[u8], range: Range<usize>) -> Range<usize> {
-    let (line, is_end) = (text[range.clone()].iter(), |byte: &&u8| {
-        matches!(byte, b'\r' | b'\n')
-    });
+    let line = text[range.clone()].iter();
+    let is_end = |byte: &&u8| matches!(byte, b'\r' | b'\n');
     range.start + line.clone().take_while(is_end).count()
         ..range.end - line.rev().take_while(is_end).count()
 }

@@ -1,8 +1,9 @@
+//! Converts a run's summary to a row with codecarbon's columns.
+
 use std::time::Duration;
 
 use candle_meter_analysis::{Component, Summary};
-use candle_meter_record::{Hardware, JOULES_PER_KWH, Run, Scope};
-use candle_meter_report::StoredRun;
+use candle_meter_record::{FindingCode, Hardware, JOULES_PER_KWH, Run, Scope, StoredJob};
 use jiff::tz::TimeZone;
 
 const GIB: f64 = (1_u64 << 30) as f64;
@@ -11,7 +12,7 @@ const GIB: f64 = (1_u64 << 30) as f64;
 pub struct Row {
     pub(super) run_id: String,
     pub(super) duration_s: f64,
-    /// If it is of a whole job, the ids under which the other ranks may have rows of their own.
+    /// For a whole job's row, the ids of the other ranks, which may have rows of their own.
     pub(super) other_ranks: Vec<String>,
     pub(super) cells: [(&'static str, Cell); 38],
 }
@@ -23,8 +24,8 @@ pub(super) enum Cell {
 }
 
 impl Row {
-    /// As in codecarbon, the timestamp is the run's end in local time, and each power and energy has
-    /// the PUE in it.
+    /// The row of one process. As in codecarbon, the timestamp is the run's end in local time, and
+    /// each power and energy includes the PUE.
     pub fn new(run: &Run, summary: &Summary) -> Self {
         use Cell::{Number, Text};
         use Hardware::{Cpu, Gpu, Ram};
@@ -36,13 +37,11 @@ impl Row {
                 .iter()
                 .filter(move |part| part.hardware == hardware)
         };
-        // Hardware that the run did not use drew nothing. Hardware that could not be read is unknown.
+        // Hardware that the run did not use drew nothing. Hardware that could not be read is
+        // unknown.
         let uses_a_gpu = run.device != "cpu"
             || parts(Gpu).next().is_some()
-            || summary
-                .findings
-                .iter()
-                .any(|finding| finding.code == "no-gpu-energy");
+            || summary.finding(FindingCode::NoGpuEnergy).is_some();
         let sum = |hardware, figure: fn(&Component) -> Option<f64>| {
             let is_used = hardware != Gpu || uses_a_gpu;
             let known = parts(hardware).filter_map(figure).reduce(|a, b| a + b);
@@ -152,22 +151,23 @@ impl Row {
         }
     }
 
-    /// One row for all the ranks of a run, whose `summary` this is.
-    pub fn of_job(run: &StoredRun, summary: &Summary) -> Self {
-        let others = run.ranks().iter().skip(1);
+    /// One row for all ranks of a job. `summary` is their merged summary.
+    pub fn of_job(job: &impl StoredJob, summary: &Summary) -> Self {
         Self {
-            other_ranks: others.map(|rank| rank.run.id.clone()).collect(),
-            ..Self::new(&run.first().run, summary)
+            other_ranks: job.other_run_ids(),
+            ..Self::new(job.first_header(), summary)
         }
     }
 
     pub(super) fn has_column(&self, column: &str) -> bool {
-        self.cells.iter().any(|(name, _)| *name == plain(column))
+        self.cells
+            .iter()
+            .any(|(name, _)| *name == normalize_column(column))
     }
 
     /// The cell under `column`, which is empty if that is not one of ours.
     pub(super) fn cell(&self, column: &str, decimal_mark: &str) -> String {
-        let column = plain(column);
+        let column = normalize_column(column);
         let cell = self.cells.iter().find(|(name, _)| *name == column);
         match cell.map(|(_, cell)| cell) {
             Some(Cell::Number(Some(number))) if number.is_finite() => {
@@ -180,7 +180,7 @@ impl Row {
 }
 
 /// A column's name as codecarbon writes it.
-pub(super) fn plain(column: &str) -> String {
+pub(super) fn normalize_column(column: &str) -> String {
     column.to_lowercase().replace([' ', '-'], "_")
 }
 

@@ -1,51 +1,52 @@
-//! Time that counts once, though the steps of several threads overlap in it.
+//! Unions of time intervals, so that time in which several threads' steps overlap counts once.
 
 use std::collections::VecDeque;
 
 use candle_meter_record::{Interval, Nanos, Step};
 
-/// Records come nearly in order, so what is older than this many stretches counts as covered.
-const MAX_STRETCHES: usize = 256;
+/// The most intervals that are remembered. Records arrive nearly in order, so all earlier time
+/// counts as covered.
+const MAX_INTERVALS: usize = 256;
 
 /// A union of intervals.
 #[derive(Clone, Default)]
 pub(crate) struct Coverage {
-    /// In order, and apart from one another.
-    stretches: VecDeque<Interval>,
+    /// Sorted and disjoint.
+    intervals: VecDeque<Interval>,
     forgotten_until: Nanos,
 }
 
 impl Coverage {
-    /// Gives `on_new` each part of `interval` that was not covered yet, in order.
+    /// Adds `interval`, and calls `on_new` with each part of it that was not covered yet, in order.
     pub(crate) fn add(&mut self, mut interval: Interval, mut on_new: impl FnMut(Interval)) {
         interval.start_ns = interval.start_ns.max(self.forgotten_until);
         if interval.start_ns >= interval.end_ns {
             return;
         }
-        let stretches = &mut self.stretches;
-        let first = stretches.partition_point(|known| known.end_ns < interval.start_ns);
-        let end = stretches.partition_point(|known| known.start_ns <= interval.end_ns);
+        let intervals = &mut self.intervals;
+        let first = intervals.partition_point(|known| known.end_ns < interval.start_ns);
+        let end = intervals.partition_point(|known| known.start_ns <= interval.end_ns);
         let (mut joined, mut start_ns) = (interval, interval.start_ns);
         let mut uncovered = |start_ns, end_ns| {
             if start_ns < end_ns {
                 on_new(Interval { start_ns, end_ns });
             }
         };
-        for known in stretches.drain(first..end) {
+        for known in intervals.drain(first..end) {
             uncovered(start_ns, known.start_ns);
             start_ns = known.end_ns;
             joined.start_ns = joined.start_ns.min(known.start_ns);
             joined.end_ns = joined.end_ns.max(known.end_ns);
         }
         uncovered(start_ns, interval.end_ns);
-        stretches.insert(first, joined);
-        if stretches.len() > MAX_STRETCHES {
-            self.forgotten_until = stretches.pop_front().unwrap_or_default().end_ns;
+        intervals.insert(first, joined);
+        if intervals.len() > MAX_INTERVALS {
+            self.forgotten_until = intervals.pop_front().unwrap_or_default().end_ns;
         }
     }
 }
 
-/// The time in which at least one of some steps or stays was under way.
+/// The total time in which at least one of a set of steps or phase visits was running.
 #[derive(Default)]
 pub(crate) struct Elapsed {
     coverage: Coverage,
@@ -59,7 +60,8 @@ impl Elapsed {
     }
 
     pub(crate) fn add_step(&mut self, step: &Step) {
-        // A fetch before some other work is in the step's time, but in none of its intervals.
+        // Data that was fetched before some other work counts towards the step's time, but is in
+        // none of its intervals.
         let mut unplaced = step.parts.total();
         for interval in step.intervals() {
             unplaced = unplaced - interval.duration();
@@ -90,10 +92,10 @@ mod tests {
     }
 
     #[test]
-    fn endless_stretches_take_bounded_memory() {
+    fn endless_intervals_take_bounded_memory() {
         let mut elapsed = Elapsed::default();
         (0..10_000).for_each(|index| elapsed.add(Interval::lasting(Nanos(3 * index), Nanos(2))));
         assert_eq!(elapsed.time, Nanos(20_000));
-        assert_eq!(elapsed.coverage.stretches.len(), MAX_STRETCHES);
+        assert_eq!(elapsed.coverage.intervals.len(), MAX_INTERVALS);
     }
 }

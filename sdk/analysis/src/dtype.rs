@@ -23,7 +23,7 @@ impl Dtype {
         }
     }
 
-    /// The type that long sums are taken in.
+    /// The type in which long sums are accumulated.
     pub fn widened(self) -> Self {
         match self {
             Self::F16 | Self::Bf16 => Self::F32,

@@ -1,21 +1,21 @@
-//! Spec sheets, and the names that cards go by.
+//! The table of GPU specifications, and the lookup of a GPU by name. The forecast starts from these
+//! figures before it has measured anything.
 
 use std::path::Path;
 use std::sync::LazyLock;
 
-use candle_meter_input::gpu_key;
-use candle_meter_input::{Error, Row, Sheet, in_file, invalid, require, unknown};
+use candle_meter_input::{Error, Row, Sheet, gpu_key, in_file, invalid, require, unknown};
 use candle_meter_record::GpuSpecs;
 use serde::{Deserialize, Serialize};
 
 use crate::Dtype;
 
-/// The name of this machine's processor, among the GPUs.
+/// The name under which the CPU is listed among the GPUs.
 pub const CPU: &str = "cpu";
 
 const MIB: f64 = (1 << 20) as f64;
 const MAX_ADDED: usize = 1000;
-/// Cards that draw no more than a slot gives hold far less of their boost clock.
+/// GPUs that draw no more than a PCIe slot supplies sustain much less of their boost clock.
 const LOW_POWER_W: f64 = 75.0;
 static BUILT_IN: LazyLock<Vec<Device>> = LazyLock::new(|| {
     let sheet = Sheet::parse(include_str!("../data/gpus.csv"), is_header);
@@ -26,7 +26,8 @@ static BUILT_IN: LazyLock<Vec<Device>> = LazyLock::new(|| {
         .unwrap_or_default()
 });
 
-/// What a spec sheet says. Rates are dense, at the boost clock, with sums in 32 bits.
+/// A device's published specifications. Rates are for dense matrices at the boost clock, with
+/// 32-bit accumulation.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Device {
     /// Its name in the table.
@@ -34,25 +35,29 @@ pub struct Device {
     aliases: Vec<String>,
     /// CUDA's compute capability.
     pub capability: Option<f64>,
+    /// The number of streaming multiprocessors.
     pub sms: f64,
     fp32_tflops: f64,
     fp64_tflops: Option<f64>,
     tf32_tflops: Option<f64>,
     fp16_tensor_tflops: Option<f64>,
-    /// In units of 2^30 bytes, as the makers mean it.
-    pub mem_gb: Option<f64>,
-    /// What the driver shows of that, where it is known to be less.
+    /// The advertised memory, in units of 2^30 bytes.
+    mem_gb: Option<f64>,
+    /// The memory that the driver reports, where that is known to be less.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     usable_mib: Option<f64>,
+    /// The memory bandwidth, in GB/s.
     pub bw_gbs: f64,
+    /// The size of the L2 cache, in MiB.
     pub l2_mb: f64,
-    /// The CUDA driver tells neither this nor the rates of tensor cores.
+    /// The thermal design power. It is `None` for a GPU that is known only from its driver, which
+    /// reports neither this nor the tensor cores' rates.
     pub tdp_w: Option<f64>,
 }
 
 impl Device {
-    /// A processor has no useful spec sheet. These round figures are only the units in which its
-    /// measurements are fitted.
+    /// The CPU. It has no useful specifications, so these round figures are only the units in which
+    /// its measurements are fitted.
     pub fn cpu() -> Self {
         Self {
             name: CPU.to_owned(),
@@ -71,8 +76,8 @@ impl Device {
         }
     }
 
-    /// Likewise for a GPU of which nothing is known.
-    pub fn unknown_gpu(name: &str) -> Self {
+    /// Placeholder figures for a GPU of which nothing is known.
+    pub(crate) fn unknown_gpu(name: &str) -> Self {
         Self {
             name: name.to_owned(),
             fp32_tflops: 10.0,
@@ -82,8 +87,9 @@ impl Device {
         }
     }
 
-    /// A card or a MIG slice as its driver describes it, unless that leaves a figure at zero.
-    pub fn of_driver(name: &str, specs: &GpuSpecs) -> Option<Self> {
+    /// A GPU or MIG slice as its driver describes it. Returns `None` if that leaves a figure at
+    /// zero.
+    pub(crate) fn of_driver(name: &str, specs: &GpuSpecs) -> Option<Self> {
         let [major, minor] = specs.capability.map(f64::from);
         let mut device = Self {
             capability: Some(major + minor / 10.0),
@@ -111,7 +117,7 @@ impl Device {
         Some(self.usable_mib.or(by_name)? * MIB)
     }
 
-    /// Whether its rate for products of this type is known, and not only that of plain cores.
+    /// Whether its matrix rate for `dtype` is known, and not only that of its plain cores.
     pub fn has_rate_for(&self, dtype: Dtype) -> bool {
         dtype == Dtype::F32 || self.tdp_w.is_some()
     }
@@ -147,25 +153,28 @@ impl Device {
         })
     }
 
+    /// Whether this is the CPU.
     pub fn is_cpu(&self) -> bool {
         self.name == CPU
     }
 
+    /// Whether it draws no more than a PCIe slot supplies.
     pub fn is_low_power(&self) -> bool {
         self.tdp_w.is_some_and(|watts| watts <= LOW_POWER_W)
     }
 
-    /// Whether the two differ only in their memory's size, so that one's timings are the other's.
+    /// Whether the two differ only in memory size, so that the timings of one apply to the other.
     pub fn is_twin_of(&self, other: &Self) -> bool {
-        let speed = |it: &Self| (it.sms, it.fp32_tflops, it.bw_gbs, it.tdp_w);
+        let speed = |device: &Self| (device.sms, device.fp32_tflops, device.bw_gbs, device.tdp_w);
         speed(self) == speed(other)
     }
 
-    /// Whether products of this type run on tensor cores.
+    /// Whether matrix products in `dtype` run on tensor cores.
     pub fn has_tensor_cores_for(&self, dtype: Dtype) -> bool {
         self.tensor_tflops(dtype).is_some()
     }
 
+    /// The peak rate of matrix products in `dtype`.
     pub fn tflops(&self, dtype: Dtype) -> f64 {
         match dtype {
             Dtype::F64 => self.fp64_tflops.unwrap_or(self.fp32_tflops / 2.0),
@@ -173,11 +182,16 @@ impl Device {
         }
     }
 
+    /// Fails if the device does not support `dtype`, or if its rate for it is not known.
     pub fn check(&self, dtype: Dtype) -> Result<(), Error> {
         let is_before_ampere = self.capability.is_some_and(|capability| capability < 8.0);
-        let lacks_it =
+        let is_unsupported =
             matches!(dtype, Dtype::Bf16 | Dtype::Tf32) && (is_before_ampere || self.is_cpu());
-        require!(!lacks_it, "{} has no {dtype}: use f16 or f32", self.name);
+        require!(
+            !is_unsupported,
+            "{} has no {dtype}: use f16 or f32",
+            self.name
+        );
         let is_unknown = dtype == Dtype::F64 && self.fp64_tflops.is_none() && !self.is_cpu();
         require!(!is_unknown, "f64 needs the fp64_tflops of {}", self.name);
         Ok(())
@@ -198,13 +212,13 @@ impl Device {
     }
 }
 
-/// The built-in cards, after those that a user has added.
+/// The known GPUs: those that a user has added, and then the built-in ones.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(transparent)]
 pub struct Gpus(Vec<Device>);
 
 impl Gpus {
-    /// Adds the cards of a CSV file, in place of any of the same names.
+    /// Adds the GPUs of a CSV file, replacing any of the same names.
     pub fn add_file(&mut self, path: &Path) -> Result<(), Error> {
         in_file(path, || {
             let added = Sheet::read(
@@ -225,7 +239,7 @@ impl Gpus {
         })
     }
 
-    /// Adds the user's cards of `other` that this has no card of the same name for.
+    /// Adds the user's GPUs from `other`, except those whose names are already here.
     pub fn add_missing(&mut self, mut other: Self) {
         other
             .0
@@ -233,12 +247,12 @@ impl Gpus {
         self.0.append(&mut other.0);
     }
 
-    /// Every card.
+    /// Every known GPU.
     pub fn all(&self) -> impl Iterator<Item = &Device> {
         self.0.iter().chain(&*BUILT_IN)
     }
 
-    /// The card of this name, as a person or NVML gives it, or the processor.
+    /// Finds a GPU by its name as a person or NVML writes it. `cpu` gives the CPU.
     pub fn find(&self, name: &str) -> Result<Device, Error> {
         let wanted = gpu_key(name);
         if wanted == CPU {
@@ -248,7 +262,7 @@ impl Gpus {
             self.all()
                 .find(|device| device.keys().any(|key| key == wanted))
         };
-        // NVML adds the size even to the name of a card that comes in only one.
+        // NVML appends the memory size even to the name of a GPU that comes in only one size.
         let sized = |device: &&Device| {
             let size = device.mem_gb.map(|size| format!("{size}"));
             let unsized_key = size.and_then(|size| wanted.strip_suffix(&size));

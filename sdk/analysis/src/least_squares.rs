@@ -1,59 +1,65 @@
-//! Least squares with no negative weight, which is what lets a sum of physical terms extrapolate.
+//! Non-negative least squares. Keeping every weight non-negative lets a sum of physical cost terms
+//! extrapolate.
 
 /// The most terms that any model has.
 pub const MAX_TERMS: usize = 14;
-/// Rounding may keep the search from ending by itself.
-const MAX_EXCHANGES: usize = 500;
+/// A limit on the iterations, because rounding errors may keep the search from converging.
+const MAX_PIVOTS: usize = 500;
 
-/// Sums of products, so that its size does not depend on the number of observations. Unused terms
-/// are 0.
+/// The normal equations of a fit with up to `N` terms. Their size does not depend on the number of
+/// observations. Unused terms are 0.
 #[derive(Clone, Copy, Debug)]
 pub struct Equations<const N: usize> {
+    /// The weighted sums of the products of each pair of terms.
     pub gram: [[f64; N]; N],
-    pub right: [f64; N],
+    /// The weighted sums of each term times the target.
+    pub(crate) moments: [f64; N],
 }
 
 impl<const N: usize> Equations<N> {
+    /// The equations of no observations.
     pub const EMPTY: Self = Self {
         gram: [[0.0; N]; N],
-        right: [0.0; N],
+        moments: [0.0; N],
     };
 
-    /// Asks that `terms` add up to `target`, with this `weight`.
+    /// Adds an observation, with this `weight`: the weighted sum of `terms` should be `target`.
     pub fn observe(&mut self, terms: &[f64], target: f64, weight: f64) {
-        for ((row, right), term) in self.gram.iter_mut().zip(&mut self.right).zip(terms) {
-            *right += weight * term * target;
+        for ((row, moments), term) in self.gram.iter_mut().zip(&mut self.moments).zip(terms) {
+            *moments += weight * term * target;
             add_scaled(row, terms, weight * term);
         }
     }
 
-    /// Draws a weight toward `value`, with this `share` of the strength that the observations have.
+    /// Regularizes one weight towards `value`, with this `share` of the strength of its
+    /// observations.
     pub fn pull(&mut self, index: usize, value: f64, share: f64) {
         let strength = share * self.gram[index][index];
         self.gram[index][index] += strength;
-        self.right[index] += strength * value;
+        self.moments[index] += strength * value;
     }
 
-    /// The one factor by which `weights` fit best.
-    pub fn scale_for(&self, weights: &[f64; N]) -> f64 {
+    /// The single factor by which to scale `weights` for the best fit.
+    pub(crate) fn scale_for(&self, weights: &[f64; N]) -> f64 {
         let squares = dot(weights, &self.gram.map(|row| dot(&row, weights)));
         if squares > 0.0 {
-            dot(weights, &self.right) / squares
+            dot(weights, &self.moments) / squares
         } else {
             0.0
         }
     }
 
-    /// By Murty's method. Every term must have been pulled, or two that always go together have no
-    /// one answer. The weight of a term that was never seen is 0.
+    /// Solves for the weights, by Murty's pivoting method. Every term must have been regularized
+    /// with [`pull`](Self::pull), or collinear terms have no unique solution. A term that was never
+    /// observed gets the weight 0.
     pub fn solve(&self) -> [f64; N] {
         let mut is_free: [bool; N] = std::array::from_fn(|index| self.gram[index][index] > 0.0);
         let mut weights = [0.0; N];
-        for _ in 0..MAX_EXCHANGES {
+        for _ in 0..MAX_PIVOTS {
             weights = self.solve_for(&is_free);
             let is_wrong = |&index: &usize| match is_free[index] {
                 true => weights[index] < 0.0,
-                false => self.right[index] > (1.0 + 1e-9) * dot(&self.gram[index], &weights),
+                false => self.moments[index] > (1.0 + 1e-9) * dot(&self.gram[index], &weights),
             };
             match (0..N).rfind(is_wrong) {
                 Some(index) => is_free[index] ^= true,
@@ -63,24 +69,24 @@ impl<const N: usize> Equations<N> {
         weights.map(|weight| weight.max(0.0))
     }
 
-    /// By elimination, with the other weights at 0.
+    /// Solves for the free weights by Gauss-Jordan elimination, with the others at 0.
     fn solve_for(&self, is_free: &[bool; N]) -> [f64; N] {
         let Self {
             mut gram,
-            mut right,
+            mut moments,
         } = *self;
         let free = || (0..N).filter(|&index| is_free[index]);
         for pivot in free() {
-            let (pivot_row, pivot_right) = (gram[pivot], right[pivot]);
+            let (pivot_row, pivot_moment) = (gram[pivot], moments[pivot]);
             for other in free().filter(|&other| other != pivot) {
                 let factor = gram[other][pivot] / pivot_row[pivot];
                 add_scaled(&mut gram[other], &pivot_row, -factor);
-                right[other] -= factor * pivot_right;
+                moments[other] -= factor * pivot_moment;
             }
         }
         std::array::from_fn(|index| {
             if is_free[index] {
-                right[index] / gram[index][index]
+                moments[index] / gram[index][index]
             } else {
                 0.0
             }
@@ -88,10 +94,12 @@ impl<const N: usize> Equations<N> {
     }
 }
 
+/// The dot product.
 pub fn dot(a: &[f64], b: &[f64]) -> f64 {
     a.iter().zip(b).map(|(a, b)| a * b).sum()
 }
 
+/// Adds `factor` times each of `terms` to `sums`.
 pub fn add_scaled(sums: &mut [f64], terms: &[f64], factor: f64) {
     sums.iter_mut()
         .zip(terms)

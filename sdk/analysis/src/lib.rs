@@ -1,46 +1,47 @@
-//! Turns a run's records into a summary, findings, a forecast and plain text. The same code serves a
-//! live run and a stored one.
+//! Turns a run's records into a summary, findings, a forecast and plain text. The same code serves
+//! a live run and a stored one.
+//!
+//! Four types consume records, independently of each other:
+//!
+//! | Type | Produces | Module |
+//! |---|---|---|
+//! | [`Summarizer`] | [`Summary`] and [`Progress`], which `text` renders | `summarizer` |
+//! | [`Diagnostics`] | Findings | `findings` |
+//! | [`Forecaster`](forecast::Forecaster) | Forecasts of the run's end | `forecast` |
+//! | [`Tracer`] | Single steps as spans, for the exports | `trace` |
 //!
 //! This crate is internal to `candle-meter`, which re-exports the types that users need.
 
-mod breakdown;
-mod cost;
 mod coverage;
 mod dtype;
 mod energy;
 mod findings;
 pub mod forecast;
-mod forecast_checks;
 mod gpu;
-mod inference;
-mod job;
+mod layer_rows;
 pub mod least_squares;
-mod memory;
+mod markdown;
 mod page;
 pub mod plan;
 mod progress;
-mod rows;
 mod statistics;
 mod summarizer;
 mod summary;
-mod tally;
 pub mod text;
 mod trace;
 
-pub use cost::{Cost, CostPart, at_the_end};
 pub use dtype::Dtype;
-pub use energy::figures::{Component, Emissions, Energy, GpuSummary, Usage};
 pub use findings::{Diagnostics, headline, verdict};
-pub use forecast_checks::{ForecastCheck, ForecastSummary};
 pub use gpu::{CPU, Device, Gpus};
-pub use inference::{InferencePart, InferenceSummary, Latency};
-pub use job::{JobSummary, RankSummary};
-pub use memory::MemorySummary;
-pub use page::{Column, Page, Row, Table};
+pub use layer_rows::{DATA_PATH, Layers, OPTIMIZER_PATH, OTHER_PATH};
+pub use page::{Column, Page, Row, Table, paragraph};
 pub use progress::Progress;
-pub use rows::{DATA_PATH, Layers, OPTIMIZER_PATH, OTHER_PATH};
 pub use statistics::{quantile, spread};
-pub use summarizer::Summarizer;
-pub use summary::{Breakdown, LayerSummary, PhaseSummary, Quantiles, Series, Steps, Summary};
-pub use text::{cell, page, paragraph};
+pub use summarizer::{Summarizer, at_the_end, is_own_work, job_cost, own_work_ms};
+pub use summary::{
+    Breakdown, Component, Cost, CostPart, Emissions, Energy, ForecastCheck, ForecastSummary,
+    GpuSummary, InferencePart, InferenceSummary, JobSummary, Latency, LayerSummary, MemorySummary,
+    PhaseSummary, Quantiles, RankSummary, Series, Steps, Summary, Usage,
+};
+pub use text::{cell, page};
 pub use trace::{LayerCall, Span, Traced, Tracer};

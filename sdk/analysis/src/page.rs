@@ -1,26 +1,30 @@
-//! Paragraphs and tables, which a terminal, Markdown and the HTML report each show in their own way.
+//! A report as paragraphs and tables, independent of its output format. `Display` renders it for a
+//! terminal, `markdown` as Markdown, and `Serialize` as the JSON that the HTML report draws.
 
 use std::fmt::{self, Display, Formatter};
 
 use serde::Serialize;
 
-use crate::text::{cell, paragraph};
+use crate::text::cell;
 
-/// A report. It prints as text.
+/// The width of a terminal report, in columns.
+const WIDTH: usize = 100;
+
+/// A report: sections of paragraphs and tables.
 #[derive(Clone, Debug, Default, Serialize)]
 pub struct Page(Vec<Section>);
 
 /// Blocks that belong together. A terminal shows no title, but a blank line.
 #[derive(Clone, Debug, Serialize)]
-struct Section {
-    title: &'static str,
-    blocks: Vec<Block>,
+pub(crate) struct Section {
+    pub(crate) title: &'static str,
+    pub(crate) blocks: Vec<Block>,
 }
 
 #[derive(Clone, Debug, Serialize)]
 #[serde(rename_all = "lowercase")]
-enum Block {
-    /// What stands between backticks is code.
+pub(crate) enum Block {
+    /// Text, in which backticks mark code.
     Paragraph(String),
     Table(Table),
 }
@@ -28,8 +32,8 @@ enum Block {
 /// Rows of text under a header.
 #[derive(Clone, Debug, Serialize)]
 pub struct Table {
-    columns: Vec<Column>,
-    rows: Vec<Row>,
+    pub(crate) columns: Vec<Column>,
+    pub(crate) rows: Vec<Row>,
 }
 
 /// A table's column, with its width in a terminal.
@@ -37,7 +41,7 @@ pub struct Table {
 pub struct Column {
     title: String,
     width: usize,
-    is_name: bool,
+    pub(crate) is_name: bool,
 }
 
 /// A table's row. It may have fewer cells than there are columns.
@@ -45,9 +49,9 @@ pub struct Column {
 pub struct Row {
     /// How far its first cell is indented.
     pub depth: usize,
-    /// From the left.
+    /// The cells, from the left.
     pub cells: Vec<String>,
-    /// Words after the last cell.
+    /// Text that follows the last cell.
     pub note: String,
 }
 
@@ -80,21 +84,8 @@ impl Page {
         self
     }
 
-    fn sections(&self) -> impl Iterator<Item = &Section> {
+    pub(crate) fn sections(&self) -> impl Iterator<Item = &Section> {
         self.0.iter().filter(|section| !section.blocks.is_empty())
-    }
-
-    /// In GitHub's Markdown, where users' text stays text.
-    pub fn markdown(&self) -> String {
-        let mut blocks = Vec::new();
-        for Section { title, blocks: own } in self.sections() {
-            blocks.extend((!title.is_empty()).then(|| format!("### {title}")));
-            blocks.extend(own.iter().map(|block| match block {
-                Block::Paragraph(text) => cell::markdown(text),
-                Block::Table(table) => table.markdown(),
-            }));
-        }
-        blocks.join("\n\n") + "\n"
     }
 }
 
@@ -114,7 +105,7 @@ impl Display for Page {
 }
 
 impl Column {
-    /// For users' text, which is set to the left and cut to fit.
+    /// A column of users' text, which is left-aligned and truncated to fit.
     pub fn names(title: impl Into<String>, width: usize) -> Self {
         Self {
             title: title.into(),
@@ -123,7 +114,7 @@ impl Column {
         }
     }
 
-    /// For figures, which are set to the right.
+    /// A column of figures, which are right-aligned.
     pub fn figures(title: impl Into<String>, width: usize) -> Self {
         Self {
             is_name: false,
@@ -133,14 +124,15 @@ impl Column {
 }
 
 impl Table {
-    /// With a first column of names, and then these of figures.
+    /// A table with the column `first`, followed by columns of figures with these titles and
+    /// widths.
     pub fn new<'a>(first: Column, figures: impl IntoIterator<Item = (&'a str, usize)>) -> Self {
         let figures = figures.into_iter();
         let figures = figures.map(|(title, width)| Column::figures(title, width));
         Self::of(std::iter::once(first).chain(figures))
     }
 
-    /// With any columns.
+    /// A table with any columns.
     pub fn of(columns: impl IntoIterator<Item = Column>) -> Self {
         Self {
             columns: columns.into_iter().collect(),
@@ -158,7 +150,7 @@ impl Table {
         &mut self.rows[index]
     }
 
-    fn header(&self) -> Row {
+    pub(crate) fn header(&self) -> Row {
         Row {
             cells: self
                 .columns
@@ -168,49 +160,31 @@ impl Table {
             ..Row::default()
         }
     }
-
-    fn markdown(&self) -> String {
-        let has_notes = self.rows.iter().any(|row| !row.note.is_empty());
-        let line = |row: &Row, is_header: bool| {
-            let cells = self.columns.iter().enumerate().map(|(index, column)| {
-                match row.cells.get(index).map_or("", String::as_str) {
-                    text if column.is_name && !is_header && !text.is_empty() => cell::code(text),
-                    text => cell::markdown(text),
-                }
-            });
-            let cells: Vec<_> = cells
-                .chain(has_notes.then(|| cell::markdown(&row.note)))
-                .collect();
-            format!("| {}{} |", "&emsp;".repeat(row.depth), cells.join(" | "))
-        };
-        let rule = |column: &Column| if column.is_name { "---|" } else { "--:|" };
-        let rules = (self.columns.iter().map(rule)).chain(has_notes.then_some("---|"));
-        let top = [
-            line(&self.header(), true),
-            format!("|{}", rules.collect::<String>()),
-        ];
-        let rows = self.rows.iter().map(|row| line(row, false));
-        top.into_iter().chain(rows).collect::<Vec<_>>().join("\n")
-    }
 }
 
 impl Display for Table {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
-        std::iter::once(&self.header())
-            .chain(&self.rows)
-            .try_for_each(|row| {
-                let mut indent = 2 * row.depth;
-                let cells = self.columns.iter().zip(&row.cells).map(|(column, text)| {
-                    let (indent, width) = (std::mem::take(&mut indent), column.width);
-                    match column.is_name {
-                        true => {
-                            " ".repeat(indent) + &cell::name(text, width.saturating_sub(indent))
-                        }
-                        false => format!("{:>width$}", cell::printable(text)),
-                    }
-                });
-                let line = cells.collect::<Vec<_>>().join(" ") + "  " + &cell::printable(&row.note);
-                writeln!(f, "{}", line.trim_end())
-            })
+        for row in std::iter::once(&self.header()).chain(&self.rows) {
+            let (mut indent, mut line) = (2 * row.depth, String::new());
+            for (column, text) in self.columns.iter().zip(&row.cells) {
+                // Only the first cell is indented.
+                let (indent, width) = (std::mem::take(&mut indent), column.width);
+                line += &match column.is_name {
+                    true => " ".repeat(indent) + &cell::name(text, width.saturating_sub(indent)),
+                    false => format!("{:>width$}", cell::printable(text)),
+                };
+                line.push(' ');
+            }
+            line.pop();
+            line = format!("{line}  {}", cell::printable(&row.note));
+            writeln!(f, "{}", line.trim_end())?;
+        }
+        Ok(())
     }
+}
+
+/// Writes `text` wrapped to the width of a report, with its control characters escaped.
+pub fn paragraph(f: &mut Formatter<'_>, text: &str) -> fmt::Result {
+    let options = textwrap::Options::new(WIDTH).subsequent_indent("  ");
+    writeln!(f, "{}", textwrap::fill(&cell::printable(text), options))
 }

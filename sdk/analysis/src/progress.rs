@@ -1,38 +1,50 @@
+//! [`Progress`], the figures of a live run that are cheap enough to read at every step.
+
 use std::fmt::{self, Display, Formatter};
 
 use candle_meter_record::{Basis, Estimate};
 
 use crate::text::cell;
 
-/// A run so far. It prints as a few words on its energy and the time left, for a progress line.
+/// The state of a run so far. `None` means not yet known.
 ///
-/// `None` means not yet known.
+/// `Display` prints the time left, the cost and the energy in a few words, for a progress line.
+///
+/// ```
+/// # use candle_meter_analysis::Progress;
+/// # let progress = Progress::default();
+/// println!("step {}: {progress}", progress.steps);
+/// if let Some(left) = progress.remaining_s {
+///     println!("{:.0} s left, and at most {:.0} s", left.value, left.high);
+/// }
+/// ```
 #[derive(Clone, Debug, Default, PartialEq)]
 #[non_exhaustive]
 pub struct Progress {
     /// The training steps that this run has finished.
     pub steps: u64,
-    /// Their rate, after the warm-up.
+    /// Steps per second, after the warm-up.
     pub steps_per_s: Option<f64>,
-    /// The energy of the whole run.
+    /// The energy used so far.
     pub energy_j: Option<f64>,
-    /// How it is known.
+    /// How `energy_j` is known.
     pub energy_basis: Option<Basis>,
-    /// How much of it comes from a model.
+    /// The part of `energy_j` that is modelled, not measured.
     pub modelled_j: Option<f64>,
     /// The mean power of the last second.
     pub power_w: Option<f64>,
-    /// The emissions of the whole run.
+    /// The emissions so far.
     pub kg_co2e: Option<f64>,
-    /// The predicted time to its last step. This and the next two need `total_steps`.
+    /// The predicted time until the last step. All predictions need `total_steps` to be set.
     pub remaining_s: Option<Estimate>,
-    /// Its predicted energy by then.
+    /// The predicted energy of the whole run.
     pub final_energy_j: Option<Estimate>,
-    /// Its predicted emissions by then.
+    /// The predicted emissions of the whole run.
     pub final_kg_co2e: Option<Estimate>,
-    /// The US dollars so far, if the run was given a price. Of a job, it counts one machine.
+    /// The cost so far in US dollars, if the run was given a price. In a job with several machines,
+    /// it covers one.
     pub usd: Option<f64>,
-    /// Those at its end.
+    /// The predicted cost of the whole run.
     pub final_usd: Option<Estimate>,
 }
 
@@ -71,7 +83,7 @@ impl Display for Progress {
                 cell::carbon(self.kg_co2e),
                 self.final_kg_co2e.map(|all| cell::carbon(Some(all.value)))
             ),
-            cell::standing(basis, self.modelled_j, self.energy_j)
+            cell::basis(basis, self.modelled_j, self.energy_j)
         )
     }
 }

@@ -1,4 +1,6 @@
-/// The value with this `share` of the others below it, on the line between the two nearest.
+//! Quantiles of small samples.
+
+/// The quantile at `share`, from 0 to 1, interpolated linearly between the two nearest values.
 pub fn quantile(mut values: Vec<f64>, share: f64) -> Option<f64> {
     values.sort_by(f64::total_cmp);
     let place = share * values.len().checked_sub(1)? as f64;
@@ -9,7 +11,8 @@ pub fn quantile(mut values: Vec<f64>, share: f64) -> Option<f64> {
     Some(below + place.fract() * (above - below))
 }
 
-/// The size of log error that the next one stays under nine times in ten. That takes nine to know.
+/// The bound that the next absolute log error stays under with 90% probability, given earlier
+/// `errors`. It needs at least nine of them.
 pub fn spread(errors: impl IntoIterator<Item = f64>) -> Option<f64> {
     let mut sizes: Vec<_> = errors.into_iter().map(f64::abs).collect();
     sizes.sort_by(f64::total_cmp);

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 /// Why a file, a name or a request cannot be used.
 #[derive(Debug, thiserror::Error)]
-#[allow(missing_docs, reason = "the messages say it")]
+#[allow(missing_docs, reason = "each variant's message describes it")]
 pub enum Error {
     #[error("{given:?} is not a known {what}. The nearest are {nearest}{advice}")]
     Unknown {
@@ -14,7 +14,7 @@ pub enum Error {
         nearest: String,
         advice: &'static str,
     },
-    /// A shape that cannot be, or a question that lacks something.
+    /// Any other invalid input, such as an impossible shape or an incomplete request.
     #[error("{0}")]
     Invalid(String),
     #[error("{place}: {cause}")]
@@ -32,7 +32,7 @@ pub enum Error {
 }
 
 impl Error {
-    /// The same error, with the file, line or layer that it is in.
+    /// Prefixes the error with the file, line or layer where it occurred.
     pub fn at(self, place: impl ToString) -> Self {
         Self::At {
             place: place.to_string(),

@@ -1,6 +1,8 @@
 //! Reduces the many spellings of a GPU's name to one key.
 
-/// Words that tell no two cards apart.
+use candle_meter_record::sort;
+
+/// Words that do not distinguish one GPU model from another.
 const FILLERS: [&str; 12] = [
     "nvidia",
     "tesla",
@@ -16,7 +18,8 @@ const FILLERS: [&str; 12] = [
     "hbm3e",
 ];
 
-/// The model, the form and the size, in that order and with nothing between them.
+/// The key of a GPU's name: its model, form factor and memory size, in that order and with no
+/// separators.
 pub fn gpu_key(name: &str) -> String {
     let name = name.to_lowercase().replace("pci-e", "pcie");
     let words = name.split(|c: char| !c.is_alphanumeric());
@@ -31,7 +34,8 @@ pub fn gpu_key(name: &str) -> String {
     });
     let mut words: Vec<_> = words.filter(|word| !word.is_empty()).collect();
     if let [_, rest @ ..] = &mut *words {
-        rest.sort_by_key(|word| word.parse::<u8>().is_ok());
+        let is_size = |word: &str| word.parse::<u8>().is_ok();
+        sort::by(rest, |a, b| is_size(a).cmp(&is_size(b)));
     }
     words.concat()
 }

@@ -1,39 +1,64 @@
-//! Names as people write them.
+//! Matches names as people write them, whatever their case and punctuation, and suggests the
+//! nearest for a name that is not known.
+
+use candle_meter_record::sort;
 
 use crate::{Error, excerpt, printable};
 
-/// Without its case, spaces and punctuation.
+/// Normalizes a name: lower case, with only its letters and digits.
 pub fn plain(name: &str) -> String {
     let kept = name.chars().filter(|c| c.is_alphanumeric());
     kept.flat_map(char::to_lowercase).collect()
 }
 
-/// The error for a name that is not known. Each of `known` is a label and what to compare `key` with.
+/// The error for a name that is not known, with the nearest known names.
+///
+/// `given` is the name as the user wrote it, and `key` is its normalized form. Each item of `known`
+/// is a name to suggest and the key to compare with.
 pub fn unknown<'a>(
     what: &'static str,
     (given, key): (&str, &str),
-    known: impl Iterator<Item = (&'a str, String)>,
+    mut known: impl Iterator<Item = (&'a str, String)>,
     advice: &'static str,
 ) -> Error {
-    let key = excerpt(key);
-    let likeness = |(label, known): (&'a str, String)| (strsim::jaro_winkler(&key, &known), label);
-    let mut ranked: Vec<_> = known.map(likeness).collect();
-    ranked.sort_by(|a, b| b.0.total_cmp(&a.0));
+    Error::Unknown {
+        what,
+        given: excerpt(given),
+        nearest: nearest(&excerpt(key), &mut known),
+        advice,
+    }
+}
+
+fn nearest(key: &str, known: &mut dyn Iterator<Item = (&str, String)>) -> String {
+    let mut ranked: Vec<_> = known
+        .map(|(label, known)| (strsim::jaro_winkler(key, &known), label))
+        .collect();
+    sort::by(&mut ranked, |a, b| b.0.total_cmp(&a.0));
     let mut nearest = Vec::new();
     for (_, label) in ranked {
         if nearest.len() < 4 && !nearest.contains(&label) {
             nearest.push(label);
         }
     }
-    Error::Unknown {
-        what,
-        given: excerpt(given),
-        nearest: printable(&nearest.join(", ")),
-        advice,
-    }
+    printable(&nearest.join(", "))
 }
 
-/// An enum that users name. The first name of a variant is the one that is written.
+/// The index of the variant that has `given` among its names. `named!` calls this.
+#[doc(hidden)]
+pub fn find_variant(what: &'static str, given: &str, variants: &[&[&str]]) -> Result<usize, Error> {
+    let key = plain(given);
+    let matches = |name: &&str| name.chars().filter(|c| c.is_alphanumeric()).eq(key.chars());
+    let index = variants.iter().position(|names| names.iter().any(matches));
+    index.ok_or_else(|| {
+        let known = variants
+            .iter()
+            .flat_map(|names| names.iter().map(|name| (names[0], plain(name))));
+        unknown(what, (given, &key), known, "")
+    })
+}
+
+/// Defines an enum whose variants users write by name, with `FromStr`, `Display` and serde support.
+/// A variant is written with its first name, and the others are aliases.
 #[macro_export]
 macro_rules! named {
     (
@@ -60,16 +85,8 @@ macro_rules! named {
             type Err = $crate::Error;
 
             fn from_str(given: &str) -> Result<Self, Self::Err> {
-                use $crate::{plain, unknown};
-                const ALL: &[($type, &[&str])] = &[$(($type::$variant, &[$name $(, $alias)*]),)*];
-                let key = plain(given);
-                let letters = |name: &'static str| name.chars().filter(|c| c.is_alphanumeric());
-                let is_meant = |names: &[&'static str]| names.iter().any(|name| letters(name).eq(key.chars()));
-                let found = ALL.iter().find(|(_, names)| is_meant(names));
-                found.map(|(variant, _)| *variant).ok_or_else(|| {
-                    let known = ALL.iter().flat_map(|(_, names)| names.iter().map(|name| (names[0], plain(name))));
-                    unknown($what, (given, &key), known, "")
-                })
+                let index = $crate::find_variant($what, given, &[$(&[$name $(, $alias)*],)*])?;
+                Ok([$(Self::$variant,)*][index])
             }
         }
 

@@ -1,6 +1,6 @@
-//! A CSV file as a spreadsheet may have saved it, with its cells by the names of their columns.
+//! Reads a CSV file as a spreadsheet may have saved it: with title lines, notes, any separator, and
+//! decimal commas or thousands separators. Cells are looked up by column name.
 
-use std::collections::BTreeSet;
 use std::path::Path;
 use std::str::FromStr;
 
@@ -14,35 +14,36 @@ const MAX_ROWS: usize = 1_000_000;
 const MAX_COLUMNS: usize = 1000;
 const NO_VALUE: [&str; 6] = ["", "-", "na", "n/a", "nan", "null"];
 
-/// Tells the header from other lines, given a test for a column.
+/// Decides whether a line is the header. Its argument tells whether the line has a given column.
 pub type IsHeader = fn(&dyn Fn(&str) -> bool) -> bool;
 
-/// A CSV file below its header.
+/// A CSV file's header and rows.
 pub struct Sheet {
     /// The names of the columns, as written.
     pub header: StringRecord,
     /// The rows, without notes and repeated headers.
     pub records: Vec<StringRecord>,
-    /// By plain name.
+    /// The index of each column, by normalized name.
     columns: FxHashMap<String, usize>,
-    /// Whether its separator leaves the comma free for that.
+    /// Whether a comma can be a decimal mark, because it is not the separator.
     has_decimal_commas: bool,
-    /// For each column, the one mark that its cells show to be for decimals, if they do.
+    /// Each column's decimal mark, if its cells show exactly one.
     decimal_marks: Vec<Option<char>>,
-    /// Whether it has semicolons, and no cell that shows a decimal point.
-    doubts_points: bool,
+    /// Whether a point may separate thousands: the file uses semicolons, and no cell has a clear
+    /// decimal point.
+    points_are_ambiguous: bool,
     /// The lines above its header.
     pub title: String,
 }
 
 impl Sheet {
-    /// `columns` says what a header must have.
+    /// Reads a file. `columns` lists the required columns, for the error if there is no header.
     pub fn read(path: &Path, is_header: IsHeader, columns: &str) -> Result<Self, Error> {
         let sheet = Self::parse(&read_file(path, MAX_MIB)?, is_header)?;
         sheet.ok_or_else(|| invalid!("it has no header with the columns {columns}"))
     }
 
-    /// `None` if it has no header.
+    /// Parses CSV text. Returns `None` if it has no header.
     pub fn parse(text: &str, is_header: IsHeader) -> Result<Option<Self>, Error> {
         let fits = |line: &StringRecord| {
             line.len() <= MAX_COLUMNS
@@ -61,7 +62,7 @@ impl Sheet {
         }
         for line in table.rows {
             let line = line?;
-            // No row of any table has so few cells, but a note below it may.
+            // Real rows have more cells than this, so such a line is a note below the table.
             let cells = line.iter().filter(|cell| !cell.is_empty()).count();
             let is_note =
                 cells <= 1 || (line.as_slice().starts_with('#') && 2 * cells < header.len());
@@ -73,23 +74,30 @@ impl Sheet {
                 "it is over the limit of a million rows"
             );
         }
-        let mut shown = vec![BTreeSet::new(); header.len()];
+        // For each column, whether any cell has a decimal point, and whether any has a decimal
+        // comma.
+        let mut seen = vec![(false, false); header.len()];
         for record in &records {
-            for (marks, cell) in shown.iter_mut().zip(record) {
-                marks.extend(shown_decimal_mark(cell));
+            for ((has_point, has_comma), cell) in seen.iter_mut().zip(record) {
+                let mark = unambiguous_decimal_mark(cell);
+                *has_point |= mark == Some('.');
+                *has_comma |= mark == Some(',');
             }
         }
+        let only_mark = |marks: &(bool, bool)| match marks {
+            (true, false) => Some('.'),
+            (false, true) => Some(','),
+            _ => None,
+        };
         let header_start = header.position().map_or(0, csv::Position::byte);
         Ok(Some(Self {
             title: text
                 .get(..header_start as usize)
                 .unwrap_or_default()
                 .to_owned(),
-            doubts_points: table.separator == b';'
-                && !shown.iter().any(|marks| marks.contains(&'.')),
-            decimal_marks: (shown.iter())
-                .map(|marks| marks.first().copied().filter(|_| marks.len() == 1))
-                .collect(),
+            points_are_ambiguous: table.separator == b';'
+                && !seen.iter().any(|&(has_point, _)| has_point),
+            decimal_marks: seen.iter().map(only_mark).collect(),
             header,
             records,
             columns,
@@ -114,27 +122,33 @@ impl Sheet {
         self.columns.get(&plain(column)).copied()
     }
 
-    /// Reads every row, and names the line of the first that is wrong.
+    /// Parses every row with `read`. An error names the line of the row.
     pub fn each<T>(
         &self,
         mut read: impl FnMut(&Row<'_>) -> Result<T, Error>,
     ) -> Result<Vec<T>, Error> {
-        let read_line = |record: &StringRecord| {
-            let is_ragged = record
-                .iter()
-                .skip(self.header.len())
-                .any(|cell| !cell.is_empty());
-            let outcome = match is_ragged {
-                true => Err(invalid!("it has more cells than the header")),
-                false => read(&Row {
+        let mut values = Vec::new();
+        self.for_each_row(&mut |row| read(row).map(|value| values.push(value)))?;
+        Ok(values)
+    }
+
+    fn for_each_row(
+        &self,
+        read: &mut dyn FnMut(&Row<'_>) -> Result<(), Error>,
+    ) -> Result<(), Error> {
+        for record in &self.records {
+            let mut extra_cells = record.iter().skip(self.header.len());
+            let outcome = match extra_cells.all(str::is_empty) {
+                true => read(&Row {
                     sheet: self,
                     record,
                 }),
+                false => Err(invalid!("it has more cells than the header")),
             };
             let line = record.position().map_or(0, csv::Position::line);
-            outcome.map_err(|error| error.at(format_args!("line {line}")))
-        };
-        self.records.iter().map(read_line).collect()
+            outcome.map_err(|error| error.at(format_args!("line {line}")))?;
+        }
+        Ok(())
     }
 }
 
@@ -157,17 +171,17 @@ impl Row<'_> {
             .ok_or_else(|| invalid!("it has no {column}"))
     }
 
-    /// A cell as one of an enum's names.
+    /// A cell parsed as a variant of a `named!` enum.
     pub fn name<T: FromStr<Err = Error>>(&self, column: &str) -> Result<Option<T>, Error> {
         self.text(column).map(str::parse).transpose()
     }
 
-    /// A number from 0 up.
+    /// A non-negative number.
     pub fn number(&self, column: &str) -> Result<Option<f64>, Error> {
         self.number_without(column, &[])
     }
 
-    /// The same, which may be marked as US dollars.
+    /// A non-negative number, which may be marked as US dollars.
     pub fn dollars(&self, column: &str) -> Result<Option<f64>, Error> {
         self.number_without(column, &["US$", "USD", "$"])
     }
@@ -188,7 +202,7 @@ impl Row<'_> {
                 "its {column} is {bare}, which could mark thousands or decimals: write it with no mark \
                  for thousands, and a point for decimals"
             );
-            let decimal_mark = shown_decimal_mark(bare).or(self.decimal_mark(column));
+            let decimal_mark = unambiguous_decimal_mark(bare).or(self.decimal_mark(column));
             let number = match decimal_mark {
                 Some(',') if self.sheet.has_decimal_commas => {
                     without_groups(bare, '.').replace(',', ".")
@@ -214,14 +228,15 @@ impl Row<'_> {
         *self.sheet.decimal_marks.get(self.sheet.index(column)?)?
     }
 
-    /// `1,250` needs another cell of its column to show what the comma is. `1.250` is in doubt only
-    /// where commas seem to mark decimals.
+    /// Whether a number's mark could be either a decimal mark or a thousands separator. `1,250` is
+    /// ambiguous unless another cell of the column shows which. `1.250` is ambiguous only if the
+    /// file seems to use decimal commas.
     fn is_ambiguous(&self, column: &str, number: &str) -> bool {
         let mark = self.decimal_mark(column);
-        let doubts_points = mark == Some(',') || self.sheet.doubts_points;
+        let points_are_ambiguous = mark == Some(',') || self.sheet.points_are_ambiguous;
         self.sheet.has_decimal_commas
             && ((is_one_group(number, ',') && mark.is_none())
-                || (is_one_group(number, '.') && doubts_points))
+                || (is_one_group(number, '.') && points_are_ambiguous))
     }
 
     /// A number above 0.
@@ -234,7 +249,7 @@ impl Row<'_> {
         Ok(number)
     }
 
-    /// A whole number, whose thousands may be marked.
+    /// An integer, which may have thousands separators.
     pub fn size(&self, column: &str) -> Result<Option<f64>, Error> {
         let size = self.grouped(column)?;
         require!(
@@ -245,7 +260,7 @@ impl Row<'_> {
         Ok(size)
     }
 
-    /// A number that may have decimals, or else have its thousands marked.
+    /// A number that may have either decimals or thousands separators.
     pub fn measure(&self, column: &str) -> Result<Option<f64>, Error> {
         let text = self.text(column).unwrap_or_default();
         require!(
@@ -260,7 +275,7 @@ impl Row<'_> {
         }
     }
 
-    /// Takes a mark before its last three digits to be for thousands.
+    /// Reads a mark that three digits follow as a thousands separator.
     fn grouped(&self, column: &str) -> Result<Option<f64>, Error> {
         let Some(text) = self.text(column) else {
             return Ok(None);
@@ -286,7 +301,7 @@ impl Row<'_> {
         self.number(column)
     }
 
-    /// A whole number that must be there.
+    /// An integer that must be present.
     pub fn required_size(&self, column: &str) -> Result<f64, Error> {
         self.size(column)?
             .ok_or_else(|| invalid!("it has no {column}"))
@@ -297,7 +312,7 @@ fn is_digits(text: &str) -> bool {
     !text.is_empty() && text.bytes().all(|byte| byte.is_ascii_digit())
 }
 
-/// Whether a whole number has its thousands marked so.
+/// Whether an integer uses `mark` as its thousands separator.
 fn has_groups(number: &str, mark: char) -> bool {
     let mut groups = number.split(mark);
     let is_first = |group: &str| is_digits(group) && group.len() <= 3 && !group.starts_with('0');
@@ -306,7 +321,7 @@ fn has_groups(number: &str, mark: char) -> bool {
         && groups.all(|group| is_digits(group) && group.len() == 3)
 }
 
-/// Whether its one mark could be for thousands as well as for decimals.
+/// Whether the number has one `mark`, which could be a thousands separator or a decimal mark.
 fn is_one_group(number: &str, mark: char) -> bool {
     has_groups(number, mark) && number.matches(mark).count() == 1
 }
@@ -321,8 +336,8 @@ fn without_groups(number: &str, mark: char) -> String {
     }
 }
 
-/// The mark in a cell that can only be for decimals.
-fn shown_decimal_mark(cell: &str) -> Option<char> {
+/// A cell's decimal mark, if it cannot be a thousands separator.
+fn unambiguous_decimal_mark(cell: &str) -> Option<char> {
     let number = cell.trim_matches(['$', ' ']);
     [('.', ','), (',', '.')]
         .into_iter()

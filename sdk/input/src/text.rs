@@ -1,9 +1,10 @@
-//! Users' text files, as editors and spreadsheets save them.
+//! Reads users' text and CSV files, in whatever encoding and with whatever separator an editor or a
+//! spreadsheet saved them.
 
 use std::io::{self, Read};
 use std::path::Path;
 
-use csv::{ReaderBuilder, StringRecord, StringRecordsIntoIter, Trim};
+use csv::{ReaderBuilder, StringRecord, Trim};
 
 use crate::{Error, invalid};
 
@@ -13,11 +14,7 @@ const MAX_LINES_ABOVE: usize = 30;
 const SEPARATORS: &[u8] = b"\t;|,";
 const MAX_EXCERPT_CHARS: usize = 60;
 
-/// A user's text file, or `None` if it has more than `max_bytes`.
-///
-/// # Errors
-///
-/// If the file cannot be opened or read.
+/// Reads a user's text file. Returns `None` if it is larger than `max_bytes`.
 pub fn read_text(path: &Path, max_bytes: u64) -> io::Result<Option<String>> {
     let file = candle_meter_record::files::open(path)?;
     if file.metadata()?.len() > max_bytes {
@@ -26,16 +23,28 @@ pub fn read_text(path: &Path, max_bytes: u64) -> io::Result<Option<String>> {
     // A pipe has no length, and a file may grow.
     let (mut file, mut bytes) = (file.take(max_bytes.saturating_add(1)), Vec::new());
     let fits = file.read_to_end(&mut bytes)? as u64 <= max_bytes;
-    Ok(fits.then(|| encoding_rs::UTF_8.decode(&bytes).0.into_owned()))
+    Ok(fits.then(|| decode(&bytes)))
 }
 
-/// A user's text file of at most `max_mib` MiB.
+/// Decodes UTF-8, or UTF-16 if the byte order mark says so. Invalid sequences become U+FFFD.
+fn decode(bytes: &[u8]) -> String {
+    let (bytes, code_unit): (_, fn([u8; 2]) -> u16) = match bytes {
+        [0xff, 0xfe, rest @ ..] => (rest, u16::from_le_bytes),
+        [0xfe, 0xff, rest @ ..] => (rest, u16::from_be_bytes),
+        [0xef, 0xbb, 0xbf, rest @ ..] | rest => return String::from_utf8_lossy(rest).into_owned(),
+    };
+    let (pairs, odd_byte) = bytes.as_chunks();
+    let units: Vec<_> = pairs.iter().copied().map(code_unit).collect();
+    String::from_utf16_lossy(&units) + if odd_byte.is_empty() { "" } else { "\u{fffd}" }
+}
+
+/// Reads a user's text file, and fails if it is larger than `max_mib` MiB.
 pub fn read_file(path: &Path, max_mib: u64) -> Result<String, Error> {
     read_text(path, max_mib << 20)?.ok_or_else(|| invalid!("it is over the limit of {max_mib} MiB"))
 }
 
-/// A user's text with its control characters spelled out, so that it can neither drive the terminal
-/// nor turn the figures after it round.
+/// Escapes control and bidirectional characters, so that a user's text can neither control the
+/// terminal nor reverse the figures after it.
 pub fn printable(text: &str) -> String {
     let reorders = |c| matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
     let mut printable = String::with_capacity(text.len());
@@ -48,37 +57,57 @@ pub fn printable(text: &str) -> String {
     printable
 }
 
-/// As much of a user's text as a message should show.
+/// The start of a user's text, short enough to quote in a message.
 pub fn excerpt(text: &str) -> String {
     text.chars().take(MAX_EXCERPT_CHARS).collect()
 }
 
+/// Boxed, so that the CSV reader is compiled only once.
+type Rows<'a> = Box<dyn Iterator<Item = csv::Result<StringRecord>> + 'a>;
+
 /// A CSV file whose header has been found.
-pub struct Headed<'a, H> {
-    /// What was made of the header.
+pub struct CsvTable<'a, H> {
+    /// The header, as the caller parsed it.
     pub header: H,
-    /// The separator with which it was found.
+    /// The separator between cells.
     pub separator: u8,
-    /// The lines below it, with their cells trimmed.
-    pub rows: StringRecordsIntoIter<&'a [u8]>,
+    /// The rows below the header, with their cells trimmed.
+    pub rows: Rows<'a>,
 }
 
-/// Finds the first line of which `recognise` makes something.
+/// Finds the header: the first line, with any of the usual separators, that `recognise` accepts.
 pub fn find_header<H>(
     text: &str,
     recognise: impl Fn(StringRecord) -> Option<H>,
-) -> Option<Headed<'_, H>> {
+) -> Option<CsvTable<'_, H>> {
     SEPARATORS.iter().find_map(|&separator| {
-        let mut reader = ReaderBuilder::new();
-        reader.delimiter(separator).trim(Trim::All);
-        reader.has_headers(false).flexible(true);
-        let mut rows = reader.from_reader(text.as_bytes()).into_records();
+        let mut rows = rows(text, separator);
         let top = rows.by_ref().take(MAX_LINES_ABOVE + 1);
         let header = top.flatten().find_map(&recognise)?;
-        Some(Headed {
+        Some(CsvTable {
             header,
             separator,
             rows,
         })
     })
+}
+
+fn rows(text: &str, separator: u8) -> Rows<'_> {
+    let mut reader = ReaderBuilder::new();
+    reader.delimiter(separator).trim(Trim::All);
+    reader.has_headers(false).flexible(true);
+    Box::new(reader.from_reader(text.as_bytes()).into_records())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_byte_order_mark_chooses_the_encoding_and_is_removed() {
+        assert_eq!(decode(b"a\xc3\xa9"), "aé");
+        assert_eq!(decode(b"\xef\xbb\xbfa\xe9"), "a\u{fffd}");
+        assert_eq!(decode(b"\xff\xfea\0\xe9\0"), "aé");
+        assert_eq!(decode(b"\xfe\xff\0a\0"), "a\u{fffd}");
+    }
 }

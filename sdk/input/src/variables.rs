@@ -4,20 +4,20 @@ use std::ffi::OsString;
 use std::fmt::Display;
 use std::path::PathBuf;
 
-/// A setting with a value that it cannot take.
+/// A setting that has an invalid value.
 #[derive(Debug, thiserror::Error)]
 #[error("{setting} is {value:?}, but {problem}")]
 pub struct SettingError {
-    /// The method, the variable or the key.
+    /// The builder method, environment variable or key.
     pub setting: String,
-    /// What it was given.
+    /// The value that it was given.
     pub value: String,
-    /// What is wrong with that.
+    /// What is wrong with the value.
     pub problem: String,
 }
 
 impl SettingError {
-    /// `expected` completes the words "must be".
+    /// An error that says that the setting "must be `expected`".
     pub fn expected(setting: &str, value: impl Display, expected: &str) -> Self {
         Self {
             setting: setting.to_owned(),
@@ -31,7 +31,7 @@ impl SettingError {
 pub struct Variables<'a>(pub &'a dyn Fn(&str) -> Option<OsString>);
 
 impl Variables<'_> {
-    /// Those of this process.
+    /// The environment of this process.
     pub const PROCESS: Self = Self(&|name| std::env::var_os(name));
 
     /// A variable as a path.
@@ -46,7 +46,7 @@ impl Variables<'_> {
         Some(self.path(name)?.to_string_lossy().into_owned())
     }
 
-    /// Replaces `into` if the variable is set.
+    /// If the variable is set, parses it into `into`. `expected` describes the valid values.
     pub fn read<T>(
         &self,
         name: &str,
@@ -55,13 +55,13 @@ impl Variables<'_> {
         into: &mut T,
     ) -> Result<(), SettingError> {
         if let Some(value) = self.text(name) {
-            let refusal = || SettingError::expected(name, &value, expected);
-            *into = parse(value.trim()).ok_or_else(refusal)?;
+            let error = || SettingError::expected(name, &value, expected);
+            *into = parse(value.trim()).ok_or_else(error)?;
         }
         Ok(())
     }
 
-    /// The same for `on` or `off`.
+    /// Like [`read`](Self::read), for `on` or `off`.
     pub fn switch(&self, name: &str, into: &mut bool) -> Result<(), SettingError> {
         let parse = |text: &str| match &*text.to_lowercase() {
             "on" | "true" | "yes" | "1" => Some(true),

@@ -1,7 +1,7 @@
-//! The host's clock, as every part of a live run reads it and waits for it.
+//! The host clock that every part of a live run reads and sleeps on.
 //!
-//! A test process may put its own in its place. Time-outs that guard against a hang do not come
-//! through here, as they must expire even when such a clock stands still.
+//! A test process may install its own clock. Timeouts that guard against a hang do not use this
+//! module, because they must expire even when a test clock stands still.
 
 use std::io;
 use std::sync::OnceLock;
@@ -12,7 +12,7 @@ pub use quanta::Instant;
 
 static INSTALLED: OnceLock<&dyn TestClock> = OnceLock::new();
 
-/// Stands in for the functions of this module that have the same names.
+/// A test's replacement for the functions of the same names in this module.
 #[doc(hidden)]
 pub trait TestClock: Sync {
     fn now(&self) -> Instant;
@@ -42,13 +42,13 @@ pub fn now() -> Instant {
     }
 }
 
-/// The time that has passed since `start`. [`Instant::elapsed`] would not ask an installed clock.
+/// The time since `start`. [`Instant::elapsed`] would bypass a test clock.
 #[inline]
 pub fn since(start: Instant) -> Duration {
     now().saturating_duration_since(start)
 }
 
-/// As [`thread::sleep`].
+/// Like [`thread::sleep`].
 pub fn sleep(time: Duration) {
     match INSTALLED.get() {
         None => thread::sleep(time),
@@ -56,7 +56,7 @@ pub fn sleep(time: Duration) {
     }
 }
 
-/// As [`thread::park_timeout`], for a thread from [`spawn`]. It may return early.
+/// Like [`thread::park_timeout`], for a thread started by [`spawn`]. It may return early.
 pub fn park_timeout(time: Duration) {
     match INSTALLED.get() {
         None => thread::park_timeout(time),
@@ -66,15 +66,20 @@ pub fn park_timeout(time: Duration) {
 
 /// Starts a background thread that wakes by this clock.
 pub fn spawn(name: &str, work: impl FnOnce() + Send + 'static) -> io::Result<JoinHandle<()>> {
+    spawn_boxed(name, Box::new(work))
+}
+
+/// Not generic, so that the standard library's thread code is compiled only once.
+fn spawn_boxed(name: &str, work: Box<dyn FnOnce() + Send>) -> io::Result<JoinHandle<()>> {
     let thread = thread::Builder::new().name(name.into());
     match INSTALLED.get() {
         None => thread.spawn(work),
-        Some(clock) => clock.spawn(thread, Box::new(work)),
+        Some(clock) => clock.spawn(thread, work),
     }
 }
 
-/// Wakes a thread from [`spawn`] that has been told to end. Its caller may now block until it has,
-/// so an installed clock must let the thread's last sleeps pass by themselves.
+/// Wakes a thread from [`spawn`] that has been told to exit. The caller may then block on joining
+/// it, so a test clock must let the thread's remaining sleeps finish without being advanced.
 pub fn unpark_to_end(thread: &Thread) {
     match INSTALLED.get() {
         None => thread.unpark(),

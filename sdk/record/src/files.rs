@@ -1,32 +1,34 @@
-//! The one way to open a user's file and the one way to replace one, so that an output can neither
-//! take the place of an input nor be left half written.
+//! Opens users' files and replaces them atomically. All such I/O goes through here, so that an
+//! output never overwrites an input and is never left half written.
 
-use std::collections::BTreeSet;
 use std::fs::{self, File};
 use std::io::{self, BufWriter, ErrorKind, Write};
 use std::path::{Path, PathBuf};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
-use tempfile::NamedTempFile;
+use tempfile::{NamedTempFile, TempPath};
 
-/// How the name of a new file ends, until it is whole. A kill may leave one behind.
+/// The suffix of the temporary file that an output is written to. A kill may leave one behind.
 pub const DRAFT_ENDING: &str = ".partial";
-/// As many as Linux follows.
+/// The most symbolic links to follow, as in Linux.
 const MAX_LINKS: usize = 40;
-/// Names for what the process has open already, which may be a file that it must only add to.
+/// Paths that name the process's open streams. Those may be redirected to a file, which must then
+/// only be appended to.
 const STREAMS: [&str; 4] = ["/dev/stdout", "/dev/stderr", "/dev/fd", "/proc"];
 
 /// Why a path cannot take an output.
 #[derive(Debug, thiserror::Error)]
-enum Refusal {
-    #[error("it is needed for something else, and would be lost: give the output another name")]
+enum OutputError {
+    #[error(
+        "it is an input or holds other data, which would be lost: give the output another name"
+    )]
     Input,
     #[error("its symbolic links form a loop")]
     Loop,
 }
 
-fn protected() -> MutexGuard<'static, BTreeSet<PathBuf>> {
-    static PROTECTED: Mutex<BTreeSet<PathBuf>> = Mutex::new(BTreeSet::new());
+fn protected() -> MutexGuard<'static, Vec<PathBuf>> {
+    static PROTECTED: Mutex<Vec<PathBuf>> = Mutex::new(Vec::new());
     PROTECTED.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
@@ -38,7 +40,12 @@ pub fn open(path: &Path) -> io::Result<File> {
 
 /// Keeps this process from writing an output to `path`, which need not exist yet.
 pub fn protect(path: &Path) {
-    protected().extend(resolve(path));
+    let mut protected = protected();
+    if let Ok(path) = resolve(path)
+        && !protected.contains(&path)
+    {
+        protected.push(path);
+    }
 }
 
 /// Whether two paths name one file, which need not exist yet.
@@ -46,16 +53,17 @@ pub fn is_same(a: &Path, b: &Path) -> bool {
     resolve(a).is_ok_and(|a| resolve(b).is_ok_and(|b| a == b))
 }
 
-/// Fails as [`write`] would, but changes nothing. It is for a command that takes long.
+/// Fails if [`write()`] would, but changes nothing. A long command calls this before it starts.
 pub fn check_output(path: &Path) -> io::Result<()> {
     refuse_input(path)?;
     match is_stream(path) {
         true => Ok(()),
-        false => draft_for(&resolve(path)?).map(drop),
+        false => temp_file_for(&resolve(path)?).map(drop),
     }
 }
 
-/// [Replaces](replace) a file with an output, unless this process has read it.
+/// Like [`replace`], but fails if the file is [protected](protect), as every file is that this
+/// process has read.
 pub fn write<E: From<io::Error>>(
     path: &Path,
     content: impl FnOnce(&mut dyn Write) -> Result<(), E>,
@@ -64,31 +72,51 @@ pub fn write<E: From<io::Error>>(
     replace(path, content)
 }
 
-/// A reader finds all of the old file or all of the new, even after a kill, a full disk or a power
-/// loss. Links and permissions stay. A pipe or a device is simply written to.
+/// Replaces a file atomically: a reader sees all of the old file or all of the new, even after a
+/// kill, a full disk or a power loss. Links and permissions are kept. A pipe or a device is simply
+/// written to.
 pub fn replace<E: From<io::Error>>(
     path: &Path,
     content: impl FnOnce(&mut dyn Write) -> Result<(), E>,
 ) -> Result<(), E> {
-    let fill = |file: &File| {
-        let mut writer = BufWriter::new(file);
-        content(&mut writer)?;
-        Ok::<_, E>(writer.flush()?)
-    };
-    if is_stream(path) {
-        return fill(&File::options().append(true).open(path)?);
-    }
-    let path = resolve(path)?;
-    let draft = draft_for(&path)?;
-    fill(draft.as_file())?;
-    sync(draft.as_file())?;
-    draft.persist(&path).map_err(|error| error.error)?;
-    // Not every system can sync a folder.
-    let _ = File::open(folder_of(&path)).and_then(|folder| folder.sync_all());
-    Ok(())
+    let mut output = Output::create(path)?;
+    content(&mut output.writer)?;
+    Ok(output.commit()?)
 }
 
-/// Puts a file's data on the disk, where its file system can.
+/// An output that is being written. If it is dropped, the old file stays as it was.
+struct Output {
+    writer: BufWriter<File>,
+    /// The temporary file and the path that it will replace. A stream has neither.
+    rename: Option<(TempPath, PathBuf)>,
+}
+
+impl Output {
+    fn create(path: &Path) -> io::Result<Self> {
+        let (file, rename) = if is_stream(path) {
+            (File::options().append(true).open(path)?, None)
+        } else {
+            let path = resolve(path)?;
+            let (file, temp) = temp_file_for(&path)?.into_parts();
+            (file, Some((temp, path)))
+        };
+        let writer = BufWriter::new(file);
+        Ok(Self { writer, rename })
+    }
+
+    fn commit(mut self) -> io::Result<()> {
+        self.writer.flush()?;
+        if let Some((temp, path)) = self.rename {
+            sync(self.writer.get_ref())?;
+            temp.persist(&path).map_err(|error| error.error)?;
+            // Not every system can sync a folder.
+            let _ = File::open(folder_of(&path)).and_then(|folder| folder.sync_all());
+        }
+        Ok(())
+    }
+}
+
+/// Syncs a file's data to the disk, if its file system supports that.
 pub fn sync(file: &File) -> io::Result<()> {
     let cannot_sync = [ErrorKind::InvalidInput, ErrorKind::Unsupported];
     match file.sync_data() {
@@ -97,7 +125,7 @@ pub fn sync(file: &File) -> io::Result<()> {
     }
 }
 
-/// Unlike `canonicalize`, this also takes a file that does not exist yet, and a link to one.
+/// Like `canonicalize`, but also accepts a file that does not exist yet, or a link to one.
 pub fn resolve(path: &Path) -> io::Result<PathBuf> {
     let mut path = std::path::absolute(path)?;
     for _ in 0..MAX_LINKS {
@@ -109,22 +137,22 @@ pub fn resolve(path: &Path) -> io::Result<PathBuf> {
         };
         path = folder_of(&path).join(target);
     }
-    Err(io::Error::other(Refusal::Loop))
+    Err(io::Error::other(OutputError::Loop))
 }
 
 fn refuse_input(path: &Path) -> io::Result<()> {
     match !is_stream(path) && protected().contains(&resolve(path)?) {
-        true => Err(io::Error::other(Refusal::Input)),
+        true => Err(io::Error::other(OutputError::Input)),
         false => Ok(()),
     }
 }
 
 fn is_stream(path: &Path) -> bool {
     STREAMS.iter().any(|stream| path.starts_with(stream))
-        || (path.metadata()).is_ok_and(|there| !there.is_file() && !there.is_dir())
+        || (path.metadata()).is_ok_and(|existing| !existing.is_file() && !existing.is_dir())
 }
 
-fn draft_for(path: &Path) -> io::Result<NamedTempFile> {
+fn temp_file_for(path: &Path) -> io::Result<NamedTempFile> {
     let old = fs::metadata(path).ok();
     if old.is_some() {
         // A rename alone would replace a file that is read-only.
@@ -132,13 +160,13 @@ fn draft_for(path: &Path) -> io::Result<NamedTempFile> {
     }
     let mut builder = tempfile::Builder::new();
     // Opened as any file is, so that it gets the usual permissions.
-    let draft =
+    let temp =
         (builder.suffix(DRAFT_ENDING)).make_in(folder_of(path), |path| File::create_new(path))?;
     if let Some(old) = old {
         // Some file systems have no permissions to set.
-        let _ = draft.as_file().set_permissions(old.permissions());
+        let _ = temp.as_file().set_permissions(old.permissions());
     }
-    Ok(draft)
+    Ok(temp)
 }
 
 fn folder_of(path: &Path) -> &Path {
@@ -178,8 +206,8 @@ mod tests {
 
         symlink(".", &alias).unwrap();
         open(&file).unwrap();
-        let refusal = write(&alias.join("file"), |output| output.write_all(b"new"));
-        assert!(refusal.unwrap_err().to_string().contains("would be lost"));
+        let outcome = write(&alias.join("file"), |output| output.write_all(b"new"));
+        assert!(outcome.unwrap_err().to_string().contains("would be lost"));
         assert_eq!(fs::read_to_string(&file).unwrap(), "old");
     }
 }

@@ -1,4 +1,4 @@
-//! What the meter has found out about a run.
+//! Findings, which are warnings about a run, and the gradient coverage of its first training step.
 
 use std::fmt::{self, Display, Formatter};
 
@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::FindingCode;
 
-/// Something that the user should know about the run or its figures.
+/// A warning about the training, or about how far the run's figures can be trusted.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Finding {
@@ -32,14 +32,14 @@ impl Finding {
         }
     }
 
-    /// The same, about one layer.
+    /// Sets the layer that the finding is about.
     #[doc(hidden)]
     pub fn in_layer(self, layer: Option<impl Into<String>>) -> Self {
         let layer = layer.map(Into::into);
         Self { layer, ..self }
     }
 
-    /// The same, from one step on.
+    /// Sets the step at which the problem began.
     #[doc(hidden)]
     pub fn since(self, step: u64) -> Self {
         let step = Some(step);
@@ -53,20 +53,21 @@ impl Display for Finding {
     }
 }
 
-/// What became of the model's parameters in the first training step. Each figure counts elements.
+/// Which of the model's parameters got a gradient in the first training step. The counts are of
+/// elements, not tensors.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Gradients {
-    /// They got a gradient.
+    /// Parameters that got a gradient.
     pub trained: u64,
-    /// They lie behind an operation that has no backward pass.
+    /// Parameters that got none, because an operation after them has no backward pass.
     pub lost: u64,
-    /// No optimizer has them, or the program detached their result.
+    /// Parameters that no optimizer has, or whose result the program detached.
     pub frozen: u64,
-    /// The loss does not depend on them.
+    /// Parameters that the loss does not depend on.
     pub unused: u64,
-    /// The first few prefixes of the frozen ones' names.
+    /// The first few name prefixes of the frozen parameters.
     pub frozen_names: Vec<String>,
-    /// And of the unused ones'.
+    /// The first few name prefixes of the unused parameters.
     pub unused_names: Vec<String>,
 }

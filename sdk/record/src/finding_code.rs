@@ -1,4 +1,8 @@
-//! The codes of findings. Files and reports store them as text, so that later releases can add some.
+//! The codes of findings. Files and reports store them as text, so that later releases can add
+//! more.
+//!
+//! To add a finding, start with a variant here. `candle-meter-analysis` describes the other steps
+//! in `findings/mod.rs`.
 
 use strum::{AsRefStr, Display, EnumString, VariantArray};
 
@@ -27,13 +31,13 @@ pub enum FindingCode {
     InputBound,
     /// The GPU waits for the host to launch kernels.
     LaunchBound,
-    /// Power or heat holds the GPU's clocks down.
+    /// The GPU's clocks are throttled by power or heat.
     Throttled,
     /// Steps have become slower and stayed so.
     Slowdown,
     /// The loop calls `loss.backward()` itself, so backward times are unknown.
     UnmeteredBackward,
-    /// One rank holds the others up. Only a report on the stored run can tell.
+    /// One rank slows the others down. Only a report on the stored run can find this.
     Straggler,
     /// An optimizer has parameters that seem to be detached on purpose.
     NoGradient,
@@ -89,9 +93,10 @@ pub enum FindingCode {
     Sink,
     /// One of the meter's threads did not start or finish, or a callback panicked on it.
     MeterThread,
-    /// A rank has no file. Only a report on the stored run can tell.
+    /// A rank has no file. Only a report on the stored run can find this.
     MissingRanks,
-    /// The ranks' files seem to be from different launches. Only a report can tell.
+    /// The ranks' files seem to be from different launches. Only a report on the stored run can
+    /// find this.
     RanksApart,
     /// Some lines of a stored run could not be read.
     DamagedFile,

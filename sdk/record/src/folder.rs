@@ -1,4 +1,4 @@
-//! Run folders: what they are called, and which files are in them.
+//! Names run folders, lets the ranks of a job agree on one, and finds the run files in them.
 
 use std::fs::{self, File};
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher, Hash, RandomState};
@@ -8,17 +8,17 @@ use std::time::{Duration, SystemTime};
 
 use jiff::Timestamp;
 
-use crate::{Job, ReadError, RunReader};
+use crate::{Job, ReadError, reader, sort};
 
-/// The machines of a restarted job begin within this of each other, by their clocks.
-const RESTART_SPREAD: Duration = Duration::from_millis(500);
+/// The machines of a restarted job start within this time of each other, by their own clocks.
+const RESTART_TOLERANCE: Duration = Duration::from_millis(500);
 
-/// The launcher on this machine has started its ranks again after a failure.
+/// A restart of this machine's ranks by their launcher, after a failure.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Restart {
-    /// How often it has. Other machines have their own counts.
+    /// How many restarts there have been. Other machines have their own counts.
     pub count: u32,
-    /// When it last did.
+    /// The time of the latest restart.
     pub at: SystemTime,
 }
 
@@ -34,12 +34,13 @@ pub fn run_folder_name(name: &str, started: Timestamp) -> String {
     folder_name(name, &time, RandomState::new().hash_one(started))
 }
 
-/// Creates this rank's file, in a folder of `dir` on which all ranks agree without talking.
+/// Creates this rank's file in a subfolder of `dir`, and returns that folder. All ranks choose the
+/// same folder without communicating.
 ///
-/// The name comes from what they share: `name`, the job, and the `launch`. A job that is run again
-/// may repeat all three, so each rank passes over the folders that have its file already, and those
-/// whose other ranks last wrote before `launched`. A rank with fewer recent files than restarts may
-/// have died before it had one, so it also passes over what was begun before its `restart`.
+/// Its name is derived from what they share: `name`, the job and the `launch`. A job that is run
+/// again may repeat all three, so a rank skips a folder that already has its file, or whose other
+/// ranks last wrote before `launched`. A rank with fewer recent files than restarts may have died
+/// before it created one, so it also skips folders that were started before its `restart`.
 pub fn join_run_folder(
     dir: &Path,
     name: &str,
@@ -52,7 +53,7 @@ pub fn join_run_folder(
         BuildHasherDefault::<DefaultHasher>::new().hash_one((name, &job.id, job.ranks, launch));
     let first = folder_name(name, job.id.as_deref().unwrap_or("job"), salt);
     let written = |file: &PathBuf| file.metadata().ok()?.modified().ok();
-    let is_over = |folder: &Path| {
+    let is_stale = |folder: &Path| {
         let last = rank_files(folder).iter().filter_map(written).max();
         last.is_some_and(|last| last < launched)
     };
@@ -62,7 +63,7 @@ pub fn join_run_folder(
         };
         let begun = rank_files(folder).first().and_then(|file| started(file));
         let begun = begun.and_then(|begun| SystemTime::try_from(begun).ok());
-        begun.is_some_and(|begun| begun + RESTART_SPREAD < restart.at)
+        begun.is_some_and(|begun| begun + RESTART_TOLERANCE < restart.at)
     };
     // Any other failure is for the writer to report, which keeps trying.
     let is_taken = |folder: &Path| {
@@ -71,7 +72,7 @@ pub fn join_run_folder(
         created.is_err_and(|error| error.kind() == ErrorKind::AlreadyExists)
     };
     let (mut folder, mut repeat, mut attempts) = (dir.join(&first), 1, 0);
-    while is_over(&folder) || was_missed(&folder, attempts) || is_taken(&folder) {
+    while is_stale(&folder) || was_missed(&folder, attempts) || is_taken(&folder) {
         attempts += u32::from(written(&folder.join(file_name(job.rank))) >= Some(launched));
         repeat += 1;
         folder = dir.join(format!("{first}-{repeat}"));
@@ -80,19 +81,19 @@ pub fn join_run_folder(
 }
 
 fn folder_name(name: &str, detail: &str, salt: u64) -> String {
-    let plain = |text: &str, length| -> String {
-        let plain = |c: char| if c.is_alphanumeric() { c } else { '-' };
-        text.chars().map(plain).take(length).collect()
+    let sanitize = |text: &str, length| -> String {
+        let sanitize = |c: char| if c.is_alphanumeric() { c } else { '-' };
+        text.chars().map(sanitize).take(length).collect()
     };
-    let (name, detail, salt) = (plain(name, 40), plain(detail, 16), salt & 0xff_ffff);
+    let (name, detail, salt) = (sanitize(name, 40), sanitize(detail, 16), salt & 0xff_ffff);
     // A leading dash would make the folder look like an option on a command line.
     format!("{name}-{detail}-{salt:06x}")
         .trim_start_matches('-')
         .to_owned()
 }
 
-/// The run files that `path` stands for, by rank: itself, those in a run folder, or those of the
-/// newest in a folder of runs. There is at least one.
+/// The run files at `path`, in order of rank. `path` is a run file, a run folder, or a folder of
+/// runs, of which the newest is taken. The result is never empty.
 pub fn find_run_files(path: &Path) -> Result<Vec<PathBuf>, ReadError> {
     if !path.is_dir() {
         return Ok(vec![path.to_owned()]);
@@ -122,17 +123,15 @@ fn rank_files(folder: &Path) -> Vec<PathBuf> {
     let ranked =
         entries.filter_map(|entry| Some((rank(entry.file_name().to_str()?)?, entry.path())));
     let mut ranked: Vec<_> = ranked.collect();
-    ranked.sort();
+    sort::by(&mut ranked, Ord::cmp);
     ranked.into_iter().map(|(_, file)| file).collect()
 }
 
-/// Copying a folder changes its files' times, so the header decides. A file with no readable header
-/// still counts: if it is the newest, its error is better than a silent report on an older run.
+/// When a run started. Copying a folder changes its files' times, so this prefers the header. A
+/// file with no readable header still counts: if it is the newest, its error is better than a
+/// silent report on an older run.
 fn started(file: &Path) -> Option<Timestamp> {
-    match RunReader::open(file) {
-        Ok(reader) => Some(reader.run().started),
-        Err(_) => file.metadata().ok()?.modified().ok()?.try_into().ok(),
-    }
+    reader::start_time(file).or_else(|| file.metadata().ok()?.modified().ok()?.try_into().ok())
 }
 
 #[cfg(test)]
@@ -152,7 +151,7 @@ mod tests {
         }
     }
 
-    /// Rank 1 joins after its first restart, which was so long after the others' last start.
+    /// Rank 1 joins after its first restart, `seconds_later` than the others' last start.
     fn rejoin(dir: &Path, seconds_later: u64) -> PathBuf {
         let at = SystemTime::now() + Duration::from_secs(seconds_later);
         let restart = Some(Restart { count: 1, at });

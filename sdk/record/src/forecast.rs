@@ -1,26 +1,34 @@
+//! The forecast of a run's end, as the run file stores it.
+
 use serde::{Deserialize, Serialize};
 
 use crate::Nanos;
 
-/// A predicted figure, with the interval that should hold the truth nine times in ten.
+/// A predicted figure with its 90% prediction interval.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Estimate {
-    /// The best guess.
+    /// The point estimate.
     pub value: f64,
     /// The interval's lower end.
     pub low: f64,
-    /// Its upper end.
+    /// The interval's upper end.
     pub high: f64,
 }
 
 impl Estimate {
-    /// Whether `truth` is in the interval.
+    /// Whether `truth` is within the interval.
     pub fn covers(&self, truth: f64) -> bool {
         (self.low..=self.high).contains(&truth)
     }
 
-    /// Within a factor of e to the `spread`, either way.
+    /// An estimate with the interval from `low` to `high`.
+    #[doc(hidden)]
+    pub fn new(value: f64, low: f64, high: f64) -> Self {
+        Self { value, low, high }
+    }
+
+    /// An estimate whose interval reaches a factor of `exp(spread)` each way.
     #[doc(hidden)]
     pub fn around(value: f64, spread: f64) -> Self {
         Self {
@@ -30,7 +38,7 @@ impl Estimate {
         }
     }
 
-    /// With a function that never falls applied to all three.
+    /// Applies a non-decreasing function to the value and both ends.
     #[doc(hidden)]
     pub fn map(self, function: impl Fn(f64) -> f64) -> Self {
         let [value, low, high] = [self.value, self.low, self.high].map(function);
@@ -38,22 +46,22 @@ impl Estimate {
     }
 }
 
-/// What the run was expected to come to, at one time. Each figure counts from the run's start.
+/// A forecast of the whole run, made at one moment. Each total counts from the run's start.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Forecast {
     /// When it was made.
     pub at_ns: Nanos,
-    /// The training steps by then, with those before a resume.
+    /// The training steps done by then, including those before a resume.
     pub steps_done: u64,
     /// The time of the next step.
     pub step_s: Option<Estimate>,
     /// The run's length, if its number of steps is known.
     pub duration_s: Option<Estimate>,
-    /// Its energy.
+    /// The run's energy.
     pub energy_j: Option<Estimate>,
-    /// Its emissions.
+    /// The run's emissions.
     pub kg_co2e: Option<Estimate>,
-    /// How the predictions of single steps have fared so far.
+    /// The accuracy of the single-step predictions so far.
     pub score: Score,
 }
 
@@ -65,19 +73,19 @@ impl Forecast {
     }
 }
 
-/// Predictions of steps, each made before its step was learnt from.
+/// The accuracy of single-step predictions. Each was made before the forecaster saw its step.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Score {
-    /// How many.
+    /// How many steps were predicted.
     pub steps: u64,
-    /// The sum of their absolute errors, each as a part of the true time.
+    /// The sum of the absolute errors, each relative to the true time.
     pub errors: f64,
     /// How many had the true time in their interval.
     pub covered: u64,
 }
 
 impl Score {
-    /// The mean absolute error, as a part of the true time.
+    /// The mean absolute error, relative to the true time.
     pub fn mean_error(&self) -> Option<f64> {
         (self.steps > 0).then(|| self.errors / self.steps as f64)
     }

@@ -1,14 +1,15 @@
-//! What turns energy into emissions.
+//! The electricity grid that a run was on, which converts its energy to emissions.
 
 use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
 
-/// The electricity that a run was on.
+/// The factors that convert a run's energy to emissions.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Grid {
-    /// The building's energy over its computers', 1 or more.
+    /// Power usage effectiveness: the data centre's energy divided by that of its computers. At
+    /// least 1.
     pub pue: f64,
-    /// The carbon in that energy.
+    /// The grid's carbon intensity.
     pub intensity: Intensity,
 }
 
@@ -21,7 +22,7 @@ pub struct Intensity {
     pub source: String,
     /// The year that it describes.
     pub year: Option<u16>,
-    /// Whether it is the world's average, for want of anything better.
+    /// Whether it is the world average, used because nothing better is known.
     pub assumed: bool,
     /// The place that the user named.
     pub place: Option<Place>,
@@ -44,14 +45,14 @@ pub struct Place {
     pub region: Option<String>,
 }
 
-/// Intensities that each hold from their time on.
+/// A time series of carbon intensities. Each applies from its timestamp on.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Hourly {
     /// The file that they were read from.
     pub source: String,
-    /// How long a row holds if no other follows it sooner.
+    /// The longest that a row applies, if no other row follows sooner.
     pub holds: SignedDuration,
-    /// In order of time.
+    /// Timestamps and g per kWh, in order of time.
     pub rows: Vec<(Timestamp, f64)>,
 }
 

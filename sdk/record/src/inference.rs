@@ -1,4 +1,4 @@
-//! What an inference benchmark measured.
+//! The record of an inference benchmark, and the names of its phases.
 
 use serde::{Deserialize, Serialize};
 
@@ -6,36 +6,37 @@ use crate::Nanos;
 
 /// The phase of a request that is one forward pass.
 pub const FORWARD_PHASE: &str = "forward";
-/// That of the pass over a prompt, which gives the first token.
+/// The phase of the pass over a prompt, which gives the first token.
 pub const PREFILL_PHASE: &str = "prefill";
-/// That of the other tokens.
+/// The phase that generates the remaining tokens.
 pub const DECODE_PHASE: &str = "decode";
-/// That of the wait for a request to arrive.
+/// The phase spent waiting for a request to arrive.
 pub const WAIT_PHASE: &str = "wait";
 
-/// The requests after the warm-up. Their energy and layers are those of their phases.
+/// A benchmark's requests after the warm-up. Their energy and layers are recorded under their
+/// phases.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Inference {
     /// Samples in a request.
     pub batch: u64,
-    /// Tokens that a request generates for each, unless it is one forward pass.
+    /// The tokens generated for each sample. `None` if a request is one forward pass.
     pub new_tokens: Option<u64>,
-    /// How requests came, in words, unless that was back to back.
+    /// The arrival pattern, in words. `None` if requests ran back to back.
     pub arrivals: Option<String>,
-    /// For each: its wait in the queue, its first pass, and the rest of it.
+    /// For each request: its time in the queue, in its first pass, and in the rest.
     pub requests: Vec<[Nanos; 3]>,
-    /// After the very first pass, and after the last.
+    /// The memory peaks after the very first pass, and after the last.
     pub memory: [MemoryPeaks; 2],
 }
 
-/// The most memory so far. `None` means unknown.
+/// Peak memory use. `None` means unknown.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct MemoryPeaks {
-    /// Of the whole GPU or, on a CPU, the process's resident memory.
+    /// Memory in use on the whole GPU or, in a CPU run, the process's resident memory.
     pub used_bytes: Option<u64>,
-    /// In tensors, from the CUDA pool.
+    /// Memory allocated to tensors from the CUDA pool.
     pub allocated_bytes: Option<u64>,
-    /// What that pool took from the device.
+    /// Memory that the CUDA pool reserved from the device.
     pub reserved_bytes: Option<u64>,
 }

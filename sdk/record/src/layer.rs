@@ -1,3 +1,5 @@
+//! Layers, their calls within a step, and sums of those calls.
+
 use serde::{Deserialize, Serialize};
 
 use crate::Nanos;
@@ -58,12 +60,12 @@ pub struct Call {
 /// A layer's time in each direction.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Times {
-    /// In the forward pass.
+    /// Time in the forward pass.
     pub forward_ns: Nanos,
-    /// In the backward pass. Unknown if there was none, or if it could not be split by layer.
+    /// Time in the backward pass. Unknown if there was none, or if it could not be split by layer.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub backward_ns: Option<Nanos>,
-    /// The part of that in which it ran forward again, if it was recomputed.
+    /// The part of the backward time spent recomputing the forward pass.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub recompute_ns: Option<Nanos>,
 }
@@ -99,13 +101,14 @@ pub struct Graph {
     pub nodes: u64,
     /// Bytes that their results keep alive until the backward pass ends, each storage once.
     pub activation_bytes: u64,
-    /// Bytes that they would have kept, had they not been recomputed.
+    /// Bytes that the results would have kept alive without recomputation.
     #[serde(default, skip_serializing_if = "is_zero")]
     pub dropped_bytes: u64,
-    /// Those of both in tensors of four dimensions whose last two are equal, as attention's scores are.
+    /// The part of those two figures that is in 4-D tensors whose last two dimensions are equal,
+    /// like attention scores.
     #[serde(default, skip_serializing_if = "is_zero")]
     pub square_bytes: u64,
-    /// The shape of the last of them, which is usually the layer's output.
+    /// The shape of the last operation's result, which is usually the layer's output.
     pub shape: Vec<usize>,
     /// Its element type, as candle names it.
     pub dtype: std::borrow::Cow<'static, str>,

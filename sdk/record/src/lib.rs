@@ -1,11 +1,24 @@
-//! The records of a run, the sink that consumes them, and the run file that stores them.
+//! The records of a run, the [`Sink`] trait that consumes them, and the run file that stores them.
+//!
+//! # From the meter to the run file
+//!
+//! 1. The meter's worker thread turns what the training thread and the sensors measured into
+//!    [`Record`]s, and passes each to its sinks. One of those is the [`RunWriter`] (`writer`).
+//! 2. The writer downsamples a long run (`downsample`): it aggregates layer detail, merges sensor
+//!    windows and skips most forecasts. The totals of every step are kept.
+//! 3. What remains is serialized into a buffer, one JSON line for each record (`writer/buffer.rs`).
+//! 4. [`RunWriter::flush`] appends the buffer to `rank-N.jsonl` in the run's folder.
+//!
+//! [`RunReader`] goes the other way. It replays a file into any sink, so the same analysis code
+//! serves a live run and a stored one.
 //!
 //! This crate is internal to `candle-meter`: its API may change in any release. The run file's
 //! format may not.
 
-mod backlog;
+mod aggregate;
 pub mod clock;
-mod destination;
+mod compact_step;
+mod downsample;
 pub mod files;
 mod finding;
 mod finding_code;
@@ -15,7 +28,6 @@ mod grid;
 mod host;
 mod inference;
 mod layer;
-mod line;
 mod memory;
 mod number;
 mod power;
@@ -23,15 +35,14 @@ mod reader;
 mod record;
 mod run;
 mod secrets;
+pub mod sort;
 mod step;
-mod sums;
 mod tariff;
-mod thinning;
 mod timeline;
-mod totals;
 mod units;
 mod writer;
 
+pub use aggregate::{AggregatedDetail, DetailSums, EvalForward};
 pub use finding::{Finding, Gradients};
 pub use finding_code::FindingCode;
 pub use folder::{Restart, file_name, find_run_files, join_run_folder, run_folder_name};
@@ -42,15 +53,14 @@ pub use inference::{
     DECODE_PHASE, FORWARD_PHASE, Inference, MemoryPeaks, PREFILL_PHASE, WAIT_PHASE,
 };
 pub use layer::{Call, Graph, Layer, LayerCost, LayerId, RESERVED_KIND, Times, UNOWNED_PATH};
-pub use memory::{Footprint, Level, Memory, Peak, Stage};
+pub use memory::{Footprint, Memory, MemoryLevel, Peak, Stage};
 pub use number::Number;
 pub use power::{GpuState, Hardware, Reading, Scope, Sensor, Window};
 pub use reader::{ReadError, RunReader};
 pub use record::{Dropped, End, OutOfStepCalls, Phase, Record, Reference, Sink};
-pub use run::{Build, Clock, FORMAT_VERSION, GpuSpecs, Job, Run};
+pub use run::{Build, Clock, FORMAT_VERSION, GpuSpecs, Job, Run, StoredJob};
 pub use secrets::{Secrets, is_secret};
-pub use step::{Basis, DEFAULT_PHASE, Parts, Step, Values};
-pub use sums::{AggregatedDetail, DetailSums, LateForward, StepGroup};
+pub use step::{Basis, DEFAULT_PHASE, Parts, Step, StepGroup, Values};
 pub use tariff::{PriceOrigin, Tariff};
 pub use timeline::{Part, Segment};
 pub use units::{Interval, JOULES_PER_KWH, Nanos};

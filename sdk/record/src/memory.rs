@@ -1,17 +1,19 @@
-//! What a training step holds in memory, and what its peak would be with some blocks recomputed.
+//! A model of a training step's peak memory, for any choice of recomputed blocks.
 //!
 //! candle keeps the whole graph until the backward pass returns. It also gives every constant in
-//! the graph a gradient, which stays to the end. So the peak comes late: everything that was
-//! retained, those leftovers, and what one stage needs while its turn lasts.
+//! the graph a gradient, which stays until the end. So the peak comes late in that pass. It is the
+//! sum of all retained activations, those leftover gradients, and one stage's working memory.
 
 use serde::{Deserialize, Serialize};
 
-/// The backward pass of `gelu_erf`, candle's hungriest, has so many tensors of its size at once.
+/// How many tensors of its output's size a backward operation holds at once. This is the figure for
+/// `gelu_erf`, the largest in candle.
 const WORKING_TENSORS: u64 = 13;
-/// A weight's gradient is computed, zero-filled, summed and transposed.
+/// How many copies of a weight's gradient exist at once: it is computed, zero-filled, summed and
+/// transposed.
 const WORKING_PARAMETERS: u64 = 4;
 
-/// One part in so many is added for what no tensor shows: the graph's nodes, and kernels' workspaces.
+/// The peak divided by this is added for memory outside tensors: graph nodes and kernel workspaces.
 const HEADROOM: u64 = 32;
 
 /// The memory of one forward and backward pass.
@@ -29,27 +31,27 @@ pub struct Memory {
     pub update_bytes: u64,
     /// The samples in the pass.
     pub samples: Option<u64>,
-    /// In the order of the forward pass.
+    /// The stages, in the order of the forward pass.
     pub stages: Vec<Stage>,
 }
 
 /// A block that could be recomputed, or the work between two.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Stage {
-    /// What a plan calls it, if it is in a `Recompute`.
+    /// Its name in a memory plan, if it is wrapped in a `Recompute`.
     pub name: Option<String>,
     /// The path of its layer, if it is a block.
     pub path: Option<String>,
     /// Whether it was recomputed.
     pub recomputed: bool,
-    /// What stays of it if it is: its result and its random draws.
+    /// What is still retained if it is recomputed: its result and its random draws.
     pub output_bytes: u64,
-    /// Its own graph, whether that was kept or not.
+    /// The memory of its own graph, whether that was kept or not.
     #[serde(flatten)]
     pub footprint: Footprint,
 }
 
-/// What a part of a graph takes.
+/// The memory that a part of a graph takes.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Footprint {
     /// Its results and its constants.
@@ -62,21 +64,21 @@ pub struct Footprint {
     pub largest_parameter_bytes: u64,
 }
 
-/// The memory of the stages so far, beyond what is held throughout.
+/// The memory of the stages so far, on top of [`Memory::fixed_bytes`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Level {
+pub struct MemoryLevel {
     /// What they keep for the backward pass.
     pub retained_bytes: u64,
     /// The peak, if no stage followed.
     pub peak_bytes: u64,
 }
 
-/// The most memory that the run has had at once, so far.
+/// The run's measured peak memory so far.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Peak {
-    /// How much.
+    /// The peak.
     pub bytes: u64,
-    /// Whether it is the GPU's, in CUDA's pool or on Metal, and not the process's resident memory.
+    /// True for GPU memory (the CUDA pool, or Metal), and false for the process's resident memory.
     pub of_pool: bool,
 }
 
@@ -85,36 +87,37 @@ fn sum<const N: usize>(bytes: [u64; N]) -> u64 {
 }
 
 impl Memory {
-    /// What no plan changes.
+    /// The memory that is held throughout, whatever is recomputed.
     pub fn fixed_bytes(&self) -> u64 {
-        let [optimizer, other] = [self.optimizer_bytes, self.other_bytes].map(|it| it.unwrap_or(0));
+        let [optimizer, other] =
+            [self.optimizer_bytes, self.other_bytes].map(|bytes| bytes.unwrap_or(0));
         sum([self.parameter_bytes, self.gradient_bytes, optimizer, other])
     }
 
-    /// Before the first stage.
-    pub fn floor(&self) -> Level {
-        Level {
+    /// The level before the first stage.
+    pub fn floor(&self) -> MemoryLevel {
+        MemoryLevel {
             retained_bytes: 0,
             peak_bytes: self.update_bytes,
         }
     }
 
-    /// After all the stages, of which `recomputes` chooses some.
-    pub fn level(&self, recomputes: impl Fn(&Stage) -> bool) -> Level {
-        let add = |level: Level, stage| level.then(stage, recomputes(stage));
+    /// The level after all stages, if those for which `recomputes` is true are recomputed.
+    pub fn level(&self, recomputes: impl Fn(&Stage) -> bool) -> MemoryLevel {
+        let add = |level: MemoryLevel, stage| level.then(stage, recomputes(stage));
         let mut level = self.stages.iter().fold(self.floor(), add);
         level.peak_bytes = sum([level.peak_bytes, level.peak_bytes / HEADROOM]);
         level
     }
 
-    /// The whole peak, likewise.
+    /// The total peak, if the stages for which `recomputes` is true are recomputed.
     pub fn peak_bytes(&self, recomputes: impl Fn(&Stage) -> bool) -> u64 {
         sum([self.fixed_bytes(), self.level(recomputes).peak_bytes])
     }
 }
 
-impl Level {
-    /// With one more stage, whose backward pass comes before those of all the others.
+impl MemoryLevel {
+    /// The level after one more stage, whose backward pass runs before those of all earlier stages.
     pub fn then(self, stage: &Stage, is_recomputed: bool) -> Self {
         let own = stage.footprint;
         let (retained, lingering, rebuilt) = match is_recomputed {
@@ -127,7 +130,7 @@ impl Level {
             false => (own.saved_bytes, own.leftover_bytes, 0),
         };
         let retained_bytes = sum([self.retained_bytes, retained]);
-        let in_its_turn = sum([
+        let during_its_backward = sum([
             retained_bytes,
             rebuilt,
             own.leftover_bytes,
@@ -137,7 +140,7 @@ impl Level {
         ]);
         Self {
             retained_bytes,
-            peak_bytes: sum([self.peak_bytes, retained, lingering]).max(in_its_turn),
+            peak_bytes: sum([self.peak_bytes, retained, lingering]).max(during_its_backward),
         }
     }
 }

@@ -1,3 +1,5 @@
+//! A float that survives JSON even when it is not finite.
+
 use serde::de::Error;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 

@@ -1,4 +1,5 @@
-//! What the power sensors said.
+//! The records of the power sensors: their declarations, and their readings in windows of about a
+//! second.
 
 use std::collections::BTreeSet;
 
@@ -11,7 +12,7 @@ use crate::{Basis, Nanos};
 pub struct Sensor {
     /// Unique in the run: `cpu`, `ram`, `gpu0`, `gpu1` and so on.
     pub name: String,
-    /// What it watches.
+    /// The hardware that it measures.
     pub hardware: Hardware,
     /// The product's name.
     pub model: Option<String>,
@@ -23,11 +24,11 @@ pub struct Sensor {
     pub basis: Basis,
     /// Whose energy it is.
     pub scope: Scope,
-    /// How its figures come about, in words.
+    /// How its figures are obtained, in words.
     pub method: String,
     /// How to get a measurement in place of a model.
     pub hint: Option<String>,
-    /// The shortest time that its readings can tell apart.
+    /// Its time resolution: the shortest time that its readings can tell apart.
     pub resolution_ns: Nanos,
 }
 
@@ -53,11 +54,11 @@ pub enum Scope {
     /// The whole device's, whoever used it.
     #[default]
     Device,
-    /// The part of this process and its descendants.
+    /// Only the share of this process and its descendants.
     Process,
 }
 
-/// About a second of every sensor. Windows follow each other without overlap.
+/// The readings of every sensor over about a second. Windows follow each other without overlap.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Window {
     /// When it began, from the start of the run.
@@ -68,7 +69,7 @@ pub struct Window {
     pub readings: Vec<Option<Reading>>,
     /// The processor time of the process, and of its descendants that have no run of their own.
     pub process_cpu_ns: Option<Nanos>,
-    /// The part of it that went on reading the sensors.
+    /// The part of that time spent on reading the sensors.
     pub sampler_cpu_ns: Option<Nanos>,
     /// The resident memory of the same processes at the end.
     pub resident_bytes: Option<u64>,
@@ -79,14 +80,15 @@ pub struct Window {
 pub struct Reading {
     /// The energy that counts towards the run.
     pub joules: f64,
-    /// The power in each tick, which gives that energy its shape. Empty if it could not be read.
+    /// The power in each tick, by which that energy is distributed over time. Empty if it could not
+    /// be read.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub watts: Vec<f32>,
-    /// Whether the energy is the integral of the power, for want of a working counter.
+    /// Whether the energy is the integral of the power, because there is no working energy counter.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub integrated: bool,
-    /// This process's part of a device that it did not have to itself. The figures above are that
-    /// part already.
+    /// This process's share of a device that others also used. The figures above are already scaled
+    /// by it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub share: Option<f32>,
     /// A GPU's state at the end.
@@ -109,8 +111,8 @@ pub struct GpuState {
     pub memory_clock_mhz: Option<u32>,
     /// The power limit in force.
     pub power_limit_w: Option<f32>,
-    /// What held the clocks down: `power-cap`, `power-brake`, `thermal`, `hardware`, `clock-setting`,
-    /// `sync-boost`, `board-limit` or `reliability`.
+    /// Why the clocks were throttled: `power-cap`, `power-brake`, `thermal`, `hardware`,
+    /// `clock-setting`, `sync-boost`, `board-limit` or `reliability`.
     pub throttled_by: Option<BTreeSet<String>>,
     /// Whether another process had work on it, or it is split into MIG slices.
     pub shared: Option<bool>,

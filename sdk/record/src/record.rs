@@ -1,3 +1,6 @@
+//! [`Record`], which is everything that can be known about a run, and [`Sink`], which consumes
+//! records.
+
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
@@ -10,7 +13,7 @@ use crate::{
 /// One fact about a run, and one line of its file.
 #[derive(Clone, Debug, PartialEq, Serialize)]
 #[serde(rename_all = "snake_case")]
-#[allow(missing_docs, reason = "each variant's type says what it is")]
+#[allow(missing_docs, reason = "each variant's type is documented")]
 #[allow(
     clippy::large_enum_variant,
     reason = "most records are steps, and a box would cost each an allocation"
@@ -37,7 +40,7 @@ pub enum Record {
 }
 
 impl Record {
-    /// A gap of whole steps.
+    /// The record of this many dropped steps.
     pub fn dropped_steps(steps: u64) -> Self {
         Self::Dropped(Dropped {
             steps,
@@ -63,11 +66,11 @@ impl<F: FnMut(&Record)> Sink for F {
 pub struct OutOfStepCalls {
     /// The phase's path.
     pub phase: Arc<str>,
-    /// Each layer that was called.
+    /// The summed calls of each layer.
     pub costs: Vec<(LayerId, LayerCost)>,
 }
 
-/// One finished stay in a named phase.
+/// One completed visit to a named phase.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Phase {
     /// Its name after those of the enclosing phases, joined by `/`.
@@ -79,7 +82,7 @@ pub struct Phase {
     /// When the device reached its start, if the run's clock is the device's.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub device_start_ns: Option<Nanos>,
-    /// What it was held to measure, if the meter opened it.
+    /// The reference load that ran in it, if the meter opened the phase to measure one.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub reference: Option<Reference>,
 }
@@ -94,7 +97,7 @@ impl Phase {
     }
 }
 
-/// A steady load whose power the rest of the run is compared with.
+/// A steady load whose power is measured, as a reference for the rest of the run.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Reference {
@@ -104,7 +107,7 @@ pub enum Reference {
     Kind(String),
 }
 
-/// A gap: what ran and was not kept, since the last such record.
+/// Counts of what was lost since the previous such record.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Dropped {
     /// Whole steps.
@@ -114,7 +117,7 @@ pub struct Dropped {
     /// Spans that did not reach the collector. The run file has their steps regardless.
     #[serde(default)]
     pub spans: u64,
-    /// Points of metrics that did not reach it.
+    /// Metric points that did not reach the collector.
     #[serde(default)]
     pub metric_points: u64,
 }
@@ -128,7 +131,7 @@ impl std::ops::AddAssign for Dropped {
     }
 }
 
-/// The last record of a run that ended in order.
+/// The last record of a run that was neither killed nor ended by a panic.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct End {
     /// From the start of the run to its end, on the host.

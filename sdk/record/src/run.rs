@@ -1,3 +1,5 @@
+//! The header of a run: what ran, on which machine and with which settings.
+
 use std::collections::BTreeMap;
 use std::time::Duration;
 
@@ -43,9 +45,9 @@ pub struct Run {
     pub total_steps: Option<u64>,
     /// The user's labels.
     pub tags: BTreeMap<String, String>,
-    /// Its electricity, unless energy was turned off.
+    /// Its electricity grid, unless energy metering was turned off.
     pub grid: Option<Grid>,
-    /// What it is charged, if the user said.
+    /// Its prices, if the user gave a machine or a price.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub tariff: Option<Tariff>,
     /// The machine.
@@ -74,7 +76,7 @@ pub struct GpuSpecs {
 }
 
 impl Run {
-    /// The price of its machine for so long, and of so much of its energy.
+    /// The cost of its machine for `seconds`, plus that of `joules` of electricity.
     pub fn usd(&self, seconds: f64, joules: Option<f64>) -> Option<f64> {
         let pue = self.grid.as_ref().map_or(1.0, |grid| grid.pue);
         self.tariff
@@ -82,7 +84,7 @@ impl Run {
             .usd(seconds, joules.map(|joules| joules * pue))
     }
 
-    /// What tells it from other runs in an export.
+    /// The label that identifies the run in an export.
     pub fn label(&self) -> &str {
         if self.label.is_empty() {
             &self.id
@@ -91,7 +93,7 @@ impl Run {
         }
     }
 
-    /// The whole tenths of this process's planned steps that are behind it, once so many are done.
+    /// How many whole tenths of this process's planned steps are complete after `steps_done`.
     pub fn tenths_done(&self, steps_done: u64) -> Option<u64> {
         let [done, planned] =
             [steps_done, self.total_steps?].map(|steps| steps.saturating_sub(self.first_step));
@@ -134,6 +136,16 @@ impl Default for Job {
             local_rank: None,
         }
     }
+}
+
+/// A job that has been read from its run files. With this, a crate in a user's build can accept one
+/// without depending on the code that reads them.
+pub trait StoredJob {
+    /// The header of the lowest rank.
+    fn first_header(&self) -> &Run;
+
+    /// The [`Run::id`] of every other rank.
+    fn other_run_ids(&self) -> Vec<String>;
 }
 
 /// The clock that a run's durations were read from.

@@ -1,32 +1,36 @@
-//! Keeps credentials out of what is shown or stored.
+//! Finds credentials in text, by their names or their form, and hides them before the text is shown
+//! or stored.
 
-use std::collections::BTreeMap;
+use std::collections::HashMap;
 use std::ops::Range;
 use std::path::Path;
 use std::sync::LazyLock;
 
-use regex_lite::Regex;
+use regex::bytes::{Regex, RegexBuilder};
+
+use crate::sort;
 
 const HIDDEN: &str = "***";
 /// A shorter secret is hidden only as a whole word, as it could be part of any other.
-const LEAST_DISTINCT_BYTES: usize = 6;
-/// So much of a token gives it away, as where a server repeats its start.
+const MIN_DISTINCT_BYTES: usize = 6;
+/// A fragment of this length is hidden too, as when a server echoes the start of a token.
 const FRAGMENT_BYTES: usize = 12;
 
-/// Anywhere in a name, without its separators, these make it a credential's.
+/// A name that contains one of these, ignoring separators, holds a credential.
 #[rustfmt::skip]
 const CREDENTIAL_NAMES: [&str; 19] = [
     "accesskey", "accesstoken", "accountkey", "apikey", "apitoken", "authorization", "authtoken", "cookie",
     "credential", "githubtoken", "hftoken", "hubtoken", "licensekey", "passphrase", "passwd", "password",
     "privatekey", "secret", "webhook",
 ];
-/// Names that end so hold a credential, or a model's setting as `--pool-token` does.
+/// A name with one of these endings may hold a credential, or a model setting such as
+/// `--pool-token`.
 #[rustfmt::skip]
-const DOUBTFUL_ENDINGS: [&str; 13] = [
+const AMBIGUOUS_ENDINGS: [&str; 13] = [
     "auth", "dsn", "headers", "jwt", "key", "keys", "pass", "pat", "pw", "sas", "sig", "signature", "token",
 ];
-/// Names that end so say where a credential is, or are about something else.
-const OTHER_ENDINGS: [&str; 8] = [
+/// A name with one of these endings holds a credential's location, or something unrelated.
+const HARMLESS_ENDINGS: [&str; 8] = [
     "dir",
     "env",
     "file",
@@ -44,7 +48,8 @@ enum Certainty {
     Sure,
 }
 
-/// The name and the value are groups. A shell's value is quoted, or ends at a space or an operator.
+/// Patterns that capture a name and its value. A shell value is quoted, or ends at a space or an
+/// operator.
 static NAMED: LazyLock<Vec<Regex>> = LazyLock::new(|| {
     let value = r#"((?:"[^"]*"|'[^']*'|\\.|[^\s"'`;&|])+)"#;
     compiled(&[
@@ -54,7 +59,7 @@ static NAMED: LazyLock<Vec<Regex>> = LazyLock::new(|| {
         r#"(?m)(\w[\w.-]*): +((?:Bearer |Basic |Token )?[^\s"'`]+)(?:["'`]|\s*$)"#,
     ])
 });
-/// What is a credential by its form, which is the group.
+/// Patterns that capture a credential by its form alone.
 static UNNAMED: LazyLock<Vec<Regex>> = LazyLock::new(|| {
     compiled(&[
         r"://([^\s/?#]+|[^\s/?#:]+:\d*[^\d\s/][^\s@]*)@",
@@ -65,16 +70,19 @@ static UNNAMED: LazyLock<Vec<Regex>> = LazyLock::new(|| {
     ])
 });
 
+/// `\w`, `\s`, `\d` and `\b` match only ASCII. Every group ends at an ASCII character or at the end
+/// of the text, so its byte range can slice a `str`.
 fn compiled(patterns: &[&str]) -> Vec<Regex> {
-    patterns.iter().flat_map(|text| Regex::new(text)).collect()
+    let compile = |pattern: &&str| RegexBuilder::new(pattern).unicode(false).build();
+    patterns.iter().flat_map(compile).collect()
 }
 
 /// Credentials that are known, and so can be hidden even where nothing marks them.
 #[derive(Clone, Default)]
-pub struct Secrets(BTreeMap<String, Certainty>);
+pub struct Secrets(HashMap<String, Certainty>);
 
 impl Secrets {
-    /// Those in this process's variables and arguments.
+    /// The credentials in this process's environment variables and arguments.
     pub fn of_this_process() -> Self {
         let mut secrets = Self::default();
         for (name, value) in std::env::vars_os() {
@@ -87,14 +95,16 @@ impl Secrets {
             }
             secrets.learn(&value);
         }
-        let arguments = std::env::args_os().map(|word| word.to_string_lossy().into_owned());
-        secrets.learn_command(&arguments.collect::<Vec<_>>());
+        let arguments: Vec<_> = std::env::args_os()
+            .map(|word| word.to_string_lossy().into_owned())
+            .collect();
+        secrets.learn_command(&arguments);
         secrets
     }
 
-    /// Adds those that `text` marks as such.
+    /// Adds the credentials that can be recognised in `text`.
     pub fn learn(&mut self, text: &str) {
-        for (range, certainty) in marked(text) {
+        for (range, certainty) in find_credentials(text) {
             let value = unquoted(&text[range]);
             let password = value.split_once(':').map(|(_, password)| password);
             for secret in [value]
@@ -107,16 +117,16 @@ impl Secrets {
         }
     }
 
-    /// The same for a program's arguments, in which a value may have spaces.
+    /// Adds the credentials in a program's arguments, where a value may contain spaces.
     pub fn learn_command(&mut self, words: &[String]) {
         self.learn(&words.join(" "));
         let joined = words.iter().filter_map(|word| word.split_once('='));
-        let apart = (words.windows(2))
+        let separate = (words.windows(2))
             .filter(|pair| pair[0].starts_with('-') && !pair[1].starts_with('-'))
             .map(|pair| (&*pair[0], &*pair[1]));
         for (name, value) in joined
             .filter(|(name, _)| name.starts_with('-'))
-            .chain(apart)
+            .chain(separate)
         {
             if let Some(certainty) = certainty(name, value).filter(|_| !name.contains('=')) {
                 self.add(value, certainty);
@@ -127,7 +137,7 @@ impl Secrets {
     /// Adds a credential that was sent to a server, which may repeat any part of it.
     pub fn add_sent(&mut self, secret: &str) {
         let fragments = (0..secret.len()).filter_map(|at| secret.get(at..at + FRAGMENT_BYTES));
-        for part in fragments.chain([secret]).filter(|part| !is_a_switch(part)) {
+        for part in fragments.chain([secret]).filter(|part| !is_boolean(part)) {
             self.add(part, Certainty::Sure);
         }
     }
@@ -137,16 +147,17 @@ impl Secrets {
         *known = certainty.max(*known);
     }
 
-    /// Tells apart two texts whose hidden values may be settings. It is too short to give one away.
+    /// A short hash of the hidden values in `text` that may be ordinary settings. It tells two such
+    /// texts apart, and is too short to reveal a value.
     pub fn digest_of_doubtful(&self, text: &str) -> u16 {
-        let doubtful = self
+        let uncertain = self
             .0
             .iter()
             .filter(|(_, certainty)| **certainty == Certainty::Likely);
-        let mut found: Vec<_> = doubtful
+        let mut found: Vec<_> = uncertain
             .flat_map(|(secret, _)| text.match_indices(secret))
             .collect();
-        found.sort_unstable();
+        sort::by(&mut found, Ord::cmp);
         let bytes = found
             .iter()
             .flat_map(|(_, secret)| secret.bytes().chain([0]));
@@ -157,9 +168,13 @@ impl Secrets {
         (hash ^ (hash >> 16)) as u16
     }
 
-    /// `text` with `***` for each credential that is known, or that it marks.
+    /// Returns `text` with `***` in place of each credential that is known or can be recognised in
+    /// it.
     pub fn hide(&self, text: &str) -> String {
-        let mut ranges: Vec<_> = marked(text).into_iter().map(|(range, _)| range).collect();
+        let mut ranges: Vec<_> = find_credentials(text)
+            .into_iter()
+            .map(|(range, _)| range)
+            .collect();
         for secret in self.0.keys().filter(|secret| !secret.is_empty()) {
             let is_inside_a_word = |range: &Range<usize>| {
                 text[..range.start].ends_with(char::is_alphanumeric)
@@ -167,12 +182,10 @@ impl Secrets {
             };
             let found = (text.match_indices(secret)).map(|(at, _)| at..at + secret.len());
             ranges.extend(
-                found.filter(|range| {
-                    range.len() >= LEAST_DISTINCT_BYTES || !is_inside_a_word(range)
-                }),
+                found.filter(|range| range.len() >= MIN_DISTINCT_BYTES || !is_inside_a_word(range)),
             );
         }
-        ranges.sort_by_key(|range| range.start);
+        sort::by(&mut ranges, |a, b| a.start.cmp(&b.start));
         let (mut shown, mut end) = (String::new(), None);
         for range in ranges {
             if end < Some(range.start) {
@@ -197,25 +210,29 @@ fn certainty(name: &str, value: &str) -> Option<Certainty> {
     let (value, lower) = (unquoted(value), name.to_lowercase());
     let compact: String = lower.chars().filter(char::is_ascii_alphabetic).collect();
     let has_ending = |endings: &[&str]| endings.iter().any(|ending| compact.ends_with(ending));
-    if is_reference(value) || is_a_switch(value) || has_ending(&OTHER_ENDINGS) {
+    if is_reference(value) || is_boolean(value) || has_ending(&HARMLESS_ENDINGS) {
         return None;
     }
     if CREDENTIAL_NAMES.iter().any(|part| compact.contains(part)) || lower.ends_with("_pwd") {
         return Some(Certainty::Sure);
     }
-    let is_named_so = compact == "token" || name.ends_with("_TOKEN");
-    let is_plain = PLAIN.iter().any(|pattern| pattern.is_match(value));
-    (has_ending(&DOUBTFUL_ENDINGS) && (is_named_so || !is_plain)).then_some(Certainty::Likely)
+    let is_token_name = compact == "token" || name.ends_with("_TOKEN");
+    let is_plain = PLAIN
+        .iter()
+        .any(|pattern| pattern.is_match(value.as_bytes()));
+    (has_ending(&AMBIGUOUS_ENDINGS) && (is_token_name || !is_plain)).then_some(Certainty::Likely)
 }
 
-/// A shell's variable, a sweep's placeholder, or another flag: not the value itself.
+/// Whether this is a shell variable, a sweep placeholder or another flag, and not a value.
 fn is_reference(value: &str) -> bool {
     static REFERENCE: LazyLock<Vec<Regex>> =
         LazyLock::new(|| compiled(&[r"^(?:$|--|\$[A-Z_][A-Z_0-9]*$|\$?\{[\w-]+\}$)"]));
-    REFERENCE.iter().any(|pattern| pattern.is_match(value))
+    REFERENCE
+        .iter()
+        .any(|pattern| pattern.is_match(value.as_bytes()))
 }
 
-fn is_a_switch(value: &str) -> bool {
+fn is_boolean(value: &str) -> bool {
     let words = ["0", "1", "true", "false", "yes", "no", "on", "off", "none"];
     words.iter().any(|word| value.eq_ignore_ascii_case(word))
 }
@@ -224,15 +241,15 @@ fn unquoted(value: &str) -> &str {
     value.trim().trim_matches(['"', '\''])
 }
 
-/// Where `text` has a credential that its name or its form gives away.
-fn marked(text: &str) -> Vec<(Range<usize>, Certainty)> {
+/// The ranges of the credentials that can be recognised in `text`, by name or by form.
+fn find_credentials(text: &str) -> Vec<(Range<usize>, Certainty)> {
     let mut ranges = Vec::new();
     for pattern in &*NAMED {
         let mut from = 0;
-        while let Some(found) = pattern.captures_at(text, from)
+        while let Some(found) = pattern.captures_at(text.as_bytes(), from)
             && let (Some(name), Some(value)) = (found.get(1), found.get(2))
         {
-            let certainty = certainty(name.as_str(), value.as_str());
+            let certainty = certainty(&text[name.range()], &text[value.range()]);
             ranges.extend(certainty.map(|certainty| (value.range(), certainty)));
             // A harmless value may hold a secret one, as in `--env=TOKEN=..` or a URL's query.
             from = if certainty.is_some() {
@@ -244,7 +261,7 @@ fn marked(text: &str) -> Vec<(Range<usize>, Certainty)> {
     }
     let unnamed = UNNAMED
         .iter()
-        .flat_map(|pattern| pattern.captures_iter(text));
+        .flat_map(|pattern| pattern.captures_iter(text.as_bytes()));
     ranges.extend(unnamed.filter_map(|found| Some((found.get(1)?.range(), Certainty::Sure))));
     ranges
 }
@@ -276,6 +293,13 @@ mod tests {
             "https://***@host http://host:80/a@b"
         );
         assert_eq!(hide("x hf_abcdefghijklmnopqrstu"), "x ***");
+    }
+
+    #[test]
+    fn a_value_may_have_any_characters_and_a_name_only_ascii() {
+        let hide = |text| Secrets::default().hide(text);
+        assert_eq!(hide("éDB_PASSWORD=\\é€\u{a0}ü x"), "éDB_PASSWORD=*** x");
+        assert_eq!(hide("https://mé:é/ü@host"), "https://***@host");
     }
 
     #[test]

@@ -1,14 +1,17 @@
+//! The record of one step, with its time split into parts and the values that the program attached.
+
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Call, Interval, Nanos, Number, Part, Segment, StepGroup};
+use crate::{Call, Interval, Nanos, Number, Part, Segment};
 
 /// The phase of the steps that are outside every named phase.
 pub const DEFAULT_PHASE: &str = "train";
 
-/// One step, from the end of the step before it to its own end, less any phases in between.
+/// One step. It lasts from the end of the previous step to its own end, minus any phases in
+/// between.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Step {
     /// Its number: in the run for a training step, otherwise in its phase.
@@ -17,8 +20,8 @@ pub struct Step {
     pub phase: Arc<str>,
     /// When it began on the host, from the start of the run.
     pub start_ns: Nanos,
-    /// When its work ran. Empty if that was simply from its start and for its time, as it is on a
-    /// CPU unless a phase interrupts it.
+    /// The intervals in which its work ran. Empty if there is just one, from `start_ns` and as long
+    /// as the step, as on a CPU when no phase interrupts it.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub ran: Vec<Interval>,
     /// Whether it had a backward pass, metered or not.
@@ -36,36 +39,38 @@ pub struct Step {
     pub host: Option<Parts>,
     /// `Measured` if the program marked its loading, else `Apportioned`.
     pub data_basis: Basis,
-    /// What the program said about it.
+    /// The numbers that the program attached to it.
     #[serde(default, skip_serializing_if = "Values::is_empty")]
     pub values: Values,
-    /// Its layer calls, after one for the work outside them. Empty if the step was not detailed.
+    /// Its layer calls. The first entry holds the work outside every layer. Empty if the step has
+    /// no layer detail.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub calls: Vec<Call>,
-    /// Its time in order, from the start of its first interval. Empty unless it is detailed or slow.
+    /// Its segments in order, from the start of its first interval. Empty unless the step is
+    /// detailed or slow.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub timeline: Vec<Segment>,
-    /// An estimate of the host's time that its detail took.
+    /// The estimated host time spent on capturing its detail.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub detail_cost_ns: Option<Nanos>,
-    /// How many steps its detail stands for in a mean, if not 1. It is 0 for a step that was
-    /// detailed because of the one before it.
+    /// How many steps its detail represents in a mean, if not 1. It is 0 for a step that was
+    /// detailed only because of the step before it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub detail_weight: Option<u64>,
-    /// The program's own OpenTelemetry span in which it began, in W3C's form. Only a step that can
-    /// have a trace keeps it.
+    /// The W3C `traceparent` of the program's OpenTelemetry span in which the step began. It is
+    /// kept only for steps that can be exported as a trace.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub traceparent: Option<Box<str>>,
 }
 
 impl Step {
-    /// When its work ran, in order.
+    /// The intervals in which its work ran, in order.
     pub fn intervals(&self) -> impl Iterator<Item = Interval> {
         let unbroken = || Interval::lasting(self.start_ns, self.parts.total());
         (self.ran.iter().copied()).chain(self.ran.is_empty().then(unbroken))
     }
 
-    /// From the start of its work to the end, with any phase inside it.
+    /// The interval from the start of its work to the end, including any phase inside it.
     pub fn extent(&self) -> Interval {
         let join = |first: Interval, last: Interval| Interval {
             end_ns: last.end_ns,
@@ -74,20 +79,42 @@ impl Step {
         self.intervals().reduce(join).unwrap_or_default()
     }
 
-    /// How its wait for data is known. That it had none is certain.
-    pub fn basis_of_wait(&self) -> Basis {
+    /// How its data wait is known. A wait of zero is always `Measured`.
+    pub fn data_wait_basis(&self) -> Basis {
         match self.parts.data_ns {
             Nanos::ZERO => Basis::Measured,
             _ => self.data_basis,
         }
     }
 
-    /// What decides the figures that it counts towards.
+    /// The group that it is summarized with.
     pub fn sort(&self) -> StepGroup {
         StepGroup {
             phase: self.phase.clone(),
             training: self.training,
             warmup: self.warmup,
+        }
+    }
+}
+
+/// Steps of one group are summarized together.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct StepGroup {
+    /// The path of the steps' phase.
+    pub phase: Arc<str>,
+    /// Whether they had a backward pass.
+    pub training: bool,
+    /// Whether they were warm-up steps.
+    pub warmup: bool,
+}
+
+impl StepGroup {
+    /// `training`, `warmup`, or `other` for steps with no backward pass.
+    pub fn kind(&self) -> &'static str {
+        match (self.training, self.warmup) {
+            (true, false) => "training",
+            (true, true) => "warmup",
+            (false, _) => "other",
         }
     }
 }
@@ -151,8 +178,9 @@ impl std::ops::Mul<u64> for Parts {
     fn mul(self, factor: u64) -> Self {
         let mut product = Self::default();
         for (part, time) in self.each() {
-            time.into_iter()
-                .for_each(|time| product.add(part, time * factor));
+            if let Some(time) = time {
+                product.add(part, time * factor);
+            }
         }
         product
     }
@@ -172,7 +200,7 @@ impl std::ops::AddAssign for Parts {
     }
 }
 
-/// How a figure is known. The greater of two is the weaker.
+/// How a figure is known. The variants are ordered from the most reliable to the least.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 #[non_exhaustive]
@@ -180,9 +208,9 @@ pub enum Basis {
     /// Read from a clock or a sensor.
     #[default]
     Measured,
-    /// A total, given to this row by a rule.
+    /// A share of a measured total, assigned by a rule such as time.
     Apportioned,
-    /// Worked out from a model of the hardware, wholly or in part.
+    /// Computed, wholly or in part, from a model of the hardware.
     Modelled,
 }
 

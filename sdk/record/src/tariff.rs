@@ -1,4 +1,4 @@
-//! What a run is charged.
+//! The prices that a run is charged: machine rent and electricity.
 
 use std::fmt::{self, Display, Formatter};
 
@@ -14,13 +14,13 @@ pub struct Tariff {
     pub machine: Option<String>,
     /// How many GPUs it has.
     pub gpus: Option<u32>,
-    /// For one machine.
+    /// The hourly price of one machine.
     pub usd_per_hour: Option<f64>,
-    /// Where that is from, unless the user gave it.
+    /// Where the hourly price is from, unless the user gave it.
     pub price_origin: Option<PriceOrigin>,
     /// Why the machine has no price.
     pub unpriced: Option<String>,
-    /// For the energy, times the PUE.
+    /// The price of electricity. It applies to the energy times the PUE.
     pub usd_per_kwh: Option<f64>,
 }
 
@@ -28,7 +28,7 @@ pub struct Tariff {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct PriceOrigin {
-    /// The day or the month in which it held.
+    /// The day or month in which the price applied.
     pub as_of: Option<String>,
     /// Who published it, or the user's file.
     pub source: String,
@@ -37,19 +37,19 @@ pub struct PriceOrigin {
 }
 
 impl Tariff {
-    /// The price of one machine for so long.
+    /// The cost of one machine for `seconds`.
     #[doc(hidden)]
     pub fn machine_usd(&self, seconds: f64) -> Option<f64> {
         Some(self.usd_per_hour? * seconds / 3600.0)
     }
 
-    /// The price of so much energy.
+    /// The cost of `joules` of electricity.
     #[doc(hidden)]
     pub fn electricity_usd(&self, joules: f64) -> Option<f64> {
         Some(self.usd_per_kwh? * joules / JOULES_PER_KWH)
     }
 
-    /// Both, which is unknown if either applies and is unknown.
+    /// The cost of the machine plus the electricity. Unknown if either applies and is unknown.
     #[doc(hidden)]
     pub fn usd(&self, machine_seconds: f64, joules: Option<f64>) -> Option<f64> {
         let machine = self.machine_usd(machine_seconds);
@@ -62,7 +62,7 @@ impl Tariff {
 }
 
 impl PriceOrigin {
-    /// Of a price that was published as it is.
+    /// The origin of a price that was published, not inferred.
     #[doc(hidden)]
     pub fn new(source: impl Into<String>, as_of: Option<String>) -> Self {
         Self {

@@ -1,21 +1,26 @@
-//! A step's time, in the order in which it passed.
+//! A step's timeline: its time as a sequence of segments.
 
 use serde::{Deserialize, Serialize};
 
 use crate::Nanos;
 
-/// What a stretch of a step went on. [`Parts`](crate::Parts) has the sum of each.
+/// What a segment of a step was spent on. [`Parts`](crate::Parts) has the sum for each.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
-#[allow(missing_docs, reason = "the fields of `Parts` say what they are")]
 pub enum Part {
+    /// Waiting for data.
     Data,
+    /// The forward pass.
     Forward,
+    /// A metered backward pass.
     Backward,
+    /// A metered optimizer.
     Optimizer,
+    /// The meter's own work.
     Meter,
-    /// Not the step's time, but that of a phase inside it.
+    /// A phase inside the step. Its time does not count towards the step.
     Away,
+    /// Everything else.
     #[serde(other)]
     Other,
 }
@@ -35,13 +40,13 @@ impl Part {
     }
 }
 
-/// A time in which a step did one thing. It begins where the one before it ends.
+/// A period in which a step did one thing. It begins where the previous segment ends.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(from = "Stored", into = "Stored")]
 pub struct Segment {
-    /// What it went on.
+    /// What the time was spent on.
     pub part: Part,
-    /// The innermost call that it belongs to, by its place among the step's. 0 is no layer's.
+    /// The index in the step's `calls` of the innermost call. 0 means outside every layer.
     pub call: usize,
     /// Its length on the run's clock.
     pub duration_ns: Nanos,
@@ -49,7 +54,8 @@ pub struct Segment {
     pub host_ns: Option<Nanos>,
 }
 
-/// An array, as a step has a few stretches for every call and their keys would double its line.
+/// The stored form is an array: a step has several segments for each call, and field names would
+/// double its line.
 #[derive(Serialize, Deserialize)]
 struct Stored(
     Part,
@@ -70,12 +76,12 @@ impl From<Stored> for Segment {
 }
 
 impl From<Segment> for Stored {
-    fn from(stretch: Segment) -> Self {
+    fn from(segment: Segment) -> Self {
         Self(
-            stretch.part,
-            stretch.call,
-            stretch.duration_ns,
-            stretch.host_ns,
+            segment.part,
+            segment.call,
+            segment.duration_ns,
+            segment.host_ns,
         )
     }
 }

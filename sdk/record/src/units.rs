@@ -1,3 +1,5 @@
+//! Durations and intervals in nanoseconds, and unit constants.
+
 use std::iter::Sum;
 use std::ops::{Add, AddAssign, Mul, Sub};
 use std::time::Duration;
@@ -7,7 +9,7 @@ use serde::{Deserialize, Serialize};
 /// Joules in a kilowatt-hour.
 pub const JOULES_PER_KWH: f64 = 3.6e6;
 
-/// A stretch of a run, on the host's clock and from the run's start.
+/// An interval of time on the host's clock, measured from the run's start.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Interval {
     /// Its first instant.

@@ -75,7 +75,7 @@ function chartOptions(plot, lines, { x, y, shades = [], marks = [], range, fromZ
     bands,
     scales: {
       x: { time: false, range: (_, min, max) => (range && !isZoomed ? range : [min, max]) },
-      y: { range: (_, min, max) => uPlot.rangeNum(fromZero ? Math.min(0, min) : min, Math.max(max, ...marks.map((it) => Math.min(it.high, 1.5 * it.y))), 0.1, true) },
+      y: { range: (_, min, max) => uPlot.rangeNum(fromZero ? Math.min(0, min) : min, Math.max(max, ...marks.map((mark) => Math.min(mark.high, 1.5 * mark.y))), 0.1, true) },
     },
     axes: [{ ...axis(x), size: 28 }, { ...axis(y), size: 56 }],
     cursor: {

@@ -4,7 +4,7 @@ const FLAME_ROW_PX = 24;
 /** A narrower frame is left out until it is zoomed to. */
 const LEAST_FRAME_SHARE = 0.0008;
 
-/** The path, less the parent's where it starts with that. */
+/** A layer's path, without its parent's as a prefix. */
 function shortName({ path, parent }) {
   return parent && path.startsWith(`${parent}.`) ? path.slice(parent.length + 1) : path;
 }

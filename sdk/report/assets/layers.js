@@ -85,10 +85,10 @@ function layerTable({ layers }) {
     { title: "Recompute, ms", help: "Part of the backward time", value: (row) => row.recompute_ms, show: millis },
     { title: "Self, ms", help: "Without the layers inside", value: (row) => row.self_ms, show: millis },
     { title: "Calls", value: ofLayers("calls"), show: number },
-    { title: "Parameters", value: (row) => row.parameters || null, show: (it) => metric(it, "") },
+    { title: "Parameters", value: (row) => row.parameters || null, show: (value) => metric(value, "") },
     { title: "Retained", help: "Activations kept for the backward pass", value: ofLayers("activation_bytes"), show: bytes },
-    { title: "FLOP/s", help: "In products with weights, counted from shapes", value: (row) => row.flops_per_s, show: (it) => metric(it, "") },
-    { title: "Energy", help: "Apportioned, per step", value: (row) => row.energy_j, show: (it) => metric(it, "J") },
+    { title: "FLOP/s", help: "In products with weights, counted from shapes", value: (row) => row.flops_per_s, show: (value) => metric(value, "") },
+    { title: "Energy", help: "Apportioned, per step", value: (row) => row.energy_j, show: (value) => metric(value, "J") },
   ]));
 }
 

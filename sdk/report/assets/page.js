@@ -16,7 +16,7 @@ function el(spec, attributes = {}, ...children) {
   return element;
 }
 
-/** What stands between backticks is code. */
+/** Renders text in which backticks mark code. */
 function prose(text) {
   return text.split("`").map((part, index) => (index % 2 ? el("code", {}, part) : part));
 }
@@ -25,7 +25,7 @@ function card(title, ...children) {
   return el("section.card", {}, title && el("h2", {}, title), ...children);
 }
 
-/** The sections of a `Page`. One with no title goes on in the card before it. */
+/** The sections of a `Page`. A section with no title continues the previous card. */
 function cards(sections) {
   const made = [];
   for (const { title, blocks } of sections.filter((section) => section.blocks.length)) {
@@ -42,7 +42,7 @@ function block({ paragraph, table }) {
     el(
       "tr",
       {},
-      table.columns.map((it, index) => el(it.is_name ? `${tag}.name` : tag, {}, cells[index])),
+      table.columns.map((column, index) => el(column.is_name ? `${tag}.name` : tag, {}, cells[index])),
       hasNotes && el(`${tag}.note`, {}, note),
     );
   const rows = table.rows.map((row) => {

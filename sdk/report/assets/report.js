@@ -11,8 +11,8 @@ function timeAxis(seconds) {
 function overTime({ summary, history }) {
   const { name, inUnits, options, over } = timeAxis(summary.duration_s);
   // Phases take their colours from the end, and lines from the start.
-  const phases = Object.entries(history.phases).map(([path, stays], index) => ({ path, stays, color: SERIES_COLORS - 1 - (index % 4) }));
-  options.shades = phases.flatMap(({ stays, color }) => stays.map((stay) => [...inUnits(stay), color]));
+  const phases = Object.entries(history.phases).map(([path, visits], index) => ({ path, visits, color: SERIES_COLORS - 1 - (index % 4) }));
+  options.shades = phases.flatMap(({ visits, color }) => visits.map((visit) => [...inUnits(visit), color]));
   const lines = (entries, columns) => entries.map(([label, points]) => ({ label, points: over(points).slice(0, columns) }));
 
   const predicted = history.predicted_s.map(inUnits);
@@ -44,9 +44,9 @@ function tiles(summary) {
   const rate = summary.tokens_per_s ?? summary.samples_per_s;
   const figures = [
     ["Median step", step_ms.median, (ms) => duration(ms / 1e3), `p95 ${duration(step_ms.p95 / 1e3)}`],
-    ["Throughput", rate, (it) => metric(it, ""), summary.tokens_per_s ? "tokens a second" : "samples a second"],
+    ["Throughput", rate, (value) => metric(value, ""), summary.tokens_per_s ? "tokens a second" : "samples a second"],
     ["Run", summary.duration_s, duration, `${summary.steps.toLocaleString("en")} steps`],
-    ["Energy", energy.total_j, (it) => metric(it, "J"), energy.basis],
+    ["Energy", energy.total_j, (value) => metric(value, "J"), energy.basis],
     ["Emissions", emissions.kg_co2e, (kg) => metric(1e3 * kg, "g"), `CO₂e, ${energy.basis}${emissions.assumed ? ", world's grid" : ""}`],
     ["Cost", summary.cost?.total_usd, (usd) => `$${usd < 1 ? usd.toPrecision(3) : usd.toFixed(2)}`, summary.complete ? "US dollars" : "so far"],
   ];
@@ -66,7 +66,7 @@ function verdict(text, tone) {
 function oneRun(run) {
   const { summary, findings } = run;
   return [
-    verdict(summary.verdict, findings.some((it) => it.headline) ? "worse" : "better"),
+    verdict(summary.verdict, findings.some((found) => found.headline) ? "worse" : "better"),
     el("div.introduction", {}, run.introduction.flatMap((section) => section.blocks.map(block))),
     tiles(summary),
     findings.map(finding),

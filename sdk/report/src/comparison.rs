@@ -1,11 +1,12 @@
-//! Two runs side by side.
+//! Compares two runs side by side: their totals, and each layer's own time.
 
 use std::collections::HashMap;
 
-use candle_meter_analysis::text::cell;
-use candle_meter_analysis::{Column, LayerSummary, Page, Summary, Table, text};
+use candle_meter_analysis::{Column, LayerSummary, Page, Summary, Table, cell, text};
 
-/// A terminal or a pull request gets only the rows that changed most.
+use crate::main_steps::with_main_steps;
+
+/// The most layers that the text and Markdown reports show: those that changed most.
 const MAX_ROWS: usize = 40;
 
 type Figure = fn(&Summary) -> Option<f64>;
@@ -16,7 +17,7 @@ type Pair<'a> = [Option<&'a LayerSummary>; 2];
 
 /// The report that compares two runs, which it calls A and B.
 pub fn compare(runs: [&Summary; 2]) -> Page {
-    let [(a, of_a), (b, of_b)] = runs.map(|run| run.clone().with_main_steps());
+    let [(a, of_a), (b, of_b)] = runs.map(|run| with_main_steps(run.clone()));
     let (runs, mut page) = ([&a, &b], Page::default());
     page.say(verdict(runs));
     for (name, phase) in [("A", of_a), ("B", of_b)] {
@@ -63,37 +64,45 @@ pub(crate) fn totals(page: &mut Page, runs: [&Summary; 2]) {
     let figures: [(_, Figure, Show); 13] = [
         (
             "median step, ms",
-            |it| it.training.step_ms.median,
+            |run| run.training.step_ms.median,
             cell::millis,
         ),
-        ("p95 step, ms", |it| it.training.step_ms.p95, cell::millis),
-        ("data, ms", |it| it.training.breakdown_ms.data, cell::millis),
+        ("p95 step, ms", |run| run.training.step_ms.p95, cell::millis),
+        (
+            "data, ms",
+            |run| run.training.breakdown_ms.data,
+            cell::millis,
+        ),
         (
             "forward, ms",
-            |it| it.training.breakdown_ms.forward,
+            |run| run.training.breakdown_ms.forward,
             cell::millis,
         ),
         (
             "backward, ms",
-            |it| it.training.breakdown_ms.backward,
+            |run| run.training.breakdown_ms.backward,
             cell::millis,
         ),
         (
             "optimizer, ms",
-            |it| it.training.breakdown_ms.optimizer,
+            |run| run.training.breakdown_ms.optimizer,
             cell::millis,
         ),
         (
             "other, ms",
-            |it| it.training.breakdown_ms.other,
+            |run| run.training.breakdown_ms.other,
             cell::millis,
         ),
-        ("samples/s", |it| it.training.samples_per_s, cell::count),
-        ("tokens/s", |it| it.training.tokens_per_s, cell::count),
-        ("last loss", |it| it.training.loss.last, cell::number),
-        ("energy of a step", |it| it.training.joules_per_step, joules),
-        ("energy of the run", |it| it.energy.total_j, joules),
-        ("emissions", |it| it.emissions.kg_co2e, cell::carbon),
+        ("samples/s", |run| run.training.samples_per_s, cell::count),
+        ("tokens/s", |run| run.training.tokens_per_s, cell::count),
+        ("last loss", |run| run.training.loss.last, cell::number),
+        (
+            "energy of a step",
+            |run| run.training.joules_per_step,
+            joules,
+        ),
+        ("energy of the run", |run| run.energy.total_j, joules),
+        ("emissions", |run| run.emissions.kg_co2e, cell::carbon),
     ];
     let columns = [("A", 14), ("B", 14), ("change", 9)];
     let mut table = Table::new(Column::names("Figure", 20), columns);
@@ -127,38 +136,38 @@ fn layers(page: &mut Page, runs: [&Summary; 2]) {
     ];
     let mut table = Table::new(Column::names("Layers, own ms per step", 44), columns);
     for pair in pairs.iter().take(MAX_ROWS) {
-        let [a, b] = pair.map(|layer| cell::millis(layer.map(|it| it.self_ms)));
+        let [a, b] = pair.map(|layer| cell::millis(layer.map(|layer| layer.self_ms)));
         let row = table.row([path(pair).to_owned(), a, b]);
         let [Some(a), Some(b)] = *pair else {
             row.note = format!("only in {}", pair[0].map_or("B", |_| "A"));
             continue;
         };
         let figures: [fn(&LayerSummary) -> Option<f64>; 4] = [
-            |it| Some(it.self_ms),
-            |it| Some(it.self_forward_ms),
-            |it| it.self_backward_ms,
-            |it| Some(it.activation_bytes? as f64),
+            |layer| Some(layer.self_ms),
+            |layer| Some(layer.self_forward_ms),
+            |layer| layer.self_backward_ms,
+            |layer| Some(layer.activation_bytes? as f64),
         ];
         let change = |figure: fn(_) -> Option<f64>| Some(change(figure(a)?, figure(b)?));
         row.cells
-            .extend(figures.map(|it| change(it).unwrap_or_default()));
+            .extend(figures.map(|figure| change(figure).unwrap_or_default()));
     }
     page.section("Layers").table(table);
     if pairs.len() > MAX_ROWS {
         let hidden = pairs.len() - MAX_ROWS;
         page.say(format!(
-            "and {hidden} that changed less, which the HTML report has"
+            "and {hidden} that changed less, which are in the HTML report"
         ));
     }
 }
 
-/// Matched by path, with the largest change of their own time first.
+/// The layers of both runs, matched by path, with the largest change in own time first.
 fn pairs([a, b]: [&Summary; 2]) -> Vec<Pair<'_>> {
     let [a, b] = [a, b].map(|run| &run.training.layers);
     let mut of_b: HashMap<_, _> = b.iter().map(|layer| (&layer.path, layer)).collect();
     let mut pairs: Vec<_> = a
         .iter()
-        .map(|it| [Some(it), of_b.remove(&it.path)])
+        .map(|layer| [Some(layer), of_b.remove(&layer.path)])
         .collect();
     let added = b.iter().filter(|layer| of_b.contains_key(&layer.path));
     pairs.extend(added.map(|layer| [None, Some(layer)]));
@@ -167,7 +176,7 @@ fn pairs([a, b]: [&Summary; 2]) -> Vec<Pair<'_>> {
 }
 
 fn own_change_ms(pair: &Pair<'_>) -> f64 {
-    let [a, b] = pair.map(|layer| layer.map_or(0.0, |it| it.self_ms));
+    let [a, b] = pair.map(|layer| layer.map_or(0.0, |layer| layer.self_ms));
     b - a
 }
 
@@ -175,7 +184,7 @@ fn path<'a>([a, b]: &Pair<'a>) -> &'a str {
     a.or(*b).map_or("", |layer| &layer.path)
 }
 
-/// Empty if there is nothing to take a ratio of.
+/// The relative change, or nothing if `from` is 0.
 fn change(from: f64, to: f64) -> String {
     match (to - from) / from.abs() {
         rise @ -10.0..10.0 => format!("{:+.1}%", 100.0 * rise),

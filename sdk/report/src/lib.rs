@@ -4,12 +4,15 @@
 //! This crate is internal to `candle-meter`: its API may change in any release.
 
 mod comparison;
+mod cost_report;
 mod html;
 mod job;
-mod stored;
-mod study;
+mod main_steps;
+mod stored_rank;
+mod stored_run;
 
 pub use comparison::compare;
+pub use cost_report::Study;
 pub use html::{document, html};
-pub use stored::{StoredRank, StoredRun, Visit, summarize};
-pub use study::Study;
+pub use stored_rank::{StoredRank, Visit};
+pub use stored_run::{StoredRun, summarize};

@@ -1,18 +1,20 @@
+//! Converts a run's energy to emissions, with the carbon intensity at the time of each window.
+
 use candle_meter_record::{JOULES_PER_KWH, Run, Window};
 
 use crate::Emissions;
 
-/// A run's energy, each window's at the intensity of its time.
+/// A run's energy so far, split by the intensity that applies to it.
 #[derive(Default)]
-pub(super) struct Carbon {
-    /// What the user's hourly figures covered.
+pub(super) struct EmissionsTracker {
+    /// The energy that the user's hourly intensities cover.
     hourly_kwh: f64,
     hourly_grams: f64,
-    /// The rest, which has the yearly figure.
+    /// The remaining energy, which gets the yearly intensity.
     yearly_kwh: f64,
 }
 
-impl Carbon {
+impl EmissionsTracker {
     pub(super) fn add(&mut self, joules: f64, window: &Window, run: &Run) {
         let kwh = joules / JOULES_PER_KWH;
         match run.hourly_intensity(window) {
@@ -29,7 +31,7 @@ impl Carbon {
         Some(grid.pue * (self.hourly_grams + self.yearly_kwh * grid.intensity.g_per_kwh) / 1e3)
     }
 
-    /// Everything but the result.
+    /// The emissions section of the summary, without `kg_co2e`.
     pub(super) fn factors(&self, run: &Run) -> Emissions {
         let Some(grid) = &run.grid else {
             return Emissions::default();

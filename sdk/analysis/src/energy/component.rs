@@ -1,11 +1,11 @@
-use std::collections::BTreeMap;
+//! Running statistics of one sensor: its peak power, how it was read, and a GPU's state.
 
 use candle_meter_record::{Basis, GpuState, Hardware, Nanos, Reading, Scope, Sensor, Window};
 
-use super::curve::{Amount, higher, peak_at_least};
+use super::curve::{SensorEnergy, higher, peak_at_least};
 use crate::{Component, GpuSummary};
 
-/// A mean over time, of a figure that may be missing.
+/// A time-weighted mean of a figure that may be missing.
 #[derive(Clone, Copy, Default)]
 pub(super) struct Mean {
     sum: f64,
@@ -25,23 +25,24 @@ impl Mean {
     }
 }
 
-/// Running figures of one sensor, apart from its energy.
+/// The running statistics of one sensor, apart from its energy.
 #[derive(Default)]
-pub(super) struct ComponentTally {
+pub(super) struct ComponentStats {
     pub(super) sensor: Sensor,
     pub(super) peak_w: Option<f64>,
-    /// Of the time: without a counter, and this process's part of the device.
+    /// The share of the time in which its energy was integrated from power.
     integrated: Mean,
+    /// This process's share of the device.
     share: Mean,
     is_shared: bool,
-    /// Its figures that need no more than the readings so far. The means are below.
+    /// A GPU's peaks and totals. Its means are in the fields below.
     gpu: GpuSummary,
     utilization: Mean,
     sm_clock: Mean,
     memory_clock: Mean,
 }
 
-impl ComponentTally {
+impl ComponentStats {
     pub(super) fn new(sensor: Sensor) -> Self {
         Self {
             sensor,
@@ -80,39 +81,42 @@ impl ComponentTally {
         gpu.temperature_peak_c = gpu.temperature_peak_c.max(state.temperature_c);
         gpu.power_limit_w = state.power_limit_w.map(f64::from).or(gpu.power_limit_w);
         if let Some(causes) = &state.throttled_by {
-            let throttled: &mut BTreeMap<_, _> = gpu.throttled_s.get_or_insert_default();
+            let throttled = gpu.throttled_s.get_or_insert_default();
             for cause in causes {
                 *throttled.entry(cause.clone()).or_default() += duration.as_secs();
             }
         }
     }
 
-    /// This process's mean part of a device whose energy had to be divided.
-    fn part(&self) -> Option<f64> {
+    /// This process's mean share of the device, if the device's energy had to be divided.
+    fn process_share(&self) -> Option<f64> {
         self.share.get().filter(|&share| share < 1.0)
     }
 
     pub(super) fn basis(&self) -> Basis {
-        self.part()
+        self.process_share()
             .map_or(self.sensor.basis, |_| Basis::Apportioned)
     }
 
     pub(super) fn summary(
         &self,
-        total: Amount,
+        total: SensorEnergy,
         highest_mean_w: Option<f64>,
         run: Nanos,
     ) -> Component {
         let sensor = self.sensor.clone();
         let is_gpu = sensor.hardware == Hardware::Gpu;
-        let method = match (self.part(), self.integrated.get().filter(|_| is_gpu)) {
-            (Some(part), _) => format!(
+        let method = match (
+            self.process_share(),
+            self.integrated.get().filter(|_| is_gpu),
+        ) {
+            (Some(process_share), _) => format!(
                 "{:.0}% of {}, by processor time and limit",
-                100.0 * part,
+                100.0 * process_share,
                 sensor.method
             ),
             (_, Some(0.99..)) => format!(
-                "{}'s power, integrated for want of a counter",
+                "{}'s power, integrated because it has no energy counter",
                 sensor.method
             ),
             (_, Some(0.01..)) => format!(
@@ -127,7 +131,9 @@ impl ComponentTally {
             hardware: sensor.hardware,
             joules: total.known_j(),
             basis: self.basis(),
-            scope: self.part().map_or(sensor.scope, |_| Scope::Process),
+            scope: self
+                .process_share()
+                .map_or(sensor.scope, |_| Scope::Process),
             shared: self.is_shared,
             method,
             hint: sensor.hint,

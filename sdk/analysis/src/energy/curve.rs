@@ -2,24 +2,25 @@
 
 use candle_meter_record::{Interval, Nanos, Reading, Window};
 
-/// Neighbours are merged once they are this many times as old as they are long. What asks about
-/// the distant past is a phase that began then, so its edge is off by this part of its length.
-const AGE_OVER_LENGTH: u64 = 1000;
-pub(super) const FIRST_THINNING_AT: usize = 1 << 12;
+/// Neighbouring segments are merged once their age is this many times their length. Only a phase
+/// that began back then reads them, so the error at its edge is at most its length divided by this.
+const AGE_TO_LENGTH: u64 = 1000;
+/// A list of segments is first downsampled at this length, and then whenever it has doubled.
+pub(super) const MIN_SEGMENTS_TO_DOWNSAMPLE: usize = 1 << 12;
 
-/// Whether `span` is so far in the past that what is inside it need not be told apart.
+/// Whether `span` is old enough to be merged into one segment.
 pub(super) fn is_old(span: Interval, now: Nanos) -> bool {
-    span.duration().0 <= (now - span.end_ns).0 / AGE_OVER_LENGTH
+    span.duration().0 <= (now - span.end_ns).0 / AGE_TO_LENGTH
 }
 
-/// One sensor's energy, with the time in which it was read.
+/// One sensor's energy, and the time that its readings cover.
 #[derive(Clone, Copy, Default)]
-pub(super) struct Amount {
+pub(super) struct SensorEnergy {
     pub(super) joules: f64,
     pub(super) seconds: f64,
 }
 
-impl Amount {
+impl SensorEnergy {
     pub(super) fn known_j(self) -> Option<f64> {
         (self.seconds > 0.0).then_some(self.joules)
     }
@@ -29,26 +30,26 @@ impl Amount {
     }
 }
 
-/// What was drawn in some time.
+/// The energy that all sensors measured in some time.
 #[derive(Clone, Default)]
-pub(super) struct Draw {
-    /// By sensor.
-    pub(super) amounts: Vec<Amount>,
+pub(super) struct Consumption {
+    /// One entry for each sensor, in order of declaration.
+    pub(super) amounts: Vec<SensorEnergy>,
     /// The highest reading of all sensors together.
     pub(super) peak_w: Option<f64>,
 }
 
-impl Draw {
-    pub(super) fn of(&self, sensor: usize) -> Amount {
+impl Consumption {
+    pub(super) fn of(&self, sensor: usize) -> SensorEnergy {
         self.amounts.get(sensor).copied().unwrap_or_default()
     }
 
     pub(super) fn joules(&self) -> Option<f64> {
-        self.sum(Amount::known_j)
+        self.sum(SensorEnergy::known_j)
     }
 
     pub(super) fn watts(&self) -> Option<f64> {
-        self.sum(Amount::watts)
+        self.sum(SensorEnergy::watts)
     }
 
     pub(super) fn add(&mut self, other: &Self) {
@@ -58,14 +59,14 @@ impl Draw {
 
     pub(super) fn add_part(&mut self, other: &Self, part: f64) {
         let sensors = self.amounts.len().max(other.amounts.len());
-        self.amounts.resize(sensors, Amount::default());
+        self.amounts.resize(sensors, SensorEnergy::default());
         for (sum, amount) in self.amounts.iter_mut().zip(&other.amounts) {
             sum.joules += part * amount.joules;
             sum.seconds += part * amount.seconds;
         }
     }
 
-    fn sum(&self, figure: impl Fn(Amount) -> Option<f64>) -> Option<f64> {
+    fn sum(&self, figure: impl Fn(SensorEnergy) -> Option<f64>) -> Option<f64> {
         self.amounts
             .iter()
             .copied()
@@ -78,19 +79,21 @@ pub(super) fn higher(a: Option<f64>, b: Option<f64>) -> Option<f64> {
     a.into_iter().chain(b).reduce(f64::max)
 }
 
-/// The readings can all be below a mean: a counter also sees what falls between them, and those at
-/// a phase's edges do not count as its peak. The power has still been as high as the mean.
+/// The peak reading, raised to the mean if that is higher. All readings can be below the mean: an
+/// energy counter also sees what happens between them, and readings at a phase's edges do not count
+/// towards its peak.
 pub(super) fn peak_at_least(reading_w: Option<f64>, mean_w: Option<f64>) -> Option<f64> {
     reading_w.and(higher(reading_w, mean_w))
 }
 
+/// Consecutive segments of time, each with its energy. Old segments are longer than recent ones.
 #[derive(Default)]
-pub(super) struct Curve {
-    segments: Vec<(Interval, Draw)>,
-    length_when_thinned: usize,
+pub(super) struct EnergyCurve {
+    segments: Vec<(Interval, Consumption)>,
+    length_after_downsampling: usize,
 }
 
-impl Curve {
+impl EnergyCurve {
     pub(super) fn end(&self) -> Nanos {
         self.segments
             .last()
@@ -98,75 +101,79 @@ impl Curve {
     }
 
     /// Appends a window, and returns its sum. A tick under `shortest_tick` is too noisy for a peak.
-    pub(super) fn extend(&mut self, window: &Window, shortest_tick: Nanos) -> Draw {
-        let shape = |reading: &Option<Reading>| Some(Shape::new(reading.as_ref()?, window));
-        let shapes: Vec<_> = window.readings.iter().map(shape).collect();
-        let (mut start, mut whole) = (window.start_ns, Draw::default());
+    pub(super) fn extend(&mut self, window: &Window, shortest_tick: Nanos) -> Consumption {
+        let power = |reading: &Option<Reading>| Some(TickPower::new(reading.as_ref()?, window));
+        let powers: Vec<_> = window.readings.iter().map(power).collect();
+        let (mut start, mut whole) = (window.start_ns, Consumption::default());
         for (index, &tick) in window.ticks_ns.iter().enumerate() {
-            let amount = |shape: &Option<Shape>| match shape {
-                Some(shape) => Amount {
-                    joules: shape.watts[index] * shape.gain * tick.as_secs(),
+            let amount = |power: &Option<TickPower>| match power {
+                Some(power) => SensorEnergy {
+                    joules: power.watts[index] * power.gain * tick.as_secs(),
                     seconds: tick.as_secs(),
                 },
-                None => Amount::default(),
+                None => SensorEnergy::default(),
             };
-            let readings = shapes.iter().flatten().map(|shape| shape.watts[index]);
-            let draw = Draw {
-                amounts: shapes.iter().map(amount).collect(),
+            let readings = powers.iter().flatten().map(|power| power.watts[index]);
+            let consumption = Consumption {
+                amounts: powers.iter().map(amount).collect(),
                 peak_w: readings
                     .reduce(|a, b| a + b)
                     .filter(|_| tick >= shortest_tick),
             };
-            whole.add(&draw);
-            self.segments.push((Interval::lasting(start, tick), draw));
+            whole.add(&consumption);
+            self.segments
+                .push((Interval::lasting(start, tick), consumption));
             start += tick;
         }
-        if self.segments.len() > FIRST_THINNING_AT.max(2 * self.length_when_thinned) {
-            self.thin();
+        if self.segments.len() > MIN_SEGMENTS_TO_DOWNSAMPLE.max(2 * self.length_after_downsampling)
+        {
+            self.downsample();
         }
         whole
     }
 
-    /// Adds what was drawn in `interval` to `sum`. Readings that began before `peak_from` may still
-    /// show the load before it, so they do not count as its peak.
-    pub(super) fn read(&self, interval: Interval, peak_from: Nanos, sum: &mut Draw) {
+    /// Adds the energy of `interval` to `sum`. Readings that began before `peak_from` may still
+    /// show the earlier load, so they do not count towards the peak.
+    pub(super) fn read(&self, interval: Interval, peak_from: Nanos, sum: &mut Consumption) {
         let first = (self.segments).partition_point(|(span, _)| span.end_ns <= interval.start_ns);
         let segments = self.segments[first..].iter();
-        for (span, draw) in segments.take_while(|(span, _)| span.start_ns < interval.end_ns) {
+        for (span, consumption) in segments.take_while(|(span, _)| span.start_ns < interval.end_ns)
+        {
             let part =
                 span.overlap(interval).as_secs() / span.duration().as_secs().max(f64::EPSILON);
-            sum.add_part(draw, part);
+            sum.add_part(consumption, part);
             if span.start_ns >= peak_from && span.end_ns <= interval.end_ns {
-                sum.peak_w = higher(sum.peak_w, draw.peak_w);
+                sum.peak_w = higher(sum.peak_w, consumption.peak_w);
             }
         }
     }
 
-    fn thin(&mut self) {
+    fn downsample(&mut self) {
         let now = self.end();
-        self.segments.dedup_by(|(next, next_draw), (span, draw)| {
-            let both = Interval {
-                end_ns: next.end_ns,
-                ..*span
-            };
-            let merges = is_old(both, now);
-            if merges {
-                *span = both;
-                draw.add(next_draw);
-            }
-            merges
-        });
-        self.length_when_thinned = self.segments.len();
+        self.segments
+            .dedup_by(|(next, next_consumption), (span, consumption)| {
+                let both = Interval {
+                    end_ns: next.end_ns,
+                    ..*span
+                };
+                let merges = is_old(both, now);
+                if merges {
+                    *span = both;
+                    consumption.add(next_consumption);
+                }
+                merges
+            });
+        self.length_after_downsampling = self.segments.len();
     }
 }
 
-/// A window's power in each tick, and what scales it to the window's energy.
-struct Shape {
+/// A sensor's power in each tick of a window, and the factor that scales it to the window's energy.
+struct TickPower {
     watts: Vec<f64>,
     gain: f64,
 }
 
-impl Shape {
+impl TickPower {
     fn new(reading: &Reading, window: &Window) -> Self {
         match reading.integral(&window.ticks_ns) {
             Some(integral) if integral > 0.0 => Self {
@@ -192,7 +199,7 @@ mod tests {
     fn a_long_run_takes_little_memory_and_an_old_edge_stays_sharp() {
         const SECONDS: u64 = 40_000;
         let (second, edge) = (1_000_000_000, 12_345);
-        let mut curve = Curve::default();
+        let mut curve = EnergyCurve::default();
         for start in 0..SECONDS {
             let window = Window {
                 start_ns: Nanos(start * second),
@@ -207,7 +214,7 @@ mod tests {
         }
         assert!(curve.segments.len() < 25_000, "{}", curve.segments.len());
 
-        let (mut phase, since_edge) = (Draw::default(), Nanos((SECONDS - edge) * second));
+        let (mut phase, since_edge) = (Consumption::default(), Nanos((SECONDS - edge) * second));
         let interval = Interval::lasting(Nanos(edge * second), since_edge);
         curve.read(interval, interval.start_ns, &mut phase);
         assert!((phase.watts().unwrap() - 100.0).abs() < 0.1);

@@ -1,13 +1,13 @@
-//! The energy of a single step.
+//! The energy of a single step, and its division among the step's layers or timeline segments.
 
 use candle_meter_record::{Basis, Part, Segment};
 
-use super::shares::{self, Load};
+use super::shares::{self, SensorPower};
 use crate::LayerSummary;
 
-/// What each sensor drew during one step. It has no load if none was read.
+/// The mean power of each sensor during one step. A sensor without readings is left out.
 pub(crate) struct StepPower<'a> {
-    pub(super) loads: Vec<Load<'a>>,
+    pub(super) sensor_powers: Vec<SensorPower<'a>>,
     pub(super) seconds: f64,
     pub(super) basis: Basis,
 }
@@ -15,48 +15,50 @@ pub(crate) struct StepPower<'a> {
 impl StepPower<'_> {
     pub(crate) fn energy(&self) -> Option<(f64, Basis)> {
         let watts = self
-            .loads
+            .sensor_powers
             .iter()
-            .map(|load| load.mean_w)
+            .map(|sensor| sensor.mean_w)
             .reduce(|a, b| a + b)?;
         Some((watts * self.seconds, self.basis))
     }
 
     pub(crate) fn is_calibrated(&self, kind: &str) -> bool {
-        self.loads
+        self.sensor_powers
             .iter()
-            .any(|load| load.calibrated_w.contains_key(kind))
+            .any(|sensor| sensor.calibrated_w.contains_key(kind))
     }
 
     /// Gives the step's rows their energy, and adds the idle row.
     pub(crate) fn share_among(&self, rows: &mut Vec<LayerSummary>) {
-        if !self.loads.is_empty() {
+        if !self.sensor_powers.is_empty() {
             shares::add_idle_row(rows);
-            shares::apportion(rows, &self.loads, self.seconds);
+            shares::apportion(rows, &self.sensor_powers, self.seconds);
         }
     }
 
-    /// The joules of each stretch, by the same rule. `kind` gives the calibration that holds for it.
+    /// The joules of each segment, by the same rule as for rows. `kind` gives the calibrated kind
+    /// of layer that applies to a segment.
     pub(crate) fn share_over<'k>(
         &self,
         timeline: &[Segment],
         kind: impl Fn(&Segment) -> Option<&'k str>,
     ) -> Option<Vec<f64>> {
-        self.loads.first()?;
-        let part_of_step = |stretch: &Segment| match stretch.part {
+        self.sensor_powers.first()?;
+        let part_of_step = |segment: &Segment| match segment.part {
             Part::Away => 0.0,
-            _ => stretch.duration_ns.as_secs() / self.seconds,
+            _ => segment.duration_ns.as_secs() / self.seconds,
         };
         let times: Vec<_> = timeline.iter().map(part_of_step).collect();
         let mut joules = vec![0.0; timeline.len()];
-        for load in &self.loads {
-            let known_w = |stretch: &Segment| match stretch.part {
-                Part::Data => load.idle_w.filter(|_| load.idles_during_data),
-                _ => load.calibrated_w.get(kind(stretch)?).copied(),
+        for sensor in &self.sensor_powers {
+            let known_w = |segment: &Segment| match segment.part {
+                Part::Data => sensor.idle_w.filter(|_| sensor.idles_during_data),
+                _ => sensor.calibrated_w.get(kind(segment)?).copied(),
             };
-            let shares = load.shares(&times, &timeline.iter().map(known_w).collect::<Vec<_>>());
+            let known_w: Vec<_> = timeline.iter().map(known_w).collect();
+            let shares = sensor.shares(&times, &known_w);
             for (joules, share) in joules.iter_mut().zip(shares) {
-                *joules += share * load.mean_w * self.seconds;
+                *joules += share * sensor.mean_w * self.seconds;
             }
         }
         Some(joules)

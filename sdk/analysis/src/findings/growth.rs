@@ -1,46 +1,50 @@
-//! Memory that rises steadily with the steps.
+//! Detects memory that rises steadily with the steps, as it does when the program keeps a tensor
+//! and with it the whole graph.
 
-use candle_meter_record::{Finding, FindingCode};
+use candle_meter_record::{Finding, FindingCode, Window};
 
 use crate::text::cell;
 
-/// Memory must have risen from each of so many stretches to the next.
-const STRETCHES: usize = 8;
-/// No rise may be less than this part of the mean one, so that a jump or a plateau does not count.
-const EVENNESS: f64 = 0.3;
-/// Together they must come to both of these.
-const LEAST_BYTES: u64 = 64 << 20;
-const LEAST_SHARE: f64 = 0.1;
-/// Stretches of 2, 4, 8 steps and so on, so that a slow leak shows through any noise in the end.
+/// Memory must rise from each period to the next, over this many periods.
+const PERIODS: usize = 8;
+/// Each rise must be at least this share of the mean rise, so that a jump or a plateau does not
+/// count.
+const MIN_RELATIVE_SLOPE: f64 = 0.3;
+/// The total growth must reach both this size and this share of the first reading.
+const MIN_GROWTH_BYTES: u64 = 64 << 20;
+const MIN_GROWTH_SHARE: f64 = 0.1;
+/// Periods of 2, 4, 8 steps and so on are tracked, so that a slow leak eventually shows through any
+/// noise.
 const SCALES: usize = 20;
 
+/// The latest periods at each scale.
 #[derive(Default)]
-pub(super) struct Growth([Vec<Stretch>; SCALES]);
+pub(super) struct GrowthDetector([Vec<Period>; SCALES]);
 
 #[derive(Clone, Copy)]
-struct Stretch {
+struct Period {
     first_step: u64,
-    /// Memory swings within a step, but what is left at its lowest has been kept.
-    least_bytes: u64,
+    /// The lowest reading. Memory swings within a step, but the minimum is what has been retained.
+    min_bytes: u64,
 }
 
-impl Growth {
-    /// Takes a reading of `whose` memory after so many steps.
-    pub(super) fn add(&mut self, whose: &str, steps: u64, bytes: u64) -> Option<Finding> {
+impl GrowthDetector {
+    /// Takes a reading of the memory of `owner`, made after `steps` steps.
+    pub(super) fn add(&mut self, owner: &str, steps: u64, bytes: u64) -> Option<Finding> {
         let mut finding = None;
-        for (scale, stretches) in self.0.iter_mut().enumerate().filter(|_| steps > 0) {
-            match stretches.last_mut() {
+        for (scale, periods) in self.0.iter_mut().enumerate().filter(|_| steps > 0) {
+            match periods.last_mut() {
                 Some(last) if steps < last.first_step + (2 << scale) => {
-                    last.least_bytes = last.least_bytes.min(bytes);
+                    last.min_bytes = last.min_bytes.min(bytes);
                 }
                 _ => {
-                    if stretches.len() == STRETCHES {
-                        finding = finding.or_else(|| judge(whose, stretches));
-                        stretches.remove(0);
+                    if periods.len() == PERIODS {
+                        finding = finding.or_else(|| check(owner, periods));
+                        periods.remove(0);
                     }
-                    stretches.push(Stretch {
+                    periods.push(Period {
                         first_step: steps,
-                        least_bytes: bytes,
+                        min_bytes: bytes,
                     });
                 }
             }
@@ -49,24 +53,38 @@ impl Growth {
     }
 }
 
-fn judge(whose: &str, stretches: &[Stretch]) -> Option<Finding> {
-    let (first, last) = (stretches.first()?, stretches.last()?);
-    let rise = |from: &Stretch, to: &Stretch| to.least_bytes.saturating_sub(from.least_bytes);
+fn check(owner: &str, periods: &[Period]) -> Option<Finding> {
+    let (first, last) = (periods.first()?, periods.last()?);
+    let rise = |from: &Period, to: &Period| to.min_bytes.saturating_sub(from.min_bytes);
     let slope = |from, to| rise(from, to) as f64 / (to.first_step - from.first_step) as f64;
     let (risen, per_step) = (rise(first, last), slope(first, last));
     let is_even =
-        (stretches.windows(2)).all(|pair| slope(&pair[0], &pair[1]) >= EVENNESS * per_step);
-    let is_large = risen >= LEAST_BYTES && risen as f64 >= LEAST_SHARE * first.least_bytes as f64;
+        (periods.windows(2)).all(|pair| slope(&pair[0], &pair[1]) >= MIN_RELATIVE_SLOPE * per_step);
+    let is_large =
+        risen >= MIN_GROWTH_BYTES && risen as f64 >= MIN_GROWTH_SHARE * first.min_bytes as f64;
     (is_even && is_large).then(|| {
         let message = format!(
-            "The {whose}'s memory rose steadily from {} to {} in {} steps, by {} a step. A tensor \
+            "The {owner}'s memory rose steadily from {} to {} in {} steps, by {} a step. A tensor \
              that outlives its step keeps its whole graph alive, as in a running sum of losses. \
-             Keep `to_scalar()` or `detach()` of it instead.",
-            cell::bytes(Some(first.least_bytes)),
-            cell::bytes(Some(last.least_bytes)),
+             Store the result of `to_scalar()` or `detach()` instead.",
+            cell::bytes(Some(first.min_bytes)),
+            cell::bytes(Some(last.min_bytes)),
             last.first_step - first.first_step,
             cell::bytes(Some(per_step as u64)),
         );
         Finding::new(FindingCode::GraphGrowth, message)
     })
+}
+
+/// The memory in use on the GPUs that no other process uses.
+pub(super) fn gpu_memory_bytes(window: &Window) -> Option<u64> {
+    let gpus = window
+        .readings
+        .iter()
+        .flatten()
+        .filter_map(|reading| reading.gpu.as_ref());
+    let exclusive = gpus.filter(|gpu| gpu.shared != Some(true));
+    exclusive
+        .filter_map(|gpu| gpu.memory_used_bytes)
+        .reduce(u64::saturating_add)
 }

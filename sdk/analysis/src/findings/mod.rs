@@ -1,42 +1,67 @@
-//! What a run's records show to be wrong with it.
+//! Detects problems in a run from its records, and reports them as findings.
+//!
+//! # Adding a finding
+//!
+//! 1. Add a variant to `FindingCode`, in `sdk/record/src/finding_code.rs`.
+//! 2. Write its detector in a new file in this folder: a struct that is given steps or sensor
+//!    windows and returns an `Option<Finding>`. `throttling.rs` is a short example.
+//! 3. In this file, add the detector to [`Diagnostics`] and call it in [`Diagnostics::take`]. If
+//!    the finding is about the training and not the meter, also give it a line in `HEADLINES`.
+//!
+//! The meter reports what [`Diagnostics`] returns. A finding that needs more than records, such as
+//! `gradient-cut`, is raised where it is detected, with the same `Finding::new`.
 
-mod codes;
 mod growth;
+mod loss;
 mod throttling;
+mod verdict;
 mod waiting;
 
-use candle_meter_record::{Finding, FindingCode, Number, Record, Step};
+use candle_meter_record::{Finding, FindingCode, Record};
 
-pub use self::codes::{headline, verdict};
-use self::growth::Growth;
-use self::throttling::Throttling;
-use self::waiting::Waiting;
+use self::growth::GrowthDetector;
+use self::throttling::ThrottlingDetector;
+use self::waiting::WaitDetector;
+use crate::Summary;
 
-/// Watches a run in bounded memory. It gives a finding again for as long as it holds.
+/// The headline of each problem with the training itself, the most serious first.
+#[rustfmt::skip]
+const HEADLINES: [(FindingCode, &str); 11] = [
+    (FindingCode::NonFiniteLoss, "The loss is not finite"),
+    (FindingCode::GradientCut, "Part of the model does not train"),
+    (FindingCode::GraphGrowth, "Memory grows with every step"),
+    (FindingCode::OverCap, "The step does not fit its cap"),
+    (FindingCode::DebugBuild, "candle is not optimised"),
+    (FindingCode::InputBound, "Training waits for data"),
+    (FindingCode::LaunchBound, "The GPU waits for the host"),
+    (FindingCode::Throttled, "The GPU is throttled"),
+    (FindingCode::Slowdown, "Steps have become slower"),
+    (FindingCode::UnmeteredBackward, "The backward pass is not timed"),
+    (FindingCode::Straggler, "One rank holds the others up"),
+];
+
+/// Runs every detector over a run's records, in bounded memory. A finding is returned again for as
+/// long as its cause lasts.
 #[derive(Default)]
 pub struct Diagnostics {
     training_steps: u64,
-    waiting: Waiting,
-    throttling: Throttling,
-    host_memory: Growth,
-    gpu_memory: Growth,
+    waiting: WaitDetector,
+    throttling: ThrottlingDetector,
+    host_memory: GrowthDetector,
+    gpu_memory: GrowthDetector,
 }
 
 impl Diagnostics {
-    /// Takes the run's next record.
+    /// Takes the run's next record, and returns the findings that it leads to.
     pub fn take(&mut self, record: &Record) -> Vec<Finding> {
         let found = match record {
             Record::Step(step) => {
                 self.training_steps += u64::from(step.training && !step.warmup);
-                [non_finite_loss(step), self.waiting.add_step(step)]
+                [loss::non_finite(step), self.waiting.add_step(step)]
             }
             Record::Window(window) => {
                 self.waiting.add_window(window);
-                let gpus = window.readings.iter().flatten();
-                let own =
-                    gpus.filter_map(|it| it.gpu.as_ref().filter(|it| it.shared != Some(true)));
-                let used = own.filter_map(|gpu| gpu.memory_used_bytes);
-                let growth = (used.reduce(u64::saturating_add))
+                let growth = growth::gpu_memory_bytes(window)
                     .and_then(|bytes| self.gpu_memory.add("GPU", self.training_steps, bytes));
                 [self.throttling.add(window), growth]
             }
@@ -50,21 +75,27 @@ impl Diagnostics {
         found.into_iter().flatten().collect()
     }
 
-    /// Takes the process's resident memory, as it is after the records so far.
+    /// Takes a reading of the process's resident memory, made after the records so far.
     pub fn weigh(&mut self, bytes: u64) -> Option<Finding> {
         self.host_memory.add("process", self.training_steps, bytes)
     }
 }
 
-fn non_finite_loss(step: &Step) -> Option<Finding> {
-    let Number(loss) = step.values.loss.filter(|loss| !loss.0.is_finite())?;
-    let Step { index, phase, .. } = step;
-    let message = format!(
-        "The loss was first {loss} at step {index}, in `{phase}`. An update from such a loss ruins \
-         the weights, so go back to a checkpoint from before it. Then lower the learning rate, or \
-         look for a log of 0, a row that is wholly masked, or an overflow in f16."
-    );
-    Some(Finding::new(FindingCode::NonFiniteLoss, message).since(*index))
+/// The headline of a problem with the training. A finding about the meter's own figures has none.
+pub fn headline(code: &str) -> Option<&'static str> {
+    let found = HEADLINES.iter().find(|(known, _)| known.as_ref() == code);
+    found.map(|&(_, headline)| headline)
+}
+
+/// One line that names the most serious problem or, if there is none, where the time goes.
+pub fn verdict(summary: &Summary) -> String {
+    let worst = HEADLINES
+        .iter()
+        .find(|(code, _)| summary.finding(code).is_some());
+    match worst {
+        Some(&(code, headline)) => verdict::with_problem(summary, code, headline),
+        None => verdict::without_problem(summary),
+    }
 }
 
 #[cfg(test)]

@@ -1,6 +1,6 @@
-//! The cases that must not be findings, beside the nearest ones that must.
+//! Tests of the detectors: cases that must not be findings, beside the nearest ones that must.
 
-use candle_meter_record::{End, GpuState, Nanos, Parts, Reading, Window};
+use candle_meter_record::{End, GpuState, Nanos, Parts, Reading, Step, Window};
 
 use super::*;
 

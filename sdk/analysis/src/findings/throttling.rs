@@ -1,22 +1,24 @@
-//! A GPU whose clocks are held down by power or heat.
+//! Detects a GPU whose clocks are throttled by power or heat.
 
 use std::collections::VecDeque;
 
 use candle_meter_record::{Finding, FindingCode, GpuState, Window};
 
-/// Half of so many windows, of about a second each, must be throttled. A shorter run has fewer.
+/// Half of this many windows, of about a second each, must be throttled. A shorter run is checked
+/// at its end.
 const WINDOWS: usize = 10;
-/// Clocks that someone has set, or that follow another card's, are meant to be where they are. The
-/// board's limit and the reliability policy point to no fault, so only the summary has them.
+/// The causes that count. Clocks that were set, or that follow another GPU's, are intended. The
+/// board limit and the reliability policy are no fault, so only the summary lists them.
 const CAUSES: [&str; 4] = ["thermal", "power-brake", "hardware", "power-cap"];
 
-/// For each of the latest windows, the cause and the state of a throttled card.
+/// For each of the latest windows, the cause and the GPU's state if it was throttled.
 #[derive(Default)]
-pub(super) struct Throttling(VecDeque<Option<(&'static str, GpuState)>>);
+pub(super) struct ThrottlingDetector(VecDeque<Option<(&'static str, GpuState)>>);
 
-impl Throttling {
+impl ThrottlingDetector {
     pub(super) fn add(&mut self, window: &Window) -> Option<Finding> {
-        let mut gpus = (window.readings.iter().flatten()).filter_map(|it| it.gpu.as_ref());
+        let mut gpus =
+            (window.readings.iter().flatten()).filter_map(|reading| reading.gpu.as_ref());
         let throttled = gpus.find_map(|gpu| {
             let given = gpu.throttled_by.as_ref()?;
             let cause = CAUSES.into_iter().find(|cause| given.contains(*cause))?;
@@ -26,14 +28,14 @@ impl Throttling {
             self.0.pop_front();
         }
         self.0.push_back(throttled);
-        self.judge(WINDOWS)
+        self.check(WINDOWS)
     }
 
     pub(super) fn end(&self) -> Option<Finding> {
-        self.judge(self.0.len())
+        self.check(self.0.len())
     }
 
-    fn judge(&self, out_of: usize) -> Option<Finding> {
+    fn check(&self, out_of: usize) -> Option<Finding> {
         let throttled = self.0.iter().flatten().count();
         let (cause, gpu) = self.0.iter().flatten().next_back()?;
         let state = [
@@ -43,14 +45,14 @@ impl Throttling {
         ];
         let advice = match *cause {
             "power-cap" => {
-                "A busy card often reaches its limit. If that is below the default which \
-                 `nvidia-smi -q -d POWER` shows, raising it buys speed for energy."
+                "A busy GPU often reaches its power limit. If the limit is below the default that \
+                 `nvidia-smi -q -d POWER` shows, raising it gives more speed for more energy."
             }
-            "thermal" => "Check the card's cooling and its airflow.",
-            _ => "The hardware itself is braking: check the power supply and the cooling.",
+            "thermal" => "Check the GPU's cooling and airflow.",
+            _ => "The hardware is protecting itself: check the power supply and the cooling.",
         };
         let message = format!(
-            "The GPU's clocks were held down ({cause}) in {throttled} of the last {} readings{}. {advice}",
+            "The GPU's clocks were throttled ({cause}) in {throttled} of the last {} readings{}. {advice}",
             self.0.len(),
             state.into_iter().flatten().collect::<String>(),
         );

@@ -1,4 +1,4 @@
-//! Changes a file that other processes may be reading, or changing too.
+//! Replaces a file that other processes may be reading or replacing too.
 
 use std::fs::{self, File, TryLockError};
 use std::path::{Path, PathBuf};
@@ -11,28 +11,29 @@ use serde::Serialize;
 
 const RETRY: Duration = Duration::from_millis(5);
 
-/// The sole right to replace a file, until this is dropped or the process ends.
+/// The exclusive right to replace a file, until this is dropped or the process ends.
 pub(super) struct LockedFile {
     path: PathBuf,
     _lock: File,
 }
 
 impl LockedFile {
-    /// The lock is on a file beside it, since the file itself gets replaced. That one stays: to
-    /// remove it would let two processes lock different files of one name.
-    pub(super) fn acquire(path: &Path, patience: Duration) -> Result<Self, Error> {
+    /// Waits up to `timeout` for the lock. It is held on a separate `.lock` file, because the file
+    /// itself gets replaced. The lock file is never removed: two processes could then lock
+    /// different files of the same name.
+    pub(super) fn acquire(path: &Path, timeout: Duration) -> Result<Self, Error> {
         let path = files::resolve(path)?;
         fs::create_dir_all(path.parent().unwrap_or(&path))?;
         let lock_path = path.with_added_extension("lock");
         let created = File::options().append(true).create(true).open(&lock_path);
-        // Another user's can be locked without the right to write to it.
+        // Another user's lock file can be locked without write permission.
         let lock = created.or_else(|error| File::open(&lock_path).map_err(|_| error))?;
         let mut waited = Duration::ZERO;
         // Any other error comes from a file system without locks, where saving must still work.
         while let Err(TryLockError::WouldBlock) = lock.try_lock() {
-            if waited >= patience {
+            if waited >= timeout {
                 return Err(invalid!(
-                    "another process has held {} for over {patience:?}",
+                    "another process has held {} for over {timeout:?}",
                     lock_path.display()
                 ));
             }

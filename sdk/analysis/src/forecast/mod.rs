@@ -1,83 +1,91 @@
-//! Learns from a run's own records, in bounded memory and a constant time for each step.
+//! Forecasts a run's duration, energy and emissions from its own records, in bounded memory and
+//! constant time per step.
+//!
+//! The time left is the predicted time of the remaining steps (`step_predictor`), divided by how
+//! many steps run at once (`concurrency`), plus the pauses expected between them (`pauses`). What a
+//! run has shown is kept as a [`Profile`], which can be saved to start the next run's forecast.
 
-mod learner;
-mod level;
+mod change_detector;
+mod concurrency;
+mod energy;
+mod layer_index;
+mod layer_profile;
 mod locked_file;
-mod overlap;
 mod pauses;
 pub mod predictor_file;
 mod profile;
 mod profiles;
-mod roster;
 mod shape;
-mod start;
-mod supply;
+mod slow_start;
+mod step_predictor;
 mod work;
 
 use std::sync::Arc;
 
 use candle_meter_record::{Estimate, Finding, Forecast, Nanos, Record, Run, Step};
 
-use self::learner::Learner;
-pub use self::learner::NINE_IN_TEN;
-use self::overlap::Overlap;
+use self::concurrency::ConcurrencyEstimator;
+use self::energy::EnergyForecast;
 use self::pauses::{Pauses, STALL};
+use self::profile::LatestRun;
 pub use self::profile::Profile;
-use self::profile::Usual;
 pub use self::profiles::Profiles;
 pub use self::shape::{Shape, Sizes};
-use self::supply::EnergyForecast;
+pub use self::step_predictor::NINE_IN_TEN;
+use self::step_predictor::StepPredictor;
 pub use self::work::{KERNELS_PER_NODE, PARAMETER_PASSES, PASSES, Work};
 
-/// A forecast is renewed after a thousandth of the run so far, but within these, and whenever the
-/// steps behind it have doubled.
-const RENEWAL_S: [f64; 2] = [1.0, 30.0];
+/// A forecast is refreshed after a thousandth of the run so far, within this range, and whenever
+/// the number of steps behind it has doubled.
+const REFRESH_RANGE_S: [f64; 2] = [1.0, 30.0];
 /// A shorter gap between steps is only rounding.
-const LEAST_PAUSE: Nanos = Nanos(10_000);
+const MIN_PAUSE: Nanos = Nanos(10_000);
 const UNNAMED_PAUSE: &str = "(between steps)";
 
 /// Turns a run's records into forecasts of its end.
 pub struct Forecaster {
     run: Run,
-    /// Until the first step shows which model this is.
+    /// The profiles of earlier runs, kept until the first step shows which model this is.
     earlier: Vec<Profile>,
-    learner: Learner,
-    overlap: Overlap,
+    predictor: StepPredictor,
+    concurrency: ConcurrencyEstimator,
     pauses: Pauses,
-    supply: EnergyForecast,
+    energy: EnergyForecast,
     /// When the last training step ended.
     now: Option<Nanos>,
     steps_done: u64,
     /// The longest phase that began and ended since then.
-    interlude: Option<(Arc<str>, Nanos)>,
-    renewal_s: f64,
-    renewal_steps: u64,
+    longest_phase: Option<(Arc<str>, Nanos)>,
+    refresh_at_s: f64,
+    refresh_at_steps: u64,
     tenths_done: u64,
 }
 
-/// What a record has led to.
+/// What a record has produced.
 #[derive(Default)]
-#[allow(missing_docs, reason = "the names say it")]
 pub struct ForecastUpdate {
+    /// A new forecast, if one was due.
     pub forecast: Option<Forecast>,
+    /// A finding, if this step confirmed that steps have become slower.
     pub slowdown: Option<Finding>,
 }
 
 impl Forecaster {
-    /// `earlier` is what other runs have shown. It goes on from the one of the same model.
+    /// `earlier` are the profiles of earlier runs. The forecast starts from the one of the same
+    /// model, if there is one.
     pub fn new(run: &Run, earlier: Vec<Profile>) -> Self {
         Self {
             run: run.clone(),
             earlier,
-            learner: Learner::new(Profile::identity_of(run), Profile::card_of(run)),
-            overlap: Overlap::default(),
+            predictor: StepPredictor::new(Profile::key_of(run), Profile::gpu_of(run)),
+            concurrency: ConcurrencyEstimator::default(),
             pauses: Pauses::new(run.first_step, Vec::new()),
-            supply: EnergyForecast::default(),
+            energy: EnergyForecast::default(),
             now: None,
             steps_done: run.first_step,
-            interlude: None,
-            renewal_s: 0.0,
-            renewal_steps: 0,
+            longest_phase: None,
+            refresh_at_s: 0.0,
+            refresh_at_steps: 0,
             tenths_done: 0,
         }
     }
@@ -85,21 +93,23 @@ impl Forecaster {
     /// Takes the run's next record.
     pub fn take(&mut self, record: &Record) -> ForecastUpdate {
         match record {
-            Record::Layer(layer) => self.learner.declare(layer),
-            Record::Window(window) => self.supply.add(window, &self.run, self.now.is_some()),
-            Record::Step(step) if step.training => return self.take_step(step),
-            Record::AggregatedDetail(folded) if folded.sort.training && !folded.sort.warmup => {
-                self.learner.take_folded(folded);
+            Record::Layer(layer) => self.predictor.declare(layer),
+            Record::Window(window) => self.energy.add(window, &self.run, self.now.is_some()),
+            Record::Step(step) if step.training => return self.add_step(step),
+            Record::AggregatedDetail(aggregated)
+                if aggregated.sort.training && !aggregated.sort.warmup =>
+            {
+                self.predictor.add_aggregated(aggregated);
             }
-            Record::Phase(stay) => {
-                let is_between_steps = self.now.is_some_and(|now| stay.interval().start_ns >= now);
+            Record::Phase(phase) => {
+                let is_between_steps = self.now.is_some_and(|now| phase.interval().start_ns >= now);
                 if is_between_steps
                     && self
-                        .interlude
+                        .longest_phase
                         .as_ref()
-                        .is_none_or(|(_, longest)| stay.duration_ns > *longest)
+                        .is_none_or(|(_, longest)| phase.duration_ns > *longest)
                 {
-                    self.interlude = Some((stay.path.clone(), stay.duration_ns));
+                    self.longest_phase = Some((phase.path.clone(), phase.duration_ns));
                 }
             }
             Record::End(_) => {
@@ -113,71 +123,69 @@ impl Forecaster {
         ForecastUpdate::default()
     }
 
-    /// What this run has shown, unless it was too short to show anything.
+    /// The profile of this run, unless it was too short to have one.
     pub fn into_profile(self) -> Option<Profile> {
-        let habits = self.pauses.habits(self.steps_done as f64);
-        let total_steps = self.run.total_steps.or(Some(self.steps_done));
-        let usual = Usual {
-            habits,
-            watts: self.supply.watts,
-            total_steps,
-            concurrency: Some(self.overlap.concurrency()),
-            ..Usual::default()
+        let this_run = LatestRun {
+            habits: self.pauses.periodic(self.steps_done as f64),
+            watts: self.energy.watts,
+            total_steps: self.run.total_steps.or(Some(self.steps_done)),
+            concurrency: Some(self.concurrency.mean()),
+            ..LatestRun::default()
         };
-        let mut profile = self.learner.into_profile(usual)?;
+        let mut profile = self.predictor.into_profile(this_run)?;
         profile.add_runs([self.run.id]);
         Some(profile)
     }
 
-    fn take_step(&mut self, step: &Step) -> ForecastUpdate {
+    fn add_step(&mut self, step: &Step) -> ForecastUpdate {
         if self.now.is_none() {
-            let usual = self
-                .learner
-                .recognise(step, std::mem::take(&mut self.earlier));
-            (self.pauses, self.supply.watts) = (
-                Pauses::new(self.run.first_step, usual.habits.clone()),
-                usual.watts,
-            );
-            self.overlap.inherited = usual.concurrency;
+            let latest_run = self
+                .predictor
+                .load_profile(step, std::mem::take(&mut self.earlier));
+            self.pauses = Pauses::new(self.run.first_step, latest_run.habits.clone());
+            self.energy.watts = latest_run.watts;
+            self.concurrency.inherited = latest_run.concurrency;
         }
         let (own, end) = (step.parts.total(), step.extent().end_ns);
         // Steps on several threads may overlap.
         let passed = self.now.map_or(own, |now| end - now);
-        let (now, interlude) = (end.max(self.now.unwrap_or(end)), self.interlude.take());
-        // Steps that were dropped took that time too.
+        let (now, longest_phase) = (end.max(self.now.unwrap_or(end)), self.longest_phase.take());
+        // After dropped steps, the gap is their time and not a pause.
         let is_next = step.index <= self.steps_done;
-        if passed - own > LEAST_PAUSE && is_next {
-            let cause = interlude.as_ref().map_or(UNNAMED_PAUSE, |(path, _)| path);
+        if passed - own > MIN_PAUSE && is_next {
+            let cause = longest_phase
+                .as_ref()
+                .map_or(UNNAMED_PAUSE, |(path, _)| path);
             self.pauses
                 .add(cause, self.steps_done as f64, (passed - own).as_secs());
         }
-        (self.now, self.steps_done) =
-            (Some(now), self.steps_done.max(step.index.saturating_add(1)));
-        self.overlap
+        self.now = Some(now);
+        self.steps_done = self.steps_done.max(step.index.saturating_add(1));
+        self.concurrency
             .add(step.extent(), own.as_secs(), own.min(passed).as_secs());
-        let lesson = self.learner.take(step);
-        if let Some(seconds) = lesson.stall_s {
-            let seconds = seconds / self.overlap.concurrency();
+        let outcome = self.predictor.add_step(step);
+        if let Some(seconds) = outcome.stall_s {
+            let seconds = seconds / self.concurrency.mean();
             self.pauses.add(STALL, self.steps_done as f64, seconds);
         }
 
         let tenths = self.run.tenths_done(self.steps_done).unwrap_or(0);
-        let is_due = now.as_secs() >= self.renewal_s
+        let is_due = now.as_secs() >= self.refresh_at_s
             || tenths > self.tenths_done
-            || self.learner.score.steps >= self.renewal_steps
-            || lesson.has_new_pace;
+            || self.predictor.score.steps >= self.refresh_at_steps
+            || outcome.has_new_speed;
         let forecast = is_due
             .then(|| self.forecast(now))
-            .filter(|it| it.duration_s.is_some() || it.score.steps > 0);
+            .filter(|forecast| forecast.duration_s.is_some() || forecast.score.steps > 0);
         if forecast.is_some() {
-            self.renewal_s =
-                now.as_secs() + (now.as_secs() / 1000.0).clamp(RENEWAL_S[0], RENEWAL_S[1]);
-            self.renewal_steps = 2 * self.learner.score.steps + 1;
+            self.refresh_at_s = now.as_secs()
+                + (now.as_secs() / 1000.0).clamp(REFRESH_RANGE_S[0], REFRESH_RANGE_S[1]);
+            self.refresh_at_steps = 2 * self.predictor.score.steps + 1;
             self.tenths_done = tenths;
         }
         ForecastUpdate {
             forecast,
-            slowdown: lesson.slowdown,
+            slowdown: outcome.slowdown,
         }
     }
 
@@ -186,16 +194,19 @@ impl Forecaster {
             .remaining_s()
             .map(|rest| rest.map(|seconds| now.as_secs() + seconds));
         let (energy_j, kg_co2e) = duration_s
-            .and_then(|duration_s| self.supply.at_the_end(duration_s, &self.run))
+            .and_then(|duration_s| self.energy.final_totals(duration_s, &self.run))
             .unzip();
         Forecast {
             at_ns: now,
             steps_done: self.steps_done,
-            step_s: self.learner.mean_step(1.0).filter(|it| it.high.is_finite()),
+            step_s: self
+                .predictor
+                .mean_step(1.0)
+                .filter(|step_s| step_s.high.is_finite()),
             duration_s,
             energy_j,
             kg_co2e,
-            score: self.learner.score,
+            score: self.predictor.score,
         }
     }
 
@@ -203,12 +214,12 @@ impl Forecaster {
         let (done, total) = (self.steps_done as f64, self.run.total_steps? as f64);
         let steps = Some(total - done).filter(|&steps| steps >= 0.0)?;
         let mut rest = self
-            .learner
+            .predictor
             .mean_step(steps)?
-            .map(|seconds| steps * seconds / self.overlap.concurrency());
-        let [least, likeliest, most] = self.pauses.to_come(done, total);
+            .map(|seconds| steps * seconds / self.concurrency.mean());
+        let [low, expected, high] = self.pauses.remaining_seconds(done, total);
         (rest.low, rest.value, rest.high) =
-            (rest.low + least, rest.value + likeliest, rest.high + most);
+            (rest.low + low, rest.value + expected, rest.high + high);
         Some(rest).filter(|rest| rest.high.is_finite())
     }
 }

@@ -1,21 +1,27 @@
-//! Time between training steps, such as validation and checkpoints, and how often it comes back.
+//! Tracks pauses between training steps, such as validation and checkpoints, and predicts how much
+//! time they will add.
 
 use serde::{Deserialize, Serialize};
 
-/// The cause of a step that took far too long, as one with an unmarked checkpoint in it does.
+use crate::least_squares::add_scaled;
+
+/// The cause given to a step that took far too long, as one that contains an unmarked checkpoint
+/// does.
 pub(super) const STALL: &str = "(stall)";
 const MAX_CAUSES: usize = 16;
-/// A pause that is overdue by this factor has no rhythm.
-const OVERDUE: f64 = 1.5;
-/// A pause belonged to the start, once the run is this many times as long as when it last came. Of
-/// stalls that come at random and have come twice, one in sixteen stays away so long.
-const OUTLIVED: f64 = 4.0;
+/// A pause that is overdue by this factor is not periodic.
+const OVERDUE_FACTOR: f64 = 1.5;
+/// A pause is assumed to have stopped once the run is this many times as long as at its last
+/// occurrence. Of random stalls that have occurred twice, one in sixteen stays away that long.
+const STOPPED_FACTOR: f64 = 4.0;
 
-/// A pause that comes back.
+/// A pause that recurs.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct PeriodicPause {
     cause: String,
+    /// The number of steps from one occurrence to the next.
     pub every_steps: f64,
+    /// The mean length of one occurrence.
     pub seconds: f64,
 }
 
@@ -23,15 +29,16 @@ struct Cause {
     name: String,
     count: f64,
     seconds: f64,
-    /// The steps that were done at its first time and its last.
+    /// The number of steps done at its first occurrence.
     first: f64,
+    /// The number of steps done at its latest occurrence.
     last: f64,
 }
 
 pub(super) struct Pauses {
     first_step: f64,
     causes: Vec<Cause>,
-    /// An earlier run's, until this run shows its own.
+    /// The pauses of an earlier run, each used until it occurs in this run.
     inherited: Vec<PeriodicPause>,
 }
 
@@ -44,16 +51,18 @@ impl Pauses {
         }
     }
 
-    /// Names that differ in a number, as `validation 3` does, are one cause.
+    /// Adds a pause after `done` steps. Names that differ only in a number, such as `validation 3`,
+    /// are one cause.
     pub(super) fn add(&mut self, name: &str, done: f64, seconds: f64) {
         let name = name.replace(|c: char| c.is_ascii_digit(), "");
-        self.inherited.retain(|habit| habit.cause != name);
+        self.inherited.retain(|pause| pause.cause != name);
         let known = self.causes.iter().position(|cause| cause.name == name);
         match known.or((self.causes.len() == MAX_CAUSES).then_some(MAX_CAUSES - 1)) {
             Some(index) => {
                 let cause = &mut self.causes[index];
-                (cause.count, cause.seconds, cause.last) =
-                    (cause.count + 1.0, cause.seconds + seconds, done);
+                cause.count += 1.0;
+                cause.seconds += seconds;
+                cause.last = done;
             }
             None => self.causes.push(Cause {
                 name,
@@ -65,27 +74,27 @@ impl Pauses {
         }
     }
 
-    /// The seconds of pauses from `done` steps to `total`: the least, the likeliest and the most.
-    pub(super) fn to_come(&self, done: f64, total: f64) -> [f64; 3] {
+    /// The seconds of pauses between `done` steps and `total`: a low, an expected and a high
+    /// estimate.
+    pub(super) fn remaining_seconds(&self, done: f64, total: f64) -> [f64; 3] {
         let mut sums = [0.0; 3];
         for cause in &self.causes {
-            let (every, is_on_time) = self.rhythm(cause, done);
+            let (every, is_on_time) = self.period(cause, done);
             let count = match is_on_time {
                 true => ((total - cause.last) / every).floor(),
                 false => (total - done) / every,
             };
             let seconds = count.max(0.0) * cause.seconds / cause.count;
-            let doubt = if is_on_time && cause.name != STALL {
-                0.5
-            } else {
-                1.5
-            } / cause.count.sqrt();
-            let shares = match self.habit(cause, done) {
-                Some(_) if cause.count > 1.0 => [(1.0 - doubt).max(0.0), 1.0, 1.0 + doubt],
-                Some(_) => [0.0, 1.0, 1.0 + doubt],
+            let is_regular = is_on_time && cause.name != STALL;
+            let uncertainty = if is_regular { 0.5 } else { 1.5 } / cause.count.sqrt();
+            let shares = match self.as_periodic(cause, done) {
+                Some(_) if cause.count > 1.0 => {
+                    [(1.0 - uncertainty).max(0.0), 1.0, 1.0 + uncertainty]
+                }
+                Some(_) => [0.0, 1.0, 1.0 + uncertainty],
                 None => [0.0, 0.0, 1.0],
             };
-            crate::least_squares::add_scaled(&mut sums, &shares, seconds);
+            add_scaled(&mut sums, &shares, seconds);
         }
         for PeriodicPause {
             every_steps,
@@ -94,31 +103,32 @@ impl Pauses {
         } in self.inherited(done)
         {
             let count = (total / every_steps).floor() - ((done - 1.0) / every_steps).floor();
-            crate::least_squares::add_scaled(&mut sums, &[0.0, 1.0, 1.5], count.max(0.0) * seconds);
+            add_scaled(&mut sums, &[0.0, 1.0, 1.5], count.max(0.0) * seconds);
         }
         sums
     }
 
-    pub(super) fn habits(&self, done: f64) -> Vec<PeriodicPause> {
+    pub(super) fn periodic(&self, done: f64) -> Vec<PeriodicPause> {
         self.causes
             .iter()
-            .filter_map(|cause| self.habit(cause, done))
+            .filter_map(|cause| self.as_periodic(cause, done))
             .chain(self.inherited(done).cloned())
             .collect()
     }
 
     fn inherited(&self, done: f64) -> impl Iterator<Item = &PeriodicPause> {
-        let may_come = move |habit: &&PeriodicPause| {
-            habit.every_steps >= 1.0 && done - self.first_step <= OVERDUE * habit.every_steps
+        let may_recur = move |pause: &&PeriodicPause| {
+            pause.every_steps >= 1.0 && done - self.first_step <= OVERDUE_FACTOR * pause.every_steps
         };
-        self.inherited.iter().filter(may_come)
+        self.inherited.iter().filter(may_recur)
     }
 
-    /// A phase that has come once is taken to come again until it is overdue. A stall must come twice.
-    fn habit(&self, cause: &Cause, done: f64) -> Option<PeriodicPause> {
-        let (every_steps, is_on_time) = self.rhythm(cause, done);
+    /// The cause as a periodic pause, if it is one. A phase that has occurred once is expected
+    /// again until it is overdue, but a stall must occur twice.
+    fn as_periodic(&self, cause: &Cause, done: f64) -> Option<PeriodicPause> {
+        let (every_steps, is_on_time) = self.period(cause, done);
         let recurs = cause.count > 1.0 || (is_on_time && cause.name != STALL);
-        let has_stopped = done - self.first_step > OUTLIVED * (cause.last - self.first_step);
+        let has_stopped = done - self.first_step > STOPPED_FACTOR * (cause.last - self.first_step);
         (recurs && !has_stopped).then(|| PeriodicPause {
             cause: cause.name.clone(),
             every_steps,
@@ -126,8 +136,8 @@ impl Pauses {
         })
     }
 
-    /// The steps from one to the next, and whether it keeps to that.
-    fn rhythm(&self, cause: &Cause, done: f64) -> (f64, bool) {
+    /// The number of steps between occurrences, and whether the next one is still on time.
+    fn period(&self, cause: &Cause, done: f64) -> (f64, bool) {
         let since_the_start = (cause.last - self.first_step) / cause.count;
         let between = (cause.last - cause.first) / (cause.count - 1.0);
         let every = match cause.count > 1.0 {
@@ -136,7 +146,7 @@ impl Pauses {
             true => between,
             false => since_the_start,
         };
-        let is_on_time = done - cause.last <= OVERDUE * every;
+        let is_on_time = done - cause.last <= OVERDUE_FACTOR * every;
         let every = if is_on_time {
             every
         } else {

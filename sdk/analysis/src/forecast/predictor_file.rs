@@ -13,7 +13,8 @@ use super::locked_file::LockedFile;
 const FORMAT: &str = "candle-meter predictor";
 const FORMAT_VERSION: u32 = 1;
 const MAX_MIB: u64 = 256;
-/// How long a save waits for others. The end of a run waits 30 s for all that the meter has to do.
+/// How long a save waits for other processes. The end of a run allows 30 s for all of the meter's
+/// remaining work.
 const LOCK_TIMEOUT: Duration = Duration::from_secs(20);
 
 #[derive(Serialize, Deserialize)]
@@ -28,13 +29,13 @@ pub fn is_missing(path: &Path) -> bool {
     matches!(path.metadata(), Err(error) if error.kind() == ErrorKind::NotFound)
 }
 
-/// The file's content.
+/// Reads the file's content, after checking its format and version.
 pub fn read<Content: DeserializeOwned>(path: &Path) -> Result<Content, Error> {
     let text = in_file(path, || read_file(path, MAX_MIB))?;
-    let foreign = format!("{} is not a saved predictor", path.display());
+    let wrong_format = format!("{} is not a saved predictor", path.display());
     let header: Envelope<IgnoredAny> = serde_json::from_str(&text)
-        .map_err(|error| invalid!("{foreign}, or is damaged: {error}"))?;
-    require!(header.format == FORMAT, "{foreign}");
+        .map_err(|error| invalid!("{wrong_format}, or is damaged: {error}"))?;
+    require!(header.format == FORMAT, "{wrong_format}");
     if header.format_version > FORMAT_VERSION {
         return Err(Error::Newer {
             path: path.into(),

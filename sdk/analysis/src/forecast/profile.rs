@@ -1,35 +1,33 @@
-//! One model on one device: how the time of each of its layers goes with the size of a step.
-//!
-//! A layer's time has a fixed part, one for its rows and one for pairs of tokens. Steps of several
-//! shapes tell these apart. Until they do, the layer's graph and the device's rates decide.
+//! A profile: how the time of each layer of one model, on one device, depends on the size of a
+//! step. It is learnt from detailed steps, and saved between runs.
 
 use candle_meter_record::{Nanos, RESERVED_KIND, Run, Step};
 use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
 
+use super::layer_index::LayerIndex;
+use super::layer_profile::LayerProfile;
 use super::pauses::PeriodicPause;
-use super::roster::Roster;
-use super::shape::{FIXED, PAIRS, Range, Rows, Shape, Sizes};
+use super::shape::{RowScaling, Shape, SizeRange, Sizes};
 use super::work::{Rates, Work};
-use crate::least_squares::{Equations, add_scaled, dot};
+use crate::least_squares::{add_scaled, dot};
 use crate::{CPU, DATA_PATH, Device, Dtype, Gpus, OPTIMIZER_PATH, OTHER_PATH};
 
-/// The noise of a layer's time in one step, as a part of it.
-const NOISE: f64 = 0.1;
-/// How far off the graph's split may be: by this much of the layer's time, and half of each part.
-const LEAST_DOUBT: f64 = 0.05;
-/// The rows before the layers', with how their time is split until more is known.
-const PARTS: [(&str, [f64; 3]); 3] = [
+/// The rows that come before the layers, each with the initial split of its time: constant, per row
+/// and per token pair.
+const RESERVED_ROWS: [(&str, [f64; 3]); 3] = [
     (DATA_PATH, [0.3, 0.7, 0.0]),
     (OPTIMIZER_PATH, [1.0, 0.0, 0.0]),
-    (OTHER_PATH, NO_GRAPH),
+    (OTHER_PATH, DEFAULT_SPLIT),
 ];
-const NO_GRAPH: [f64; 3] = [0.2, 0.8, 0.0];
+/// The initial split of a row that has no graph.
+const DEFAULT_SPLIT: [f64; 3] = [0.2, 0.8, 0.0];
 const MAX_RUN_IDS: usize = 100;
 
-/// What runs must share, beside their model, for one to start the next.
+/// What two runs of a model must have in common for one's profile to apply to the other.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Identity {
+pub struct ProfileKey {
+    /// The run's name.
     pub name: String,
     /// `cpu`, or the GPU's product name.
     pub device: String,
@@ -37,116 +35,70 @@ pub struct Identity {
     pub processor: Option<String>,
 }
 
-/// What runs of one model on one device have shown.
+/// What has been learnt from the runs of one model on one device.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Profile {
-    pub identity: Identity,
+    /// The name and device that it applies to.
+    pub identity: ProfileKey,
     /// The GPU, as its driver described it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub card: Option<Device>,
-    /// What tells models of one name apart: their type, and the parameters of their first step.
+    /// The narrowest floating-point type in the model's first step.
     pub dtype: Dtype,
-    pub first_parameters: u64,
-    /// The ids of the latest runs behind it.
+    /// The parameters in that step. With `dtype`, this tells models of the same name apart.
+    first_parameters: u64,
+    /// The ids of the latest runs that it has learnt from.
     pub runs: Vec<String>,
-    pub rows: Vec<Row>,
-    /// The detailed steps behind the sums,
+    /// The parts of a step that are no layer, and then each layer.
+    pub rows: Vec<LayerProfile>,
+    /// How many detailed steps it has learnt from.
     pub steps_seen: u64,
-    /// and what they count as, now that some are out of date.
+    /// Their effective number, after older steps have been given less weight.
     steps: f64,
-    /// The sums of products of their sizes, each step weighted by one over its time squared.
+    /// The sums of the products of their sizes, with each step weighted by 1 / time².
     moments: [Sizes; 5],
-    pub range: Option<Range>,
-    pub usual: Usual,
-    /// `steps_seen` as it was in the file that this came from.
+    /// The range of the sizes of those steps.
+    pub range: Option<SizeRange>,
+    /// The figures of the latest run as a whole.
+    pub usual: LatestRun,
+    /// The value of `steps_seen` in the file that this was read from.
     #[serde(skip)]
     steps_saved: u64,
-    /// Whether it has been learnt or asked for since then.
+    /// Whether it has been updated or promoted since it was read.
     #[serde(skip)]
-    pub is_unsaved: bool,
-    /// Seconds for each unit of each size, over all rows.
+    pub(super) is_unsaved: bool,
+    /// The seconds per unit of each size, summed over all rows.
     #[serde(skip)]
     whole: Sizes,
+    /// The device's fitted rates, forward and backward.
     #[serde(skip)]
     pub rates: [Rates; 2],
     #[serde(skip, default = "Device::cpu")]
     spec_sheet: Device,
 }
 
-/// The latest run as a whole.
+/// The figures of a profile's latest run as a whole.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub struct Usual {
-    /// Of its mean step.
+pub struct LatestRun {
+    /// The sizes of its mean step.
     pub sizes: Sizes,
-    /// All its steps' time, over what its detailed steps would have them take.
+    /// The actual time of all its steps, divided by the time that the profile predicts for them.
     pub pace: f64,
-    /// How much that pace varied from one stretch to another, as a part of it.
+    /// The relative standard deviation of `pace` over the run.
     pub drift: f64,
+    /// The pauses that recurred between its steps.
     pub habits: Vec<PeriodicPause>,
+    /// Its recent mean power.
     pub watts: Option<f64>,
+    /// Its planned or actual number of steps.
     pub total_steps: Option<u64>,
     /// How many of its steps ran at once.
     pub concurrency: Option<f64>,
 }
 
-/// A layer without the layers inside it, or a part of the step.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub struct Row {
-    pub path: String,
-    pub kind: String,
-    pub parameters: u64,
-    pub rows: Rows,
-    /// In the latest step that called it, whose sizes these are.
-    pub work: Work,
-    pub sizes: Sizes,
-    /// Forward and backward, the sums of its seconds times each size, weighted as the moments are.
-    sums: [Sizes; 2],
-    #[serde(skip)]
-    fitted: [Sizes; 2],
-}
-
-impl Row {
-    pub(super) fn new(path: &str, kind: &str) -> Self {
-        Self {
-            path: path.to_owned(),
-            kind: kind.to_owned(),
-            ..Self::default()
-        }
-    }
-
-    /// Forward and backward.
-    pub fn seconds(&self, sizes: &Sizes) -> [f64; 2] {
-        self.fitted.map(|fitted| dot(&fitted, sizes))
-    }
-
-    pub fn work_at(&self, sizes: &Sizes) -> Work {
-        let growth = |rows: Rows| sizes[rows as usize] / self.sizes[rows as usize].max(1.0);
-        self.work.scaled(growth(self.rows), growth(Rows::Positions))
-    }
-
-    fn refit(&mut self, moments: &[Sizes; 5], steps: f64, direction: usize, split: [f64; 3]) {
-        let terms = [FIXED, self.rows as usize, PAIRS];
-        let mut equations = Equations {
-            gram: terms.map(|row| terms.map(|column| moments[row][column])),
-            right: terms.map(|term| self.sums[direction][term]),
-        };
-        let whole: f64 = split.iter().sum();
-        let guess = std::array::from_fn(|index| split[index] / self.sizes[terms[index]].max(1.0));
-        let scale = equations.scale_for(&guess);
-        for index in 0..3 {
-            let doubt = LEAST_DOUBT + split[index] / whole / 2.0;
-            equations.pull(index, scale * guess[index], (NOISE / doubt).powi(2) / steps);
-        }
-        self.fitted[direction] = Sizes::default();
-        for (term, weight) in terms.into_iter().zip(equations.solve()) {
-            self.fitted[direction][term] = weight;
-        }
-    }
-}
-
 impl Profile {
     pub(super) fn new(
-        identity: Identity,
+        identity: ProfileKey,
         card: Option<Device>,
         dtype: Dtype,
         first_parameters: u64,
@@ -157,28 +109,28 @@ impl Profile {
             dtype,
             first_parameters,
             runs: Vec::new(),
-            rows: PARTS
+            rows: RESERVED_ROWS
                 .iter()
-                .map(|(path, _)| Row::new(path, RESERVED_KIND))
+                .map(|(path, _)| LayerProfile::new(path, RESERVED_KIND))
                 .collect(),
             steps_seen: 0,
             steps: 0.0,
             moments: Default::default(),
             range: None,
-            usual: Usual::default(),
+            usual: LatestRun::default(),
             steps_saved: 0,
             is_unsaved: false,
             whole: Sizes::default(),
             rates: Default::default(),
             spec_sheet: Device::cpu(),
         };
-        profile.settle();
+        profile.rebuild();
         profile
     }
 
-    pub fn identity_of(run: &Run) -> Identity {
+    pub(super) fn key_of(run: &Run) -> ProfileKey {
         let is_cpu = run.device == CPU;
-        Identity {
+        ProfileKey {
             name: run.name.clone(),
             device: run
                 .device_name
@@ -189,12 +141,12 @@ impl Profile {
         }
     }
 
-    pub(super) fn card_of(run: &Run) -> Option<Device> {
+    pub(super) fn gpu_of(run: &Run) -> Option<Device> {
         Device::of_driver(run.device_name.as_ref()?, run.device_specs.as_ref()?)
     }
 
-    /// Works out what is not stored.
-    pub fn settle(&mut self) {
+    /// Computes the fields that are not stored.
+    pub(super) fn rebuild(&mut self) {
         self.steps_saved = self.steps_seen;
         let name = &self.identity.device;
         self.spec_sheet = (Gpus::default().find(name).ok())
@@ -202,16 +154,18 @@ impl Profile {
             .unwrap_or_else(|| Device::unknown_gpu(name));
         self.rates =
             [0, 1].map(|direction| Rates::of_spec_sheet(&self.spec_sheet, self.dtype, direction));
-        // The rates and the rows each rest on the other.
+        // The rates and the rows depend on each other, so iterate.
         (0..3).for_each(|_| self.refit());
     }
 
+    /// Whether both are profiles of the same model, on any device and in any type.
     pub fn is_of_the_model_of(&self, other: &Self) -> bool {
         (&self.identity.name, self.first_parameters)
             == (&other.identity.name, other.first_parameters)
     }
 
-    pub fn continues(&self, other: &Self) -> bool {
+    /// Whether both have the same model, device and type, so that one can continue the other.
+    pub(super) fn is_same_setup(&self, other: &Self) -> bool {
         self.is_of_the_model_of(other)
             && (&self.identity, self.dtype) == (&other.identity, other.dtype)
     }
@@ -222,6 +176,7 @@ impl Profile {
             .drain(..self.runs.len().saturating_sub(MAX_RUN_IDS));
     }
 
+    /// The number of the model's parameters.
     pub fn parameters(&self) -> u64 {
         self.rows
             .iter()
@@ -229,16 +184,17 @@ impl Profile {
             .fold(0, u64::saturating_add)
     }
 
-    /// Of a step, or of several whose sizes are summed. `None` before anything is learnt.
+    /// The predicted time of a step, or of several whose sizes are summed. `None` until something
+    /// has been learnt.
     pub fn seconds(&self, sizes: &Sizes) -> Option<f64> {
         Some(dot(&self.whole, sizes)).filter(|seconds| seconds.is_normal())
     }
 
-    /// Notes the work of each row that a detailed step has.
-    pub(super) fn survey(&mut self, step: &Step, shape: Shape, roster: &mut Roster) {
+    /// Updates the work of each row that a detailed step called.
+    pub(super) fn update_work(&mut self, step: &Step, shape: Shape, layer_index: &mut LayerIndex) {
         let mut is_seen = Vec::new();
         for call in &step.calls {
-            let Some((index, layer)) = roster.find(call.layer, &mut self.rows) else {
+            let Some((index, layer)) = layer_index.find(call.layer, &mut self.rows) else {
                 continue;
             };
             is_seen.resize(self.rows.len(), false);
@@ -249,19 +205,19 @@ impl Profile {
             }
             if let Some(graph) = &call.graph {
                 row.work.add(graph, &layer.parameter_shapes, shape);
-                row.rows = Rows::of(&graph.shape, shape);
+                row.rows = RowScaling::of(&graph.shape, shape);
             }
         }
-        for row in self.rows.iter_mut().take(PARTS.len()) {
+        for row in self.rows.iter_mut().take(RESERVED_ROWS.len()) {
             row.sizes = shape.sizes();
         }
     }
 
     /// Each row's seconds in a detailed step, forward and backward.
-    pub(super) fn times(&mut self, step: &Step, roster: &mut Roster) -> Vec<[f64; 2]> {
+    pub(super) fn times(&mut self, step: &Step, layer_index: &mut LayerIndex) -> Vec<[f64; 2]> {
         let mut times = vec![[0.0; 2]; self.rows.len()];
         for call in &step.calls {
-            if let Some((index, _)) = roster.find(call.layer, &mut self.rows) {
+            if let Some((index, _)) = layer_index.find(call.layer, &mut self.rows) {
                 times.resize(self.rows.len(), [0.0; 2]);
                 times[index][0] += call.own.forward_ns.as_secs();
                 times[index][1] += call.own.backward_ns.unwrap_or_default().as_secs();
@@ -285,46 +241,43 @@ impl Profile {
         times
     }
 
-    /// Learns so many detailed `steps` like this, which were expected to take about `seconds` each.
+    /// Learns from `steps` detailed steps with these sizes and times, which were expected to take
+    /// about `seconds` each.
     pub(super) fn learn(&mut self, steps: u64, sizes: Sizes, times: &[[f64; 2]], seconds: f64) {
         let weight = steps as f64 * seconds.powi(-2);
         for (sums, size) in self.moments.iter_mut().zip(sizes) {
             add_scaled(sums, &sizes, weight * size);
         }
         for (row, times) in self.rows.iter_mut().zip(times) {
-            row.sums
-                .iter_mut()
-                .zip(times)
-                .for_each(|(sums, time)| add_scaled(sums, &sizes, weight * time));
+            for (sums, time) in row.sums.iter_mut().zip(times) {
+                add_scaled(sums, &sizes, weight * time);
+            }
         }
-        (self.steps, self.steps_seen) = (
-            self.steps + steps as f64,
-            self.steps_seen.saturating_add(steps),
-        );
-        self.range = Some(Range::with(self.range, sizes));
+        self.steps += steps as f64;
+        self.steps_seen = self.steps_seen.saturating_add(steps);
+        self.range = Some(SizeRange::with(self.range, sizes));
         self.refit();
     }
 
-    /// Has all that it has learnt count as at most so many steps, with each row's times multiplied.
-    pub(super) fn age(&mut self, steps: f64, factor: impl Fn(usize) -> f64) {
+    /// Reduces the weight of everything learnt to at most `steps` steps, and multiplies each row's
+    /// times by its `factor`.
+    pub(super) fn decay(&mut self, steps: f64, factor: impl Fn(usize) -> f64) {
         let kept = (steps / self.steps).min(1.0);
-        self.moments
-            .as_flattened_mut()
-            .iter_mut()
-            .for_each(|sum| *sum *= kept);
+        for sum in self.moments.as_flattened_mut() {
+            *sum *= kept;
+        }
         for (index, row) in self.rows.iter_mut().enumerate() {
-            row.sums
-                .as_flattened_mut()
-                .iter_mut()
-                .for_each(|sum| *sum *= kept * factor(index));
+            for sum in row.sums.as_flattened_mut() {
+                *sum *= kept * factor(index);
+            }
         }
         self.steps *= kept;
         self.refit();
     }
 
-    /// Joins this to the `saved` profile of its model, which other runs may have added to since
+    /// Merges this with the `saved` profile of its model, which other runs may have updated since
     /// this one was read.
-    pub fn merged_with(mut self, saved: Self) -> Self {
+    pub(super) fn merged_with(mut self, saved: Self) -> Self {
         let is_changed = saved.steps_seen != self.steps_saved;
         let mut runs = std::mem::replace(&mut self.runs, saved.runs.clone());
         runs.retain(|id| !saved.runs.contains(id));
@@ -338,34 +291,31 @@ impl Profile {
         self
     }
 
-    /// What both inherited then has twice its weight, but counts as few steps anyway.
+    /// Adds the sums of `other`. What both inherited then counts twice, but it has the weight of
+    /// only a few steps.
     fn add_sums(&mut self, other: Self) {
         let before_s = self.seconds(&self.usual.sizes);
         let paths = self.rows.iter().map(|row| row.path.clone());
-        let mut places: FxHashMap<_, usize> = paths.zip(0..).collect();
+        let mut indices: FxHashMap<_, usize> = paths.zip(0..).collect();
         for row in other.rows {
-            let Some(place) = places.remove(&row.path) else {
+            let Some(index) = indices.remove(&row.path) else {
                 self.rows.push(row);
                 continue;
             };
-            for (sums, more) in self.rows[place].sums.iter_mut().zip(&row.sums) {
+            for (sums, more) in self.rows[index].sums.iter_mut().zip(&row.sums) {
                 add_scaled(sums, more, 1.0);
             }
         }
         for (sums, more) in self.moments.iter_mut().zip(&other.moments) {
             add_scaled(sums, more, 1.0);
         }
-        for sizes in other
-            .range
-            .iter()
-            .flat_map(|range| [range.least, range.most])
-        {
-            self.range = Some(Range::with(self.range, sizes));
+        for sizes in other.range.iter().flat_map(|range| [range.min, range.max]) {
+            self.range = Some(SizeRange::with(self.range, sizes));
         }
         self.steps += other.steps;
         self.steps_seen = (self.steps_seen - self.steps_saved).saturating_add(other.steps_seen);
-        self.settle();
-        // The latest run's mean step stays as long as it was.
+        self.rebuild();
+        // Keep the predicted time of the latest run's mean step unchanged.
         if let Some((before_s, after_s)) = before_s.zip(self.seconds(&self.usual.sizes)) {
             self.usual.pace *= before_s / after_s;
         }
@@ -380,11 +330,11 @@ impl Profile {
             for (index, row) in self.rows.iter_mut().enumerate() {
                 let split = Some(self.rates[direction].split(&row.work))
                     .filter(|split| split.iter().sum::<f64>() > 0.0);
-                let split = PARTS
+                let split = RESERVED_ROWS
                     .get(index)
                     .map(|(_, split)| *split)
                     .or(split)
-                    .unwrap_or(NO_GRAPH);
+                    .unwrap_or(DEFAULT_SPLIT);
                 row.refit(&self.moments, self.steps, direction, split);
                 add_scaled(&mut self.whole, &row.fitted[direction], 1.0);
             }

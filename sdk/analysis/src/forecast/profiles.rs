@@ -10,7 +10,7 @@ use serde_json::value::RawValue;
 
 use super::{Profile, predictor_file};
 
-/// The oldest go first.
+/// The most profiles that are kept. The oldest are dropped first.
 const MAX_PROFILES: usize = 64;
 
 /// One profile for each model and device, the newest last.
@@ -39,7 +39,7 @@ impl Default for Saved {
 
 impl From<Vec<Profile>> for Profiles {
     fn from(mut profiles: Vec<Profile>) -> Self {
-        profiles.iter_mut().for_each(Profile::settle);
+        profiles.iter_mut().for_each(Profile::rebuild);
         Self(profiles)
     }
 }
@@ -53,7 +53,7 @@ impl Deref for Profiles {
 }
 
 impl Profiles {
-    /// Those of a saved predictor, or none if the file does not exist yet.
+    /// Reads the profiles of a saved predictor, or none if the file does not exist yet.
     pub fn open_or_new(path: &Path) -> Result<Self, Error> {
         match predictor_file::is_missing(path) {
             true => Ok(Self::default()),
@@ -61,29 +61,29 @@ impl Profiles {
         }
     }
 
-    /// Merges them into a saved predictor.
+    /// Merges these profiles into a saved predictor.
     pub fn save(self, path: &Path) -> Result<(), Error> {
         predictor_file::update(path, |saved: &mut Saved| saved.profiles.merge(self))
     }
 
-    /// What earlier runs of the same name have shown on the same device.
+    /// The profiles of earlier runs with the same name, on the same device.
     pub fn for_run(&self, run: &Run) -> Vec<Profile> {
-        let identity = Profile::identity_of(run);
+        let identity = Profile::key_of(run);
         self.iter()
             .filter(|profile| profile.identity == identity)
             .cloned()
             .collect()
     }
 
-    /// Takes a profile in place of the one that it grew from.
+    /// Adds a profile, replacing the one that it was continued from.
     pub fn keep(&mut self, mut profile: Profile) {
         profile.is_unsaved = true;
-        self.0.retain(|other| !profile.continues(other));
+        self.0.retain(|other| !profile.is_same_setup(other));
         self.0.push(profile);
         self.trim();
     }
 
-    /// Makes the profile that has learnt this run the newest. Returns whether there is one.
+    /// Makes the profile that has learnt from this run the newest. Returns whether there is one.
     pub fn promote(&mut self, run_id: &str) -> bool {
         let has_run = |profile: &Profile| profile.runs.iter().any(|id| id == run_id);
         let Some(index) = self.iter().position(has_run).filter(|_| !run_id.is_empty()) else {
@@ -98,10 +98,10 @@ impl Profiles {
     pub fn merge(&mut self, other: Self) {
         let mut oldest = 0;
         for profile in other.0 {
-            let place = self.0.iter().position(|known| profile.continues(known));
-            match (place, profile.is_unsaved) {
-                (Some(place), true) => {
-                    let saved = self.0.remove(place);
+            let index = self.0.iter().position(|known| profile.is_same_setup(known));
+            match (index, profile.is_unsaved) {
+                (Some(index), true) => {
+                    let saved = self.0.remove(index);
                     self.0.push(profile.merged_with(saved));
                 }
                 (None, true) => self.0.push(profile),

@@ -1,34 +1,38 @@
-//! The size of a step, and the sizes that a layer's time can go with.
+//! The shape of a step, and the sizes derived from it that a layer's time can depend on.
 
 use candle_meter_record::Step;
 use serde::{Deserialize, Serialize};
 
-/// 1, the batch, the sequence, the tokens, and the pairs of tokens that attention scores.
+/// The sizes of a step: the constant 1, the batch, the sequence length, the tokens, and the pairs
+/// of tokens that attention scores.
 pub type Sizes = [f64; 5];
-pub(super) const FIXED: usize = 0;
+pub(super) const CONSTANT: usize = 0;
 pub(super) const TOKENS: usize = 3;
 pub(super) const PAIRS: usize = 4;
 
-/// What nothing tells is 1.
+/// A step's batch size and sequence length. An unknown one is 1.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Shape {
+    /// The number of samples.
     pub batch: f64,
+    /// The number of tokens in each sample.
     pub seq: f64,
 }
 
 impl Shape {
-    /// By what the program says of the step, or else by its graph, or else as `usual`. A program may
-    /// count only the tokens that are not `padding`, which a graph with attention then shows.
-    pub(super) fn of(step: &Step, usual: Option<Self>, padding: &mut f64) -> Self {
+    /// A step's shape, from the counts that the program reported, or else from its graph, or else
+    /// `typical`. A program may count only the tokens that are not padding. A graph with attention
+    /// shows the padded length, and then updates the ratio `padding`.
+    pub(super) fn of(step: &Step, typical: Option<Self>, padding: &mut f64) -> Self {
         let outputs = || {
             step.calls
                 .iter()
                 .filter_map(|call| Some(&*call.graph.as_ref()?.shape))
         };
-        let shown = outputs()
+        let from_graph = outputs()
             .find(|shape| shape.len() == 3)
             .or_else(|| outputs().find(|shape| shape.len() > 1));
-        let shown = shown.map(|shape| Self {
+        let from_graph = from_graph.map(|shape| Self {
             batch: shape[0] as f64,
             seq: if let [_, seq, _] = *shape {
                 seq as f64
@@ -36,7 +40,7 @@ impl Shape {
                 1.0
             },
         });
-        let fallback = shown.or(usual).unwrap_or(Self {
+        let fallback = from_graph.or(typical).unwrap_or(Self {
             batch: 1.0,
             seq: 1.0,
         });
@@ -50,8 +54,8 @@ impl Shape {
                 .as_ref()
                 .is_some_and(|graph| graph.square_bytes > 0)
         });
-        if let Some((shown, counted)) = shown.zip(counted).filter(|_| has_attention) {
-            *padding = (shown.seq / counted).max(1.0);
+        if let Some((from_graph, counted)) = from_graph.zip(counted).filter(|_| has_attention) {
+            *padding = (from_graph.seq / counted).max(1.0);
         }
         let seq = counted.map_or(fallback.seq, |counted| *padding * counted);
         Self {
@@ -60,31 +64,32 @@ impl Shape {
         }
     }
 
-    /// The mean of the steps that `sizes` are the sum of.
+    /// The mean shape of the steps whose sizes sum to `sizes`.
     pub fn mean(sizes: &Sizes) -> Self {
         Self {
-            batch: sizes[1] / sizes[FIXED],
+            batch: sizes[1] / sizes[CONSTANT],
             seq: sizes[TOKENS] / sizes[1],
         }
     }
 
+    /// The sizes of one step of this shape.
     pub fn sizes(self) -> Sizes {
         let tokens = self.batch * self.seq;
         [1.0, self.batch, self.seq, tokens, tokens * self.seq]
     }
 }
 
-/// What a layer's rows go with.
+/// The size that a layer's number of rows grows with. Each value is its index in [`Sizes`].
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
-pub enum Rows {
+pub(super) enum RowScaling {
     Samples = 1,
     Positions = 2,
     #[default]
     Tokens = 3,
 }
 
-impl Rows {
+impl RowScaling {
     pub(super) fn of(output: &[usize], shape: Shape) -> Self {
         match *output {
             [rows, _] | [rows, 1, _] if rows as f64 == shape.batch && shape.seq > 1.0 => {
@@ -98,30 +103,32 @@ impl Rows {
     }
 }
 
-/// The least and the most of each size that has been seen.
+/// The minimum and maximum of each size that has been seen.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Range {
-    pub least: Sizes,
-    pub most: Sizes,
+pub struct SizeRange {
+    #[serde(rename = "least")]
+    pub(super) min: Sizes,
+    #[serde(rename = "most")]
+    pub(super) max: Sizes,
 }
 
-impl Range {
+impl SizeRange {
     pub(super) fn with(range: Option<Self>, sizes: Sizes) -> Self {
-        let Self { least, most } = range.unwrap_or(Self {
-            least: sizes,
-            most: sizes,
+        let Self { min, max } = range.unwrap_or(Self {
+            min: sizes,
+            max: sizes,
         });
         Self {
-            least: std::array::from_fn(|index| least[index].min(sizes[index])),
-            most: std::array::from_fn(|index| most[index].max(sizes[index])),
+            min: std::array::from_fn(|index| min[index].min(sizes[index])),
+            max: std::array::from_fn(|index| max[index].max(sizes[index])),
         }
     }
 
-    /// The log of the factor by which a step's sequence or tokens lie outside it.
+    /// How far a step's sequence length or tokens lie outside the range, as the log of the factor.
     pub fn distance(&self, sizes: &Sizes) -> f64 {
         let beyond =
-            |index: usize| (sizes[index] / self.most[index]).max(self.least[index] / sizes[index]);
-        beyond(Rows::Positions as usize)
+            |index: usize| (sizes[index] / self.max[index]).max(self.min[index] / sizes[index]);
+        beyond(RowScaling::Positions as usize)
             .max(beyond(TOKENS))
             .max(1.0)
             .ln()

@@ -1,4 +1,5 @@
-//! What a layer does, as far as its part of the graph shows, and what that costs on one device.
+//! The work that a layer does, estimated from its part of the graph, and the time that such work
+//! takes on one device.
 
 use candle_meter_record::Graph;
 use serde::{Deserialize, Serialize};
@@ -7,35 +8,42 @@ use super::shape::Shape;
 use crate::least_squares::{Equations, dot};
 use crate::{Device, Dtype};
 
-/// For each byte that a node stores, the forward pass moves about this many. candle's backward pass
-/// fills, derives and adds, also for views. These are the proportions of a BERT's operators.
+/// The bytes moved for each byte that a node stores, forward and backward. candle's backward pass
+/// zero-fills, differentiates and accumulates, even for views. The figures are those of a BERT.
 pub const PASSES: [f64; 2] = [3.0, 14.0];
 /// Kernel launches for each node, forward and backward.
 pub const KERNELS_PER_NODE: [f64; 2] = [0.75, 3.5];
+/// Matrix products for each one in the forward pass, forward and backward.
 const PRODUCTS: [f64; 2] = [1.0, 2.0];
-/// A weight's gradient is filled and added, for the weight and for its transpose.
+/// The bytes moved for each byte of weights, forward and backward. A gradient is zero-filled and
+/// accumulated, for both the weight and its transpose.
 pub const PARAMETER_PASSES: [f64; 2] = [0.0, 8.0];
+/// The time to launch a kernel, on a CPU and on a GPU.
 const LAUNCH_S: [f64; 2] = [1e-6, 5e-6];
-/// How much the spec sheet's proportions count beside the layers' times.
+/// The weight of the device's specifications in the fit, relative to the layers' measured times.
 const SPEC_SHEET_SHARE: f64 = 0.05;
 
 /// One layer's forward pass in one step.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Work {
+    /// The number of graph nodes.
     pub nodes: f64,
+    /// The size of its weights.
     pub parameter_bytes: f64,
-    /// Of activations that go with its rows,
+    /// The size of the activations that grow with its rows.
     pub bytes: f64,
-    /// and of those that go with pairs of tokens.
+    /// The size of the activations that grow with pairs of tokens.
     pub pair_bytes: f64,
     /// The rows, inputs and outputs of each product with a weight.
     pub products: Vec<[f64; 3]>,
-    /// The rows, sequence and width of attention, whose two products each have so many terms.
+    /// The rows, sequence length and width of its attention. Each of attention's two matrix
+    /// products has rows × length × width terms.
     pub attention: Option<[f64; 3]>,
 }
 
 impl Work {
-    /// Adds a call. A layer that declares no kind is known by its `weights` and its output.
+    /// Adds a call. What the layer does is inferred from the shapes of its `weights` and its
+    /// output.
     pub(super) fn add(&mut self, graph: &Graph, weights: &[Vec<usize>], shape: Shape) {
         let bytes = graph.activation_bytes.saturating_add(graph.dropped_bytes);
         let pair_bytes = if shape.seq > 1.0 {
@@ -56,7 +64,7 @@ impl Work {
                 (&[outputs, _], &[.., width]) if outputs == width => {
                     elements(output) / width.max(1) as f64
                 }
-                // A table, whose rows are looked up.
+                // An embedding table, whose rows are only looked up.
                 (&[_, width], &[.., last])
                     if width == last && weights.len() == 1 && graph.nodes <= 3 =>
                 {
@@ -76,7 +84,7 @@ impl Work {
                 None => self.products.push([rows, inputs, outputs]),
             }
         }
-        // Scores went in, and what came out is no longer square.
+        // The layer had attention scores, and its output is no longer square.
         if let &[_, _, width] = output
             && pair_bytes > 0
         {
@@ -85,8 +93,8 @@ impl Work {
         }
     }
 
-    /// With its rows and its sequence so many times as large.
-    pub fn scaled(&self, rows: f64, seq: f64) -> Self {
+    /// The work with its rows multiplied by `rows`, and its sequence length by `seq`.
+    pub(super) fn scaled(&self, rows: f64, seq: f64) -> Self {
         Self {
             bytes: self.bytes * rows,
             pair_bytes: self.pair_bytes * rows * seq,
@@ -102,7 +110,7 @@ impl Work {
         }
     }
 
-    /// What is fixed, what goes with rows and what with pairs, each in the terms of [`Rates`].
+    /// The constant, per-row and per-pair work, each in the four units of [`Rates`].
     fn terms(&self) -> [[f64; 4]; 3] {
         let flops = self.products.iter().map(|[m, k, n]| 2.0 * m * k * n).sum();
         let pair_flops = self
@@ -116,7 +124,8 @@ impl Work {
     }
 }
 
-/// Seconds per node, per byte of parameters, per byte of activations and per FLOP, in one direction.
+/// Seconds per node, per byte of parameters, per byte of activations and per FLOP, in one
+/// direction.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Rates([f64; 4]);
 
@@ -131,7 +140,8 @@ impl Rates {
         ])
     }
 
-    /// Layers differ enough in their work for one step to tell the rates apart.
+    /// Fits the rates to the layers' times. Layers differ enough in their work for one step to tell
+    /// the rates apart.
     pub(super) fn fitted_to<'a>(self, layers: impl Iterator<Item = (&'a Work, f64)>) -> Self {
         let mut equations = Equations::EMPTY;
         for (work, seconds) in layers.filter(|(work, seconds)| work.nodes > 0.0 && *seconds > 0.0) {
@@ -146,7 +156,8 @@ impl Rates {
         if scale > 0.0 { Self(fitted) } else { self }
     }
 
-    /// The seconds that are fixed, that go with rows, and that go with pairs.
+    /// The seconds of `work` that are constant, that grow with rows, and that grow with pairs of
+    /// tokens.
     pub fn split(&self, work: &Work) -> [f64; 3] {
         work.terms().map(|terms| dot(&self.0, &terms))
     }

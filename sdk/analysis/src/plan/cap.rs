@@ -1,3 +1,5 @@
+//! A memory cap as users write it: a size, or a percentage.
+
 use std::str::FromStr;
 
 use bytesize::ByteSize;
@@ -6,14 +8,14 @@ use candle_meter_input::{Error, excerpt, invalid};
 /// The most memory that a step may take.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Cap {
-    /// So many bytes.
+    /// An absolute size.
     Bytes(u64),
-    /// So much of the peak with nothing recomputed.
+    /// A percentage of the peak with nothing recomputed.
     Percent(f64),
 }
 
 impl Cap {
-    /// Rounded down.
+    /// The cap in bytes, rounded down. `baseline_bytes` is the peak with nothing recomputed.
     pub fn bytes(self, baseline_bytes: u64) -> u64 {
         match self {
             Self::Bytes(bytes) => bytes,
@@ -31,10 +33,10 @@ impl FromStr for Cap {
             Some(percent) => {
                 let percent = percent.trim().parse().ok();
                 percent
-                    .filter(|it| (1e-9..=1e6).contains(it))
+                    .filter(|percent| (1e-9..=1e6).contains(percent))
                     .map(Self::Percent)
             }
-            // A bare `0.6` is surely meant as a share.
+            // A bare `0.6` is surely meant as a share and not as bytes, so refuse it.
             None if text.parse::<f64>().is_ok_and(|bytes| bytes.fract() != 0.0) => None,
             None => text.parse().ok().map(|ByteSize(bytes)| Self::Bytes(bytes)),
         };

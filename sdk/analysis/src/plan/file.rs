@@ -10,7 +10,7 @@ use serde::Deserialize;
 pub const FORMAT_VERSION: u32 = 1;
 const MAX_MIB: u64 = 16;
 
-/// The blocks that a stored plan keeps. It recomputes any other.
+/// The blocks whose activations a stored plan keeps. All others are recomputed.
 pub fn kept_blocks(path: &Path) -> Result<BTreeSet<String>, Error> {
     #[derive(Deserialize)]
     struct Version {

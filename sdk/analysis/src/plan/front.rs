@@ -1,23 +1,24 @@
-//! The best choices of blocks to recompute in a real step.
+//! Finds the Pareto front of choices of blocks to recompute: the lowest cost for each peak memory.
 //!
-//! Three figures decide how good a choice for the first blocks is: its cost, what it retains, and its
-//! peak so far. Whatever another choice beats in all three cannot lead to an optimum.
+//! It is a dynamic program over the stages. A partial choice has three figures: its cost, the
+//! memory that it retains, and its peak so far. A choice that another beats in all three cannot
+//! lead to an optimum, and is dropped.
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use candle_meter_record::{Level, Memory, Stage};
+use candle_meter_record::{Memory, MemoryLevel, Stage, sort};
 
-/// Fronts are thinned to keep about this many states in all.
-const EFFORT: usize = 2_000_000;
+/// Fronts are subsampled to keep about this many states in total.
+const MAX_TOTAL_STATES: usize = 2_000_000;
 
-/// Some blocks to recompute.
+/// A set of blocks to recompute.
 #[derive(Clone, Debug)]
 pub struct Choice {
-    /// Their names.
+    /// The names of the blocks.
     pub recomputed: BTreeSet<String>,
-    /// The peak, beyond [`Memory::fixed_bytes`].
+    /// The peak, on top of [`Memory::fixed_bytes`].
     pub variable_bytes: u64,
-    /// What running them again costs.
+    /// The cost of recomputing them.
     pub cost: f64,
 }
 
@@ -26,29 +27,31 @@ pub struct Choice {
 pub struct Front {
     /// Never empty.
     pub choices: Vec<Choice>,
-    /// Whether it is sure to have them all.
+    /// Whether the search was exact, so that no such choice is missing.
     pub is_proven: bool,
 }
 
 #[derive(Clone, Copy)]
 struct State {
-    level: Level,
+    level: MemoryLevel,
     cost: f64,
-    /// In the front before this stage.
+    /// The index of the state that this one extends, in the previous stage's front.
     from: usize,
     is_recomputed: bool,
 }
 
 impl Front {
-    /// Only a stage with a name can be recomputed, and those of one name go together.
+    /// Searches the choices. Only a named stage can be recomputed, and stages with the same name
+    /// are chosen together.
     pub fn new(memory: &Memory, cost: impl Fn(&Stage) -> f64) -> Self {
-        let names: Vec<_> = memory
+        let mut names: Vec<_> = memory
             .stages
             .iter()
-            .filter_map(|it| it.name.as_ref())
+            .filter_map(|stage| stage.name.as_ref())
             .collect();
-        let mut is_proven = names.iter().collect::<BTreeSet<_>>().len() == names.len();
-        let most_states = (EFFORT / memory.stages.len().max(1)).max(2);
+        sort::by(&mut names, Ord::cmp);
+        let mut is_proven = names.windows(2).all(|pair| pair[0] != pair[1]);
+        let max_states = (MAX_TOTAL_STATES / memory.stages.len().max(1)).max(2);
         let mut fronts = vec![vec![State {
             level: memory.floor(),
             cost: 0.0,
@@ -66,18 +69,20 @@ impl Front {
                     is_recomputed,
                 }));
             }
-            let mut next = unbeaten(next);
-            if next.len() > most_states {
+            let mut next = non_dominated(next);
+            if next.len() > max_states {
                 is_proven = false;
-                next = (0..most_states)
-                    .map(|it| next[it * (next.len() - 1) / (most_states - 1)])
+                next = (0..max_states)
+                    .map(|kept| next[kept * (next.len() - 1) / (max_states - 1)])
                     .collect();
             }
             fronts.push(next);
         }
 
         let last = &fronts[memory.stages.len()];
-        let ends = cheapest_by_peak(last.iter().collect(), |it| (it.level.peak_bytes, it.cost));
+        let ends = cheapest_by_peak(last.iter().collect(), |state| {
+            (state.level.peak_bytes, state.cost)
+        });
         let choices = ends.into_iter().map(|mut state| {
             let mut recomputed = BTreeSet::new();
             for (stage, front) in memory.stages.iter().zip(&fronts).rev() {
@@ -88,40 +93,42 @@ impl Front {
                 stage
                     .name
                     .as_ref()
-                    .is_some_and(|it| recomputed.contains(it))
+                    .is_some_and(|name| recomputed.contains(name))
             };
             Choice {
                 variable_bytes: memory.level(is_chosen).peak_bytes,
                 cost: memory
                     .stages
                     .iter()
-                    .filter(|it| is_chosen(it))
-                    .fold(0.0, |sum, it| sum + cost(it)),
+                    .filter(|stage| is_chosen(stage))
+                    .fold(0.0, |sum, stage| sum + cost(stage)),
                 recomputed,
             }
         });
-        let choices = cheapest_by_peak(choices.collect(), |it| (it.variable_bytes, it.cost));
+        let choices = cheapest_by_peak(choices.collect(), |choice| {
+            (choice.variable_bytes, choice.cost)
+        });
         Self { choices, is_proven }
     }
 
-    /// The cheapest that needs no more than this beyond the fixed bytes.
+    /// The cheapest choice that needs at most `variable_bytes` on top of the fixed bytes.
     pub fn within(&self, variable_bytes: u64) -> Option<&Choice> {
         self.choices
             .iter()
-            .rfind(|it| it.variable_bytes <= variable_bytes)
+            .rfind(|choice| choice.variable_bytes <= variable_bytes)
     }
 
-    /// The one with the lowest peak.
+    /// The choice with the lowest peak.
     pub fn smallest(&self) -> &Choice {
         &self.choices[0]
     }
 }
 
-/// In order of cost.
-fn unbeaten(mut states: Vec<State>) -> Vec<State> {
-    let sizes = |it: &State| (it.level.retained_bytes, it.level.peak_bytes);
+/// The states that no other beats in all three figures, in order of cost.
+fn non_dominated(mut states: Vec<State>) -> Vec<State> {
+    let sizes = |state: &State| (state.level.retained_bytes, state.level.peak_bytes);
     states.sort_by(|a, b| a.cost.total_cmp(&b.cost).then(sizes(a).cmp(&sizes(b))));
-    // Of the cheaper states, the lowest peak at each size that is retained. The peaks fall.
+    // For the cheaper states, the lowest peak at each retained size. Peaks fall as the size rises.
     let mut stairs = BTreeMap::<u64, u64>::new();
     states.retain(|state| {
         let (retained, peak) = sizes(state);
@@ -135,7 +142,7 @@ fn unbeaten(mut states: Vec<State>) -> Vec<State> {
         while let Some((&beaten, _)) = stairs
             .range(retained..)
             .next()
-            .filter(|(_, it)| **it >= peak)
+            .filter(|(_, lowest)| **lowest >= peak)
         {
             stairs.remove(&beaten);
         }
@@ -146,7 +153,7 @@ fn unbeaten(mut states: Vec<State>) -> Vec<State> {
 }
 
 fn cheapest_by_peak<T>(mut all: Vec<T>, figures: impl Fn(&T) -> (u64, f64)) -> Vec<T> {
-    all.sort_by(|a, b| {
+    sort::by(&mut all, |a, b| {
         (figures(a).0.cmp(&figures(b).0)).then(figures(a).1.total_cmp(&figures(b).1))
     });
     all.dedup_by(|higher, lower| figures(higher).1 >= figures(lower).1);

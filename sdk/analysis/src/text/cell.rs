@@ -1,4 +1,5 @@
-//! Figures and names as they appear in a terminal or a spreadsheet.
+//! Formats single figures and names for a terminal, a spreadsheet or Markdown. An unknown figure is
+//! shown as `-`.
 
 pub use candle_meter_input::printable;
 use candle_meter_record::{Basis, Estimate};
@@ -6,7 +7,8 @@ use unicode_truncate::{Alignment, UnicodeTruncateStr};
 
 const UNKNOWN: &str = "-";
 
-/// A name in exactly `width` columns. A long one loses its start, as its end tells it apart.
+/// A name in exactly `width` columns. A long one is truncated at the start, because its end is what
+/// distinguishes it.
 pub fn name(text: &str, width: usize) -> String {
     let mut text = printable(text);
     if text.unicode_truncate(width).0.len() < text.len() {
@@ -18,7 +20,7 @@ pub fn name(text: &str, width: usize) -> String {
     text.unicode_pad(width, Alignment::Left, true).into_owned()
 }
 
-/// A number of any size in at most eight columns, and a sign.
+/// A number of any size in at most eight columns, plus its sign.
 pub fn number(value: Option<f64>) -> String {
     let Some(value) = value else {
         return UNKNOWN.to_owned();
@@ -59,14 +61,14 @@ pub fn count(value: Option<f64>) -> String {
     }
 }
 
-/// In binary units.
+/// A size in binary units, such as `1.5 GiB`.
 pub fn bytes(value: Option<u64>) -> String {
     value.map_or(UNKNOWN.to_owned(), |bytes| {
         bytesize::ByteSize(bytes).to_string()
     })
 }
 
-/// As a percentage.
+/// `part` as a percentage of `whole`.
 pub fn share(part: f64, whole: f64) -> String {
     match part / whole {
         share @ 0.0..10.0 => format!("{:.1}%", 100.0 * share),
@@ -74,7 +76,7 @@ pub fn share(part: f64, whole: f64) -> String {
     }
 }
 
-/// In the unit that suits it.
+/// A duration, in the unit that suits it.
 pub fn duration(seconds: f64) -> String {
     match seconds {
         1e-9..0.001 => format!("{:.1} µs", seconds * 1e6),
@@ -86,7 +88,8 @@ pub fn duration(seconds: f64) -> String {
     }
 }
 
-/// Three digits and a metric prefix, in at most seven columns for a unit of one letter.
+/// A value with three digits and a metric prefix. It takes at most seven columns with a one-letter
+/// unit.
 pub fn metric(value: Option<f64>, unit: &str) -> String {
     const PREFIXES: [(f64, &str); 7] = [
         (1e9, "G"),
@@ -136,8 +139,8 @@ pub fn usd(value: Option<f64>) -> String {
     }
 }
 
-/// How a sum is known, with the share of it that is modelled if that is not all of it.
-pub(crate) fn standing(weakest: Basis, modelled_j: Option<f64>, total_j: Option<f64>) -> String {
+/// The basis of a total energy, or its modelled share if only a part is modelled.
+pub(crate) fn basis(weakest: Basis, modelled_j: Option<f64>, total_j: Option<f64>) -> String {
     match modelled_j.zip(total_j) {
         Some((part, whole)) if weakest == Basis::Modelled && part < whole => {
             format!("{} modelled", share(part, whole))
@@ -146,13 +149,13 @@ pub(crate) fn standing(weakest: Basis, modelled_j: Option<f64>, total_j: Option<
     }
 }
 
-/// A figure, and then its interval.
+/// An estimate, followed by its interval in parentheses.
 pub fn estimate(estimate: Estimate, show: impl Fn(f64) -> String) -> String {
     let [value, low, high] = [estimate.value, estimate.low, estimate.high].map(show);
     format!("{value} ({low} to {high})")
 }
 
-/// A cell that a spreadsheet shows as text, and does not run as a formula.
+/// Escapes a cell, so that a spreadsheet shows it as text and does not run it as a formula.
 pub fn spreadsheet(text: &str) -> String {
     match text.trim_start().starts_with(['=', '+', '-', '@']) {
         true => format!("'{text}"),
@@ -160,27 +163,27 @@ pub fn spreadsheet(text: &str) -> String {
     }
 }
 
-/// A sentence in Markdown. What stands between backticks is [`code`], and nothing else is markup.
+/// A sentence in Markdown. Text between backticks becomes [`code`], and everything else is escaped.
 pub fn markdown(text: &str) -> String {
     let parts = text.split('`').enumerate();
     parts
         .map(|(index, part)| match index % 2 {
-            0 => inert(part),
+            0 => escape_markdown(part),
             _ => code(part),
         })
         .collect()
 }
 
-/// A name in Markdown. In a `code` element nothing is mentioned or becomes an emoji.
+/// A name as Markdown code, in which GitHub makes no mentions or emoji.
 pub fn code(name: &str) -> String {
     let name = &name[..name.floor_char_boundary(1000)];
-    format!("<code>{}</code>", inert(name))
+    format!("<code>{}</code>", escape_markdown(name))
 }
 
-/// As an entity, no character is markup. Those that are harmless where they stand stay readable.
-fn inert(text: &str) -> String {
+/// Replaces punctuation with HTML entities, except where it cannot be markup.
+fn escape_markdown(text: &str) -> String {
     let text = printable(text);
-    let mut inert = String::with_capacity(text.len());
+    let mut escaped = String::with_capacity(text.len());
     for (at, c) in text.char_indices() {
         let (before, after) = (&text[..at], &text[at + c.len_utf8()..]);
         let is_harmless = match c {
@@ -193,9 +196,9 @@ fn inert(text: &str) -> String {
             _ => !c.is_ascii_punctuation() || ",;%/=()'?".contains(c),
         };
         match is_harmless {
-            true => inert.push(c),
-            false => inert += &format!("&#{};", u32::from(c)),
+            true => escaped.push(c),
+            false => escaped += &format!("&#{};", u32::from(c)),
         }
     }
-    inert
+    escaped
 }

@@ -1,11 +1,11 @@
-//! The energy table, and the emissions below it.
+//! The energy section of the report: the table of components, and the emissions below it.
 
 use candle_meter_record::{Hardware, JOULES_PER_KWH, Scope};
 
 use super::cell;
 use crate::{Column, Component, Energy, GpuSummary, Page, Summary, Table};
 
-/// Starting the sensors takes a moment, which is not worth a word.
+/// Coverage above this is not mentioned, because the sensors always take a moment to start.
 pub(super) const FULL_COVERAGE: f64 = 0.98;
 const MAX_COMPONENTS: usize = 12;
 
@@ -27,10 +27,10 @@ pub(super) fn write(page: &mut Page, summary: &Summary) {
             peak,
         ]
     };
-    let components = folded(&energy.components);
+    let components = grouped(&energy.components);
     for part in &components {
         let cells = figures(&part.name, part.joules, part.power_avg_w, part.power_peak_w);
-        table.row(cells).note = standing(part, summary.job.ranks.len());
+        table.row(cells).note = note(part, summary.job.ranks.len());
     }
     let cells = figures(
         "total",
@@ -38,7 +38,7 @@ pub(super) fn write(page: &mut Page, summary: &Summary) {
         energy.power_avg_w,
         energy.power_peak_w,
     );
-    table.row(cells).note = standing_of_total(energy);
+    table.row(cells).note = note_of_total(energy);
     page.section("Energy and emissions")
         .table(table)
         .section("");
@@ -54,8 +54,8 @@ pub(super) fn write(page: &mut Page, summary: &Summary) {
     }
 }
 
-/// One line for each sort of hardware, if there are too many to list.
-fn folded(components: &[Component]) -> Vec<Component> {
+/// The components, or one sum for each kind of hardware if there are too many to list.
+fn grouped(components: &[Component]) -> Vec<Component> {
     let sum_of = |(hardware, name): (Hardware, &str)| {
         let parts: Vec<_> = components
             .iter()
@@ -72,42 +72,42 @@ fn folded(components: &[Component]) -> Vec<Component> {
             scope: parts.first()?.scope,
             shared: parts.iter().any(|part| part.shared),
             coverage: parts.iter().map(|part| part.coverage).fold(1.0, f64::min),
-            method: "the JSON report has each".to_owned(),
+            method: "the JSON report lists each one".to_owned(),
             ..Component::default()
         })
     };
-    let sorts = [
+    let kinds = [
         (Hardware::Cpu, "cpu"),
         (Hardware::Ram, "ram"),
         (Hardware::Gpu, "gpu"),
     ];
     match components.len() > MAX_COMPONENTS {
-        true => sorts.into_iter().filter_map(sum_of).collect(),
+        true => kinds.into_iter().filter_map(sum_of).collect(),
         false => components.to_vec(),
     }
 }
 
-fn standing(part: &Component, ranks: usize) -> String {
+fn note(part: &Component, ranks: usize) -> String {
     let scope = match part.scope {
         Scope::Process if ranks > 1 => "these processes",
         Scope::Process => "this process",
         _ if part.shared => "whole device, SHARED",
         _ => "whole device",
     };
-    let mut standing = format!("{}, {scope}", part.basis.name());
+    let mut note = format!("{}, {scope}", part.basis.name());
     if part.coverage < FULL_COVERAGE {
-        standing += &format!(", {:.0}% of the time", 100.0 * part.coverage);
+        note += &format!(", {:.0}% of the time", 100.0 * part.coverage);
     }
-    standing
+    note
 }
 
-fn standing_of_total(energy: &Energy) -> String {
+fn note_of_total(energy: &Energy) -> String {
     let weakest = energy.basis.unwrap_or_default();
-    let mut standing = cell::standing(weakest, energy.modelled_j, energy.total_j);
+    let mut note = cell::basis(weakest, energy.modelled_j, energy.total_j);
     if energy.too_short {
-        standing += ", too short for the sensors";
+        note += ", too short for the sensors";
     }
-    standing
+    note
 }
 
 fn rates(summary: &Summary) -> Option<String> {
@@ -127,8 +127,8 @@ fn rates(summary: &Summary) -> Option<String> {
         .collect();
     let apportioned = match (steps.layers.is_empty(), energy.calibrated_w.is_empty()) {
         (true, _) => "",
-        (false, true) => " Layers have theirs apportioned by time.",
-        (false, false) => " Layers have theirs apportioned by time and power.",
+        (false, true) => " Layer energy is apportioned by time.",
+        (false, false) => " Layer energy is apportioned by time and power.",
     };
     let whose = match &summary.job.ranks[..] {
         [first, _, ..] => format!(", on rank {}", first.rank),
@@ -150,7 +150,9 @@ fn emissions(summary: &Summary, total_j: f64) -> Option<String> {
     let advice = match (emissions.assumed, &place) {
         (false, _) => "",
         (true, None) => " No place was given: set CANDLE_METER_COUNTRY.",
-        (true, Some(_)) => " That place has no figure: set CANDLE_METER_INTENSITY.",
+        (true, Some(_)) => {
+            " No carbon intensity is known for that place: set CANDLE_METER_INTENSITY."
+        }
     };
     Some(format!(
         "Emissions: {} = {} × PUE {} × {:.1} g/kWh ({}{}{}).{advice}",

@@ -1,12 +1,16 @@
-//! What a run's report says.
+//! Builds the report of a run as a [`Page`]. This file sets the order of the sections and writes
+//! the first ones, and each submodule writes one of the others.
 
 pub mod cell;
+pub mod cost;
 mod energy;
-mod fold;
 mod forecast;
+mod inference;
+mod layer_tree;
+mod layers;
+mod memory;
 mod phases;
 mod ranks;
-mod table;
 
 use std::fmt::{self, Display, Formatter};
 
@@ -14,7 +18,6 @@ use candle_meter_record::{Basis, Clock, DEFAULT_PHASE, Gradients};
 
 use crate::{Column, Page, Series, Steps, Summary, Table};
 
-const WIDTH: usize = 100;
 const BAR_WIDTH: f64 = 40.0;
 
 impl Display for Summary {
@@ -32,10 +35,10 @@ pub fn page(summary: &Summary) -> Page {
     introduction(page.section(""), summary);
     if !summary.training.layers.is_empty() {
         breakdown(&mut page, &summary.training);
-        let layers = &summary.training.layers;
-        table::write(page.section("Layers"), "Layers, ms per step", layers);
+        let rows = &summary.training.layers;
+        layers::write(page.section("Layers"), "Layers, ms per step", rows);
     }
-    accounts(&mut page, summary);
+    later_sections(&mut page, summary);
     for (index, finding) in summary.findings.iter().enumerate() {
         let title = if index == 0 { "Findings" } else { "" };
         page.section(title).say(finding.to_string());
@@ -61,29 +64,26 @@ pub fn introduction(page: &mut Page, summary: &Summary) {
     }
 }
 
-/// Everything after the layers but the findings.
-pub fn accounts(page: &mut Page, summary: &Summary) {
-    summary.inference.iter().for_each(|it| it.write(page));
-    summary.memory.iter().for_each(|memory| memory.write(page));
+/// Adds the sections between the layer table and the findings.
+pub fn later_sections(page: &mut Page, summary: &Summary) {
+    if let Some(benchmark) = &summary.inference {
+        inference::write(page, benchmark);
+    }
+    if let Some(usage) = &summary.memory {
+        memory::write(page, usage);
+    }
     phases::write(page, summary);
     ranks::write(page, summary);
     energy::write(page, summary);
-    summary
-        .cost
-        .iter()
-        .for_each(|cost| cost.write(summary, page));
+    if let Some(total) = &summary.cost {
+        cost::write(page, total, summary);
+    }
     forecast::write(page, summary);
     let (spans, points) = (summary.dropped_spans, summary.dropped_metric_points);
     if spans > 0 || points > 0 {
-        let lost = format!("Not exported: {spans} spans and {points} points of metrics.");
+        let lost = format!("Not exported: {spans} spans and {points} metric points.");
         page.section("Export").say(lost);
     }
-}
-
-/// Writes `text` wrapped to the width of a report, and as nothing but text.
-pub fn paragraph(f: &mut Formatter<'_>, text: &str) -> fmt::Result {
-    let options = textwrap::Options::new(WIDTH).subsequent_indent("  ");
-    writeln!(f, "{}", textwrap::fill(&cell::printable(text), options))
 }
 
 /// The run's name, device, length and tags.
@@ -150,16 +150,16 @@ fn figures(steps: &Steps) -> String {
     ] {
         figures.extend(rate.map(|rate| format!("{} {unit}/s", cell::count(Some(rate)))));
     }
-    figures.extend(course(steps.loss).map(|loss| format!("loss {loss}")));
+    figures.extend(first_to_last(steps.loss).map(|loss| format!("loss {loss}")));
     figures.join(", ")
 }
 
-fn course(series: Series) -> Option<String> {
+fn first_to_last(series: Series) -> Option<String> {
     let first = cell::number(Some(series.first?));
     Some(format!("{first} → {}", cell::number(series.last)))
 }
 
-/// `None` if every parameter trains.
+/// Counts the parameters that do not train. Returns `None` if they all do.
 fn untrained(gradients: &Gradients) -> Option<String> {
     let groups = [
         (gradients.lost, "cut off", &[][..]),
@@ -167,13 +167,13 @@ fn untrained(gradients: &Gradients) -> Option<String> {
         (gradients.unused, "unused", &gradients.unused_names),
     ];
     let count = |elements: u64| cell::count(Some(elements as f64));
-    let describe = |(elements, fate, names): (u64, _, &[String])| match names {
-        [] => format!(", {} {fate}", count(elements)),
-        _ => format!(", {} {fate} (`{}`)", count(elements), names.join("`, `")),
+    let describe = |(elements, status, names): (u64, _, &[String])| match names {
+        [] => format!(", {} {status}", count(elements)),
+        _ => format!(", {} {status} (`{}`)", count(elements), names.join("`, `")),
     };
     let groups: String = groups
         .into_iter()
-        .filter(|it| it.0 > 0)
+        .filter(|&(elements, ..)| elements > 0)
         .map(describe)
         .collect();
     let trained = count(gradients.trained);

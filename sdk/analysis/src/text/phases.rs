@@ -1,23 +1,23 @@
-//! The phase table.
+//! The phase table of the report, and the layer tables of phases that have their own.
 
-use candle_meter_record::DEFAULT_PHASE;
+use candle_meter_record::{DEFAULT_PHASE, sort};
 
 use super::energy::FULL_COVERAGE;
-use super::{cell, table};
+use super::{cell, layers};
 use crate::{Column, Page, PhaseSummary, Summary, Table};
 
-/// Only the longest phases of a run with more are listed.
+/// If a run has more phases than this, only the longest are listed.
 const MAX_PHASES: usize = 12;
 
 pub(super) fn write(page: &mut Page, summary: &Summary) {
-    let says_more = |phase: &PhaseSummary| {
+    let is_notable = |phase: &PhaseSummary| {
         phase.path != DEFAULT_PHASE || phase.visits > 0 || phase.other_steps > 0
     };
-    if !summary.phases.iter().any(says_more) {
+    if !summary.phases.iter().any(is_notable) {
         return;
     }
     let mut phases: Vec<_> = summary.phases.iter().collect();
-    phases.sort_by(|a, b| b.duration_s.total_cmp(&a.duration_s));
+    sort::by(&mut phases, |a, b| b.duration_s.total_cmp(&a.duration_s));
     let hidden = phases.split_off(MAX_PHASES.min(phases.len())).len();
 
     let columns = [
@@ -57,17 +57,17 @@ pub(super) fn write(page: &mut Page, summary: &Summary) {
     page.section("Phases").table(table);
     if hidden > 0 {
         page.say(format!(
-            "and {hidden} shorter phases, which the JSON report has"
+            "and {hidden} shorter phases, which are in the JSON report"
         ));
     }
     for phase in phases {
         if summary.training.layers.is_empty() && !phase.steps.layers.is_empty() {
             let title = format!("{}, ms per step", phase.path);
-            table::write(page.section(""), &title, &phase.steps.layers);
+            layers::write(page.section(""), &title, &phase.steps.layers);
         }
         if !phase.layers_outside_steps.is_empty() {
             let title = format!("{}, ms outside steps", phase.path);
-            table::write(page.section(""), &title, &phase.layers_outside_steps);
+            layers::write(page.section(""), &title, &phase.layers_outside_steps);
         }
     }
 }

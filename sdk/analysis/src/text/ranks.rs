@@ -1,12 +1,14 @@
 //! The table of a job's ranks.
 
+use candle_meter_record::sort;
+
 use super::cell;
 use crate::{Column, Page, RankSummary, Summary, Table};
 
-/// Only the slowest ranks of a larger job are listed.
+/// If a job has more ranks than this, only the slowest are listed.
 const MAX_RANKS: usize = 16;
 
-/// Whose figures the report has, if the run has several processes.
+/// Says which ranks the report covers, if the run has several.
 pub(super) fn scope(summary: &Summary) -> Option<String> {
     let job = &summary.job;
     let first = job.ranks.first().filter(|_| job.size > 1)?.rank;
@@ -30,9 +32,9 @@ pub(super) fn write(page: &mut Page, summary: &Summary) {
         true => f64::INFINITY,
         false => rank.work_ms.unwrap_or(0.0),
     };
-    shown.sort_by(|a, b| slowness(b).total_cmp(&slowness(a)));
+    sort::by(&mut shown, |a, b| slowness(b).total_cmp(&slowness(a)));
     let hidden = shown.split_off(MAX_RANKS.min(shown.len())).len();
-    shown.sort_by_key(|rank| rank.rank);
+    sort::by(&mut shown, |a, b| a.rank.cmp(&b.rank));
 
     let mut table = Table::of([
         Column::names("Rank", 5),
@@ -70,7 +72,7 @@ pub(super) fn write(page: &mut Page, summary: &Summary) {
     page.section("Ranks").table(table);
     if hidden > 0 {
         page.say(format!(
-            "and {hidden} faster ranks, which the JSON report has"
+            "and {hidden} faster ranks, which are in the JSON report"
         ));
     }
 }

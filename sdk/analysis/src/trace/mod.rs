@@ -1,4 +1,4 @@
-//! Single steps with their layers and their energy, for the exports.
+//! Pairs single steps with their layers and their energy, for the exporters.
 
 mod spans;
 
@@ -9,13 +9,13 @@ use candle_meter_record::{Basis, DetailSums, Nanos, Record, Run, Sink, Step};
 
 pub use self::spans::{LayerCall, Span};
 use crate::LayerSummary;
-use crate::energy::{Ledger, StepPower};
-use crate::rows::{self, Layers};
+use crate::energy::{EnergyTracker, StepPower};
+use crate::layer_rows::{self, Layers};
 
-/// A step stops waiting for the sensors once the run has gone on this long without them, beyond
-/// twice the longest window,
-const PATIENCE: Nanos = Nanos(5_000_000_000);
-/// or once the steps that wait have this many entries, of about 100 bytes each.
+/// A step stops waiting for the sensors once the run has gone on without them for this long, plus
+/// twice the longest window.
+const SENSOR_TIMEOUT: Nanos = Nanos(5_000_000_000);
+/// Steps also stop waiting once they hold this many entries in total, of about 100 bytes each.
 const MAX_WAITING: usize = 1 << 18;
 
 /// Holds each step back until the sensors' readings cover it, which takes one window.
@@ -23,7 +23,7 @@ const MAX_WAITING: usize = 1 << 18;
 pub struct Tracer {
     run: Run,
     layers: Layers,
-    ledger: Ledger,
+    energy: EnergyTracker,
     waiting: VecDeque<Step>,
     waiting_entries: usize,
     latest: Nanos,
@@ -36,12 +36,12 @@ impl Sink for Tracer {
         match record {
             Record::Run(run) => self.run = Run::clone(run),
             Record::Layer(layer) => drop(self.layers.insert(layer.id, Arc::new(layer.clone()))),
-            Record::Sensor(sensor) => self.ledger.declare(sensor),
+            Record::Sensor(sensor) => self.energy.declare(sensor),
             Record::Window(window) => {
                 self.longest_window = self.longest_window.max(window.duration());
-                self.ledger.add(window, &self.run);
+                self.energy.add(window, &self.run);
             }
-            Record::Phase(stay) => self.ledger.learn_from(stay),
+            Record::Phase(phase) => self.energy.add_reference_phase(phase),
             Record::Step(step) => {
                 self.latest = self.latest.max(step.extent().end_ns);
                 self.waiting_entries += entries(step);
@@ -53,22 +53,22 @@ impl Sink for Tracer {
 }
 
 impl Tracer {
-    /// Says that no more records will come, so that no step waits any longer.
+    /// Marks the end of the records, so that no step waits any longer.
     pub fn end(&mut self) {
         self.ended = true;
     }
 
     /// The oldest step, if it has nothing more to wait for.
     pub fn next_ready(&mut self) -> Option<Traced<'_>> {
-        let waits_in_vain =
+        let should_not_wait =
             self.ended || self.run.grid.is_none() || self.waiting_entries > MAX_WAITING;
-        let patience = PATIENCE + self.longest_window + self.longest_window;
-        let read_until = self.ledger.read_until().max(self.latest - patience);
-        let is_ready = |step: &mut Step| waits_in_vain || step.extent().end_ns <= read_until;
+        let timeout = SENSOR_TIMEOUT + self.longest_window + self.longest_window;
+        let read_until = self.energy.read_until().max(self.latest - timeout);
+        let is_ready = |step: &mut Step| should_not_wait || step.extent().end_ns <= read_until;
         let step = self.waiting.pop_front_if(is_ready)?;
         self.waiting_entries -= entries(&step);
         Some(Traced {
-            power: self.ledger.during(&step),
+            power: self.energy.step_power(&step),
             layers: &self.layers,
             step,
         })
@@ -93,7 +93,7 @@ impl Traced<'_> {
         self.power.energy()
     }
 
-    /// What lies inside it, each span before those inside that. Empty if it has no timeline.
+    /// The spans in the step, each before the spans inside it. Empty if the step has no timeline.
     pub fn spans(&self) -> Vec<Span> {
         spans::nest(&self.step, self.layers, &self.power)
     }
@@ -105,8 +105,8 @@ impl Traced<'_> {
         if sums.steps == 0 {
             return Vec::new();
         }
-        let mut rows = rows::layers(self.layers, &sums.costs, 1, sums.split_steps);
-        rows.extend(rows::reserved(&sums.parts, 1, sums.split_steps > 0));
+        let mut rows = layer_rows::layers(self.layers, &sums.costs, 1, sums.split_steps);
+        rows.extend(layer_rows::reserved(&sums.parts, 1, sums.split_steps > 0));
         self.power.share_among(&mut rows);
         rows
     }

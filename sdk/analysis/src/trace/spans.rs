@@ -1,4 +1,4 @@
-//! From a step's timeline to spans that nest.
+//! Converts a step's timeline to nested spans.
 //!
 //! candle's backward pass may leave a layer and come back to it, so one call can have several
 //! backward spans. No two spans overlap, unless one is inside the other.
@@ -8,9 +8,9 @@ use std::sync::Arc;
 use candle_meter_record::{Call, Interval, Layer, Nanos, Part, Segment, Step};
 
 use crate::energy::StepPower;
-use crate::rows::{self, Layers};
+use crate::layer_rows::{self, Layers};
 
-/// An unbroken time in one part of a step, or in one layer call within that part.
+/// A contiguous time in one part of a step, or in one layer call within that part.
 #[derive(Clone, Debug)]
 pub struct Span {
     /// Data, forward, backward or optimizer. The rest of a step has no span.
@@ -32,7 +32,7 @@ pub struct Span {
 pub struct LayerCall {
     /// The layer that was called.
     pub layer: Arc<Layer>,
-    /// Its place among the step's calls.
+    /// Its index in the step's calls.
     pub index: usize,
     /// What it and the calls inside it keep alive for the backward pass.
     pub activation_bytes: Option<u64>,
@@ -47,13 +47,14 @@ impl Span {
     }
 }
 
-/// A step's calls as a tree. The first, which is no layer's, is its root and stands for the part.
-struct Tree {
+/// A step's calls as a tree. The root is the first call, which belongs to no layer and represents
+/// the part itself.
+struct CallTree {
     parents: Vec<usize>,
     calls: Vec<Option<LayerCall>>,
 }
 
-impl Tree {
+impl CallTree {
     fn new(calls: &[Call], layers: &Layers) -> Self {
         let (mut parents, mut enclosing) = (vec![0], Vec::<usize>::new());
         for (index, call) in calls.iter().enumerate().skip(1) {
@@ -72,7 +73,7 @@ impl Tree {
         }
         let call = |index: usize| {
             (index > 0).then(|| LayerCall {
-                layer: rows::declared(layers, calls[index].layer),
+                layer: layer_rows::declared(layers, calls[index].layer),
                 index,
                 activation_bytes: bytes[index],
             })
@@ -83,10 +84,11 @@ impl Tree {
         }
     }
 
-    /// A call that the step does not have is a damaged file's, and counts as no layer's.
-    fn call_of(&self, stretch: &Segment) -> usize {
-        if stretch.call < self.calls.len() {
-            stretch.call
+    /// The index of a segment's call. An index out of range, from a damaged file, counts as the
+    /// root.
+    fn call_of(&self, segment: &Segment) -> usize {
+        if segment.call < self.calls.len() {
+            segment.call
         } else {
             0
         }
@@ -111,20 +113,20 @@ struct Cursor {
     joules: Option<f64>,
 }
 
-struct Nester<'a> {
-    tree: &'a Tree,
+struct SpanBuilder<'a> {
+    tree: &'a CallTree,
     now: Cursor,
     spans: Vec<Span>,
-    /// From the outermost in: each open span's call, its place in `spans`, and its start.
+    /// The open spans, outermost first: each one's call, its index in `spans`, and its start.
     open: Vec<(usize, usize, Cursor)>,
     is_open: Vec<bool>,
 }
 
 pub(super) fn nest(step: &Step, layers: &Layers, power: &StepPower<'_>) -> Vec<Span> {
-    let tree = Tree::new(&step.calls, layers);
+    let tree = CallTree::new(&step.calls, layers);
     let kinds = tree.calibrated_kinds(power);
-    let joules = power.share_over(&step.timeline, |stretch| kinds[tree.call_of(stretch)]);
-    let mut nester = Nester {
+    let joules = power.share_over(&step.timeline, |segment| kinds[tree.call_of(segment)]);
+    let mut builder = SpanBuilder {
         tree: &tree,
         now: Cursor {
             run: step.extent().start_ns,
@@ -135,32 +137,32 @@ pub(super) fn nest(step: &Step, layers: &Layers, power: &StepPower<'_>) -> Vec<S
         open: Vec::new(),
         is_open: vec![false; tree.calls.len()],
     };
-    for (index, stretch) in step.timeline.iter().enumerate() {
-        nester.enter(stretch);
-        let now = &mut nester.now;
-        now.run += stretch.duration_ns;
+    for (index, segment) in step.timeline.iter().enumerate() {
+        builder.enter(segment);
+        let now = &mut builder.now;
+        now.run += segment.duration_ns;
         now.host = now
             .host
-            .map(|host| host + stretch.host_ns.unwrap_or_default());
+            .map(|host| host + segment.host_ns.unwrap_or_default());
         now.joules = now
             .joules
             .zip(joules.as_ref())
             .map(|(sum, each)| sum + each[index]);
     }
-    nester.close_down_to(None);
-    nester.spans
+    builder.close_down_to(None);
+    builder.spans
 }
 
-impl Nester<'_> {
-    fn enter(&mut self, stretch: &Segment) {
+impl SpanBuilder<'_> {
+    fn enter(&mut self, segment: &Segment) {
         let part = self.open.first().map(|&(_, span, _)| self.spans[span].part);
-        if part != Some(stretch.part) {
+        if part != Some(segment.part) {
             self.close_down_to(None);
         }
-        if matches!(stretch.part, Part::Meter | Part::Other | Part::Away) {
+        if matches!(segment.part, Part::Meter | Part::Other | Part::Away) {
             return;
         }
-        let (mut to_open, mut next) = (Vec::new(), Some(self.tree.call_of(stretch)));
+        let (mut to_open, mut next) = (Vec::new(), Some(self.tree.call_of(segment)));
         while let Some(call) = next.filter(|&call| !self.is_open[call]) {
             to_open.push(call);
             next = (call > 0).then(|| self.tree.parents[call]);
@@ -168,7 +170,7 @@ impl Nester<'_> {
         self.close_down_to(next);
         for call in to_open.into_iter().rev() {
             self.spans.push(Span {
-                part: stretch.part,
+                part: segment.part,
                 call: self.tree.calls[call].clone(),
                 depth: self.open.len(),
                 ran: Interval::default(),

@@ -1,5 +1,5 @@
-//! What Linux lets this process use. The standard library rounds a CPU quota down, and sysinfo reads
-//! only the root group's memory limit, where Slurm sets none.
+//! Reads the CPU and memory limits of this process's Linux cgroups. The standard library rounds a
+//! CPU quota down, and sysinfo reads only the root group's memory limit, where Slurm sets none.
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -57,11 +57,13 @@ fn groups(process: &Path, controller: &str) -> Vec<(PathBuf, bool)> {
         .collect()
 }
 
-/// `mount` is a line of `mountinfo`, and `memberships` the file `cgroup`.
+/// The process's groups under one mount. `mount` is a line of `mountinfo`, and `memberships` is the
+/// content of the file `cgroup`.
 fn groups_under(mount: &str, memberships: &str, controller: &str) -> Option<Vec<(PathBuf, bool)>> {
     let has_controller = |list: &str| list.split(',').any(|name| name == controller);
     let (place, filesystem) = mount.split_once(" - ")?;
-    let is_v2 = match filesystem.split(' ').collect::<Vec<_>>()[..] {
+    let fields: Vec<_> = filesystem.split(' ').collect();
+    let is_v2 = match fields[..] {
         ["cgroup2", ..] => true,
         ["cgroup", _, options] if has_controller(options) => false,
         _ => return None,

@@ -1,4 +1,4 @@
-//! Has the run file put on the disk now and then, so that it survives a power loss.
+//! Syncs the run file to the disk periodically, so that it survives a power loss.
 
 use std::io;
 use std::thread::{self, JoinHandle};
@@ -8,8 +8,8 @@ use crate::clock::Instant;
 
 const INTERVAL: Duration = Duration::from_secs(30);
 
-/// Each sync has a thread of its own. Behind a large checkpoint it can take many seconds, in which
-/// the writer's thread would fall behind the run and lose steps.
+/// Runs each sync on a thread of its own. Behind a large checkpoint a sync can take many seconds,
+/// during which the writer's thread would fall behind the run and lose steps.
 #[derive(Default)]
 pub(super) struct Syncer {
     due: Option<Instant>,
@@ -17,7 +17,8 @@ pub(super) struct Syncer {
 }
 
 impl Syncer {
-    /// Starts the sync that `prepare` gives, if one is due. Never waits. An error is an earlier one's.
+    /// If a sync is due, starts the job that `prepare` returns. Never blocks, so an error may be
+    /// that of an earlier sync.
     pub(super) fn poll<Job>(
         &mut self,
         now: Instant,

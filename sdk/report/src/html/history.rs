@@ -1,4 +1,4 @@
-//! A run over time, thinned to what a chart can show.
+//! Collects the time series for the HTML report's charts, downsampled to what a chart can show.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -11,28 +11,29 @@ const MAX_POINTS: usize = 1000;
 /// Steps of further phases, and further sensors, are not drawn.
 const MAX_SERIES: usize = 12;
 
-/// Times are seconds from the start of the run.
+/// A run's time series. Times are seconds from the start of the run.
 #[derive(Default, Serialize)]
 pub(super) struct History {
-    /// Of the training steps or, in a run that has none, of the default phase's.
+    /// The time of the training steps or, in a run that has none, of the default phase's steps.
     step_ms: Series,
     predicted_step_ms: Series,
     /// The forecasts of the whole run's length, each with its interval.
     predicted_s: Series,
-    /// Of the training steps, and the mean of each stay in another phase.
+    /// The loss of each training step, and the mean loss of each visit to another phase.
     loss: BTreeMap<Arc<str>, Series>,
-    /// By sensor.
+    /// The power of each sensor, with its label.
     power_w: Vec<(String, Series)>,
-    /// The start and the end of the stays in each phase.
+    /// The start and end of each visit to each phase.
     phases: BTreeMap<Arc<str>, Vec<[f64; 2]>>,
     #[serde(skip)]
     trains: bool,
-    /// The sum and the number of the losses in each open stay that does not train.
+    /// The sum and count of the losses in each open phase that does not train.
     #[serde(skip)]
     unfinished: BTreeMap<Arc<str>, (f64, f64)>,
 }
 
-/// Each point stands for `stride` values, which doubles whenever there are too many.
+/// A downsampled series. Each point represents `stride` values, which doubles whenever there are
+/// too many points.
 #[derive(Clone, Default, Serialize)]
 #[serde(into = "[Vec<f32>; 4]")]
 struct Series {
@@ -80,22 +81,27 @@ impl Sink for History {
                 for ((_, series), reading) in self.power_w.iter_mut().zip(&window.readings) {
                     let watts = reading
                         .as_ref()
-                        .map_or(f64::NAN, |it| it.joules / duration.as_secs());
+                        .map_or(f64::NAN, |reading| reading.joules / duration.as_secs());
                     series.add(start + Nanos(duration.0 / 2), [watts; 3]);
                 }
             }
             Record::Forecast(forecast) => {
-                let step_ms = forecast.step_s.map(|it| it.map(|seconds| 1e3 * seconds));
+                let step_ms = forecast
+                    .step_s
+                    .map(|step_s| step_s.map(|seconds| 1e3 * seconds));
                 for (series, estimate) in [
                     (&mut self.predicted_step_ms, step_ms),
                     (&mut self.predicted_s, forecast.duration_s),
                 ] {
-                    if let Some(it) = estimate {
-                        series.add(forecast.at_ns, [it.value, it.low, it.high]);
+                    if let Some(estimate) = estimate {
+                        series.add(
+                            forecast.at_ns,
+                            [estimate.value, estimate.low, estimate.high],
+                        );
                     }
                 }
             }
-            Record::Phase(stay) => self.add_stay(stay),
+            Record::Phase(visit) => self.add_visit(visit),
             _ => {}
         }
     }
@@ -111,18 +117,18 @@ impl History {
         }
     }
 
-    fn add_stay(&mut self, stay: &Phase) {
-        let ran = stay.interval();
-        if let Some((sum, steps)) = self.unfinished.remove(&stay.path) {
-            self.add_loss(&stay.path, ran.end_ns, sum / steps);
+    fn add_visit(&mut self, visit: &Phase) {
+        let ran = visit.interval();
+        if let Some((sum, steps)) = self.unfinished.remove(&visit.path) {
+            self.add_loss(&visit.path, ran.end_ns, sum / steps);
         }
-        if self.phases.len() < MAX_SERIES || self.phases.contains_key(&stay.path) {
-            let stays = self.phases.entry(stay.path.clone()).or_default();
-            stays.push([ran.start_ns, ran.end_ns].map(Nanos::as_secs));
-            if stays.len() > MAX_POINTS {
-                // The longest are the ones that can be seen.
-                stays.sort_by(|a, b| (b[1] - b[0]).total_cmp(&(a[1] - a[0])));
-                stays.truncate(MAX_POINTS / 2);
+        if self.phases.len() < MAX_SERIES || self.phases.contains_key(&visit.path) {
+            let visits = self.phases.entry(visit.path.clone()).or_default();
+            visits.push([ran.start_ns, ran.end_ns].map(Nanos::as_secs));
+            if visits.len() > MAX_POINTS {
+                // Keep the longest, which are the ones that can be seen.
+                visits.sort_by(|a, b| (b[1] - b[0]).total_cmp(&(a[1] - a[0])));
+                visits.truncate(MAX_POINTS / 2);
             }
         }
     }
@@ -145,7 +151,7 @@ impl Series {
         if self.points.len() > MAX_POINTS {
             let pairs = self.points.chunks(2);
             self.points = pairs
-                .filter_map(|it| it.iter().copied().reduce(Point::with))
+                .filter_map(|pair| pair.iter().copied().reduce(Point::with))
                 .collect();
             self.stride = 2 * self.stride.max(1);
         }
@@ -164,14 +170,19 @@ impl Point {
     }
 }
 
-/// Times, means, least and most, in order of time.
+/// The columns of a chart: times, means, minima and maxima, in order of time.
 impl From<Series> for [Vec<f32>; 4] {
     fn from(Series { points, .. }: Series) -> Self {
         let mut rows: Vec<_> = points
             .iter()
-            .map(|it| {
-                let count = it.count as f64;
-                [it.sum_s / count, it.sum / count, it.low, it.high]
+            .map(|point| {
+                let count = point.count as f64;
+                [
+                    point.sum_s / count,
+                    point.sum / count,
+                    point.low,
+                    point.high,
+                ]
             })
             .collect();
         rows.sort_by(|a, b| a[0].total_cmp(&b[0]));

@@ -1,7 +1,7 @@
-//! The HTML report: one file with its styles, its scripts and its figures.
+//! The HTML report: one self-contained file with its styles, scripts and data.
 //!
-//! Nothing of a run goes into the markup. It travels as JSON, and the script puts it on the page as
-//! text nodes.
+//! No text from a run goes into the markup. It is embedded as JSON, and the script adds it to the
+//! page as text nodes.
 
 mod history;
 
@@ -10,6 +10,7 @@ use candle_meter_record::{Finding, ReadError};
 use serde::Serialize;
 
 use self::history::History;
+use crate::main_steps::with_main_steps;
 use crate::{StoredRun, comparison};
 
 const STYLES: &str = concat!(
@@ -40,15 +41,16 @@ struct Report {
 struct Run {
     summary: Summary,
     introduction: Page,
-    /// Whose steps the page shows, if the run does not train.
+    /// Says which phase's steps the page shows, if the run does not train.
     scope: Option<String>,
-    findings: Vec<Headlined>,
+    findings: Vec<FindingWithHeadline>,
     history: History,
-    accounts: Page,
+    #[serde(rename = "accounts")]
+    later_sections: Page,
 }
 
 #[derive(Serialize)]
-struct Headlined {
+struct FindingWithHeadline {
     headline: Option<&'static str>,
     #[serde(flatten)]
     finding: Finding,
@@ -70,9 +72,11 @@ pub fn html(runs: &[StoredRun]) -> Result<String, ReadError> {
     Ok(document(SCRIPT, &Report { runs, comparison }))
 }
 
-/// A page that runs `script`, which finds `data` as `DATA` and has the report's parts to draw with.
+/// An HTML page that runs `script`. The script gets `data` as `DATA`, and can use the helpers in
+/// `page.js` and `chart.js`.
 pub fn document(script: &str, data: &impl Serialize) -> String {
-    // Outside its strings JSON has no `<`, and without one nothing can end the element.
+    // JSON has `<` only inside strings, where it can be escaped. Without one, nothing can close the
+    // script element.
     let data = serde_json::to_string(data)
         .unwrap_or_default()
         .replace('<', "\\u003c");
@@ -98,27 +102,30 @@ impl Run {
     fn new(run: &StoredRun) -> Result<Self, ReadError> {
         let (summary, mut history) = (run.summary(), History::default());
         run.first().replay(&mut history)?;
-        let (mut introduction, mut accounts) = (Page::default(), Page::default());
+        let (mut introduction, mut later_sections) = (Page::default(), Page::default());
         text::introduction(&mut introduction, &summary);
-        text::accounts(&mut accounts, &summary);
+        text::later_sections(&mut later_sections, &summary);
 
-        let (mut summary, phase) = summary.with_main_steps();
+        let (mut summary, phase) = with_main_steps(summary);
         let scope = phase.map(|phase| format!("The steps below are those of the phase `{phase}`."));
         if let Some(scope) = &scope {
             introduction.say(scope);
         }
         summary.phases.clear();
-        let findings = summary.findings.drain(..).map(|finding| Headlined {
-            headline: headline(&finding.code),
-            finding,
-        });
+        let findings = summary
+            .findings
+            .drain(..)
+            .map(|finding| FindingWithHeadline {
+                headline: headline(&finding.code),
+                finding,
+            });
         Ok(Self {
             findings: findings.collect(),
             summary,
             introduction,
             scope,
             history,
-            accounts,
+            later_sections,
         })
     }
 }

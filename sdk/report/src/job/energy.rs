@@ -1,4 +1,4 @@
-//! A job's energy, with each host and GPU in it once.
+//! Merges the energy of a job's ranks, counting each host and each GPU once.
 
 use std::collections::BTreeMap;
 
@@ -7,23 +7,23 @@ use candle_meter_record::{Basis, Hardware, JOULES_PER_KWH, Scope};
 
 use crate::StoredRank;
 
-/// One piece of hardware, as each rank that read it saw it.
-struct Views<'a> {
+/// One piece of hardware, with the component that each rank reported for it.
+struct SharedHardware<'a> {
     host: &'a str,
     first: &'a Component,
     all: Vec<(&'a StoredRank, &'a Component)>,
 }
 
 pub(super) fn merge(ranks: &[StoredRank], whole: &mut Summary) {
-    let (mut order, mut pieces) = (BTreeMap::new(), Vec::<Views<'_>>::new());
+    let (mut order, mut pieces) = (BTreeMap::new(), Vec::<SharedHardware<'_>>::new());
     for rank in ranks {
         let host = rank.run.host.name.as_deref().unwrap_or_default();
         for first in &rank.summary.energy.components {
-            // Containers on one machine have their own host names, but a card has one UUID.
+            // Containers on one machine have their own host names, but a GPU has one UUID.
             let uuid = first.gpu.as_ref().and_then(|gpu| gpu.uuid.as_deref());
             let identity = uuid.map_or((host, &*first.name), |uuid| ("", uuid));
             let index = *order.entry(identity).or_insert_with(|| {
-                pieces.push(Views {
+                pieces.push(SharedHardware {
                     host,
                     first,
                     all: Vec::new(),
@@ -66,7 +66,8 @@ pub(super) fn merge(ranks: &[StoredRank], whole: &mut Summary) {
     energy.components = components;
     whole.energy = energy;
 
-    // Ranks may be on different grids. The intensity is then what keeps the product true.
+    // If the ranks are on different grids, report the intensity that makes energy × PUE × intensity
+    // equal the emissions.
     let emissions = &mut whole.emissions;
     emissions.kg_co2e = total_j.and(kg_co2e);
     let intensity = || {
@@ -84,9 +85,9 @@ pub(super) fn merge(ranks: &[StoredRank], whole: &mut Summary) {
     }
 }
 
-impl<'a> Views<'a> {
-    /// The parts of several processes add up. Views of the whole device do not, so the fullest
-    /// stands for them all.
+impl<'a> SharedHardware<'a> {
+    /// The components that count towards the total. Processes' shares add up, but readings of the
+    /// whole device do not, so the largest of those represents them all.
     fn counted(&self) -> Vec<(&'a StoredRank, &'a Component)> {
         let (whole, parts): (Vec<_>, Vec<_>) = self
             .all
@@ -98,7 +99,7 @@ impl<'a> Views<'a> {
             .into_iter()
             .max_by(|a, b| joules(a).total_cmp(&joules(b)))
         {
-            Some(fullest) if joules(&fullest) >= parts.iter().map(joules).sum() => vec![fullest],
+            Some(largest) if joules(&largest) >= parts.iter().map(joules).sum() => vec![largest],
             _ => parts,
         }
     }
@@ -137,7 +138,7 @@ impl<'a> Views<'a> {
     }
 }
 
-/// Of those that are known, if any is.
+/// The sum of the known figures, or `None` if none is known.
 fn sum(figures: impl Iterator<Item = Option<f64>>) -> Option<f64> {
     figures.flatten().reduce(|a, b| a + b)
 }

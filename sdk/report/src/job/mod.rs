@@ -1,22 +1,23 @@
-//! Several ranks as one job.
+//! Merges the summaries of a job's ranks into one.
 
 mod energy;
 mod straggler;
 
 use std::collections::{BTreeMap, HashSet};
 
-use candle_meter_analysis::Summary;
-use candle_meter_record::{Finding, FindingCode};
+use candle_meter_analysis::{Cost, Summary, job_cost};
+use candle_meter_record::{Finding, FindingCode, Tariff};
+use jiff::Timestamp;
 
-use crate::{StoredRank, StoredRun};
+use crate::StoredRank;
 
 /// A message lists no more ranks than this.
 const MAX_LISTED: usize = 8;
 
-/// The first rank's steps, with the totals of all the ranks.
-pub(crate) fn merge(run: &StoredRun) -> Summary {
-    let (ranks, started) = (run.ranks(), run.started());
-    let mut whole = run.first().summary.clone();
+/// The summary of a job: the first rank's steps, with the totals of all ranks. `ranks` must not be
+/// empty.
+pub(crate) fn merge(ranks: &[StoredRank], started: Timestamp) -> Summary {
+    let mut whole = ranks[0].summary.clone();
     if ranks.len() > 1 {
         let each = || ranks.iter().map(|rank| &rank.summary);
         let sum = |count: fn(&Summary) -> u64| each().map(count).fold(0, u64::saturating_add);
@@ -42,7 +43,7 @@ pub(crate) fn merge(run: &StoredRun) -> Summary {
             .peekable();
         if late.peek().is_some() {
             let message = format!(
-                "By their clocks, {} began after another had ended, so these files may be from \
+                "According to the files, {} started after another rank had ended, so they may be from \
                  different launches. Give each launch its own CANDLE_METER_JOB.",
                 listed(late)
             );
@@ -52,12 +53,8 @@ pub(crate) fn merge(run: &StoredRun) -> Summary {
         }
         energy::merge(ranks, &mut whole);
         straggler::find(ranks, &mut whole);
-        whole.cost = run
-            .first()
-            .run
-            .tariff
-            .as_ref()
-            .map(|tariff| run.cost(tariff, &whole));
+        let tariff = ranks[0].run.tariff.as_ref();
+        whole.cost = tariff.map(|tariff| cost(ranks, tariff, &whole));
     }
     let present: HashSet<_> = ranks.iter().map(|rank| rank.run.job.rank).collect();
     let mut missing = (0..whole.job.size)
@@ -66,7 +63,7 @@ pub(crate) fn merge(run: &StoredRun) -> Summary {
     if missing.peek().is_some() {
         (whole.complete, whole.finished) = (false, false);
         let message = format!(
-            "There is nothing from {} of {}, so the totals leave that out. If the machines have \
+            "There is no file for {} of {}, so the totals are incomplete. If the machines have \
              their own disks, copy their files into one folder.",
             listed(missing),
             whole.job.size
@@ -79,7 +76,13 @@ pub(crate) fn merge(run: &StoredRun) -> Summary {
     whole
 }
 
-/// Each kind once, in the words of the first rank that had it.
+/// The cost of a job whose merged summary is `whole`.
+pub(crate) fn cost(ranks: &[StoredRank], tariff: &Tariff, whole: &Summary) -> Cost {
+    let summaries: Vec<_> = ranks.iter().map(|rank| &rank.summary).collect();
+    job_cost(tariff, whole, &summaries)
+}
+
+/// Each distinct finding once, with the message of the first rank that had it.
 fn findings(ranks: &[StoredRank]) -> Vec<Finding> {
     let mut kinds = BTreeMap::<_, (&Finding, Vec<u32>)>::new();
     for rank in ranks {

@@ -1,35 +1,36 @@
-//! Finds the rank that holds a job up.
+//! Finds the straggler: the rank that slows a job down.
 //!
-//! Ranks that exchange gradients all have the same step time, as the fast ones wait. So where the
-//! steps do not tell them apart, the time in their own work does. If they wait inside a layer,
-//! that is alike too, and the layers that have a backward pass are left to go by.
+//! Ranks that exchange gradients all have the same step time, because the fast ones wait. So if the
+//! step times do not differ, the time in each rank's own work is compared. If the ranks wait inside
+//! a layer, that is equal too, and only the layers that have a backward pass are compared.
 
 use std::collections::HashMap;
 
 use candle_meter_analysis::text::cell;
-use candle_meter_analysis::{LayerSummary, Steps, Summary};
+use candle_meter_analysis::{LayerSummary, Steps, Summary, is_own_work, own_work_ms};
 use candle_meter_record::{Finding, FindingCode, RESERVED_KIND};
 
 use crate::StoredRank;
 
-/// A straggler is behind the other ranks' median by this part of their step,
-const LEAST_LAG: f64 = 0.1;
-/// over at least this many steps after the warm-up.
-const LEAST_STEPS: u64 = 3;
-/// A row stands out if it explains this part of the lag.
-const LEAST_BLAME: f64 = 0.1;
+/// A straggler is behind the other ranks' median by at least this share of their step time.
+const MIN_LAG: f64 = 0.1;
+/// Only ranks with this many steps after the warm-up are compared.
+const MIN_STEPS: u64 = 3;
+/// A row is named if it explains at least this share of the lag.
+const MIN_SHARE_OF_LAG: f64 = 0.1;
 const MAX_NAMED: usize = 3;
 
-/// An exchange of gradients is in no graph, so its layer has no backward pass.
+/// The own work in layers that have a backward pass. This excludes an exchange of gradients, which
+/// is in no graph.
 fn differentiated_ms(steps: &Steps) -> Option<f64> {
     let counts = |row: &&LayerSummary| {
-        steps.is_work(row) && (row.kind == RESERVED_KIND || row.self_backward_ms > Some(0.0))
+        is_own_work(steps, row) && (row.kind == RESERVED_KIND || row.self_backward_ms > Some(0.0))
     };
     let rows = steps.layers.iter().filter(counts);
     rows.map(|row| row.self_ms).reduce(|a, b| a + b)
 }
 
-/// The rank that is highest by some figure, against the median of the others.
+/// The slowest rank by some figure, and the median of the others.
 struct Lag<'a> {
     rank: &'a StoredRank,
     own_ms: f64,
@@ -60,33 +61,34 @@ impl<'a> Lag<'a> {
 pub(super) fn find(ranks: &[StoredRank], whole: &mut Summary) {
     let has_run_enough = |rank: &&StoredRank| {
         let steps = &rank.summary.training;
-        steps.steps >= steps.warmup_steps + LEAST_STEPS
+        steps.steps >= steps.warmup_steps + MIN_STEPS
     };
     let ranks: Vec<_> = ranks.iter().filter(has_run_enough).collect();
     let Some(by_step) = Lag::by(&ranks, |steps| steps.step_ms.median) else {
         return;
     };
-    let least_ms = LEAST_LAG * by_step.others_ms;
-    let lag_by = |figure| Lag::by(&ranks, figure).filter(|lag| lag.ms() > least_ms);
-    let by_work = lag_by(Steps::work_ms).or_else(|| lag_by(differentiated_ms));
+    let min_lag_ms = MIN_LAG * by_step.others_ms;
+    let lag_by = |figure| Lag::by(&ranks, figure).filter(|lag| lag.ms() > min_lag_ms);
+    let by_work = lag_by(own_work_ms).or_else(|| lag_by(differentiated_ms));
     let (lag, what) = match by_work {
-        _ if by_step.ms() > least_ms => (by_step, "step"),
+        _ if by_step.ms() > min_lag_ms => (by_step, "step"),
         Some(by_work) => (by_work, "own work in a step"),
         None => return,
     };
 
     let (run, mut slow_rows) = (&lag.rank.run, slow_rows(&lag, &ranks));
-    let outstanding = slow_rows.partition_point(|(_, ms)| *ms >= LEAST_BLAME * lag.ms());
+    let outstanding = slow_rows.partition_point(|(_, ms)| *ms >= MIN_SHARE_OF_LAG * lag.ms());
     if outstanding > 0 {
         slow_rows.truncate(outstanding);
     }
     let host = run.host.name.as_ref().map(|host| format!(" on {host}"));
     let [own, others] = [lag.own_ms, lag.others_ms].map(|ms| cell::millis(Some(ms)));
     let loss = |(path, ms): &(&str, f64)| format!("{} ms in {path}", cell::millis(Some(*ms)));
-    let losses = slow_rows.iter().map(loss).collect::<Vec<_>>().join(", ");
+    let losses: Vec<_> = slow_rows.iter().map(loss).collect();
+    let losses = losses.join(", ");
     let cause = match outstanding {
-        _ if losses.is_empty() => "No layer shows why".to_owned(),
-        0 => format!("The loss is spread out, and at most {losses}"),
+        _ if losses.is_empty() => "No layer explains the difference".to_owned(),
+        0 => format!("The extra time is spread over many layers, the largest being {losses}"),
         _ => format!("It loses {losses}"),
     };
     let message = format!(
@@ -104,7 +106,8 @@ pub(super) fn find(ranks: &[StoredRank], whole: &mut Summary) {
     whole.findings.insert(0, finding);
 }
 
-/// The rows in which it loses most against the other ranks, each with how much.
+/// The rows in which the straggler loses the most time against the other ranks, each with that
+/// time.
 fn slow_rows<'a>(lag: &Lag<'a>, ranks: &[&StoredRank]) -> Vec<(&'a str, f64)> {
     let mut theirs = HashMap::<&str, Vec<f64>>::new();
     let others = ranks
@@ -126,7 +129,8 @@ fn slow_rows<'a>(lag: &Lag<'a>, ranks: &[&StoredRank]) -> Vec<(&'a str, f64)> {
     losses
 }
 
-/// The lower of two middle values, so that two slow ranks of three do not hide each other.
+/// The median. Of two middle values it takes the lower, so that two slow ranks of three do not hide
+/// each other.
 fn median(values: impl Iterator<Item = f64>) -> Option<f64> {
     let mut values: Vec<_> = values.collect();
     values.sort_by(f64::total_cmp);

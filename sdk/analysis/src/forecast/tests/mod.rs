@@ -1,4 +1,4 @@
-//! On invented runs, whose true times are known.
+//! Tests of the forecast on simulated runs, whose true times are known.
 
 mod saving;
 mod time_left;
@@ -10,13 +10,13 @@ use super::*;
 const WARM_UP: u64 = 3;
 
 /// A dense layer and an attention, on a machine that draws 100 W.
-struct Invented {
+struct SimulatedRun {
     forecaster: Forecaster,
     random: fastrand::Rng,
     noise: f64,
-    /// Of the attention's time.
+    /// The factor on the attention's time.
     factor: f64,
-    /// Of the tokens, if the program counts them.
+    /// The share of the tokens that the program counts, if it counts them.
     counted_share: Option<f64>,
     now_s: f64,
     read_s: f64,
@@ -30,7 +30,7 @@ fn nanos(seconds: f64) -> Nanos {
     Nanos((seconds * 1e9) as u64)
 }
 
-/// Forward, of each layer. The backward pass takes twice as long, and the optimizer 10 ms.
+/// The forward time of each layer. The backward pass takes twice as long, and the optimizer 10 ms.
 fn layer_seconds((batch, seq): (usize, usize)) -> [f64; 2] {
     let tokens = (batch * seq) as f64;
     [
@@ -43,7 +43,7 @@ fn step_seconds(shape: (usize, usize)) -> f64 {
     0.01 + 3.0 * layer_seconds(shape).iter().sum::<f64>()
 }
 
-impl Invented {
+impl SimulatedRun {
     fn new(total_steps: u64, noise: f64) -> Self {
         Self::resumed(0, total_steps, noise, None, 4096)
     }
@@ -69,8 +69,8 @@ impl Invented {
             }),
             ..Run::default()
         };
-        let mut invented = Self {
-            forecaster: Forecaster::new(&run, inherited.into_iter().collect::<Vec<_>>()),
+        let mut run = Self {
+            forecaster: Forecaster::new(&run, inherited.into_iter().collect()),
             random: fastrand::Rng::with_seed(total_steps),
             noise,
             factor: 1.0,
@@ -87,7 +87,7 @@ impl Invented {
             (2, "attention", 0, vec![]),
         ] {
             let (id, parameters) = (LayerId(id), Some(parameters));
-            invented.record(Record::Layer(Layer {
+            run.record(Record::Layer(Layer {
                 id,
                 path: path.into(),
                 parameters,
@@ -95,7 +95,7 @@ impl Invented {
                 ..Layer::default()
             }));
         }
-        invented
+        run
     }
 
     fn record(&mut self, record: Record) {
@@ -125,12 +125,12 @@ impl Invented {
     fn step(&mut self, shape @ (batch, seq): (usize, usize), wait_s: f64) {
         let warmup = self.index < self.first_step + WARM_UP;
         let normal = (0..12).map(|_| self.random.f64()).sum::<f64>() - 6.0;
-        let pace = if warmup {
+        let slowness = if warmup {
             20.0
         } else {
             (self.noise * normal).exp()
         };
-        let [dense, attention] = layer_seconds(shape).map(|seconds| pace * seconds);
+        let [dense, attention] = layer_seconds(shape).map(|seconds| slowness * seconds);
         let call = |layer, seconds: f64, square_bytes: usize| Call {
             layer: LayerId(layer),
             own: Times {
@@ -153,7 +153,7 @@ impl Invented {
             data_ns: nanos(wait_s),
             forward_ns: Some(nanos(forward_s)),
             backward_ns: Some(nanos(2.0 * forward_s)),
-            optimizer_ns: Some(nanos(0.01 * pace)),
+            optimizer_ns: Some(nanos(0.01 * slowness)),
             ..Parts::default()
         };
         let step = Step {
@@ -220,7 +220,7 @@ impl Invented {
             .unwrap()
     }
 
-    /// Of the run's length, now that it has ended.
+    /// The relative error of the duration forecast after `steps`, now that the run has ended.
     fn error_after(&self, steps: u64) -> f64 {
         (self.forecast_after(steps).duration_s.unwrap().value / self.now_s - 1.0).abs()
     }
@@ -228,9 +228,9 @@ impl Invented {
 
 #[test]
 fn mixed_shapes_tell_the_time_of_one_twice_as_large() {
-    let mut run = Invented::new(30, 0.03);
+    let mut run = SimulatedRun::new(30, 0.03);
     run.train_on_mixed_shapes(30);
-    assert!(run.forecaster.learner.score.mean_error().unwrap() < 0.07);
+    assert!(run.forecaster.predictor.score.mean_error().unwrap() < 0.07);
     let profile = run.forecaster.into_profile().unwrap();
     for shape @ (batch, seq) in [(32, 128), (1, 128), (32, 8)] {
         let (batch, seq) = (batch as f64, seq as f64);
@@ -244,14 +244,14 @@ fn mixed_shapes_tell_the_time_of_one_twice_as_large() {
 
 #[test]
 fn a_step_is_scored_before_it_is_learnt_from() {
-    let mut run = Invented::new(100, 0.0);
+    let mut run = SimulatedRun::new(100, 0.0);
     run.train(WARM_UP + 1, (8, 32)).factor = 11.0;
-    assert_eq!(run.forecaster.learner.score.steps, 0);
+    assert_eq!(run.forecaster.predictor.score.steps, 0);
     let Score {
         steps,
         errors,
         covered,
-    } = run.train(1, (8, 32)).forecaster.learner.score;
+    } = run.train(1, (8, 32)).forecaster.predictor.score;
     let truth = step_seconds((8, 32)) + 30.0 * layer_seconds((8, 32))[1];
     assert!((errors - (1.0 - step_seconds((8, 32)) / truth)).abs() < 1e-6);
     assert_eq!((steps, covered), (1, 0));
@@ -260,8 +260,8 @@ fn a_step_is_scored_before_it_is_learnt_from() {
 #[test]
 fn noise_is_covered_nine_times_in_ten_and_is_no_slowdown() {
     for noise in [0.01, 0.1, 0.3] {
-        let mut run = Invented::new(3000, noise);
-        let score = run.train_on_mixed_shapes(3000).forecaster.learner.score;
+        let mut run = SimulatedRun::new(3000, noise);
+        let score = run.train_on_mixed_shapes(3000).forecaster.predictor.score;
         assert!(
             (0.87..0.93).contains(&(score.covered as f64 / score.steps as f64)),
             "{noise}: {score:?}"
@@ -279,7 +279,7 @@ fn noise_is_covered_nine_times_in_ten_and_is_no_slowdown() {
 
 #[test]
 fn warm_up_validation_checkpoints_and_a_resume_leave_the_end_right() {
-    let mut run = Invented::resumed(5030, 7030, 0.02, None, 4096);
+    let mut run = SimulatedRun::resumed(5030, 7030, 0.02, None, 4096);
     run.phase("load", 30.0);
     while run.index < 7030 {
         // The checkpoint is in no phase, so it holds up the next step.
@@ -305,8 +305,8 @@ fn warm_up_validation_checkpoints_and_a_resume_leave_the_end_right() {
 }
 
 #[test]
-fn one_stall_and_one_early_phase_are_not_taken_for_habits() {
-    let mut run = Invented::new(1000, 0.02);
+fn one_stall_and_one_early_phase_are_not_taken_for_periodic_pauses() {
+    let mut run = SimulatedRun::new(1000, 0.02);
     run.train(10, (8, 32)).phase("compile", 20.0);
     run.train(80, (8, 32)).step((8, 32), 20.0);
     assert!(run.train(909, (8, 32)).error_after(100) < 0.01);
@@ -314,7 +314,7 @@ fn one_stall_and_one_early_phase_are_not_taken_for_habits() {
 
 #[test]
 fn a_lasting_slowdown_is_named_and_followed_but_a_burst_is_not() {
-    let mut run = Invented::new(2000, 0.03);
+    let mut run = SimulatedRun::new(2000, 0.03);
     run.train(300, (8, 32)).factor = 5.0;
     run.train(12, (8, 32)).factor = 1.0;
     assert!(run.train(488, (8, 32)).slowdowns.is_empty());
@@ -334,7 +334,7 @@ fn a_lasting_slowdown_is_named_and_followed_but_a_burst_is_not() {
 
 #[test]
 fn longer_sequences_move_the_forecast_and_are_no_slowdown() {
-    let mut run = Invented::new(1000, 0.03);
+    let mut run = SimulatedRun::new(1000, 0.03);
     run.train(500, (8, 32)).train(500, (8, 128));
     assert!(run.slowdowns.is_empty(), "{:?}", run.slowdowns);
     assert!(run.error_after(550) < 0.02, "{}", run.error_after(550));
@@ -343,7 +343,7 @@ fn longer_sequences_move_the_forecast_and_are_no_slowdown() {
 #[test]
 fn a_saved_run_starts_the_next_unless_that_is_of_another_model() {
     let train = |inherited, parameters| {
-        let mut run = Invented::resumed(0, 1000, 0.02, inherited, parameters);
+        let mut run = SimulatedRun::resumed(0, 1000, 0.02, inherited, parameters);
         for _ in 0..4 {
             run.train(250, (8, 32)).phase("validation", 10.0);
         }
@@ -366,14 +366,17 @@ fn a_saved_run_starts_the_next_unless_that_is_of_another_model() {
         predictor.keep(run.forecaster.into_profile().unwrap());
     }
     assert_eq!(
-        predictor.iter().map(|it| it.runs.len()).collect::<Vec<_>>(),
+        predictor
+            .iter()
+            .map(|profile| profile.runs.len())
+            .collect::<Vec<_>>(),
         [1, 2]
     );
 }
 
 #[test]
 fn a_count_of_tokens_without_their_padding_does_not_shorten_the_sequence() {
-    let mut run = Invented::new(10, 0.0);
+    let mut run = SimulatedRun::new(10, 0.0);
     run.counted_share = Some(0.5);
     run.train(10, (8, 32));
     let usual = run.forecaster.into_profile().unwrap().usual;

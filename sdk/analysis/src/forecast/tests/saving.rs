@@ -24,7 +24,7 @@ fn profile_of(
     earlier: Option<Profile>,
     parameters: u64,
 ) -> Profile {
-    let mut run = Invented::resumed(0, 100, 0.0, earlier, parameters);
+    let mut run = SimulatedRun::resumed(0, 100, 0.0, earlier, parameters);
     run.forecaster.run.id = id.into();
     run.train(WARM_UP + 10, shape);
     run.forecaster.into_profile().unwrap()

@@ -2,8 +2,8 @@
 
 use super::*;
 
-impl Invented {
-    /// Steps that take so many times as long as usual.
+impl SimulatedRun {
+    /// Trains one step for each factor, which takes that many times the normal time.
     fn train_slowly(&mut self, factors: impl IntoIterator<Item = f64>) -> &mut Self {
         for factor in factors {
             let [_, attention] = layer_seconds((8, 32));
@@ -14,7 +14,7 @@ impl Invented {
         self
     }
 
-    /// The forecast that a program sees after so many steps, against the time that was then left.
+    /// The time left as forecast after `steps` steps, relative to the time that was really left.
     fn left_after(&self, steps: u64) -> Estimate {
         let mut forecasts = self.forecasts.iter();
         let seen = forecasts.rfind(|seen| seen.steps_done <= steps).unwrap();
@@ -36,7 +36,7 @@ impl Invented {
 #[test]
 fn a_slow_start_is_left_out_two_steps_after_its_end() {
     for (slow_steps, factor) in [(1, 100.0), (5, 20.0), (5, 2.0), (40, 3.0), (128, 10.0)] {
-        let mut run = Invented::resumed(900, 2900, 0.03, None, 4096);
+        let mut run = SimulatedRun::resumed(900, 2900, 0.03, None, 4096);
         run.train(WARM_UP, (8, 32))
             .train_slowly(vec![factor; slow_steps]);
         let end = run.index;
@@ -50,7 +50,7 @@ fn a_slow_start_is_left_out_two_steps_after_its_end() {
 
 #[test]
 fn a_start_that_gets_faster_by_degrees_is_left_out() {
-    let mut run = Invented::new(1000, 0.03);
+    let mut run = SimulatedRun::new(1000, 0.03);
     let factors = (0..30).map(|step| 1.0 + 30.0 * 0.7_f64.powi(step));
     run.train(WARM_UP, (8, 32)).train_slowly(factors);
     run.train(1000 - run.index, (8, 32));
@@ -60,7 +60,7 @@ fn a_start_that_gets_faster_by_degrees_is_left_out() {
 
 #[test]
 fn a_slow_start_is_found_among_steps_of_mixed_sizes() {
-    let mut run = Invented::new(1000, 0.03);
+    let mut run = SimulatedRun::new(1000, 0.03);
     run.factor = 60.0;
     run.train_on_mixed_shapes(WARM_UP + 8).factor = 1.0;
     run.train_on_mixed_shapes(1000 - run.index);
@@ -69,7 +69,7 @@ fn a_slow_start_is_found_among_steps_of_mixed_sizes() {
 
 #[test]
 fn stalls_that_only_the_start_had_are_not_expected_again() {
-    let mut run = Invented::new(2000, 0.03);
+    let mut run = SimulatedRun::new(2000, 0.03);
     for _ in 0..3 {
         run.train(7, (8, 32)).train_slowly([30.0]);
     }
@@ -79,7 +79,7 @@ fn stalls_that_only_the_start_had_are_not_expected_again() {
 
 #[test]
 fn a_few_fast_steps_do_not_make_a_slow_start_of_all_before_them() {
-    let mut run = Invented::new(1000, 0.03);
+    let mut run = SimulatedRun::new(1000, 0.03);
     run.train_slowly([3.0; 60]).train_slowly([1.0; 3]);
     run.train_slowly(vec![3.0; 1000 - 63]);
     run.assert_right_after(70, 0.06);
@@ -102,7 +102,7 @@ fn steps_that_overlap_move_the_run_on_by_their_union() {
             steps.extend(starts.map(|start_ms| (start_ms + step_ms, step_ms)));
         }
         steps.sort();
-        let mut run = Invented::new(steps.len() as u64, 0.0);
+        let mut run = SimulatedRun::new(steps.len() as u64, 0.0);
         for (&(end_ms, step_ms), index) in steps.iter().zip(0..) {
             run.now_s = end_ms as f64 / 1e3;
             let other_ns = Nanos(1_000_000 * step_ms as u64);

@@ -1,0 +1,380 @@
+//! Predicts the time of each training step, scores that prediction, and only then learns from the
+//! step. It also tells one-off stalls from lasting slowdowns.
+
+use std::collections::VecDeque;
+
+use candle_meter_record::{
+    AggregatedDetail, Estimate, Finding, FindingCode, Layer, Score, Step, sort,
+};
+
+use super::change_detector::{ChangeDetector, StepSums};
+use super::layer_index::LayerIndex;
+use super::profile::{LatestRun, Profile, ProfileKey};
+use super::shape::{Shape, Sizes, TOKENS};
+use super::slow_start::SlowStart;
+use crate::least_squares::{add_scaled, dot};
+use crate::{Device, Dtype, cell, spread};
+
+/// The half-width of a normal distribution's 90% interval, in standard deviations.
+pub const NINE_IN_TEN: f64 = 1.645;
+/// A step's prediction interval is based on this many earlier errors.
+const ERROR_HISTORY: usize = 100;
+/// The interval's half-width, in the log, until there are enough errors.
+const INITIAL_SPREAD: f64 = 0.4;
+/// A step has stalled if its log error exceeds both `MIN_STALL` and `STALL_TO_NOISE` times the
+/// noise.
+const MIN_STALL: f64 = 0.4;
+const STALL_TO_NOISE: f64 = 4.0;
+/// A step whose shape is further than this from those seen, in the log, is not used to detect
+/// stalls or changes.
+const MAX_SHAPE_DISTANCE: f64 = 0.1;
+/// Change detection starts after this many steps.
+const MIN_SETTLED_STEPS: f64 = 10.0;
+/// How many steps the profile of earlier runs counts as.
+const INHERITED_STEPS: f64 = 20.0;
+/// How many steps the profile counts as after a change.
+const STEPS_AFTER_A_CHANGE: f64 = 5.0;
+/// The least relative drift in speed that is assumed.
+const MIN_DRIFT: f64 = 0.01;
+/// The drift that is assumed until there are four blocks of steps to compare.
+const INITIAL_DRIFT: f64 = 0.15;
+/// A machine's speed also drifts more slowly than a short run can show. The variance of that drift
+/// is halved once the run has lasted `UNSEEN_DRIFT_S`.
+const UNSEEN_DRIFT: f64 = 0.06;
+const UNSEEN_DRIFT_S: f64 = 60.0;
+
+/// What a step has shown.
+#[derive(Default)]
+pub(super) struct StepOutcome {
+    /// The extra time that it took, if it stalled.
+    pub(super) stall_s: Option<f64>,
+    pub(super) slowdown: Option<Finding>,
+    /// Whether the speed is now estimated from other steps, so that the last forecast is out of
+    /// date.
+    pub(super) has_new_speed: bool,
+}
+
+pub(super) struct StepPredictor {
+    profile: Profile,
+    layer_index: LayerIndex,
+    /// The sequence length in the graph, divided by the one that the program's token count implies.
+    padding: f64,
+    /// The steps since the speed last changed.
+    times: ChangeDetector,
+    start: SlowStart,
+    /// The steps since the size of a step last changed.
+    workload: ChangeDetector,
+    errors: VecDeque<f64>,
+    pub(super) score: Score,
+    was_stalled: bool,
+    /// The last step that counted as a stall. It may turn out to be the start of a slowdown.
+    last_stall: Option<u64>,
+    /// The summed sizes of the steps since a stored run's last aggregated detail.
+    sizes_since_aggregate: Sizes,
+    /// Each row's actual and expected seconds, while a change may be under way.
+    layer_times_in_change: Vec<[f64; 2]>,
+}
+
+impl StepPredictor {
+    pub(super) fn new(identity: ProfileKey, gpu: Option<Device>) -> Self {
+        Self {
+            profile: Profile::new(identity, gpu, Dtype::F32, 0),
+            layer_index: LayerIndex::default(),
+            padding: 1.0,
+            times: ChangeDetector::default(),
+            start: SlowStart::default(),
+            workload: ChangeDetector::default(),
+            errors: VecDeque::new(),
+            score: Score::default(),
+            was_stalled: false,
+            last_stall: None,
+            sizes_since_aggregate: Sizes::default(),
+            layer_times_in_change: Vec::new(),
+        }
+    }
+
+    pub(super) fn declare(&mut self, layer: &Layer) {
+        self.layer_index.declare(layer);
+    }
+
+    /// Takes a training step.
+    pub(super) fn add_step(&mut self, step: &Step) -> StepOutcome {
+        let seconds = step.parts.total().as_secs();
+        let shape = Shape::of(
+            step,
+            self.mean_sizes().as_ref().map(Shape::mean),
+            &mut self.padding,
+        );
+        let sizes = shape.sizes();
+        if step.warmup || seconds <= 0.0 {
+            // Only its shape is representative.
+            self.profile.usual.sizes = sizes;
+            return StepOutcome::default();
+        }
+        add_scaled(&mut self.sizes_since_aggregate, &sizes, 1.0);
+        let settled_s = self.seconds(&sizes, self.times.settled());
+        let expected_s = settled_s.map_or(seconds, |settled_s| settled_s * self.times.recent.exp());
+        let log_error = (seconds / expected_s).ln();
+        if settled_s.is_some() {
+            self.score_prediction(expected_s, seconds);
+        }
+
+        let is_familiar = self.times.all().steps() >= 3.0
+            && self
+                .profile
+                .range
+                .is_none_or(|range| range.distance(&sizes) <= MAX_SHAPE_DISTANCE);
+        let is_stalled =
+            is_familiar && log_error > MIN_STALL.max(STALL_TO_NOISE * self.times.noise);
+        // Several in a row are the start of a slowdown.
+        if !std::mem::replace(&mut self.was_stalled, is_stalled) && is_stalled {
+            self.last_stall = Some(step.index);
+            return StepOutcome {
+                stall_s: Some(seconds - expected_s),
+                ..StepOutcome::default()
+            };
+        }
+
+        let (step_sums, settled) = (StepSums::of(sizes, seconds), self.workload.settled());
+        let growth = (settled.steps() >= MIN_SETTLED_STEPS)
+            .then(|| (sizes[TOKENS] * settled.steps() / settled.sizes[TOKENS]).ln());
+        self.workload.observe(step_sums, growth.unwrap_or(0.0));
+
+        let before = self.times.settled();
+        let is_watching = is_familiar && self.times.all().steps() >= MIN_SETTLED_STEPS;
+        let error = settled_s
+            .filter(|_| is_watching)
+            .map_or(0.0, |settled_s| (seconds / settled_s).ln());
+        let change = self.times.observe(step_sums, error);
+        if !step.calls.is_empty() {
+            self.learn_detail(step, shape, expected_s.clamp(seconds / 2.0, 2.0 * seconds));
+        }
+        let slowdown = change.and_then(|since| self.adapt(before, since, step.index));
+        if change.is_some() {
+            self.start.end();
+        }
+        let has_new_speed = self.exclude_slow_start(step_sums) || change.is_some();
+        if !self.times.has_pending() {
+            self.layer_times_in_change.clear();
+        }
+        StepOutcome {
+            stall_s: None,
+            slowdown,
+            has_new_speed,
+        }
+    }
+
+    /// Takes the aggregated detail of a stored run's latest training steps.
+    pub(super) fn add_aggregated(&mut self, aggregated: &AggregatedDetail) {
+        let (mean, sums) = (
+            aggregated.mean_step(),
+            std::mem::take(&mut self.sizes_since_aggregate),
+        );
+        let sizes = (sums[0] > 0.0).then(|| sums.map(|sum| sum / sums[0]));
+        let seconds = mean.parts.total().as_secs();
+        // Several phases are aggregated at once, and the first of them has taken the sizes.
+        if let Some(sizes) = sizes.or(self.mean_sizes()).filter(|_| seconds > 0.0) {
+            let times = self.profile.times(&mean, &mut self.layer_index);
+            self.profile
+                .learn(aggregated.mean_steps(), sizes, &times, seconds);
+        }
+    }
+
+    /// The predicted mean time of the next `steps` steps.
+    pub(super) fn mean_step(&self, steps: f64) -> Option<Estimate> {
+        let (all, workload) = (self.times.all(), self.workload.all());
+        let seconds = self.seconds(&self.mean_sizes()?, all)?;
+        let variation = (all.steps() * all.squared_seconds / all.seconds.powi(2) - 1.0).max(0.0);
+        let sampling_variance =
+            variation * (1.0 / workload.steps().max(1.0) + 1.0 / steps.max(1.0));
+        let unseen = UNSEEN_DRIFT.powi(2) / (1.0 + all.seconds / UNSEEN_DRIFT_S);
+        Some(Estimate::around(
+            seconds,
+            NINE_IN_TEN * (self.drift().powi(2) + unseen + sampling_variance).sqrt(),
+        ))
+    }
+
+    pub(super) fn into_profile(mut self, run: LatestRun) -> Option<Profile> {
+        let (sizes, all) = (self.mean_sizes()?, self.times.all());
+        self.profile.usual = LatestRun {
+            sizes,
+            pace: all.seconds / self.profile.seconds(&all.sizes)?,
+            drift: self.drift(),
+            ..run
+        };
+        Some(self.profile)
+    }
+
+    /// Identifies the model from its `first` training step, and continues from its earlier profile
+    /// if there is one.
+    pub(super) fn load_profile(&mut self, first: &Step, earlier: Vec<Profile>) -> &LatestRun {
+        let dtypes = first
+            .calls
+            .iter()
+            .filter_map(|call| call.graph.as_ref()?.dtype.parse().ok());
+        let dtype = dtypes
+            .min_by_key(|dtype: &Dtype| dtype.bytes() as u8)
+            .unwrap_or(Dtype::F32);
+        let gpu = self.profile.card.take();
+        let fresh = Profile::new(
+            self.profile.identity.clone(),
+            gpu.clone(),
+            dtype,
+            self.layer_index.parameters(),
+        );
+        self.profile = earlier
+            .into_iter()
+            .rfind(|earlier| fresh.is_same_setup(earlier))
+            .unwrap_or(fresh);
+        self.profile.card = gpu.or(self.profile.card.take());
+        self.profile.decay(INHERITED_STEPS, |_| 1.0);
+        self.layer_index.inherit(&self.profile.rows);
+        &self.profile.usual
+    }
+
+    fn mean_sizes(&self) -> Option<Sizes> {
+        let sums = [self.workload.all().sizes, self.profile.usual.sizes]
+            .into_iter()
+            .find(|sums| sums[0] > 0.0)?;
+        Some(sums.map(|sum| sum / sums[0]))
+    }
+
+    /// The time of steps of these `sizes`, at the speed of the steps in `reference`. Without layer
+    /// detail, time is assumed to be proportional to tokens.
+    fn seconds(&self, sizes: &Sizes, reference: StepSums) -> Option<f64> {
+        let seconds = match (
+            self.profile.seconds(sizes),
+            self.profile.seconds(&reference.sizes),
+        ) {
+            (Some(seconds), Some(reference_s)) => seconds * reference.seconds / reference_s,
+            (Some(seconds), None) => seconds * self.profile.usual.pace,
+            (None, _) => sizes[TOKENS] * reference.seconds / reference.sizes[TOKENS],
+        };
+        Some(seconds).filter(|seconds| seconds.is_normal())
+    }
+
+    /// The relative standard deviation of the speed between blocks of steps.
+    fn drift(&self) -> f64 {
+        let (blocks, all) = (self.times.blocks(), self.times.all());
+        let errors: Vec<_> = blocks
+            .iter()
+            .filter_map(|block| Some((block.seconds / self.seconds(&block.sizes, all)?).ln()))
+            .collect();
+        match errors.len() {
+            ..4 => INITIAL_DRIFT,
+            count => (dot(&errors, &errors) / (count - 1) as f64)
+                .sqrt()
+                .max(MIN_DRIFT),
+        }
+    }
+
+    fn score_prediction(&mut self, expected_s: f64, seconds: f64) {
+        let prediction = Estimate::around(
+            expected_s,
+            spread(self.errors.iter().copied()).unwrap_or(INITIAL_SPREAD),
+        );
+        self.score.steps += 1;
+        self.score.errors += (expected_s / seconds - 1.0).abs();
+        self.score.covered += u64::from(prediction.covers(seconds));
+        if self.errors.len() == ERROR_HISTORY {
+            self.errors.pop_front();
+        }
+        self.errors.push_back((seconds / expected_s).ln());
+    }
+
+    fn learn_detail(&mut self, step: &Step, shape: Shape, typical_s: f64) {
+        self.profile.update_work(step, shape, &mut self.layer_index);
+        let (times, sizes) = (
+            self.profile.times(step, &mut self.layer_index),
+            shape.sizes(),
+        );
+        if self.times.has_pending() {
+            self.layer_times_in_change.resize(times.len(), [0.0; 2]);
+            for (([seconds, expected_s], row), time) in self
+                .layer_times_in_change
+                .iter_mut()
+                .zip(&self.profile.rows)
+                .zip(&times)
+            {
+                *seconds += time.iter().sum::<f64>();
+                *expected_s += row.seconds(&sizes).iter().sum::<f64>();
+            }
+        }
+        if !self.times.is_change_likely() {
+            self.profile.learn(1, sizes, &times, typical_s);
+        }
+    }
+
+    /// Returns whether this step has moved the end of the slow start.
+    fn exclude_slow_start(&mut self, step: StepSums) -> bool {
+        let cost = |sizes: &Sizes| self.profile.seconds(sizes).unwrap_or(sizes[TOKENS]);
+        let Some(steps) = self.start.observe(step, cost) else {
+            return false;
+        };
+        self.times.restart(&steps);
+        let since = self.times.all();
+        if let Some(expected_s) = self.profile.seconds(&since.sizes) {
+            let kept = since.steps().max(STEPS_AFTER_A_CHANGE);
+            self.profile.decay(kept, |_| since.seconds / expected_s);
+        }
+        true
+    }
+
+    /// Rescales the profile to the speed of the steps `since` a change. Returns a finding if they
+    /// are slower.
+    fn adapt(&mut self, before: StepSums, since: StepSums, last_step: u64) -> Option<Finding> {
+        let factor = since.seconds / self.seconds(&since.sizes, before)?;
+        let layer_times_in_change = std::mem::take(&mut self.layer_times_in_change);
+        let of_row = |index: usize| {
+            layer_times_in_change
+                .get(index)
+                .map(|[seconds, expected_s]| seconds / expected_s)
+                .filter(|factor| factor.is_finite())
+        };
+        self.profile.decay(STEPS_AFTER_A_CHANGE, |index| {
+            of_row(index).unwrap_or(factor)
+        });
+        if factor <= 1.0 {
+            return None;
+        }
+
+        let losses = self
+            .profile
+            .rows
+            .iter()
+            .zip(&layer_times_in_change)
+            .map(|(row, [seconds, expected_s])| (&row.path, seconds - expected_s));
+        let mut losses: Vec<_> = losses.collect();
+        sort::by(&mut losses, |a, b| b.1.total_cmp(&a.1));
+        let lost_s: f64 = losses.iter().map(|(_, seconds)| seconds).sum();
+        let worst: Vec<_> = losses
+            .iter()
+            .take(3)
+            .take_while(|(_, seconds)| lost_s > 0.0 && *seconds >= lost_s / 5.0)
+            .collect();
+        let named: Vec<_> = worst
+            .iter()
+            .map(|(path, seconds)| format!("{} in `{path}`", cell::share(*seconds, lost_s)))
+            .collect();
+        let place = match &*named {
+            [] => "No single layer stands out, so look for another program or an overheating GPU"
+                .to_owned(),
+            named => format!(
+                "The extra time is {}, so look at what has changed there",
+                named.join(", and ")
+            ),
+        };
+        let from = (last_step + 1).saturating_sub(since.steps() as u64);
+        let from = (self.last_stall.filter(|&stall| stall + 1 == from)).unwrap_or(from);
+        let message = format!(
+            "Since about step {from}, steps take {factor:.2} times as long as before. {place}. The \
+             forecast now uses the new speed."
+        );
+        let layer = worst.first().map(|(path, _)| *path);
+        Some(
+            Finding::new(FindingCode::Slowdown, message)
+                .in_layer(layer)
+                .since(from),
+        )
+    }
+}

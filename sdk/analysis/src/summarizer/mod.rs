@@ -1,0 +1,311 @@
+//! Computes a [`Summary`] from a run's records, in memory that hardly grows with the run. This file
+//! routes each record and assembles the result, and each submodule computes one part of it.
+
+mod cost;
+mod forecast;
+mod inference;
+mod job;
+mod mean_step;
+mod memory;
+mod step_stats;
+
+use std::sync::Arc;
+
+use candle_meter_record::{
+    DEFAULT_PHASE, Dropped, End, Finding, Gradients, Inference, Interval, Memory, Nanos, Peak,
+    Record, Run, Sink, Step, sort,
+};
+use rustc_hash::FxHashMap;
+
+pub use self::cost::{at_the_end, job_cost};
+use self::forecast::ForecastLog;
+pub use self::job::{is_own_work, own_work_ms};
+use self::step_stats::StepStats;
+use crate::coverage::Elapsed;
+use crate::energy::{BucketId, EnergyTracker};
+use crate::layer_rows::{self, Costs, Layers};
+use crate::{
+    InferenceSummary, JobSummary, MemorySummary, PhaseSummary, Progress, Summary, findings,
+};
+
+/// A sink that accumulates records into a [`Summary`].
+#[derive(Default)]
+pub struct Summarizer {
+    run: Run,
+    end: Option<End>,
+    duration: Nanos,
+    dropped: Dropped,
+    layers: Layers,
+    training: StepStats,
+    phases: FxHashMap<Arc<str>, PhaseStats>,
+    energy: EnergyTracker,
+    forecasts: ForecastLog,
+    findings: Vec<Finding>,
+    gradients: Option<Gradients>,
+    /// The memory of the largest detailed pass.
+    pub memory: Option<Memory>,
+    peak: Option<Peak>,
+    inference: Option<Inference>,
+}
+
+#[derive(Default)]
+struct PhaseStats {
+    /// How many phases appeared before this one.
+    order: usize,
+    visits: u64,
+    in_visits: PhaseTime,
+    steps: PhaseTime,
+    training: StepStats,
+    other: StepStats,
+    out_of_step: Costs,
+}
+
+/// The time in which any thread was in a visit to a phase, or in one of its steps, and the energy
+/// of that time.
+#[derive(Default)]
+struct PhaseTime {
+    elapsed: Elapsed,
+    bucket: Option<BucketId>,
+}
+
+impl PhaseTime {
+    fn add_energy(&mut self, phase: &Arc<str>, interval: Interval, energy: &mut EnergyTracker) {
+        let bucket = *self.bucket.get_or_insert_with(|| energy.new_bucket());
+        energy.add_interval(bucket, phase, interval);
+    }
+}
+
+impl Sink for Summarizer {
+    fn record(&mut self, record: &Record) {
+        match record {
+            Record::Run(run) => self.run = Run::clone(run),
+            Record::Layer(layer) => drop(self.layers.insert(layer.id, layer.clone().into())),
+            Record::Step(step) => self.add_step(step),
+            Record::AggregatedDetail(aggregated) => {
+                let phase = phase(&mut self.phases, &aggregated.sort.phase);
+                if aggregated.sort.training {
+                    self.training.add_aggregated(aggregated);
+                    phase.training.add_aggregated(aggregated);
+                } else {
+                    phase.other.add_aggregated(aggregated);
+                }
+            }
+            Record::OutOfStepCalls(out_of_step) => {
+                let costs = &mut phase(&mut self.phases, &out_of_step.phase).out_of_step;
+                for &(layer, cost) in &out_of_step.costs {
+                    *costs.entry(layer).or_default() += cost;
+                }
+            }
+            Record::Phase(visit) => {
+                self.duration = self.duration.max(visit.start_ns + visit.duration_ns);
+                let phase = phase(&mut self.phases, &visit.path);
+                phase.visits += 1;
+                phase.in_visits.elapsed.add(visit.interval());
+                phase
+                    .in_visits
+                    .add_energy(&visit.path, visit.interval(), &mut self.energy);
+                self.energy.add_reference_phase(visit);
+            }
+            Record::Sensor(sensor) => self.energy.declare(sensor),
+            Record::Window(window) => {
+                self.duration = self.duration.max(window.start_ns + window.duration());
+                self.energy.add(window, &self.run);
+            }
+            Record::Forecast(forecast) => self.forecasts.add(forecast, &self.run),
+            Record::Finding(finding) => self.findings.push(finding.clone()),
+            Record::Gradients(gradients) => self.gradients = Some(gradients.clone()),
+            Record::Memory(memory) => self.memory = Some(memory.clone()),
+            Record::Peak(peak) => self.peak = Some(*peak),
+            Record::Inference(inference) => self.inference = Some(inference.clone()),
+            Record::Dropped(gap) => self.dropped += *gap,
+            Record::End(end) => (self.end, self.duration) = (Some(*end), end.duration_ns),
+        }
+    }
+}
+
+impl Summarizer {
+    /// The run's header.
+    pub fn run(&self) -> &Run {
+        &self.run
+    }
+
+    /// The layers that were declared.
+    pub fn into_layers(self) -> Layers {
+        self.layers
+    }
+
+    /// The few figures that are cheap enough to ask for at every step.
+    pub fn progress(&self) -> Progress {
+        let training = self.main_steps();
+        let [remaining_s, final_energy_j, final_kg_co2e] =
+            self.forecasts.predictions_at(self.duration);
+        let elapsed_s = self.duration.as_secs();
+        let usd = |seconds, joules| self.run.usd(seconds, joules);
+        Progress {
+            usd: usd(elapsed_s, self.energy.total_j()),
+            final_usd: at_the_end(elapsed_s, remaining_s, final_energy_j, usd),
+            steps: training.count(),
+            steps_per_s: training.steps_per_s(),
+            energy_j: self.energy.total_j(),
+            energy_basis: self.energy.basis(),
+            modelled_j: self.energy.modelled_j(),
+            power_w: self.energy.latest_w(),
+            kg_co2e: self.energy.kg_co2e(&self.run),
+            remaining_s,
+            final_energy_j,
+            final_kg_co2e,
+        }
+    }
+
+    /// The summary of the records so far.
+    pub fn summary(&self) -> Summary {
+        let run = self.run.clone();
+        let mut phases: Vec<_> = self.phases.iter().collect();
+        sort::by(&mut phases, |(_, a), (_, b)| a.order.cmp(&b.order));
+        let outermost = phases
+            .iter()
+            .filter(|(path, _)| !self.is_inside_another(path));
+        let outermost: Vec<_> = outermost
+            .filter_map(|(_, phase)| phase.time().bucket)
+            .collect();
+        let mut summary = Summary {
+            format_version: run.format_version,
+            verdict: String::new(),
+            name: run.name,
+            run: run.label,
+            started: run.started.to_string(),
+            complete: self.end.is_some(),
+            finished: self.end.is_some_and(|end| end.finished),
+            device_name: run
+                .device_name
+                .or(run.host.cpu.filter(|_| run.device == "cpu")),
+            device: run.device,
+            clock: run.clock,
+            tags: run.tags,
+            first_step: run.first_step,
+            total_steps: run.total_steps,
+            duration_s: self.duration.as_secs(),
+            dropped: self.dropped.steps,
+            dropped_spans: self.dropped.spans,
+            dropped_metric_points: self.dropped.metric_points,
+            stray_layer_calls: self.dropped.layer_calls,
+            job: JobSummary::default(),
+            training: self.main_steps().summary(&self.layers, &self.energy),
+            gradients: self.gradients.clone(),
+            memory: self
+                .memory
+                .as_ref()
+                .map(|memory| MemorySummary::new(memory, self.peak, &self.run().device)),
+            inference: None,
+            cost: None,
+            energy: self.energy.energy(&self.run, self.duration, &outermost),
+            emissions: self.energy.emissions(&self.run),
+            forecast: self.forecasts.summary(
+                &self.run,
+                self.duration,
+                self.end.is_some(),
+                self.energy.total_j(),
+            ),
+            phases: (phases.into_iter())
+                .map(|(path, phase)| phase.summary(path, &self.layers, &self.energy))
+                .collect(),
+            findings: self.findings.clone(),
+        };
+        summary.job = JobSummary::of_rank(&self.run, &summary);
+        summary.inference = self
+            .inference
+            .as_ref()
+            .and_then(|inference| InferenceSummary::new(inference, &summary));
+        summary.cost = run
+            .tariff
+            .map(|tariff| job_cost(&tariff, &summary, &[&summary]));
+        summary.verdict = findings::verdict(&summary);
+        summary
+    }
+
+    /// The training steps or, if there are none, the steps of the default phase.
+    fn main_steps(&self) -> &StepStats {
+        match self.phases.get(DEFAULT_PHASE) {
+            Some(phase) if self.training.count() == 0 => &phase.other,
+            _ => &self.training,
+        }
+    }
+
+    /// Whether a phase's time is also counted in the completed visits of an enclosing phase.
+    fn is_inside_another(&self, path: &str) -> bool {
+        let mut enclosing = path.match_indices('/').map(|(slash, _)| &path[..slash]);
+        enclosing.any(|outer| {
+            self.phases
+                .get(outer)
+                .is_some_and(PhaseStats::is_timed_by_visits)
+        })
+    }
+
+    fn add_step(&mut self, step: &Step) {
+        let end = step.start_ns + step.host.unwrap_or(step.parts).total();
+        self.duration = self.duration.max(end);
+        let phase = phase(&mut self.phases, &step.phase);
+        phase.steps.elapsed.add_step(step);
+        for interval in step.intervals() {
+            phase
+                .steps
+                .add_energy(&step.phase, interval, &mut self.energy);
+        }
+        if step.training {
+            self.training.add(step, &mut self.energy);
+            phase.training.add(step, &mut self.energy);
+        } else {
+            phase.other.add(step, &mut self.energy);
+        }
+    }
+}
+
+fn phase<'a>(
+    phases: &'a mut FxHashMap<Arc<str>, PhaseStats>,
+    path: &Arc<str>,
+) -> &'a mut PhaseStats {
+    let order = phases.len();
+    phases.entry(path.clone()).or_insert_with(|| PhaseStats {
+        order,
+        ..PhaseStats::default()
+    })
+}
+
+impl PhaseStats {
+    /// The default phase has no visits, and one that a kill left open lacks its last, so those are
+    /// timed by their steps.
+    fn is_timed_by_visits(&self) -> bool {
+        self.visits > 0 && self.in_visits.elapsed.time >= self.steps.elapsed.time
+    }
+
+    fn time(&self) -> &PhaseTime {
+        match self.is_timed_by_visits() {
+            true => &self.in_visits,
+            false => &self.steps,
+        }
+    }
+
+    fn summary(&self, path: &str, layers: &Layers, energy: &EnergyTracker) -> PhaseSummary {
+        let (shown, other_steps) = match self.training.count() {
+            0 => (&self.other, 0),
+            _ => (&self.training, self.other.count()),
+        };
+        let split = self
+            .out_of_step
+            .values()
+            .any(|cost| cost.own.backward_ns.is_some());
+        let buckets = self.time().bucket.as_slice();
+        let mut layers_outside_steps =
+            layer_rows::layers(layers, &self.out_of_step, 1, split.into());
+        energy.share_time(buckets, &mut layers_outside_steps);
+        PhaseSummary {
+            path: path.to_owned(),
+            visits: self.visits,
+            duration_s: self.time().elapsed.time.as_secs(),
+            usage: energy.usage(buckets),
+            steps: shown.summary(layers, energy),
+            other_steps,
+            layers_outside_steps,
+        }
+    }
+}

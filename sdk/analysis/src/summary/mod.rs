@@ -1,0 +1,161 @@
+//! [`Summary`] and its parts: plain data, which `candle-meter` re-exports to users. `summarizer`
+//! computes them and `text` renders them. Their field names are those of the JSON report.
+
+mod cost;
+mod energy;
+mod forecast;
+mod inference;
+mod job;
+mod memory;
+mod non_finite;
+mod steps;
+
+use std::collections::BTreeMap;
+
+use candle_meter_record::{Clock, Finding, Gradients};
+use serde::{Deserialize, Serialize};
+
+pub use self::cost::{Cost, CostPart};
+pub use self::energy::{Component, Emissions, Energy, GpuSummary, Usage};
+pub use self::forecast::{ForecastCheck, ForecastSummary};
+pub use self::inference::{InferencePart, InferenceSummary, Latency};
+pub use self::job::{JobSummary, RankSummary};
+pub use self::memory::MemorySummary;
+pub use self::steps::{Breakdown, LayerSummary, PhaseSummary, Quantiles, Series, Steps};
+
+/// Where a run's time, memory, energy and money went.
+///
+/// `Display` prints the text report, and `Serialize` writes the JSON report. Here and in all its
+/// parts, `None` means unknown, never zero.
+///
+/// ```
+/// # use candle_meter_analysis::Summary;
+/// let json = r#"{"name": "bert", "steps": 200, "step_ms": {"median": 41.5}}"#;
+/// let summary: Summary = serde_json::from_str(json)?;
+///
+/// assert_eq!(summary.training.step_ms.median, Some(41.5));
+/// assert_eq!(summary.energy.total_j, None);
+/// println!("{summary}");
+/// # Ok::<(), serde_json::Error>(())
+/// ```
+///
+/// # Reading JSON back
+///
+/// `Deserialize` reads a serialized summary, or the output of `candle-meter report --format json`.
+/// It ignores unknown fields and gives missing ones their defaults, so it also reads the JSON of
+/// other releases. JSON has no NaN or infinity, so those are written as `null`. That reads back as
+/// `None` in an optional field, and as NaN in a plain `f64`.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+#[non_exhaustive]
+pub struct Summary {
+    /// The format version of the run file.
+    pub format_version: u32,
+    /// One line that names the most serious finding or, if there is none, where the time goes.
+    pub verdict: String,
+    /// The name that the program gave the run.
+    pub name: String,
+    /// The name of the run's folder, which also labels its traces and metrics.
+    pub run: String,
+    /// When the run started, in RFC 3339.
+    pub started: String,
+    /// Whether the meter shut down normally. False during the run, and after a kill or a panic.
+    pub complete: bool,
+    /// Whether the program also called `finish`. One that returned early with an error has not.
+    pub finished: bool,
+    /// `cpu`, `cuda:N` or `metal:N`.
+    pub device: String,
+    /// The product name of the GPU, or of the processor in a CPU run.
+    pub device_name: Option<String>,
+    /// The clock that the times were measured with: the host's or the device's.
+    pub clock: Clock,
+    /// The tags that the user set.
+    pub tags: BTreeMap<String, String>,
+    /// The number of the first step. It is above 0 in a resumed run.
+    pub first_step: u64,
+    /// The planned number of steps.
+    pub total_steps: Option<u64>,
+    /// The time from the start to the end, or to the last record of an incomplete run.
+    #[serde(deserialize_with = "non_finite::float")]
+    pub duration_s: f64,
+    /// How many steps ran but are missing from the run file.
+    pub dropped: u64,
+    /// How many spans did not reach the OpenTelemetry collector.
+    pub dropped_spans: u64,
+    /// How many metric points did not reach the OpenTelemetry collector.
+    pub dropped_metric_points: u64,
+    /// How many layer calls were not timed, because they ran on other threads.
+    pub stray_layer_calls: u64,
+    /// The run's processes.
+    pub job: JobSummary,
+    /// The training steps of all phases or, if there are none, the steps of the phase `train`. In
+    /// JSON, these fields are at the top level.
+    #[serde(flatten)]
+    pub training: Steps,
+    /// Which parameters got a gradient, if the meter knew the model's variables.
+    pub gradients: Option<Gradients>,
+    /// Where the memory of a training step goes.
+    pub memory: Option<MemorySummary>,
+    /// The results of an inference benchmark, if the run had one.
+    pub inference: Option<InferenceSummary>,
+    /// The energy of the whole run.
+    pub energy: Energy,
+    /// The carbon emissions of that energy.
+    pub emissions: Emissions,
+    /// What the run cost, if it was given a machine or a price.
+    pub cost: Option<Cost>,
+    /// What was predicted during the run, and how accurately.
+    pub forecast: ForecastSummary,
+    /// Each phase, in order of first appearance.
+    pub phases: Vec<PhaseSummary>,
+    /// Warnings about the training, or about these figures.
+    pub findings: Vec<Finding>,
+}
+
+impl Summary {
+    /// The layer with this path, such as `encoder.0.attention`, as measured in the training steps.
+    ///
+    /// ```
+    /// # use candle_meter_analysis::Summary;
+    /// # let summary = Summary::default();
+    /// if let Some(layer) = summary.layer("encoder.0.attention") {
+    ///     println!("{:.1} ms per step", layer.total_ms);
+    /// }
+    /// ```
+    pub fn layer(&self, path: &str) -> Option<&LayerSummary> {
+        self.training.layer(path)
+    }
+
+    /// The phase with this path, such as `validation` or `epoch/validation`.
+    ///
+    /// ```
+    /// # use candle_meter_analysis::Summary;
+    /// # let summary = Summary::default();
+    /// if let Some(phase) = summary.phase("validation") {
+    ///     println!("{} visits took {:.1} s", phase.visits, phase.duration_s);
+    /// }
+    /// ```
+    pub fn phase(&self, path: &str) -> Option<&PhaseSummary> {
+        self.phases.iter().find(|phase| phase.path == path)
+    }
+
+    /// The first finding with this code, given as a `FindingCode` or as text such as
+    /// `gradient-cut`.
+    ///
+    /// ```
+    /// # use candle_meter_analysis::Summary;
+    /// # use candle_meter_record::FindingCode;
+    /// # let summary = Summary::default();
+    /// if let Some(finding) = summary.finding(FindingCode::GradientCut) {
+    ///     eprintln!("{}", finding.message);
+    /// }
+    /// ```
+    pub fn finding(&self, code: impl AsRef<str>) -> Option<&Finding> {
+        self.findings
+            .iter()
+            .find(|finding| finding.code == code.as_ref())
+    }
+}
+
+#[cfg(test)]
+mod tests;

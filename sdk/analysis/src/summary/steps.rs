@@ -1,0 +1,227 @@
+//! The parts of a summary that describe steps, their layers, and phases.
+
+use std::collections::BTreeMap;
+
+use candle_meter_record::Basis;
+use serde::{Deserialize, Serialize};
+
+use super::energy::Usage;
+use super::non_finite;
+
+/// Statistics of a set of steps. Times and rates exclude the warm-up steps, unless there are no
+/// others.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+#[non_exhaustive]
+pub struct Steps {
+    /// How many steps there were, including warm-up.
+    pub steps: u64,
+    /// How many of them have layer detail.
+    pub detailed_steps: u64,
+    /// How many of them were warm-up.
+    pub warmup_steps: u64,
+    /// Whether `layers` is based on warm-up steps, because no later step had layer detail.
+    pub detail_is_warmup: bool,
+    /// The time of a step, including the wait for data before it.
+    pub step_ms: Quantiles,
+    /// The loss, as the program reported it.
+    pub loss: Series,
+    /// The other numbers that the program recorded, by name.
+    pub values: BTreeMap<String, Series>,
+    /// The total number of samples, as the program reported them.
+    pub samples: Option<u64>,
+    /// The total number of tokens, as the program reported them.
+    pub tokens: Option<u64>,
+    /// Steps per second of step time. If several threads run steps at once, the overlap counts
+    /// once.
+    pub steps_per_s: Option<f64>,
+    /// Samples per second of step time.
+    pub samples_per_s: Option<f64>,
+    /// Tokens per second of step time.
+    pub tokens_per_s: Option<f64>,
+    /// The energy of the mean step. The layers' `self_energy_j` add up to it.
+    pub joules_per_step: Option<f64>,
+    /// The steps' energy divided by their samples.
+    pub joules_per_sample: Option<f64>,
+    /// The steps' energy divided by their tokens.
+    pub joules_per_token: Option<f64>,
+    /// The time of the mean step, split into parts.
+    pub breakdown_ms: Breakdown,
+    /// `breakdown_ms` on the host's clock, if the run uses the device's.
+    pub host_breakdown_ms: Option<Breakdown>,
+    /// `Measured` if the program marked its data loading, or `Apportioned` if the gap between steps
+    /// was taken for it. All other times are measured.
+    pub data_basis: Basis,
+    /// Each layer's mean figures per step. The time of all steps is divided among the layers in the
+    /// proportions of the detailed steps, so their `self_ms` add up to `breakdown_ms`.
+    pub layers: Vec<LayerSummary>,
+}
+
+impl Steps {
+    /// The layer with this path.
+    ///
+    /// ```
+    /// # use candle_meter_analysis::Summary;
+    /// # let summary = Summary::default();
+    /// let validation = summary.phase("validation");
+    /// if let Some(layer) = validation.and_then(|phase| phase.steps.layer("head")) {
+    ///     println!("{:.1} ms per validation step", layer.forward_ms);
+    /// }
+    /// ```
+    pub fn layer(&self, path: &str) -> Option<&LayerSummary> {
+        self.layers.iter().find(|layer| layer.path == path)
+    }
+}
+
+/// A distribution of times. The quantiles are accurate to 0.1%.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+#[non_exhaustive]
+pub struct Quantiles {
+    /// The median.
+    pub median: Option<f64>,
+    /// The 95th percentile.
+    pub p95: Option<f64>,
+    /// The mean.
+    pub mean: Option<f64>,
+}
+
+/// The first and last values of a number that the program reported with its steps. A value that is
+/// not finite is null in JSON.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+#[non_exhaustive]
+pub struct Series {
+    /// The first value.
+    pub first: Option<f64>,
+    /// The last value.
+    pub last: Option<f64>,
+}
+
+/// The time of a step, split into parts that add up to the whole.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+#[non_exhaustive]
+pub struct Breakdown {
+    /// Waiting for data.
+    pub data: Option<f64>,
+    /// The forward pass: time in layers, or leading up to a backward pass.
+    pub forward: Option<f64>,
+    /// Backward passes that ran through the meter.
+    pub backward: Option<f64>,
+    /// Optimizers that ran through the meter.
+    pub optimizer: Option<f64>,
+    /// Everything else, the meter's own work included.
+    pub other: Option<f64>,
+}
+
+impl Breakdown {
+    /// The sum of the known parts: the time of the whole step.
+    ///
+    /// ```
+    /// # use candle_meter_analysis::Breakdown;
+    /// let step: Breakdown = serde_json::from_str(r#"{"data": 2.0, "forward": 6.0}"#)?;
+    /// assert_eq!(step.total(), 8.0);
+    /// # Ok::<(), serde_json::Error>(())
+    /// ```
+    pub fn total(&self) -> f64 {
+        self.named().iter().filter_map(|(_, part)| *part).sum()
+    }
+
+    pub(crate) fn named(&self) -> [(&'static str, Option<f64>); 5] {
+        [
+            ("data", self.data),
+            ("forward", self.forward),
+            ("backward", self.backward),
+            ("optimizer", self.optimizer),
+            ("other", self.other),
+        ]
+    }
+}
+
+/// One row of the layer table: a layer instance, summed over its calls, or a reserved row such as
+/// `(data)` for time that belongs to no layer.
+///
+/// The `self_*` figures exclude the layers inside it. The others include them.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+#[non_exhaustive]
+pub struct LayerSummary {
+    /// The layer's dot-separated name. A reserved row's name is in parentheses.
+    pub path: String,
+    /// The path of the layer that calls it.
+    pub parent: Option<String>,
+    /// The kind of layer, or `reserved` for a row that is not a layer.
+    pub kind: String,
+    /// How many times it was called.
+    #[serde(deserialize_with = "non_finite::float")]
+    pub calls: f64,
+    /// Forward and backward time together. For a reserved row, all of its time.
+    #[serde(deserialize_with = "non_finite::float")]
+    pub total_ms: f64,
+    /// `total_ms` without the layers inside it.
+    #[serde(deserialize_with = "non_finite::float")]
+    pub self_ms: f64,
+    /// Time in the forward pass.
+    #[serde(deserialize_with = "non_finite::float")]
+    pub forward_ms: f64,
+    /// Time in the backward pass.
+    pub backward_ms: Option<f64>,
+    /// The part of `backward_ms` spent recomputing the forward pass, if the layer is recomputed.
+    pub recompute_ms: Option<f64>,
+    /// `forward_ms` without the layers inside it.
+    #[serde(deserialize_with = "non_finite::float")]
+    pub self_forward_ms: f64,
+    /// `backward_ms` without the layers inside it.
+    pub self_backward_ms: Option<f64>,
+    /// `forward_ms` on the host's clock, if the run uses the device's.
+    pub host_forward_ms: Option<f64>,
+    /// `backward_ms` on the host's clock, if the run uses the device's.
+    pub host_backward_ms: Option<f64>,
+    /// The number of elements in its parameters that get a gradient. A shared parameter counts
+    /// where it is first used.
+    pub parameters: Option<u64>,
+    /// Bytes that the graph keeps alive for the backward pass.
+    pub activation_bytes: Option<u64>,
+    /// Tensor operations in the graph.
+    pub nodes: Option<u64>,
+    /// The floating-point operations in matrix products and convolutions with its weights, forward
+    /// and backward, counted from their shapes.
+    pub flops: Option<f64>,
+    /// `flops` divided by `total_ms`, per second.
+    pub flops_per_s: Option<f64>,
+    /// Its share of the energy.
+    pub energy_j: Option<f64>,
+    /// `energy_j` without the layers inside it.
+    pub self_energy_j: Option<f64>,
+    /// `Apportioned` whenever the energy is known, because no sensor is fast enough to measure a
+    /// layer.
+    pub energy_basis: Option<Basis>,
+}
+
+/// One phase, such as `validation`, summed over all visits to it.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+#[non_exhaustive]
+pub struct PhaseSummary {
+    /// The names of the enclosing phases and its own, joined by `/`.
+    pub path: String,
+    /// How many times it was entered and left. It is 0 for `train`, unless the program opens that
+    /// phase itself.
+    pub visits: u64,
+    /// The time in it, including inner phases. For `train`, the time of its steps.
+    #[serde(deserialize_with = "non_finite::float")]
+    pub duration_s: f64,
+    /// The energy used in that time. In JSON, these fields are those of the phase itself.
+    #[serde(flatten)]
+    pub usage: Usage,
+    /// Its training steps or, if it has none, its other steps. In JSON, these fields are those of
+    /// the phase itself.
+    #[serde(flatten)]
+    pub steps: Steps,
+    /// How many steps are excluded from `steps` because they had no backward pass.
+    pub other_steps: u64,
+    /// Layers that were called in the phase but outside its steps. These figures are totals, not
+    /// means.
+    pub layers_outside_steps: Vec<LayerSummary>,
+}

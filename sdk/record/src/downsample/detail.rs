@@ -1,0 +1,162 @@
+//! Aggregates layer detail into sums, one period of the run at a time.
+//!
+//! Each period keeps the full detail of one typical step, and of any step that is much slower than
+//! those kept before it. This is decided as each step arrives, so steps stay in order and none
+//! waits for the end of the period.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use crate::{
+    AggregatedDetail, DetailSums, LayerCost, LayerId, Nanos, OutOfStepCalls, Record, Sink, Step,
+    StepGroup, sort,
+};
+
+/// Aggregation starts after this many calls have been stored. One call takes about 250 bytes.
+const MAX_UNAGGREGATED_CALLS: usize = 50_000;
+/// A period ends once it has this many steps for each call or sum that it stores.
+const STEPS_PER_ENTRY: usize = 12;
+/// A period also ends once it is longer than the run before it divided by this, and than
+/// `MIN_PERIOD`.
+const RUN_TO_PERIOD: u64 = 10;
+const MIN_PERIOD: Nanos = Nanos(10_000_000_000);
+/// A step keeps its detail if it takes this many times as long as the slowest one kept so far.
+const SLOW_FACTOR: f64 = 1.2;
+
+#[derive(Default)]
+pub(super) struct DetailAggregator {
+    unaggregated_calls: usize,
+    now: Nanos,
+    /// Each group's mean step time, from the last period that aggregated any of its steps.
+    mean_times: Vec<(StepGroup, Nanos)>,
+    period: Period,
+}
+
+#[derive(Default)]
+struct Period {
+    start: Nanos,
+    steps: usize,
+    /// The number of calls in the kept steps, plus the number of sums.
+    entries: usize,
+    groups: Vec<(StepGroup, GroupState)>,
+    out_of_step: Vec<(Arc<str>, BTreeMap<LayerId, LayerCost>)>,
+}
+
+#[derive(Default)]
+struct GroupState {
+    has_typical_step: bool,
+    slowest_kept: Nanos,
+    aggregated: DetailSums,
+}
+
+impl DetailAggregator {
+    /// `record` is the record that holds `step`.
+    pub(super) fn add_step(&mut self, step: &Step, record: &Record, sink: &mut impl Sink) {
+        if step.calls.is_empty()
+            || self.fits_unaggregated(step.calls.len())
+            || self.keep_or_aggregate(step)
+        {
+            sink.record(record);
+        } else {
+            sink.record(&Record::Step(without_detail(step)));
+        }
+        self.period.steps += 1;
+        self.advance(step.start_ns, sink);
+    }
+
+    pub(super) fn add_out_of_step_calls(
+        &mut self,
+        out_of_step: &OutOfStepCalls,
+        record: &Record,
+        sink: &mut impl Sink,
+    ) {
+        if self.fits_unaggregated(out_of_step.costs.len()) {
+            return sink.record(record);
+        }
+        let sums = sort::entry(&mut self.period.out_of_step, out_of_step.phase.clone());
+        let known = sums.len();
+        for &(layer, cost) in &out_of_step.costs {
+            *sums.entry(layer).or_default() += cost;
+        }
+        self.period.entries += sums.len() - known;
+    }
+
+    pub(super) fn advance(&mut self, now: Nanos, sink: &mut impl Sink) {
+        self.now = self.now.max(now);
+        let Period {
+            start,
+            steps,
+            entries,
+            ..
+        } = self.period;
+        let length = Nanos(start.0 / RUN_TO_PERIOD).max(MIN_PERIOD);
+        if steps >= STEPS_PER_ENTRY * entries || self.now - start > length {
+            self.flush(sink);
+        }
+    }
+
+    pub(super) fn flush(&mut self, sink: &mut impl Sink) {
+        let Period {
+            groups,
+            out_of_step,
+            ..
+        } = std::mem::take(&mut self.period);
+        self.period.start = self.now;
+        for (group, state) in groups {
+            let sums = state.aggregated;
+            if let Some(mean) = sums.parts.total().0.checked_div(sums.steps) {
+                *sort::entry(&mut self.mean_times, group.clone()) = Nanos(mean);
+            }
+            if sums.count() > 0 {
+                sink.record(&Record::AggregatedDetail(
+                    AggregatedDetail { sort: group, sums }.into(),
+                ));
+            }
+        }
+        for (phase, costs) in out_of_step {
+            let costs = costs.into_iter().collect();
+            sink.record(&Record::OutOfStepCalls(OutOfStepCalls { phase, costs }));
+        }
+    }
+
+    fn fits_unaggregated(&mut self, calls: usize) -> bool {
+        let fits = self.unaggregated_calls < MAX_UNAGGREGATED_CALLS;
+        self.unaggregated_calls += if fits { calls } else { 0 };
+        fits
+    }
+
+    /// Returns true if the step keeps its detail. Otherwise adds that detail to the sums.
+    fn keep_or_aggregate(&mut self, step: &Step) -> bool {
+        let (key, time) = (step.sort(), step.parts.total());
+        let known = self.mean_times.iter().find(|(group, _)| *group == key);
+        let mean = known.map(|&(_, mean)| mean);
+        let group = sort::entry(&mut self.period.groups, key);
+        let is_first_typical = mean.map_or(!step.slow, |mean| time <= mean)
+            && !std::mem::replace(&mut group.has_typical_step, true);
+        let is_slowest = time.as_secs()
+            > SLOW_FACTOR * group.slowest_kept.max(mean.unwrap_or_default()).as_secs();
+        if is_first_typical || is_slowest {
+            group.slowest_kept = group.slowest_kept.max(time);
+            self.period.entries += step.calls.len();
+            return true;
+        }
+        let known = group.aggregated.costs.len();
+        group.aggregated.add(step);
+        self.period.entries += group.aggregated.costs.len() - known;
+        false
+    }
+}
+
+fn without_detail(step: &Step) -> Step {
+    Step {
+        phase: step.phase.clone(),
+        ran: step.ran.clone(),
+        values: step.values.clone(),
+        calls: Vec::new(),
+        timeline: Vec::new(),
+        detail_cost_ns: None,
+        detail_weight: None,
+        traceparent: step.traceparent.clone().filter(|_| step.slow),
+        ..*step
+    }
+}

@@ -1,0 +1,81 @@
+//! Describes the machine that a run is on, and the CPU and memory limits of the process.
+
+#[cfg(target_os = "linux")]
+mod cgroup;
+
+use serde::{Deserialize, Serialize};
+use sysinfo::{CpuRefreshKind, MemoryRefreshKind, RefreshKind, System};
+
+/// The machine that a run was on.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Host {
+    /// Its host name.
+    pub name: Option<String>,
+    /// The operating system, as Rust names it.
+    pub os: String,
+    /// The processor's architecture, as Rust names it.
+    pub arch: String,
+    /// The processor's product name.
+    pub cpu: Option<String>,
+    /// The threads that candle's CPU kernels use.
+    pub threads: usize,
+    /// The hardware threads that the process may use, within its container's or its job's limit.
+    pub allowed_threads: Option<usize>,
+    /// The same limit without rounding, such as a pod's 1.5 CPUs.
+    pub allowed_cpus: Option<f64>,
+    /// Installed memory.
+    pub memory_bytes: Option<u64>,
+}
+
+impl Host {
+    /// Describes this machine, on which candle uses `threads` threads. This does I/O.
+    pub fn here(threads: usize) -> Self {
+        let system = System::new_with_specifics(
+            RefreshKind::nothing()
+                .with_cpu(CpuRefreshKind::nothing())
+                .with_memory(MemoryRefreshKind::nothing().with_ram()),
+        );
+        let cpu = system.cpus().first().map(|cpu| cpu.brand().trim());
+        Self {
+            name: System::host_name(),
+            os: std::env::consts::OS.to_owned(),
+            arch: std::env::consts::ARCH.to_owned(),
+            cpu: cpu.filter(|name| !name.is_empty()).map(String::from),
+            threads,
+            allowed_threads: std::thread::available_parallelism().ok().map(usize::from),
+            allowed_cpus: Self::allowed_cpus_here(),
+            memory_bytes: Some(system.total_memory()).filter(|&bytes| bytes > 0),
+        }
+    }
+
+    /// How many CPUs this process may keep busy: the least of its affinity and its cgroups' quotas.
+    pub fn allowed_cpus_here() -> Option<f64> {
+        #[cfg(target_os = "linux")]
+        if let Some(cpus) = cgroup::allowed_cpus() {
+            return Some(cpus);
+        }
+        Some(std::thread::available_parallelism().ok()?.get() as f64)
+    }
+
+    /// This machine's memory, or less if the process's container or job has a limit.
+    pub fn allowed_memory_bytes_here() -> Option<u64> {
+        let memory = RefreshKind::nothing().with_memory(MemoryRefreshKind::nothing().with_ram());
+        let installed = Some(System::new_with_specifics(memory).total_memory());
+        let limits = installed.filter(|&bytes| bytes > 0).into_iter();
+        #[cfg(target_os = "linux")]
+        let limits = limits.chain(cgroup::allowed_memory_bytes());
+        limits.min()
+    }
+
+    /// How many CPUs the run could keep busy. Older files have only the rounded number.
+    pub fn cpu_limit(&self) -> Option<f64> {
+        let whole = self.allowed_threads.map(|threads| threads as f64);
+        self.allowed_cpus.or(whole).filter(|&cpus| cpus > 0.0)
+    }
+
+    /// The processor's name and thread count. Predictors store it, to tell whose timings they hold.
+    pub fn processor(&self) -> String {
+        let name = self.cpu.as_deref().unwrap_or(&self.arch);
+        format!("{}, {} threads", name.trim(), self.threads)
+    }
+}

@@ -1,0 +1,83 @@
+//! One rank's file of a stored run, which can be replayed for exports and charts.
+
+use std::path::PathBuf;
+
+use candle_meter_analysis::{Layers, Summarizer, Summary, Traced, Tracer};
+use candle_meter_record::{Layer, Memory, ReadError, Record, Run, RunReader, Sink};
+
+/// One process of a stored run.
+pub struct StoredRank {
+    /// Its header.
+    pub run: Run,
+    /// Its own figures.
+    pub summary: Summary,
+    /// The memory of its largest detailed pass.
+    pub memory: Option<Memory>,
+    pub(crate) file: PathBuf,
+    layers: Layers,
+}
+
+/// What [`StoredRank::visit`] passes to its callback.
+#[allow(clippy::large_enum_variant, reason = "it is only passed to a callback")]
+pub enum Visit<'a> {
+    /// A record, as it is read.
+    Record(&'a Record),
+    /// An earlier step again, now that its energy is known.
+    Step(Traced<'a>),
+}
+
+impl StoredRank {
+    /// Summarizes the records of `reader`, which reads `file`.
+    pub(crate) fn read(reader: RunReader, file: PathBuf) -> Result<Self, ReadError> {
+        let mut summarizer = Summarizer::default();
+        reader.replay(&mut summarizer)?;
+        Ok(Self {
+            run: summarizer.run().clone(),
+            summary: summarizer.summary(),
+            memory: summarizer.memory.take(),
+            layers: summarizer.into_layers(),
+            file,
+        })
+    }
+
+    /// Reads the file again into `sink`. Every declaration of a layer is replaced by its last one,
+    /// so that the layer has the same path in every step as in the summary.
+    pub fn replay(&self, sink: &mut impl Sink) -> Result<(), ReadError> {
+        let finalize = |record: &Record| match record {
+            Record::Run(_) => Some(Record::Run(self.run.clone().into())),
+            Record::Layer(layer) => Some(Record::Layer(Layer::clone(self.layers.get(&layer.id)?))),
+            _ => None,
+        };
+        let mut finalized =
+            |record: &Record| sink.record(finalize(record).as_ref().unwrap_or(record));
+        RunReader::open(&self.file)?.replay(&mut finalized)
+    }
+
+    /// Calls `visit` with each record, and again with each step once its energy is known. Stops
+    /// calling it at its first error.
+    pub fn visit<E: From<ReadError>>(
+        &self,
+        mut visit: impl FnMut(Visit<'_>) -> Result<(), E>,
+    ) -> Result<(), E> {
+        let (mut tracer, mut outcome) = (Tracer::default(), Ok(()));
+        let mut take = |record: Option<&Record>| {
+            match record {
+                Some(record) => {
+                    tracer.record(record);
+                    visit(Visit::Record(record))?;
+                }
+                None => tracer.end(),
+            }
+            while let Some(traced) = tracer.next_ready() {
+                visit(Visit::Step(traced))?;
+            }
+            Ok(())
+        };
+        self.replay(&mut |record: &Record| {
+            if outcome.is_ok() {
+                outcome = take(Some(record));
+            }
+        })?;
+        outcome.and_then(|()| take(None))
+    }
+}
