@@ -68,12 +68,8 @@ impl Config {
     /// The values of a key such as `pue`, highest precedence first. An empty value unsets those
     /// below it.
     pub fn values(&self, key: &str) -> impl Iterator<Item = &Value> {
-        let matching = self
-            .values
-            .iter()
-            .rev()
-            .filter(move |(known, _)| known == key);
-        let values = matching.map(|(_, value)| value);
+        let all = self.values.iter().rev();
+        let values = all.filter_map(move |(known, value)| (known == key).then_some(value));
         values.take_while(|value| !value.text.is_empty())
     }
 

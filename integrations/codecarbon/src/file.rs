@@ -194,10 +194,8 @@ impl Layout {
         };
         let rows: HashMap<_, _> = rows.iter().map(|row| (&*row.run_id, *row)).collect();
         let mut reader = ReaderBuilder::new();
-        reader
-            .delimiter(self.separator)
-            .has_headers(false)
-            .flexible(true);
+        reader.delimiter(self.separator);
+        reader.has_headers(false).flexible(true);
         let (mut reader, mut line, mut updates) =
             (reader.from_reader(file), ByteRecord::new(), Vec::new());
         while reader.read_byte_record(&mut line)? {
@@ -241,11 +239,8 @@ impl Layout {
             writer.write_record(&self.header)?;
         }
         for row in rows {
-            writer.write_record(
-                self.header
-                    .iter()
-                    .map(|column| row.cell(column, self.decimal_mark)),
-            )?;
+            let cell = |column| row.cell(column, self.decimal_mark);
+            writer.write_record(self.header.iter().map(cell))?;
         }
         Ok(writer.into_inner().map_err(|error| error.into_error())?)
     }

@@ -31,12 +31,8 @@ impl Row {
         use Hardware::{Cpu, Gpu, Ram};
 
         let (energy, emissions) = (&summary.energy, &summary.emissions);
-        let parts = |hardware| {
-            energy
-                .components
-                .iter()
-                .filter(move |part| part.hardware == hardware)
-        };
+        let components = || energy.components.iter();
+        let parts = |hardware| components().filter(move |part| part.hardware == hardware);
         // Hardware that the run did not use drew nothing. Hardware that could not be read is
         // unknown.
         let uses_a_gpu = run.device != "cpu"
@@ -56,10 +52,7 @@ impl Row {
 
         let gpus: Vec<_> = parts(Gpu).filter_map(|part| part.gpu.as_ref()).collect();
         let gpu_model = gpus.first().and_then(|gpu| gpu.model.as_ref());
-        let gpu_load = gpus
-            .iter()
-            .map(|gpu| gpu.utilization_percent)
-            .sum::<Option<f64>>();
+        let gpu_load: Option<f64> = gpus.iter().map(|gpu| gpu.utilization_percent).sum();
         let (memory, resident) = (run.host.memory_bytes, energy.resident_bytes);
         let place = emissions.place.clone().unwrap_or_default();
         let (region, cloud_region) = match place.cloud {
@@ -72,20 +65,17 @@ impl Row {
             false => "process",
         };
         let text = |text: &str| Text(Some(text.to_owned()));
+        let gib = |bytes: Option<u64>| Number(bytes.map(|bytes| bytes as f64 / GIB));
+        let ram_share = |(used, all): (u64, u64)| 100.0 * used as f64 / all as f64;
+        #[rustfmt::skip]
         let cells = [
             ("timestamp", Text(local_end(run, summary))),
-            (
-                "project_name",
-                text(run.project.as_ref().unwrap_or(&run.name)),
-            ),
+            ("project_name", text(run.project.as_ref().unwrap_or(&run.name))),
             ("run_id", text(&run.id)),
             ("experiment_id", Text(None)),
             ("duration", Number(Some(summary.duration_s))),
             ("emissions", Number(emissions.kg_co2e)),
-            (
-                "emissions_rate",
-                Number(emissions.kg_co2e.map(|kg| kg / summary.duration_s)),
-            ),
+            ("emissions_rate", Number(emissions.kg_co2e.map(|kg| kg / summary.duration_s))),
             ("cpu_power", watts(Cpu)),
             ("gpu_power", watts(Gpu)),
             ("ram_power", watts(Ram)),
@@ -101,44 +91,19 @@ impl Row {
             ("cloud_region", Text(cloud_region)),
             ("os", text(&format!("{}-{}", run.host.os, run.host.arch))),
             ("python_version", Text(None)),
-            (
-                "codecarbon_version",
-                text(&format!("candle-meter {}", run.build.meter)),
-            ),
+            ("codecarbon_version", text(&format!("candle-meter {}", run.build.meter))),
             ("cpu_count", Number(run.host.cpu_limit())),
             ("cpu_model", Text(run.host.cpu.clone())),
             ("gpu_count", Number(Some(gpus.len() as f64))),
-            (
-                "gpu_model",
-                Text(gpu_model.map(|model| format!("{} x {model}", gpus.len()))),
-            ),
+            ("gpu_model", Text(gpu_model.map(|model| format!("{} x {model}", gpus.len())))),
             ("longitude", Number(None)),
             ("latitude", Number(None)),
-            (
-                "ram_total_size",
-                Number(memory.map(|bytes| bytes as f64 / GIB)),
-            ),
+            ("ram_total_size", gib(memory)),
             ("tracking_mode", text(mode)),
-            (
-                "cpu_utilization_percent",
-                Number(energy.cpu_utilization_percent),
-            ),
-            (
-                "gpu_utilization_percent",
-                Number(gpu_load.map(|sum| sum / gpus.len() as f64)),
-            ),
-            (
-                "ram_utilization_percent",
-                Number(
-                    resident
-                        .zip(memory)
-                        .map(|(used, all)| 100.0 * used as f64 / all as f64),
-                ),
-            ),
-            (
-                "ram_used_gb",
-                Number(resident.map(|bytes| bytes as f64 / GIB)),
-            ),
+            ("cpu_utilization_percent", Number(energy.cpu_utilization_percent)),
+            ("gpu_utilization_percent", Number(gpu_load.map(|sum| sum / gpus.len() as f64))),
+            ("ram_utilization_percent", Number(resident.zip(memory).map(ram_share))),
+            ("ram_used_gb", gib(resident)),
             ("on_cloud", text(on_cloud)),
             ("pue", Number(emissions.pue)),
             ("wue", Number(None)),

@@ -19,11 +19,8 @@ const MAX_ADDED: usize = 1000;
 const LOW_POWER_W: f64 = 75.0;
 static BUILT_IN: LazyLock<Vec<Device>> = LazyLock::new(|| {
     let sheet = Sheet::parse(include_str!("../data/gpus.csv"), is_header);
-    sheet
-        .ok()
-        .flatten()
-        .and_then(|sheet| sheet.each(Device::of_row).ok())
-        .unwrap_or_default()
+    let devices = |sheet: Sheet| sheet.each(Device::of_row).ok();
+    sheet.ok().flatten().and_then(devices).unwrap_or_default()
 });
 
 /// A device's published specifications. Rates are for dense matrices at the boost clock, with
@@ -221,12 +218,8 @@ impl Gpus {
     /// Adds the GPUs of a CSV file, replacing any of the same names.
     pub fn add_file(&mut self, path: &Path) -> Result<(), Error> {
         in_file(path, || {
-            let added = Sheet::read(
-                path,
-                is_header,
-                "gpu, sms, fp32_tflops, bw_gbs, l2_mb and tdp_w",
-            )?;
-            let added = added.each(Device::of_row)?;
+            let columns = "gpu, sms, fp32_tflops, bw_gbs, l2_mb and tdp_w";
+            let added = Sheet::read(path, is_header, columns)?.each(Device::of_row)?;
             require!(
                 added.len() <= MAX_ADDED,
                 "it is over the limit of {MAX_ADDED} GPUs"
@@ -258,30 +251,22 @@ impl Gpus {
         if wanted == CPU {
             return Ok(Device::cpu());
         }
-        let named = |wanted: &str| {
-            self.all()
-                .find(|device| device.keys().any(|key| key == wanted))
-        };
+        let has_key = |device: &Device, wanted: &str| device.keys().any(|key| key == wanted);
         // NVML appends the memory size even to the name of a GPU that comes in only one size.
-        let sized = |device: &&Device| {
+        let has_key_with_size = |device: &&Device| {
             let size = device.mem_gb.map(|size| format!("{size}"));
             let unsized_key = size.and_then(|size| wanted.strip_suffix(&size));
-            unsized_key.is_some_and(|wanted| device.keys().any(|key| key == wanted))
+            unsized_key.is_some_and(|wanted| has_key(device, wanted))
         };
-        named(&wanted)
-            .or_else(|| self.all().find(sized))
-            .cloned()
-            .ok_or_else(|| {
-                let known = self
-                    .all()
-                    .flat_map(|device| device.keys().map(|key| (&*device.name, key)));
-                unknown(
-                    "GPU",
-                    (name, &wanted),
-                    known,
-                    ". --gpus FILE.csv adds another",
-                )
-            })
+        let exact = self.all().find(|device| has_key(device, &wanted));
+        let found = exact.or_else(|| self.all().find(has_key_with_size));
+        found.cloned().ok_or_else(|| {
+            let known = self
+                .all()
+                .flat_map(|device| device.keys().map(|key| (&*device.name, key)));
+            let advice = ". --gpus FILE.csv adds another";
+            unknown("GPU", (name, &wanted), known, advice)
+        })
     }
 }
 

@@ -151,12 +151,9 @@ impl Table {
     }
 
     pub(crate) fn header(&self) -> Row {
+        let titles = self.columns.iter().map(|column| column.title.clone());
         Row {
-            cells: self
-                .columns
-                .iter()
-                .map(|column| column.title.clone())
-                .collect(),
+            cells: titles.collect(),
             ..Row::default()
         }
     }

@@ -50,40 +50,25 @@ pub struct Progress {
 
 impl Display for Progress {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        let of_total =
+            |so_far, total: Option<Estimate>, show: fn(Option<f64>) -> String| match total {
+                Some(total) => format!("{} of {}", show(so_far), show(Some(total.value))),
+                None => show(so_far),
+            };
         if let Some(seconds) = self.remaining_s {
             write!(f, "{} left, ", cell::estimate(seconds, cell::duration))?;
         }
-        let of_all = |so_far: String, all: Option<String>| match all {
-            Some(all) => format!("{so_far} of {all}"),
-            None => so_far,
-        };
         if self.usd.is_some() {
-            write!(
-                f,
-                "{}, ",
-                of_all(
-                    cell::usd(self.usd),
-                    self.final_usd.map(|all| cell::usd(Some(all.value)))
-                )
-            )?;
+            write!(f, "{}, ", of_total(self.usd, self.final_usd, cell::usd))?;
         }
         let Some(basis) = self.energy_basis else {
             return f.write_str("energy unknown");
         };
+        let power = cell::metric(self.power_w, "W");
         let joules = |joules| cell::metric(joules, "J");
-        write!(
-            f,
-            "{}, {}, {} ({})",
-            cell::metric(self.power_w, "W"),
-            of_all(
-                joules(self.energy_j),
-                self.final_energy_j.map(|all| joules(Some(all.value)))
-            ),
-            of_all(
-                cell::carbon(self.kg_co2e),
-                self.final_kg_co2e.map(|all| cell::carbon(Some(all.value)))
-            ),
-            cell::basis(basis, self.modelled_j, self.energy_j)
-        )
+        let energy = of_total(self.energy_j, self.final_energy_j, joules);
+        let carbon = of_total(self.kg_co2e, self.final_kg_co2e, cell::carbon);
+        let basis = cell::basis(basis, self.modelled_j, self.energy_j);
+        write!(f, "{power}, {energy}, {carbon} ({basis})")
     }
 }

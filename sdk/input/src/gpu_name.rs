@@ -3,19 +3,10 @@
 use candle_meter_record::sort;
 
 /// Words that do not distinguish one GPU model from another.
+#[rustfmt::skip]
 const FILLERS: [&str; 12] = [
-    "nvidia",
-    "tesla",
-    "geforce",
-    "quadro",
-    "rtx",
-    "gtx",
-    "gpu",
-    "generation",
-    "gb",
-    "hbm2e",
-    "hbm3",
-    "hbm3e",
+    "nvidia", "tesla", "geforce", "quadro", "rtx", "gtx", "gpu", "generation", "gb", "hbm2e",
+    "hbm3", "hbm3e",
 ];
 
 /// The key of a GPU's name: its model, form factor and memory size, in that order and with no

@@ -90,11 +90,9 @@ impl Sheet {
             _ => None,
         };
         let header_start = header.position().map_or(0, csv::Position::byte);
+        let title = text.get(..header_start as usize).unwrap_or_default();
         Ok(Some(Self {
-            title: text
-                .get(..header_start as usize)
-                .unwrap_or_default()
-                .to_owned(),
+            title: title.to_owned(),
             points_are_ambiguous: table.separator == b';'
                 && !seen.iter().any(|&(has_point, _)| has_point),
             decimal_marks: seen.iter().map(only_mark).collect(),
@@ -210,10 +208,8 @@ impl Row<'_> {
                 Some('.') => without_groups(bare, ','),
                 _ => bare.to_owned(),
             };
-            let number = number
-                .parse()
-                .ok()
-                .filter(|number| (0.0..=1e15).contains(number));
+            let number = number.parse().ok();
+            let number = number.filter(|number| (0.0..=1e15).contains(number));
             number.ok_or_else(|| {
                 invalid!(
                     "its {column} is {:?}, which is not a plain number from 0 up",

@@ -114,8 +114,6 @@ impl From<CompactStep<'_>> for Step {
             start_ns,
             ran: lagged_interval(start_ns, extras.lag_ns, &own),
             training: extras.training.unwrap_or(true),
-            warmup: false,
-            slow: false,
             parts: own,
             host: extras.host.map(parts),
             data_basis: extras.data_basis.unwrap_or(Basis::Measured),
@@ -125,20 +123,14 @@ impl From<CompactStep<'_>> for Step {
                 loss,
                 named: extras.named.into_owned(),
             },
-            calls: Vec::new(),
-            timeline: Vec::new(),
-            detail_cost_ns: None,
-            detail_weight: None,
-            traceparent: None,
+            ..Self::default()
         }
     }
 }
 
 fn lagged_interval(start_ns: Nanos, lag_ns: Option<Nanos>, parts: &Parts) -> Vec<Interval> {
-    lag_ns
-        .map(|lag_ns| Interval::lasting(start_ns + lag_ns, parts.total()))
-        .into_iter()
-        .collect()
+    let interval = lag_ns.map(|lag_ns| Interval::lasting(start_ns + lag_ns, parts.total()));
+    interval.into_iter().collect()
 }
 
 fn columns(parts: Parts) -> Columns {

@@ -123,6 +123,12 @@ impl Window {
     pub fn duration(&self) -> Nanos {
         self.ticks_ns.iter().copied().sum()
     }
+
+    /// The state of each GPU that was read.
+    pub fn gpus(&self) -> impl Iterator<Item = &GpuState> {
+        let readings = self.readings.iter().flatten();
+        readings.filter_map(|reading| reading.gpu.as_ref())
+    }
 }
 
 impl Reading {

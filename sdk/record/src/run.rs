@@ -79,9 +79,8 @@ impl Run {
     /// The cost of its machine for `seconds`, plus that of `joules` of electricity.
     pub fn usd(&self, seconds: f64, joules: Option<f64>) -> Option<f64> {
         let pue = self.grid.as_ref().map_or(1.0, |grid| grid.pue);
-        self.tariff
-            .as_ref()?
-            .usd(seconds, joules.map(|joules| joules * pue))
+        let billed_j = joules.map(|joules| joules * pue);
+        self.tariff.as_ref()?.usd(seconds, billed_j)
     }
 
     /// The label that identifies the run in an export.
@@ -104,10 +103,8 @@ impl Run {
     pub fn hourly_intensity(&self, window: &Window) -> Option<f64> {
         let hourly = self.grid.as_ref()?.intensity.hourly.as_ref()?;
         let middle = window.start_ns.0.saturating_add(window.duration().0 / 2);
-        hourly.at(self
-            .started
-            .checked_add(Duration::from_nanos(middle))
-            .ok()?)
+        let time = self.started.checked_add(Duration::from_nanos(middle));
+        hourly.at(time.ok()?)
     }
 }
 

@@ -30,16 +30,8 @@ const AMBIGUOUS_ENDINGS: [&str; 13] = [
     "auth", "dsn", "headers", "jwt", "key", "keys", "pass", "pat", "pw", "sas", "sig", "signature", "token",
 ];
 /// A name with one of these endings holds a credential's location, or something unrelated.
-const HARMLESS_ENDINGS: [&str; 8] = [
-    "dir",
-    "env",
-    "file",
-    "name",
-    "path",
-    "tokenizer",
-    "tokens",
-    "var",
-];
+#[rustfmt::skip]
+const HARMLESS_ENDINGS: [&str; 8] = ["dir", "env", "file", "name", "path", "tokenizer", "tokens", "var"];
 
 /// How sure it is that a value is a credential. Both are hidden.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -107,11 +99,8 @@ impl Secrets {
         for (range, certainty) in find_credentials(text) {
             let value = unquoted(&text[range]);
             let password = value.split_once(':').map(|(_, password)| password);
-            for secret in [value]
-                .into_iter()
-                .chain(password)
-                .filter(|secret| !is_reference(secret))
-            {
+            let secrets = [value].into_iter().chain(password);
+            for secret in secrets.filter(|secret| !is_reference(secret)) {
                 self.add(secret, certainty);
             }
         }
@@ -124,10 +113,8 @@ impl Secrets {
         let separate = (words.windows(2))
             .filter(|pair| pair[0].starts_with('-') && !pair[1].starts_with('-'))
             .map(|pair| (&*pair[0], &*pair[1]));
-        for (name, value) in joined
-            .filter(|(name, _)| name.starts_with('-'))
-            .chain(separate)
-        {
+        let joined = joined.filter(|(name, _)| name.starts_with('-'));
+        for (name, value) in joined.chain(separate) {
             if let Some(certainty) = certainty(name, value).filter(|_| !name.contains('=')) {
                 self.add(value, certainty);
             }
@@ -150,13 +137,12 @@ impl Secrets {
     /// A short hash of the hidden values in `text` that may be ordinary settings. It tells two such
     /// texts apart, and is too short to reveal a value.
     pub fn digest_of_doubtful(&self, text: &str) -> u16 {
-        let uncertain = self
-            .0
-            .iter()
-            .filter(|(_, certainty)| **certainty == Certainty::Likely);
-        let mut found: Vec<_> = uncertain
-            .flat_map(|(secret, _)| text.match_indices(secret))
-            .collect();
+        let mut found = Vec::new();
+        for (secret, &certainty) in &self.0 {
+            if certainty == Certainty::Likely {
+                found.extend(text.match_indices(secret));
+            }
+        }
         sort::by(&mut found, Ord::cmp);
         let bytes = found
             .iter()

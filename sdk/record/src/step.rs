@@ -188,15 +188,11 @@ impl std::ops::Mul<u64> for Parts {
 
 impl std::ops::AddAssign for Parts {
     fn add_assign(&mut self, other: Self) {
-        let sum = |a: Option<Nanos>, b: Option<Nanos>| a.into_iter().chain(b).reduce(|a, b| a + b);
-        *self = Self {
-            data_ns: self.data_ns + other.data_ns,
-            forward_ns: sum(self.forward_ns, other.forward_ns),
-            backward_ns: sum(self.backward_ns, other.backward_ns),
-            optimizer_ns: sum(self.optimizer_ns, other.optimizer_ns),
-            meter_ns: self.meter_ns + other.meter_ns,
-            other_ns: self.other_ns + other.other_ns,
-        };
+        for (part, time) in other.each() {
+            if let Some(time) = time {
+                self.add(part, time);
+            }
+        }
     }
 }
 

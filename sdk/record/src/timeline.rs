@@ -1,12 +1,14 @@
 //! A step's timeline: its time as a sequence of segments.
 
 use serde::{Deserialize, Serialize};
+use strum::IntoStaticStr;
 
 use crate::Nanos;
 
 /// What a segment of a step was spent on. [`Parts`](crate::Parts) has the sum for each.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, IntoStaticStr)]
 #[serde(rename_all = "lowercase")]
+#[strum(serialize_all = "lowercase")]
 pub enum Part {
     /// Waiting for data.
     Data,
@@ -28,15 +30,7 @@ pub enum Part {
 impl Part {
     /// Its name in every file and export.
     pub fn name(self) -> &'static str {
-        match self {
-            Self::Data => "data",
-            Self::Forward => "forward",
-            Self::Backward => "backward",
-            Self::Optimizer => "optimizer",
-            Self::Meter => "meter",
-            Self::Away => "away",
-            Self::Other => "other",
-        }
+        self.into()
     }
 }
 

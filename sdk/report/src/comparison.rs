@@ -61,46 +61,19 @@ pub(crate) fn verdict(runs: [&Summary; 2]) -> String {
 
 pub(crate) fn totals(page: &mut Page, runs: [&Summary; 2]) {
     let joules: Show = |joules| cell::metric(joules, "J");
+    #[rustfmt::skip]
     let figures: [(_, Figure, Show); 13] = [
-        (
-            "median step, ms",
-            |run| run.training.step_ms.median,
-            cell::millis,
-        ),
+        ("median step, ms", |run| run.training.step_ms.median, cell::millis),
         ("p95 step, ms", |run| run.training.step_ms.p95, cell::millis),
-        (
-            "data, ms",
-            |run| run.training.breakdown_ms.data,
-            cell::millis,
-        ),
-        (
-            "forward, ms",
-            |run| run.training.breakdown_ms.forward,
-            cell::millis,
-        ),
-        (
-            "backward, ms",
-            |run| run.training.breakdown_ms.backward,
-            cell::millis,
-        ),
-        (
-            "optimizer, ms",
-            |run| run.training.breakdown_ms.optimizer,
-            cell::millis,
-        ),
-        (
-            "other, ms",
-            |run| run.training.breakdown_ms.other,
-            cell::millis,
-        ),
+        ("data, ms", |run| run.training.breakdown_ms.data, cell::millis),
+        ("forward, ms", |run| run.training.breakdown_ms.forward, cell::millis),
+        ("backward, ms", |run| run.training.breakdown_ms.backward, cell::millis),
+        ("optimizer, ms", |run| run.training.breakdown_ms.optimizer, cell::millis),
+        ("other, ms", |run| run.training.breakdown_ms.other, cell::millis),
         ("samples/s", |run| run.training.samples_per_s, cell::count),
         ("tokens/s", |run| run.training.tokens_per_s, cell::count),
         ("last loss", |run| run.training.loss.last, cell::number),
-        (
-            "energy of a step",
-            |run| run.training.joules_per_step,
-            joules,
-        ),
+        ("energy of a step", |run| run.training.joules_per_step, joules),
         ("energy of the run", |run| run.energy.total_j, joules),
         ("emissions", |run| run.emissions.kg_co2e, cell::carbon),
     ];

@@ -35,10 +35,8 @@ impl Study {
     /// Adds a run at these prices. A run that is added twice counts once.
     pub fn add(&mut self, run: &StoredRun, tariff: &Tariff) {
         let summary = run.summary();
-        if !self
-            .counted
-            .insert((run.first().run.id.clone(), summary.run.clone()))
-        {
+        let key = (run.first().run.id.clone(), summary.run.clone());
+        if !self.counted.insert(key) {
             return;
         }
         let cost = job::cost(run.ranks(), tariff, &summary);
@@ -77,36 +75,21 @@ impl Display for Study {
         ];
         let mut table = Table::new(Column::names("Runs", 38), columns);
         let mut prices = BTreeSet::new();
-        for Entry {
-            run,
-            duration_s,
-            complete,
-            cost,
-            ..
-        } in &self.runs
-        {
+        for entry in &self.runs {
+            let (cost, tariff) = (&entry.cost, &entry.cost.tariff);
             let figures = [
-                cost.tariff.usd_per_hour,
+                tariff.usd_per_hour,
                 cost.total_usd,
                 cost.idle_gpu_usd,
                 cost.usd_per_million_tokens,
             ];
-            let row = table.row(
-                [run.clone(), cell::duration(*duration_s)]
-                    .into_iter()
-                    .chain(figures.map(cell::usd)),
-            );
-            row.note = if *complete { "" } else { "so far" }.to_owned();
-            let Tariff {
-                machine,
-                price_origin,
-                unpriced,
-                ..
-            } = &cost.tariff;
-            if let (Some(name), Some(origin)) = (machine, price_origin) {
+            let first_cells = [entry.run.clone(), cell::duration(entry.duration_s)];
+            let row = table.row(first_cells.into_iter().chain(figures.map(cell::usd)));
+            row.note = if entry.complete { "" } else { "so far" }.to_owned();
+            if let (Some(name), Some(origin)) = (&tariff.machine, &tariff.price_origin) {
                 prices.insert(format!("The price of `{name}` is {origin}."));
             }
-            if let Some(reason) = unpriced {
+            if let Some(reason) = &tariff.unpriced {
                 prices.insert(format!("The total is unknown, as {reason}."));
             }
         }

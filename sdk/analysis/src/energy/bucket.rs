@@ -65,11 +65,8 @@ impl Bucket {
     /// `lag` late.
     pub(super) fn read_from(&mut self, curve: &EnergyCurve, lag: Nanos) {
         let reached = curve.end();
-        if self
-            .waiting
-            .first()
-            .is_none_or(|(first, _)| first.start_ns >= reached)
-        {
+        let oldest = self.waiting.first();
+        if oldest.is_none_or(|(first, _)| first.start_ns >= reached) {
             return;
         }
         self.waiting.retain_mut(|(interval, span_start)| {

@@ -106,13 +106,11 @@ impl ComponentStats {
     ) -> Component {
         let sensor = self.sensor.clone();
         let is_gpu = sensor.hardware == Hardware::Gpu;
-        let method = match (
-            self.process_share(),
-            self.integrated.get().filter(|_| is_gpu),
-        ) {
-            (Some(process_share), _) => format!(
+        let share = self.process_share();
+        let method = match (share, self.integrated.get().filter(|_| is_gpu)) {
+            (Some(share), _) => format!(
                 "{:.0}% of {}, by processor time and limit",
-                100.0 * process_share,
+                100.0 * share,
                 sensor.method
             ),
             (_, Some(0.99..)) => format!(
@@ -131,9 +129,7 @@ impl ComponentStats {
             hardware: sensor.hardware,
             joules: total.known_j(),
             basis: self.basis(),
-            scope: self
-                .process_share()
-                .map_or(sensor.scope, |_| Scope::Process),
+            scope: share.map_or(sensor.scope, |_| Scope::Process),
             shared: self.is_shared,
             method,
             hint: sensor.hint,

@@ -67,11 +67,8 @@ impl Consumption {
     }
 
     fn sum(&self, figure: impl Fn(SensorEnergy) -> Option<f64>) -> Option<f64> {
-        self.amounts
-            .iter()
-            .copied()
-            .filter_map(figure)
-            .reduce(|a, b| a + b)
+        let known = self.amounts.iter().copied().filter_map(figure);
+        known.reduce(|a, b| a + b)
     }
 }
 

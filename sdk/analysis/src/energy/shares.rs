@@ -109,11 +109,8 @@ fn is_reserved(row: &LayerSummary, path: &str) -> bool {
 fn parents(rows: &[LayerSummary]) -> Vec<Option<usize>> {
     let (mut indices, mut parents) = (FxHashMap::default(), Vec::new());
     for (index, row) in rows.iter().enumerate() {
-        parents.push(
-            row.parent
-                .as_deref()
-                .and_then(|path| indices.get(path).copied()),
-        );
+        let parent = row.parent.as_deref();
+        parents.push(parent.and_then(|path| indices.get(path).copied()));
         indices.insert(&*row.path, index);
     }
     parents

@@ -14,12 +14,8 @@ pub(crate) struct StepPower<'a> {
 
 impl StepPower<'_> {
     pub(crate) fn energy(&self) -> Option<(f64, Basis)> {
-        let watts = self
-            .sensor_powers
-            .iter()
-            .map(|sensor| sensor.mean_w)
-            .reduce(|a, b| a + b)?;
-        Some((watts * self.seconds, self.basis))
+        let watts = self.sensor_powers.iter().map(|sensor| sensor.mean_w);
+        Some((watts.reduce(|a, b| a + b)? * self.seconds, self.basis))
     }
 
     pub(crate) fn is_calibrated(&self, kind: &str) -> bool {

@@ -175,11 +175,8 @@ impl EnergyTracker {
 
     fn above_idle_j(&self, consumption: &Consumption) -> Option<f64> {
         let (idle, joules) = (self.idle()?, consumption.joules()?);
-        let read = consumption
-            .amounts
-            .iter()
-            .enumerate()
-            .filter(|(_, amount)| amount.seconds > 0.0);
+        let amounts = consumption.amounts.iter().enumerate();
+        let read = amounts.filter(|(_, amount)| amount.seconds > 0.0);
         let at_idle = read.map(|(sensor, amount)| Some(idle.of(sensor).watts()? * amount.seconds));
         Some(joules - at_idle.sum::<Option<f64>>()?)
     }
@@ -231,6 +228,7 @@ impl EnergyTracker {
         let calibrated = |(kind, consumption): (&str, &Consumption)| {
             Some((kind.to_owned(), consumption.watts()?))
         };
+        let highest_mean_w = self.highest_mean_w(&own, Consumption::watts);
         let load = self.busy_threads.get().zip(run.host.cpu_limit());
         Energy {
             total_j,
@@ -239,10 +237,7 @@ impl EnergyTracker {
             outside_j: total_j.map(|total_j| (total_j - in_phases_j).max(0.0)),
             above_idle_j: self.above_idle_j(&self.total),
             power_avg_w: self.total.watts(),
-            power_peak_w: peak_at_least(
-                self.total.peak_w,
-                self.highest_mean_w(&own, Consumption::watts),
-            ),
+            power_peak_w: peak_at_least(self.total.peak_w, highest_mean_w),
             idle_w: self.idle().and_then(Consumption::watts),
             too_short,
             components: (self.components.iter().enumerate())
@@ -300,22 +295,16 @@ impl EnergyTracker {
     pub(crate) fn share_step(&self, bucket: BucketId, steps: u64, rows: &mut Vec<LayerSummary>) {
         let bucket = self.merge(&[bucket]);
         shares::add_idle_row(rows);
-        shares::apportion(
-            rows,
-            &self.sensor_powers(&bucket.consumption),
-            bucket.own_seconds() / steps as f64,
-        );
+        let sensors = self.sensor_powers(&bucket.consumption);
+        shares::apportion(rows, &sensors, bucket.own_seconds() / steps as f64);
     }
 
     /// Gives `rows` the energy of their own time, which is only a part of the buckets' time.
     pub(crate) fn share_time(&self, buckets: &[BucketId], rows: &mut [LayerSummary]) {
         let bucket = self.merge(buckets);
         let seconds: f64 = rows.iter().map(|row| row.self_ms / 1e3).sum();
-        shares::apportion(
-            rows,
-            &self.sensor_powers(&bucket.consumption),
-            seconds * bucket.own_share(),
-        );
+        let sensors = self.sensor_powers(&bucket.consumption);
+        shares::apportion(rows, &sensors, seconds * bucket.own_share());
     }
 
     /// The end of the latest reading.

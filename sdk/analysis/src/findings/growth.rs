@@ -78,12 +78,7 @@ fn check(owner: &str, periods: &[Period]) -> Option<Finding> {
 
 /// The memory in use on the GPUs that no other process uses.
 pub(super) fn gpu_memory_bytes(window: &Window) -> Option<u64> {
-    let gpus = window
-        .readings
-        .iter()
-        .flatten()
-        .filter_map(|reading| reading.gpu.as_ref());
-    let exclusive = gpus.filter(|gpu| gpu.shared != Some(true));
+    let exclusive = window.gpus().filter(|gpu| gpu.shared != Some(true));
     exclusive
         .filter_map(|gpu| gpu.memory_used_bytes)
         .reduce(u64::saturating_add)

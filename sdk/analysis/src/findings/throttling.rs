@@ -17,9 +17,7 @@ pub(super) struct ThrottlingDetector(VecDeque<Option<(&'static str, GpuState)>>)
 
 impl ThrottlingDetector {
     pub(super) fn add(&mut self, window: &Window) -> Option<Finding> {
-        let mut gpus =
-            (window.readings.iter().flatten()).filter_map(|reading| reading.gpu.as_ref());
-        let throttled = gpus.find_map(|gpu| {
+        let throttled = window.gpus().find_map(|gpu| {
             let given = gpu.throttled_by.as_ref()?;
             let cause = CAUSES.into_iter().find(|cause| given.contains(*cause))?;
             Some((cause, gpu.clone()))

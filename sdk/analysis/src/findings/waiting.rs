@@ -75,8 +75,10 @@ impl WaitDetector {
     }
 
     pub(super) fn add_window(&mut self, window: &Window) {
-        let gpus = (window.readings.iter().flatten()).filter_map(|reading| reading.gpu.as_ref());
-        let busiest = gpus.filter_map(|gpu| gpu.utilization_percent).max();
+        let busiest = window
+            .gpus()
+            .filter_map(|gpu| gpu.utilization_percent)
+            .max();
         if let Some(percent) = busiest.filter(|_| self.period.steps > 0) {
             let (sum, readings) = &mut self.period.busy;
             (*sum, *readings) = (*sum + f64::from(percent) / 100.0, *readings + 1.0);

@@ -148,11 +148,8 @@ impl ChangeDetector {
             _ => self.blocks.push(pending),
         }
         if self.blocks.len() > MAX_BLOCKS {
-            self.blocks = self
-                .blocks
-                .chunks(2)
-                .map(|pair| pair.iter().fold(StepSums::default(), StepSums::plus))
-                .collect();
+            let sum = |pair: &[StepSums]| pair.iter().fold(StepSums::default(), StepSums::plus);
+            self.blocks = self.blocks.chunks(2).map(sum).collect();
             self.block_steps = 2.0 * self.block_steps.max(1.0);
         }
     }

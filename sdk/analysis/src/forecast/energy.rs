@@ -24,20 +24,15 @@ impl EnergyForecast {
     pub(super) fn add(&mut self, window: &Window, run: &Run, is_training: bool) {
         let seconds = window.duration().as_secs();
         self.read_until_s = window.start_ns.as_secs() + seconds;
-        let readings = window
-            .readings
-            .iter()
-            .flatten()
-            .map(|reading| reading.joules);
-        let (Some(joules), Some(grid)) = (readings.reduce(|a, b| a + b), &run.grid) else {
+        let readings = window.readings.iter().flatten();
+        let joules = readings.map(|reading| reading.joules);
+        let (Some(joules), Some(grid)) = (joules.reduce(|a, b| a + b), &run.grid) else {
             return;
         };
         self.joules += joules;
-        self.grams += joules / JOULES_PER_KWH
-            * grid.pue
-            * run
-                .hourly_intensity(window)
-                .unwrap_or(grid.intensity.g_per_kwh);
+        let hourly = run.hourly_intensity(window);
+        let g_per_kwh = hourly.unwrap_or(grid.intensity.g_per_kwh);
+        self.grams += joules / JOULES_PER_KWH * grid.pue * g_per_kwh;
         if is_training && seconds > 0.0 {
             self.training_s += seconds;
             let gain = (seconds / (HISTORY_SHARE * self.training_s)).min(1.0);
@@ -60,10 +55,8 @@ impl EnergyForecast {
 
         let hourly = |lookup: u32| {
             let ahead_s = rest_s.value * (f64::from(lookup) + 0.5) / f64::from(LOOKUPS);
-            let time = run
-                .started
-                .checked_add(Duration::try_from_secs_f64(self.read_until_s + ahead_s).ok()?)
-                .ok()?;
+            let elapsed = Duration::try_from_secs_f64(self.read_until_s + ahead_s).ok()?;
+            let time = run.started.checked_add(elapsed).ok()?;
             grid.intensity.hourly.as_ref()?.at(time)
         };
         let intensities =

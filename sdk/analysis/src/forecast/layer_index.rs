@@ -19,11 +19,8 @@ pub(super) struct LayerIndex {
 
 impl LayerIndex {
     pub(super) fn inherit(&mut self, rows: &[LayerProfile]) {
-        self.inherited = rows
-            .iter()
-            .zip(0..)
-            .map(|(row, index)| (row.path.clone(), index))
-            .collect();
+        let paths = rows.iter().map(|row| row.path.clone());
+        self.inherited = paths.zip(0..).collect();
     }
 
     pub(super) fn declare(&mut self, layer: &Layer) {

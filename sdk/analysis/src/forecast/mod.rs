@@ -102,13 +102,10 @@ impl Forecaster {
                 self.predictor.add_aggregated(aggregated);
             }
             Record::Phase(phase) => {
-                let is_between_steps = self.now.is_some_and(|now| phase.interval().start_ns >= now);
-                if is_between_steps
-                    && self
-                        .longest_phase
-                        .as_ref()
-                        .is_none_or(|(_, longest)| phase.duration_ns > *longest)
-                {
+                let start = phase.interval().start_ns;
+                let is_between_steps = self.now.is_some_and(|now| start >= now);
+                let longest = self.longest_phase.as_ref().map(|&(_, duration)| duration);
+                if is_between_steps && Some(phase.duration_ns) > longest {
                     self.longest_phase = Some((phase.path.clone(), phase.duration_ns));
                 }
             }
@@ -139,9 +136,8 @@ impl Forecaster {
 
     fn add_step(&mut self, step: &Step) -> ForecastUpdate {
         if self.now.is_none() {
-            let latest_run = self
-                .predictor
-                .load_profile(step, std::mem::take(&mut self.earlier));
+            let earlier = std::mem::take(&mut self.earlier);
+            let latest_run = self.predictor.load_profile(step, earlier);
             self.pauses = Pauses::new(self.run.first_step, latest_run.habits.clone());
             self.energy.watts = latest_run.watts;
             self.concurrency.inherited = latest_run.concurrency;
@@ -190,19 +186,15 @@ impl Forecaster {
     }
 
     fn forecast(&self, now: Nanos) -> Forecast {
-        let duration_s = self
-            .remaining_s()
-            .map(|rest| rest.map(|seconds| now.as_secs() + seconds));
+        let (step_s, remaining_s) = (self.predictor.mean_step(1.0), self.remaining_s());
+        let duration_s = remaining_s.map(|rest| rest.map(|seconds| now.as_secs() + seconds));
         let (energy_j, kg_co2e) = duration_s
             .and_then(|duration_s| self.energy.final_totals(duration_s, &self.run))
             .unzip();
         Forecast {
             at_ns: now,
             steps_done: self.steps_done,
-            step_s: self
-                .predictor
-                .mean_step(1.0)
-                .filter(|step_s| step_s.high.is_finite()),
+            step_s: step_s.filter(|step_s| step_s.high.is_finite()),
             duration_s,
             energy_j,
             kg_co2e,
@@ -213,10 +205,8 @@ impl Forecaster {
     fn remaining_s(&self) -> Option<Estimate> {
         let (done, total) = (self.steps_done as f64, self.run.total_steps? as f64);
         let steps = Some(total - done).filter(|&steps| steps >= 0.0)?;
-        let mut rest = self
-            .predictor
-            .mean_step(steps)?
-            .map(|seconds| steps * seconds / self.concurrency.mean());
+        let step_s = self.predictor.mean_step(steps)?;
+        let mut rest = step_s.map(|seconds| steps * seconds / self.concurrency.mean());
         let [low, expected, high] = self.pauses.remaining_seconds(done, total);
         (rest.low, rest.value, rest.high) =
             (rest.low + low, rest.value + expected, rest.high + high);

@@ -96,12 +96,8 @@ impl Pauses {
             };
             add_scaled(&mut sums, &shares, seconds);
         }
-        for PeriodicPause {
-            every_steps,
-            seconds,
-            ..
-        } in self.inherited(done)
-        {
+        for pause in self.inherited(done) {
+            let (every_steps, seconds) = (pause.every_steps, pause.seconds);
             let count = (total / every_steps).floor() - ((done - 1.0) / every_steps).floor();
             add_scaled(&mut sums, &[0.0, 1.0, 1.5], count.max(0.0) * seconds);
         }
@@ -109,11 +105,9 @@ impl Pauses {
     }
 
     pub(super) fn periodic(&self, done: f64) -> Vec<PeriodicPause> {
-        self.causes
-            .iter()
-            .filter_map(|cause| self.as_periodic(cause, done))
-            .chain(self.inherited(done).cloned())
-            .collect()
+        let causes = self.causes.iter();
+        let own = causes.filter_map(|cause| self.as_periodic(cause, done));
+        own.chain(self.inherited(done).cloned()).collect()
     }
 
     fn inherited(&self, done: f64) -> impl Iterator<Item = &PeriodicPause> {

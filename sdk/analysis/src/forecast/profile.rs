@@ -130,13 +130,10 @@ impl Profile {
 
     pub(super) fn key_of(run: &Run) -> ProfileKey {
         let is_cpu = run.device == CPU;
+        let gpu_name = run.device_name.clone().filter(|_| !is_cpu);
         ProfileKey {
             name: run.name.clone(),
-            device: run
-                .device_name
-                .clone()
-                .filter(|_| !is_cpu)
-                .unwrap_or(run.device.clone()),
+            device: gpu_name.unwrap_or(run.device.clone()),
             processor: is_cpu.then(|| run.host.processor()),
         }
     }
@@ -224,17 +221,11 @@ impl Profile {
             }
         }
         let parts = &step.parts;
-        let [data, optimizer, meter] = [
-            Some(parts.data_ns),
-            parts.optimizer_ns,
-            Some(parts.meter_ns),
-        ]
-        .map(|time| time.map_or(0.0, Nanos::as_secs));
-        let other = parts.total().as_secs()
-            - data
-            - optimizer
-            - meter
-            - times.as_flattened().iter().sum::<f64>();
+        let optimizer = parts.optimizer_ns.unwrap_or_default();
+        let [data, optimizer, meter] =
+            [parts.data_ns, optimizer, parts.meter_ns].map(Nanos::as_secs);
+        let layers: f64 = times.as_flattened().iter().sum();
+        let other = parts.total().as_secs() - data - optimizer - meter - layers;
         for (time, seconds) in times.iter_mut().zip([data, optimizer, other.max(0.0)]) {
             *time = [seconds, 0.0];
         }
@@ -309,8 +300,9 @@ impl Profile {
         for (sums, more) in self.moments.iter_mut().zip(&other.moments) {
             add_scaled(sums, more, 1.0);
         }
-        for sizes in other.range.iter().flat_map(|range| [range.min, range.max]) {
-            self.range = Some(SizeRange::with(self.range, sizes));
+        if let Some(range) = other.range {
+            self.range = Some(SizeRange::with(self.range, range.min));
+            self.range = Some(SizeRange::with(self.range, range.max));
         }
         self.steps += other.steps;
         self.steps_seen = (self.steps_seen - self.steps_saved).saturating_add(other.steps_seen);
@@ -330,11 +322,8 @@ impl Profile {
             for (index, row) in self.rows.iter_mut().enumerate() {
                 let split = Some(self.rates[direction].split(&row.work))
                     .filter(|split| split.iter().sum::<f64>() > 0.0);
-                let split = RESERVED_ROWS
-                    .get(index)
-                    .map(|(_, split)| *split)
-                    .or(split)
-                    .unwrap_or(DEFAULT_SPLIT);
+                let reserved = RESERVED_ROWS.get(index).map(|(_, split)| *split);
+                let split = reserved.or(split).unwrap_or(DEFAULT_SPLIT);
                 row.refit(&self.moments, self.steps, direction, split);
                 add_scaled(&mut self.whole, &row.fitted[direction], 1.0);
             }

@@ -24,11 +24,8 @@ impl Shape {
     /// `typical`. A program may count only the tokens that are not padding. A graph with attention
     /// shows the padded length, and then updates the ratio `padding`.
     pub(super) fn of(step: &Step, typical: Option<Self>, padding: &mut f64) -> Self {
-        let outputs = || {
-            step.calls
-                .iter()
-                .filter_map(|call| Some(&*call.graph.as_ref()?.shape))
-        };
+        let graphs = || step.calls.iter().filter_map(|call| call.graph.as_ref());
+        let outputs = || graphs().map(|graph| &*graph.shape);
         let from_graph = outputs()
             .find(|shape| shape.len() == 3)
             .or_else(|| outputs().find(|shape| shape.len() > 1));
@@ -49,11 +46,7 @@ impl Shape {
             .unwrap_or(fallback.batch)
             .max(1.0);
         let counted = count(step.values.tokens).map(|tokens| tokens / batch);
-        let has_attention = step.calls.iter().any(|call| {
-            call.graph
-                .as_ref()
-                .is_some_and(|graph| graph.square_bytes > 0)
-        });
+        let has_attention = graphs().any(|graph| graph.square_bytes > 0);
         if let Some((from_graph, counted)) = from_graph.zip(counted).filter(|_| has_attention) {
             *padding = (from_graph.seq / counted).max(1.0);
         }

@@ -70,9 +70,9 @@ pub(super) struct StepPredictor {
     /// The last step that counted as a stall. It may turn out to be the start of a slowdown.
     last_stall: Option<u64>,
     /// The summed sizes of the steps since a stored run's last aggregated detail.
-    sizes_since_aggregate: Sizes,
+    unaggregated_sizes: Sizes,
     /// Each row's actual and expected seconds, while a change may be under way.
-    layer_times_in_change: Vec<[f64; 2]>,
+    pending_times: Vec<[f64; 2]>,
 }
 
 impl StepPredictor {
@@ -88,8 +88,8 @@ impl StepPredictor {
             score: Score::default(),
             was_stalled: false,
             last_stall: None,
-            sizes_since_aggregate: Sizes::default(),
-            layer_times_in_change: Vec::new(),
+            unaggregated_sizes: Sizes::default(),
+            pending_times: Vec::new(),
         }
     }
 
@@ -100,18 +100,15 @@ impl StepPredictor {
     /// Takes a training step.
     pub(super) fn add_step(&mut self, step: &Step) -> StepOutcome {
         let seconds = step.parts.total().as_secs();
-        let shape = Shape::of(
-            step,
-            self.mean_sizes().as_ref().map(Shape::mean),
-            &mut self.padding,
-        );
+        let typical = self.mean_sizes().as_ref().map(Shape::mean);
+        let shape = Shape::of(step, typical, &mut self.padding);
         let sizes = shape.sizes();
         if step.warmup || seconds <= 0.0 {
             // Only its shape is representative.
             self.profile.usual.sizes = sizes;
             return StepOutcome::default();
         }
-        add_scaled(&mut self.sizes_since_aggregate, &sizes, 1.0);
+        add_scaled(&mut self.unaggregated_sizes, &sizes, 1.0);
         let settled_s = self.seconds(&sizes, self.times.settled());
         let expected_s = settled_s.map_or(seconds, |settled_s| settled_s * self.times.recent.exp());
         let log_error = (seconds / expected_s).ln();
@@ -119,11 +116,9 @@ impl StepPredictor {
             self.score_prediction(expected_s, seconds);
         }
 
+        let distance = self.profile.range.map(|range| range.distance(&sizes));
         let is_familiar = self.times.all().steps() >= 3.0
-            && self
-                .profile
-                .range
-                .is_none_or(|range| range.distance(&sizes) <= MAX_SHAPE_DISTANCE);
+            && distance.is_none_or(|distance| distance <= MAX_SHAPE_DISTANCE);
         let is_stalled =
             is_familiar && log_error > MIN_STALL.max(STALL_TO_NOISE * self.times.noise);
         // Several in a row are the start of a slowdown.
@@ -155,7 +150,7 @@ impl StepPredictor {
         }
         let has_new_speed = self.exclude_slow_start(step_sums) || change.is_some();
         if !self.times.has_pending() {
-            self.layer_times_in_change.clear();
+            self.pending_times.clear();
         }
         StepOutcome {
             stall_s: None,
@@ -166,10 +161,8 @@ impl StepPredictor {
 
     /// Takes the aggregated detail of a stored run's latest training steps.
     pub(super) fn add_aggregated(&mut self, aggregated: &AggregatedDetail) {
-        let (mean, sums) = (
-            aggregated.mean_step(),
-            std::mem::take(&mut self.sizes_since_aggregate),
-        );
+        let mean = aggregated.mean_step();
+        let sums = std::mem::take(&mut self.unaggregated_sizes);
         let sizes = (sums[0] > 0.0).then(|| sums.map(|sum| sum / sums[0]));
         let seconds = mean.parts.total().as_secs();
         // Several phases are aggregated at once, and the first of them has taken the sizes.
@@ -208,18 +201,14 @@ impl StepPredictor {
     /// Identifies the model from its `first` training step, and continues from its earlier profile
     /// if there is one.
     pub(super) fn load_profile(&mut self, first: &Step, earlier: Vec<Profile>) -> &LatestRun {
-        let dtypes = first
-            .calls
-            .iter()
-            .filter_map(|call| call.graph.as_ref()?.dtype.parse().ok());
-        let dtype = dtypes
-            .min_by_key(|dtype: &Dtype| dtype.bytes() as u8)
-            .unwrap_or(Dtype::F32);
+        let graphs = first.calls.iter().filter_map(|call| call.graph.as_ref());
+        let dtypes = graphs.filter_map(|graph| graph.dtype.parse::<Dtype>().ok());
+        let narrowest = dtypes.min_by_key(|dtype| dtype.bytes() as u8);
         let gpu = self.profile.card.take();
         let fresh = Profile::new(
             self.profile.identity.clone(),
             gpu.clone(),
-            dtype,
+            narrowest.unwrap_or(Dtype::F32),
             self.layer_index.parameters(),
         );
         self.profile = earlier
@@ -284,18 +273,12 @@ impl StepPredictor {
 
     fn learn_detail(&mut self, step: &Step, shape: Shape, typical_s: f64) {
         self.profile.update_work(step, shape, &mut self.layer_index);
-        let (times, sizes) = (
-            self.profile.times(step, &mut self.layer_index),
-            shape.sizes(),
-        );
+        let times = self.profile.times(step, &mut self.layer_index);
+        let sizes = shape.sizes();
         if self.times.has_pending() {
-            self.layer_times_in_change.resize(times.len(), [0.0; 2]);
-            for (([seconds, expected_s], row), time) in self
-                .layer_times_in_change
-                .iter_mut()
-                .zip(&self.profile.rows)
-                .zip(&times)
-            {
+            self.pending_times.resize(times.len(), [0.0; 2]);
+            let rows = self.profile.rows.iter().zip(&times);
+            for ([seconds, expected_s], (row, time)) in self.pending_times.iter_mut().zip(rows) {
                 *seconds += time.iter().sum::<f64>();
                 *expected_s += row.seconds(&sizes).iter().sum::<f64>();
             }
@@ -324,9 +307,9 @@ impl StepPredictor {
     /// are slower.
     fn adapt(&mut self, before: StepSums, since: StepSums, last_step: u64) -> Option<Finding> {
         let factor = since.seconds / self.seconds(&since.sizes, before)?;
-        let layer_times_in_change = std::mem::take(&mut self.layer_times_in_change);
+        let pending_times = std::mem::take(&mut self.pending_times);
         let of_row = |index: usize| {
-            layer_times_in_change
+            pending_times
                 .get(index)
                 .map(|[seconds, expected_s]| seconds / expected_s)
                 .filter(|factor| factor.is_finite())
@@ -338,20 +321,13 @@ impl StepPredictor {
             return None;
         }
 
-        let losses = self
-            .profile
-            .rows
-            .iter()
-            .zip(&layer_times_in_change)
-            .map(|(row, [seconds, expected_s])| (&row.path, seconds - expected_s));
+        let rows = self.profile.rows.iter().zip(&pending_times);
+        let losses = rows.map(|(row, [seconds, expected_s])| (&row.path, seconds - expected_s));
         let mut losses: Vec<_> = losses.collect();
         sort::by(&mut losses, |a, b| b.1.total_cmp(&a.1));
         let lost_s: f64 = losses.iter().map(|(_, seconds)| seconds).sum();
-        let worst: Vec<_> = losses
-            .iter()
-            .take(3)
-            .take_while(|(_, seconds)| lost_s > 0.0 && *seconds >= lost_s / 5.0)
-            .collect();
+        let stands_out = |loss: &&(_, f64)| lost_s > 0.0 && loss.1 >= lost_s / 5.0;
+        let worst: Vec<_> = losses.iter().take(3).take_while(stands_out).collect();
         let named: Vec<_> = worst
             .iter()
             .map(|(path, seconds)| format!("{} in `{path}`", cell::share(*seconds, lost_s)))
@@ -371,10 +347,7 @@ impl StepPredictor {
              forecast now uses the new speed."
         );
         let layer = worst.first().map(|(path, _)| *path);
-        Some(
-            Finding::new(FindingCode::Slowdown, message)
-                .in_layer(layer)
-                .since(from),
-        )
+        let finding = Finding::new(FindingCode::Slowdown, message);
+        Some(finding.in_layer(layer).since(from))
     }
 }

@@ -75,11 +75,8 @@ impl Work {
                 _ => continue,
             };
             let (inputs, outputs) = (elements(&weight[1..]), weight[0] as f64);
-            match self
-                .products
-                .iter_mut()
-                .find(|known| known[1..] == [inputs, outputs])
-            {
+            let mut products = self.products.iter_mut();
+            match products.find(|known| known[1..] == [inputs, outputs]) {
                 Some(known) => known[0] += rows,
                 None => self.products.push([rows, inputs, outputs]),
             }
@@ -95,17 +92,13 @@ impl Work {
 
     /// The work with its rows multiplied by `rows`, and its sequence length by `seq`.
     pub(super) fn scaled(&self, rows: f64, seq: f64) -> Self {
+        let scale_product = |&[m, k, n]: &[f64; 3]| [m * rows, k, n];
+        let scale_attention = |[m, length, width]: [f64; 3]| [m * rows, length * seq, width];
         Self {
             bytes: self.bytes * rows,
             pair_bytes: self.pair_bytes * rows * seq,
-            products: self
-                .products
-                .iter()
-                .map(|&[m, k, n]| [m * rows, k, n])
-                .collect(),
-            attention: self
-                .attention
-                .map(|[m, s, width]| [m * rows, s * seq, width]),
+            products: self.products.iter().map(scale_product).collect(),
+            attention: self.attention.map(scale_attention),
             ..*self
         }
     }

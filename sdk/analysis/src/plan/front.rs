@@ -44,11 +44,8 @@ impl Front {
     /// Searches the choices. Only a named stage can be recomputed, and stages with the same name
     /// are chosen together.
     pub fn new(memory: &Memory, cost: impl Fn(&Stage) -> f64) -> Self {
-        let mut names: Vec<_> = memory
-            .stages
-            .iter()
-            .filter_map(|stage| stage.name.as_ref())
-            .collect();
+        let stages = || memory.stages.iter();
+        let mut names: Vec<_> = stages().filter_map(|stage| stage.name.as_ref()).collect();
         sort::by(&mut names, Ord::cmp);
         let mut is_proven = names.windows(2).all(|pair| pair[0] != pair[1]);
         let max_states = (MAX_TOTAL_STATES / memory.stages.len().max(1)).max(2);
@@ -89,19 +86,11 @@ impl Front {
                 recomputed.extend(stage.name.as_ref().filter(|_| state.is_recomputed).cloned());
                 state = &front[state.from];
             }
-            let is_chosen = |stage: &Stage| {
-                stage
-                    .name
-                    .as_ref()
-                    .is_some_and(|name| recomputed.contains(name))
-            };
+            let is_chosen = |stage: &Stage| stage.name.iter().any(|name| recomputed.contains(name));
+            let chosen = stages().filter(|stage| is_chosen(stage));
             Choice {
                 variable_bytes: memory.level(is_chosen).peak_bytes,
-                cost: memory
-                    .stages
-                    .iter()
-                    .filter(|stage| is_chosen(stage))
-                    .fold(0.0, |sum, stage| sum + cost(stage)),
+                cost: chosen.fold(0.0, |sum, stage| sum + cost(stage)),
                 recomputed,
             }
         });
@@ -132,17 +121,12 @@ fn non_dominated(mut states: Vec<State>) -> Vec<State> {
     let mut stairs = BTreeMap::<u64, u64>::new();
     states.retain(|state| {
         let (retained, peak) = sizes(state);
-        if stairs
-            .range(..=retained)
-            .next_back()
-            .is_some_and(|(_, &lowest)| lowest <= peak)
-        {
+        let below = stairs.range(..=retained).next_back();
+        if below.is_some_and(|(_, &lowest)| lowest <= peak) {
             return false;
         }
-        while let Some((&beaten, _)) = stairs
-            .range(retained..)
-            .next()
-            .filter(|(_, lowest)| **lowest >= peak)
+        while let Some((&beaten, &lowest)) = stairs.range(retained..).next()
+            && lowest >= peak
         {
             stairs.remove(&beaten);
         }

@@ -2,7 +2,7 @@
 
 use candle_meter_record::{Estimate, Tariff, sort};
 
-use crate::{Cost, CostPart, Steps, Summary};
+use crate::{Cost, CostPart, LayerSummary, PhaseSummary, Steps, Summary};
 
 /// The cost of a job. `whole` is its summary, and `ranks` are those of its processes.
 pub fn job_cost(tariff: &Tariff, whole: &Summary, ranks: &[&Summary]) -> Cost {
@@ -18,10 +18,8 @@ pub fn job_cost(tariff: &Tariff, whole: &Summary, ranks: &[&Summary]) -> Cost {
         .zip(own_j)
         .map(|(all, own)| if own > 0.0 { all / own } else { pue });
     let usd = |seconds: f64, joules: Option<f64>| {
-        tariff.usd(
-            machines * seconds,
-            joules.zip(scale).map(|(joules, scale)| joules * scale),
-        )
+        let joules = joules.zip(scale).map(|(joules, scale)| joules * scale);
+        tariff.usd(machines * seconds, joules)
     };
     let total_usd = tariff.usd(machines * whole.duration_s, billed_j);
     let machine_usd = tariff.machine_usd(machines * whole.duration_s);
@@ -29,48 +27,35 @@ pub fn job_cost(tariff: &Tariff, whole: &Summary, ranks: &[&Summary]) -> Cost {
         let counts = ranks.iter().map(|rank| Some(count(&rank.training)? as f64));
         Some(1e6 * total_usd? / counts.sum::<Option<f64>>().filter(|&all| all > 0.0)?)
     };
-    let part = |path: &String, usd| CostPart {
+    let part = |path: &String, seconds, joules| CostPart {
         path: path.clone(),
-        usd,
+        usd: usd(seconds, joules),
     };
+    let phase_cost =
+        |phase: &PhaseSummary| part(&phase.path, phase.duration_s, phase.usage.energy_j);
     let steps = &whole.training;
     let count = steps.steps as f64;
     let seconds_per_ms = count / steps.steps_per_s.unwrap_or(0.0) / steps.breakdown_ms.total();
     let layers = steps.layers.iter().filter(|_| seconds_per_ms.is_normal());
-    let forecast = &whole.forecast;
+    let layer_cost = |layer: &LayerSummary| {
+        let joules = layer.energy_j.map(|joules| joules * count);
+        part(&layer.path, layer.total_ms * seconds_per_ms, joules)
+    };
+    let (remaining_s, final_j) = (whole.forecast.remaining_s, whole.forecast.final_energy_j);
     Cost {
         tariff: tariff.clone(),
         machines: hosts.len(),
         machine_usd,
         electricity_usd: billed_j.and_then(|joules| tariff.electricity_usd(joules)),
         total_usd,
-        final_usd: at_the_end(
-            whole.duration_s,
-            forecast.remaining_s,
-            forecast.final_energy_j,
-            usd,
-        ),
+        final_usd: at_the_end(whole.duration_s, remaining_s, final_j, usd),
         usd_per_million_tokens: per_million(|steps| steps.tokens),
         usd_per_million_samples: per_million(|steps| steps.samples),
         idle_gpu_usd: machine_usd
             .zip(idle_share(whole, tariff, machines))
             .map(|(rent, idle)| rent * idle),
-        phases: whole
-            .phases
-            .iter()
-            .map(|phase| part(&phase.path, usd(phase.duration_s, phase.usage.energy_j)))
-            .collect(),
-        layers: layers
-            .map(|layer| {
-                part(
-                    &layer.path,
-                    usd(
-                        layer.total_ms * seconds_per_ms,
-                        layer.energy_j.map(|joules| joules * count),
-                    ),
-                )
-            })
-            .collect(),
+        phases: whole.phases.iter().map(phase_cost).collect(),
+        layers: layers.map(layer_cost).collect(),
     }
 }
 
@@ -92,17 +77,9 @@ pub fn at_the_end(
 
 /// The share of the paid GPU time in which no kernel ran.
 fn idle_share(run: &Summary, tariff: &Tariff, machines: f64) -> Option<f64> {
-    let gpus: Vec<_> = run
-        .energy
-        .components
-        .iter()
-        .filter_map(|part| part.gpu.as_ref())
-        .collect();
-    let busy: f64 = gpus
-        .iter()
-        .map(|gpu| gpu.utilization_percent)
-        .sum::<Option<f64>>()?
-        / 100.0;
+    let gpus: Vec<_> = run.energy.gpus().collect();
+    let busy_percent: Option<f64> = gpus.iter().map(|gpu| gpu.utilization_percent).sum();
+    let busy = busy_percent? / 100.0;
     let paid_for = (machines * f64::from(tariff.gpus.unwrap_or(0))).max(gpus.len() as f64);
     let is_known = paid_for > 0.0 && (!gpus.is_empty() || run.device == "cpu");
     is_known.then(|| 1.0 - busy / paid_for)

@@ -46,14 +46,8 @@ impl InferenceSummary {
             )
         };
         let [first_memory, mut memory] = inference.memory;
-        let gpus = run
-            .energy
-            .components
-            .iter()
-            .filter_map(|part| part.gpu.as_ref());
-        memory.used_bytes = memory
-            .used_bytes
-            .or(gpus.filter_map(|gpu| gpu.memory_peak_bytes).max());
+        let gpu_peaks = run.energy.gpus().filter_map(|gpu| gpu.memory_peak_bytes);
+        memory.used_bytes = memory.used_bytes.or(gpu_peaks.max());
         let usages = |phases: &[&str]| -> Vec<_> {
             phases
                 .iter()
@@ -62,11 +56,8 @@ impl InferenceSummary {
         };
         let joules = |phases: &[&str]| {
             let usages = usages(phases);
-            usages
-                .iter()
-                .map(|usage| usage.energy_j)
-                .sum::<Option<f64>>()
-                .filter(|_| !usages.is_empty())
+            let sum: Option<f64> = usages.iter().map(|usage| usage.energy_j).sum();
+            sum.filter(|_| !usages.is_empty())
         };
         let part = |latency_s: Latency, each: u64, phases: &[&str], memory| {
             let units = *batch as f64 * each as f64;
@@ -79,11 +70,8 @@ impl InferenceSummary {
                 *component_energy_j.entry(name.clone()).or_default() += joules / all_units;
             }
             let energy_j = joules(phases).map(|joules| joules / all_units);
-            let kg_per_j = run
-                .emissions
-                .kg_co2e
-                .zip(run.energy.total_j)
-                .map(|(kg, joules)| kg / joules);
+            let run_totals = run.emissions.kg_co2e.zip(run.energy.total_j);
+            let kg_per_j = run_totals.map(|(kg, joules)| kg / joules);
             InferencePart {
                 throughput: units / latency_s.mean,
                 latency_s,

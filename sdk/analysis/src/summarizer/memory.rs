@@ -11,6 +11,7 @@ impl MemorySummary {
         } else {
             "cuda-pool"
         };
+        let recomputed = memory.stages.iter().filter(|stage| stage.recomputed);
         let level = memory.level(|stage| stage.recomputed);
         Self {
             parameter_bytes: memory.parameter_bytes,
@@ -21,11 +22,7 @@ impl MemorySummary {
             transient_bytes: level.peak_bytes.saturating_sub(level.retained_bytes),
             peak_bytes: memory.peak_bytes(|stage| stage.recomputed),
             unplanned_peak_bytes: memory.peak_bytes(|_| false),
-            recomputed_blocks: memory
-                .stages
-                .iter()
-                .filter(|stage| stage.recomputed)
-                .count(),
+            recomputed_blocks: recomputed.count(),
             measured_peak_bytes: measured.map(|peak| peak.bytes),
             measured_peak_of: measured
                 .map(|peak| if peak.of_pool { on_gpu } else { "process" }.into()),

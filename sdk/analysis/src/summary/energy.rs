@@ -44,6 +44,12 @@ pub struct Energy {
     pub sampler_cpu_percent: Option<f64>,
 }
 
+impl Energy {
+    pub(crate) fn gpus(&self) -> impl Iterator<Item = &GpuSummary> {
+        self.components.iter().filter_map(|part| part.gpu.as_ref())
+    }
+}
+
 /// The energy of one part of the machine.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]

@@ -15,13 +15,10 @@ pub fn write(page: &mut Page, cost: &Cost, run: &Summary) {
         (cost.usd_per_million_samples, "per million samples"),
     ];
     let rate = rates.into_iter().find(|(usd, _)| usd.is_some());
+    let show = |usd| cell::usd(Some(usd));
+    let final_usd = cost.final_usd.map(|usd| cell::estimate(usd, show));
     let figures = [
-        cost.final_usd.map(|usd| {
-            format!(
-                "{} by the end",
-                cell::estimate(usd, |usd| cell::usd(Some(usd)))
-            )
-        }),
+        final_usd.map(|usd| format!("{usd} by the end")),
         rate.map(|(usd, unit)| format!("{} {unit}", cell::usd(usd))),
         cost.idle_gpu_usd
             .map(|usd| format!("{} paid for an idle GPU", cell::usd(Some(usd)))),
@@ -62,22 +59,18 @@ fn headline(cost: &Cost, is_complete: bool) -> String {
         return format!("Cost: unknown, as {reason}.");
     }
     let rent = tariff.usd_per_hour.map(|usd| {
-        let count = if cost.machines > 1 {
-            format!("{} × ", cost.machines)
-        } else {
-            String::new()
-        };
-        let machine = tariff.machine.as_ref().map(|name| format!(" for `{name}`"));
-        let origin = tariff
-            .price_origin
-            .as_ref()
-            .map(|origin| format!(" ({origin})"));
-        format!(
-            "{count}{} an hour{}{}",
-            cell::usd(Some(usd)),
-            machine.unwrap_or_default(),
-            origin.unwrap_or_default()
-        )
+        let mut rent = format!("{} an hour", cell::usd(Some(usd)));
+        if cost.machines > 1 {
+            rent = format!("{} × {rent}", cost.machines);
+        }
+        rent.extend(tariff.machine.iter().map(|name| format!(" for `{name}`")));
+        rent.extend(
+            tariff
+                .price_origin
+                .iter()
+                .map(|origin| format!(" ({origin})")),
+        );
+        rent
     });
     let power = tariff
         .usd_per_kwh

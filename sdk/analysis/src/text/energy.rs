@@ -168,12 +168,8 @@ fn emissions(summary: &Summary, total_j: f64) -> Option<String> {
 
 fn method(part: &Component) -> String {
     let mut method = format!("{}: {}.", part.name, part.method);
-    for sentence in part
-        .hint
-        .iter()
-        .cloned()
-        .chain(part.gpu.as_ref().and_then(state))
-    {
+    let gpu_state = part.gpu.as_ref().and_then(state);
+    for sentence in part.hint.iter().chain(&gpu_state) {
         method += &format!(" {sentence}");
     }
     method

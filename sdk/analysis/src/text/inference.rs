@@ -1,7 +1,5 @@
 //! The inference section of the report.
 
-use candle_meter_record::MemoryPeaks;
-
 use super::cell;
 use crate::{Column, InferenceSummary, Latency, Page, Table};
 
@@ -58,20 +56,11 @@ pub(super) fn write(page: &mut Page, inference: &InferenceSummary) {
     }
     page.table(table);
 
-    let MemoryPeaks {
-        used_bytes,
-        allocated_bytes,
-        reserved_bytes,
-        ..
-    } = inference
-        .generate
-        .as_ref()
-        .unwrap_or(&inference.forward)
-        .memory;
+    let last = inference.generate.as_ref().unwrap_or(&inference.forward);
     let peaks = [
-        (used_bytes, "used"),
-        (allocated_bytes, "allocated"),
-        (reserved_bytes, "reserved"),
+        (last.memory.used_bytes, "used"),
+        (last.memory.allocated_bytes, "allocated"),
+        (last.memory.reserved_bytes, "reserved"),
     ];
     let peaks: Vec<_> = peaks
         .iter()

@@ -83,37 +83,27 @@ impl DetailAggregator {
 
     pub(super) fn advance(&mut self, now: Nanos, sink: &mut impl Sink) {
         self.now = self.now.max(now);
-        let Period {
-            start,
-            steps,
-            entries,
-            ..
-        } = self.period;
-        let length = Nanos(start.0 / RUN_TO_PERIOD).max(MIN_PERIOD);
-        if steps >= STEPS_PER_ENTRY * entries || self.now - start > length {
+        let period = &self.period;
+        let length = Nanos(period.start.0 / RUN_TO_PERIOD).max(MIN_PERIOD);
+        if period.steps >= STEPS_PER_ENTRY * period.entries || self.now - period.start > length {
             self.flush(sink);
         }
     }
 
     pub(super) fn flush(&mut self, sink: &mut impl Sink) {
-        let Period {
-            groups,
-            out_of_step,
-            ..
-        } = std::mem::take(&mut self.period);
+        let period = std::mem::take(&mut self.period);
         self.period.start = self.now;
-        for (group, state) in groups {
+        for (group, state) in period.groups {
             let sums = state.aggregated;
             if let Some(mean) = sums.parts.total().0.checked_div(sums.steps) {
                 *sort::entry(&mut self.mean_times, group.clone()) = Nanos(mean);
             }
             if sums.count() > 0 {
-                sink.record(&Record::AggregatedDetail(
-                    AggregatedDetail { sort: group, sums }.into(),
-                ));
+                let detail = AggregatedDetail { sort: group, sums };
+                sink.record(&Record::AggregatedDetail(detail.into()));
             }
         }
-        for (phase, costs) in out_of_step {
+        for (phase, costs) in period.out_of_step {
             let costs = costs.into_iter().collect();
             sink.record(&Record::OutOfStepCalls(OutOfStepCalls { phase, costs }));
         }

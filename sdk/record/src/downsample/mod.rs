@@ -42,8 +42,8 @@ impl Downsampler {
             Record::Forecast(forecast) => return self.add_forecast(*forecast, sink),
             Record::Phase(phase) => {
                 self.windows.count_interval();
-                self.detail
-                    .advance(phase.start_ns + phase.duration_ns, sink);
+                let end = phase.start_ns + phase.duration_ns;
+                self.detail.advance(end, sink);
             }
             Record::Run(run) => self.run = Run::clone(run),
             Record::End(_) => self.flush(sink),
@@ -62,11 +62,7 @@ impl Downsampler {
     /// Always keeps the first forecast in each tenth of the run, because the report checks those.
     fn add_forecast(&mut self, forecast: Forecast, sink: &mut impl Sink) {
         let kept = self.kept_forecast;
-        let tenths = |forecast: Forecast| {
-            forecast
-                .duration_s
-                .and(self.run.tenths_done(forecast.steps_done))
-        };
+        let tenths = |of: Forecast| of.duration_s.and(self.run.tenths_done(of.steps_done));
         let age = Nanos(kept.at_ns.0 / RUN_TO_FORECAST_AGE).min(MAX_FORECAST_AGE);
         self.held_forecast = Some(forecast);
         if forecast.at_ns >= kept.at_ns + age || tenths(forecast) != tenths(kept) {

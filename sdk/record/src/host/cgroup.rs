@@ -33,16 +33,11 @@ fn memory_limit(process: &Path) -> Option<u64> {
         } else {
             "memory.limit_in_bytes"
         };
-        fs::read_to_string(group.join(name))
-            .ok()?
-            .trim()
-            .parse()
-            .ok()
+        let text = fs::read_to_string(group.join(name)).ok()?;
+        text.trim().parse().ok()
     };
-    groups(process, "memory")
-        .into_iter()
-        .filter_map(limit)
-        .min()
+    let groups = groups(process, "memory");
+    groups.into_iter().filter_map(limit).min()
 }
 
 /// The folders of the process's cgroups and their ancestors, each with whether it is of version 2.
@@ -81,11 +76,8 @@ fn groups_under(mount: &str, memberships: &str, controller: &str) -> Option<Vec<
     // A container may have only its own part of the tree mounted.
     let (root, mount_point) = (paths.next()?, paths.next()?);
     let ancestors = group.strip_prefix(root).ok()?.ancestors();
-    Some(
-        ancestors
-            .map(|group| (Path::new(&mount_point).join(group), is_v2))
-            .collect(),
-    )
+    let folder = |group| (Path::new(&mount_point).join(group), is_v2);
+    Some(ancestors.map(folder).collect())
 }
 
 /// No quota is written as `max` in version 2, and as -1 in version 1.

@@ -153,10 +153,8 @@ impl RunReader {
                 "Skipped {damaged} damaged line(s) of the run file. The first is line {line}, \
                  at column {column}."
             );
-            sink.record(&Record::Finding(Finding::new(
-                FindingCode::DamagedFile,
-                message,
-            )));
+            let finding = Finding::new(FindingCode::DamagedFile, message);
+            sink.record(&Record::Finding(finding));
         }
         Ok(())
     }
@@ -172,12 +170,10 @@ struct Lines {
 
 impl Lines {
     fn open(path: &Path) -> Result<Self, ReadError> {
+        let file = crate::files::open(path).map_err(ReadError::io(path))?;
         Ok(Self {
             path: path.to_owned(),
-            file: BufReader::with_capacity(
-                1 << 16,
-                crate::files::open(path).map_err(ReadError::io(path))?,
-            ),
+            file: BufReader::with_capacity(1 << 16, file),
             line: Vec::new(),
             number: 0,
         })

@@ -88,17 +88,12 @@ impl Destination {
             .is_ok_and(|existing| existing.len() > 0)
         {
             let mut names = (1..).map(|number| self.path.with_extension(format!("other-{number}")));
-            fs::rename(
-                &self.path,
-                names.find(|name| !name.exists()).unwrap_or_default(),
-            )?;
+            let unused = names.find(|name| !name.exists()).unwrap_or_default();
+            fs::rename(&self.path, unused)?;
         }
         let mut options = File::options();
-        let file = options
-            .read(true)
-            .append(true)
-            .create(true)
-            .open(&self.path)?;
+        options.read(true).append(true).create(true);
+        let file = options.open(&self.path)?;
         Ok(OpenFile { file, length: 0 })
     }
 }

@@ -27,11 +27,7 @@ impl Syncer {
     where
         Job: FnOnce() -> io::Result<()> + Send + 'static,
     {
-        if self
-            .running
-            .as_ref()
-            .is_some_and(|sync| !sync.is_finished())
-        {
+        if matches!(&self.running, Some(sync) if !sync.is_finished()) {
             return Ok(());
         }
         self.wait()?;

@@ -74,10 +74,7 @@ pub(super) fn merge(ranks: &[StoredRank], whole: &mut Summary) {
         let kwh = total_j.filter(|&joules| joules > 0.0)? * emissions.pue? / JOULES_PER_KWH;
         Some(1e3 * kg_co2e? / kwh)
     };
-    if ranks
-        .windows(2)
-        .any(|pair| pair[0].run.grid != pair[1].run.grid)
-    {
+    if ranks.iter().any(|rank| rank.run.grid != ranks[0].run.grid) {
         emissions.g_per_kwh = intensity();
         emissions.source = Some("the mean of the ranks' own figures".to_owned());
         emissions.assumed = ranks.iter().any(|rank| rank.summary.emissions.assumed);
@@ -89,11 +86,9 @@ impl<'a> SharedHardware<'a> {
     /// The components that count towards the total. Processes' shares add up, but readings of the
     /// whole device do not, so the largest of those represents them all.
     fn counted(&self) -> Vec<(&'a StoredRank, &'a Component)> {
-        let (whole, parts): (Vec<_>, Vec<_>) = self
-            .all
-            .iter()
-            .copied()
-            .partition(|(_, view)| view.scope == Scope::Device);
+        let views = self.all.iter().copied();
+        let (whole, parts): (Vec<_>, Vec<_>) =
+            views.partition(|(_, view)| view.scope == Scope::Device);
         let joules = |view: &(_, &Component)| view.1.joules.unwrap_or(0.0);
         match whole
             .into_iter()

@@ -36,20 +36,16 @@ pub(crate) fn merge(ranks: &[StoredRank], started: Timestamp) -> Summary {
         whole.findings = findings(ranks);
         let first_end_s = ranks.iter().map(end_s).fold(f64::INFINITY, f64::min);
         let is_late = |rank: &&StoredRank| end_s(rank) - rank.summary.duration_s > first_end_s;
-        let mut late = ranks
-            .iter()
-            .filter(is_late)
-            .map(|rank| rank.run.job.rank)
-            .peekable();
+        let late = ranks.iter().filter(is_late);
+        let mut late = late.map(|rank| rank.run.job.rank).peekable();
         if late.peek().is_some() {
             let message = format!(
                 "According to the files, {} started after another rank had ended, so they may be from \
                  different launches. Give each launch its own CANDLE_METER_JOB.",
                 listed(late)
             );
-            whole
-                .findings
-                .push(Finding::new(FindingCode::RanksApart, message));
+            let finding = Finding::new(FindingCode::RanksApart, message);
+            whole.findings.push(finding);
         }
         energy::merge(ranks, &mut whole);
         straggler::find(ranks, &mut whole);
@@ -68,9 +64,8 @@ pub(crate) fn merge(ranks: &[StoredRank], started: Timestamp) -> Summary {
             listed(missing),
             whole.job.size
         );
-        whole
-            .findings
-            .push(Finding::new(FindingCode::MissingRanks, message));
+        let finding = Finding::new(FindingCode::MissingRanks, message);
+        whole.findings.push(finding);
     }
     whole.verdict = candle_meter_analysis::verdict(&whole);
     whole
@@ -106,11 +101,8 @@ fn findings(ranks: &[StoredRank]) -> Vec<Finding> {
 }
 
 fn listed(mut ranks: impl Iterator<Item = u32>) -> String {
-    let some: Vec<_> = ranks
-        .by_ref()
-        .take(MAX_LISTED)
-        .map(|rank| rank.to_string())
-        .collect();
+    let first = ranks.by_ref().take(MAX_LISTED);
+    let some: Vec<_> = first.map(|rank| rank.to_string()).collect();
     let plural = if some.len() > 1 { "s" } else { "" };
     let more = ranks.next().map_or("", |_| " and more");
     format!("rank{plural} {}{more}", some.join(", "))
