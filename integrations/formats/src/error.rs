@@ -1,3 +1,5 @@
+//! The error that all the writers in this crate return.
+
 use std::io;
 
 use candle_meter_record::ReadError;
@@ -12,7 +14,7 @@ pub enum WriteError {
     Output(#[from] io::Error),
 }
 
-/// csv's own conversion hides the kind of an I/O error, such as a closed pipe.
+/// Keeps the kind of an I/O error, such as a closed pipe, which csv's own conversion hides.
 impl From<csv::Error> for WriteError {
     fn from(error: csv::Error) -> Self {
         Self::Output(match error.kind() {

@@ -1,10 +1,11 @@
-//! Tidy tables in CSV: one observation in a row, and an empty cell for what is unknown.
+//! Writes the steps or the layers of stored runs as CSV, with one observation in each row. An
+//! unknown value is an empty cell.
 
 use std::collections::BTreeSet;
 use std::io::Write;
 
 use candle_meter_analysis::{LayerSummary, Traced, cell};
-use candle_meter_record::{Basis, Nanos, Run};
+use candle_meter_record::{Basis, Nanos, Parts, Run};
 use candle_meter_report::{StoredRank, StoredRun, Visit};
 
 use crate::WriteError;
@@ -14,42 +15,40 @@ type Cells<const N: usize> = [(&'static str, String); N];
 
 /// Writes a row for every step, with a column for each number that the program recorded.
 pub fn steps(runs: &[StoredRun], output: &mut dyn Write) -> Result<(), WriteError> {
-    let summaries = ranks(runs).map(|rank| &rank.summary);
-    let sets = summaries.flat_map(|all| {
-        all.phases
-            .iter()
-            .map(|phase| &phase.steps)
-            .chain([&all.training])
-    });
-    let values: BTreeSet<_> = sets.flat_map(|steps| steps.values.keys()).collect();
+    let mut values = BTreeSet::new();
+    for StoredRank { summary, .. } in ranks(runs) {
+        values.extend(summary.training.values.keys());
+        for phase in &summary.phases {
+            values.extend(phase.steps.values.keys());
+        }
+    }
 
     let mut table = csv::Writer::from_writer(output);
-    let columns = names(key(&Run::default(), None)).chain(names(of_step(None)));
+    let columns = names(key(&Run::default(), None)).chain(names(step_cells(None)));
     table.write_record(columns.chain(values.iter().map(|name| format!("value.{name}"))))?;
     for_each_step(runs, |run, traced| {
         let named = &traced.step.values.named;
         let values = values
             .iter()
             .map(|&name| number(named.get(name).map(|value| value.0)));
-        table.write_record(
-            cells(key(run, Some(traced)))
-                .chain(cells(of_step(Some(traced))))
-                .chain(values),
-        )
+        let fixed = cells(key(run, Some(traced))).chain(cells(step_cells(Some(traced))));
+        table.write_record(fixed.chain(values))
     })?;
     Ok(table.flush()?)
 }
 
-/// Writes a row for every layer of every detailed step, and for what no layer owns.
+/// Writes a row for every layer of every detailed step, and for the time outside all layers.
 pub fn layers(runs: &[StoredRun], output: &mut dyn Write) -> Result<(), WriteError> {
     let mut table = csv::Writer::from_writer(output);
     table.write_record(
-        names(key(&Run::default(), None)).chain(names(of_layer(&LayerSummary::default()))),
+        names(key(&Run::default(), None)).chain(names(layer_cells(&LayerSummary::default()))),
     )?;
     for_each_step(runs, |run, traced| {
         let key = key(run, Some(traced));
         let mut rows = traced.rows().into_iter();
-        rows.try_for_each(|row| table.write_record(cells(key.clone()).chain(cells(of_layer(&row)))))
+        rows.try_for_each(|row| {
+            table.write_record(cells(key.clone()).chain(cells(layer_cells(&row))))
+        })
     })?;
     Ok(table.flush()?)
 }
@@ -70,63 +69,50 @@ fn for_each_step(
     })
 }
 
-/// The columns that join the two tables. Without a step, it serves for their names.
+/// The columns that join the two tables. Pass no step to get only the columns' names.
 fn key(run: &Run, traced: Option<&Traced<'_>>) -> Cells<6> {
     let step = traced.map(|traced| &traced.step);
+    let start_s = step.map(|step| step.extent().start_ns.as_secs());
     [
         ("run", text(Some(run.label()))),
         ("rank", run.job.rank.to_string()),
         ("phase", text(step.map(|step| &*step.phase))),
         ("step", number(step.map(|step| step.index))),
         ("step_kind", text(step.map(|step| step.sort().kind()))),
-        (
-            "start_s",
-            number(step.map(|step| step.extent().start_ns.as_secs())),
-        ),
+        ("start_s", number(start_s)),
     ]
 }
 
-fn of_step(traced: Option<&Traced<'_>>) -> Cells<16> {
+/// The columns of a step. Pass no step to get only their names.
+fn step_cells(traced: Option<&Traced<'_>>) -> Cells<16> {
     let step = traced.map(|traced| &traced.step);
     let (parts, values) = (step.map(|step| step.parts), step.map(|step| &step.values));
     let energy = traced.and_then(Traced::energy);
+    let host_ns = step.and_then(|step| Some(step.host?.total()));
+    let loss = values.and_then(|values| Some(values.loss?.0));
     let millis = |time: Option<Nanos>| number(time.map(Nanos::as_millis));
+    let part_ms = |time: fn(Parts) -> Option<Nanos>| millis(parts.and_then(time));
     [
         ("detailed", number(step.map(|step| !step.calls.is_empty()))),
         ("slow", number(step.map(|step| step.slow))),
         ("step_ms", millis(parts.map(|parts| parts.total()))),
         ("data_ms", millis(parts.map(|parts| parts.data_ns))),
-        (
-            "forward_ms",
-            millis(parts.and_then(|parts| parts.forward_ns)),
-        ),
-        (
-            "backward_ms",
-            millis(parts.and_then(|parts| parts.backward_ns)),
-        ),
-        (
-            "optimizer_ms",
-            millis(parts.and_then(|parts| parts.optimizer_ns)),
-        ),
+        ("forward_ms", part_ms(|parts| parts.forward_ns)),
+        ("backward_ms", part_ms(|parts| parts.backward_ns)),
+        ("optimizer_ms", part_ms(|parts| parts.optimizer_ns)),
         ("meter_ms", millis(parts.map(|parts| parts.meter_ns))),
         ("other_ms", millis(parts.map(|parts| parts.other_ns))),
         ("data_basis", text(step.map(|step| step.data_basis.name()))),
-        (
-            "host_ms",
-            millis(step.and_then(|step| Some(step.host?.total()))),
-        ),
+        ("host_ms", millis(host_ns)),
         ("energy_j", number(energy.map(|(joules, _)| joules))),
         ("energy_basis", text(energy.map(|(_, basis)| basis.name()))),
         ("samples", number(values.and_then(|values| values.samples))),
         ("tokens", number(values.and_then(|values| values.tokens))),
-        (
-            "loss",
-            number(values.and_then(|values| Some(values.loss?.0))),
-        ),
+        ("loss", number(loss)),
     ]
 }
 
-fn of_layer(row: &LayerSummary) -> Cells<17> {
+fn layer_cells(row: &LayerSummary) -> Cells<17> {
     [
         ("path", text(Some(&row.path))),
         ("parent", text(row.parent.as_deref())),

@@ -1,4 +1,5 @@
-//! Times each family of candle's operators over a sweep of shapes, for the predictor to learn from.
+//! Times each family of candle's operators over a range of shapes, for the predictor to learn from.
+//! The `predict` command runs it on the CPU, and the real-GPU checks run it on a GPU.
 //!
 //! This crate is internal to `candle-meter`: its API may change in any release.
 
@@ -11,8 +12,7 @@ pub use candle_core::Error;
 pub use candle_core::utils::get_num_threads as threads;
 use candle_core::{DType, Device, Result, Tensor};
 use candle_meter_analysis::Dtype;
-use candle_meter_predict::Family;
-use candle_meter_predict::Family::*;
+use candle_meter_predict::Family::{self, *};
 use candle_meter_predict::Operator;
 
 const FAMILIES: [Family; 23] = [
@@ -45,62 +45,59 @@ const KERNEL_SIDE: usize = 3;
 /// `index_add` takes its rows one by one on a GPU, so more would take seconds.
 const MAX_ADDED_ROWS: usize = 1 << 16;
 const TABLE_ROWS: u32 = 64;
-/// The first call of each shape is not timed. Results are kept, as a graph keeps them.
+/// The timed calls of each shape, after one warm-up call. Their results stay alive, as in a graph.
 const CALLS: usize = 3;
 
-/// How far a sweep goes.
+/// The size of a sweep.
 #[derive(Clone, Copy, Debug)]
 pub struct Reach {
-    /// The shapes for each family.
+    /// The number of shapes for each family.
     pub shapes: u32,
-    /// The elements of the largest result.
+    /// The number of elements in the largest result.
     pub elements: usize,
 }
 
 impl Reach {
-    /// Up to the tensors of a large batch.
+    /// A sweep up to the size of a large batch's tensors.
     pub const GPU: Self = Self {
         shapes: 40,
         elements: 1 << 26,
     };
 }
 
-/// A sweep of a few seconds on this machine's processor.
+/// Runs a sweep of a few seconds on this machine's CPU.
 pub fn sweep_processor(dtype: Dtype) -> Result<Vec<(Operator, f64)>> {
-    sweep(
-        &Device::Cpu,
-        dtype,
-        Reach {
-            shapes: 25,
-            elements: 1 << 21,
-        },
-        |calls| {
-            let start = Instant::now();
-            let _kept = calls()?;
-            Ok(start.elapsed().as_secs_f64() * 1e3)
-        },
-    )
+    let size = Reach {
+        shapes: 25,
+        elements: 1 << 21,
+    };
+    sweep(&Device::Cpu, dtype, size, |calls| {
+        let start = Instant::now();
+        let _results = calls()?;
+        Ok(start.elapsed().as_secs_f64() * 1e3)
+    })
 }
 
 /// A few calls of one operator, which return their results.
 pub type Calls<'a> = &'a dyn Fn() -> Result<Vec<Tensor>>;
 
-/// Each operator with its milliseconds, launch included. `time_ms` is the device's stopwatch.
+/// Returns each operator with its milliseconds, launch included. `time_ms` must run the calls, and
+/// return how long the device took.
 pub fn sweep(
     device: &Device,
     dtype: Dtype,
-    reach: Reach,
+    size: Reach,
     time_ms: impl Fn(Calls<'_>) -> Result<f64>,
 ) -> Result<Vec<(Operator, f64)>> {
     let mut timings = Vec::new();
-    // Every family at each size in turn, so that a slow moment does not fall on one of them.
-    for shape in 0..reach.shapes {
-        let progress = f64::from(shape + 1) / f64::from(reach.shapes);
-        let elements = (256.0 * (reach.elements as f64 / 256.0).powf(progress)) as usize;
+    // The families are interleaved, so that a slow moment of the machine does not fall on just one.
+    for shape in 0..size.shapes {
+        let progress = f64::from(shape + 1) / f64::from(size.shapes);
+        let elements = (256.0 * (size.elements as f64 / 256.0).powf(progress)) as usize;
         for family in FAMILIES {
             let width = WIDTHS[shape as usize % WIDTHS.len()];
             let (operator, call) = prepare(family, elements, width, dtype, device)?;
-            let _first = call()?;
+            let _warm_up = call()?;
             let ms = time_ms(&|| (0..CALLS).map(|_| call()).collect())?;
             timings.push((operator, (ms / CALLS as f64).max(1e-6)));
         }
@@ -110,7 +107,7 @@ pub fn sweep(
 
 type Call = Box<dyn Fn() -> Result<Tensor>>;
 
-/// An operator whose result has about so many elements, and a way to run it.
+/// An operator whose result has about `elements` elements, and a closure that runs it.
 fn prepare(
     family: Family,
     elements: usize,
@@ -124,7 +121,7 @@ fn prepare(
         Dtype::Bf16 => DType::BF16,
         Dtype::F64 => DType::F64,
     };
-    // Only the first row is drawn, which is quick, and it keeps clear of subnormal numbers.
+    // One random row is repeated, which is quick. Its values are far from subnormal numbers.
     let filled = |dims: &[usize]| {
         let row = Tensor::rand(0.5f32, 1.5, dims.last().copied().unwrap_or(1), device)?;
         row.to_dtype(candle_dtype)?.broadcast_as(dims)?.contiguous()
@@ -136,22 +133,16 @@ fn prepare(
         Linear => {
             let (rows, inputs) = ((rows / 4).max(2), (elements.isqrt() / 64).clamp(1, 64) * 32);
             let (x, weight) = (filled(&[rows, inputs])?, filled(&[width, inputs])?.t()?);
-            (
-                product([1, rows, inputs, width]),
-                Box::new(move || x.matmul(&weight)),
-            )
+            let operator = product([1, rows, inputs, width]);
+            (operator, Box::new(move || x.matmul(&weight)))
         }
         Bmm => {
             let (count, size) = ((elements / 2 / (width * width)).max(1), (width / 2).min(64));
             let side = width.min(elements.isqrt());
-            let (x, y) = (
-                filled(&[count, side, size])?,
-                filled(&[count, side, size])?.t()?,
-            );
-            (
-                product([count, side, size, side]),
-                Box::new(move || x.matmul(&y)),
-            )
+            let x = filled(&[count, side, size])?;
+            let y = filled(&[count, side, size])?.t()?;
+            let operator = product([count, side, size, side]);
+            (operator, Box::new(move || x.matmul(&y)))
         }
         Conv | ConvTransposed => {
             let (channels, side) = ((width / 8).min(64), 16);
@@ -162,27 +153,19 @@ fn prepare(
                 Conv => x.conv2d(&kernel, 1, 1, 1, 1),
                 _ => x.conv_transpose2d(&kernel, 1, 0, 1, 1),
             };
-            (
-                product([
-                    1,
-                    images * side * side,
-                    channels * KERNEL_SIDE.pow(2),
-                    channels,
-                ]),
-                Box::new(call),
-            )
+            let (positions, inputs) = (images * side * side, channels * KERNEL_SIDE.pow(2));
+            (product([1, positions, inputs, channels]), Box::new(call))
         }
         IndexAdd => {
             let rows = rows.min(MAX_ADDED_ROWS);
             let ids = Tensor::from_iter((0..TABLE_ROWS).cycle().take(rows), device)?;
-            let (table, added) = (
-                filled(&[TABLE_ROWS as usize, width])?,
-                filled(&[rows, width])?,
-            );
-            let operator = Operator::over(family, dtype, [rows as f64, width as f64]);
+            let table = filled(&[TABLE_ROWS as usize, width])?;
+            let added = filled(&[rows, width])?;
+            let operator = Operator::elementwise(family, dtype, [rows as f64, width as f64]);
             (operator, Box::new(move || table.index_add(&ids, &added, 0)))
         }
-        // With three dimensions, as a layer's have. candle's strided loops are slower for each one.
+        // These tensors have three dimensions, like a layer's, since each one slows candle's
+        // strided loops.
         _ => {
             let (half, rows) = (rows / 2, rows / 2 * 2);
             let x = filled(&[2, half, width])?;
@@ -193,7 +176,7 @@ fn prepare(
                 Transposed => filled(&[2, width, half])?.t()?,
                 _ => x.force_contiguous()?,
             };
-            let operator = Operator::over(family, dtype, [rows as f64, width as f64]);
+            let operator = Operator::elementwise(family, dtype, [rows as f64, width as f64]);
             (operator, Box::new(move || run(family, &x, &other)))
         }
     })

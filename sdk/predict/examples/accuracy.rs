@@ -10,10 +10,11 @@ use candle_meter_predict::{Family, Framework, Predictor, Prior, Subject, Table, 
 
 const DRAWS: usize = 3;
 /// A family with fewer timings on a GPU cannot spare 200 and still be tested.
-const LEAST_TIMINGS: usize = 400;
+const MIN_TIMINGS: usize = 400;
 const MAX_TESTED: usize = 400;
 
-/// For each case and each group of its rows: every error, and whether its interval held.
+/// For each case and each group of its rows: every error, and whether its interval covered the
+/// truth.
 #[derive(Default)]
 struct Scores(BTreeMap<String, BTreeMap<String, Vec<(f64, bool)>>>);
 
@@ -27,23 +28,23 @@ impl Scores {
     ) -> Result<(), Error> {
         let mut predictor = Predictor::default();
         predictor.learn_timings(learnt.iter().copied());
-        let mut timers = Timers::new(&predictor, prior);
+        let mut time_models = Timers::new(&predictor, prior);
         for Timing {
             case: row,
             ms,
             is_suspect,
         } in tested
         {
-            let (prediction, gpu) = (timers.predict(row)?, &row.device.name);
+            let (prediction, gpu) = (time_models.predict(row)?, &row.device.name);
             let group = match row.subject {
                 Subject::Operator(operator) => {
                     format!("{gpu} {} {}", operator.family, operator.dtype)
                 }
                 Subject::Step(..) => gpu.clone(),
             };
-            let sound = (matches!(row.subject, Subject::Step(..)) && !is_suspect)
+            let unsuspected = (matches!(row.subject, Subject::Step(..)) && !is_suspect)
                 .then(|| format!("{case}, less the suspect"));
-            for case in sound.into_iter().chain([case.to_owned()]) {
+            for case in unsuspected.into_iter().chain([case.to_owned()]) {
                 let score = ((prediction.value / ms - 1.0).abs(), prediction.covers(*ms));
                 self.0
                     .entry(case)
@@ -124,12 +125,12 @@ fn score_steps(
         Subject::Step(model, workload) => Some((model, workload.pass)),
         Subject::Operator(_) => None,
     };
-    let of_pass = |passes: &[_]| {
+    let of_pass = |passes: &[_]| -> Vec<_> {
         steps
             .iter()
             .filter(|timing| step(timing).is_some_and(|(_, pass)| passes.contains(&pass)))
             .copied()
-            .collect::<Vec<_>>()
+            .collect()
     };
     use candle_meter_predict::Pass::{Gradient, Step};
     scores.add("Steps, unseen GPU", prior, &[], steps)?;
@@ -156,7 +157,7 @@ fn score_steps(
         let is_of_another_model = |other: &&Timing| {
             step(other)
                 .zip(step(tested))
-                .is_some_and(|(a, b)| !a.0.has_the_blocks_of(&b.0))
+                .is_some_and(|(a, b)| !a.0.has_same_blocks(&b.0))
         };
         let others: Vec<_> = steps.iter().copied().filter(is_of_another_model).collect();
         scores.add("Steps, after other models' steps", prior, &others, [tested])?;
@@ -191,11 +192,10 @@ fn score_operators(scores: &mut Scores, prior: &Prior, operators: &[&Timing]) ->
         random.shuffle(&mut timings);
         let (tested, learnt) = timings.split_at(timings.len() / 5);
         scores.add(&format!("{what}, same GPU"), prior, learnt, tested)?;
-        for count in [10, 50, 200]
-            .into_iter()
-            .filter(|_| timings.len() >= LEAST_TIMINGS)
-            .collect::<Vec<_>>()
-        {
+        if timings.len() < MIN_TIMINGS {
+            continue;
+        }
+        for count in [10, 50, 200] {
             for _ in 0..DRAWS {
                 random.shuffle(&mut timings);
                 // In proportion to the family's rows, as in the other cases.

@@ -11,7 +11,7 @@ fn main() -> Result<(), Error> {
             &Table::read(path.as_ref(), &predictor.gpus, Framework::Pytorch)?.timings()?,
         );
     }
-    // A line for each card and each curve, so that a new fit makes a readable diff.
+    // A line for each GPU and each curve, so that a new fit makes a readable diff.
     let json = serde_json::to_string(&Prior::fit(&predictor)?)?;
     println!(
         "{}",

@@ -1,6 +1,6 @@
-//! How much more the machine that is chosen costs than the truly cheapest, on measured steps. Each GPU
-//! is ranked with a prior that was fitted without it:
-//! `cargo run --release -p candle-meter-predict --example regret -- FILE...`.
+//! Measures the regret of `choose` on timed steps: how much more the chosen machine costs than the
+//! one that is truly cheapest. Each GPU is ranked with a prior that was fitted without it. Run it
+//! with `cargo run --release -p candle-meter-predict --example regret -- FILE...`.
 
 use std::collections::BTreeMap;
 use std::io::Write;
@@ -11,7 +11,7 @@ use candle_meter_predict::{
 };
 use candle_meter_prices::Prices;
 
-/// For each measured card, by the start of its name: its machine on Google's cloud, and the cheapest
+/// For each measured GPU, by the start of its name: its machine on Google's cloud, and the cheapest
 /// anywhere that has it alone, on demand.
 const MACHINES: [(&str, [&str; 2]); 6] = [
     ("P4", ["gcp:n1-standard-8+P4", "gcp:n1-highmem-2+P4"]),
@@ -32,52 +32,54 @@ fn main() -> Result<(), Error> {
             Table::read(path.as_ref(), &Default::default(), Framework::Pytorch)?.timings()?,
         );
     }
-    // For each list of prices and each step: every card's predicted and true cost.
+    // For each list of prices and each step: every GPU's predicted and true cost.
     let (mut priors, mut costs) = (BTreeMap::new(), BTreeMap::<_, Vec<_>>::new());
     for timing in timings
         .iter()
-        .filter(|it| matches!(it.case.subject, Subject::Step(..)))
+        .filter(|timing| matches!(timing.case.subject, Subject::Step(..)))
     {
-        let card = &timing.case.device;
-        let Some((_, machines)) = MACHINES
-            .iter()
-            .find(|(name, _)| card.name.starts_with(name))
+        let gpu = &timing.case.device;
+        let Some((_, machines)) = MACHINES.iter().find(|(name, _)| gpu.name.starts_with(name))
         else {
-            println!("SKIPPED, as no machine has it: {}", card.name);
+            println!("SKIPPED, as no machine has it: {}", gpu.name);
             continue;
         };
-        if !priors.contains_key(&card.name) {
+        if !priors.contains_key(&gpu.name) {
             let mut others = Predictor::default();
-            others.learn_timings(timings.iter().filter(|it| !it.case.device.is_twin_of(card)));
-            priors.insert(card.name.clone(), Prior::fit(&others)?);
+            others.learn_timings(
+                timings
+                    .iter()
+                    .filter(|other| !other.case.device.is_twin_of(gpu)),
+            );
+            priors.insert(gpu.name.clone(), Prior::fit(&others)?);
         }
         for (list, machine) in machines.iter().enumerate() {
-            let [predicted, truth] = cost(timing, machine, &priors[&card.name])?;
+            let [predicted, truth] = cost(timing, machine, &priors[&gpu.name])?;
             let step = format!("{:?}", timing.case.subject);
             costs
                 .entry((list, step))
                 .or_default()
-                .push((predicted, truth, &card.name));
+                .push((predicted, truth, &gpu.name));
         }
     }
     for list in 0..2 {
         let mut regrets = Vec::new();
-        for (_, cards) in costs
+        for (_, gpus) in costs
             .iter()
-            .filter(|((own, _), cards)| *own == list && cards.len() > 1)
+            .filter(|((own, _), gpus)| *own == list && gpus.len() > 1)
         {
-            let chosen = cards
+            let chosen = gpus
                 .iter()
                 .min_by(|a, b| a.0.total_cmp(&b.0))
-                .unwrap_or(&cards[0]);
-            let cheapest = cards
+                .unwrap_or(&gpus[0]);
+            let cheapest = gpus
                 .iter()
                 .min_by(|a, b| a.1.total_cmp(&b.1))
-                .unwrap_or(&cards[0]);
+                .unwrap_or(&gpus[0]);
             let regret = 100.0 * (chosen.1 / cheapest.1 - 1.0);
             println!(
-                "of {} cards, chose {:<13} for {:<13} {regret:5.1}% more",
-                cards.len(),
+                "of {} GPUs, chose {:<13} for {:<13} {regret:5.1}% more",
+                gpus.len(),
                 chosen.2,
                 cheapest.2
             );
@@ -96,10 +98,13 @@ fn main() -> Result<(), Error> {
     Ok(())
 }
 
-/// Predicted and true, of one step. It is infinite if the card is left out.
+/// The predicted and the true cost of one step. The predicted one is infinite if the GPU is left
+/// out.
 fn cost(timing: &Timing, machine: &str, prior: &Prior) -> Result<[f64; 2], Error> {
     let Subject::Step(model, workload) = timing.case.subject else {
-        return Err(Error::Invalid("that is no step".to_owned()));
+        return Err(Error::Invalid(
+            "the timing is not of a whole step".to_owned(),
+        ));
     };
     let (mut prices, mut list) = (Prices::default(), tempfile::NamedTempFile::new()?);
     let usd = prices
@@ -111,7 +116,7 @@ fn cost(timing: &Timing, machine: &str, prior: &Prior) -> Result<[f64; 2], Error
         timing.case.device.name
     )?;
     prices.add_file(list.path())?;
-    let question = PredictionRequest {
+    let request = PredictionRequest {
         model: Some(model.into()),
         batch: Some(workload.batch as u64),
         seq: Some(workload.seq as u64),
@@ -123,7 +128,7 @@ fn cost(timing: &Timing, machine: &str, prior: &Prior) -> Result<[f64; 2], Error
         ..PredictionRequest::default()
     };
     let search = Search {
-        question,
+        question: request,
         providers: vec!["own".to_owned()],
         ..Search::default()
     };
@@ -143,7 +148,7 @@ fn cost(timing: &Timing, machine: &str, prior: &Prior) -> Result<[f64; 2], Error
         ranking
             .shapes
             .first()
-            .map_or(f64::INFINITY, |it| it.cost_usd.value),
+            .map_or(f64::INFINITY, |best| best.cost_usd.value),
         timing.ms / 3.6e6 * usd,
     ])
 }

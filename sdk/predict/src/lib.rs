@@ -1,6 +1,16 @@
 //! Predicts the time of a step and of a run: from a description of the model, or from stored
 //! runs. It also plans memory and ranks machines. A training program does not compile it.
 //!
+//! A described model goes through these modules in order:
+//!
+//! 1. `network` parses it into a list of layers.
+//! 2. `lower` turns each layer into the `operator`s that candle or PyTorch would run.
+//! 3. `time_model` gives each operator a time, from the built-in `prior` and from a `fit` to the
+//!    user's own timings, which the `predictor` holds.
+//! 4. `answer` adds the times up to a [`Prediction`].
+//!
+//! `choose` repeats that for every machine with a price. `plan` picks the layers to recompute.
+//!
 //! This crate is internal to `candle-meter`: its API may change in any release. The format of a
 //! saved [`Predictor`] may not.
 
@@ -11,6 +21,7 @@
 )]
 
 mod answer;
+mod case;
 mod choose;
 mod fit;
 mod lower;
@@ -20,15 +31,16 @@ mod plan;
 mod predictor;
 mod prior;
 mod table;
-mod timer;
+mod time_model;
 
 pub use answer::{LayerPrediction, Memory, Prediction, PredictionRequest};
-pub use choose::{Candidate, Goal, Knowledge, LeftOut, Ranking, Search};
+pub use case::{Case, Subject, Timing};
+pub use choose::{Candidate, Goal, LeftOut, Ranking, Search, TimeBasis};
 pub use lower::{Counts, count};
 pub use network::{Framework, Network, Optimizer, Pass, Transformer, Workload};
 pub use operator::{Family, Operator};
-pub use plan::{ForRun, Plan, Point, Problem, Status};
+pub use plan::{CurvePoint, Plan, Problem, RunPlan, Status};
 pub use predictor::Predictor;
 pub use prior::Prior;
-pub use table::{Case, Subject, Table, Timing, write_timings};
-pub use timer::Timers;
+pub use table::{Table, write_timings};
+pub use time_model::Timers;

@@ -1,6 +1,6 @@
-//! All that has been learnt, and the file that keeps it.
-//!
-//! The file holds measurements and not weights, so that a later release can fit other models to it.
+//! [`Predictor`], the store of everything that was learnt from a user's timings and runs, and its
+//! file. The file holds measurements and not fitted weights, so that a later release can fit other
+//! models.
 
 use std::path::Path;
 use std::sync::Arc;
@@ -12,39 +12,44 @@ use candle_meter_record::Run;
 use candle_meter_report::StoredRun;
 use serde::{Deserialize, Serialize};
 
-use crate::{Case, Framework, Operator, Subject, Timing};
+use crate::case::{Case, Subject, Timing};
+use crate::network::Framework;
+use crate::operator::Operator;
 
-/// The oldest go first.
+/// Beyond this, the oldest timings are dropped.
 const MAX_TIMINGS_PER_DEVICE: usize = 100_000;
-/// The driver keeps up to about this much of the total that `nvidia-smi` shows. An L40 has 46,068 MiB
-/// there, and CUDA reports 44.40 GiB.
+/// The driver keeps up to about this much of the total that `nvidia-smi` shows. An L40 has 46,068
+/// MiB there, and CUDA reports 44.40 GiB.
 const DRIVER_BYTES: f64 = (640 << 20) as f64;
-/// Timings and runs that predictions can rest on.
+
+/// The timings and the profiles of runs that predictions are based on.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Predictor {
-    /// With those that the user added.
+    /// The GPUs' spec sheets, including those that the user added.
     pub gpus: Gpus,
-    /// This machine's processor and its threads, as [`Host::processor`](candle_meter_record::Host::processor) gives them.
+    /// This machine's processor and its threads, as
+    /// [`Host::processor`](candle_meter_record::Host::processor) gives them.
     #[serde(skip)]
     pub processor: Option<String>,
-    measured: Vec<Measured>,
+    measured: Vec<DeviceTimings>,
     profiles: Profiles,
 }
 
 /// One framework's timings on one device.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub(crate) struct Measured {
+pub(crate) struct DeviceTimings {
     pub(crate) device: Device,
-    /// Which one, if the device is a processor.
+    /// The processor's name, if the device is a CPU.
     processor: Option<String>,
     pub(crate) framework: Framework,
+    /// Each with its time in milliseconds, oldest first.
     pub(crate) timings: Vec<(Subject, f64)>,
-    /// How many of the last were learnt since the file was read.
+    /// How many of the latest timings were added since the file was read.
     #[serde(skip)]
     unsaved: usize,
 }
 
-impl Measured {
+impl DeviceTimings {
     pub(crate) fn operators(&self) -> impl Iterator<Item = (&Operator, f64)> {
         self.timings
             .iter()
@@ -54,13 +59,13 @@ impl Measured {
             })
     }
 
-    fn is_of(&self, device: &Device, processor: &Option<String>, framework: Framework) -> bool {
+    fn matches(&self, device: &Device, processor: &Option<String>, framework: Framework) -> bool {
         self.framework == framework
             && self.device.is_twin_of(device)
             && self.processor == *processor
     }
 
-    fn trim(&mut self) {
+    fn drop_oldest(&mut self) {
         self.timings
             .drain(..self.timings.len().saturating_sub(MAX_TIMINGS_PER_DEVICE));
     }
@@ -81,12 +86,12 @@ impl Predictor {
     pub fn open(path: &Path) -> Result<Self, Error> {
         let predictor: Self = predictor_file::read(path)?;
         in_file(path, || {
-            predictor.measured.iter().try_for_each(Measured::check)
+            predictor.measured.iter().try_for_each(DeviceTimings::check)
         })?;
         Ok(predictor)
     }
 
-    /// The same, but with no file there it is empty.
+    /// Like [`Self::open`], but returns an empty predictor if the file does not exist.
     pub fn open_or_new(path: &Path) -> Result<Self, Error> {
         match predictor_file::is_missing(path) {
             true => Ok(Self::default()),
@@ -99,19 +104,19 @@ impl Predictor {
         predictor_file::update(path, |saved: &mut Self| saved.merge(self))
     }
 
-    /// Takes what `other` has learnt since it was read, and whatever else this lacks.
+    /// Adds what `other` has learnt since its file was read, and anything else that `self` lacks.
     fn merge(&mut self, mut other: Self) {
         other.gpus.add_missing(std::mem::take(&mut self.gpus));
         self.gpus = other.gpus;
         for measured in other.measured {
-            let is_alike = |known: &&mut Measured| {
-                known.is_of(&measured.device, &measured.processor, measured.framework)
+            let matches = |known: &&mut DeviceTimings| {
+                known.matches(&measured.device, &measured.processor, measured.framework)
             };
-            match self.measured.iter_mut().find(is_alike) {
+            match self.measured.iter_mut().find(matches) {
                 Some(known) => {
                     let saved = measured.timings.len().saturating_sub(measured.unsaved);
                     known.timings.extend(&measured.timings[saved..]);
-                    known.trim();
+                    known.drop_oldest();
                 }
                 None => self.measured.push(measured),
             }
@@ -122,11 +127,11 @@ impl Predictor {
     /// Learns from a table's measured rows.
     pub fn learn_timings<'a>(&mut self, timings: impl IntoIterator<Item = &'a Timing>) {
         for Timing { case, ms, .. } in timings.into_iter().filter(|timing| !timing.is_suspect) {
-            let known = self.place_of(&case.device, case.framework);
+            let known = self.index_of(&case.device, case.framework);
             let index = known.unwrap_or_else(|| {
                 let (device, framework) = (Device::clone(&case.device), case.framework);
                 let processor = self.processor.clone().filter(|_| device.is_cpu());
-                self.measured.push(Measured {
+                self.measured.push(DeviceTimings {
                     device,
                     processor,
                     framework,
@@ -138,7 +143,9 @@ impl Predictor {
             self.measured[index].timings.push((case.subject, *ms));
             self.measured[index].unsaved += 1;
         }
-        self.measured.iter_mut().for_each(Measured::trim);
+        self.measured
+            .iter_mut()
+            .for_each(DeviceTimings::drop_oldest);
     }
 
     /// Learns from timings of candle's operators on this machine's processor.
@@ -153,7 +160,8 @@ impl Predictor {
             ms,
             is_suspect: false,
         };
-        self.learn_timings(&timings.iter().map(timing).collect::<Vec<_>>());
+        let timings: Vec<_> = timings.iter().map(timing).collect();
+        self.learn_timings(&timings);
     }
 
     /// Learns from the first rank of a stored run.
@@ -172,64 +180,60 @@ impl Predictor {
         Ok(())
     }
 
-    /// The card of this name: from the table, or else as the driver described it to a run.
-    pub(crate) fn card(&self, name: &str) -> Result<Device, Error> {
+    /// The spec sheet of a device: from the table, or else as the driver described it to a run.
+    pub(crate) fn spec_sheet(&self, name: &str) -> Result<Device, Error> {
         self.gpus.find(name).or_else(|unknown| {
-            let mut cards = self
-                .profiles
-                .iter()
-                .filter_map(|profile| profile.card.as_ref());
-            cards
-                .rfind(|card| card.name == name)
-                .cloned()
-                .ok_or(unknown)
+            let recorded = self.recorded_gpus().rfind(|gpu| gpu.name == name);
+            recorded.cloned().ok_or(unknown)
         })
     }
 
-    /// The memory that programs can have on `device`, which was asked for by `name`. The driver's
-    /// word counts first, as cards of one name come in several sizes.
+    /// The memory that programs can use on `device`, which the user called `name`. What the driver
+    /// reported to a run is preferred, since GPUs of one name come in several sizes.
     pub(crate) fn usable_bytes(&self, name: &str, device: &Device) -> Option<f64> {
-        let mut cards = self
-            .profiles
-            .iter()
-            .filter_map(|profile| profile.card.as_ref());
-        match cards.rfind(|card| card.name.eq_ignore_ascii_case(name)) {
-            Some(card) => card.usable_bytes(),
+        let is_named = |gpu: &&Device| gpu.name.eq_ignore_ascii_case(name);
+        match self.recorded_gpus().rfind(is_named) {
+            Some(gpu) => gpu.usable_bytes(),
             None => Some(device.usable_bytes()? - DRIVER_BYTES),
         }
     }
 
-    pub(crate) fn is_of_the_latest_model(&self, run: &Run) -> bool {
-        let own = self
-            .profiles
+    /// The GPUs as the driver described them to runs, oldest first.
+    fn recorded_gpus(&self) -> impl DoubleEndedIterator<Item = &Device> {
+        self.profiles
             .iter()
-            .rfind(|profile| profile.runs.contains(&run.id));
+            .filter_map(|profile| profile.card.as_ref())
+    }
+
+    /// Whether `run` has the same model and dtype as the run that was learnt last.
+    pub(crate) fn is_run_of_latest_model(&self, run: &Run) -> bool {
+        let mut profiles = self.profiles.iter();
+        let own = profiles.rfind(|profile| profile.runs.contains(&run.id));
         own.zip(self.profiles.last()).is_some_and(|(own, latest)| {
             own.dtype == latest.dtype && own.is_of_the_model_of(latest)
         })
-    }
-
-    /// Takes what a run has shown.
-    pub fn keep(&mut self, profile: Profile) {
-        self.profiles.keep(profile);
     }
 
     pub(crate) fn profiles(&self) -> &[Profile] {
         &self.profiles
     }
 
-    pub(crate) fn measured(&self) -> &[Measured] {
+    pub(crate) fn measured(&self) -> &[DeviceTimings] {
         &self.measured
     }
 
-    pub(crate) fn measured_on(&self, device: &Device, framework: Framework) -> Option<&Measured> {
-        self.measured.get(self.place_of(device, framework)?)
+    pub(crate) fn measured_on(
+        &self,
+        device: &Device,
+        framework: Framework,
+    ) -> Option<&DeviceTimings> {
+        self.measured.get(self.index_of(device, framework)?)
     }
 
-    fn place_of(&self, device: &Device, framework: Framework) -> Option<usize> {
+    fn index_of(&self, device: &Device, framework: Framework) -> Option<usize> {
         let processor = self.processor.clone().filter(|_| device.is_cpu());
         self.measured
             .iter()
-            .position(|measured| measured.is_of(device, &processor, framework))
+            .position(|measured| measured.matches(device, &processor, framework))
     }
 }

@@ -1,4 +1,5 @@
-//! Tables of cases: operators, convolutions or whole steps, with their times or without.
+//! Reads and writes CSV tables of operators, convolutions or whole steps, for `predict --table` and
+//! `--timings`.
 
 use std::io::Write;
 use std::path::Path;
@@ -8,44 +9,19 @@ use candle_meter_analysis::{Device, Dtype, Gpus, cell};
 use candle_meter_input::{Error, Row, Sheet, in_file, invalid, require};
 use candle_meter_record::Estimate;
 use rustc_hash::FxHashMap;
-use serde::{Deserialize, Serialize};
+
 use serde_json::{Map, Value};
 
-use crate::network::{Activation, Architecture, Head, Transformer};
-use crate::{Family, Framework, Operator, Optimizer, Pass, Timers, Workload};
+use crate::case::{Case, Subject, Timing};
+use crate::network::{
+    Activation, Architecture, Framework, Head, Optimizer, Pass, Transformer, Workload,
+};
+use crate::operator::{Family, Operator};
+use crate::time_model::Timers;
 
-const ADDED: [&str; 3] = ["predicted_ms", "low_ms", "high_ms"];
+const PREDICTION_COLUMNS: [&str; 3] = ["predicted_ms", "low_ms", "high_ms"];
 
-/// What is timed.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Subject {
-    /// One forward operator alone, with its launch.
-    Operator(Operator),
-    /// A step of a whole model.
-    Step(Transformer, Workload),
-}
-
-/// A row's inputs. They do not include its name.
-#[derive(Clone, Debug)]
-#[allow(missing_docs, reason = "the types say it")]
-pub struct Case {
-    pub device: Arc<Device>,
-    pub framework: Framework,
-    pub subject: Subject,
-}
-
-/// A case that was measured.
-#[derive(Clone, Debug)]
-#[allow(missing_docs, reason = "the names say it")]
-pub struct Timing {
-    pub case: Case,
-    pub ms: f64,
-    /// Whether its table doubts it. It is then not learnt from.
-    pub is_suspect: bool,
-}
-
-/// A file of cases.
+/// A CSV file with one [`Case`] in each row.
 pub struct Table {
     path: Box<Path>,
     sheet: Sheet,
@@ -53,7 +29,7 @@ pub struct Table {
 }
 
 impl Table {
-    /// `framework` is for the rows that name none.
+    /// Reads a table. `framework` is the default for rows that name none.
     pub fn read(path: &Path, gpus: &Gpus, framework: Framework) -> Result<Self, Error> {
         in_file(path, || {
             let is_header = |has: &dyn Fn(&str) -> bool| {
@@ -66,16 +42,16 @@ impl Table {
                 if !devices.contains_key(name) {
                     devices.insert(name.to_owned(), gpus.find(name)?.into());
                 }
-                let (device, dtype) = (
-                    devices[name].clone(),
-                    row.name("dtype")?.unwrap_or(Dtype::F32),
-                );
+                let device = devices[name].clone();
+                let dtype = row.name("dtype")?.unwrap_or(Dtype::F32);
                 device.check(dtype)?;
                 let framework = row.name("framework")?.unwrap_or(framework);
-                let subject = match () {
-                    () if sheet.has("op") => operator(row, dtype)?,
-                    () if sheet.has("hidden") => step(row, dtype, framework)?,
-                    () => convolution(row, dtype)?,
+                let subject = if sheet.has("op") {
+                    operator(row, dtype)?
+                } else if sheet.has("hidden") {
+                    step(row, dtype, framework)?
+                } else {
+                    convolution(row, dtype)?
                 };
                 Ok(Case {
                     device,
@@ -89,11 +65,6 @@ impl Table {
                 cases,
             })
         })
-    }
-
-    /// Its rows.
-    pub fn cases(&self) -> &[Case] {
-        &self.cases
     }
 
     /// The rows that have a time in the column `ms`.
@@ -118,67 +89,59 @@ impl Table {
         })
     }
 
-    /// Each row's milliseconds.
-    pub fn predict(&self, timers: &mut Timers<'_>) -> Result<Vec<Estimate>, Error> {
+    /// Predicts each row's time in milliseconds.
+    pub fn predict(&self, time_models: &mut Timers<'_>) -> Result<Vec<Estimate>, Error> {
         let mut cases = self.cases.iter();
-        let mut next = || timers.predict(cases.next().ok_or_else(|| invalid!("it has no case"))?);
+        let mut next =
+            || time_models.predict(cases.next().ok_or_else(|| invalid!("it has no case"))?);
         in_file(&self.path, || self.sheet.each(|_| next()))
     }
 
-    /// The table as CSV, with a prediction added to each row in place of any that it had.
+    /// Writes the table as CSV with a prediction in each row, which replaces any that the row had.
     pub fn write_csv(&self, predictions: &[Estimate], output: &mut dyn Write) -> csv::Result<()> {
         let mut table = csv::Writer::from_writer(output);
         let text = |text: &str| {
             text.parse::<f64>()
                 .map_or_else(|_| cell::spreadsheet(text), |_| text.to_owned())
         };
-        table.write_record(
-            self.kept(&self.sheet.header)
-                .map(text)
-                .chain(ADDED.map(String::from)),
-        )?;
+        let header = self.input_cells(&self.sheet.header).map(text);
+        table.write_record(header.chain(PREDICTION_COLUMNS.map(String::from)))?;
         for (record, prediction) in self.sheet.records.iter().zip(predictions) {
-            table.write_record(
-                self.kept(record)
-                    .map(text)
-                    .chain(rounded(prediction).map(|ms| ms.to_string())),
-            )?;
+            let predicted = rounded(prediction).map(|ms| ms.to_string());
+            table.write_record(self.input_cells(record).map(text).chain(predicted))?;
         }
         Ok(table.flush()?)
     }
 
-    /// The same as an object for each row.
+    /// The same table as JSON, with an object for each row.
     pub fn to_json(&self, predictions: &[Estimate]) -> Value {
         let value = |text: &str| match text.parse() {
             _ if text.is_empty() => Value::Null,
             Ok(number) => Value::Number(number),
             Err(_) => text.into(),
         };
-        let names = || self.kept(&self.sheet.header).chain(ADDED).map(String::from);
-        let object = |(record, prediction)| {
-            let values = self
-                .kept(record)
-                .map(value)
-                .chain(rounded(prediction).map(Value::from));
-            names().zip(values).collect::<Map<_, _>>()
+        let object = |(record, prediction)| -> Map<_, _> {
+            let names = self
+                .input_cells(&self.sheet.header)
+                .chain(PREDICTION_COLUMNS);
+            let predicted = rounded(prediction).map(Value::from);
+            let values = self.input_cells(record).map(value).chain(predicted);
+            names.map(String::from).zip(values).collect()
         };
-        self.sheet
-            .records
-            .iter()
-            .zip(predictions)
-            .map(object)
-            .collect()
+        let rows = self.sheet.records.iter().zip(predictions);
+        rows.map(object).collect()
     }
 
-    fn kept<'a>(&'a self, record: &'a csv::StringRecord) -> impl Iterator<Item = &'a str> {
-        let replaced = ADDED.map(|name| self.sheet.index(name));
+    /// The cells of a row, without those of an earlier prediction.
+    fn input_cells<'a>(&'a self, record: &'a csv::StringRecord) -> impl Iterator<Item = &'a str> {
+        let replaced = PREDICTION_COLUMNS.map(|name| self.sheet.index(name));
         let indices =
             (0..self.sheet.header.len()).filter(move |&index| !replaced.contains(&Some(index)));
         indices.map(|index| record.get(index).unwrap_or_default())
     }
 }
 
-/// To six digits.
+/// The estimate and its bounds, rounded to six digits.
 fn rounded(estimate: &Estimate) -> [f64; 3] {
     [estimate.value, estimate.low, estimate.high]
         .map(|ms| format!("{ms:.5e}").parse().unwrap_or(ms))
@@ -186,14 +149,11 @@ fn rounded(estimate: &Estimate) -> [f64; 3] {
 
 fn operator(row: &Row<'_>, dtype: Dtype) -> Result<Subject, Error> {
     let family: Family = row.required("op")?.parse()?;
-    let (b, m, n) = (
-        row.size("b")?.unwrap_or(1.0),
-        row.required_size("m")?,
-        row.required_size("n")?,
-    );
+    let b = row.size("b")?.unwrap_or(1.0);
+    let (m, n) = (row.required_size("m")?, row.required_size("n")?);
     let operator = match family.is_product() {
         true => Operator::product(family, dtype, [b, m, row.required_size("k")?, n]),
-        false => Operator::over(family, dtype, [b * m, n]),
+        false => Operator::elementwise(family, dtype, [b * m, n]),
     };
     operator.check().map(|()| Subject::Operator(operator))
 }
@@ -201,26 +161,16 @@ fn operator(row: &Row<'_>, dtype: Dtype) -> Result<Subject, Error> {
 fn convolution(row: &Row<'_>, dtype: Dtype) -> Result<Subject, Error> {
     let [batch, inputs, outputs, kernel, size] =
         ["batch", "c_in", "c_out", "kernel", "size"].map(|column| row.required_size(column));
-    let (kernel, stride, padding) = (
-        kernel?,
-        row.size("stride")?.unwrap_or(1.0),
-        row.size("padding")?.unwrap_or(0.0),
-    );
+    let kernel = kernel?;
+    let stride = row.size("stride")?.unwrap_or(1.0);
+    let padding = row.size("padding")?.unwrap_or(0.0);
     let side = ((size? + 2.0 * padding - kernel) / stride).floor() + 1.0;
     require!(
         stride >= 1.0 && side >= 1.0,
         "its kernel and stride do not fit its size"
     );
-    let operator = Operator::product(
-        Family::Conv,
-        dtype,
-        [
-            1.0,
-            batch? * side * side,
-            inputs? * kernel * kernel,
-            outputs?,
-        ],
-    );
+    let (m, k) = (batch? * side * side, inputs? * kernel * kernel);
+    let operator = Operator::product(Family::Conv, dtype, [1.0, m, k, outputs?]);
     operator.check().map(|()| Subject::Operator(operator))
 }
 
@@ -241,17 +191,14 @@ fn step(row: &Row<'_>, dtype: Dtype, framework: Framework) -> Result<Subject, Er
         positions: None,
         activation: row
             .name("activation")?
-            .unwrap_or(Activation::usual_in(architecture)),
+            .unwrap_or(Activation::default_for(architecture)),
         dropout,
         attention_dropout: dropout
             && !matches!(architecture, Architecture::Opt | Architecture::Llama),
-        head: row
-            .name("head")?
-            .unwrap_or(if architecture == Architecture::Bert {
-                Head::MaskedLm
-            } else {
-                Head::Lm
-            }),
+        head: row.name("head")?.unwrap_or(match architecture {
+            Architecture::Bert => Head::MaskedLm,
+            _ => Head::Lm,
+        }),
         labels: 2.0,
     };
     let workload = Workload {
@@ -262,10 +209,9 @@ fn step(row: &Row<'_>, dtype: Dtype, framework: Framework) -> Result<Subject, Er
         pass: row.name("timed")?.unwrap_or(Pass::Step),
         optimizer: row.name("optimizer")?.unwrap_or(Optimizer::None),
     };
-    model
-        .check()
-        .and(workload.check())
-        .map(|()| Subject::Step(model, workload))
+    model.check()?;
+    workload.check()?;
+    Ok(Subject::Step(model, workload))
 }
 
 /// Writes candle's operators with their times, as a table that can be read again.
@@ -276,19 +222,9 @@ pub fn write_timings(
 ) -> csv::Result<()> {
     let mut table = csv::Writer::from_writer(output);
     table.write_record(["gpu", "framework", "op", "dtype", "b", "m", "k", "n", "ms"])?;
-    for &(
-        Operator {
-            family,
-            dtype,
-            b,
-            m,
-            k,
-            n,
-        },
-        ms,
-    ) in timings
-    {
-        let [b, m, k, n] = [b, m, k, n].map(|size| size as u64);
+    for (operator, ms) in timings {
+        let Operator { family, dtype, .. } = operator;
+        let [b, m, k, n] = operator.sizes().map(|size| size as u64);
         table.serialize((device, Framework::Candle, family, dtype, b, m, k, n, ms))?;
     }
     Ok(table.flush()?)

@@ -1,25 +1,29 @@
-//! What the clouds' machines are made of, and the built-in prices of whole ones.
+//! The built-in tables of cloud machines: their cores, memory and GPUs, and the prices of those
+//! that are sold whole. `data/README.md` describes the files.
+//!
+//! The tables are read as plain JSON values, because typed deserializers for them would be compiled
+//! in every user's release build.
 
-use std::collections::BTreeMap;
 use std::sync::LazyLock;
 
 use candle_meter_record::PriceOrigin;
-use serde::Deserialize;
+use serde_json::Value;
 
-use crate::Shape;
-use crate::shape::gpu_name;
+use crate::names::gpu_name;
+use crate::rate::{Item, Rate, Rates, Resource};
+use crate::shape::Shape;
 
-static CLOUDS: LazyLock<Vec<Cloud>> = LazyLock::new(|| {
-    serde_json::from_str(include_str!("../data/machines.json")).unwrap_or_default()
-});
-static GOOGLES: LazyLock<BTreeMap<String, Host>> =
-    LazyLock::new(|| serde_json::from_str(include_str!("../data/google.json")).unwrap_or_default());
+/// `[{provider, as_of, source, machines: {NAME: {gpu, gpus, card, on_demand, spot}}}]`, where the
+/// last two map a region to a price.
+static CLOUDS: LazyLock<Value> = LazyLock::new(|| parse(include_str!("../data/machines.json")));
+/// `{NAME: {cores, ram_gib, takes: {GPU: [COUNT]}}}`.
+static GOOGLE: LazyLock<Value> = LazyLock::new(|| parse(include_str!("../data/google.json")));
 
 // From Compute Engine's documentation.
 const N1_CORES: &[u8] = &[1, 2, 4, 8, 16, 32, 64, 96];
 const N2_CORES: &[u8] = &[2, 4, 8, 16, 32, 48, 64, 80, 96, 128, 224];
-/// The most cores that an N1 machine may have beside 1, 2, 4 and 8 of each GPU.
-const N1_GPUS: [(&str, &[u8]); 5] = [
+/// The most cores that an N1 machine may have with 1, 2, 4 and 8 of each GPU.
+const N1_MAX_CORES: [(&str, &[u8]); 5] = [
     ("K80", &[8, 16, 32, 64]),
     ("P4", &[24, 48, 96]),
     ("P100", &[16, 32, 96]),
@@ -27,181 +31,155 @@ const N1_GPUS: [(&str, &[u8]); 5] = [
     ("V100", &[12, 24, 48, 96]),
 ];
 
-#[derive(Deserialize)]
-struct Cloud {
-    provider: String,
-    as_of: String,
-    source: String,
-    machines: BTreeMap<String, Machine>,
-}
-
-/// One that always comes with the same GPUs.
-#[derive(Deserialize)]
-struct Machine {
-    gpu: String,
-    gpus: u32,
-    /// The spec sheet, where the GPU's name would find another.
-    card: Option<String>,
-    #[serde(default)]
-    on_demand: BTreeMap<String, f64>,
-    #[serde(default)]
-    spot: BTreeMap<String, f64>,
-}
-
-#[derive(Deserialize)]
-struct Host {
-    cores: f64,
-    ram_gib: f64,
-    /// The counts in which it takes each GPU.
-    takes: BTreeMap<String, Vec<u32>>,
-}
-
-pub(crate) fn built_in_prices() -> impl Iterator<Item = (Shape, f64, PriceOrigin)> {
-    CLOUDS.iter().flat_map(|cloud| {
-        cloud.machines.iter().flat_map(move |(name, machine)| {
-            let terms = [(false, &machine.on_demand), (true, &machine.spot)];
-            terms.into_iter().flat_map(move |(spot, prices)| {
-                prices.iter().map(move |(region, &usd)| {
-                    let (gpu, gpus) = (Some(gpu_name(&machine.gpu)), machine.gpus);
+/// The built-in prices of whole machines.
+pub(crate) fn built_in_rates() -> Rates {
+    let mut rates = Rates::new();
+    for cloud in elements(&CLOUDS) {
+        let as_of = text(&cloud["as_of"]).to_owned();
+        let origin = PriceOrigin::new(text(&cloud["source"]), Some(as_of));
+        for (name, machine) in fields(&cloud["machines"]) {
+            for (terms, spot) in [("on_demand", false), ("spot", true)] {
+                for (region, usd) in fields(&machine[terms]) {
                     let shape = Shape {
-                        gpu,
-                        gpus,
+                        gpu: Some(gpu_name(text(&machine["gpu"]))),
+                        gpus: count(&machine["gpus"]),
                         spot,
-                        ..Shape::new(&cloud.provider, name, region)
+                        ..Shape::new(text(&cloud["provider"]), name, region)
                     };
-                    (
-                        shape,
-                        usd,
-                        PriceOrigin::new(&*cloud.source, Some(cloud.as_of.clone())),
-                    )
-                })
-            })
-        })
-    })
+                    let rate = Rate::flat(usd.as_f64().unwrap_or_default(), origin.clone());
+                    rates.insert(Item::new(&shape, Resource::whole(&shape)), rate);
+                }
+            }
+        }
+    }
+    rates
 }
 
-fn listed(provider: &str, machine: &str) -> Option<&'static Machine> {
-    let cloud = CLOUDS.iter().find(|cloud| cloud.provider == provider)?;
-    let found = cloud
-        .machines
-        .iter()
-        .find(|(name, _)| name.eq_ignore_ascii_case(machine));
-    found.map(|(_, machine)| machine)
+/// A machine's entry in [`CLOUDS`].
+fn find_machine(provider: &str, machine: &str) -> Option<&'static Value> {
+    let cloud = elements(&CLOUDS).find(|cloud| cloud["provider"] == provider)?;
+    let found = fields(&cloud["machines"]).find(|(name, _)| name.eq_ignore_ascii_case(machine));
+    found.map(|(_, entry)| entry)
 }
 
 /// The cloud that has a machine of this name.
 pub(crate) fn provider_of(machine: &str) -> Option<&'static str> {
-    let google = size_of(machine).map(|_| "gcp");
-    google.or_else(|| {
-        ["aws", "azure"]
-            .into_iter()
-            .find(|it| listed(it, machine).is_some())
-    })
+    if google_machine_size(machine).is_some() {
+        return Some("gcp");
+    }
+    let mut others = ["aws", "azure"].into_iter();
+    others.find(|provider| find_machine(provider, machine).is_some())
 }
 
-/// The cores and GiB of one of Google's.
-pub(crate) fn size_of(machine: &str) -> Option<[f64; 2]> {
-    if let Some(host) = GOOGLES.get(machine) {
-        return Some([host.cores, host.ram_gib]);
+/// The cores and the GiB of memory of a Google machine.
+pub(crate) fn google_machine_size(machine: &str) -> Option<[f64; 2]> {
+    if let Some(host) = GOOGLE.get(machine) {
+        return Some([host["cores"].as_f64()?, host["ram_gib"].as_f64()?]);
     }
-    let [family, sort, cores] = machine.split('-').collect::<Vec<_>>()[..] else {
-        return None;
-    };
-    let (gib_per_core, sizes): (f64, &[u8]) = match (family, sort) {
-        ("n1", "standard") => (3.75, N1_CORES),
-        ("n1", "highmem") => (6.5, &N1_CORES[1..]),
-        ("n1", "highcpu") => (0.9, &N1_CORES[1..]),
-        ("n2", "standard") => (4.0, &N2_CORES[..10]),
-        ("n2", "highmem") => (8.0, &N2_CORES[..10]),
-        ("n2", "highcpu") => (1.0, &N2_CORES[..9]),
-        ("n2d", "standard") => (4.0, N2_CORES),
-        ("n2d", "highmem") => (8.0, &N2_CORES[..9]),
-        ("n2d", "highcpu") => (1.0, N2_CORES),
-        ("e2", "standard") => (4.0, &N2_CORES[..5]),
-        ("e2", "highmem") => (8.0, &N2_CORES[..4]),
-        ("e2", "highcpu") => (1.0, &N2_CORES[..5]),
-        ("c2", "standard") => (4.0, &[4, 8, 16, 30, 60]),
+    let (series, cores) = machine.rsplit_once('-')?;
+    let (gib_per_core, sizes): (f64, &[u8]) = match series {
+        "n1-standard" => (3.75, N1_CORES),
+        "n1-highmem" => (6.5, &N1_CORES[1..]),
+        "n1-highcpu" => (0.9, &N1_CORES[1..]),
+        "n2-standard" => (4.0, &N2_CORES[..10]),
+        "n2-highmem" => (8.0, &N2_CORES[..10]),
+        "n2-highcpu" => (1.0, &N2_CORES[..9]),
+        "n2d-standard" => (4.0, N2_CORES),
+        "n2d-highmem" => (8.0, &N2_CORES[..9]),
+        "n2d-highcpu" => (1.0, N2_CORES),
+        "e2-standard" => (4.0, &N2_CORES[..5]),
+        "e2-highmem" => (8.0, &N2_CORES[..4]),
+        "e2-highcpu" => (1.0, &N2_CORES[..5]),
+        "c2-standard" => (4.0, &[4, 8, 16, 30, 60]),
         _ => return None,
     };
-    let cores = f64::from(
-        cores
-            .parse()
-            .ok()
-            .filter(|cores: &u8| sizes.contains(cores))?,
-    );
-    Some([cores, cores * gib_per_core])
+    let cores: u8 = cores.parse().ok().filter(|cores| sizes.contains(cores))?;
+    Some([cores.into(), f64::from(cores) * gib_per_core])
 }
 
-/// Every machine of Google's with each GPU and count that it takes.
-pub(crate) fn pairings() -> impl Iterator<Item = (&'static str, String, u32)> {
-    GOOGLES.iter().flat_map(|(name, host)| {
-        let counts = move |(gpu, counts): (&'static String, &'static Vec<u32>)| {
-            counts
-                .iter()
-                .map(move |&count| (&**name, gpu_name(gpu), count))
-        };
-        host.takes.iter().flat_map(counts)
-    })
+/// Every combination of machine, GPU and number of GPUs that Google offers.
+pub fn google_gpu_options() -> Vec<(&'static str, String, u32)> {
+    let mut options = Vec::new();
+    for (machine, host) in fields(&GOOGLE) {
+        for (gpu, counts) in fields(&host["takes"]) {
+            for gpus in elements(counts) {
+                options.push((&**machine, gpu_name(gpu), count(gpus)));
+            }
+        }
+    }
+    options
 }
 
 impl Shape {
-    /// With the GPUs that its machine always has, whatever it says.
-    pub fn with_own_gpus(mut self) -> Self {
-        let host = GOOGLES
-            .get(&self.machine)
-            .filter(|host| self.is_googles() && host.takes.len() == 1);
-        let of_host = host.and_then(|host| {
-            host.takes
-                .iter()
-                .find_map(|(gpu, counts)| Some((gpu, *counts.first()?)))
+    /// Replaces its GPUs by the machine's own, if the machine always comes with the same ones.
+    pub fn with_fixed_gpus(mut self) -> Self {
+        let fixed = self.fixed_google_gpus().or_else(|| {
+            let machine = find_machine(&self.provider, &self.machine)?;
+            Some((text(&machine["gpu"]), count(&machine["gpus"])))
         });
-        let of_cloud = || listed(&self.provider, &self.machine).map(|it| (&it.gpu, it.gpus));
-        if let Some((gpu, gpus)) = of_host.or_else(of_cloud) {
+        if let Some((gpu, gpus)) = fixed {
             (self.gpu, self.gpus) = (Some(gpu_name(gpu)), gpus);
         }
         self
     }
 
-    /// How many of its GPU its machine can have, if it is one of Google's that has none of its own.
-    pub(crate) fn possible_gpu_counts(&self) -> Option<Vec<u32>> {
-        let has_own = GOOGLES
-            .get(&self.machine)
-            .is_some_and(|host| host.takes.len() == 1);
-        let [cores, _] = size_of(&self.machine).filter(|_| self.is_googles() && !has_own)?;
-        let limits = (N1_GPUS.iter())
-            .filter(|(gpu, _)| self.machine.starts_with("n1-") && self.gpu.as_deref() == Some(gpu))
-            .flat_map(|(_, most_cores)| most_cores.iter().zip([1, 2, 4, 8]));
-        Some(
-            limits
-                .filter(|(most, _)| cores <= f64::from(**most))
-                .map(|(_, count)| count)
-                .collect(),
-        )
+    /// A Google machine that takes only one kind of GPU always comes with it.
+    fn fixed_google_gpus(&self) -> Option<(&'static str, u32)> {
+        let mut takes = fields(&GOOGLE[&self.machine]["takes"]);
+        let (gpu, counts) = takes.next()?;
+        (self.is_google() && takes.next().is_none()).then(|| (&**gpu, count(&counts[0])))
     }
 
-    /// Whether its cloud takes that many of that GPU on that machine.
-    pub(crate) fn is_allowed(&self) -> bool {
-        let takes = |host: &Host| {
-            let own = host
-                .takes
-                .iter()
-                .find(|(gpu, _)| Some(gpu_name(gpu)) == self.gpu);
-            own.is_some_and(|(_, counts)| counts.contains(&self.gpus))
-        };
-        match GOOGLES.get(&self.machine) {
-            _ if !self.is_googles() => true,
-            Some(host) => takes(host),
-            None => size_of(&self.machine).is_none(),
+    /// Whether it is a Google machine whose cores and memory are known, and can be priced
+    /// separately.
+    pub fn has_known_parts(&self) -> bool {
+        self.is_google() && google_machine_size(&self.machine).is_some()
+    }
+
+    /// How many of its GPU can be attached to its machine. `None` unless it is a Google machine
+    /// without fixed GPUs.
+    pub(crate) fn attachable_gpu_counts(&self) -> Option<Vec<u32>> {
+        if !self.is_google() || self.fixed_google_gpus().is_some() {
+            return None;
         }
+        let [cores, _] = google_machine_size(&self.machine)?;
+        let counts = N1_MAX_CORES
+            .iter()
+            .filter(|(gpu, _)| self.machine.starts_with("n1-") && self.gpu.as_deref() == Some(gpu))
+            .flat_map(|(_, max_cores)| max_cores.iter().zip([1, 2, 4, 8]))
+            .filter_map(|(&max_cores, gpus)| (cores <= f64::from(max_cores)).then_some(gpus));
+        Some(counts.collect())
     }
 
-    /// The name of its GPU's spec sheet.
-    pub fn card(&self) -> Option<&str> {
-        let own = listed(&self.provider, &self.machine).and_then(|machine| machine.card.as_deref());
-        own.or(match self.gpu.as_deref()? {
-            "V100" if self.is_googles() || self.provider == "aws" => Some("V100-SXM2"),
+    /// The name of its GPU in the table of spec sheets, which tells apart variants that the clouds
+    /// sell under one name.
+    pub fn spec_sheet_name(&self) -> Option<&str> {
+        let machine = find_machine(&self.provider, &self.machine);
+        let listed = machine.and_then(|machine| machine["card"].as_str());
+        listed.or(match self.gpu.as_deref()? {
+            "V100" if self.is_google() || self.provider == "aws" => Some("V100-SXM2"),
             "H100-MEGA" => Some("H100"),
             gpu => Some(gpu),
         })
     }
+}
+
+fn parse(json: &str) -> Value {
+    json.parse().unwrap_or_default()
+}
+
+fn elements(array: &Value) -> impl Iterator<Item = &Value> {
+    array.as_array().into_iter().flatten()
+}
+
+fn fields(object: &Value) -> impl Iterator<Item = (&String, &Value)> {
+    object.as_object().into_iter().flatten()
+}
+
+fn text(value: &Value) -> &str {
+    value.as_str().unwrap_or_default()
+}
+
+fn count(value: &Value) -> u32 {
+    value.as_u64().unwrap_or_default() as u32
 }

@@ -1,67 +1,57 @@
-use std::collections::{BTreeMap, BTreeSet};
+//! [`Quote`], the result of a price lookup: the rates that apply to a machine or a disk, and where
+//! they come from.
 
 use candle_meter_record::PriceOrigin;
 
+use crate::names::sorted_unique;
 use crate::rate::{Item, Rate};
 
-/// The price of a machine or a disk, in the parts that are billed.
-pub struct Quote<'a>(pub(crate) Vec<(&'a Item, &'a Rate, f64)>);
+/// The price of a machine or a disk.
+pub struct Quote<'a> {
+    /// The items that are billed separately.
+    pub parts: Vec<QuotePart<'a>>,
+}
 
-/// How much of each thing has been billed, which decides its tier.
-#[derive(Default)]
-pub struct Usage(BTreeMap<Item, f64>);
+/// One billed item of a [`Quote`].
+pub struct QuotePart<'a> {
+    /// What is billed.
+    pub item: &'a Item,
+    /// The price of one unit.
+    pub rate: &'a Rate,
+    /// The number of units, such as cores or GiB.
+    pub count: f64,
+}
 
 impl Quote<'_> {
-    /// In the first tier that is not free.
+    /// The hourly price, with each part in its first tier that is not free.
     pub fn usd_per_hour(&self) -> f64 {
-        self.0
-            .iter()
-            .map(|(_, rate, count)| count * rate.listed().unwrap_or(0.0))
-            .sum()
+        let usd = |part: &QuotePart<'_>| part.count * part.rate.list_price().unwrap_or(0.0);
+        self.parts.iter().map(usd).sum()
     }
 
-    /// It is as old as its oldest part, and inferred if any is.
+    /// The sources of all parts, and the date of the oldest. It is inferred if any part is.
     pub fn origin(&self) -> PriceOrigin {
-        let origins = || self.0.iter().map(|(_, rate, _)| &rate.origin);
-        let sources: Vec<_> = origins()
-            .map(|it| &*it.source)
-            .collect::<BTreeSet<_>>()
-            .into_iter()
-            .collect();
-        let mut origin = PriceOrigin::new(
-            sources.join(" and "),
-            origins().map(|it| it.as_of.clone()).min().flatten(),
-        );
-        origin.inferred = origins().any(|it| it.inferred);
-        origin
+        let origins = || self.parts.iter().map(|part| &part.rate.origin);
+        let sources = sorted_unique(origins().map(|origin| origin.source.clone()).collect());
+        let oldest = origins().map(|origin| origin.as_of.clone()).min();
+        let mut combined = PriceOrigin::new(sources.join(" and "), oldest.flatten());
+        combined.inferred = origins().any(|origin| origin.inferred);
+        combined
     }
 
-    /// The price of so many more hours.
-    pub fn charge(&self, hours: f64, usage: &mut Usage) -> f64 {
-        let charge = |&(item, rate, count): &(&Item, &Rate, f64)| {
-            let used = usage.0.entry(item.clone()).or_default();
-            let usd = rate.between(*used, count * hours);
-            *used += count * hours;
-            usd
-        };
-        self.0.iter().map(charge).sum()
+    /// Whether any part is from a user's file.
+    pub fn is_from_file(&self) -> bool {
+        self.file_number() > 0
     }
 
-    /// Whether any of it is from a user's file.
-    pub fn is_from_a_file(&self) -> bool {
-        self.edition() > 0
+    /// The latest [`Rate::file_number`] among its parts.
+    pub(crate) fn file_number(&self) -> usize {
+        let numbers = self.parts.iter().map(|part| part.rate.file_number);
+        numbers.max().unwrap_or(0)
     }
 
-    pub(crate) fn edition(&self) -> usize {
-        self.0
-            .iter()
-            .map(|(_, rate, _)| rate.edition)
-            .max()
-            .unwrap_or(0)
-    }
-
-    pub(crate) fn and(mut self, other: Self) -> Self {
-        self.0.extend(other.0);
+    pub(crate) fn plus(mut self, other: Self) -> Self {
+        self.parts.extend(other.parts);
         self
     }
 }

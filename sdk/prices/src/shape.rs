@@ -1,26 +1,16 @@
-//! What can be rented, and its name.
+//! [`Shape`], a machine that can be rented, and the syntax of its name, such as
+//! `gcp:n1-standard-8+2xT4:europe-west4:spot`.
 
 use std::fmt::{self, Display, Formatter};
 
-use candle_meter_input::{Error, gpu_key, invalid, require};
+use candle_meter_input::{Error, invalid, require};
 use serde::Serialize;
 
-const MAX_GPUS: u32 = 1024;
-/// GPUs whose names are written in several ways, by their keys.
-const SPELLINGS: [(&str, &[&str]); 10] = [
-    ("A100", &["a10040"]),
-    ("A100-80GB", &["a10080"]),
-    ("H100", &["h10080"]),
-    ("H100-MEGA", &["h100mega", "h100mega80"]),
-    ("H200", &["h200141"]),
-    ("B200", &["b200180"]),
-    ("V100", &["v10016"]),
-    ("V100-32GB", &["v10032"]),
-    ("RTX-PRO-4500", &["pro4500"]),
-    ("RTX-PRO-6000", &["pro6000"]),
-];
+use crate::names::{gpu_name, provider_name, region_name};
 
-/// A machine with its GPUs, in a place and on some terms.
+const MAX_GPUS: u32 = 1024;
+
+/// A machine with its GPUs, in a region, on demand or as spot.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[allow(missing_docs, reason = "the names say it")]
 pub struct Shape {
@@ -28,13 +18,13 @@ pub struct Shape {
     pub machine: String,
     pub gpu: Option<String>,
     pub gpus: u32,
-    /// Empty for a price that names none.
+    /// Empty if the price applies in every region.
     pub region: String,
     pub spot: bool,
 }
 
 impl Shape {
-    /// Reads `[PROVIDER:]MACHINE[+COUNTxGPU][:REGION][:spot]`. What it leaves out is empty.
+    /// Parses `[PROVIDER:]MACHINE[+COUNTxGPU][:REGION][:spot]`. Omitted parts are left empty.
     pub fn parse(name: &str, is_provider: impl Fn(&str) -> bool) -> Result<Self, Error> {
         let name = name.to_lowercase();
         let mut words: Vec<_> = name.split(':').map(str::trim).collect();
@@ -49,7 +39,7 @@ impl Shape {
             [provider, machine, region] => (provider, machine, region),
             _ => {
                 return Err(invalid!(
-                    "a machine is named as in gcp:n1-standard-8+2xT4:europe-west4:spot"
+                    "a machine's name must look like gcp:n1-standard-8+2xT4:europe-west4:spot"
                 ));
             }
         };
@@ -63,18 +53,17 @@ impl Shape {
         shape.with_gpus(Some(gpu), gpus.into())
     }
 
-    /// With no GPU, on demand.
+    /// An on-demand machine with no GPU.
     pub fn new(provider: &str, machine: &str, region: &str) -> Self {
-        let (provider, region) = (provider_name(provider), region_name(region));
         Self {
-            provider,
+            provider: provider_name(provider),
             machine: machine.trim().to_lowercase(),
-            region,
+            region: region_name(region),
             ..Self::default()
         }
     }
 
-    /// With so many GPUs, by any spelling of their name.
+    /// Sets its GPUs. `gpu` may be any spelling of their name.
     pub fn with_gpus(mut self, gpu: Option<&str>, count: f64) -> Result<Self, Error> {
         require!(
             count <= f64::from(MAX_GPUS),
@@ -87,21 +76,21 @@ impl Shape {
         Ok(self)
     }
 
-    /// Whose regions it is in.
+    /// The cloud that owns its region: `gcp` for Vertex AI, or else its provider.
     pub fn cloud(&self) -> &str {
-        if self.is_googles() {
+        if self.is_google() {
             "gcp"
         } else {
             &self.provider
         }
     }
 
-    pub(crate) fn is_googles(&self) -> bool {
+    pub(crate) fn is_google(&self) -> bool {
         matches!(&*self.provider, "gcp" | "vertex")
     }
 }
 
-/// As it is read.
+/// Writes the name that [`Shape::parse`] reads.
 impl Display for Shape {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
         write!(f, "{}:{}", self.provider, self.machine)?;
@@ -113,37 +102,4 @@ impl Display for Shape {
         }
         f.write_str(if self.spot { ":spot" } else { "" })
     }
-}
-
-/// Without its cloud, and without the letter that makes one of Google's a zone.
-pub fn region_name(name: &str) -> String {
-    let mut region = name
-        .rsplit(':')
-        .next()
-        .unwrap_or(name)
-        .trim()
-        .to_lowercase();
-    if let [.., b'0'..=b'9', b'-', b'a'..=b'z'] = region.as_bytes() {
-        region.truncate(region.len() - 2);
-    }
-    region
-}
-
-/// The one spelling of a cloud's name, such as `gcp` for `Google Cloud`.
-pub fn provider_name(name: &str) -> String {
-    match &*candle_meter_input::plain(name) {
-        "google" | "googlecloud" | "gce" => "gcp",
-        "vertexai" => "vertex",
-        "amazon" | "ec2" => "aws",
-        "microsoft" => "azure",
-        other => other,
-    }
-    .to_owned()
-}
-
-/// One spelling for each GPU, from those of the clouds' APIs, bills and catalogs.
-pub fn gpu_name(name: &str) -> String {
-    let key = gpu_key(name);
-    let usual = SPELLINGS.iter().find(|(_, keys)| keys.contains(&&*key));
-    usual.map_or_else(|| key.to_uppercase(), |(name, _)| (*name).to_owned())
 }

@@ -1,16 +1,19 @@
-//! Cloud Billing's catalog, in which only a SKU's description says what it is for.
+//! Reads prices from the SKUs of Google's Cloud Billing catalog. A SKU says only in its description
+//! what it is for, so that text is parsed.
 
 use candle_meter_input::{Error, invalid, require};
 use candle_meter_record::PriceOrigin;
 use serde::Deserialize;
 use serde_json::Value;
 
-use crate::rate::{Item, Rate, Resource};
-use crate::{Shape, Whole, gpu_name};
+use crate::google_json::Int64;
+use crate::names::gpu_name;
+use crate::rate::{Item, Rate, Rates, Resource};
+use crate::shape::Shape;
 
 pub(crate) const SOURCE: &str = "Cloud Billing";
 const HOURS_PER_MONTH: f64 = 730.0;
-/// Words of SKUs that are for the same hardware on other terms.
+/// Words that mark a SKU for the same hardware on other terms than on demand or spot.
 const OTHER_TERMS: [&str; 12] = [
     "commitment",
     "custom",
@@ -25,6 +28,9 @@ const OTHER_TERMS: [&str; 12] = [
     "workstation",
     "confidential",
 ];
+/// Words that end a GPU's name in a description.
+const AFTER_GPU_NAME: [&str; 5] = ["gpu", "running", "attached", "in", "accelerator"];
+/// The phrase in a SKU's description for each type of disk.
 const DISKS: [(&str, &str); 3] = [
     ("ssd backed pd capacity", "pd-ssd"),
     ("balanced pd capacity", "pd-balanced"),
@@ -39,7 +45,7 @@ struct Sku {
     category: Category,
     #[serde(default)]
     service_regions: Vec<String>,
-    /// In order of time.
+    /// Oldest first.
     #[serde(default)]
     pricing_info: Vec<Pricing>,
 }
@@ -75,12 +81,12 @@ struct Tier {
 #[serde(default, rename_all = "camelCase")]
 struct Money {
     currency_code: Option<String>,
-    units: Whole,
-    nanos: Whole,
+    units: Int64,
+    nanos: Int64,
 }
 
-pub(crate) fn read(messages: Vec<Value>) -> Result<Vec<(Item, Rate)>, Error> {
-    let mut rates = Vec::new();
+pub(crate) fn read(messages: Vec<Value>) -> Result<Rates, Error> {
+    let mut rates = Rates::new();
     for message in messages {
         let sku = Sku::deserialize(message)
             .map_err(|error| invalid!("it is not a list of Cloud Billing's SKUs: {error}"))?;
@@ -90,10 +96,16 @@ pub(crate) fn read(messages: Vec<Value>) -> Result<Vec<(Item, Rate)>, Error> {
             "OnDemand" | "" => description.contains("preemptible") || description.contains("spot"),
             _ => continue,
         };
-        let Some((provider, resource)) = billed_for(&description) else {
+        let Some((provider, resource)) = parse_description(&description) else {
             continue;
         };
-        let Some(rate) = sku.pricing_info.last().map(rate).transpose()?.flatten() else {
+        let Some(rate) = sku
+            .pricing_info
+            .last()
+            .map(hourly_rate)
+            .transpose()?
+            .flatten()
+        else {
             continue;
         };
         for region in &sku.service_regions {
@@ -101,15 +113,15 @@ pub(crate) fn read(messages: Vec<Value>) -> Result<Vec<(Item, Rate)>, Error> {
                 spot,
                 ..Shape::new(provider, "", if region == "global" { "" } else { region })
             };
-            rates.push((Item::new(&shape, resource.clone()), rate.clone()));
+            rates.insert(Item::new(&shape, resource.clone()), rate.clone());
         }
     }
     Ok(rates)
 }
 
-/// From a description such as "Vertex AI: Training/Pipelines on NVIDIA H100 80GB in Iowa", or
-/// "N1 Predefined Instance Core running in Americas".
-fn billed_for(description: &str) -> Option<(&'static str, Resource)> {
+/// The provider and the resource in a description such as "N1 Predefined Instance Core running in
+/// Americas" or "Vertex AI: Training/Pipelines on NVIDIA H100 80GB in Iowa", in lower case.
+fn parse_description(description: &str) -> Option<(&'static str, Resource)> {
     let words: Vec<_> = description
         .split(|c: char| !c.is_alphanumeric())
         .filter(|word| !word.is_empty())
@@ -122,78 +134,56 @@ fn billed_for(description: &str) -> Option<(&'static str, Resource)> {
     if OTHER_TERMS.into_iter().any(has) {
         return None;
     }
-    let family = || {
-        let is_family = |word: &&&str| {
-            matches!(
-                word.as_bytes(),
-                [b'a'..=b'z', b'1'..=b'9'] | [b'a'..=b'z', b'1'..=b'9', b'a'..=b'z']
-            )
-        };
-        words
-            .iter()
-            .find(is_family)
-            .filter(|_| has("instance"))
-            .map(|word| (*word).to_owned())
-    };
-    let resource = match DISKS
+    let family = words.iter().find(|word| is_family(word) && has("instance"));
+    let disk = DISKS
         .iter()
-        .find(|(phrase, _)| description.contains(phrase))
-    {
-        Some((_, sort)) => Resource::Disk((*sort).to_owned()),
-        None if has("core") => Resource::Core(family()?),
-        None if has("ram") => Resource::Ram(family()?),
+        .find(|(phrase, _)| description.contains(phrase));
+    let mut resource = match disk {
+        Some(&(_, disk_type)) => Resource::Disk(disk_type.to_owned()),
+        None if has("core") => Resource::Core((*family?).to_owned()),
+        None if has("ram") => Resource::Ram((*family?).to_owned()),
         None => {
-            let name = words[words.iter().position(|word| *word == "nvidia")?..].iter();
-            let name = name.take_while(|word| {
-                !["gpu", "running", "attached", "in", "accelerator"].contains(word)
-            });
-            Resource::Gpu(gpu_name(&name.copied().collect::<Vec<_>>().join(" ")))
+            let start = words.iter().position(|word| *word == "nvidia")?;
+            let mut phrases = words[start..].split(|word| AFTER_GPU_NAME.contains(word));
+            Resource::Gpu(gpu_name(&phrases.next()?.join(" ")))
         }
     };
-    Some((
-        provider,
-        if has("fee") {
-            Resource::Fee(resource.into())
-        } else {
-            resource
-        },
-    ))
+    if has("fee") {
+        resource = Resource::Fee(resource.into());
+    }
+    Some((provider, resource))
 }
 
-/// Nothing for a unit that is not one of time.
-fn rate(pricing: &Pricing) -> Result<Option<Rate>, Error> {
-    let Expression {
-        usage_unit,
-        tiered_rates,
-    } = &pricing.pricing_expression;
-    let hours = match usage_unit.rsplit('.').next() {
+/// Whether `word` names a machine family, as `n1` and `n2d` do.
+fn is_family(word: &str) -> bool {
+    matches!(
+        word.as_bytes(),
+        [b'a'..=b'z', b'1'..=b'9'] | [b'a'..=b'z', b'1'..=b'9', b'a'..=b'z']
+    )
+}
+
+/// Returns `None` if the SKU is not billed by time.
+fn hourly_rate(pricing: &Pricing) -> Result<Option<Rate>, Error> {
+    let expression = &pricing.pricing_expression;
+    let hours = match expression.usage_unit.rsplit('.').next() {
         Some("h") => 1.0,
         Some("mo") => HOURS_PER_MONTH,
         _ => return Ok(None),
     };
-    let mut tiers = Vec::new();
-    for Tier {
-        start_usage_amount,
-        unit_price,
-    } in tiered_rates
-    {
-        let currency = unit_price.currency_code.as_deref().unwrap_or("USD");
+    let mut tiers = Vec::<[f64; 2]>::new();
+    for tier in &expression.tiered_rates {
+        let price = &tier.unit_price;
+        let currency = price.currency_code.as_deref().unwrap_or("USD");
         require!(
             currency == "USD",
             "its prices are in {currency:?}: ask for them with currencyCode=USD"
         );
-        let usd = unit_price.units.0 as f64 + unit_price.nanos.0 as f64 / 1e9;
-        tiers.push([start_usage_amount.max(0.0) * hours, usd.max(0.0) / hours]);
+        let usd = price.units.0 as f64 + price.nanos.0 as f64 / 1e9;
+        let start = tier.start_usage_amount.max(0.0) * hours;
+        let position = tiers.partition_point(|&[earlier, _]| earlier <= start);
+        tiers.insert(position, [start, usd.max(0.0) / hours]);
     }
-    tiers.sort_by(|a, b| a[0].total_cmp(&b[0]));
-    let day = pricing
-        .effective_time
-        .as_ref()
-        .and_then(|time| time.get(..10))
-        .map(String::from);
-    Ok(Some(Rate {
-        tiers,
-        origin: PriceOrigin::new(SOURCE, day),
-        edition: 0,
-    }))
+    let time = pricing.effective_time.as_ref();
+    let day = time.and_then(|time| time.get(..10)).map(String::from);
+    Ok(Some(Rate::tiered(tiers, PriceOrigin::new(SOURCE, day))))
 }

@@ -1,38 +1,41 @@
-//! From what a user says of prices to a run's tariff.
+//! Turns a user's price settings into the [`Tariff`] of a run. The meter calls it when a run
+//! starts, and the `cost` command when it prices a stored run again.
 
 use std::path::PathBuf;
 
 use candle_meter_input::{Error, invalid, require};
 use candle_meter_record::Tariff;
 
-use crate::{Prices, Shape, region_name};
+use crate::catalog::Prices;
+use crate::names::region_name;
+use crate::shape::Shape;
 
-/// What [`dollars`] takes.
+/// Describes what [`dollars`] accepts, for error messages.
 pub const A_PRICE: &str = "US dollars, such as 3.67, from 0 to a million";
 
-/// A price as a person types it.
+/// Parses a price in US dollars, with or without the `$`.
 pub fn dollars(text: &str) -> Option<f64> {
     let usd = text.trim().trim_matches('$').trim().parse().ok();
     usd.filter(|usd| (0.0..=1e6).contains(usd))
 }
 
-/// What a user has said of a run's prices.
+/// A user's settings for the prices of a run.
 #[derive(Clone, Debug, Default, PartialEq)]
 #[allow(missing_docs, reason = "the names say it")]
 pub struct Terms {
     pub machine: Option<String>,
-    /// For a machine whose name has none.
+    /// The region, if the machine's name has none.
     pub region: Option<String>,
     pub spot: bool,
-    /// It wins over the machine's.
+    /// Overrides the machine's list price.
     pub usd_per_hour: Option<f64>,
     pub usd_per_kwh: Option<f64>,
     pub files: Vec<PathBuf>,
 }
 
 impl Terms {
-    /// What is not said stays as in `stored`. A name that is not known is an error, unless an hourly
-    /// price comes with it, and a known machine may still have no price.
+    /// Applies these settings on top of a run's `stored` tariff. An unknown machine is an error,
+    /// unless an hourly price is given too. A known machine with no price is not.
     pub fn tariff(
         &self,
         prices: &Prices,
@@ -61,8 +64,9 @@ impl Terms {
         Ok(Some(tariff).filter(|tariff| *tariff != Tariff::default()))
     }
 
-    /// The machine to look up, unless the stored price stands. That gives way only to other terms, or
-    /// to a file that has its machine.
+    /// The machine whose price must be looked up, or `None` to keep the stored price. That is
+    /// replaced only if the machine, region or spot setting is given, or if a price file lists the
+    /// stored machine.
     fn shape(&self, prices: &Prices, stored: &Tariff) -> Result<Option<Shape>, Error> {
         let region = self.region.as_deref().map(region_name);
         let Some(name) = &self.machine else {
@@ -72,7 +76,7 @@ impl Terms {
                 .map(|name| prices.find(name, None, self.spot));
             if region.is_none() && !self.spot {
                 let is_listed =
-                    |shape: &Shape| prices.quote(shape).is_ok_and(|it| it.is_from_a_file());
+                    |shape: &Shape| prices.quote(shape).is_ok_and(|quote| quote.is_from_file());
                 return Ok(found.and_then(Result::ok).filter(is_listed));
             }
             let shape = found
@@ -86,8 +90,8 @@ impl Terms {
         let shape = prices.find(name, region.as_deref(), self.spot)?;
         prices.check_region(&shape, region.as_deref().unwrap_or_default())?;
         require!(
-            region.is_none_or(|it| it == shape.region),
-            "{shape} is not in the region that is given beside it"
+            region.is_none_or(|region| region == shape.region),
+            "{shape} is not in the region that was given separately"
         );
         Ok(Some(shape))
     }

@@ -1,3 +1,5 @@
+//! Tests of machine names and of every format of price file.
+
 use serde_json::{Value, json};
 
 use candle_meter_input::Error;
@@ -13,7 +15,7 @@ fn with(files: &[(&str, &str)]) -> Result<Prices, Error> {
     Ok(prices)
 }
 
-/// To nine digits.
+/// The hourly price of a machine, rounded to nine digits.
 fn hourly(prices: &Prices, name: &str) -> Option<f64> {
     let usd = prices
         .quote(&prices.find(name, None, false).unwrap())
@@ -74,27 +76,11 @@ fn a_machine_is_found_as_people_name_it() {
 }
 
 #[test]
-fn every_offer_has_a_date_and_a_name_that_finds_it() {
+fn a_quote_is_inferred_if_any_part_is() {
     let prices = Prices::default();
-    let offers = prices.offers();
-    assert!(offers.len() > 1500);
-    assert!(
-        offers
-            .iter()
-            .all(|(_, quote)| quote.origin().as_of.is_some() && quote.usd_per_hour() > 0.0)
-    );
-    for (shape, _) in offers.iter().step_by(17) {
-        assert_eq!(
-            &prices.find(&shape.to_string(), None, false).unwrap(),
-            shape
-        );
-    }
     let is_inferred = |name| {
-        prices
-            .quote(&prices.find(name, None, false).unwrap())
-            .unwrap()
-            .origin()
-            .inferred
+        let shape = prices.find(name, None, false).unwrap();
+        prices.quote(&shape).unwrap().origin().inferred
     };
     assert!(is_inferred("vertex:n1-standard-4+V100") && !is_inferred("vertex:n1-standard-4+T4"));
 }
@@ -102,24 +88,23 @@ fn every_offer_has_a_date_and_a_name_that_finds_it() {
 #[test]
 fn a_list_gives_the_same_prices_however_it_was_saved() {
     let clean = "provider,machine,gpu,gpus,region,usd_per_hour,spot_usd_per_hour,as_of\nlab,box,A100,2,north,2.5,0.75,2026-07-30\nlab,free,T4,1,north,0,,\n";
-    let offers = |text| {
+    let rates = |text| {
         let prices = with(&[("prices.csv", text)]).unwrap();
-        let own = prices
-            .offers()
-            .into_iter()
-            .filter(|(shape, _)| shape.provider == "lab");
-        own.map(|(shape, quote)| (shape.to_string(), quote.usd_per_hour(), quote.origin()))
-            .collect::<Vec<_>>()
+        let items = prices.items().filter(|item| item.provider == "lab");
+        let quotes = ["box", "box:spot"].map(|name| {
+            let shape = prices.find(name, None, false).unwrap();
+            let quote = prices.quote(&shape).unwrap();
+            (shape.to_string(), quote.usd_per_hour(), quote.origin())
+        });
+        (items.count(), quotes)
     };
-    assert_eq!(
-        offers(clean).iter().map(|it| it.1).collect::<Vec<_>>(),
-        [2.5, 0.75]
-    );
+    let (count, [(_, on_demand, _), (_, spot, _)]) = rates(clean);
+    assert_eq!((count, on_demand, spot), (2, 2.5, 0.75));
     for resaved in [
         "\u{feff}Our prices\r\n\r\nProvider;Machine;GPU;GPUs;Region;USD per hour;Spot USD per hour;As of\r\n;;;;;;;\r\nLab;BOX;a100;2;North;2,50 $;0,75;30.07.2026\r\n",
         "Date\tPrice\tSpot price\tCloud\tInstance type\tAccelerator\tCount\tRegion\n7/30/2026\t$2.50\tUSD 0.75\tlab\tbox\tNVIDIA A100 40GB\t2.0\tnorth\n",
     ] {
-        assert_eq!(offers(resaved), offers(clean));
+        assert_eq!(rates(resaved), rates(clean));
     }
 }
 
@@ -250,24 +235,6 @@ fn skus_come_in_pages_and_vertex_adds_its_fee_to_compute_engines_spot_price() {
 }
 
 #[test]
-fn use_runs_through_every_tier() {
-    let disk = sku(
-        "SSD backed PD Capacity",
-        "OnDemand",
-        "GiBy.mo",
-        &[(0.0, "0", 0), (30.0, "2", 0), (100.0, "1", 0)],
-    );
-    let prices = with(&[("sku.json", &disk.to_string())]).unwrap();
-    let quote = prices
-        .quote_disk(&Shape::new("gcp", "", "us-central1"), "pd-ssd", 80.0)
-        .unwrap();
-    let mut usage = Usage::default();
-    let months = [(); 2].map(|()| quote.charge(730.0, &mut usage).round());
-    assert_eq!(months, [50.0 * 2.0, 20.0 * 2.0 + 60.0]);
-    assert!((quote.usd_per_hour() * 730.0 - 160.0).abs() < 1e-9);
-}
-
-#[test]
 fn a_machine_that_does_not_exist_is_refused_by_its_cause() {
     let prices = with(&[("own.csv", "machine,price\nbox,1")]).unwrap();
     for (name, cause) in [
@@ -293,7 +260,7 @@ fn a_machine_that_does_not_exist_is_refused_by_its_cause() {
         let message = prices.find(name, None, false).unwrap_err().to_string();
         assert!(message.contains(cause), "{name}: {message}");
     }
-    for (machine, gpu, gpus) in machines::pairings() {
+    for (machine, gpu, gpus) in google_gpu_options() {
         prices
             .find(&format!("vertex:{machine}+{gpus}x{gpu}"), None, false)
             .unwrap();
@@ -301,7 +268,7 @@ fn a_machine_that_does_not_exist_is_refused_by_its_cause() {
 }
 
 #[test]
-fn a_prices_unit_and_its_marks_are_honoured_or_the_doubt_is_named() {
+fn units_and_separators_are_honoured_and_ambiguous_ones_are_refused() {
     let of = |text: &str| with(&[("own.csv", text)]).map(|prices| hourly(&prices, "box"));
     for (text, usd) in [
         ("machine,price,unit\nbox,1460,month", 2.0),

@@ -1,9 +1,10 @@
-//! What a price is for, where a column says so.
+//! Parses the unit of a price in a CSV file, such as `month` or `per GPU-hour`.
 
 use candle_meter_input::{Error, excerpt, invalid, require};
 
-/// A month is a twelfth of a year, as in the clouds' calculators.
-const HOURS: [(&[&str], f64); 7] = [
+/// The words for each period, and its hours. A month is a twelfth of a year, as in the clouds'
+/// calculators.
+const PERIODS: [(&[&str], f64); 7] = [
     (&["s", "sec", "second", "seconds"], 1.0 / 3600.0),
     (&["min", "minute", "minutes"], 1.0 / 60.0),
     (&["h", "hr", "hrs", "hour", "hours", "hourly"], 1.0),
@@ -15,32 +16,34 @@ const HOURS: [(&[&str], f64); 7] = [
         8760.0,
     ),
 ];
-/// Words that say no more than a row does anyway.
+/// Words of a unit that do not change the price.
 #[rustfmt::skip]
-const PLAIN: [&str; 17] = [
+const IGNORED: [&str; 17] = [
     "1", "a", "an", "core", "dollar", "dollars", "gb", "gib", "giby", "instance", "machine", "node", "per",
     "us", "usd", "vcpu", "vm",
 ];
 
-/// Whether `text` speaks of a time other than an hour, as `monthly` and `USD per day` do.
+/// Whether `text` mentions a period other than an hour, as `monthly` and `USD per day` do.
 pub(crate) fn names_another_period(text: &str) -> bool {
-    let others = HOURS.iter().filter(|(_, hours)| *hours != 1.0);
-    let is_one =
+    let others = PERIODS.iter().filter(|(_, hours)| *hours != 1.0);
+    let is_period =
         |word: &str| word.len() > 2 && others.clone().any(|(words, _)| words.contains(&word));
     text.to_lowercase()
         .split([' ', '/', '(', ')', ',', ';', '\t', '\r', '\n'])
-        .any(is_one)
+        .any(is_period)
 }
 
+/// What a price pays for.
 #[derive(Clone, Copy, Default)]
 pub(crate) struct Unit {
+    /// `None` if no period is given.
     pub(crate) hours: Option<f64>,
     pub(crate) is_per_gpu: bool,
 }
 
 impl Unit {
     /// Reads cells such as `month`, `USD/h` and `per GPU-hour`.
-    pub(crate) fn of<'a>(cells: impl Iterator<Item = &'a str>) -> Result<Self, Error> {
+    pub(crate) fn parse<'a>(cells: impl Iterator<Item = &'a str>) -> Result<Self, Error> {
         let mut unit = Self::default();
         for cell in cells {
             let unclear = || {
@@ -51,12 +54,12 @@ impl Unit {
             };
             let lower = cell.to_lowercase();
             let words = lower.split([' ', '/', '-', '_', '.', '$', '(', ')']);
-            for word in words.filter(|word| !word.is_empty() && !PLAIN.contains(word)) {
+            for word in words.filter(|word| !word.is_empty() && !IGNORED.contains(word)) {
                 if word == "gpu" {
                     unit.is_per_gpu = true;
                     continue;
                 }
-                let (_, hours) = HOURS
+                let (_, hours) = PERIODS
                     .iter()
                     .find(|(words, _)| words.contains(&word))
                     .ok_or_else(unclear)?;

@@ -1,8 +1,9 @@
-//! A trace in Chrome's JSON format, which Perfetto opens.
+//! Writes stored runs as a trace in Chrome's JSON format, which Perfetto opens. Phases, steps and
+//! layers become slices, and sensor readings become counters.
 
 mod tracks;
 
-use std::io::Write;
+use std::io::{self, Write};
 
 use candle_meter_analysis::{Span, Traced};
 use candle_meter_record::{Clock, Interval, Nanos, Phase, Record, Sensor, Step, Window};
@@ -14,7 +15,7 @@ use crate::WriteError;
 
 const GIB: f64 = (1_u64 << 30) as f64;
 
-/// When a span ran, on one of the two clocks.
+/// Returns when a span ran, by either the host's clock or the device's.
 type TimeOfSpan = fn(&Span) -> Option<Interval>;
 
 /// Writes each rank as a process. Every run starts at 0, so that several can be compared.
@@ -22,18 +23,14 @@ pub fn write(runs: &[StoredRun], output: &mut dyn Write) -> Result<(), WriteErro
     let mut events = Events::begin(output)?;
     for run in runs {
         for rank in run.ranks() {
-            let late = rank
-                .run
-                .started
-                .duration_since(run.started())
-                .unsigned_abs();
-            let mut writer = Rank {
-                process: events.process(&title(rank), late.into())?,
-                work: (rank.run.clock == Clock::Device).then_some(Track::Device),
+            let delay = rank.run.started.duration_since(run.started());
+            let mut writer = RankWriter {
+                process: events.process(&title(rank), delay.unsigned_abs().into())?,
+                device_track: (rank.run.clock == Clock::Device).then_some(Track::Device),
                 sensors: Vec::new(),
             };
             rank.visit(|visit| match visit {
-                Visit::Step(traced) => writer.step(&traced),
+                Visit::Step(traced) => Ok(writer.step(&traced)?),
                 Visit::Record(record) => writer.record(record),
             })?;
         }
@@ -48,93 +45,72 @@ fn title(StoredRank { run, .. }: &StoredRank) -> String {
     format!("{}{rank}, on {}{host}", run.label(), run.device)
 }
 
-struct Rank<'a, 'w> {
+/// Writes the records of one rank.
+struct RankWriter<'a, 'w> {
     process: Process<'a, 'w>,
-    /// The device's track, if the run has its times.
-    work: Option<Track>,
+    /// The device's track, if the run was timed on the device.
+    device_track: Option<Track>,
     sensors: Vec<Sensor>,
 }
 
-impl Rank<'_, '_> {
+impl RankWriter<'_, '_> {
     fn record(&mut self, record: &Record) -> Result<(), WriteError> {
         match record {
             Record::Sensor(sensor) => self.sensors.push(sensor.clone()),
             Record::Window(window) => self.window(window)?,
-            Record::Phase(stay) => self.phase(stay)?,
+            Record::Phase(phase) => self.phase(phase)?,
             _ => {}
         }
         Ok(())
     }
 
-    fn phase(&mut self, stay: &Phase) -> Result<(), WriteError> {
-        let track = Track::Phases(stay.path.matches('/').count());
-        let lane = self.process.lane(track, stay.interval())?;
-        Ok(self
-            .process
-            .slice(lane, &stay.path, "phase", stay.interval(), json!({}))?)
+    fn phase(&mut self, phase: &Phase) -> io::Result<()> {
+        let (process, time) = (&mut self.process, phase.interval());
+        let thread =
+            process.reserve_thread(Track::Phases(phase.path.matches('/').count()), time)?;
+        process.slice(thread, &phase.path, "phase", time, json!({}))
     }
 
-    fn step(&mut self, traced: &Traced<'_>) -> Result<(), WriteError> {
-        let (step, spans) = (&traced.step, traced.spans());
-        let on_host = self.work.and(host_extent(step));
+    fn step(&mut self, traced: &Traced<'_>) -> io::Result<()> {
+        let (process, step, spans) = (&mut self.process, &traced.step, traced.spans());
+        let main_track = self.device_track.unwrap_or(Track::Host);
+        let on_host = self.device_track.and(host_extent(step));
         let clocks: [(_, _, TimeOfSpan); 2] = [
-            (
-                self.work.unwrap_or(Track::Host),
-                Some(step.extent()),
-                |span| Some(span.ran),
-            ),
+            (main_track, Some(step.extent()), |span| Some(span.ran)),
             (Track::Host, on_host, |span| span.host),
         ];
         for (track, extent, time_of) in clocks {
             let Some(extent) = extent else { continue };
-            let lane = self.process.lane(track, extent)?;
-            self.process
-                .slice(lane, "step", step.sort().kind(), extent, of_step(traced))?;
+            let thread = process.reserve_thread(track, extent)?;
+            let arguments = step_arguments(traced);
+            process.slice(thread, "step", step.sort().kind(), extent, arguments)?;
             for span in &spans {
                 // Only a damaged file has a span outside its step.
                 if let Some(time) = time_of(span).filter(|time| time.end_ns <= extent.end_ns) {
-                    self.process.slice(
-                        lane,
-                        span.name(),
-                        span.part.name(),
-                        time,
-                        of_span(span, step),
-                    )?;
+                    let arguments = span_arguments(span, step);
+                    process.slice(thread, span.name(), span.part.name(), time, arguments)?;
                 }
             }
         }
         let loss = step.values.loss.map(|loss| loss.0);
-        Ok(self
-            .process
-            .counter(&step.phase, "loss", step.extent().end_ns, loss)?)
+        process.counter(&step.phase, "loss", step.extent().end_ns, loss)
     }
 
-    fn window(&mut self, window: &Window) -> Result<(), WriteError> {
-        let Self {
-            process, sensors, ..
-        } = self;
+    fn window(&mut self, window: &Window) -> io::Result<()> {
+        let process = &mut self.process;
         let whole = Interval::lasting(window.start_ns, window.duration());
-        for (Sensor { name, basis, .. }, reading) in sensors.iter().zip(&window.readings) {
+        for (Sensor { name, basis, .. }, reading) in self.sensors.iter().zip(&window.readings) {
             let Some(reading) = reading else {
-                // A counter cannot be unknown, but holds its last value.
-                let lane = process.lane(Track::Gaps, whole)?;
-                process.slice(
-                    lane,
-                    &format!("no reading of {name}"),
-                    "gap",
-                    whole,
-                    json!({}),
-                )?;
+                // A counter keeps showing its last value, so a missing reading gets a slice.
+                let thread = process.reserve_thread(Track::Gaps, whole)?;
+                let title = format!("no reading of {name}");
+                process.slice(thread, &title, "gap", whole, json!({}))?;
                 continue;
             };
             let power = format!("{name} power, {}", basis.name());
             if reading.watts.is_empty() {
-                process.counter(
-                    &power,
-                    "W",
-                    whole.start_ns,
-                    Some(reading.joules / whole.duration().as_secs()),
-                )?;
+                let mean_watts = reading.joules / whole.duration().as_secs();
+                process.counter(&power, "W", whole.start_ns, Some(mean_watts))?;
             }
             let mut time = window.start_ns;
             for (&watts, &tick) in reading.watts.iter().zip(&window.ticks_ns) {
@@ -151,12 +127,8 @@ impl Rank<'_, '_> {
                 process.counter(&format!("{name} {what}"), unit, whole.end_ns, figure)?;
             }
         }
-        Ok(process.counter(
-            "resident memory",
-            "GiB",
-            whole.end_ns,
-            window.resident_bytes.map(gib),
-        )?)
+        let resident = window.resident_bytes.map(gib);
+        process.counter("resident memory", "GiB", whole.end_ns, resident)
     }
 }
 
@@ -164,14 +136,14 @@ fn gib(bytes: u64) -> f64 {
     bytes as f64 / GIB
 }
 
-/// Only the timeline has the host's time in a phase inside the step.
+/// The step's interval on the host. Only the timeline includes phases inside the step.
 fn host_extent(step: &Step) -> Option<Interval> {
-    let stretches = step.timeline.iter().filter_map(|stretch| stretch.host_ns);
-    let duration = stretches.sum::<Nanos>().max(step.host?.total());
+    let segments = step.timeline.iter().filter_map(|segment| segment.host_ns);
+    let duration = segments.sum::<Nanos>().max(step.host?.total());
     Some(Interval::lasting(step.start_ns, duration))
 }
 
-fn of_step(traced: &Traced<'_>) -> Value {
+fn step_arguments(traced: &Traced<'_>) -> Value {
     let (step, energy) = (&traced.step, traced.energy());
     let mut arguments = json!({
         "index": step.index,
@@ -192,7 +164,7 @@ fn of_step(traced: &Traced<'_>) -> Value {
     arguments
 }
 
-fn of_span(span: &Span, step: &Step) -> Value {
+fn span_arguments(span: &Span, step: &Step) -> Value {
     let call = span.call.as_ref();
     let graph = call.and_then(|call| step.calls.get(call.index)?.graph.as_ref());
     let graph = graph.filter(|graph| !graph.dtype.is_empty());

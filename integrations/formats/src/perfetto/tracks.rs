@@ -1,4 +1,5 @@
-//! The format's events, and the rule that slices on one track may nest but not cross.
+//! Writes the events of Chrome's trace format. Slices on one thread may nest but not overlap, so a
+//! track that has overlapping slices is spread over several threads.
 
 use std::collections::BTreeMap;
 use std::io::{self, Write};
@@ -6,27 +7,28 @@ use std::io::{self, Write};
 use candle_meter_record::{Interval, Nanos};
 use serde_json::{Value, json};
 
-/// Beyond this many at once, which only a damaged file has, a lane is not used again.
-const MAX_SHARED_LANES: usize = 256;
+/// Only this many of a track's threads are reused. Only a damaged file needs more.
+const MAX_REUSED_THREADS: usize = 256;
 
-/// In the order in which they are shown.
+/// A kind of row in the trace. They are shown in this order.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Track {
-    /// By how many phases enclose them.
+    /// Phases at this depth of nesting.
     Phases(usize),
     Host,
     Device,
     Gaps,
 }
 
-/// What the format calls a thread.
+/// One row of a track, which the format calls a thread.
 #[derive(Clone, Copy)]
-pub(super) struct Lane(u64);
+pub(super) struct ThreadId(u64);
 
+/// The trace file's list of events.
 pub(super) struct Events<'w> {
     output: &'w mut dyn Write,
     separator: &'static str,
-    /// Processes and threads share their numbers, as on Linux.
+    /// Processes and threads are numbered in one sequence, as on Linux.
     last_id: u64,
 }
 
@@ -40,7 +42,7 @@ impl<'w> Events<'w> {
         })
     }
 
-    /// A process whose times count from `offset`.
+    /// Starts a process whose times count from `offset`.
     pub(super) fn process(&mut self, name: &str, offset: Nanos) -> io::Result<Process<'_, 'w>> {
         let id = self.next_id();
         self.write(&json!({"ph": "M", "name": "process_name", "pid": id, "args": {"name": name}}))?;
@@ -48,7 +50,7 @@ impl<'w> Events<'w> {
             events: self,
             id,
             offset,
-            lanes: BTreeMap::new(),
+            threads: BTreeMap::new(),
         })
     }
 
@@ -68,26 +70,29 @@ impl<'w> Events<'w> {
     }
 }
 
+/// Writes the events of one process.
 pub(super) struct Process<'a, 'w> {
     events: &'a mut Events<'w>,
     id: u64,
     offset: Nanos,
-    /// Each with the time from which it is free.
-    lanes: BTreeMap<Track, Vec<(Lane, Nanos)>>,
+    /// The threads of each track, each with the time from which it is free.
+    threads: BTreeMap<Track, Vec<(ThreadId, Nanos)>>,
 }
 
 impl Process<'_, '_> {
-    /// The first lane of `track` that is free for `time`, which it then takes. A track needs more
+    /// Reserves the first thread of `track` that is free during `time`. A track needs more
     /// than one for the steps of several threads, or for those inside another step.
-    pub(super) fn lane(&mut self, track: Track, time: Interval) -> io::Result<Lane> {
-        let lanes = self.lanes.entry(track).or_default();
-        let mut shared = lanes.iter_mut().take(MAX_SHARED_LANES);
-        if let Some((lane, free_from)) = shared.find(|(_, free_from)| *free_from <= time.start_ns) {
+    pub(super) fn reserve_thread(&mut self, track: Track, time: Interval) -> io::Result<ThreadId> {
+        let threads = self.threads.entry(track).or_default();
+        let mut reusable = threads.iter_mut().take(MAX_REUSED_THREADS);
+        if let Some((thread, free_from)) =
+            reusable.find(|(_, free_from)| *free_from <= time.start_ns)
+        {
             *free_from = time.end_ns;
-            return Ok(*lane);
+            return Ok(*thread);
         }
-        let lane = Lane(self.events.next_id());
-        lanes.push((lane, time.end_ns));
+        let thread = ThreadId(self.events.next_id());
+        threads.push((thread, time.end_ns));
         let (name, order) = match track {
             Track::Phases(0) => ("phases", 0),
             Track::Phases(_) => ("inner phases", 1),
@@ -100,16 +105,16 @@ impl Process<'_, '_> {
             ("thread_sort_index", json!({"sort_index": order})),
         ] {
             self.events.write(
-                &json!({"ph": "M", "name": what, "pid": self.id, "tid": lane.0, "args": args}),
+                &json!({"ph": "M", "name": what, "pid": self.id, "tid": thread.0, "args": args}),
             )?;
         }
-        Ok(lane)
+        Ok(thread)
     }
 
-    /// Arguments that are unknown are left out.
+    /// Writes a slice. Arguments that are null are left out.
     pub(super) fn slice(
         &mut self,
-        lane: Lane,
+        thread: ThreadId,
         name: &str,
         category: &str,
         time: Interval,
@@ -121,12 +126,12 @@ impl Process<'_, '_> {
         let [start, end] =
             [time.start_ns, time.end_ns.max(time.start_ns)].map(|time| self.micros(time));
         self.events.write(&json!({
-            "ph": "X", "name": name, "cat": category, "pid": self.id, "tid": lane.0,
+            "ph": "X", "name": name, "cat": category, "pid": self.id, "tid": thread.0,
             "ts": start, "dur": end - start, "args": args,
         }))
     }
 
-    /// Perfetto shows `unit` after the name.
+    /// Writes a counter's value, if it is known. Perfetto shows `unit` after the name.
     pub(super) fn counter(
         &mut self,
         name: &str,
@@ -143,8 +148,8 @@ impl Process<'_, '_> {
         )
     }
 
-    /// In eighths, which a float holds exactly. A reader that adds a start to a duration so finds
-    /// the very same end for a slice and for its last child.
+    /// Rounds down to eighths of a microsecond, which a float holds exactly. A reader that adds
+    /// start and duration then gets exactly the same end for a slice and for its last child.
     fn micros(&self, time: Nanos) -> f64 {
         ((self.offset + time).0 / 125) as f64 / 8.0
     }

@@ -1,4 +1,5 @@
-//! What jobs cost.
+//! [`Bill`], the result of `cost --vertex`: a tree of jobs, trials and tasks with their costs, as
+//! JSON and as text.
 
 use std::collections::BTreeMap;
 use std::fmt::{self, Display, Formatter};
@@ -7,16 +8,18 @@ use candle_meter_analysis::{Column, Page, Table, cell};
 use candle_meter_record::PriceOrigin;
 use serde::Serialize;
 
-use super::utilization::mean;
+use super::utilization::weighted_mean;
 
-/// The answer. It prints as text, and the manual says what each field of its JSON is.
+/// The cost of a set of jobs. The manual describes the fields of its JSON.
 #[derive(Default, Serialize)]
 pub struct Bill {
     #[serde(flatten)]
-    pub(super) whole: Line,
+    pub(super) total: Line,
+    /// What could not be priced, each with the reason.
     pub(super) unpriced: Vec<String>,
+    /// The prices that were used, by the name of the machine or disk.
     pub(super) prices: BTreeMap<String, Price>,
-    /// Whether any of those is from a user's file.
+    /// Whether any price that was used is from a user's file.
     #[serde(skip)]
     pub uses_a_file: bool,
 }
@@ -35,7 +38,7 @@ pub(super) struct Amounts {
     pub(super) total_usd: Option<f64>,
 }
 
-/// A job, a trial or a task.
+/// The cost of a job, a trial or a task, with those of its parts.
 #[derive(Default, Serialize)]
 pub(super) struct Line {
     #[serde(skip_serializing_if = "str::is_empty")]
@@ -57,6 +60,7 @@ pub(super) struct Line {
     pub(super) parts: Vec<Line>,
 }
 
+/// The averages over the trials of a tuning job.
 #[derive(Serialize)]
 pub(super) struct Tuning {
     started_trials: usize,
@@ -66,31 +70,29 @@ pub(super) struct Tuning {
     per_trial_hour: Amounts,
 }
 
+/// The sum of the known figures, or `None` if none is known.
 fn sum(figures: impl Iterator<Item = Option<f64>>) -> Option<f64> {
     figures.flatten().reduce(|a, b| a + b)
 }
 
 impl Amounts {
-    /// Of what is known.
-    fn of(lines: &[&Line]) -> Self {
-        let all =
-            |figure: fn(&Self) -> Option<f64>| sum(lines.iter().map(|line| figure(&line.amounts)));
-        let (compute_usd, disk_usd) = (all(|it| it.compute_usd), all(|it| it.disk_usd));
-        let total_usd = compute_usd.map(|compute| compute + disk_usd.unwrap_or(0.0));
+    /// Adds up the known amounts of `lines`.
+    fn total<'a>(lines: impl Iterator<Item = &'a Line> + Clone) -> Self {
+        let compute_usd = sum(lines.clone().map(|line| line.amounts.compute_usd));
+        let disk_usd = sum(lines.map(|line| line.amounts.disk_usd));
         Self {
             compute_usd,
             disk_usd,
-            total_usd,
+            total_usd: compute_usd.map(|compute| compute + disk_usd.unwrap_or(0.0)),
         }
     }
 
     fn per(self, count: f64) -> Self {
-        let [compute_usd, disk_usd, total_usd] = [self.compute_usd, self.disk_usd, self.total_usd]
-            .map(|usd| Some(usd? / count).filter(|it| it.is_finite()));
+        let divide = |usd: Option<f64>| Some(usd? / count).filter(|usd| usd.is_finite());
         Self {
-            compute_usd,
-            disk_usd,
-            total_usd,
+            compute_usd: divide(self.compute_usd),
+            disk_usd: divide(self.disk_usd),
+            total_usd: divide(self.total_usd),
         }
     }
 }
@@ -106,114 +108,88 @@ impl Line {
         }
     }
 
-    pub(super) fn noting(self, note: &str) -> Self {
-        Self {
-            note: Some(note.to_owned()),
-            ..self
-        }
+    pub(super) fn with_note(mut self, note: &str) -> Self {
+        self.note = Some(note.to_owned());
+        self
     }
 
-    pub(super) fn free(self, why: &str) -> Self {
-        let [compute_usd, disk_usd, total_usd] = [Some(0.0); 3];
-        Self {
-            amounts: Amounts {
-                compute_usd,
-                disk_usd,
-                total_usd,
-            },
-            ..self.noting(why)
-        }
+    /// Sets its cost to zero, with the reason as its note.
+    pub(super) fn free(mut self, reason: &str) -> Self {
+        self.amounts = Amounts {
+            compute_usd: Some(0.0),
+            disk_usd: Some(0.0),
+            total_usd: Some(0.0),
+        };
+        self.with_note(reason)
     }
 
-    /// As the sum of these.
-    pub(super) fn of(self, parts: Vec<Self>) -> Self {
-        let busy = parts
-            .iter()
-            .filter_map(|it| it.gpu_utilization_percent.zip(it.duration_s));
+    /// Makes it the sum of `parts`.
+    pub(super) fn with_parts(self, parts: Vec<Self>) -> Self {
+        let utilization = |part: &Self| part.gpu_utilization_percent.zip(part.duration_s);
         Self {
-            amounts: Amounts::of(&parts.iter().collect::<Vec<_>>()),
-            complete: parts.iter().all(|it| it.complete),
-            duration_s: sum(parts.iter().map(|it| it.duration_s)),
-            gpu_utilization_percent: mean(busy),
-            idle_gpu_usd: sum(parts.iter().map(|it| it.idle_gpu_usd)),
+            amounts: Amounts::total(parts.iter()),
+            complete: parts.iter().all(|part| part.complete),
+            duration_s: sum(parts.iter().map(|part| part.duration_s)),
+            gpu_utilization_percent: weighted_mean(parts.iter().filter_map(utilization)),
+            idle_gpu_usd: sum(parts.iter().map(|part| part.idle_gpu_usd)),
             parts,
             ..self
         }
     }
 
-    /// As the sum of these trials.
-    pub(super) fn of_trials(self, trials: Vec<Self>) -> Self {
-        let started: Vec<_> = trials.iter().filter(|it| it.duration_s.is_some()).collect();
-        let finished: Vec<_> = started
-            .iter()
-            .copied()
-            .filter(|it| it.state == "SUCCEEDED")
-            .collect();
-        let hours = sum(started.iter().map(|it| it.duration_s)).unwrap_or(0.0) / 3600.0;
-        let tuning = Tuning {
-            started_trials: started.len(),
-            finished_trials: finished.len(),
-            per_trial: Amounts::of(&started).per(started.len() as f64),
-            per_finished_trial: Amounts::of(&finished).per(finished.len() as f64),
-            per_trial_hour: Amounts::of(&started).per(hours),
-        };
-        Self {
-            tuning: Some(tuning),
-            ..self.of(trials)
-        }
+    /// Makes it the sum of `trials`, with their averages.
+    pub(super) fn with_trials(mut self, trials: Vec<Self>) -> Self {
+        let started = trials.iter().filter(|trial| trial.duration_s.is_some());
+        let finished = started.clone().filter(|trial| trial.state == "SUCCEEDED");
+        let (started_trials, finished_trials) = (started.clone().count(), finished.clone().count());
+        let hours = sum(trials.iter().map(|trial| trial.duration_s)).unwrap_or(0.0) / 3600.0;
+        let started_usd = Amounts::total(started);
+        self.tuning = Some(Tuning {
+            started_trials,
+            finished_trials,
+            per_trial: started_usd.per(started_trials as f64),
+            per_finished_trial: Amounts::total(finished).per(finished_trials as f64),
+            per_trial_hour: started_usd.per(hours),
+        });
+        self.with_parts(trials)
     }
 
-    fn write(&self, depth: usize, table: &mut Table) {
-        let Amounts {
-            compute_usd,
-            disk_usd,
-            total_usd,
-        } = self.amounts;
-        let busy = self
-            .gpu_utilization_percent
-            .map_or("-".to_owned(), |it| format!("{it:.0}%"));
-        let about = [
+    fn add_rows(&self, depth: usize, table: &mut Table) {
+        let utilization = self.gpu_utilization_percent;
+        let row = table.row([
             self.name.clone(),
             self.state.to_lowercase(),
             self.duration_s.map_or("-".to_owned(), cell::duration),
-        ];
-        let row = table.row(
-            about
-                .into_iter()
-                .chain([compute_usd, disk_usd, total_usd].map(cell::usd))
-                .chain([busy]),
-        );
+            cell::usd(self.amounts.compute_usd),
+            cell::usd(self.amounts.disk_usd),
+            cell::usd(self.amounts.total_usd),
+            utilization.map_or("-".to_owned(), |percent| format!("{percent:.0}%")),
+        ]);
         (row.depth, row.note) = (depth, self.note.clone().unwrap_or_default());
-        self.parts
-            .iter()
-            .for_each(|part| part.write(depth + 1, table));
+        for part in &self.parts {
+            part.add_rows(depth + 1, table);
+        }
     }
 }
 
 impl Display for Bill {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
-        let (mut page, whole) = (Page::default(), &self.whole);
-        let Amounts {
-            compute_usd,
-            disk_usd,
-            total_usd,
-        } = whole.amounts;
-        match total_usd {
-            Some(_) => page.say(format!(
-                "{}{}: {} for machines and {} for disks. Billing begins before a job's start, so it may be more.",
-                cell::usd(total_usd),
-                if whole.complete { "" } else { ", without what could not be priced" },
-                cell::usd(compute_usd),
-                disk_usd.map_or("an unknown sum".to_owned(), |_| cell::usd(disk_usd)),
-            )),
-            None if whole.complete => page.say("There is no cost to give, as the work has not started."),
-            None => page.say("The cost is unknown."),
-        };
-        if whole.idle_gpu_usd.is_some() {
-            page.say(format!(
-                "{} was paid for idle GPUs.",
-                cell::usd(whole.idle_gpu_usd)
-            ));
+        let (mut page, total) = (Page::default(), &self.total);
+        let amounts = total.amounts;
+        page.say(match amounts.total_usd {
+            Some(_) => format!(
+                "{}{}: {} for machines and {} for disks. Billing begins before a job's start, so the real cost may be higher.",
+                cell::usd(amounts.total_usd),
+                if total.complete { "" } else { ", without what could not be priced" },
+                cell::usd(amounts.compute_usd),
+                amounts.disk_usd.map_or("an unknown amount".to_owned(), |usd| cell::usd(Some(usd))),
+            ),
+            None if total.complete => "There is no cost yet, as the work has not started.".to_owned(),
+            None => "The cost is unknown.".to_owned(),
+        });
+        if total.idle_gpu_usd.is_some() {
+            let idle = cell::usd(total.idle_gpu_usd);
+            page.say(format!("{idle} was paid for idle GPUs."));
         }
 
         let columns = [
@@ -225,41 +201,31 @@ impl Display for Bill {
             ("GPU", 4),
         ];
         let mut table = Table::new(Column::names("Jobs", 28), columns);
-        whole.parts.iter().for_each(|job| job.write(0, &mut table));
+        for job in &total.parts {
+            job.add_rows(0, &mut table);
+        }
         page.section("").table(table).section("");
-        for (job, tuning) in whole
-            .parts
-            .iter()
-            .filter_map(|job| Some((job, job.tuning.as_ref()?)))
-        {
-            let [each, finished, hour] = [
-                tuning.per_trial,
-                tuning.per_finished_trial,
-                tuning.per_trial_hour,
-            ]
-            .map(|it| cell::usd(it.total_usd));
-            if tuning.per_trial.total_usd.is_some() {
+        for job in &total.parts {
+            if let Some(tuning) = &job.tuning
+                && tuning.per_trial.total_usd.is_some()
+            {
                 page.say(format!(
-                    "`{}`: {each} for each of {} trials, {finished} for each of the {} that finished, and {hour} a trial hour.",
-                    job.name, tuning.started_trials, tuning.finished_trials
+                    "`{}`: {} for each of {} trials, {} for each of the {} that finished, and {} a trial hour.",
+                    job.name,
+                    cell::usd(tuning.per_trial.total_usd),
+                    tuning.started_trials,
+                    cell::usd(tuning.per_finished_trial.total_usd),
+                    tuning.finished_trials,
+                    cell::usd(tuning.per_trial_hour.total_usd),
                 ));
             }
         }
-        for gap in &self.unpriced {
-            page.say(format!("Not priced: {gap}."));
+        for entry in &self.unpriced {
+            page.say(format!("Not priced: {entry}."));
         }
-        for (
-            name,
-            Price {
-                usd_per_hour,
-                origin,
-            },
-        ) in &self.prices
-        {
-            page.say(format!(
-                "`{name}` is {} an hour, {origin}.",
-                cell::usd(Some(*usd_per_hour))
-            ));
+        for (name, price) in &self.prices {
+            let usd = cell::usd(Some(price.usd_per_hour));
+            page.say(format!("`{name}` is {usd} an hour, {}.", price.origin));
         }
         page.fmt(f)
     }

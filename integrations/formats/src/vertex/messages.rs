@@ -1,10 +1,12 @@
-//! The fields of Vertex AI's messages that decide a cost.
+//! The Vertex AI messages that describe jobs, trials and pipeline tasks, with only the fields that
+//! affect their cost.
 
-use candle_meter_prices::Whole;
+use candle_meter_prices::Int64;
 use jiff::Timestamp;
 use serde::Deserialize;
 
-/// An enum's values by their numbers, in which Python's client prints them. A pipeline's states are a job's.
+// Each enum's names by number, since the Python client prints the numbers. Pipelines use
+// `JOB_STATES`.
 const JOB_STATES: &[&str] = &[
     "UNSPECIFIED",
     "QUEUED",
@@ -70,64 +72,56 @@ const ACCELERATORS: &[&str] = &[
     "RTX_PRO_6000",
 ];
 
-#[derive(Clone, Deserialize)]
+/// A protocol buffer's enum, written as its name or its number.
+#[derive(Deserialize)]
 #[serde(untagged, expecting = "a name or a number")]
-enum Enum {
+enum EnumValue {
     Name(String),
     Number(usize),
 }
 
-fn name(value: &Option<Enum>, names: &[&str]) -> String {
+/// The value's name, without a prefix such as `JOB_STATE_`.
+fn enum_name(value: &Option<EnumValue>, names: &[&str]) -> String {
     match value {
-        Some(Enum::Name(name)) => name
-            .rsplit_once("STATE_")
-            .map_or(&**name, |it| it.1)
-            .to_uppercase(),
-        Some(Enum::Number(number)) => names
+        Some(EnumValue::Name(name)) => name.rsplit("STATE_").next().unwrap_or(name).to_uppercase(),
+        Some(EnumValue::Number(number)) => names
             .get(*number)
-            .map_or_else(|| number.to_string(), |it| (*it).to_owned()),
+            .map_or_else(|| number.to_string(), |&name| name.to_owned()),
         None => names[0].to_owned(),
     }
 }
 
 /// A job of any kind, or a trial.
-#[derive(Clone, Default, Deserialize)]
+#[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub(super) struct Job {
     pub(super) name: String,
     pub(super) display_name: Option<String>,
-    state: Option<Enum>,
+    state: Option<EnumValue>,
     pub(super) start_time: Option<Timestamp>,
     pub(super) end_time: Option<Timestamp>,
     pub(super) update_time: Option<Timestamp>,
 
-    pub(super) job_spec: Option<Spec>,
-    pub(super) trial_job_spec: Option<Spec>,
+    pub(super) job_spec: Option<JobSpec>,
+    pub(super) trial_job_spec: Option<JobSpec>,
     pub(super) trials: Vec<Job>,
-    pub(super) job_detail: Option<Tasks>,
-    /// Only a trial has one.
-    pub(super) id: Option<Whole>,
+    pub(super) job_detail: Option<JobDetail>,
+    /// A trial's number. Jobs have none.
+    pub(super) id: Option<Int64>,
     pub(super) custom_job: Option<String>,
 
     /// When its file was saved.
     #[serde(skip)]
-    pub(super) seen: Timestamp,
+    pub(super) saved_at: Timestamp,
 }
 
 impl Job {
     pub(super) fn state(&self) -> String {
-        name(
-            &self.state,
-            if self.id.is_some() {
-                TRIAL_STATES
-            } else {
-                JOB_STATES
-            },
-        )
+        enum_name(&self.state, self.id.map_or(JOB_STATES, |_| TRIAL_STATES))
     }
 
-    /// Of a trial. Every job numbers its own from 1.
-    pub(super) fn identity(&self) -> Option<(i64, Option<Timestamp>)> {
+    /// Identifies a trial. Its number alone does not, since every job numbers its trials from 1.
+    pub(super) fn trial_key(&self) -> Option<(i64, Option<Timestamp>)> {
         Some((self.id?.0, self.start_time))
     }
 
@@ -152,112 +146,112 @@ impl Job {
 }
 
 /// A resource's name without its project, which one message gives by number and another by id.
-pub(super) fn key(name: &str) -> &str {
+pub(super) fn resource_key(name: &str) -> &str {
     name.find("locations/").map_or(name, |start| &name[start..])
 }
 
 /// The last part of a resource's name.
-pub(super) fn id(name: &str) -> &str {
+pub(super) fn resource_id(name: &str) -> &str {
     name.rsplit('/').next().unwrap_or(name)
 }
 
-#[derive(Clone, Default, Deserialize)]
+#[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-pub(super) struct Spec {
-    pub(super) worker_pool_specs: Vec<Pool>,
+pub(super) struct JobSpec {
+    pub(super) worker_pool_specs: Vec<PoolSpec>,
     pub(super) persistent_resource_id: String,
     scheduling: Scheduling,
 }
 
-#[derive(Clone, Default, Deserialize)]
+#[derive(Default, Deserialize)]
 #[serde(default)]
 struct Scheduling {
-    strategy: Option<Enum>,
+    strategy: Option<EnumValue>,
 }
 
-impl Spec {
+impl JobSpec {
     pub(super) fn strategy(&self) -> String {
-        name(&self.scheduling.strategy, STRATEGIES)
+        enum_name(&self.scheduling.strategy, STRATEGIES)
     }
 }
 
-#[derive(Clone, Default, Deserialize)]
+#[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-pub(super) struct Pool {
-    pub(super) machine_spec: Machine,
-    pub(super) replica_count: Option<Whole>,
-    pub(super) disk_spec: Disk,
+pub(super) struct PoolSpec {
+    pub(super) machine_spec: MachineSpec,
+    pub(super) replica_count: Option<Int64>,
+    pub(super) disk_spec: DiskSpec,
 }
 
-#[derive(Clone, Default, Deserialize)]
+#[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-pub(super) struct Machine {
+pub(super) struct MachineSpec {
     pub(super) machine_type: String,
-    accelerator_type: Option<Enum>,
-    pub(super) accelerator_count: Whole,
+    accelerator_type: Option<EnumValue>,
+    pub(super) accelerator_count: Int64,
 }
 
-impl Machine {
+impl MachineSpec {
     pub(super) fn accelerator(&self) -> Option<String> {
-        Some(name(&self.accelerator_type, ACCELERATORS))
+        Some(enum_name(&self.accelerator_type, ACCELERATORS))
             .filter(|name| !name.ends_with("UNSPECIFIED"))
     }
 }
 
-#[derive(Clone, Default, Deserialize)]
+#[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-pub(super) struct Disk {
+pub(super) struct DiskSpec {
     pub(super) boot_disk_type: String,
-    pub(super) boot_disk_size_gb: Whole,
+    pub(super) boot_disk_size_gb: Int64,
 }
 
-#[derive(Clone, Default, Deserialize)]
+#[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-pub(super) struct Tasks {
+pub(super) struct JobDetail {
     pub(super) task_details: Vec<Task>,
 }
 
-#[derive(Clone, Default, Deserialize)]
+#[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub(super) struct Task {
-    pub(super) task_id: Whole,
-    pub(super) parent_task_id: Option<Whole>,
+    pub(super) task_id: Int64,
+    pub(super) parent_task_id: Option<Int64>,
     pub(super) task_name: String,
-    state: Option<Enum>,
-    executor_detail: Executor,
+    state: Option<EnumValue>,
+    executor_detail: ExecutorDetail,
 }
 
-#[derive(Clone, Default, Deserialize)]
+#[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-struct Executor {
-    container_detail: Container,
-    custom_job_detail: Launched,
+struct ExecutorDetail {
+    container_detail: ContainerDetail,
+    custom_job_detail: CustomJobDetail,
 }
 
-#[derive(Clone, Default, Deserialize)]
+#[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-struct Container {
+struct ContainerDetail {
     main_job: Option<String>,
     pre_caching_check_job: Option<String>,
     failed_main_jobs: Vec<String>,
     failed_pre_caching_check_jobs: Vec<String>,
 }
 
-#[derive(Clone, Default, Deserialize)]
+#[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-struct Launched {
+struct CustomJobDetail {
     job: Option<String>,
     failed_jobs: Vec<String>,
 }
 
 impl Task {
     pub(super) fn state(&self) -> String {
-        name(&self.state, TASK_STATES)
+        enum_name(&self.state, TASK_STATES)
     }
 
     /// The custom jobs that it started, with those of failed attempts.
     pub(super) fn jobs(&self) -> impl Iterator<Item = &String> {
-        let Executor {
+        let ExecutorDetail {
             container_detail: container,
             custom_job_detail: launched,
         } = &self.executor_detail;

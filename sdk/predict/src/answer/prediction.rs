@@ -1,10 +1,21 @@
-use candle_meter_analysis::Dtype;
+//! [`Prediction`], the result of `predict`. It extends the estimate of one step to an epoch and a
+//! run, and adds up the step's memory.
+
+use candle_meter_analysis::{DATA_PATH, Dtype, OTHER_PATH};
+use candle_meter_input::{Error, require};
 use candle_meter_record::Estimate;
 use serde::Serialize;
 
-use crate::{Framework, Optimizer};
+use super::request::PredictionRequest;
+use super::step::{Row, StepEstimate, total_ms};
+use super::target::Target;
+use crate::lower::state_tensors;
+use crate::network::{Framework, Optimizer};
 
-/// The answer. Every figure in it is predicted.
+/// How many temporary tensors of the largest size a pass is assumed to hold at once.
+const TRANSIENT_TENSORS: f64 = 4.0;
+
+/// The predicted time, energy and memory of a model's training. It prints as text.
 #[derive(Clone, Debug, Serialize)]
 #[allow(missing_docs, reason = "the manual says what each field is")]
 pub struct Prediction {
@@ -27,11 +38,12 @@ pub struct Prediction {
     pub layers: Vec<LayerPrediction>,
     pub basis: Vec<String>,
     pub extrapolations: Vec<String>,
-    /// Of a step, in which a kernel runs.
+    /// The share of a step in which a kernel runs.
     #[serde(skip)]
     pub(crate) busy_share: f64,
+    /// Whether it is based on a run on the same device.
     #[serde(skip)]
-    pub(crate) is_from_a_run_there: bool,
+    pub(crate) has_run_on_device: bool,
 }
 
 /// All the layers of one path in one step, or a part of the step.
@@ -46,7 +58,7 @@ pub struct LayerPrediction {
     pub total_ms: Estimate,
 }
 
-/// A step's peak, in parts.
+/// A step's peak memory, and its parts.
 #[derive(Clone, Copy, Debug, Serialize)]
 #[allow(missing_docs, reason = "the manual says what each field is")]
 pub struct Memory {
@@ -58,4 +70,86 @@ pub struct Memory {
     pub peak_bytes: u64,
     pub available_bytes: Option<u64>,
     pub fits: Option<bool>,
+}
+
+impl Prediction {
+    pub(super) fn new(
+        request: &PredictionRequest,
+        step: StepEstimate,
+        target: &Target<'_>,
+        available_bytes: Option<f64>,
+    ) -> Result<Self, Error> {
+        let (workload, step_ms) = (step.workload, step.step_ms);
+        require!(
+            step_ms.low > 0.0 && step_ms.high.is_finite(),
+            "the runs and timings that were given predict no usable time for this step"
+        );
+        let batch = workload.batch as u64;
+        let epoch_steps = request.samples.map(|samples| samples.div_ceil(batch));
+        let run_steps = request.steps.or(match epoch_steps {
+            Some(steps) => request.epochs.map(|epochs| steps.saturating_mul(epochs)),
+            None => step.run_steps,
+        });
+        let seconds = |steps: u64| step_ms.map(|ms| steps as f64 * (ms + step.pause_ms) / 1e3);
+        let run_s = run_steps.map(seconds);
+
+        let rows_ms = total_ms(&step.rows);
+        let layer = |row: &Row| LayerPrediction {
+            path: row.path.clone(),
+            kind: row.kind.clone(),
+            count: row.count as u64,
+            forward_ms: row.ms[0] / rows_ms * step_ms.value,
+            backward_ms: row.ms[1] / rows_ms * step_ms.value,
+            total_ms: step_ms.map(|ms| ms * (row.ms[0] + row.ms[1]) / rows_ms),
+        };
+        let is_on_host = |row: &&Row| [DATA_PATH, OTHER_PATH].contains(&&*row.path);
+        let host_share = total_ms(step.rows.iter().filter(is_on_host)) / rows_ms;
+        Ok(Self {
+            busy_share: (1.0 - host_share) * (1.0 - step.launch_share),
+            has_run_on_device: target.run.is_some(),
+            device: target.name.clone(),
+            framework: workload.framework,
+            dtype: workload.dtype,
+            optimizer: workload.optimizer,
+            forward_only: !workload.trains(),
+            batch,
+            seq: workload.seq as u64,
+            parameters: step.parameters as u64,
+            step_ms,
+            epoch_steps,
+            epoch_s: epoch_steps.map(seconds),
+            run_steps,
+            run_s,
+            energy_j: run_s
+                .zip(step.watts)
+                .map(|(run_s, watts)| run_s.map(|seconds| seconds * watts)),
+            memory: Memory::new(&step, available_bytes),
+            layers: step.rows.iter().map(layer).collect(),
+            model: step.model,
+            basis: step.basis,
+            extrapolations: step.extrapolations,
+        })
+    }
+}
+
+impl Memory {
+    fn new(step: &StepEstimate, available_bytes: Option<f64>) -> Self {
+        let trains = f64::from(step.workload.trains());
+        let weights = step.parameters * step.workload.weight_dtype().bytes();
+        let gradients = trains * weights;
+        let optimizer = state_tensors(step.workload.optimizer) * weights;
+        let activations = trains * step.activation_bytes;
+        let transient = TRANSIENT_TENSORS * step.largest_bytes;
+        let peak = weights + gradients + optimizer + activations + transient;
+        Self {
+            parameter_bytes: weights as u64,
+            gradient_bytes: gradients as u64,
+            optimizer_bytes: optimizer as u64,
+            activation_bytes: activations as u64,
+            transient_bytes: transient as u64,
+            peak_bytes: peak as u64,
+            available_bytes: available_bytes.map(|bytes| bytes as u64),
+            fits: available_bytes.map(|available| peak <= available),
+        }
+    }
 }

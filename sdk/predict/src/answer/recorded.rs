@@ -1,23 +1,26 @@
-//! A model that has run: at another shape, or on another device.
+//! Estimates a step of a model that has run, at another batch size or sequence length, or on
+//! another device. It starts from the times of the run's own layers.
 
 use candle_meter_analysis::forecast::{NINE_IN_TEN, Profile, Shape, Sizes};
-use candle_meter_analysis::least_squares::add_scaled;
 use candle_meter_analysis::{DATA_PATH, OPTIMIZER_PATH, OTHER_PATH};
 use candle_meter_input::{Error, require};
 use candle_meter_record::Estimate;
 
-use super::{Draft, PredictionRequest, Target};
-use crate::lower::{operators_of, update};
-use crate::timer::{Shares, Timer, launch_share, step_point};
-use crate::{Framework, Optimizer, Timers, Workload};
+use super::request::PredictionRequest;
+use super::step::{Row, StepEstimate, total_ms};
+use super::target::Target;
+use crate::lower::{approximate_operators, optimizer_step};
+use crate::network::{Framework, Optimizer, Workload};
+use crate::time_model::{TimeBreakdown, TimeModel, Timers};
 
-/// How much one run's pace may differ from the next, as a part of it.
-pub(crate) const RUN_TO_RUN: f64 = 0.07;
-/// The same for each factor of e by which a shape lies outside those that were seen.
-const DOUBT_PER_DISTANCE: f64 = 0.08;
-/// The spread of a measured time that is moved to another card, in the log.
-const OTHER_CARD_SPREAD: f64 = 0.4;
+/// The relative standard deviation of step time from one run to the next.
+pub(crate) const RUN_TO_RUN_VARIATION: f64 = 0.07;
+/// The relative uncertainty for each factor of e by which a shape lies outside those of the runs.
+const UNCERTAINTY_PER_DISTANCE: f64 = 0.08;
+/// The spread, as a log error, of a measured time that is transferred to another GPU.
+const OTHER_GPU_SPREAD: f64 = 0.4;
 
+/// The run's mean batch size and sequence length, rounded.
 pub(super) fn usual_shape(profile: &Profile) -> Shape {
     let Shape { batch, seq } = Shape::mean(&profile.usual.sizes);
     Shape {
@@ -26,6 +29,7 @@ pub(super) fn usual_shape(profile: &Profile) -> Shape {
     }
 }
 
+/// Describes the runs of a profile, as the basis of a prediction.
 pub(super) fn describe(profile: &Profile) -> String {
     let (identity, steps) = (&profile.identity, profile.steps_seen);
     let device = identity.processor.as_ref().unwrap_or(&identity.device);
@@ -39,48 +43,53 @@ pub(super) fn describe(profile: &Profile) -> String {
     )
 }
 
-pub(super) fn draft(
-    question: &PredictionRequest,
+pub(super) fn estimate(
+    request: &PredictionRequest,
     latest: &Profile,
-    target: &Target,
-    timers: &mut Timers<'_>,
-) -> Result<Draft, Error> {
+    target: &Target<'_>,
+    time_models: &mut Timers<'_>,
+) -> Result<StepEstimate, Error> {
     require!(
-        question.framework() == Framework::Candle,
-        "a run is candle's: give --model to predict for PyTorch"
+        request.framework() == Framework::Candle,
+        "a stored run can be predicted only for candle: give --model to predict for PyTorch"
     );
-    let on_target = question.run_on(target, timers);
-    let profile = on_target.unwrap_or(latest);
+    let profile = target.run.unwrap_or(latest);
     let usual = usual_shape(profile);
     require!(
-        question.seq.is_none() || usual.seq > 1.0,
-        "the run shows no sequence, so --seq has no meaning for it: give its steps `tokens`"
+        request.seq.is_none() || usual.seq > 1.0,
+        "--seq does not apply, as the run recorded no sequence length: call `step.tokens` in its steps"
     );
-    let workload = question.workload(usual.batch, usual.seq, profile.dtype)?;
-    let sizes = match (question.batch, question.seq) {
+    let workload @ Workload { batch, seq, .. } =
+        request.workload(usual.batch, usual.seq, profile.dtype)?;
+    let sizes = match (request.batch, request.seq) {
         (None, None) => profile.usual.sizes,
-        _ => Shape {
-            batch: workload.batch,
-            seq: workload.seq,
-        }
-        .sizes(),
+        _ => Shape { batch, seq }.sizes(),
     };
 
-    // Of steps that overlap, each adds only a part of its time to the run.
+    let (mut step, mut spread) = on_own_device(profile, workload, &sizes);
+    if target.run.is_none() {
+        spread = spread.hypot(transfer(&mut step, profile, &sizes, target, time_models)?);
+    }
+    for row in &mut step.rows {
+        row.ms[0] *= f64::from(row.path != OPTIMIZER_PATH || workload.optimizer != Optimizer::None);
+        row.ms[1] *= f64::from(workload.trains());
+    }
+    let step_ms = total_ms(&step.rows);
+    step.step_ms = Estimate::around(step_ms, spread);
+    if target.run.is_none() {
+        // Pauses such as validation are assumed to keep their share of the run on another device.
+        step.pause_ms *= step_ms / (1e3 * profile.seconds(&sizes).unwrap_or(f64::INFINITY));
+        step.watts = None;
+    }
+    Ok(step)
+}
+
+/// The step on the device that the run used, without its `step_ms`, and the spread of its time.
+fn on_own_device(profile: &Profile, workload: Workload, sizes: &Sizes) -> (StepEstimate, f64) {
+    // Where steps overlap, each adds only a part of its time to the run.
     let concurrency = profile.usual.concurrency.unwrap_or(1.0).max(1.0);
-    let pace = profile.usual.pace / concurrency;
-    let mut times: Vec<_> = profile
-        .rows
-        .iter()
-        .map(|row| row.seconds(&sizes).map(|seconds| 1e3 * seconds * pace))
-        .collect();
-    let distance = profile.range.map_or(0.0, |range| range.distance(&sizes));
-    let mut spread = NINE_IN_TEN
-        * profile
-            .usual
-            .drift
-            .max(RUN_TO_RUN)
-            .hypot(DOUBT_PER_DISTANCE * distance);
+    let time_scale = profile.usual.pace / concurrency;
+    let distance = profile.range.map_or(0.0, |range| range.distance(sizes));
     let (mut basis, mut extrapolations) = (vec![describe(profile)], Vec::new());
     if concurrency >= 1.05 {
         basis.push(format!(
@@ -88,142 +97,139 @@ pub(super) fn draft(
         ));
     }
     if distance > 0.01 {
+        let factor = distance.exp();
         extrapolations.push(format!(
-            "this shape is {:.1} times beyond those of the runs",
-            distance.exp()
+            "this shape is {factor:.1} times beyond those of the runs"
         ));
-    }
-    let mut whole = Shares::default();
-    if on_target.is_none() {
-        let source = timers
-            .predictor()
-            .card(&profile.identity.device)
-            .ok()
-            .filter(|device| !device.is_cpu() && device.has_rate_for(profile.dtype));
-        let as_run = Workload {
-            dtype: profile.dtype,
-            ..workload
-        };
-        let there = source
-            .map(|device| {
-                modelled(
-                    profile,
-                    &sizes,
-                    &as_run,
-                    timers.get(&device, Framework::Candle)?,
-                    &mut Shares::default(),
-                )
-            })
-            .transpose()?;
-        let device = target.spec_sheet(timers)?;
-        device.check(workload.dtype)?;
-        let timer = timers.get(&device, Framework::Candle)?;
-        let here = modelled(profile, &sizes, &workload, timer, &mut whole)?;
-        let there = there.filter(|_| !device.is_cpu());
-        let alone = timer.step(&step_point([1.0, 0.0, 0.0, 0.0], 1.0, &workload));
-        spread = spread.hypot(if there.is_some() {
-            OTHER_CARD_SPREAD
-        } else {
-            (alone.high / alone.value).ln().max(OTHER_CARD_SPREAD)
-        });
-        for (index, (row, times)) in profile.rows.iter().zip(&mut times).enumerate() {
-            *times = match (&there, &*row.path) {
-                (_, DATA_PATH) | (Some(_), OTHER_PATH) => *times,
-                // What the model gets wrong on one card it is taken to get wrong on the other.
-                (Some(there), _) => [0, 1].map(|way| {
-                    times[way]
-                        * Some(here[index][way] / there[index][way])
-                            .filter(|ratio| ratio.is_finite())
-                            .unwrap_or(1.0)
-                }),
-                (None, _) => here[index],
-            };
-        }
-        basis.extend(timer.basis());
-        extrapolations.push(format!(
-            "no run was on {} in {}, so each layer is modelled from its graph",
-            target.name, workload.dtype
-        ));
-        extrapolations.extend(timer.extrapolations());
     }
 
-    let works: Vec<_> = profile.rows.iter().map(|row| row.work_at(&sizes)).collect();
-    let narrowing = workload.dtype.bytes() / profile.dtype.bytes();
-    let mut rows: Vec<_> = profile
-        .rows
-        .iter()
-        .zip(times)
-        .map(|(row, ms)| (row.path.clone(), row.kind.clone(), 1.0, ms))
-        .collect();
-    for (path, _, _, [forward, backward]) in &mut rows {
-        *backward *= f64::from(workload.trains());
-        *forward *= f64::from(path != OPTIMIZER_PATH || workload.optimizer != Optimizer::None);
+    let (mut rows, mut activation_bytes, mut largest_bytes) = (Vec::new(), 0.0, 0.0_f64);
+    for row in &profile.rows {
+        let ms = row.seconds(sizes).map(|seconds| 1e3 * seconds * time_scale);
+        rows.push(Row::new(&row.path, &row.kind, 1.0, ms));
+        let work = row.work_at(sizes);
+        let bytes = work.bytes + work.pair_bytes;
+        activation_bytes += bytes;
+        // A layer's largest tensor is taken to be twice its mean one.
+        largest_bytes = largest_bytes.max(2.0 * bytes / work.nodes.max(2.0));
     }
-    let habits = profile.usual.habits.iter().filter(|_| workload.trains());
-    let step_ms: f64 = rows.iter().flat_map(|row| row.3).sum();
-    // Validation is taken to keep its share of the run on another device.
-    let speed = match on_target {
-        Some(_) => 1.0,
-        None => step_ms / (1e3 * profile.seconds(&sizes).unwrap_or(f64::INFINITY)),
-    };
-    Ok(Draft {
+    let dtype_ratio = workload.dtype.bytes() / profile.dtype.bytes();
+    let pauses = profile.usual.habits.iter().filter(|_| workload.trains());
+    let step = StepEstimate {
         model: profile.identity.name.clone(),
         workload,
         parameters: profile.parameters() as f64,
         rows,
-        step_ms: Estimate::around(step_ms, spread),
-        launch_share: launch_share(&whole),
-        activation_bytes: narrowing
-            * works
-                .iter()
-                .map(|work| work.bytes + work.pair_bytes)
-                .sum::<f64>(),
-        largest_bytes: narrowing
-            * works
-                .iter()
-                .map(|work| 2.0 * (work.bytes + work.pair_bytes) / work.nodes.max(2.0))
-                .fold(0.0, f64::max),
-        pause_ms: speed
-            * habits
-                .map(|habit| 1e3 * habit.seconds / habit.every_steps.max(1.0))
-                .sum::<f64>(),
-        watts: on_target.and(profile.usual.watts),
+        step_ms: Estimate::default(),
+        launch_share: 0.0,
+        activation_bytes: dtype_ratio * activation_bytes,
+        largest_bytes: dtype_ratio * largest_bytes,
+        pause_ms: pauses
+            .map(|pause| 1e3 * pause.seconds / pause.every_steps.max(1.0))
+            .sum(),
+        watts: profile.usual.watts,
         run_steps: profile.usual.total_steps,
         basis,
         extrapolations,
-    })
+    };
+    let variation = profile.usual.drift.max(RUN_TO_RUN_VARIATION);
+    (
+        step,
+        NINE_IN_TEN * variation.hypot(UNCERTAINTY_PER_DISTANCE * distance),
+    )
 }
 
-/// Each row's milliseconds, from operators that come to about what its graph shows. Their
-/// shares are added to `whole`.
-fn modelled(
+/// Moves the step's times to another device or dtype, and returns the spread that this adds.
+///
+/// Between two known GPUs, each measured time is multiplied by the ratio of the modelled times, so
+/// that the model's errors cancel. Otherwise the modelled time replaces it.
+fn transfer(
+    step: &mut StepEstimate,
+    profile: &Profile,
+    sizes: &Sizes,
+    target: &Target<'_>,
+    time_models: &mut Timers<'_>,
+) -> Result<f64, Error> {
+    let (predictor, workload) = (time_models.predictor, step.workload);
+    let mut on_source = None;
+    if let Ok(source) = predictor.spec_sheet(&profile.identity.device)
+        && !source.is_cpu()
+        && source.has_rate_for(profile.dtype)
+    {
+        let as_run = Workload {
+            dtype: profile.dtype,
+            ..workload
+        };
+        let time_model = time_models.get(&source, Framework::Candle)?;
+        on_source = Some(modelled_times(profile, sizes, &as_run, time_model)?.0);
+    }
+    let device = target.required_spec_sheet(predictor)?;
+    device.check(workload.dtype)?;
+    let time_model = time_models.get(&device, Framework::Candle)?;
+    let (on_target, total) = modelled_times(profile, sizes, &workload, time_model)?;
+    let on_source = on_source.filter(|_| !device.is_cpu());
+    for (index, row) in step.rows.iter_mut().enumerate() {
+        match (&on_source, &*row.path) {
+            (_, DATA_PATH) | (Some(_), OTHER_PATH) => {}
+            (Some(on_source), _) => {
+                for (direction, ms) in row.ms.iter_mut().enumerate() {
+                    let ratio = on_target[index][direction] / on_source[index][direction];
+                    *ms *= if ratio.is_finite() { ratio } else { 1.0 };
+                }
+            }
+            (None, _) => row.ms = on_target[index],
+        }
+    }
+    step.launch_share = total.launch_share();
+    step.basis.extend(time_model.basis());
+    step.extrapolations.push(format!(
+        "no run was on {} in {}, so each layer is modelled from its graph",
+        target.name, workload.dtype
+    ));
+    step.extrapolations.extend(time_model.extrapolations());
+    if on_source.is_some() {
+        return Ok(OTHER_GPU_SPREAD);
+    }
+    // The time model's own spread, read off its interval for a nominal step.
+    let nominal = TimeBreakdown {
+        dense_ms: 1.0,
+        ..TimeBreakdown::default()
+    };
+    let nominal = time_model.predict_step(&nominal.step_features(1.0, &workload));
+    Ok((nominal.high / nominal.value).ln().max(OTHER_GPU_SPREAD))
+}
+
+/// Each row's forward and backward milliseconds, from operators that approximate its graph, and the
+/// breakdown of their total.
+fn modelled_times(
     profile: &Profile,
     sizes: &Sizes,
     workload: &Workload,
-    timer: &mut Timer<'_>,
-    whole: &mut Shares,
-) -> Result<Vec<[f64; 2]>, Error> {
-    // A layer with parameters mostly has a weight and a bias.
+    time_model: &mut TimeModel<'_>,
+) -> Result<(Vec<[f64; 2]>, TimeBreakdown), Error> {
+    // A layer with parameters mostly has two tensors: a weight, and a small bias.
     let owners = profile.rows.iter().filter(|row| row.parameters > 0);
     let parameters: Vec<_> = owners
         .flat_map(|row| [(row.parameters as f64, 1.0), (1.0, 1.0)])
         .collect();
+    let dtype_ratio = workload.dtype.bytes() / profile.dtype.bytes();
+    let (mut times, mut total) = (Vec::new(), TimeBreakdown::default());
     let mut time = |operators| {
-        let shares = timer.shares(&operators)?;
-        add_scaled(whole, &shares, 1.0);
-        Ok::<f64, Error>(shares.iter().sum())
+        let breakdown = time_model.breakdown(&operators)?;
+        total.add(breakdown, 1.0);
+        Ok::<f64, Error>(breakdown.total_ms())
     };
-    let rows = profile.rows.iter().map(|row| match &*row.path {
-        OPTIMIZER_PATH => Ok([time(update(&parameters, workload))?, 0.0]),
-        _ => {
-            let mut work = row.work_at(sizes);
-            let narrowing = workload.dtype.bytes() / profile.dtype.bytes();
-            (work.bytes, work.pair_bytes) = (narrowing * work.bytes, narrowing * work.pair_bytes);
-            Ok([
-                time(operators_of(&work, 0, workload.dtype))?,
-                time(operators_of(&work, 1, workload.dtype))?,
-            ])
+    for row in &profile.rows {
+        if row.path == OPTIMIZER_PATH {
+            times.push([time(optimizer_step(&parameters, workload))?, 0.0]);
+            continue;
         }
-    });
-    rows.collect()
+        let mut work = row.work_at(sizes);
+        work.bytes *= dtype_ratio;
+        work.pair_bytes *= dtype_ratio;
+        let [forward, backward] =
+            [0, 1].map(|direction| approximate_operators(&work, direction, workload.dtype));
+        times.push([time(forward)?, time(backward)?]);
+    }
+    Ok((times, total))
 }

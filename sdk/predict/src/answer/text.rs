@@ -1,4 +1,4 @@
-//! A prediction in a terminal.
+//! Prints a [`Prediction`] as text.
 
 use std::collections::BTreeMap;
 use std::fmt::{self, Display, Formatter};
@@ -6,93 +6,73 @@ use std::fmt::{self, Display, Formatter};
 use candle_meter_analysis::{cell, paragraph};
 use candle_meter_record::RESERVED_KIND;
 
-use super::{LayerPrediction, Memory, Prediction};
-use crate::Optimizer;
+use super::prediction::{LayerPrediction, Memory, Prediction};
+use crate::network::Optimizer;
 
 const MAX_LINES: usize = 15;
 const NAME_WIDTH: usize = 48;
 
 impl Display for Prediction {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
-        let Self {
-            batch,
-            seq,
-            dtype,
-            framework,
-            optimizer,
-            ..
-        } = *self;
-        let seq = if seq > 1 {
-            format!(", sequence {seq}")
-        } else {
-            String::new()
-        };
-        let work = match optimizer {
-            _ if self.forward_only => "forward only".to_owned(),
-            Optimizer::None => "no optimizer".to_owned(),
-            optimizer => optimizer.to_string(),
-        };
-        let (model, device, parameters) = (
-            &self.model,
-            &self.device,
-            cell::count(Some(self.parameters as f64)),
-        );
-        paragraph(
-            f,
-            &format!(
-                "{model} ({parameters} parameters) on {device}: batch {batch}{seq}, {dtype}, {work}, {framework}"
-            ),
-        )?;
-
+        paragraph(f, &self.heading())?;
         writeln!(f, "\nPredicted, with 90% intervals")?;
-        writeln!(
-            f,
-            "step    {}",
-            cell::estimate(self.step_ms, |ms| cell::duration(ms / 1e3))
-        )?;
+        let step = cell::estimate(self.step_ms, |ms| cell::duration(ms / 1e3));
+        writeln!(f, "step    {step}")?;
         for (name, steps, seconds) in [
             ("epoch", self.epoch_steps, self.epoch_s),
             ("run", self.run_steps, self.run_s),
         ] {
             if let Some((steps, seconds)) = steps.zip(seconds) {
-                writeln!(
-                    f,
-                    "{name:<7} {}, for {steps} steps",
-                    cell::estimate(seconds, cell::duration)
-                )?;
+                let time = cell::estimate(seconds, cell::duration);
+                writeln!(f, "{name:<7} {time}, for {steps} steps")?;
             }
         }
         if let Some(joules) = self.energy_j {
-            writeln!(
-                f,
-                "energy  {}",
-                cell::estimate(joules, |joules| cell::metric(Some(joules), "J"))
-            )?;
+            let energy = cell::estimate(joules, |joules| cell::metric(Some(joules), "J"));
+            writeln!(f, "energy  {energy}")?;
         }
         write_memory(f, &self.memory)?;
         write_layers(f, &self.layers, self.step_ms.value)?;
 
         writeln!(f)?;
-        self.basis
-            .iter()
-            .try_for_each(|basis| paragraph(f, &format!("It rests on {basis}.")))?;
-        self.extrapolations
-            .iter()
-            .try_for_each(|reach| paragraph(f, &format!("It extrapolates: {reach}.")))
+        for basis in &self.basis {
+            paragraph(f, &format!("Based on {basis}."))?;
+        }
+        for extrapolation in &self.extrapolations {
+            paragraph(f, &format!("Extrapolation: {extrapolation}."))?;
+        }
+        Ok(())
+    }
+}
+
+impl Prediction {
+    fn heading(&self) -> String {
+        let parameters = cell::count(Some(self.parameters as f64));
+        let seq = match self.seq {
+            0 | 1 => String::new(),
+            seq => format!(", sequence {seq}"),
+        };
+        let work = match self.optimizer {
+            _ if self.forward_only => "forward only".to_owned(),
+            Optimizer::None => "no optimizer".to_owned(),
+            optimizer => optimizer.to_string(),
+        };
+        format!(
+            "{} ({parameters} parameters) on {}: batch {}{seq}, {}, {work}, {}",
+            self.model, self.device, self.batch, self.dtype, self.framework
+        )
     }
 }
 
 fn write_memory(f: &mut Formatter<'_>, memory: &Memory) -> fmt::Result {
-    let bytes = |bytes| cell::bytes(Some(bytes));
+    let available = cell::bytes(memory.available_bytes);
     let verdict = match memory.fits {
-        Some(true) => format!(", which fits in {}", cell::bytes(memory.available_bytes)),
-        Some(false) => format!(
-            ", which DOES NOT FIT in {}",
-            cell::bytes(memory.available_bytes)
-        ),
+        Some(true) => format!(", which fits in {available}"),
+        Some(false) => format!(", which DOES NOT FIT in {available}"),
         None => String::new(),
     };
-    writeln!(f, "memory  {}{verdict}", bytes(memory.peak_bytes))?;
+    let peak = cell::bytes(Some(memory.peak_bytes));
+    writeln!(f, "memory  {peak}{verdict}")?;
     let parts = [
         (memory.parameter_bytes, "weights"),
         (memory.gradient_bytes, "gradients"),
@@ -100,73 +80,74 @@ fn write_memory(f: &mut Formatter<'_>, memory: &Memory) -> fmt::Result {
         (memory.activation_bytes, "activations"),
         (memory.transient_bytes, "transient"),
     ];
-    let parts = parts
+    let parts: Vec<_> = parts
         .into_iter()
-        .filter(|(size, _)| *size > 0)
-        .map(|(size, name)| format!("{} {name}", bytes(size)));
-    writeln!(f, "        {}", parts.collect::<Vec<_>>().join(", "))
+        .filter(|(bytes, _)| *bytes > 0)
+        .map(|(bytes, name)| format!("{} {name}", cell::bytes(Some(bytes))))
+        .collect();
+    writeln!(f, "        {}", parts.join(", "))
 }
 
-/// Layers that differ only in a number share a line.
-fn write_layers(f: &mut Formatter<'_>, layers: &[LayerPrediction], step_ms: f64) -> fmt::Result {
-    let mut lines = BTreeMap::<String, (u64, [f64; 2], bool)>::new();
-    for layer in layers {
-        let parts: Vec<_> = layer.path.split('.').collect();
-        let folded = parts.iter().zip(0..).map(|(part, index)| {
-            if index > 0 && part.parse::<u64>().is_ok() {
-                "*"
-            } else {
-                part
-            }
-        });
-        let (count, [forward, backward], is_a_part) = lines
-            .entry(folded.collect::<Vec<_>>().join("."))
-            .or_default();
-        (*count, *forward, *backward) = (
-            count.saturating_add(layer.count),
-            *forward + layer.forward_ms,
-            *backward + layer.backward_ms,
-        );
-        *is_a_part = layer.kind == RESERVED_KIND && layer.backward_ms == 0.0;
-    }
-    let total =
-        |(_, (_, [forward, backward], _)): &(String, (u64, [f64; 2], bool))| forward + backward;
-    let mut lines: Vec<_> = lines.into_iter().collect();
-    lines.sort_by(|a, b| total(b).total_cmp(&total(a)));
+/// One line of the table: the layers whose paths differ only in an index.
+#[derive(Default)]
+struct LayerGroup {
+    count: u64,
+    forward_ms: f64,
+    backward_ms: f64,
+    /// Whether it is a part of the step, such as the optimizer, which has only a total time.
+    is_step_part: bool,
+}
 
+impl LayerGroup {
+    fn total_ms(&self) -> f64 {
+        self.forward_ms + self.backward_ms
+    }
+}
+
+/// Groups layers under paths such as `blocks.*.mlp`, the slowest group first.
+fn group_layers(layers: &[LayerPrediction]) -> Vec<(String, LayerGroup)> {
+    let mut groups = BTreeMap::<String, LayerGroup>::new();
+    for layer in layers {
+        let mut names: Vec<_> = layer.path.split('.').collect();
+        for name in names.iter_mut().skip(1) {
+            if name.parse::<u64>().is_ok() {
+                *name = "*";
+            }
+        }
+        let group = groups.entry(names.join(".")).or_default();
+        group.count = group.count.saturating_add(layer.count);
+        group.forward_ms += layer.forward_ms;
+        group.backward_ms += layer.backward_ms;
+        group.is_step_part = layer.kind == RESERVED_KIND && layer.backward_ms == 0.0;
+    }
+    let mut groups: Vec<_> = groups.into_iter().collect();
+    groups.sort_by(|(_, a), (_, b)| b.total_ms().total_cmp(&a.total_ms()));
+    groups
+}
+
+fn write_layers(f: &mut Formatter<'_>, layers: &[LayerPrediction], step_ms: f64) -> fmt::Result {
     writeln!(
         f,
         "\n{:NAME_WIDTH$} {:>6} {:>9} {:>9} {:>9}",
         "Layers' own time, ms per step", "share", "forward", "backward", "total"
     )?;
-    for line @ (path, (count, times, is_a_part)) in lines.iter().take(MAX_LINES) {
-        let name = cell::name(
-            &if *count > 1 {
-                format!("{path} ×{count}")
-            } else {
-                path.clone()
-            },
-            NAME_WIDTH,
-        );
-        let [forward, backward] = times.map(|ms| {
-            if *is_a_part {
-                String::new()
-            } else {
-                cell::millis(Some(ms))
-            }
-        });
-        let (share, total) = (
-            cell::share(total(line), step_ms),
-            cell::millis(Some(total(line))),
-        );
+    let groups = group_layers(layers);
+    for (path, group) in groups.iter().take(MAX_LINES) {
+        let name = match group.count {
+            0 | 1 => cell::name(path, NAME_WIDTH),
+            count => cell::name(&format!("{path} ×{count}"), NAME_WIDTH),
+        };
+        let [forward, backward] = match group.is_step_part {
+            true => [String::new(), String::new()],
+            false => [group.forward_ms, group.backward_ms].map(|ms| cell::millis(Some(ms))),
+        };
+        let share = cell::share(group.total_ms(), step_ms);
+        let total = cell::millis(Some(group.total_ms()));
         writeln!(f, "{name} {share:>6} {forward:>9} {backward:>9} {total:>9}")?;
     }
-    if lines.len() > MAX_LINES {
-        writeln!(
-            f,
-            "and {} cheaper lines, which the JSON has",
-            lines.len() - MAX_LINES
-        )?;
+    if groups.len() > MAX_LINES {
+        let hidden = groups.len() - MAX_LINES;
+        writeln!(f, "and {hidden} faster rows, which --format json lists")?;
     }
     Ok(())
 }

@@ -1,33 +1,27 @@
-//! A time as a weighted sum of terms, corrected by the errors on the nearest shapes.
+//! The regression behind every prediction. A time is modelled as a weighted sum of terms, and is
+//! then corrected by the model's errors on the most similar shapes that were timed.
 
+mod features;
 mod neighbours;
 
 use candle_meter_analysis::least_squares::{Equations, MAX_TERMS, dot};
 use candle_meter_analysis::spread;
 
+pub(crate) use self::features::Features;
 use self::neighbours::Neighbours;
 
-const PASSES: usize = 6;
-/// How much of the way each pass goes. Whole steps can swing for ever.
+const ITERATIONS: usize = 6;
+/// The share of each Gauss-Newton step that is taken. Undamped steps can oscillate for ever.
 const DAMPING: f64 = 0.7;
-/// A log error beyond this counts by its size and not by its square.
-const HUBER: f64 = 0.05;
-/// The prior weighs on each term as this many observations that fit well would.
+/// The loss is linear, and not quadratic, in a log error beyond this.
+const HUBER_DELTA: f64 = 0.05;
+/// The prior pulls on each weight as strongly as this many well-fitting observations.
 const PRIOR_OBSERVATIONS: f64 = 0.09;
 const FOLDS: usize = 10;
-/// Enough to know the spread to a few percent of itself.
+/// Cross-validation stops at this many errors, which give the spread to within a few percent.
 const MAX_HELD_OUT: usize = 400;
 
-/// Where a shape lies among others. The first coordinate should tell them apart best.
-pub(crate) type Place = [f64; 8];
-
-/// What is known of a piece of work before it is timed.
-#[derive(Clone, Debug)]
-pub(crate) struct Point {
-    pub(crate) terms: Vec<f64>,
-    pub(crate) place: Place,
-}
-
+/// A fitted model.
 #[derive(Clone, Debug)]
 pub(crate) struct Fit {
     pub(crate) weights: Vec<f64>,
@@ -35,23 +29,24 @@ pub(crate) struct Fit {
 }
 
 impl Fit {
-    /// The `prior` counts only by its proportions. There must be at least one timing.
-    pub(crate) fn new(timings: &[&(Point, f64)], prior: &[f64]) -> Self {
-        let error = |weights: &[f64], (point, ms): &(Point, f64)| (ms / sum(weights, point)).ln();
+    /// Fits at least one timing, in milliseconds. Only the ratios between the `prior` weights
+    /// matter.
+    pub(crate) fn new(timings: &[(Features, f64)], prior: &[f64]) -> Self {
+        let error = |weights: &[f64], (features, ms): &(Features, f64)| {
+            (ms / weighted_sum(weights, features)).ln()
+        };
         let scale = median(timings.iter().map(|timing| error(prior, timing))).exp();
         let prior: Vec<_> = prior.iter().map(|weight| weight * scale).collect();
         let mut weights = prior.clone();
-        // Gauss-Newton on the log error. A plain relative error would rather predict too little.
-        for _ in 0..PASSES {
+        // Gauss-Newton on the log error. A relative error would bias the predictions low.
+        for _ in 0..ITERATIONS {
             let (mut equations, mut total_weight) = (Equations::<MAX_TERMS>::EMPTY, 0.0);
             for timing in timings {
-                let (predicted, error) = (sum(&weights, &timing.0), error(&weights, timing));
-                let weight = (HUBER / error.abs()).min(1.0);
-                equations.observe(
-                    &timing.0.terms,
-                    predicted * (1.0 + error),
-                    weight / predicted.powi(2),
-                );
+                let predicted = weighted_sum(&weights, &timing.0);
+                let error = error(&weights, timing);
+                let weight = (HUBER_DELTA / error.abs()).min(1.0);
+                let target = predicted * (1.0 + error);
+                equations.observe(&timing.0.terms, target, weight / predicted.powi(2));
                 total_weight += weight;
             }
             for (index, &value) in prior.iter().enumerate() {
@@ -66,53 +61,50 @@ impl Fit {
         }
         let errors = timings
             .iter()
-            .map(|timing| (timing.0.place, error(&weights, timing)));
+            .map(|timing| (timing.0.position, error(&weights, timing)));
         Self {
             neighbours: Neighbours::new(errors),
             weights,
         }
     }
 
-    pub(crate) fn predict(&self, point: &Point) -> f64 {
-        sum(&self.weights, point) * self.correction(point)
+    pub(crate) fn predict(&self, features: &Features) -> f64 {
+        weighted_sum(&self.weights, features) * self.correction(features)
     }
 
-    pub(crate) fn correction(&self, point: &Point) -> f64 {
-        self.neighbours.error_at(&point.place).exp()
+    /// The factor by which the weighted sum was off on similar shapes.
+    pub(crate) fn correction(&self, features: &Features) -> f64 {
+        self.neighbours.error_at(&features.position).exp()
     }
 
-    /// The [`spread`] of its errors on timings that it was fitted without.
-    pub(crate) fn held_out_spread(timings: &[&(Point, f64)], prior: &[f64]) -> Option<f64> {
+    /// The [`spread`] of the log errors in a cross-validation.
+    pub(crate) fn held_out_spread(timings: &[(Features, f64)], prior: &[f64]) -> Option<f64> {
         let mut errors = Vec::new();
         for fold in 0..FOLDS.min(timings.len()) {
             let (mut held_out, mut rest) = (Vec::new(), Vec::new());
-            for (index, &timing) in timings.iter().enumerate() {
-                if index % FOLDS == fold {
-                    &mut held_out
-                } else {
-                    &mut rest
+            for (index, timing) in timings.iter().enumerate() {
+                match index % FOLDS == fold {
+                    true => held_out.push(timing),
+                    false => rest.push(timing.clone()),
                 }
-                .push(timing);
             }
             if errors.len() >= MAX_HELD_OUT || rest.is_empty() {
                 break;
             }
             let fit = Self::new(&rest, prior);
-            errors.extend(
-                held_out
-                    .iter()
-                    .map(|(point, ms)| (ms / fit.predict(point)).ln()),
-            );
+            for (features, ms) in held_out {
+                errors.push((ms / fit.predict(features)).ln());
+            }
         }
         spread(errors)
     }
 }
 
-fn sum(weights: &[f64], point: &Point) -> f64 {
-    dot(weights, &point.terms).max(f64::MIN_POSITIVE)
+fn weighted_sum(weights: &[f64], features: &Features) -> f64 {
+    dot(weights, &features.terms).max(f64::MIN_POSITIVE)
 }
 
-/// 0 for no values.
+/// The median, or 0 if there are no values.
 pub(crate) fn median(values: impl Iterator<Item = f64>) -> f64 {
     candle_meter_analysis::quantile(values.collect(), 0.5).unwrap_or(0.0)
 }
@@ -121,10 +113,10 @@ pub(crate) fn median(values: impl Iterator<Item = f64>) -> f64 {
 mod tests {
     use super::*;
 
-    fn point(size: f64) -> Point {
-        Point {
+    fn features(size: f64) -> Features {
+        Features {
             terms: vec![1.0, size],
-            place: [size.ln(); 8],
+            position: [size.ln(); 8],
         }
     }
 
@@ -132,11 +124,11 @@ mod tests {
     fn one_wild_timing_does_not_spoil_an_extrapolation() {
         let mut timings: Vec<_> = (1..=20)
             .map(f64::from)
-            .map(|size| (point(size), 4.0 + 3.0 * size))
+            .map(|size| (features(size), 4.0 + 3.0 * size))
             .collect();
         timings[7].1 *= 50.0;
-        let fit = Fit::new(&timings.iter().collect::<Vec<_>>(), &[1.0, 1.0]);
-        assert!((fit.predict(&point(1000.0)) / 3004.0 - 1.0).abs() < 0.02);
+        let fit = Fit::new(&timings, &[1.0, 1.0]);
+        assert!((fit.predict(&features(1000.0)) / 3004.0 - 1.0).abs() < 0.02);
     }
 
     #[test]
@@ -150,11 +142,11 @@ mod tests {
         };
         let timings: Vec<_> = (1..=100)
             .map(f64::from)
-            .map(|size| (point(size), truth(size)))
+            .map(|size| (features(size), truth(size)))
             .collect();
-        let fit = Fit::new(&timings.iter().collect::<Vec<_>>(), &[1.0, 1.0]);
+        let fit = Fit::new(&timings, &[1.0, 1.0]);
         for size in [20.5, 50.5] {
-            assert!((fit.predict(&point(size)) / truth(size) - 1.0).abs() < 0.02);
+            assert!((fit.predict(&features(size)) / truth(size) - 1.0).abs() < 0.02);
         }
     }
 

@@ -1,65 +1,61 @@
-//! Each layer as it is written in candle so that it trains: with the slow norms and softmax, since
-//! the fused ones have no backward pass. Sixteen-bit types are handled as the BERT trainer does.
+//! Lowers a layer as it must be written in candle in order to train: with the slow norms and
+//! softmax, since the fused ones have no backward pass. Sixteen-bit types are handled as in the
+//! BERT trainer.
 
-use super::Cost;
+use super::cost::LayerCost;
 use super::graph::{Graph, Tensor};
-use crate::Family::{
+use crate::network::{
+    Activation, Architecture, Attention, Cell, Convolution, Layer, LayerKind, Workload,
+};
+use crate::operator::Family::{
     self, Add, AddScalar, Bmm, Broadcast, Conv, ConvTransposed, Div, Exp, Fill, Gather, Gelu,
     Linear, MaxRows, Mul, PowScalar, Random, Relu, SumRows, Tanh,
 };
-use crate::network::{Activation, Architecture, Attention, Cell, Convolution, Layer, Piece};
-use crate::{Operator, Workload};
+use crate::operator::Operator;
 
-struct Writer<'a> {
+struct Lowering<'a> {
     graph: Graph,
     workload: &'a Workload,
 }
 
-pub(super) fn cost(layer: &Layer, workload: &Workload) -> Cost {
-    let graph = Graph {
-        cost: Cost::default(),
+pub(super) fn cost(layer: &Layer, workload: &Workload) -> LayerCost {
+    let mut graph = Graph {
+        cost: LayerCost::default(),
         times: 1.0,
     };
-    let mut writer = Writer { graph, workload };
     for size in layer.parameters() {
-        writer
-            .graph
-            .backward(&[Fill], Tensor::new([1.0, size], workload.weight_dtype()));
+        graph.backward(&[Fill], Tensor::new([1.0, size], workload.weight_dtype()));
     }
-    writer.write(
-        layer.piece,
-        Tensor::new([layer.rows, layer.width], workload.dtype),
-    );
-    writer.graph.cost
+    let mut lowering = Lowering { graph, workload };
+    let output = Tensor::new([layer.rows, layer.width], workload.dtype);
+    lowering.lower(layer.kind, output);
+    lowering.graph.cost
 }
 
-impl Writer<'_> {
+impl Lowering<'_> {
     /// `x` has the shape of the layer's output.
-    fn write(&mut self, piece: Piece, x: Tensor) -> Tensor {
+    fn lower(&mut self, kind: LayerKind, x: Tensor) -> Tensor {
         let [rows, width] = x.shape;
-        match piece {
-            Piece::Dense { inputs, bias, .. } => self.dense(x, inputs, bias),
-            Piece::Embedding { entries } => {
-                let found = self.graph.select(
-                    Tensor::new([entries, width], self.workload.weight_dtype()),
-                    x.shape,
-                    Family::IndexAdd,
-                );
+        match kind {
+            LayerKind::Dense { inputs, bias, .. } => self.dense(x, inputs, bias),
+            LayerKind::Embedding { entries } => {
+                let table = Tensor::new([entries, width], self.workload.weight_dtype());
+                let found = self.graph.select(table, x.shape, Family::IndexAdd);
                 self.graph.reshape(found)
             }
-            Piece::Attention(attention) => self.attention(x, attention),
-            Piece::LayerNorm => self.norm(x, true),
-            Piece::RmsNorm => self.norm(x, false),
-            Piece::Activation(function) => self.activation(x, function),
-            Piece::Dropout => self.dropout(x),
-            Piece::Add { rows } => self.graph.binary(Add, x, x.shaped([rows, width])),
-            Piece::Gate => self.graph.binary(Mul, x, x),
-            Piece::Select { from } => {
+            LayerKind::Attention(attention) => self.attention(x, attention),
+            LayerKind::LayerNorm => self.norm(x, true),
+            LayerKind::RmsNorm => self.norm(x, false),
+            LayerKind::Activation(function) => self.activation(x, function),
+            LayerKind::Dropout => self.dropout(x),
+            LayerKind::Add { rows } => self.graph.binary(Add, x, x.shaped([rows, width])),
+            LayerKind::Gate => self.graph.binary(Mul, x, x),
+            LayerKind::Select { from } => {
                 let flat = self.graph.reshape(x.shaped([from, width]));
                 self.graph.select(flat, x.shape, Family::IndexAdd)
             }
-            Piece::Convolution(convolution) => self.convolution(x, convolution),
-            Piece::Pool { window } => {
+            LayerKind::Convolution(convolution) => self.convolution(x, convolution),
+            LayerKind::Pool { window } => {
                 let input = x.shaped([rows * window, width]);
                 self.graph.forward(&[MaxRows], input);
                 self.graph
@@ -67,16 +63,14 @@ impl Writer<'_> {
                 self.graph.backward(&[Mul], x);
                 self.graph.result(x)
             }
-            Piece::Recurrent { cell, inputs } => self.recurrent(x, cell, inputs),
-            Piece::CrossEntropy => self.cross_entropy(x),
+            LayerKind::Recurrent { cell, inputs } => self.recurrent(x, cell, inputs),
+            LayerKind::CrossEntropy => self.cross_entropy(x),
         }
     }
 
     fn variable(&mut self, shape: [f64; 2]) -> Tensor {
-        self.graph.cast(
-            Tensor::new(shape, self.workload.weight_dtype()),
-            self.workload.dtype,
-        )
+        let variable = Tensor::new(shape, self.workload.weight_dtype());
+        self.graph.cast(variable, self.workload.dtype)
     }
 
     fn add_bias(&mut self, x: Tensor) -> Tensor {
@@ -112,8 +106,8 @@ impl Writer<'_> {
         }
         let squares = graph.unary(AddScalar, x, &[Mul, AddScalar]);
         let variance = mean(graph, squares);
-        let steadied = graph.affine(variance);
-        let deviation = graph.unary(AddScalar, steadied, &[Div, AddScalar]);
+        let with_epsilon = graph.affine(variance);
+        let deviation = graph.unary(AddScalar, with_epsilon, &[Div, AddScalar]);
         let parameter = x.shaped([1.0, x.shape[1]]);
         x = graph.binary(Div, x, deviation);
         x = graph.binary(Mul, x, parameter);
@@ -124,6 +118,8 @@ impl Writer<'_> {
     }
 
     fn activation(&mut self, x: Tensor, function: Activation) -> Tensor {
+        // The forward operator, and then the derivative: a number of scalar operators, and the
+        // others.
         let (family, scalings, others): (_, _, &[Family]) = match function {
             Activation::Softmax => return self.softmax(x),
             Activation::Relu => (Relu, 1, &[Fill, Add, Mul]),
@@ -141,19 +137,21 @@ impl Writer<'_> {
             .unary(family, x, &[&vec![AddScalar; scalings], others].concat())
     }
 
-    /// Widened, less its maximum; the exponential of that; and its sum.
+    /// The first steps of a softmax, in at least 32 bits: `x - max(x)`, its exponential, and the
+    /// sum of that.
     fn exponentials(&mut self, x: Tensor) -> [Tensor; 3] {
         let x = self.graph.cast(x, x.dtype.widened());
-        let greatest = self.graph.reduce(MaxRows, x);
-        let shifted = self.graph.binary(Add, x, greatest);
-        let raised = self.graph.unary(Exp, shifted, &[Mul]);
-        [shifted, raised, self.graph.reduce(SumRows, raised)]
+        let max = self.graph.reduce(MaxRows, x);
+        let shifted = self.graph.binary(Add, x, max);
+        let exponentials = self.graph.unary(Exp, shifted, &[Mul]);
+        let sum = self.graph.reduce(SumRows, exponentials);
+        [shifted, exponentials, sum]
     }
 
     fn softmax(&mut self, x: Tensor) -> Tensor {
-        let [_, raised, sum] = self.exponentials(x);
-        let shares = self.graph.binary(Div, raised, sum);
-        self.graph.cast(shares, x.dtype)
+        let [_, exponentials, sum] = self.exponentials(x);
+        let probabilities = self.graph.binary(Div, exponentials, sum);
+        self.graph.cast(probabilities, x.dtype)
     }
 
     fn cross_entropy(&mut self, x: Tensor) -> Tensor {
@@ -198,7 +196,7 @@ impl Writer<'_> {
                 self.rotate(by_head);
             }
             if count < heads {
-                let shared = self.graph.join(by_head, heads / count);
+                let shared = self.graph.concat(by_head, heads / count);
                 self.graph.reshape(shared);
             }
         }
@@ -211,9 +209,9 @@ impl Writer<'_> {
             let mask = self.graph.constant(scores, true);
             scores = self.graph.binary(Add, scores, mask);
         }
-        let shares = self.softmax(scores);
+        let probabilities = self.softmax(scores);
         if dropout && self.workload.trains() {
-            self.dropout(shares);
+            self.dropout(probabilities);
         }
         self.graph
             .matmul(Bmm, x.dtype, [batch * heads, seq, seq, size]);
@@ -221,17 +219,15 @@ impl Writer<'_> {
         self.graph.unary(Family::Copy, by_head, &[])
     }
 
-    /// `rope_slow`.
+    /// Rotary position embeddings, as candle's `rope_slow` applies them.
     fn rotate(&mut self, x: Tensor) {
         let size = x.shape[1];
-        self.graph.forward(
-            &[Family::Copy; 4],
-            x.shaped([self.workload.seq, size / 2.0]),
-        );
+        let angles = x.shaped([self.workload.seq, size / 2.0]);
+        self.graph.forward(&[Family::Copy; 4], angles);
         self.graph.narrow(x, size / 2.0, 1);
         let half = self.graph.narrow(x, size / 2.0, 1);
         self.graph.unary(Broadcast, half, &[]);
-        self.graph.join(half, 2.0);
+        self.graph.concat(half, 2.0);
         for _cosine_and_sine in 0..2 {
             let table = self.graph.constant(x, true);
             self.graph.binary(Mul, x, table);
@@ -239,40 +235,29 @@ impl Writer<'_> {
         self.graph.binary(Add, x, x);
     }
 
-    fn convolution(&mut self, x: Tensor, convolution: Convolution) -> Tensor {
-        let Convolution {
-            input_rows,
-            input_channels,
-            window,
-            bias,
-        } = convolution;
-        let ([rows, width], inputs) = (x.shape, window * input_channels);
+    fn convolution(&mut self, x: Tensor, conv: Convolution) -> Tensor {
+        let ([rows, width], channels) = (x.shape, conv.input_channels);
+        let inputs = conv.window * channels;
         let kernel = self.variable([width, inputs]);
-        let (cost, product) = (&mut self.graph.cost, |family, sizes| {
-            Operator::product(family, x.dtype, sizes)
-        });
-        cost.forward
-            .add(product(Conv, [1.0, rows, inputs, width]), 1.0);
-        cost.backward.add(
-            product(ConvTransposed, [1.0, rows, window * width, input_channels]),
-            1.0,
-        );
-        cost.backward
-            .add(product(Conv, [1.0, inputs, rows, width]), 1.0);
+        let product = |family, m, k, n| Operator::product(family, x.dtype, [1.0, m, k, n]);
+        let input_gradient = product(ConvTransposed, rows, conv.window * width, channels);
+        let kernel_gradient = product(Conv, inputs, rows, width);
+        let cost = &mut self.graph.cost;
+        cost.forward.add(product(Conv, rows, inputs, width), 1.0);
+        cost.backward.add(input_gradient, 1.0);
+        cost.backward.add(kernel_gradient, 1.0);
         self.graph
-            .backward(&[Add], x.shaped([input_rows, input_channels]));
+            .backward(&[Add], x.shaped([conv.input_rows, channels]));
         self.graph.backward(&[Family::Transposed], kernel);
         let y = self.graph.result(x);
-        if bias { self.add_bias(y) } else { y }
+        if conv.bias { self.add_bias(y) } else { y }
     }
 
-    /// One token at a time. Each one's slice of the input pads its gradient to the whole input.
+    /// Runs one token at a time. The gradient of each token's slice is padded to the whole input.
     fn recurrent(&mut self, x: Tensor, cell: Cell, inputs: f64) -> Tensor {
         let (width, Workload { batch, seq, .. }) = (x.shape[1], *self.workload);
-        let (state, gates) = (
-            x.shaped([batch, width]),
-            x.shaped([batch, cell.gates() * width]),
-        );
+        let state = x.shaped([batch, width]);
+        let gates = x.shaped([batch, cell.gates() * width]);
         self.graph.times = seq;
         let token = self
             .graph
@@ -282,7 +267,7 @@ impl Writer<'_> {
         self.dense(gates, inputs, true);
         self.dense(gates, width, true);
         use Activation::{Sigmoid, Tanh};
-        let (slices, functions, mixing): (_, &[_], &[_]) = match cell {
+        let (slices, functions, combinations): (_, &[_], &[_]) = match cell {
             Cell::Lstm => (
                 4,
                 &[Sigmoid, Sigmoid, Sigmoid, Tanh, Tanh],
@@ -304,11 +289,11 @@ impl Writer<'_> {
         for &function in functions {
             self.activation(state, function);
         }
-        for &family in mixing {
+        for &family in combinations {
             self.graph.binary(family, state, state);
         }
         self.graph.reshape(state);
         self.graph.times = 1.0;
-        self.graph.join(state, seq)
+        self.graph.concat(state, seq)
     }
 }

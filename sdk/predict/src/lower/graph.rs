@@ -1,16 +1,18 @@
-//! candle's tensor operations without their data, each with what `backprop.rs` runs for it.
+//! A stand-in for candle's graph that has shapes but no data. Each operation records the operators
+//! that it runs forward, and those that candle's `backprop.rs` runs for it.
 //!
-//! That is more than the derivative. Every node's gradient starts as a tensor of zeros, and each use
-//! of the node adds to it, even if the node is only a view or needs no gradient.
+//! The backward pass runs more than the derivative. Every node's gradient starts as a tensor of
+//! zeros, and each use of the node adds to it, even if the node is only a view or needs no
+//! gradient.
 
 use candle_meter_analysis::Dtype;
 
-use super::Cost;
-use crate::Family::{
+use super::cost::LayerCost;
+use crate::operator::Family::{
     self, Add, AddScalar, Broadcast, Copy, Div, Fill, Gather, MaxRows, Mul, SumColumns, SumRows,
     Transposed,
 };
-use crate::Operator;
+use crate::operator::Operator;
 
 #[derive(Clone, Copy)]
 pub(super) struct Tensor {
@@ -37,36 +39,34 @@ impl Tensor {
         self.shape[0] * self.shape[1] * self.dtype.bytes()
     }
 
-    /// An operator that reads this tensor is slower if it is a broadcast.
+    /// The family to count for an operator that reads this tensor. Reading a broadcast is slower.
     fn reading(self, family: Family) -> Family {
         if self.is_broadcast { Broadcast } else { family }
     }
 }
 
 pub(super) struct Graph {
-    pub(super) cost: Cost,
-    /// How often what comes next runs.
+    pub(super) cost: LayerCost,
+    /// How many times each operation that is recorded next runs.
     pub(super) times: f64,
 }
 
 impl Graph {
     pub(super) fn forward(&mut self, families: &[Family], over: Tensor) {
         for &family in families {
-            self.cost
-                .forward
-                .add(Operator::over(family, over.dtype, over.shape), self.times);
+            let operator = Operator::elementwise(family, over.dtype, over.shape);
+            self.cost.forward.add(operator, self.times);
         }
     }
 
     pub(super) fn backward(&mut self, families: &[Family], over: Tensor) {
         for &family in families {
-            self.cost
-                .backward
-                .add(Operator::over(family, over.dtype, over.shape), self.times);
+            let operator = Operator::elementwise(family, over.dtype, over.shape);
+            self.cost.backward.add(operator, self.times);
         }
     }
 
-    /// A node with a storage of its own.
+    /// Records a node that has its own storage.
     pub(super) fn result(&mut self, tensor: Tensor) -> Tensor {
         self.cost.activation_bytes += self.times * tensor.bytes();
         self.node(tensor)
@@ -79,7 +79,8 @@ impl Graph {
         tensor.shaped(tensor.shape)
     }
 
-    /// An operand that needs no gradient. It gets one regardless, which stays to the end of the pass.
+    /// Records an operand that needs no gradient. candle still gives it one, which lives to the end
+    /// of the pass.
     pub(super) fn constant(&mut self, like: Tensor, is_broadcast: bool) -> Tensor {
         self.cost.other_bytes += self.times * like.bytes() * if is_broadcast { 1.0 } else { 2.0 };
         self.backward(&[Fill], like);
@@ -99,7 +100,7 @@ impl Graph {
         self.node(x)
     }
 
-    /// Its gradient is padded with zeros on so many sides.
+    /// Slices `width` columns out of `x`. The gradient is padded with zeros on one or two `sides`.
     pub(super) fn narrow(&mut self, x: Tensor, width: f64, sides: usize) -> Tensor {
         let padding = x.shaped([x.shape[0], (x.shape[1] - width) / sides as f64]);
         let part = x.shaped([x.shape[0], width]);
@@ -109,8 +110,8 @@ impl Graph {
         self.node(part)
     }
 
-    /// So many tensors like `x`, side by side.
-    pub(super) fn join(&mut self, x: Tensor, count: f64) -> Tensor {
+    /// Concatenates `count` tensors of the shape of `x`.
+    pub(super) fn concat(&mut self, x: Tensor, count: f64) -> Tensor {
         let once = self.times;
         self.times *= count;
         self.forward(&[Copy], x);
@@ -138,7 +139,7 @@ impl Graph {
         }
     }
 
-    /// `Add`, `Mul` or `Div`, with `y` broadcast if it is smaller.
+    /// Records an `Add`, `Mul` or `Div`, with `y` broadcast if it is smaller.
     pub(super) fn binary(&mut self, family: Family, x: Tensor, y: Tensor) -> Tensor {
         let y = if x.shape == y.shape {
             y
@@ -156,14 +157,13 @@ impl Graph {
     }
 
     fn broadcast(&mut self, small: Tensor, like: Tensor) -> Tensor {
-        let summed = match small.shape {
-            [_, 1.0] => (SumRows, like),
-            [rows, width] => (
-                SumColumns,
-                like.shaped([like.shape[0] / rows, rows * width]),
-            ),
-        };
-        self.backward(&[summed.0], summed.1);
+        let [rows, width] = small.shape;
+        if width == 1.0 {
+            self.backward(&[SumRows], like);
+        } else {
+            let by_repeat = like.shaped([like.shape[0] / rows, rows * width]);
+            self.backward(&[SumColumns], by_repeat);
+        }
         self.backward(&[Add], small);
         Tensor {
             is_broadcast: true,
@@ -171,7 +171,7 @@ impl Graph {
         }
     }
 
-    /// `SumRows` or `MaxRows`.
+    /// Records a `SumRows` or a `MaxRows`.
     pub(super) fn reduce(&mut self, family: Family, x: Tensor) -> Tensor {
         self.forward(&[family], x);
         match family {
@@ -181,8 +181,8 @@ impl Graph {
         self.result(x.shaped([x.shape[0], 1.0]))
     }
 
-    /// Rows of a table, or elements of it. The backward pass copies the table's whole gradient, and
-    /// adds to it with `scatter`.
+    /// Selects rows or elements of a table. The backward pass copies the table's whole gradient,
+    /// and adds to it with `scatter`.
     pub(super) fn select(&mut self, table: Tensor, shape: [f64; 2], scatter: Family) -> Tensor {
         self.forward(&[Gather], table.shaped(shape));
         self.backward(&[Copy], table);

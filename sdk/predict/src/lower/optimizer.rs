@@ -1,9 +1,10 @@
-//! The update of the weights.
+//! Lowers the optimizer's update of the weights, and counts the state that it keeps.
 
-use super::Operators;
-use crate::{Family, Framework, Operator, Optimizer, Pass, Workload};
+use super::cost::Operators;
+use crate::network::{Framework, Optimizer, Pass, Workload};
+use crate::operator::{Family, Operator};
 
-/// The tensors that it keeps beside each parameter.
+/// The number of state tensors that an optimizer keeps for each parameter.
 pub(crate) fn state_tensors(optimizer: Optimizer) -> f64 {
     match optimizer {
         Optimizer::None | Optimizer::Sgd => 0.0,
@@ -12,10 +13,12 @@ pub(crate) fn state_tensors(optimizer: Optimizer) -> f64 {
     }
 }
 
-/// Each of `parameters` is a size, and how many tensors have it.
-pub(crate) fn update(parameters: &[(f64, f64)], workload: &Workload) -> Operators {
+/// The operators of one update. Each of `parameters` is a tensor's size and the number of such
+/// tensors.
+pub(crate) fn optimizer_step(parameters: &[(f64, f64)], workload: &Workload) -> Operators {
     let (mut operators, dtype) = (Operators::default(), workload.weight_dtype());
-    // Operations on one tensor and on two in candle, and PyTorch's kernels and their passes.
+    // candle's unary and binary operators, and then PyTorch's kernels and their total passes over
+    // memory.
     let (unary, binary, kernels, passes) = match workload.optimizer {
         _ if workload.pass != Pass::Step => return operators,
         Optimizer::None => return operators,
@@ -27,30 +30,28 @@ pub(crate) fn update(parameters: &[(f64, f64)], workload: &Workload) -> Operator
         Optimizer::Adadelta => (11.0, 5.0, 11.0, 27.0),
     };
     match workload.framework {
-        // One variable at a time, and each result is copied into place.
+        // candle updates one variable at a time, and copies each result into place.
         Framework::Candle => {
             let copies = 1.0 + state_tensors(workload.optimizer);
-            // Sorted, as `Operators::add` would search all the earlier sizes for each.
+            // Equal sizes are merged by sorting, since `Operators::add` would take quadratic time.
             let mut sorted = parameters.to_vec();
             sorted.sort_by(|a, b| a.0.total_cmp(&b.0));
-            for alike in sorted.chunk_by(|a, b| a.0 == b.0) {
-                let (size, tensors) = (
-                    alike[0].0,
-                    alike.iter().map(|(_, tensors)| tensors).sum::<f64>(),
-                );
+            for same_size in sorted.chunk_by(|a, b| a.0 == b.0) {
+                let size = same_size[0].0;
+                let tensors: f64 = same_size.iter().map(|(_, tensors)| tensors).sum();
                 for (family, count) in [
                     (Family::AddScalar, unary),
                     (Family::Add, binary),
                     (Family::Copy, copies),
                 ] {
-                    let operator = Operator::over(family, dtype, [1.0, size]);
-                    operators
-                        .0
-                        .extend((tensors > 0.0).then_some((operator, count * tensors)));
+                    let operator = Operator::elementwise(family, dtype, [1.0, size]);
+                    if tensors > 0.0 {
+                        operators.0.push((operator, count * tensors));
+                    }
                 }
             }
         }
-        // Each kernel goes over all the variables.
+        // Each of PyTorch's kernels goes over all the variables.
         Framework::Pytorch => {
             let size = parameters
                 .iter()

@@ -1,107 +1,103 @@
-//! Each layer as PyTorch runs it eagerly, with attention unfused as in `transformers`' own code.
-//!
-//! An operator that has no family of its own is counted by the tensors that it reads and writes.
+//! Lowers a layer as PyTorch runs it eagerly, with attention unfused as in the `transformers`
+//! library. An operator that has no family of its own is counted by the tensors that it reads and
+//! writes.
 
 use candle_meter_analysis::Dtype;
 
-use super::Cost;
-use crate::network::{Activation, Architecture, Attention, Layer, Piece};
-use crate::{Family, Operator, Workload};
+use super::cost::LayerCost;
+use crate::network::{Activation, Architecture, Attention, Layer, LayerKind, Workload};
+use crate::operator::{Family, Operator};
 
-/// A tensor in and out, and a mask of one byte in four.
+/// Dropout reads a tensor, writes one, and writes a mask of a quarter of that size.
 const DROPOUT_PASSES: f64 = 2.25;
 
-struct Writer<'a> {
-    cost: Cost,
+struct Lowering<'a> {
+    cost: LayerCost,
     workload: &'a Workload,
     dtype: Dtype,
 }
 
-pub(super) fn cost(layer: &Layer, workload: &Workload) -> Cost {
-    let mut writer = Writer {
-        cost: Cost::default(),
+pub(super) fn cost(layer: &Layer, workload: &Workload) -> LayerCost {
+    let mut lowering = Lowering {
+        cost: LayerCost::default(),
         workload,
         dtype: workload.dtype,
     };
-    writer.write(layer.piece, [layer.rows, layer.width]);
-    writer.cost
+    lowering.lower(layer.kind, [layer.rows, layer.width]);
+    lowering.cost
 }
 
-impl Writer<'_> {
-    fn write(&mut self, piece: Piece, shape @ [rows, width]: [f64; 2]) {
-        self.keep(shape, 1.0);
-        match piece {
-            Piece::Dense { inputs, bias, .. } => {
+impl Lowering<'_> {
+    fn lower(&mut self, kind: LayerKind, shape @ [rows, width]: [f64; 2]) {
+        self.save(shape, 1.0);
+        match kind {
+            LayerKind::Dense { inputs, bias, .. } => {
                 self.weighted(Family::Linear, [rows, inputs, width], bias, 1.0)
             }
-            Piece::Convolution(it) => self.weighted(
-                Family::Conv,
-                [rows, it.window * it.input_channels, width],
-                it.bias,
-                1.0,
-            ),
-            Piece::Embedding { entries } => {
+            LayerKind::Convolution(conv) => {
+                let inputs = conv.window * conv.input_channels;
+                self.weighted(Family::Conv, [rows, inputs, width], conv.bias, 1.0);
+            }
+            LayerKind::Embedding { entries } => {
                 self.traffic(shape, &[2.0], &[3.0]);
                 self.traffic([entries, width], &[], &[1.0]);
             }
-            Piece::Attention(attention) => self.attention(shape, attention),
-            Piece::LayerNorm => self.fused(Family::LayerNorm, shape, &[3.0, 2.0]),
-            Piece::RmsNorm => {
-                self.traffic(
-                    shape,
-                    &[2.0, 1.0, 2.0, 2.0],
-                    &[2.0, 3.0, 1.0, 2.0, 3.0, 1.0, 2.0, 2.0, 3.0, 3.0],
-                );
-                self.keep(shape, 1.0);
+            LayerKind::Attention(attention) => self.attention(shape, attention),
+            LayerKind::LayerNorm => self.fused(Family::LayerNorm, shape, &[3.0, 2.0]),
+            LayerKind::RmsNorm => {
+                let backward = [2.0, 3.0, 1.0, 2.0, 3.0, 1.0, 2.0, 2.0, 3.0, 3.0];
+                self.traffic(shape, &[2.0, 1.0, 2.0, 2.0], &backward);
+                self.save(shape, 1.0);
             }
-            Piece::Activation(function) => self.activation(shape, function),
-            Piece::Dropout => self.traffic(shape, &[DROPOUT_PASSES], &[DROPOUT_PASSES]),
+            LayerKind::Activation(function) => self.activation(shape, function),
+            LayerKind::Dropout => self.traffic(shape, &[DROPOUT_PASSES], &[DROPOUT_PASSES]),
             // The backward pass adds where the two branches meet again.
-            Piece::Add { .. } => self.fused(Family::Add, shape, &[3.0]),
-            Piece::Gate => self.fused(Family::Mul, shape, &[3.0, 3.0]),
-            Piece::Select { from } => self.traffic([from, width], &[], &[1.0]),
-            Piece::Pool { window } => self.traffic(shape, &[window + 3.0], &[2.0 * window + 3.0]),
-            Piece::Recurrent { cell, inputs } => {
+            LayerKind::Add { .. } => self.fused(Family::Add, shape, &[3.0]),
+            LayerKind::Gate => self.fused(Family::Mul, shape, &[3.0, 3.0]),
+            LayerKind::Select { from } => self.traffic([from, width], &[], &[1.0]),
+            LayerKind::Pool { window } => {
+                self.traffic(shape, &[window + 3.0], &[2.0 * window + 3.0])
+            }
+            LayerKind::Recurrent { cell, inputs } => {
                 let (Workload { batch, seq, .. }, gates) = (*self.workload, cell.gates() * width);
                 self.weighted(Family::Linear, [rows, inputs, gates], true, 1.0);
                 self.weighted(Family::Linear, [batch, width, gates], false, seq);
-                self.cost
-                    .forward
-                    .add_traffic(self.dtype, [batch, gates], 3.0, seq);
-                self.cost
-                    .backward
-                    .add_traffic(self.dtype, [batch, gates], 3.0, seq);
-                self.keep([rows, gates], 1.0);
+                for operators in [&mut self.cost.forward, &mut self.cost.backward] {
+                    operators.add_traffic(self.dtype, [batch, gates], 3.0, seq);
+                }
+                self.save([rows, gates], 1.0);
             }
-            Piece::CrossEntropy => {
+            LayerKind::CrossEntropy => {
                 self.dtype = self.dtype.widened();
                 self.fused(Family::Softmax, shape, &[1.0, 3.0]);
             }
         }
     }
 
-    fn keep(&mut self, [rows, width]: [f64; 2], tensors: f64) {
+    /// Counts `tensors` of this shape as saved for the backward pass.
+    fn save(&mut self, [rows, width]: [f64; 2], tensors: f64) {
         let bytes = rows * width * self.dtype.bytes();
         self.cost.activation_bytes += tensors * bytes;
         self.cost.largest_bytes = self.cost.largest_bytes.max(bytes);
     }
 
-    /// Kernels in each direction, by their passes over a tensor of this shape.
+    /// Adds memory-bound kernels, each given as its number of passes over a tensor of this shape.
     fn traffic(&mut self, shape: [f64; 2], forward: &[f64], backward: &[f64]) {
         for (operators, kernels) in [
             (&mut self.cost.forward, forward),
             (&mut self.cost.backward, backward),
         ] {
-            kernels
-                .iter()
-                .for_each(|&passes| operators.add_traffic(self.dtype, shape, passes, 1.0));
+            for &passes in kernels {
+                operators.add_traffic(self.dtype, shape, passes, 1.0);
+            }
         }
     }
 
+    /// Adds one forward kernel of `family`, and memory-bound kernels for its backward pass.
     fn fused(&mut self, family: Family, shape: [f64; 2], backward: &[f64]) {
         self.cost
             .forward
-            .add(Operator::over(family, self.dtype, shape), 1.0);
+            .add(Operator::elementwise(family, self.dtype, shape), 1.0);
         self.traffic(shape, &[], backward);
     }
 
@@ -111,6 +107,7 @@ impl Writer<'_> {
         self.cost.backward.add_gradients_of(product, times);
     }
 
+    /// Adds a product with a weight matrix, in both directions.
     fn weighted(
         &mut self,
         family: Family,
@@ -125,7 +122,7 @@ impl Writer<'_> {
         // Autocast narrows the weight, and widens its gradient.
         if self.workload.weight_dtype() != self.dtype {
             self.traffic([width, inputs], &[3.0], &[3.0]);
-            self.keep([width, inputs], 1.0);
+            self.save([width, inputs], 1.0);
         }
     }
 
@@ -141,53 +138,43 @@ impl Writer<'_> {
             Activation::GeluNew => {
                 self.traffic(shape, &[2.0; 6], &[2.0; 5]);
                 self.traffic(shape, &[3.0; 2], &[3.0; 6]);
-                self.keep(shape, 3.0);
+                self.save(shape, 3.0);
             }
         }
     }
 
     fn attention(&mut self, shape @ [rows, width]: [f64; 2], attention: Attention) {
-        let (
-            Attention {
-                style,
-                heads,
-                dropout,
-                ..
-            },
-            Workload { batch, seq, .. },
-        ) = (attention, *self.workload);
+        let Attention { style, heads, .. } = attention;
+        let Workload { batch, seq, .. } = *self.workload;
         let (size, scores) = (width / heads, [rows * heads, seq]);
-        // Each of the three is made contiguous by head, and so is the result.
+        // The queries, keys, values and result are each copied to be contiguous by head.
         self.traffic(shape, &[2.0; 4], &[2.0; 4]);
         self.product(Family::Bmm, [batch * heads, seq, size, seq], 1.0);
         self.product(Family::Bmm, [batch * heads, seq, seq, size], 1.0);
         match style {
             // A division, and the sum with a mask.
             Architecture::Bert | Architecture::Llama => self.traffic(scores, &[2.0, 2.0], &[2.0]),
-            // A division, and a choice by the mask.
+            // A division, and a `where` on the mask.
             Architecture::Gpt2 => self.traffic(scores, &[2.0, 2.0], &[2.0, 2.0]),
             // The sum with a mask, and a maximum, whose derivative takes five kernels.
             Architecture::Opt => {
                 self.traffic(shape, &[2.0], &[2.0]);
                 self.traffic(scores, &[2.0, 2.0], &[1.25, 2.0, 3.25, 1.25, 1.5]);
-                self.keep(scores, 1.0);
+                self.save(scores, 1.0);
             }
             Architecture::TorchMha => self.traffic(shape, &[2.0], &[2.0]),
         }
         if style == Architecture::Llama {
             for _queries_and_keys in 0..2 {
-                self.traffic(
-                    shape,
-                    &[2.0, 1.0, 2.0, 2.0, 3.0],
-                    &[2.0, 2.0, 1.0, 3.0, 3.0, 3.0],
-                );
+                let rotary_backward = [2.0, 2.0, 1.0, 3.0, 3.0, 3.0];
+                self.traffic(shape, &[2.0, 1.0, 2.0, 2.0, 3.0], &rotary_backward);
             }
         }
         self.activation(scores, Activation::Softmax);
-        self.keep(scores, 1.0);
-        if dropout && self.workload.trains() {
+        self.save(scores, 1.0);
+        if attention.dropout && self.workload.trains() {
             self.traffic(scores, &[DROPOUT_PASSES], &[DROPOUT_PASSES]);
-            self.keep(scores, 1.25);
+            self.save(scores, 1.25);
         }
     }
 }

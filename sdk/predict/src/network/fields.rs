@@ -1,9 +1,15 @@
+//! Reads typed values from a JSON object whose keys may have several names. Both parsers of
+//! descriptions use it.
+
+use std::str::FromStr;
+
 use candle_meter_input::{Error, invalid, plain};
 use serde_json::Value;
 
-use super::check_sizes;
+use super::sizes::check_sizes;
 
-/// A JSON object whose keys go by several names.
+/// A JSON object. Each method takes the accepted names of one key, and reports errors under the
+/// first.
 #[derive(Clone, Copy)]
 pub(super) struct Fields<'a>(pub(super) &'a Value);
 
@@ -33,30 +39,20 @@ impl<'a> Fields<'a> {
         self.number(names)?.map(checked).transpose()
     }
 
-    pub(super) fn needed_size(self, names: &[&str]) -> Result<f64, Error> {
+    pub(super) fn required_size(self, names: &[&str]) -> Result<f64, Error> {
         self.size(names)?
             .ok_or_else(|| invalid!("it has no {}", names[0]))
     }
 
     pub(super) fn flag(self, names: &[&str]) -> Result<Option<bool>, Error> {
-        let read = |value: &Value| {
-            value
-                .as_bool()
-                .ok_or_else(|| invalid!("its {} must be true or false", names[0]))
-        };
+        let not_a_flag = || invalid!("its {} must be true or false", names[0]);
+        let read = |value: &Value| value.as_bool().ok_or_else(not_a_flag);
         self.get(names).map(read).transpose()
     }
 
-    pub(super) fn name<T: std::str::FromStr<Err = Error>>(
-        self,
-        names: &[&str],
-    ) -> Result<Option<T>, Error> {
-        let read = |value: &Value| {
-            value
-                .as_str()
-                .ok_or_else(|| invalid!("its {} is not text", names[0]))?
-                .parse()
-        };
+    pub(super) fn name<T: FromStr<Err = Error>>(self, names: &[&str]) -> Result<Option<T>, Error> {
+        let not_text = || invalid!("its {} is not text", names[0]);
+        let read = |value: &Value| value.as_str().ok_or_else(not_text)?.parse();
         self.get(names).map(read).transpose()
     }
 }

@@ -1,9 +1,12 @@
-//! A Hugging Face `config.json`. What it leaves out has the default of its class in `transformers`.
+//! Parses a Hugging Face `config.json` into a [`Transformer`]. A missing key has the default of the
+//! model's class in `transformers`.
 
 use candle_meter_input::{Error, invalid, require};
 use serde_json::Value;
 
-use super::{Activation, Architecture, Fields, Head, Transformer};
+use super::fields::Fields;
+use super::layer::{Activation, Architecture};
+use super::transformer::{Head, Transformer};
 
 pub(super) fn parse(config: Fields<'_>) -> Result<Transformer, Error> {
     let class = config
@@ -11,7 +14,7 @@ pub(super) fn parse(config: Fields<'_>) -> Result<Transformer, Error> {
         .and_then(|list| list.get(0)?.as_str());
     let architecture = match config.name(&["model_type"])? {
         Some(architecture) => architecture,
-        // Old files name only a class, and the first BERTs not even that.
+        // Old files name only a class, and those of the first BERTs name neither.
         None => match class.and_then(|class| class.split("For").next()?.split("LMHead").next()) {
             Some(stem) => stem.trim_end_matches("Model").parse()?,
             None if config.get(&["type_vocab_size"]).is_some() => Architecture::Bert,
@@ -35,8 +38,8 @@ pub(super) fn parse(config: Fields<'_>) -> Result<Transformer, Error> {
         Architecture::Llama => (0.0, 0.0),
     };
     let is_on = |names, default| Ok::<_, Error>(config.number(names)?.unwrap_or(default) > 0.0);
-    let hidden = config.needed_size(&["hidden_size", "n_embd", "dim"])?;
-    let heads = config.needed_size(&["num_attention_heads", "n_head", "n_heads"])?;
+    let hidden = config.required_size(&["hidden_size", "n_embd", "dim"])?;
+    let heads = config.required_size(&["num_attention_heads", "n_head", "n_heads"])?;
     let is_gemma = config
         .get(&["model_type"])
         .is_some_and(|name| name == "gemma");
@@ -50,7 +53,7 @@ pub(super) fn parse(config: Fields<'_>) -> Result<Transformer, Error> {
         .map(|labels| labels.len().max(1) as f64);
     let model = Transformer {
         architecture,
-        layers: config.needed_size(&["num_hidden_layers", "n_layer", "n_layers"])?,
+        layers: config.required_size(&["num_hidden_layers", "n_layer", "n_layers"])?,
         hidden,
         heads,
         key_heads: config.size(&["num_key_value_heads"])?.unwrap_or(heads),
@@ -61,11 +64,11 @@ pub(super) fn parse(config: Fields<'_>) -> Result<Transformer, Error> {
         ffn: config
             .size(&["intermediate_size", "n_inner", "ffn_dim", "hidden_dim"])?
             .unwrap_or(4.0 * hidden),
-        vocab: config.needed_size(&["vocab_size"])?,
+        vocab: config.required_size(&["vocab_size"])?,
         positions: config.size(&["max_position_embeddings", "n_positions"])?,
         activation: config
             .name(&["hidden_act", "activation_function", "activation"])?
-            .unwrap_or(Activation::usual_in(architecture)),
+            .unwrap_or(Activation::default_for(architecture)),
         dropout: is_on(&["hidden_dropout_prob", "resid_pdrop", "dropout"], dropout)?,
         attention_dropout: is_on(
             &[

@@ -1,8 +1,10 @@
-//! The words of a list of layers. The first of each is the one that messages use.
+//! The keys and the kinds that a user's list of layers may have. Messages use the first name of
+//! each.
 
 use candle_meter_input::{Error, named, plain, unknown};
+use serde_json::Map;
 
-use super::Fields;
+use super::fields::Fields;
 
 pub(super) const INPUTS: &[&str] = &["inputs", "in", "in_features", "in_channels", "input_size"];
 pub(super) const OUTPUTS: &[&str] = &[
@@ -43,21 +45,14 @@ named! {
 }
 
 impl Kind {
-    /// A mistyped key would otherwise be silently left out.
+    /// Refuses a key that this kind of layer does not have, so that a typo is not silently ignored.
     pub(super) fn check_keys(self, entry: Fields<'_>) -> Result<(), Error> {
-        let known: Vec<_> = [KIND, REPEAT, INPUTS, OUTPUTS, &["name"]]
-            .iter()
-            .chain(self.keys())
-            .copied()
-            .flatten()
-            .collect();
-        let mut keys = entry
-            .0
-            .as_object()
-            .into_iter()
-            .flat_map(|object| object.keys());
+        let known = [&[KIND, REPEAT, INPUTS, OUTPUTS, &["name"]], self.keys()]
+            .concat()
+            .concat();
+        let mut keys = entry.0.as_object().into_iter().flat_map(Map::keys);
         if let Some(key) = keys.find(|key| known.iter().all(|known| plain(known) != plain(key))) {
-            let known = known.iter().map(|&&name| (name, plain(name)));
+            let known = known.iter().map(|&name| (name, plain(name)));
             return Err(unknown("key of this layer", (key, &plain(key)), known, ""));
         }
         Ok(())

@@ -1,21 +1,81 @@
-//! The layers that every description comes down to.
+//! [`Layer`], the common form that every description of a model is reduced to.
 
-use super::{Activation, Architecture, Cell};
+use candle_meter_input::named;
 
-/// One layer, which a model may have several of.
+named! {
+    /// A family of transformers whose blocks run the same operators.
+    pub(crate) enum Architecture: "architecture" {
+        Bert = "bert" | "roberta" | "xlm-roberta" | "camembert" | "distilbert",
+        Gpt2 = "gpt2" | "gpt" | "gpt3" | "openai-gpt",
+        Opt = "opt",
+        Llama = "llama" | "mistral" | "qwen2" | "qwen3" | "gemma",
+        /// PyTorch's own encoder layer, with no mask.
+        TorchMha = "torch_mha",
+    }
+}
+
+named! {
+    /// An activation function.
+    pub(crate) enum Activation: "activation" {
+        Relu = "relu",
+        Gelu = "gelu" | "gelu_erf",
+        /// GELU by its tanh formula, which PyTorch's models write out as eight operators.
+        GeluNew = "gelu_new" | "gelu_fast",
+        GeluTanh = "gelu_pytorch_tanh" | "gelu_tanh",
+        Silu = "silu" | "swish" | "swiglu",
+        Tanh = "tanh",
+        Sigmoid = "sigmoid",
+        Softmax = "softmax",
+    }
+}
+
+named! {
+    /// A recurrent layer's cell.
+    pub(crate) enum Cell: "cell" {
+        Lstm = "lstm",
+        Gru = "gru",
+        Plain = "rnn" | "simple_rnn",
+    }
+}
+
+impl Activation {
+    pub(crate) fn default_for(architecture: Architecture) -> Self {
+        match architecture {
+            Architecture::Bert => Self::Gelu,
+            Architecture::Gpt2 => Self::GeluNew,
+            Architecture::Opt | Architecture::TorchMha => Self::Relu,
+            Architecture::Llama => Self::Silu,
+        }
+    }
+}
+
+impl Cell {
+    pub(crate) fn gates(self) -> f64 {
+        match self {
+            Self::Lstm => 4.0,
+            Self::Gru => 3.0,
+            Self::Plain => 1.0,
+        }
+    }
+}
+
+/// One layer of a model, or several identical ones.
 #[derive(Clone, Debug)]
 pub(crate) struct Layer {
     pub(crate) path: String,
-    pub(crate) piece: Piece,
-    /// Of its output, over the whole batch.
+    pub(crate) kind: LayerKind,
+    /// The rows of its output, over the whole batch.
     pub(crate) rows: f64,
+    /// The length of each row.
     pub(crate) width: f64,
+    /// How many such layers the model has.
     pub(crate) repeats: f64,
 }
 
+/// What a layer computes, with the sizes that its output does not show.
 #[derive(Clone, Copy, Debug)]
-pub(crate) enum Piece {
-    /// With `tied`, its weight is another layer's.
+pub(crate) enum LayerKind {
+    /// A linear layer. If `tied`, it shares another layer's weight.
     Dense {
         inputs: f64,
         bias: bool,
@@ -24,24 +84,24 @@ pub(crate) enum Piece {
     Embedding {
         entries: f64,
     },
-    /// All that lies between the projections.
+    /// Attention without its four projections, which are dense layers.
     Attention(Attention),
     LayerNorm,
     RmsNorm,
     Activation(Activation),
     Dropout,
-    /// The sum with a tensor that has so many rows, or as many as its own.
+    /// Adds a tensor with this many rows, which is broadcast if the output has more.
     Add {
         rows: f64,
     },
-    /// The product with a second tensor.
+    /// Multiplies by a second tensor, element by element.
     Gate,
-    /// Some of so many rows.
+    /// Selects rows out of `from` rows.
     Select {
         from: f64,
     },
     Convolution(Convolution),
-    /// The greatest of so many elements.
+    /// Max pooling over `window` elements.
     Pool {
         window: f64,
     },
@@ -54,7 +114,7 @@ pub(crate) enum Piece {
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Attention {
-    /// Whose way of scaling and masking.
+    /// The architecture whose scaling and masking it uses.
     pub(crate) style: Architecture,
     pub(crate) heads: f64,
     pub(crate) key_heads: f64,
@@ -65,13 +125,19 @@ pub(crate) struct Attention {
 pub(crate) struct Convolution {
     pub(crate) input_rows: f64,
     pub(crate) input_channels: f64,
-    /// The kernel's positions.
+    /// The kernel's height times its width.
     pub(crate) window: f64,
     pub(crate) bias: bool,
 }
 
-impl Piece {
-    pub(crate) fn kind(&self) -> &'static str {
+impl LayerKind {
+    /// A dense layer with a weight of its own.
+    pub(super) fn dense(inputs: f64, bias: bool) -> Self {
+        let tied = false;
+        Self::Dense { inputs, bias, tied }
+    }
+
+    pub(crate) fn name(&self) -> &'static str {
         match self {
             Self::Dense { .. } => "dense",
             Self::Embedding { .. } => "embedding",
@@ -92,26 +158,23 @@ impl Piece {
 }
 
 impl Layer {
-    /// The elements of each of its own parameters.
+    /// The number of elements in each of its parameter tensors.
     pub(crate) fn parameters(&self) -> Vec<f64> {
         let width = self.width;
         let with_bias = |weight: Option<f64>, bias: bool| {
-            weight
-                .into_iter()
-                .chain(bias.then_some(width))
-                .collect::<Vec<_>>()
+            weight.into_iter().chain(bias.then_some(width)).collect()
         };
-        match self.piece {
-            Piece::Dense { inputs, bias, tied } => {
+        match self.kind {
+            LayerKind::Dense { inputs, bias, tied } => {
                 with_bias((!tied).then_some(inputs * width), bias)
             }
-            Piece::Convolution(it) => {
-                with_bias(Some(it.window * it.input_channels * width), it.bias)
+            LayerKind::Convolution(conv) => {
+                with_bias(Some(conv.window * conv.input_channels * width), conv.bias)
             }
-            Piece::Embedding { entries } => vec![entries * width],
-            Piece::LayerNorm => vec![width; 2],
-            Piece::RmsNorm => vec![width],
-            Piece::Recurrent { cell, inputs } => [inputs, width, 1.0, 1.0]
+            LayerKind::Embedding { entries } => vec![entries * width],
+            LayerKind::LayerNorm => vec![width; 2],
+            LayerKind::RmsNorm => vec![width],
+            LayerKind::Recurrent { cell, inputs } => [inputs, width, 1.0, 1.0]
                 .map(|size| size * cell.gates() * width)
                 .into(),
             _ => Vec::new(),

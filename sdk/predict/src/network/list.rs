@@ -1,80 +1,73 @@
-//! A user's own list of layers, each of which takes the output of the one before.
+//! Parses a user's own list of layers, in which each layer takes the output of the one before.
 
 use candle_meter_input::{Error, excerpt, invalid, plain, require};
 use serde_json::Value;
 
+use super::fields::Fields;
 use super::keys::{ENTRIES, FUNCTION, HEADS, INPUTS, KERNEL, KIND, Kind, OUTPUTS, REPEAT};
-use super::{
-    Activation, Architecture, Attention, Cell, Convolution, Fields, Layer, MAX_SIZE, Piece,
-    Workload, check_sizes,
-};
+use super::layer::{Activation, Architecture, Attention, Cell, Convolution, Layer, LayerKind};
+use super::sizes::{MAX_SIZE, check_sizes};
+use super::workload::Workload;
 
 const MAX_LAYERS: usize = 10_000;
 
-/// What one sample is, between two layers.
+/// The shape of one sample between two layers.
 #[derive(Clone, Copy, Debug, PartialEq)]
-enum Sample {
-    /// Not yet known.
-    Input,
-    /// A vector, or one for each token.
+enum SampleShape {
+    /// The list gives no input, and no layer has fixed the shape yet.
+    Unknown,
+    /// A vector of this width, or one for each token.
     Vector(f64),
-    Image {
-        channels: f64,
-        height: f64,
-        width: f64,
-    },
+    /// `[channels, height, width]`.
+    Image([f64; 3]),
 }
 
-impl Sample {
-    /// Its rows and their width.
+impl SampleShape {
+    /// Parses the list's key `input`.
+    fn parse(input: &Value) -> Result<Self, Error> {
+        let sizes = input
+            .as_array()
+            .map_or(std::slice::from_ref(input), Vec::as_slice);
+        let sizes: Vec<_> = sizes
+            .iter()
+            .map(|size| size.as_f64().unwrap_or(0.0))
+            .collect();
+        for &size in &sizes {
+            check_sizes([("input", size)])?;
+        }
+        match sizes[..] {
+            [width] => Ok(Self::Vector(width)),
+            [channels, height, width] => Ok(Self::Image([channels, height, width])),
+            _ => Err(invalid!(
+                "its input must be a width, or [channels, height, width]"
+            )),
+        }
+    }
+
+    /// Its rows and their width, if it is seen as a matrix.
     fn matrix(self) -> Option<(f64, f64)> {
         match self {
-            Self::Input => None,
+            Self::Unknown => None,
             Self::Vector(width) => Some((1.0, width)),
-            Self::Image {
-                channels,
-                height,
-                width,
-            } => Some((height * width, channels)),
+            Self::Image([channels, height, width]) => Some((height * width, channels)),
         }
     }
 }
 
-/// Its layers are sized for a batch of one token.
+/// A parsed list, with its layers sized for one sample of one token.
 #[derive(Clone, Debug)]
-pub(super) struct List {
+pub(super) struct LayerList {
     layers: Vec<Layer>,
-    sample: Sample,
+    /// The output of the last layer so far.
+    sample: SampleShape,
+    /// The product of the `repeat`s around the entry that is being parsed.
     repeats: f64,
 }
 
-impl List {
+impl LayerList {
     pub(super) fn parse(json: &Value) -> Result<Self, Error> {
-        let input = Fields(json).get(&["input"]).map(|input| match input {
-            Value::Array(sizes) => sizes
-                .iter()
-                .map(|size| size.as_f64().unwrap_or(0.0))
-                .collect::<Vec<_>>(),
-            size => vec![size.as_f64().unwrap_or(0.0)],
-        });
-        input
-            .iter()
-            .flatten()
-            .try_for_each(|&size| check_sizes([("input", size)]))?;
-        let sample = match input.as_deref() {
-            None => Sample::Input,
-            Some(&[width]) => Sample::Vector(width),
-            Some(&[channels, height, width]) => Sample::Image {
-                channels,
-                height,
-                width,
-            },
-            Some(_) => {
-                return Err(invalid!(
-                    "its input must be a width, or [channels, height, width]"
-                ));
-            }
-        };
+        let input = Fields(json).get(&["input"]);
+        let sample = input.map_or(Ok(SampleShape::Unknown), SampleShape::parse)?;
         let mut list = Self {
             layers: Vec::new(),
             sample,
@@ -86,8 +79,12 @@ impl List {
     }
 
     pub(super) fn takes_sequences(&self) -> bool {
-        let is_sequential =
-            |layer: &Layer| matches!(layer.piece, Piece::Attention(_) | Piece::Recurrent { .. });
+        let is_sequential = |layer: &Layer| {
+            matches!(
+                layer.kind,
+                LayerKind::Attention(_) | LayerKind::Recurrent { .. }
+            )
+        };
         self.layers.iter().any(is_sequential)
     }
 
@@ -95,12 +92,10 @@ impl List {
         let (mut layers, tokens) = (self.layers.clone(), workload.batch * workload.seq);
         for layer in &mut layers {
             layer.rows *= tokens;
-            if let Piece::Add { rows }
-            | Piece::Convolution(Convolution {
-                input_rows: rows, ..
-            }) = &mut layer.piece
-            {
-                *rows *= tokens;
+            match &mut layer.kind {
+                LayerKind::Add { rows } => *rows *= tokens,
+                LayerKind::Convolution(conv) => conv.input_rows *= tokens,
+                _ => {}
             }
         }
         layers
@@ -123,11 +118,8 @@ impl List {
     }
 
     fn add_repeated(&mut self, entry: Fields<'_>, path: &str) -> Result<(), Error> {
-        let (before, outer, repeats) = (
-            self.sample,
-            self.repeats,
-            entry.size(REPEAT)?.unwrap_or(1.0),
-        );
+        let (before, outer_repeats) = (self.sample, self.repeats);
+        let repeats = entry.size(REPEAT)?.unwrap_or(1.0);
         self.repeats *= repeats;
         require!(
             self.repeats <= MAX_SIZE,
@@ -137,18 +129,20 @@ impl List {
             Some(inner) => self.add_all(inner, &format!("{path}."))?,
             None => self.add(entry, path)?,
         }
-        let stated = entry.size(INPUTS)?.filter(|_| before == Sample::Input);
-        let before = stated.map_or(before, Sample::Vector);
-        let keeps_shape = before == self.sample || before == Sample::Input;
+        let stated = entry
+            .size(INPUTS)?
+            .filter(|_| before == SampleShape::Unknown);
+        let before = stated.map_or(before, SampleShape::Vector);
+        let keeps_shape = before == self.sample || before == SampleShape::Unknown;
         require!(
             repeats == 1.0 || keeps_shape,
-            "it is repeated, but its output has not the shape of its input"
+            "it is repeated, but its output does not have the shape of its input"
         );
         require!(
             self.layers.len() <= MAX_LAYERS,
             "it is over the limit of {MAX_LAYERS} layers: use `repeat`"
         );
-        self.repeats = outer;
+        self.repeats = outer_repeats;
         Ok(())
     }
 
@@ -160,135 +154,116 @@ impl List {
         let bias = entry.flag(&["bias"])?.unwrap_or(true);
         match kind {
             Kind::Embedding => {
-                self.sample = Sample::Vector(entry.needed_size(OUTPUTS)?);
-                self.push(
-                    path,
-                    Piece::Embedding {
-                        entries: entry.needed_size(ENTRIES)?,
-                    },
-                );
+                self.sample = SampleShape::Vector(entry.required_size(OUTPUTS)?);
+                let entries = entry.required_size(ENTRIES)?;
+                self.push(path, LayerKind::Embedding { entries });
             }
-            Kind::Dense | Kind::Recurrent => {
-                self.flatten();
-                let inputs = self.width(entry.size(INPUTS)?)?;
-                self.sample = Sample::Vector(entry.needed_size(OUTPUTS)?);
+            Kind::Dense => {
+                let inputs = self.project(entry)?;
+                self.push(path, LayerKind::dense(inputs, bias));
+            }
+            Kind::Recurrent => {
+                let inputs = self.project(entry)?;
+                // A kind such as `gru` also names the cell.
                 let cell = entry.name(&["cell"])?.or(entry.name(KIND).unwrap_or(None));
-                self.push(
-                    path,
-                    match kind {
-                        Kind::Dense => Piece::Dense {
-                            inputs,
-                            bias,
-                            tied: false,
-                        },
-                        _ => Piece::Recurrent {
-                            cell: cell.unwrap_or(Cell::Lstm),
-                            inputs,
-                        },
-                    },
-                );
+                let cell = cell.unwrap_or(Cell::Lstm);
+                self.push(path, LayerKind::Recurrent { cell, inputs });
             }
             Kind::Attention => self.add_attention(entry, path)?,
-            Kind::Convolution | Kind::Pool => self.add_window(entry, path, kind, bias)?,
+            Kind::Convolution | Kind::Pool => self.add_sliding_window(entry, path, kind, bias)?,
             Kind::Flatten => self.flatten(),
-            _ => {
-                self.width(entry.size(INPUTS)?.or(entry.size(OUTPUTS)?))?;
-                let function = entry.name(FUNCTION)?.or(entry.name(KIND).unwrap_or(None));
-                self.push(
-                    path,
-                    match kind {
-                        Kind::LayerNorm => Piece::LayerNorm,
-                        Kind::RmsNorm => Piece::RmsNorm,
-                        Kind::Dropout => Piece::Dropout,
-                        Kind::Residual => Piece::Add {
-                            rows: self.sample.matrix().map_or(1.0, |(rows, _)| rows),
-                        },
-                        _ => Piece::Activation(
-                            function.ok_or_else(|| invalid!("it has no function"))?,
-                        ),
-                    },
-                );
-                return Ok(());
-            }
+            _ => return self.add_shape_preserving(entry, path, kind),
         }
         if let Some(function) = entry.name::<Activation>(FUNCTION)? {
-            self.push(&format!("{path}.{function}"), Piece::Activation(function));
+            self.push(
+                &format!("{path}.{function}"),
+                LayerKind::Activation(function),
+            );
         }
+        Ok(())
+    }
+
+    /// Flattens the sample and maps it to the entry's outputs. Returns the width of the input.
+    fn project(&mut self, entry: Fields<'_>) -> Result<f64, Error> {
+        self.flatten();
+        let inputs = self.input_width(entry.size(INPUTS)?)?;
+        self.sample = SampleShape::Vector(entry.required_size(OUTPUTS)?);
+        Ok(inputs)
+    }
+
+    fn add_shape_preserving(
+        &mut self,
+        entry: Fields<'_>,
+        path: &str,
+        kind: Kind,
+    ) -> Result<(), Error> {
+        self.input_width(entry.size(INPUTS)?.or(entry.size(OUTPUTS)?))?;
+        // A kind such as `relu` also names the function.
+        let function = entry.name(FUNCTION)?.or(entry.name(KIND).unwrap_or(None));
+        let rows = self.sample.matrix().map_or(1.0, |(rows, _)| rows);
+        let kind = match kind {
+            Kind::LayerNorm => LayerKind::LayerNorm,
+            Kind::RmsNorm => LayerKind::RmsNorm,
+            Kind::Dropout => LayerKind::Dropout,
+            Kind::Residual => LayerKind::Add { rows },
+            _ => LayerKind::Activation(function.ok_or_else(|| invalid!("it has no function"))?),
+        };
+        self.push(path, kind);
         Ok(())
     }
 
     fn add_attention(&mut self, entry: Fields<'_>, path: &str) -> Result<(), Error> {
-        require!(
-            !matches!(self.sample, Sample::Image { .. }),
-            "attention takes a sequence, not an image"
-        );
-        let inputs = self.width(entry.size(INPUTS)?.or(entry.size(OUTPUTS)?))?;
-        let heads = entry.needed_size(HEADS)?;
+        let is_image = matches!(self.sample, SampleShape::Image(_));
+        require!(!is_image, "attention takes a sequence, not an image");
+        let inputs = self.input_width(entry.size(INPUTS)?.or(entry.size(OUTPUTS)?))?;
+        let heads = entry.required_size(HEADS)?;
         require!(
             inputs % heads == 0.0,
             "a width of {inputs} cannot be split among {heads} heads"
         );
-        let dense = Piece::Dense {
-            inputs,
-            bias: true,
-            tied: false,
+        let attention = Attention {
+            style: match entry.flag(&["causal"])? {
+                Some(true) => Architecture::Gpt2,
+                _ => Architecture::TorchMha,
+            },
+            heads,
+            key_heads: heads,
+            dropout: entry.number(&["dropout"])?.is_some_and(|rate| rate > 0.0),
         };
         for name in ["query", "key", "value"] {
-            self.push(&format!("{path}.{name}"), dense);
+            self.push(&format!("{path}.{name}"), LayerKind::dense(inputs, true));
         }
-        let is_causal = entry.flag(&["causal"])? == Some(true);
-        self.push(
-            path,
-            Piece::Attention(Attention {
-                style: if is_causal {
-                    Architecture::Gpt2
-                } else {
-                    Architecture::TorchMha
-                },
-                heads,
-                key_heads: heads,
-                dropout: entry.number(&["dropout"])?.is_some_and(|rate| rate > 0.0),
-            }),
-        );
-        self.push(&format!("{path}.output"), dense);
+        self.push(path, LayerKind::Attention(attention));
+        self.push(&format!("{path}.output"), LayerKind::dense(inputs, true));
         Ok(())
     }
 
-    fn add_window(
+    /// Adds a convolution or a pooling layer.
+    fn add_sliding_window(
         &mut self,
         entry: Fields<'_>,
         path: &str,
         kind: Kind,
         bias: bool,
     ) -> Result<(), Error> {
-        let Sample::Image {
-            channels,
-            height,
-            width,
-        } = self.sample
-        else {
+        let SampleShape::Image([channels, height, width]) = self.sample else {
             return Err(invalid!(
                 "it needs an image: give the list an input such as [3, 224, 224]"
             ));
         };
-        self.width(entry.size(INPUTS)?)?;
-        let (kernel, is_pool) = (entry.needed_size(KERNEL)?, kind == Kind::Pool);
-        let stride = entry
-            .size(&["stride"])?
-            .unwrap_or(if is_pool { kernel } else { 1.0 });
-        let padding = match entry
-            .get(&["padding"])
-            .and_then(Value::as_str)
-            .map(plain)
-            .as_deref()
-        {
+        self.input_width(entry.size(INPUTS)?)?;
+        let (kernel, is_pool) = (entry.required_size(KERNEL)?, kind == Kind::Pool);
+        let default_stride = if is_pool { kernel } else { 1.0 };
+        let stride = entry.size(&["stride"])?.unwrap_or(default_stride);
+        let padding_name = entry.get(&["padding"]).and_then(Value::as_str).map(plain);
+        let padding = match padding_name.as_deref() {
             Some("same") => (kernel - 1.0) / 2.0,
             Some("valid") => 0.0,
             _ => entry.number(&["padding"])?.unwrap_or(0.0),
         };
         require!(
             (0.0..=kernel).contains(&padding),
-            "its padding must be from 0 to its kernel"
+            "its padding must be from 0 to the size of its kernel"
         );
         let [rows, columns] =
             [height, width].map(|side| ((side + 2.0 * padding - kernel) / stride).floor() + 1.0);
@@ -296,49 +271,38 @@ impl List {
             rows.min(columns) >= 1.0,
             "a kernel of {kernel} does not fit an image of {height} by {width}"
         );
-        let (window, outputs) = (
-            kernel * kernel,
-            if is_pool {
-                channels
-            } else {
-                entry.needed_size(OUTPUTS)?
-            },
-        );
-        self.sample = Sample::Image {
-            channels: outputs,
-            height: rows,
-            width: columns,
+        let window = kernel * kernel;
+        let (outputs, kind) = if is_pool {
+            (channels, LayerKind::Pool { window })
+        } else {
+            let conv = Convolution {
+                input_rows: height * width,
+                input_channels: channels,
+                window,
+                bias,
+            };
+            (entry.required_size(OUTPUTS)?, LayerKind::Convolution(conv))
         };
-        self.push(
-            path,
-            match is_pool {
-                true => Piece::Pool { window },
-                false => Piece::Convolution(Convolution {
-                    input_rows: height * width,
-                    input_channels: channels,
-                    window,
-                    bias,
-                }),
-            },
-        );
+        self.sample = SampleShape::Image([outputs, rows, columns]);
+        self.push(path, kind);
         Ok(())
     }
 
     fn flatten(&mut self) {
         if let Some((rows, width)) = self.sample.matrix() {
-            self.sample = Sample::Vector(rows * width);
+            self.sample = SampleShape::Vector(rows * width);
         }
     }
 
-    /// Of what a layer is given, which it may have `stated` too.
-    fn width(&mut self, stated: Option<f64>) -> Result<f64, Error> {
+    /// The width of the next layer's input. If the layer has `stated` one, the two must agree.
+    fn input_width(&mut self, stated: Option<f64>) -> Result<f64, Error> {
         match (self.sample.matrix(), stated) {
             (Some((_, given)), Some(stated)) if given != stated => Err(invalid!(
                 "it takes a width of {stated}, but is given {given}"
             )),
             (Some((_, given)), _) => Ok(given),
             (None, Some(stated)) => {
-                self.sample = Sample::Vector(stated);
+                self.sample = SampleShape::Vector(stated);
                 Ok(stated)
             }
             (None, None) => Err(invalid!(
@@ -347,11 +311,12 @@ impl List {
         }
     }
 
-    fn push(&mut self, path: &str, piece: Piece) {
+    /// Adds a layer whose output is the current sample.
+    fn push(&mut self, path: &str, kind: LayerKind) {
         let (rows, width) = self.sample.matrix().unwrap_or_default();
         self.layers.push(Layer {
             path: path.to_owned(),
-            piece,
+            kind,
             rows,
             width,
             repeats: self.repeats,

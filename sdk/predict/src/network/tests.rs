@@ -1,3 +1,6 @@
+//! Tests of the parsers of model descriptions.
+
+use candle_meter_analysis::Dtype;
 use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed};
 
@@ -72,7 +75,7 @@ fn a_list_passes_each_layers_shape_to_the_next() {
 }
 
 #[test]
-fn what_cannot_be_is_refused_by_name() {
+fn an_impossible_model_is_refused_with_its_cause() {
     let bert =
         r#""model_type": "bert", "hidden_size": 64, "num_hidden_layers": 1, "vocab_size": 9"#;
     for (json, cause) in [
@@ -103,7 +106,7 @@ fn what_cannot_be_is_refused_by_name() {
         ),
         (
             r#"[{"kind": "dense", "in": 4, "out": 8, "repeat": 2}]"#,
-            "not the shape of its input",
+            "does not have the shape of its input",
         ),
         (
             r#"[{"kind": "conv", "out": 8, "kernel": 3}]"#,
@@ -139,7 +142,7 @@ proptest! {
         let layer = |&(kind, size): &(usize, u32)| format!(r#"{{"kind": {}}}"#, kinds[kind].replace('N', &size.to_string()));
         let (input, layers) = (if is_an_image { "[4, 8, 8]" } else { "8" }, layers.iter().map(layer).collect::<Vec<_>>().join(","));
         let time = |batch| {
-            let question = PredictionRequest {
+            let request = PredictionRequest {
                 model: Some(Network::parse(&format!(r#"{{"input": {input}, "layers": [{layers}]}}"#))?),
                 device: Some(gpu.into()),
                 framework: Some(if is_candle { Framework::Candle } else { Framework::Pytorch }),
@@ -148,7 +151,7 @@ proptest! {
                 dtype: Some(dtype),
                 ..PredictionRequest::default()
             };
-            question.answer(&mut Timers::new(&Predictor::default(), Prior::built_in()), None).map(|it| it.step_ms)
+            request.answer(&mut Timers::new(&Predictor::default(), Prior::built_in()), None).map(|prediction| prediction.step_ms)
         };
         if let (Ok(small), Ok(large)) = (time(1), time(4096)) {
             prop_assert!(0.0 < small.low && small.covers(small.value) && small.value < large.value);

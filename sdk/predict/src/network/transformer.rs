@@ -1,25 +1,17 @@
-//! The transformer families, layer by layer.
+//! [`Transformer`], the sizes of a transformer, and how each architecture is laid out as layers.
 
 use candle_meter_input::{Error, named, require};
 use serde::{Deserialize, Serialize};
 
-use super::{Activation, Attention, Framework, Layer, Piece, Workload, check_sizes};
+use super::layer::{Activation, Architecture, Attention, Layer, LayerKind};
+use super::sizes::check_sizes;
+use super::workload::{Framework, Workload};
 
-/// The BERT trainer scores only the masked tokens, and PyTorch's models score them all.
+/// The share of tokens that BERT masks. The BERT trainer scores only those, while PyTorch's models
+/// score all tokens.
 const MASKED_SHARE: f64 = 0.15;
+/// The entries in BERT's table of token types.
 const SEGMENTS: f64 = 2.0;
-
-named! {
-    /// Models whose blocks run the same operators.
-    pub(crate) enum Architecture: "architecture" {
-        Bert = "bert" | "roberta" | "xlm-roberta" | "camembert" | "distilbert",
-        Gpt2 = "gpt2" | "gpt" | "gpt3" | "openai-gpt",
-        Opt = "opt",
-        Llama = "llama" | "mistral" | "qwen2" | "qwen3" | "gemma",
-        /// PyTorch's own encoder layer, with no mask.
-        TorchMha = "torch_mha",
-    }
-}
 
 named! {
     /// What follows the last block.
@@ -40,9 +32,9 @@ pub struct Transformer {
     pub(crate) hidden: f64,
     pub(crate) heads: f64,
     pub(crate) key_heads: f64,
-    /// If it is not the hidden size over the heads.
+    /// The size of a head, if it is not `hidden / heads`.
     pub(crate) head_size: Option<f64>,
-    /// Of the words' table, if that is projected to the hidden size and back.
+    /// The width of the word embeddings, if they are projected to the hidden size and back.
     pub(crate) word_size: Option<f64>,
     pub(crate) ffn: f64,
     pub(crate) vocab: f64,
@@ -55,8 +47,8 @@ pub struct Transformer {
     pub(crate) labels: f64,
 }
 
-/// Layers so far, and what the next ones have in common.
-struct Layers {
+/// Collects layers. Its other fields apply to each layer that is added next.
+struct LayerBuilder {
     all: Vec<Layer>,
     prefix: &'static str,
     rows: f64,
@@ -64,39 +56,32 @@ struct Layers {
     bias: bool,
 }
 
-impl Layers {
-    fn add(&mut self, name: &str, piece: Piece, width: f64) {
-        let (rows, repeats) = (self.rows, self.repeats);
-        let path = format!("{}{name}", self.prefix);
+impl LayerBuilder {
+    fn add(&mut self, name: &str, kind: LayerKind, width: f64) {
         self.all.push(Layer {
-            path,
-            piece,
-            rows,
+            path: format!("{}{name}", self.prefix),
+            kind,
+            rows: self.rows,
             width,
-            repeats,
+            repeats: self.repeats,
         });
     }
 
     fn dense(&mut self, name: &str, inputs: f64, width: f64) {
-        let (bias, tied) = (self.bias, false);
-        self.add(name, Piece::Dense { inputs, bias, tied }, width);
+        self.add(name, LayerKind::dense(inputs, self.bias), width);
     }
 }
 
 impl Transformer {
-    /// Whether the two are one model, whatever their heads and their dropout.
-    pub fn has_the_blocks_of(&self, other: &Self) -> bool {
-        let blocks = |it: &Self| (it.architecture, it.layers, it.hidden, it.ffn);
+    /// Whether both have the same blocks, and so count as one model whatever their heads and
+    /// dropout.
+    pub fn has_same_blocks(&self, other: &Self) -> bool {
+        let blocks = |model: &Self| (model.architecture, model.layers, model.hidden, model.ffn);
         blocks(self) == blocks(other)
     }
 
     pub(crate) fn check(&self) -> Result<(), Error> {
-        let Self {
-            hidden,
-            heads,
-            key_heads,
-            ..
-        } = *self;
+        let (hidden, heads, key_heads) = (self.hidden, self.heads, self.key_heads);
         check_sizes([
             ("number of layers", self.layers),
             ("hidden size", hidden),
@@ -111,21 +96,21 @@ impl Transformer {
         );
         require!(
             heads % key_heads == 0.0,
-            "{heads} heads cannot share {key_heads} heads of keys"
+            "{heads} heads cannot be split evenly among {key_heads} key-value heads"
         );
         Ok(())
     }
 
     pub(super) fn lay_out(&self, workload: &Workload) -> Result<Vec<Layer>, Error> {
         let (seq, is_llama) = (workload.seq, self.architecture == Architecture::Llama);
-        // Rotary positions have no table to run out of.
-        if let Some(most) = self.positions.filter(|_| !is_llama) {
+        // Llama's rotary positions have no table, and so no limit.
+        if let Some(positions) = self.positions.filter(|_| !is_llama) {
             require!(
-                seq <= most,
-                "a sequence of {seq} is longer than the model's {most} positions"
+                seq <= positions,
+                "a sequence of {seq} is longer than the model's {positions} positions"
             );
         }
-        let mut layers = Layers {
+        let mut layers = LayerBuilder {
             all: Vec::new(),
             prefix: "embeddings.",
             rows: workload.batch * seq,
@@ -140,86 +125,70 @@ impl Transformer {
         Ok(layers.all)
     }
 
-    fn norm(&self) -> Piece {
+    fn norm(&self) -> LayerKind {
         match self.architecture {
-            Architecture::Llama => Piece::RmsNorm,
-            _ => Piece::LayerNorm,
+            Architecture::Llama => LayerKind::RmsNorm,
+            _ => LayerKind::LayerNorm,
         }
     }
 
-    fn normalises_last(&self) -> bool {
+    /// Whether a block normalises after each residual connection, and not before the sublayer.
+    fn is_post_norm(&self) -> bool {
         matches!(
             self.architecture,
             Architecture::Bert | Architecture::TorchMha
         )
     }
 
-    fn embeddings(&self, layers: &mut Layers, seq: f64) {
+    fn embeddings(&self, layers: &mut LayerBuilder, seq: f64) {
         let (hidden, tokens) = (self.hidden, layers.rows);
-        layers.add(
-            "words",
-            Piece::Embedding {
-                entries: self.vocab,
-            },
-            self.word_size.unwrap_or(hidden),
-        );
+        let (entries, word_size) = (self.vocab, self.word_size.unwrap_or(hidden));
+        layers.add("words", LayerKind::Embedding { entries }, word_size);
         if let Some(inputs) = self.word_size {
-            layers.add(
-                "projection",
-                Piece::Dense {
-                    inputs,
-                    bias: false,
-                    tied: false,
-                },
-                hidden,
-            );
+            layers.add("projection", LayerKind::dense(inputs, false), hidden);
         }
         if self.architecture == Architecture::Llama {
             return;
         }
         layers.rows = seq;
         let entries = self.positions.unwrap_or(seq);
-        layers.add("positions", Piece::Embedding { entries }, hidden);
+        layers.add("positions", LayerKind::Embedding { entries }, hidden);
         if self.architecture == Architecture::Bert {
-            layers.add("segments", Piece::Embedding { entries: SEGMENTS }, hidden);
-            layers.add("places", Piece::Add { rows: seq }, hidden);
+            layers.add(
+                "segments",
+                LayerKind::Embedding { entries: SEGMENTS },
+                hidden,
+            );
+            layers.add("places", LayerKind::Add { rows: seq }, hidden);
         }
         layers.rows = tokens;
-        layers.add("sum", Piece::Add { rows: seq }, hidden);
+        layers.add("sum", LayerKind::Add { rows: seq }, hidden);
         if self.architecture == Architecture::Bert {
             layers.add("norm", self.norm(), hidden);
         }
         if self.dropout {
-            layers.add("dropout", Piece::Dropout, hidden);
+            layers.add("dropout", LayerKind::Dropout, hidden);
         }
     }
 
-    fn block(&self, layers: &mut Layers) {
-        let Self {
-            architecture: style,
-            hidden,
-            heads,
-            key_heads,
-            ffn,
-            ..
-        } = *self;
+    fn block(&self, layers: &mut LayerBuilder) {
+        let (style, hidden, ffn) = (self.architecture, self.hidden, self.ffn);
+        let (heads, key_heads) = (self.heads, self.key_heads);
         let head_size = self.head_size.unwrap_or(hidden / heads);
-        let sublayer = |layers: &mut Layers, name: &str, body: &dyn Fn(&mut Layers)| {
-            let norm =
-                |layers: &mut Layers| layers.add(&format!("{name}.norm"), self.norm(), hidden);
-            if !self.normalises_last() {
+        let sublayer = |layers: &mut LayerBuilder, name: &str, body: &dyn Fn(&mut LayerBuilder)| {
+            let norm = |layers: &mut LayerBuilder| {
+                layers.add(&format!("{name}.norm"), self.norm(), hidden)
+            };
+            if !self.is_post_norm() {
                 norm(layers);
             }
             body(layers);
             if self.dropout {
-                layers.add(&format!("{name}.dropout"), Piece::Dropout, hidden);
+                layers.add(&format!("{name}.dropout"), LayerKind::Dropout, hidden);
             }
-            layers.add(
-                &format!("{name}.residual"),
-                Piece::Add { rows: layers.rows },
-                hidden,
-            );
-            if self.normalises_last() {
+            let rows = layers.rows;
+            layers.add(&format!("{name}.residual"), LayerKind::Add { rows }, hidden);
+            if self.is_post_norm() {
                 norm(layers);
             }
         };
@@ -232,45 +201,49 @@ impl Transformer {
                 layers.dense("attention.key", hidden, key_width);
                 layers.dense("attention.value", hidden, key_width);
             }
-            let dropout = self.attention_dropout;
-            layers.add(
-                "attention",
-                Piece::Attention(Attention {
-                    style,
-                    heads,
-                    key_heads,
-                    dropout,
-                }),
-                width,
-            );
+            let attention = Attention {
+                style,
+                heads,
+                key_heads,
+                dropout: self.attention_dropout,
+            };
+            layers.add("attention", LayerKind::Attention(attention), width);
             layers.dense("attention.output", width, hidden);
         });
         sublayer(layers, "mlp", &|layers| {
             layers.dense("mlp.up", hidden, ffn);
-            layers.add("mlp.activation", Piece::Activation(self.activation), ffn);
+            layers.add(
+                "mlp.activation",
+                LayerKind::Activation(self.activation),
+                ffn,
+            );
             if style == Architecture::Llama {
                 layers.dense("mlp.gate", hidden, ffn);
-                layers.add("mlp.product", Piece::Gate, ffn);
+                layers.add("mlp.product", LayerKind::Gate, ffn);
             }
             layers.dense("mlp.down", ffn, hidden);
         });
     }
 
-    fn head(&self, layers: &mut Layers, workload: &Workload) {
+    fn head(&self, layers: &mut LayerBuilder, workload: &Workload) {
         let (hidden, from) = (self.hidden, layers.rows);
-        if !self.normalises_last() {
+        if !self.is_post_norm() {
             layers.add("norm", self.norm(), hidden);
         }
-        let select = |layers: &mut Layers, rows| {
+        let select = |layers: &mut LayerBuilder, rows| {
             layers.rows = rows;
-            layers.add("select", Piece::Select { from }, hidden);
+            layers.add("select", LayerKind::Select { from }, hidden);
         };
         let (bias, tied) = match self.head {
             Head::Classifier => {
                 select(layers, workload.batch);
                 if self.architecture == Architecture::Bert {
                     layers.dense("pooler", hidden, hidden);
-                    layers.add("activation", Piece::Activation(Activation::Tanh), hidden);
+                    layers.add(
+                        "activation",
+                        LayerKind::Activation(Activation::Tanh),
+                        hidden,
+                    );
                 }
                 return layers.dense("classifier", hidden, self.labels);
             }
@@ -281,25 +254,21 @@ impl Transformer {
                     select(layers, workload.batch * (MASKED_SHARE * words).ceil());
                 }
                 layers.dense("transform", hidden, hidden);
-                layers.add("activation", Piece::Activation(self.activation), hidden);
-                layers.add("transform.norm", Piece::LayerNorm, hidden);
+                layers.add("activation", LayerKind::Activation(self.activation), hidden);
+                layers.add("transform.norm", LayerKind::LayerNorm, hidden);
                 (true, true)
             }
             Head::Lm => (false, true),
             Head::UntiedLm => (self.architecture == Architecture::TorchMha, false),
         };
         if let Some(width) = self.word_size {
-            layers.add(
-                "projection",
-                Piece::Dense {
-                    inputs: hidden,
-                    bias: false,
-                    tied: false,
-                },
-                width,
-            );
+            layers.add("projection", LayerKind::dense(hidden, false), width);
         }
         let inputs = self.word_size.unwrap_or(hidden);
-        layers.add("decoder", Piece::Dense { inputs, bias, tied }, self.vocab);
+        layers.add(
+            "decoder",
+            LayerKind::Dense { inputs, bias, tied },
+            self.vocab,
+        );
     }
 }

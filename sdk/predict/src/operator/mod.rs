@@ -1,4 +1,5 @@
-//! The unit of work: what a framework gives the device in one call.
+//! [`Operator`], the unit of work that is timed and predicted: one call that a framework makes to
+//! the device, with its sizes.
 
 mod terms;
 
@@ -12,7 +13,8 @@ pub(crate) use self::terms::{FIXED_TERM, Kernel};
 const MAX_ELEMENTS: f64 = 1e13;
 
 named! {
-    /// Operators whose times follow one curve. Those from `Fill` on are candle's building blocks.
+    /// A kind of operator, whose times are fitted by one curve. The kinds from `Fill` on are
+    /// candle's building blocks.
     pub enum Family: "operator" {
         Linear = "linear" | "dense" | "matmul" | "gemm" | "addmm",
         Bmm = "bmm",
@@ -35,14 +37,14 @@ named! {
         Exp = "exp",
         Random = "random",
         Gather = "gather" | "embedding",
-        /// Two tensors, of which one is broadcast along the rows or the columns.
+        /// A binary operator with one operand broadcast along the rows or the columns.
         Broadcast = "broadcast",
-        /// Two tensors, of which one has its last two dimensions swapped.
+        /// A binary operator with one operand's last two dimensions swapped.
         Transposed = "transposed",
-        /// Along the last dimension.
+        /// A sum along the last dimension.
         SumRows = "sum_rows",
         MaxRows = "max_rows",
-        /// Along the first.
+        /// A sum along the first dimension.
         SumColumns = "sum_columns",
         ConvTransposed = "conv_transposed",
         /// Adds rows to those of a table, as an embedding's backward pass does.
@@ -51,7 +53,7 @@ named! {
 }
 
 impl Family {
-    /// Whether it is a product of `[b, m, k]` and `[b, k, n]`. The rest work on `[m, n]`.
+    /// Whether it is a matrix product of `[b, m, k]` and `[b, k, n]`. The others work on `[m, n]`.
     pub fn is_product(self) -> bool {
         matches!(
             self,
@@ -68,8 +70,8 @@ impl Family {
         }
     }
 
-    /// The family whose timings will do for one that has none.
-    pub(crate) fn stand_in(self) -> Option<Self> {
+    /// The most similar family, whose timings are used if this one has none.
+    pub(crate) fn fallback(self) -> Option<Self> {
         match self {
             Self::Linear | Self::Add => None,
             Self::Bmm | Self::Conv => Some(Self::Linear),
@@ -85,8 +87,8 @@ impl Family {
     }
 }
 
-/// One call. A convolution has `b` images of `m` output positions, with `k` inputs to each of `n`
-/// channels.
+/// One call of an operator. [`Family::is_product`] explains the sizes. A convolution has `b` images
+/// of `m` output positions, with `k` inputs to each of `n` channels.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[allow(missing_docs, reason = "the family says what the sizes are")]
 pub struct Operator {
@@ -99,19 +101,12 @@ pub struct Operator {
 }
 
 impl Operator {
-    /// One of a family that is not a product.
-    pub fn over(family: Family, dtype: Dtype, [m, n]: [f64; 2]) -> Self {
-        Self {
-            family,
-            dtype,
-            b: 1.0,
-            m,
-            k: 0.0,
-            n,
-        }
+    /// An element-wise operator, or a reduction, over a matrix of `[m, n]`.
+    pub fn elementwise(family: Family, dtype: Dtype, [m, n]: [f64; 2]) -> Self {
+        Self::product(family, dtype, [1.0, m, 0.0, n])
     }
 
-    /// One of a family that is.
+    /// A matrix product or a convolution.
     pub fn product(family: Family, dtype: Dtype, [b, m, k, n]: [f64; 4]) -> Self {
         Self {
             family,
@@ -123,14 +118,17 @@ impl Operator {
         }
     }
 
+    /// `[b, m, k, n]`.
+    pub(crate) fn sizes(&self) -> [f64; 4] {
+        [self.b, self.m, self.k, self.n]
+    }
+
     pub(crate) fn flops(&self) -> f64 {
         2.0 * self.b * self.m * self.k * self.n
     }
 
     pub(crate) fn check(&self) -> Result<(), Error> {
-        let Self {
-            family, b, m, k, n, ..
-        } = *self;
+        let (family, [b, m, k, n]) = (self.family, self.sizes());
         let k = if family.is_product() { k } else { 1.0 };
         require!(
             b.min(m).min(k).min(n) >= 1.0,
@@ -139,7 +137,7 @@ impl Operator {
         let largest = b * (m * n).max(m * k).max(k * n);
         require!(
             largest <= MAX_ELEMENTS,
-            "a tensor of {largest:.0e} elements fits on no device"
+            "a tensor of {largest:.0e} elements is too large for any device"
         );
         Ok(())
     }

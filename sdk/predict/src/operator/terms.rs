@@ -1,16 +1,16 @@
-//! The physical terms of an operator's time. Each is in milliseconds at the spec sheet's rates, so
-//! that weights which were fitted on one card mean something on another.
+//! The physical terms whose weighted sum models an operator's time. Each is in milliseconds at the
+//! spec sheet's rates, so that weights fitted on one GPU carry over to another.
 
 use candle_meter_analysis::{Device, Dtype};
 
 use super::{Family, Operator};
-use crate::fit::Point;
+use crate::fit::Features;
 
 /// The first term is this constant, whose weight gives the cost of a call.
 pub(crate) const FIXED_TERM: f64 = 0.01;
-/// A kernel timed alone hides about this long behind its own launch.
+/// When a kernel is timed alone, about this much of it overlaps with its own launch.
 const HIDDEN_MS: f64 = 0.02;
-/// Loads are fastest from rows that begin on a sector.
+/// Loads are fastest from rows that are aligned to a memory sector.
 const SECTOR_BYTES: f64 = 32.0;
 /// Beyond this a row no longer fits in a warp's registers.
 const WIDE_ROW: f64 = 1024.0;
@@ -18,18 +18,24 @@ const WIDE_ROW: f64 = 1024.0;
 const THREADS_PER_SM: f64 = 2048.0;
 /// A load that misses the caches takes about 400 cycles (Jia et al. 2018, on Volta).
 const LOAD_LATENCY_MS: f64 = 3e-4;
-/// A multiprocessor loads for one warp in a cycle.
+/// A multiprocessor issues the loads of one warp in each cycle.
 const LOADS_PER_CYCLE: f64 = 32.0;
 
 /// An operator on a device.
-pub(crate) struct Kernel<'a>(pub(crate) &'a Operator, pub(crate) &'a Device);
+pub(crate) struct Kernel<'a> {
+    operator: &'a Operator,
+    device: &'a Device,
+}
 
-impl Kernel<'_> {
-    pub(crate) fn point(&self) -> Point {
-        let &Operator {
-            family, b, m, k, n, ..
-        } = self.0;
-        let terms = match family.is_product() {
+impl<'a> Kernel<'a> {
+    pub(crate) fn new(operator: &'a Operator, device: &'a Device) -> Self {
+        Self { operator, device }
+    }
+
+    /// The inputs of the model of its time.
+    pub(crate) fn features(&self) -> Features {
+        let [b, m, k, n] = self.operator.sizes();
+        let terms = match self.operator.family.is_product() {
             true => self.product_terms(),
             false => self.traffic_terms(),
         };
@@ -43,23 +49,24 @@ impl Kernel<'_> {
         };
         let [ln_b, ln_m, ln_k, ln_n] = [b, m, k.max(1.0), n].map(f64::ln);
         let work = (ln_b + ln_m + ln_k + ln_n) / 2.0;
-        let place = [
+        let [align_m, align_k, align_n] = [m, k, n].map(alignment);
+        let position = [
             work,
             ln_b,
             ln_m,
             ln_k,
             ln_n,
-            alignment(m) / 2.0,
-            alignment(k),
-            alignment(n),
+            align_m / 2.0,
+            align_k,
+            align_n,
         ];
-        Point { terms, place }
+        Features { terms, position }
     }
 
-    /// The least time of candle's CUDA kernel, where the way it is launched keeps it far from the
-    /// device's rates.
-    pub(crate) fn least_ms_in_candle(&self) -> f64 {
-        let (operator, device) = (self.0, self.1);
+    /// A lower bound on the time of candle's CUDA kernel, for those whose launch geometry keeps
+    /// them far below the device's peak rates. It is 0 for the others.
+    pub(crate) fn candle_lower_bound_ms(&self) -> f64 {
+        let Self { operator, device } = self;
         match operator.family {
             // A thread for each column goes through the rows one by one, and waits for each load.
             Family::IndexAdd => {
@@ -76,21 +83,12 @@ impl Kernel<'_> {
     }
 
     fn millis_to_move(&self, elements: f64) -> f64 {
-        elements * self.0.dtype.bytes() / (1e6 * self.1.bw_gbs)
+        elements * self.operator.dtype.bytes() / (1e6 * self.device.bw_gbs)
     }
 
     fn product_terms(&self) -> Vec<f64> {
-        let (
-            &Operator {
-                family,
-                dtype,
-                b,
-                m,
-                k,
-                n,
-            },
-            device,
-        ) = (self.0, self.1);
+        let (family, dtype, device) = (self.operator.family, self.operator.dtype, self.device);
+        let [b, m, k, n] = self.operator.sizes();
         let (b, m) = if family == Family::Bmm {
             (b, m)
         } else {
@@ -107,7 +105,7 @@ impl Kernel<'_> {
         let [read, written] =
             [m * k + k * n, m * n].map(|elements| self.millis_to_move(b * elements));
         let unaligned = f64::from(k * dtype.bytes() % SECTOR_BYTES != 0.0);
-        let [first_quirk, second_quirk] = match family {
+        let [first_special, second_special] = match family {
             // cuDNN transforms the kernel in each call, and goes through its channels one by one.
             Family::Conv => [self.millis_to_move(k * n), k * FIXED_TERM / 1000.0],
             // Long unaligned rows fall out of the cache before their other half is read.
@@ -127,18 +125,14 @@ impl Kernel<'_> {
             exact.max(read + written),
             // Each tile fills and drains its pipeline.
             millis(b * up(m, 128.0) * up(n, 128.0) * 32.0),
-            first_quirk,
-            second_quirk,
+            first_special,
+            second_special,
         ]
     }
 
     fn traffic_terms(&self) -> Vec<f64> {
-        let (
-            &Operator {
-                family, b, m, n, ..
-            },
-            device,
-        ) = (self.0, self.1);
+        let (family, device) = (self.operator.family, self.device);
+        let [b, m, _, n] = self.operator.sizes();
         let moved = self.millis_to_move(b * m * n * family.passes());
         let cached = device.l2_mb * 1.048_576 / device.bw_gbs;
         let mut terms = vec![FIXED_TERM, moved, (moved - cached).max(0.0)];

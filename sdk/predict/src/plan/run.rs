@@ -1,4 +1,5 @@
-//! A plan for a stored run, at its own batch or another.
+//! Plans which blocks of a stored run to recompute, at the run's own batch size or another. The
+//! search is the one that the meter uses under a cap, with the run's measured times as the costs.
 
 use std::collections::{BTreeSet, HashMap};
 use std::time::Instant;
@@ -8,105 +9,59 @@ use candle_meter_input::{Error, invalid, require};
 use candle_meter_record::{Memory, Stage};
 use candle_meter_report::StoredRank;
 
-use super::{ForRun, Plan, Point, Status};
+use super::result::{CurvePoint, Plan, RunPlan, Status};
 
 const MAX_BATCH: u64 = 1 << 24;
+/// 10,000 blocks, and the stages between and around them.
 const MAX_STAGES: usize = 20_001;
 
 impl Plan {
-    /// The plan that costs the least of the run's measured time.
+    /// The plan within `cap` that adds the least time to a step of `run`.
     pub fn for_run(run: &StoredRank, cap: Cap, batch: Option<u64>) -> Result<Self, Error> {
         let start = Instant::now();
-        let mut measured = run.memory.clone().ok_or_else(|| {
-            invalid!("the run has no account of its memory, for want of a metered backward pass in a step")
-        })?;
+        let (recorded, is_wrapped) = recorded_memory(run)?;
+        let measured_batch = recorded.samples.filter(|&samples| samples > 0);
         require!(
-            measured.stages.len() <= MAX_STAGES,
-            "the run is over the limit of 10,000 blocks"
+            batch.is_none() || measured_batch.is_some(),
+            "--batch needs the run's own batch size: call `step.samples` in its steps"
         );
-        let is_wrapped = measured.stages.iter().any(|stage| stage.name.is_some());
-        if !is_wrapped {
-            (measured.stages.iter_mut()).for_each(|stage| stage.name = stage.path.clone());
-        }
-        let measured_batch = measured.samples.filter(|&samples| samples > 0);
-        let growth = match (batch, measured_batch) {
-            (None, _) => 1.0,
-            (Some(batch), Some(measured)) => batch as f64 / measured as f64,
-            (Some(_), None) => {
-                return Err(invalid!(
-                    "the run's batch is unknown: give it to `step.samples`"
-                ));
-            }
-        };
+        let growth = batch
+            .zip(measured_batch)
+            .map_or(1.0, |(batch, measured)| batch as f64 / measured as f64);
+        let memory = scale_memory(&recorded, growth);
 
-        let steps = &run.summary.training;
-        let layers = steps
-            .layers
-            .iter()
-            .map(|it| (&it.path, 1e3 * it.forward_ms / it.calls));
-        let call_us: HashMap<_, _> = layers.collect();
-        let cost = |stage: &Stage| {
-            growth
-                * stage
-                    .path
-                    .as_ref()
-                    .and_then(|it| call_us.get(it))
-                    .unwrap_or(&0.0)
+        let layers = run.summary.training.layers.iter();
+        let call_us: HashMap<_, _> = layers
+            .map(|layer| (&layer.path, 1e3 * layer.forward_ms / layer.calls))
+            .collect();
+        let front = Front::new(&memory, |stage: &Stage| {
+            let measured_us = stage.path.as_ref().and_then(|path| call_us.get(path));
+            growth * measured_us.unwrap_or(&0.0)
+        });
+        let (fixed_bytes, passes) = (memory.fixed_bytes(), passes_per_step(run, &memory));
+        let point = |choice: &Choice| CurvePoint {
+            peak_bytes: fixed_bytes.saturating_add(choice.variable_bytes),
+            extra: passes * choice.cost,
         };
-        let memory = scaled(&measured, growth);
-        let (front, fixed_bytes) = (Front::new(&memory, cost), memory.fixed_bytes());
-        let whole = |choice: &Choice| fixed_bytes.saturating_add(choice.variable_bytes);
         let baseline_peak_bytes = memory.peak_bytes(|_| false);
         let mem_cap_bytes = cap.bytes(baseline_peak_bytes);
         let choice = mem_cap_bytes
             .checked_sub(fixed_bytes)
             .and_then(|room| front.within(room));
 
-        let largest = |recomputed: &BTreeSet<String>| {
-            let is_chosen = |it: &Stage| {
-                it.name
-                    .as_ref()
-                    .is_some_and(|name| recomputed.contains(name))
-            };
-            let measured_batch = measured_batch? as f64;
-            let peak =
-                |batch: u64| scaled(&measured, batch as f64 / measured_batch).peak_bytes(is_chosen);
-            Some(largest_that(|batch| peak(batch) <= mem_cap_bytes))
-        };
-        let names: Vec<_> = memory
+        let blocks: Vec<_> = memory
             .stages
             .iter()
             .filter_map(|stage| stage.name.clone())
             .collect();
-        let is_recomputed = |name: &String| choice.is_some_and(|it| it.recomputed.contains(name));
+        let is_recomputed =
+            |name: &String| choice.is_some_and(|choice| choice.recomputed.contains(name));
         let mut seen = BTreeSet::new();
-        let (recompute, keep) = names
-            .iter()
-            .filter(|name| seen.insert(*name))
-            .cloned()
-            .partition(is_recomputed);
-
-        // An update takes as long at any batch, and the run's own recomputation is not the plan's.
-        let update_ms = steps.breakdown_ms.optimizer.unwrap_or(0.0);
-        let outermost = steps.layers.iter().filter(|layer| layer.parent.is_none());
-        let replay_ms: f64 = outermost.filter_map(|layer| layer.recompute_ms).sum();
-        let passes = steps.layers.iter().find(|it| {
-            memory
-                .stages
-                .iter()
-                .any(|stage| stage.path.as_ref() == Some(&it.path))
-        });
-        let calls = |path: &String| {
-            memory
-                .stages
-                .iter()
-                .filter(|it| it.path.as_ref() == Some(path))
-                .count()
-        };
-        let passes = passes.map_or(1.0, |layer| layer.calls / calls(&layer.path) as f64);
-        let point = |it: &Choice| Point {
-            peak_bytes: whole(it),
-            extra: passes * it.cost,
+        let distinct = blocks.iter().filter(|name| seen.insert(*name));
+        let (recompute, keep) = distinct.cloned().partition(is_recomputed);
+        let largest = |recomputed: &BTreeSet<String>| {
+            measured_batch
+                .map(|measured| largest_batch(&recorded, measured, recomputed, mem_cap_bytes))
         };
         let mut plan = Self {
             format_version: FORMAT_VERSION,
@@ -118,62 +73,106 @@ impl Plan {
             model: "run",
             mem_cap_bytes,
             baseline_peak_bytes,
-            smallest_cap_bytes: whole(front.smallest()),
-            peak_bytes: choice.map(whole),
-            extra_us: choice.map(|it| point(it).extra),
+            smallest_cap_bytes: point(front.smallest()).peak_bytes,
+            peak_bytes: choice.map(|choice| point(choice).peak_bytes),
+            extra_us: choice.map(|choice| point(choice).extra),
             curve: front.choices.iter().map(point).collect(),
-            run: Some(ForRun {
+            run: Some(RunPlan {
                 batch: batch.or(measured_batch),
                 measured_batch,
                 largest_batch: largest(&front.smallest().recomputed)
-                    .max(largest(&names.iter().cloned().collect())),
+                    .max(largest(&blocks.iter().cloned().collect())),
                 largest_unplanned_batch: largest(&BTreeSet::new()),
-                step_us: 1e3
-                    * (growth * (steps.breakdown_ms.total() - update_ms - replay_ms) + update_ms),
+                step_us: unplanned_step_us(run, growth),
                 is_wrapped,
                 recompute,
                 keep: choice.and(Some(keep)),
             }),
             ..Self::default()
         };
-        let recomputed = (0..names.len()).filter(|&index| is_recomputed(&names[index]));
-        plan.mark_segments(recomputed.map(|index| [index; 2]).collect(), names.len());
+        let recomputed = (0..blocks.len()).filter(|&index| is_recomputed(&blocks[index]));
+        plan.set_segments(recomputed.map(|index| [index; 2]).collect(), blocks.len());
         plan.solve_time_s = start.elapsed().as_secs_f64();
         Ok(plan)
     }
 }
 
-/// With a batch so many times as large.
-pub(crate) fn scaled(memory: &Memory, growth: f64) -> Memory {
-    let mut memory = memory.clone();
-    for Stage {
-        output_bytes,
-        footprint: it,
-        ..
-    } in &mut memory.stages
-    {
-        for bytes in [
-            output_bytes,
-            &mut it.saved_bytes,
-            &mut it.leftover_bytes,
-            &mut it.largest_bytes,
-        ] {
-            *bytes = (*bytes as f64 * growth).ceil() as u64;
+/// The memory that the run recorded, and whether its blocks were wrapped in `Recompute`. If they
+/// were not, each block is named after its layer's path.
+fn recorded_memory(run: &StoredRank) -> Result<(Memory, bool), Error> {
+    let mut memory = run.memory.clone().ok_or_else(|| {
+        invalid!(
+            "the run did not record its memory: that needs a metered backward pass inside a step"
+        )
+    })?;
+    require!(
+        memory.stages.len() <= MAX_STAGES,
+        "the run is over the limit of 10,000 blocks"
+    );
+    let is_wrapped = memory.stages.iter().any(|stage| stage.name.is_some());
+    if !is_wrapped {
+        for stage in &mut memory.stages {
+            stage.name = stage.path.clone();
         }
+    }
+    Ok((memory, is_wrapped))
+}
+
+/// How many passes like the recorded one a step has, as it does with gradient accumulation.
+fn passes_per_step(run: &StoredRank, memory: &Memory) -> f64 {
+    let passes = run.summary.training.layers.iter().find_map(|layer| {
+        let is_its_stage = |stage: &&Stage| stage.path.as_ref() == Some(&layer.path);
+        let calls_per_pass = memory.stages.iter().filter(is_its_stage).count();
+        (calls_per_pass > 0).then(|| layer.calls / calls_per_pass as f64)
+    });
+    passes.unwrap_or(1.0)
+}
+
+/// The time of a step with `growth` times the batch, without any recomputation that the run did.
+/// The optimizer takes as long at any batch size.
+fn unplanned_step_us(run: &StoredRank, growth: f64) -> f64 {
+    let steps = &run.summary.training;
+    let optimizer_ms = steps.breakdown_ms.optimizer.unwrap_or(0.0);
+    let outermost = steps.layers.iter().filter(|layer| layer.parent.is_none());
+    let recompute_ms: f64 = outermost.filter_map(|layer| layer.recompute_ms).sum();
+    1e3 * (growth * (steps.breakdown_ms.total() - optimizer_ms - recompute_ms) + optimizer_ms)
+}
+
+/// The memory of the same pass with `growth` times the batch.
+pub(crate) fn scale_memory(memory: &Memory, growth: f64) -> Memory {
+    let mut memory = memory.clone();
+    let scale = |bytes: &mut u64| *bytes = (*bytes as f64 * growth).ceil() as u64;
+    for stage in &mut memory.stages {
+        scale(&mut stage.output_bytes);
+        scale(&mut stage.footprint.saved_bytes);
+        scale(&mut stage.footprint.leftover_bytes);
+        scale(&mut stage.footprint.largest_bytes);
     }
     memory
 }
 
-/// 0 if not even a batch of 1 does.
-fn largest_that(fits: impl Fn(u64) -> bool) -> u64 {
+/// The largest batch that fits `cap_bytes` with these blocks recomputed, or 0 if none does.
+fn largest_batch(
+    memory: &Memory,
+    measured_batch: u64,
+    recomputed: &BTreeSet<String>,
+    cap_bytes: u64,
+) -> u64 {
+    let is_recomputed = |stage: &Stage| {
+        stage
+            .name
+            .as_ref()
+            .is_some_and(|name| recomputed.contains(name))
+    };
     let (mut fitting, mut too_large) = (0, MAX_BATCH + 1);
     while too_large - fitting > 1 {
-        let middle = u64::midpoint(fitting, too_large);
-        *(if fits(middle) {
-            &mut fitting
+        let batch = u64::midpoint(fitting, too_large);
+        let scaled = scale_memory(memory, batch as f64 / measured_batch as f64);
+        if scaled.peak_bytes(is_recomputed) <= cap_bytes {
+            fitting = batch;
         } else {
-            &mut too_large
-        }) = middle;
+            too_large = batch;
+        }
     }
     fitting
 }

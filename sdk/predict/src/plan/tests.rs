@@ -1,3 +1,5 @@
+//! Tests of the planner, mostly against an exhaustive search.
+
 use candle_meter_analysis::plan::{Cap, Front};
 use candle_meter_input::Error;
 use candle_meter_record::{Footprint, Memory, Stage};
@@ -5,7 +7,7 @@ use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 use serde_json::{Value, json};
 
-use super::chain::Link;
+use super::chain::ChainRow;
 use super::graph::Graph;
 use super::*;
 
@@ -19,22 +21,25 @@ fn config() -> ProptestConfig {
 }
 
 /// The peak and the cost of every way to split the stages after `done`, straight from the model.
-fn every_plan(links: &[Link], done: usize, resident: u64) -> Vec<(u64, f64)> {
-    let mut plans: Vec<_> = (done + 1 == links.len())
+fn every_plan(rows: &[ChainRow], done: usize, resident: u64) -> Vec<(u64, f64)> {
+    let mut plans: Vec<_> = (done + 1 == rows.len())
         .then_some((0, 0.0))
         .into_iter()
         .collect();
-    for last in done + 1..links.len() {
-        let own = &links[done + 1..=last];
-        let saved: u64 = own.iter().map(|it| it.saved_bytes).sum();
-        let pairs = links[done..=last]
+    for last in done + 1..rows.len() {
+        let own = &rows[done + 1..=last];
+        let saved: u64 = own.iter().map(|row| row.saved_bytes).sum();
+        let pairs = rows[done..=last]
             .windows(2)
-            .map(|it| it[0].out_bytes + it[1].out_bytes);
+            .map(|pair| pair[0].out_bytes + pair[1].out_bytes);
         let peak = resident + saved + pairs.max().unwrap();
-        let time = own.iter().map(|it| it.forward_us).sum();
-        for (left, cost) in [(saved, 0.0), (links[last].out_bytes, time)] {
-            let rest = every_plan(links, last, resident + left);
-            plans.extend(rest.into_iter().map(|it| (it.0.max(peak), it.1 + cost)));
+        let time = own.iter().map(|row| row.forward_us).sum();
+        for (left, cost) in [(saved, 0.0), (rows[last].out_bytes, time)] {
+            let rest = every_plan(rows, last, resident + left);
+            plans.extend(
+                rest.into_iter()
+                    .map(|rest| (rest.0.max(peak), rest.1 + cost)),
+            );
         }
     }
     plans
@@ -59,16 +64,16 @@ proptest! {
         sizes in prop::collection::vec((0..20_u32, 0..30_u64, 0..60_u64), 2..8),
         percent in 30.0..105.0,
     ) {
-        let link = |&(us, out_bytes, saved_bytes): &(u32, _, _)| Link { forward_us: us.into(), out_bytes, saved_bytes };
-        let links: Vec<_> = sizes.iter().map(link).collect();
-        let (plan, all) = (Problem::of_chain(&links).plan(Cap::Percent(percent)), every_plan(&links, 0, links[0].out_bytes));
+        let row = |&(us, out_bytes, saved_bytes): &(u32, _, _)| ChainRow { forward_us: us.into(), out_bytes, saved_bytes };
+        let rows: Vec<_> = sizes.iter().map(row).collect();
+        let (plan, all) = (Problem::from_chain(&rows).plan(Cap::Percent(percent)), every_plan(&rows, 0, rows[0].out_bytes));
         let fitting = all.iter().filter(|(peak, _)| *peak <= plan.mem_cap_bytes);
-        prop_assert_eq!(plan.extra_us, fitting.map(|it| it.1).reduce(f64::min));
-        prop_assert_eq!(Some(plan.smallest_cap_bytes), all.iter().map(|it| it.0).min());
+        prop_assert_eq!(plan.extra_us, fitting.map(|&(_, cost)| cost).reduce(f64::min));
+        prop_assert_eq!(Some(plan.smallest_cap_bytes), all.iter().map(|&(peak, _)| peak).min());
         prop_assert_ne!(plan.solver_status, Status::Feasible);
         if let Some(figures) = plan.peak_bytes.zip(plan.extra_us) {
-            let recomputed = plan.segments.iter().flat_map(|&[first, last]| &links[first..=last]);
-            prop_assert_eq!(recomputed.map(|it| it.forward_us).sum::<f64>(), figures.1);
+            let recomputed = plan.segments.iter().flat_map(|&[first, last]| &rows[first..=last]);
+            prop_assert_eq!(recomputed.map(|row| row.forward_us).sum::<f64>(), figures.1);
             prop_assert!(all.contains(&figures) && figures.0 <= plan.mem_cap_bytes);
         }
     }
@@ -78,8 +83,8 @@ proptest! {
         sizes in prop::collection::vec((1..30_u64, 0..20_u64, Just(true)), 2..12),
         percent in 30.0..105.0,
     ) {
-        let link = |&(bytes, flops, _): &(u64, u64, _)| Link { forward_us: flops as f64, out_bytes: bytes, saved_bytes: bytes };
-        let chain = Problem::of_chain(&sizes.iter().map(link).collect::<Vec<_>>()).plan(Cap::Percent(percent));
+        let row = |&(bytes, flops, _): &(u64, u64, _)| ChainRow { forward_us: flops as f64, out_bytes: bytes, saved_bytes: bytes };
+        let chain = Problem::from_chain(&sizes.iter().map(row).collect::<Vec<_>>()).plan(Cap::Percent(percent));
         let graph = problem(line(&sizes)).unwrap().plan(Cap::Percent(percent));
         prop_assert_eq!((graph.objective_flops, graph.peak_bytes), (chain.extra_us, chain.peak_bytes));
     }
@@ -116,24 +121,24 @@ proptest! {
         let front = Front::new(&memory, |stage| sizes[index(stage)][4] as f64);
         let all: Vec<_> = (0..1 << sizes.len()).map(|bits: u32| {
             let chosen = (0..sizes.len()).filter(|index| bits >> index & 1 == 1);
-            (memory.peak_bytes(|it| bits >> index(it) & 1 == 1), chosen.map(|it| sizes[it][4]).sum::<u64>())
+            (memory.peak_bytes(|stage| bits >> index(stage) & 1 == 1), chosen.map(|index| sizes[index][4]).sum::<u64>())
         }).collect();
         for &(cap, _) in &all {
-            let least = all.iter().filter(|it| it.0 <= cap).map(|it| it.1 as f64).reduce(f64::min);
-            prop_assert_eq!(front.within(cap).map(|it| it.cost), least);
+            let least = all.iter().filter(|&&(peak, _)| peak <= cap).map(|&(_, cost)| cost as f64).reduce(f64::min);
+            prop_assert_eq!(front.within(cap).map(|choice| choice.cost), least);
         }
     }
 }
 
 #[test]
-fn a_search_that_was_thinned_is_not_called_optimal() {
+fn a_search_that_was_downsampled_is_not_called_optimal() {
     let mut random = fastrand::Rng::with_seed(1);
-    let link = |_| Link {
+    let row = |_| ChainRow {
         forward_us: random.u32(1..1000).into(),
         out_bytes: random.u64(1..100),
         saved_bytes: random.u64(100..1000),
     };
-    let problem = Problem::of_chain(&(0..40).map(link).collect::<Vec<_>>());
+    let problem = Problem::from_chain(&(0..40).map(row).collect::<Vec<_>>());
     let [rough, exact] =
         [5000, 50_000_000].map(|effort| problem.solve(9000, 9000, effort).unwrap());
     assert!(!rough.is_proven && exact.is_proven && rough.cost >= exact.cost);
@@ -179,20 +184,20 @@ fn a_cap_is_read_as_people_type_it() {
 }
 
 #[test]
-fn a_thinned_search_fits_the_smallest_cap_and_comes_near_the_optimum() {
+fn a_downsampled_search_fits_the_smallest_cap_and_comes_near_the_optimum() {
     let mut random = fastrand::Rng::with_seed(0);
-    let mut link = |_| Link {
+    let mut row = |_| ChainRow {
         forward_us: random.u32(50..5000).into(),
         out_bytes: random.u64(100..800),
         saved_bytes: random.u64(400..4000),
     };
-    let problem = Problem::of_chain(&(0..120).map(&mut link).collect::<Vec<_>>());
+    let problem = Problem::from_chain(&(0..120).map(&mut row).collect::<Vec<_>>());
     let plan = problem.plan(Cap::Percent(30.0));
     assert_eq!(plan.solver_status, Status::Optimal);
     let solve = |cap, effort| problem.solve(cap, plan.smallest_cap_bytes, effort);
-    let thinned = solve(plan.mem_cap_bytes, 1_000_000).unwrap();
-    let ratio = thinned.cost / plan.extra_us.unwrap();
-    assert!(!thinned.is_proven && ratio < 1.03, "{ratio}");
+    let downsampled = solve(plan.mem_cap_bytes, 1_000_000).unwrap();
+    let ratio = downsampled.cost / plan.extra_us.unwrap();
+    assert!(!downsampled.is_proven && ratio < 1.03, "{ratio}");
     assert!(solve(plan.smallest_cap_bytes, 0).is_some());
     assert!(solve(plan.smallest_cap_bytes - 1, usize::MAX / 2).is_none());
 }

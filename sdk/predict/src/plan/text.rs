@@ -1,10 +1,10 @@
-//! A plan for a terminal.
+//! Prints a [`Plan`] as text.
 
 use std::fmt::{self, Display, Formatter};
 
 use candle_meter_analysis::{Column, Page, Table, cell};
 
-use super::{ForRun, Plan, Status};
+use super::result::{Plan, RunPlan, Status};
 
 const MAX_POINTS: usize = 16;
 const MAX_LISTED: usize = 40;
@@ -13,37 +13,30 @@ const BAR_WIDTH: f64 = 40.0;
 impl Display for Plan {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
         let mut page = Page::default();
-        self.outcome(&mut page);
-        self.curve(&mut page);
+        self.add_outcome(&mut page);
+        self.add_curve(&mut page);
         if let Some(run) = &self.run {
-            advice(page.section(""), run);
+            add_advice(page.section(""), run);
         }
         page.fmt(f)
     }
 }
 
 impl Plan {
-    fn cost(&self, extra: f64) -> String {
+    fn format_cost(&self, extra: f64) -> String {
+        let time = cell::duration(extra / 1e6);
         match &self.run {
-            Some(run) => format!(
-                "{} (+{})",
-                cell::duration(extra / 1e6),
-                cell::share(extra, run.step_us)
-            ),
+            Some(run) => format!("{time} (+{})", cell::share(extra, run.step_us)),
             None if self.model == "graph" => cell::metric(Some(extra), "FLOP"),
-            None => cell::duration(extra / 1e6),
+            None => time,
         }
     }
 
-    fn outcome(&self, page: &mut Page) {
-        let [cap, baseline, smallest] = [
-            self.mem_cap_bytes,
-            self.baseline_peak_bytes,
-            self.smallest_cap_bytes,
-        ]
-        .map(|it| cell::bytes(Some(it)));
+    fn add_outcome(&self, page: &mut Page) {
+        let cap = cell::bytes(Some(self.mem_cap_bytes));
         let Some(extra) = self.extra_us.or(self.objective_flops) else {
             let bytes = self.smallest_cap_bytes;
+            let smallest = cell::bytes(Some(bytes));
             page.say(format!(
                 "Nothing fits in {cap}. The smallest cap that does is {smallest} ({bytes} bytes)."
             ));
@@ -54,9 +47,10 @@ impl Plan {
             _ => "A cheaper plan may exist",
         };
         page.say(format!(
-            "The peak is {} under a cap of {cap}, against {baseline} unplanned, for an extra {}. {proof}.",
+            "The peak is {} under a cap of {cap}, against {} with nothing recomputed, for an extra {}. {proof}.",
             cell::bytes(self.peak_bytes),
-            self.cost(extra),
+            cell::bytes(Some(self.baseline_peak_bytes)),
+            self.format_cost(extra),
         ));
         let segment = |[first, last]: &[usize; 2]| format!("{first}-{last}");
         let mut names = match &self.run {
@@ -73,15 +67,11 @@ impl Plan {
         });
     }
 
-    fn curve(&self, page: &mut Page) {
-        let mut table = Table::of(
-            [("Peak", 10), ("share", 6), ("extra", 20)]
-                .map(|(title, width)| Column::figures(title, width)),
-        );
-        let (stride, baseline) = (
-            self.curve.len().div_ceil(MAX_POINTS),
-            self.baseline_peak_bytes as f64,
-        );
+    fn add_curve(&self, page: &mut Page) {
+        let columns = [("Peak", 10), ("share", 6), ("extra", 20)];
+        let mut table = Table::of(columns.map(|(title, width)| Column::figures(title, width)));
+        let stride = self.curve.len().div_ceil(MAX_POINTS);
+        let baseline = self.baseline_peak_bytes as f64;
         for (index, point) in self.curve.iter().enumerate().rev() {
             let is_chosen = Some(point.peak_bytes) == self.peak_bytes;
             if is_chosen || index % stride == 0 || index + 1 == self.curve.len() {
@@ -89,7 +79,7 @@ impl Plan {
                 let cells = [
                     cell::bytes(Some(point.peak_bytes)),
                     cell::share(peak, baseline),
-                    self.cost(point.extra),
+                    self.format_cost(point.extra),
                 ];
                 let bar = "█".repeat((peak / baseline * BAR_WIDTH).min(BAR_WIDTH).round() as usize);
                 table.row(cells).note = bar + if is_chosen { " ← this plan" } else { "" };
@@ -99,7 +89,7 @@ impl Plan {
     }
 }
 
-fn advice(page: &mut Page, run: &ForRun) {
+fn add_advice(page: &mut Page, run: &RunPlan) {
     if let Some((batch, measured)) = run.batch.zip(run.measured_batch).filter(|(a, b)| a != b) {
         page.say(format!(
             "These figures are predicted for a batch of {batch}, from a run at {measured}."

@@ -1,4 +1,5 @@
-//! What is known before a user has measured anything: weights that were fitted on other cards.
+//! The [`Prior`]: operator weights that were fitted on public timings of several GPUs. Predictions
+//! use it where the user has no timings of their own. `data/README.md` says how it is made.
 
 mod build;
 
@@ -7,76 +8,82 @@ use std::sync::LazyLock;
 use candle_meter_analysis::{Device, Dtype};
 use serde::{Deserialize, Serialize};
 
-use crate::{Family, Framework};
+use crate::network::Framework;
+use crate::operator::Family;
 
 static BUILT_IN: LazyLock<Prior> = LazyLock::new(|| {
     serde_json::from_str(include_str!("../../data/prior.json")).unwrap_or_default()
 });
 
-/// The weights of each card that was measured, and how far off they were on the others.
+/// The fitted weights of each GPU that was measured, and the errors that they gave on the others.
+///
+/// A spread is the log error that nine in ten predictions stay within. An array holds one for GPUs
+/// of usual power and one for those of low power, which slow down as they heat up.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Prior {
-    pub(crate) cards: Vec<Card>,
-    /// Of log errors on whole steps: of a card that is not in the prior,
+    #[serde(rename = "cards")]
+    pub(crate) gpus: Vec<PriorGpu>,
+    /// The spread on whole steps, for a GPU that is not in the prior.
     pub(crate) unseen_step_spread: Option<f64>,
-    /// of one that is, and after other models' steps on it have been learnt. These are for cards of
-    /// usual and of low power, as the latter slow down with their heat.
+    /// The spread on whole steps, for a GPU that is in the prior.
     pub(crate) known_step_spread: [Option<f64>; 2],
+    /// The spread on whole steps, after steps of other models on the same GPU have been learnt.
     pub(crate) learnt_step_spread: [Option<f64>; 2],
 }
 
+/// The weights for one framework on one GPU.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Card {
+pub(crate) struct PriorGpu {
     pub(crate) device: Device,
     pub(crate) framework: Framework,
-    /// Its whole steps over the sum of their operators.
+    /// The measured time of whole steps, divided by the sum of their operators' times.
     pub(crate) step_scale: f64,
-    pub(crate) curves: Vec<Curve>,
+    pub(crate) curves: Vec<PriorCurve>,
 }
 
+/// The weights for one family of operators in one dtype.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Curve {
+pub(crate) struct PriorCurve {
     pub(crate) family: Family,
     pub(crate) dtype: Dtype,
     pub(crate) weights: Vec<f64>,
-    /// Of log errors on its own card,
+    /// The spread on the GPU that it was fitted on.
     pub(crate) spread: Option<f64>,
-    /// and of this family's on a card that is not in the prior.
+    /// The spread of this family on a GPU that is not in the prior.
     pub(crate) unseen_spread: Option<f64>,
 }
 
 impl Prior {
-    /// The one that comes with the program.
+    /// The prior that comes with the program.
     pub fn built_in() -> &'static Self {
         &BUILT_IN
     }
 
-    /// The cards that have timings of this family, each with its curve.
+    /// The GPUs that have a curve for this family, each with that curve.
     pub(crate) fn curves(
         &self,
         framework: Framework,
         family: Family,
         dtype: Dtype,
-    ) -> Vec<(&Card, &Curve)> {
-        let cards = self.cards.iter().filter(|card| card.framework == framework);
-        let curves = cards.flat_map(|card| card.curves.iter().map(move |curve| (card, curve)));
-        curves
+    ) -> Vec<(&PriorGpu, &PriorCurve)> {
+        let gpus = self.gpus.iter().filter(|gpu| gpu.framework == framework);
+        gpus.flat_map(|gpu| gpu.curves.iter().map(move |curve| (gpu, curve)))
             .filter(|(_, curve)| (curve.family, curve.dtype) == (family, dtype))
             .collect()
     }
 
-    pub(crate) fn card(&self, device: &Device, framework: Framework) -> Option<&Card> {
-        self.cards
+    pub(crate) fn gpu(&self, device: &Device, framework: Framework) -> Option<&PriorGpu> {
+        self.gpus
             .iter()
-            .find(|card| card.framework == framework && card.device.is_twin_of(device))
+            .find(|gpu| gpu.framework == framework && gpu.device.is_twin_of(device))
     }
 
-    /// Whether it has no card as new as this one among those that were timed in 32 bits.
+    /// Whether `device` is newer than every GPU that the prior has 32-bit timings of.
     pub(crate) fn predates(&self, device: &Device) -> bool {
-        let is_as_new = |card: &Card| {
-            card.device.capability >= device.capability
-                && card.curves.iter().any(|curve| curve.dtype == Dtype::F32)
+        let is_as_new = |gpu: &PriorGpu| {
+            gpu.device.capability >= device.capability
+                && gpu.curves.iter().any(|curve| curve.dtype == Dtype::F32)
         };
-        device.capability.is_none() || !self.cards.iter().any(is_as_new)
+        device.capability.is_none() || !self.gpus.iter().any(is_as_new)
     }
 }

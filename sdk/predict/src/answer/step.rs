@@ -1,0 +1,51 @@
+//! [`StepEstimate`], what `described` or `recorded` works out about one step. It is the input from
+//! which a whole prediction is built.
+
+use candle_meter_record::Estimate;
+
+use crate::network::Workload;
+
+pub(super) struct StepEstimate {
+    pub(super) model: String,
+    pub(super) workload: Workload,
+    pub(super) parameters: f64,
+    /// The rows' times are later scaled so that they add up to `step_ms`.
+    pub(super) rows: Vec<Row>,
+    pub(super) step_ms: Estimate,
+    /// The share of the operators' time that is spent launching them, or 0 if that is not modelled.
+    pub(super) launch_share: f64,
+    pub(super) activation_bytes: f64,
+    /// The size of the largest tensor.
+    pub(super) largest_bytes: f64,
+    /// The time of periodic pauses, such as validation, averaged over the steps.
+    pub(super) pause_ms: f64,
+    pub(super) watts: Option<f64>,
+    /// The length of the stored run, if it is known.
+    pub(super) run_steps: Option<u64>,
+    pub(super) basis: Vec<String>,
+    pub(super) extrapolations: Vec<String>,
+}
+
+/// The layers of one path, or a part of the step such as the optimizer.
+pub(super) struct Row {
+    pub(super) path: String,
+    pub(super) kind: String,
+    pub(super) count: f64,
+    /// Forward and backward milliseconds, of all `count` layers together.
+    pub(super) ms: [f64; 2],
+}
+
+impl Row {
+    pub(super) fn new(path: &str, kind: &str, count: f64, ms_each: [f64; 2]) -> Self {
+        Self {
+            path: path.to_owned(),
+            kind: kind.to_owned(),
+            count,
+            ms: ms_each.map(|ms| count * ms),
+        }
+    }
+}
+
+pub(super) fn total_ms<'a>(rows: impl IntoIterator<Item = &'a Row>) -> f64 {
+    rows.into_iter().flat_map(|row| row.ms).sum()
+}

@@ -1,0 +1,264 @@
+//! [`TimeModel`], which predicts for one framework on one device. It sums each operator's time from
+//! the [`Curve`] of its family, and then corrects the sum by any whole steps that were timed.
+
+use std::collections::BTreeSet;
+
+use candle_meter_analysis::{Device, Dtype};
+use candle_meter_input::Error;
+use candle_meter_record::Estimate;
+use rustc_hash::FxHashMap;
+
+use super::breakdown::TimeBreakdown;
+use super::curve::{Curve, CurveBuilder, DEFAULT_SPREAD, Source};
+use crate::case::Subject;
+use crate::fit::{Features, Fit, median};
+use crate::lower::{LoweredStep, Operators};
+use crate::network::{Framework, Transformer, Workload};
+use crate::operator::{Family, Kernel, Operator};
+use crate::predictor::DeviceTimings;
+use crate::prior::Prior;
+
+/// The cost of a launch inside a step. There the host queues kernels ahead of the GPU, so a launch
+/// costs far less than when an operator is timed alone.
+const LAUNCH_MS: f64 = 0.005;
+/// The spread of a step on a CPU. Its operators were timed with their data in the caches, and in a
+/// step the data is often not there.
+const CPU_STEP_SPREAD: f64 = 0.35;
+/// If measured steps differ from their operators' sum, this share of the log difference is added to
+/// the spread, since it may depend on the model.
+const CORRECTION_UNCERTAINTY: f64 = 0.25;
+/// A prediction that is this many times beyond the timings is reported as an extrapolation.
+const EXTRAPOLATION_FACTOR: f64 = 4.0;
+
+pub(crate) struct TimeModel<'a> {
+    builder: CurveBuilder<'a>,
+    /// The curves that predictions have needed so far.
+    curves: FxHashMap<(Family, Dtype), Curve>,
+    step_fit: Option<StepFit>,
+    /// Whether an operator was far larger than any that was timed.
+    has_extrapolated: bool,
+    /// Whether the device has timings, but only of another framework or another processor.
+    pub(super) has_unused_timings: bool,
+}
+
+/// A fit to the whole steps that were timed on the device.
+struct StepFit {
+    count: usize,
+    fit: Fit,
+    held_out_spread: Option<f64>,
+}
+
+impl<'a> TimeModel<'a> {
+    pub(crate) fn new(
+        prior: &'a Prior,
+        device: &Device,
+        framework: Framework,
+        measured: Option<&'a DeviceTimings>,
+    ) -> Result<Self, Error> {
+        let mut this = Self {
+            builder: CurveBuilder {
+                prior,
+                device: device.clone(),
+                framework,
+                measured,
+            },
+            curves: FxHashMap::default(),
+            step_fit: None,
+            has_extrapolated: false,
+            has_unused_timings: false,
+        };
+        let mut steps = Vec::new();
+        for (subject, ms) in measured.iter().flat_map(|measured| &measured.timings) {
+            if let Subject::Step(model, workload) = subject {
+                steps.push((this.step_features(*model, workload)?, *ms));
+            }
+        }
+        let equal_weights = [1.0; 4];
+        this.step_fit = (!steps.is_empty()).then(|| StepFit {
+            count: steps.len(),
+            fit: Fit::new(&steps, &equal_weights),
+            held_out_spread: Fit::held_out_spread(&steps, &equal_weights),
+        });
+        Ok(this)
+    }
+
+    pub(crate) fn predict(&mut self, subject: &Subject) -> Result<Estimate, Error> {
+        match subject {
+            Subject::Operator(operator) => self.predict_operator(operator),
+            Subject::Step(model, workload) => {
+                let features = self.step_features(*model, workload)?;
+                Ok(self.predict_step(&features))
+            }
+        }
+    }
+
+    /// The milliseconds of one operator that is run alone, with its launch.
+    pub(crate) fn predict_operator(&mut self, operator: &Operator) -> Result<Estimate, Error> {
+        let lower_bound_ms = self.lower_bound_ms(operator);
+        let (curve, features) = self.curve(operator)?;
+        let ms = curve.standalone_ms(&features).max(lower_bound_ms);
+        Ok(Estimate::around(ms, curve.spread))
+    }
+
+    /// The time of these operators inside a step, before the step is corrected as a whole.
+    pub(crate) fn breakdown(&mut self, operators: &Operators) -> Result<TimeBreakdown, Error> {
+        let (mut breakdown, is_cpu) = (TimeBreakdown::default(), self.builder.device.is_cpu());
+        for (operator, count) in &operators.0 {
+            let lower_bound_ms = self.lower_bound_ms(operator);
+            let (curve, features) = self.curve(operator)?;
+            let part_ms = match operator.family {
+                Family::Bmm => &mut breakdown.batched_ms,
+                family if family.is_product() => &mut breakdown.dense_ms,
+                _ => &mut breakdown.other_ms,
+            };
+            if is_cpu {
+                *part_ms += count * curve.standalone_ms(&features);
+            } else {
+                *part_ms += count * curve.kernel_ms(&features).max(lower_bound_ms);
+                breakdown.launch_ms += count * LAUNCH_MS;
+            }
+        }
+        Ok(breakdown)
+    }
+
+    fn step_features(
+        &mut self,
+        model: Transformer,
+        workload: &Workload,
+    ) -> Result<Features, Error> {
+        let step = LoweredStep::new(&model.into(), workload)?;
+        let mut total = self.breakdown(&step.optimizer)?;
+        for (layer, cost) in &step.layers {
+            total.add(self.breakdown(&cost.forward)?, layer.repeats);
+            total.add(self.breakdown(&cost.backward)?, layer.repeats);
+        }
+        Ok(total.step_features(step.parameters(), workload))
+    }
+
+    /// The milliseconds of a whole step, from [`TimeBreakdown::step_features`].
+    pub(crate) fn predict_step(&self, features: &Features) -> Estimate {
+        let CurveBuilder { prior, device, .. } = &self.builder;
+        let sum: f64 = features.terms.iter().sum();
+        let class = usize::from(device.is_low_power());
+        let or_default = |spread: Option<f64>| spread.unwrap_or(DEFAULT_SPREAD);
+        if let Some(steps) = &self.step_fit {
+            let ms = steps.fit.predict(features);
+            // The held-out errors are mostly on models that the fit has seen, and so are too small.
+            let widening = (1.0 + 1.0 / steps.count as f64).sqrt();
+            let spread = (or_default(prior.learnt_step_spread[class]) * widening)
+                .max(steps.held_out_spread.unwrap_or(0.0))
+                .hypot(CORRECTION_UNCERTAINTY * (ms / sum).ln());
+            return Estimate::around(ms, spread);
+        }
+        let unseen_spread = or_default(prior.unseen_step_spread);
+        let in_prior = prior.gpu(device, self.builder.framework);
+        let (scale, spread) = match (self.weakest_source(), in_prior) {
+            (Source::Timings, _) if device.is_cpu() => (1.0, CPU_STEP_SPREAD),
+            (Source::Timings, _) => (1.0, unseen_spread),
+            (Source::OtherFramework, _) => (1.0, DEFAULT_SPREAD),
+            // A scale of exactly 1 means that the prior has no whole steps of this GPU.
+            (_, Some(gpu)) if gpu.step_scale != 1.0 => {
+                (gpu.step_scale, or_default(prior.known_step_spread[class]))
+            }
+            _ => (1.0, unseen_spread * self.builder.new_design_factor()),
+        };
+        Estimate::around(scale * sum, spread)
+    }
+
+    /// Says what the predictions so far are based on.
+    pub(crate) fn basis(&self) -> Vec<String> {
+        let (name, framework) = (&self.builder.device.name, self.builder.framework);
+        let describe = |source| match source {
+            Source::Timings => {
+                let count = self.builder.timed_operators().count();
+                format!("{name}: timings of {framework}'s operators on it ({count})")
+            }
+            Source::SameGpu => format!("{name}: built-in timings of {framework}'s operators on it"),
+            Source::OtherGpus => format!(
+                "{name}: its spec sheet, and timings of {framework}'s operators on other GPUs"
+            ),
+            Source::OtherFramework => format!(
+                "{name}: candle's operators, but at the speed of PyTorch's kernels, as no timings of candle on a GPU are known"
+            ),
+        };
+        let sources: BTreeSet<_> = self.curves.values().map(|curve| curve.source).collect();
+        let mut basis: Vec<_> = sources.into_iter().map(describe).collect();
+        if let Some(StepFit { count, .. }) = self.step_fit {
+            basis.push(format!("{name}: timings of whole steps on it ({count})"));
+        }
+        basis
+    }
+
+    /// Says where the predictions so far go beyond what was measured.
+    pub(crate) fn extrapolations(&self) -> Vec<String> {
+        let CurveBuilder { prior, device, .. } = &self.builder;
+        let (name, framework, factor) =
+            (&device.name, self.builder.framework, EXTRAPOLATION_FACTOR);
+        let mut notes = Vec::new();
+        let uses_other_gpus = self.weakest_source() >= Source::OtherGpus && self.step_fit.is_none();
+        if uses_other_gpus && prior.predates(device) {
+            notes.push(format!(
+                "{name} is newer than the GPUs of the built-in timings"
+            ));
+        }
+        if self.has_extrapolated {
+            notes.push(format!(
+                "some operators are over {factor} times as large as any that was timed on {name}"
+            ));
+        }
+        if let Some(StepFit { fit, .. }) = &self.step_fit
+            && !(1.0 / factor..factor).contains(&median(fit.weights.iter().copied()))
+        {
+            notes.push(format!(
+                "the steps that were timed on {name} differ from the sum of their operators by a factor of over {factor}: check that their times are in ms"
+            ));
+        }
+        if self.has_unused_timings {
+            notes.push(format!(
+                "the timings of {name} were not used, as they are not of {framework} on this device"
+            ));
+        }
+        let lacks_rate = |&(family, dtype): &(Family, Dtype)| {
+            family.is_product()
+                && !matches!(dtype, Dtype::F32 | Dtype::F64)
+                && !device.has_tensor_cores_for(dtype)
+        };
+        if !device.is_cpu() && self.curves.keys().any(lacks_rate) {
+            notes.push(format!(
+                "no tensor-core rate is known for this dtype on {name}, so the rate of f32 is used. --gpus FILE.csv can give one"
+            ));
+        }
+        notes
+    }
+
+    /// A lower bound for candle's slow GPU kernels, which timings of other operators would miss. It
+    /// is 0 if this family was itself timed.
+    fn lower_bound_ms(&self, operator: &Operator) -> f64 {
+        let device = &self.builder.device;
+        let bound_ms = Kernel::new(operator, device).candle_lower_bound_ms();
+        let mut timings = self.builder.timings_of(operator.family, operator.dtype);
+        let is_candle_on_gpu = self.builder.framework == Framework::Candle && !device.is_cpu();
+        match is_candle_on_gpu && bound_ms > 0.0 && timings.next().is_none() {
+            true => bound_ms,
+            false => 0.0,
+        }
+    }
+
+    fn weakest_source(&self) -> Source {
+        let sources = self.curves.values().map(|curve| curve.source);
+        sources.max().unwrap_or(Source::Timings)
+    }
+
+    /// The curve of an operator's family, built on first use, and the operator's features.
+    fn curve(&mut self, operator: &Operator) -> Result<(&Curve, Features), Error> {
+        let key @ (family, dtype) = (operator.family, operator.dtype);
+        if !self.curves.contains_key(&key) {
+            self.curves.insert(key, self.builder.build(family, dtype)?);
+        }
+        let curve = &self.curves[&key];
+        let features = Kernel::new(operator, &self.builder.device).features();
+        let is_far_beyond = |largest| features.peak_rate_ms() > EXTRAPOLATION_FACTOR * largest;
+        self.has_extrapolated |= curve.largest_timed.is_some_and(is_far_beyond);
+        Ok((curve, features))
+    }
+}
