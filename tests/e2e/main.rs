@@ -33,6 +33,7 @@ mod recompute_state;
 mod released_0_1;
 mod rhythm;
 mod sharing;
+mod sink;
 mod spans;
 mod stock;
 mod support;

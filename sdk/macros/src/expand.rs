@@ -1,3 +1,6 @@
+//! Rewrites the annotated functions, so that each call opens a layer through
+//! `candle_meter::__private`.
+
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 
 use heck::ToSnakeCase;
@@ -11,6 +14,7 @@ use syn::{
 
 use crate::options::Options;
 
+/// Instruments a function, or each `forward*` method of an `impl` block.
 pub(crate) fn item(mut item: Item, options: &Options) -> syn::Result<TokenStream> {
     match &mut item {
         Item::Impl(block) => forward_methods(block, options)?,
@@ -61,7 +65,7 @@ fn is_this_attribute(attribute: &Attribute) -> bool {
     last.is_some_and(|segment| segment.ident == "instrument_layer")
 }
 
-/// The return type, if it seems to hold tensors, borrows nothing and can be a closure's.
+/// The return type, if it seems to hold tensors, borrows nothing, and is valid on a closure.
 fn tensor_output(signature: &Signature) -> Option<&Type> {
     let ReturnType::Type(_, output) = &signature.output else {
         return None;
@@ -102,7 +106,7 @@ fn instrument(
         let name = signature.ident.unraw().to_string();
         quote!(#private::Site::function(#name))
     };
-    // A receiver taken by value has moved, so its address tells nothing.
+    // A receiver taken by value has moved, so its address does not identify it.
     if let Some(receiver) = signature.receiver()
         && !matches!(&*receiver.ty, Type::Path(ty) if ty.path.is_ident("Self"))
     {

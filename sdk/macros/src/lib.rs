@@ -13,13 +13,15 @@ use proc_macro::TokenStream;
 )]
 #[proc_macro_attribute]
 pub fn instrument_layer(arguments: TokenStream, item: TokenStream) -> TokenStream {
-    // An item that does not parse goes back as it came, for the compiler's own, better error.
+    // An item that does not parse is returned unchanged, so that the compiler gives its own error.
     let Ok(parsed) = syn::parse(item.clone()) else {
         return item;
     };
     match syn::parse(arguments).and_then(|options| expand::item(parsed, &options)) {
         Ok(expanded) => expanded.into(),
-        // The item stays, so that the one error is not followed by one for each of its uses.
-        Err(error) => TokenStream::from_iter([error.into_compile_error().into(), item]),
+        // The item is kept, or each of its uses would give another error.
+        Err(error) => [error.into_compile_error().into(), item]
+            .into_iter()
+            .collect(),
     }
 }

@@ -1,3 +1,5 @@
+//! Parses the attribute's arguments, such as `name = "..."`.
+
 use syn::parse::{Parse, ParseStream, Parser};
 use syn::{LitStr, Path, meta::ParseNestedMeta};
 

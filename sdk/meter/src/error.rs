@@ -1,13 +1,21 @@
+//! The one error type of the public API.
+
 use std::fmt::{self, Debug, Display, Formatter};
 
 use candle_meter_analysis::cell;
 use candle_meter_energy::GridError;
 use candle_meter_input::SettingError;
 
-use crate::Summary;
-use crate::summary::Finding;
+use candle_meter_analysis::Summary;
+use candle_meter_record::Finding;
 
 /// Why a meter could not start, or why its run counts as failed.
+///
+/// ```
+/// # use candle_meter::{Detail, Error, Meter};
+/// let outcome = Meter::builder("bert").detail(Detail::Every(0)).start();
+/// assert!(matches!(outcome, Err(Error::Setting { setting, .. }) if setting == "detail"));
+/// ```
 #[derive(thiserror::Error)]
 #[non_exhaustive]
 pub enum Error {
@@ -23,7 +31,10 @@ pub enum Error {
         problem: String,
     },
     /// The run has findings that were chosen with [`fail_on`](crate::MeterBuilder::fail_on).
-    #[error("the run has findings that are set to fail it:{}", listed(findings))]
+    #[error(
+        "the run has findings that are set to fail it:{}",
+        list_findings(findings)
+    )]
     #[non_exhaustive]
     Findings {
         /// Those findings.
@@ -33,12 +44,12 @@ pub enum Error {
     },
 }
 
-fn listed(findings: &[Finding]) -> String {
+fn list_findings(findings: &[Finding]) -> String {
     let line = |finding: &Finding| format!("\n{}", cell::printable(&finding.to_string()));
     findings.iter().map(line).collect()
 }
 
-/// The message, as this is what a `main` that returns the error prints.
+/// Shows the message, because this is what a `main` that returns the error prints.
 impl Debug for Error {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
         Display::fmt(self, f)
@@ -60,17 +71,11 @@ impl Error {
 }
 
 impl From<SettingError> for Error {
-    fn from(
-        SettingError {
-            setting,
-            value,
-            problem,
-        }: SettingError,
-    ) -> Self {
+    fn from(error: SettingError) -> Self {
         Self::Setting {
-            setting,
-            value,
-            problem,
+            setting: error.setting,
+            value: error.value,
+            problem: error.problem,
         }
     }
 }

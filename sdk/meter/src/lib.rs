@@ -39,41 +39,45 @@
 //! The meter changes no result, and never stops or stalls training: only a wrong setting is an
 //! error, and that at [`start`](MeterBuilder::start).
 //!
+//! A [`Sink`] receives each step and finding while the run goes on.
+//!
 //! With the feature `cuda`, a CUDA device is timed by its own clock. With `nvml`, which is on by
-//! default, its energy is read from the driver. With `tracing`, also on by default, a model's own spans
-//! can be its layers. With `otlp`, traces and metrics go to the
-//! collector in `OTEL_EXPORTER_OTLP_ENDPOINT`, and `otlp-grpc` adds that protocol.
+//! default, its energy is read from the driver. With `tracing`, also on by default, a model's own
+//! spans can be its layers. With `otlp`, traces and metrics go to the collector in
+//! `OTEL_EXPORTER_OTLP_ENDPOINT`, and `otlp-grpc` adds that protocol.
 
 #![cfg_attr(
     not(test),
     warn(clippy::unwrap_used, clippy::expect_used, clippy::panic)
 )]
 
-mod backward;
-mod benchmark;
-mod builder;
+// Each module uses only those in the rows below it:
+//
+//   api         what a training program calls
+//   worker      the meter's thread: traces to records, and records to the run file and sinks
+//   recompute   blocks that run again in the backward pass
+//   capture     the training thread's side: marks, probes and the thread-local state
+//   memory      memory gauges and accounting
+//   graph       candle's graph as plain data
+//   config, device, error, sink, warning
+mod api;
 mod capture;
+mod config;
 mod device;
 mod error;
-mod export;
-mod gauge;
-mod header;
-mod layer;
-mod meter;
-mod optimisation;
-mod optimizer;
-mod queue;
+mod graph;
+mod memory;
 mod recompute;
-mod scope;
-mod settings;
-mod spans;
+pub mod sink;
 pub mod summary;
+mod sync;
 mod warning;
 mod worker;
 
-pub use backward::backward;
-pub use benchmark::{Benchmark, Turn};
-pub use builder::MeterBuilder;
+pub use api::{
+    Benchmark, Data, Instrumented, InstrumentedT, Meter, MeterBuilder, Metered, Phase, Step, Turn,
+    backward, layer,
+};
 #[doc(inline)]
 pub use candle_meter_analysis::Progress;
 pub use candle_meter_analysis::Summary;
@@ -104,24 +108,21 @@ pub use candle_meter_analysis::Summary;
 /// | `span` | Also enter a `tracing` span, at the level `TRACE`, for other subscribers | No span |
 /// | `crate = path` | Where this crate is, if it was renamed | `::candle_meter` |
 ///
-/// Any receiver, generics, arguments and return type will do. `?`, `return` and panics close the
-/// layer. A `forward*` method that calls another on the same value is one call.
+/// Any receiver, generics, arguments and return type are accepted. `?`, `return` and panics close
+/// the layer. A `forward*` method that calls another on the same value counts as one call.
 pub use candle_meter_macros::instrument_layer;
-/// The version whose providers [`MeterBuilder`] takes.
+/// The version of `opentelemetry` whose providers [`MeterBuilder`] takes.
 #[cfg(feature = "otlp")]
 pub use candle_meter_otlp::opentelemetry;
 #[doc(inline)]
 pub use candle_meter_record::FindingCode;
-pub use error::Error;
-pub use layer::{Instrumented, InstrumentedT, layer};
-pub use meter::Meter;
-pub use optimizer::Metered;
-pub use recompute::{Dropout, Recompute, RecomputeT, replayed};
-pub use scope::{Data, Phase, Step};
-pub use settings::Detail;
 #[cfg(feature = "tracing")]
-pub use spans::{tracing_layer, tracing_layer_for};
-/// The versions that [`tracing_layer`] goes with.
+pub use capture::{tracing_layer, tracing_layer_for};
+pub use config::{Detail, MemoryPolicy};
+pub use error::Error;
+pub use recompute::{Dropout, Recompute, RecomputeT, replayed};
+pub use sink::Sink;
+/// The versions of these crates that [`tracing_layer`] works with.
 #[cfg(feature = "tracing")]
 pub use {tracing, tracing_subscriber};
 
@@ -130,4 +131,23 @@ pub use {tracing, tracing_subscriber};
 pub mod __private {
     pub use crate::__layer_span as layer_span;
     pub use crate::capture::{Returned, Site, WithTensors, WithoutTensors, enter, run_once};
+}
+
+/// Enters the span of `#[instrument_layer(span)]`. Its field tells `tracing_layer` to skip it.
+#[cfg(feature = "tracing")]
+#[doc(hidden)]
+#[macro_export]
+macro_rules! __layer_span {
+    ($name:literal) => {
+        $crate::tracing::trace_span!($name, candle_meter = $crate::tracing::field::Empty).entered()
+    };
+}
+
+#[cfg(not(feature = "tracing"))]
+#[doc(hidden)]
+#[macro_export]
+macro_rules! __layer_span {
+    ($name:literal) => {
+        compile_error!("`#[instrument_layer(span)]` needs candle-meter's feature `tracing`")
+    };
 }

@@ -1,6 +1,16 @@
 //! The parts of a [`Summary`](crate::Summary).
 //!
 //! They are for reading. Later releases may add fields and variants to them.
+//!
+//! ```
+//! use candle_meter::Summary;
+//! use candle_meter::summary::LayerSummary;
+//!
+//! fn slowest_layer(summary: &Summary) -> Option<&LayerSummary> {
+//!     let layers = summary.training.layers.iter();
+//!     layers.max_by(|a, b| a.self_ms.total_cmp(&b.self_ms))
+//! }
+//! ```
 
 pub use candle_meter_analysis::{
     Breakdown, Component, Cost, CostPart, Emissions, Energy, ForecastCheck, ForecastSummary,

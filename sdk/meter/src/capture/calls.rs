@@ -1,46 +1,33 @@
-//! The layer calls of one trace.
+//! The layer calls of one trace, and the tensors that each created.
 
 use std::ops::{Deref, Range};
 
 use rustc_hash::FxHashMap;
 
-use super::Site;
-use super::site::{Origin, shortened};
-use super::watermark::Owners;
+use super::site::{Origin, Site, truncate_name};
+use crate::graph::{CallId, TensorOwners};
 
-/// A layer call's place in its trace.
-#[derive(Clone, Copy, Default, PartialEq, Eq)]
-pub(crate) struct CallId(u32);
-
-impl CallId {
-    /// Stands for the step itself, outside every layer.
-    pub(crate) const UNOWNED: Self = Self(0);
-
-    pub(crate) fn index(self) -> usize {
-        self.0 as usize
-    }
-}
-
+/// One call of a layer.
 #[derive(Default)]
 pub(crate) struct CallSite {
     pub(crate) origin: Origin,
     pub(crate) parent: CallId,
-    /// Backward passes in the trace before it.
+    /// How many backward passes the trace had before this call.
     pub(crate) passes_before: u32,
     name: Range<usize>,
 }
 
-/// Some tensors.
+/// The ids of the tensors that a call created.
 #[derive(Clone, Copy)]
-pub(crate) struct Made {
-    /// The lowest of their numbers.
+pub(crate) struct CreatedTensors {
+    /// The lowest id.
     pub(crate) first: usize,
-    /// Above the highest.
+    /// One more than the highest id.
     end: usize,
     pub(crate) count: usize,
 }
 
-impl Made {
+impl CreatedTensors {
     const NONE: Self = Self {
         first: usize::MAX,
         end: 0,
@@ -54,13 +41,14 @@ impl Made {
     }
 }
 
-/// Empty without layer detail, else [`CallId::UNOWNED`] and then each call in order of entry.
+/// Empty without layer detail. Otherwise it has [`CallId::UNOWNED`], and then each call in order of
+/// entry.
 #[derive(Default)]
 pub(crate) struct Calls {
     sites: Vec<CallSite>,
-    /// All their names end to end, so that a call allocates nothing.
+    /// All the calls' names in one buffer, so that a call allocates nothing.
     names: String,
-    pub(super) owners: Owners,
+    pub(super) owners: TensorOwners,
 }
 
 impl Calls {
@@ -68,39 +56,43 @@ impl Calls {
         &self.names[call.name.clone()]
     }
 
-    /// Looks up the call that made a tensor, by its number.
-    pub(crate) fn makers(&self) -> impl FnMut(usize) -> CallId {
+    /// Returns a function from a tensor's id to the call that created it.
+    pub(crate) fn creators(&self) -> impl FnMut(usize) -> CallId {
         self.owners.cursor()
     }
 
-    /// The calls that made tensors, themselves or in the calls inside them, in order of entry.
-    /// Other threads' tensors count too.
-    pub(crate) fn tensors_made(&self) -> impl Iterator<Item = (CallId, Made)> {
-        let mut made = vec![Made::NONE; self.sites.len()];
+    /// The calls that created tensors, themselves or in the calls inside them, in order of entry.
+    /// Tensors that other threads created meanwhile count too.
+    pub(crate) fn tensors_created(&self) -> impl Iterator<Item = (CallId, CreatedTensors)> {
+        let mut created = vec![CreatedTensors::NONE; self.sites.len()];
         for (call, range) in self.owners.ranges() {
             let (first, end, count) = (range.start, range.end, range.len());
-            made[call.index()].include(Made { first, end, count });
+            created[call.index()].include(CreatedTensors { first, end, count });
         }
         for (index, site) in self.sites.iter().enumerate().skip(1).rev() {
-            let inner = made[index];
-            made[site.parent.index()].include(inner);
+            let inner = created[index];
+            created[site.parent.index()].include(inner);
         }
-        let calls = (0..).map(CallId).zip(made).skip(1);
-        calls.filter(|(_, made)| made.count > 0)
+        let calls = (0..).map(CallId).zip(created).skip(1);
+        calls.filter(|(_, created)| created.count > 0)
     }
 
-    /// The outermost calls that have a sibling of their sort, as a model's blocks do, or else all the
-    /// outermost. Each comes with the numbers of its tensors.
+    /// The outermost calls that have a sibling of the same name and type, as a model's blocks do,
+    /// or else all the outermost calls. Each comes with the ids of its tensors.
     pub(super) fn blocks(&self) -> Vec<(CallId, Range<usize>)> {
-        let sort = |site: &CallSite| (site.parent.index(), self.name(site), site.origin.module);
+        let group = |site: &CallSite| (site.parent.index(), self.name(site), site.origin.module);
         let mut counts = FxHashMap::<_, usize>::default();
-        (self.sites.iter().skip(1)).for_each(|site| *counts.entry(sort(site)).or_default() += 1);
+        for site in self.sites.iter().skip(1) {
+            *counts.entry(group(site)).or_default() += 1;
+        }
         let any_repeat = counts.values().any(|&count| count > 1);
         let mut blocks = Vec::<(CallId, Range<usize>)>::new();
-        for (call, made) in self.tensors_made() {
-            let is_outermost = blocks.last().is_none_or(|(_, last)| made.first >= last.end);
-            if is_outermost && (!any_repeat || counts[&sort(&self.sites[call.index()])] > 1) {
-                blocks.push((call, made.first..made.end));
+        for (call, created) in self.tensors_created() {
+            let is_outermost = blocks
+                .last()
+                .is_none_or(|(_, last)| created.first >= last.end);
+            if is_outermost && (!any_repeat || counts[&group(&self.sites[call.index()])] > 1) {
+                blocks.push((call, created.first..created.end));
             }
         }
         blocks
@@ -129,7 +121,7 @@ impl Calls {
     pub(super) fn add(&mut self, site: &Site<'_>, parent: CallId, passes_before: u32) {
         let name_start = self.names.len();
         if !site.name.is_empty() {
-            self.names.push_str(shortened(site.name));
+            self.names.push_str(truncate_name(site.name));
         }
         self.sites.push(CallSite {
             origin: site.origin,

@@ -1,9 +1,9 @@
-//! Tells the batches that were fetched for a step from those fetched for something else before it,
+//! Decides which data loaders fetched for a step. A fetch before a step may be for something else,
 //! such as validation outside any phase, or a look at the data.
 
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
-/// Beyond so many between two steps, the oldest count as the step's own.
+/// With more loaders than this between two steps, the oldest count as the step's own.
 const MAX_LOADERS: usize = 64;
 
 /// One iterator from `Meter::data`.
@@ -26,13 +26,13 @@ pub(super) struct Loaders {
     /// In the order of their latest fetches.
     since_last_step: Vec<Loader>,
     before_last_step: Vec<LoaderId>,
-    /// Those of `before_last_step` that fetched for it.
+    /// The loaders in `before_last_step` that fetched for that step.
     of_last_step: Vec<LoaderId>,
     /// Whether a layer has run outside steps since the latest fetch.
     pub(super) layer_has_run: bool,
-    /// The number of the next tensor when the latest fetch ended, or the open step began.
-    watermark: usize,
-    /// The tensors that the open step made before its first backward pass.
+    /// The id of the next tensor when the latest fetch ended, or when the open step began.
+    next_tensor_id: usize,
+    /// How many tensors the open step created before its first backward pass.
     forward_tensors: Option<usize>,
 }
 
@@ -43,7 +43,7 @@ struct Loader {
     has_fetched_again: bool,
     /// The most tensors that were made after one of its fetches, before the next fetch or step.
     most_tensors: usize,
-    /// Whether layers ran at such a time.
+    /// Whether layers ran after one of its fetches, before the next fetch or step.
     feeds_layers: bool,
 }
 
@@ -67,9 +67,9 @@ impl Loaders {
         }
     }
 
-    /// `watermark` is the number of the next tensor, here and below.
-    pub(super) fn end_fetch(&mut self, watermark: usize) {
-        self.watermark = watermark;
+    /// `next_tensor_id` is the id of the next tensor, here and in the methods below.
+    pub(super) fn end_fetch(&mut self, next_tensor_id: usize) {
+        self.next_tensor_id = next_tensor_id;
     }
 
     pub(super) fn note_dropped(&mut self, id: LoaderId) {
@@ -78,8 +78,9 @@ impl Loaders {
         }
     }
 
-    /// If not, tensors need no counting.
-    pub(super) fn is_in_doubt(&self) -> bool {
+    /// Whether a loader has fetched that did not fetch for the last step. Only then must tensors be
+    /// counted.
+    pub(super) fn has_unknown_loader(&self) -> bool {
         (self.since_last_step.iter()).any(|loader| !self.is_regular(loader))
     }
 
@@ -87,27 +88,28 @@ impl Loaders {
         self.of_last_step.contains(&loader.id)
     }
 
-    /// What ran since the latest fetch is taken to have run on its batch.
-    pub(super) fn credit_latest(&mut self, watermark: usize) {
+    /// Attributes the work since the latest fetch to that fetch's loader.
+    pub(super) fn credit_latest(&mut self, next_tensor_id: usize) {
         let layer_has_run = std::mem::take(&mut self.layer_has_run);
-        let tensors = watermark.saturating_sub(self.watermark);
+        let tensors = next_tensor_id.saturating_sub(self.next_tensor_id);
         if let Some(latest) = self.since_last_step.last_mut() {
             latest.feeds_layers |= layer_has_run;
             latest.most_tensors = latest.most_tensors.max(tensors);
         }
-        self.watermark = watermark;
+        self.next_tensor_id = next_tensor_id;
     }
 
-    pub(super) fn end_forward(&mut self, watermark: usize) {
-        let tensors = watermark.saturating_sub(self.watermark);
+    pub(super) fn end_forward(&mut self, next_tensor_id: usize) {
+        let tensors = next_tensor_id.saturating_sub(self.next_tensor_id);
         self.forward_tensors.get_or_insert(tensors);
     }
 
     /// Returns the loaders that did not fetch for this step: those that fed a model outside it, and
-    /// those that were read to their end while another goes on. One loader always did.
+    /// those that were read to their end while another continues. At least one loader is always
+    /// taken to be the step's.
     pub(super) fn end_step(&mut self) -> Vec<LoaderId> {
         let (loaders, forward_tensors) = (&self.since_last_step, self.forward_tensors.take());
-        let one_goes_on = loaders.iter().any(|loader| !loader.is_dropped);
+        let one_continues = loaders.iter().any(|loader| !loader.is_dropped);
         let one_is_regular =
             (loaders.iter()).any(|loader| !loader.is_dropped && self.is_regular(loader));
         let is_unrelated = |loader: &&Loader| {
@@ -116,7 +118,7 @@ impl Loaders {
                 || forward_tensors.is_some_and(|forward| 2 * loader.most_tensors > forward);
             // One batch before each step may go through a teacher or an encoder, and then into it.
             let is_occasional = one_is_regular && !self.before_last_step.contains(&loader.id);
-            let has_ended = loader.is_dropped && loader.has_fetched_again && one_goes_on;
+            let has_ended = loader.is_dropped && loader.has_fetched_again && one_continues;
             !self.is_regular(loader)
                 && (has_ended || (feeds_a_model && (loader.has_fetched_again || is_occasional)))
         };

@@ -1,4 +1,5 @@
-//! Empty nodes that hang beside a graph and note the time when `backward` reaches them.
+//! Probes: empty nodes that are attached to a graph, and write a mark when `backward` reaches them.
+//! They split the backward pass by layer, which candle has no hooks for.
 //!
 //! A probe takes a real node as an input and gives it no gradient, so nothing is copied or summed.
 //! The probes form a balanced tree, not a chain: candle walks and drops graphs by recursion, and a
@@ -11,20 +12,54 @@ use candle_core::{
     CpuStorage, CudaStorage, CustomOp1, CustomOp2, CustomOp3, DType, Layout, MetalStorage, Result,
     Shape, Tensor,
 };
+use candle_meter_record::clock;
 
-use super::graph::Anchor;
-use super::{CallId, Token, Trace};
+use super::local;
+use super::scope_id::ScopeId;
+use super::trace::{Activity, Trace};
+use crate::graph::{CallId, ProbePoint, copy_of_second, copy_storage, zeros_of_shape};
 
-/// A tree whose backward pass fires the probes from last to first. One on `end`, a variable outside
-/// the loss's graph, fires after them all.
-pub(super) fn beside(
+/// Sorting, running and freeing a probe takes about this many times as long as creating it.
+const RUN_TO_CREATE_RATIO: u32 = 4;
+
+/// Returns a tensor with the value and the gradients of `loss`, whose backward pass fires a probe
+/// at each of the `points`, from last to first, and then one on `end`.
+///
+/// The probes cannot be timed apart from the pass, so their cost is estimated and booked here.
+pub(super) fn attach(
+    trace: &mut Trace,
     end: Option<&Tensor>,
-    anchors: &[Anchor<'_>],
+    points: &[ProbePoint<'_>],
+    loss: &Tensor,
+) -> Result<Tensor> {
+    let start = clock::now();
+    let probes = create_probes(end, points, loss)?;
+    let created = clock::now();
+    let probed = join(trace.id, probes, points, loss);
+    trace.untimed_cost += (created - start) * RUN_TO_CREATE_RATIO;
+    if loss.device().is_cuda() {
+        trace.launch_time += clock::since(created);
+    }
+    probed
+}
+
+/// Like [`attach`], with only the probe on `end` and no cost booked.
+pub(super) fn attach_end(trace: &Trace, end: &Tensor, loss: &Tensor) -> Result<Tensor> {
+    join(trace.id, create_probes(Some(end), &[], loss)?, &[], loss)
+}
+
+/// `end` is a variable outside the loss's graph.
+fn create_probes(
+    end: Option<&Tensor>,
+    points: &[ProbePoint<'_>],
     loss: &Tensor,
 ) -> Result<Option<Tensor>> {
-    let layers = match anchors {
+    let layers = match points {
         [] => None,
-        _ => tree(anchors, &[Probe::KeepOrder, Probe::StartRun].map(Ops::new))?,
+        _ => tree(
+            points,
+            &[Probe::KeepOrder, Probe::StartSegment].map(ProbeOps::new),
+        )?,
     };
     let end = end.map(|end| end.apply_op1(Probe::EndPass)).transpose()?;
     match (end, layers) {
@@ -33,26 +68,26 @@ pub(super) fn beside(
     }
 }
 
-/// Returns a tensor with the loss's value and gradients, whose backward pass goes through `tree`.
-pub(super) fn join(
-    trace: Token,
-    tree: Option<Tensor>,
-    anchors: &[Anchor<'_>],
+/// Puts a [`Root`] over the probes and the loss.
+fn join(
+    trace: ScopeId,
+    probes: Option<Tensor>,
+    points: &[ProbePoint<'_>],
     loss: &Tensor,
 ) -> Result<Tensor> {
-    let Some(tree) = tree else {
+    let Some(probes) = probes else {
         return Ok(loss.clone());
     };
-    let runs = anchors.iter().filter_map(|anchor| anchor.run).collect();
-    tree.apply_op2(loss, Root { trace, runs })
+    let segments = points.iter().filter_map(|point| point.segment).collect();
+    probes.apply_op2(loss, Root { trace, segments })
 }
 
-/// The walk takes a probe's inputs from left to right, so it meets the anchors in their order.
-fn tree(anchors: &[Anchor<'_>], probes: &[Ops; 2]) -> Result<Option<Tensor>> {
-    let Some((Anchor { node, run }, earlier)) = anchors.split_last() else {
+/// candle visits a node's inputs from left to right, so it meets the `points` in their order.
+fn tree(points: &[ProbePoint<'_>], probes: &[ProbeOps; 2]) -> Result<Option<Tensor>> {
+    let Some((ProbePoint { node, segment }, earlier)) = points.split_last() else {
         return Ok(None);
     };
-    let Ops(leaf, branch, fork) = &probes[usize::from(run.is_some())];
+    let ProbeOps(leaf, branch, fork) = &probes[usize::from(segment.is_some())];
     let (left, right) = earlier.split_at(earlier.len() / 2);
     let probe = match (tree(left, probes)?, tree(right, probes)?) {
         (None, None) => node.apply_op1_arc(leaf.clone()),
@@ -62,14 +97,14 @@ fn tree(anchors: &[Anchor<'_>], probes: &[Ops; 2]) -> Result<Option<Tensor>> {
     probe.map(Some)
 }
 
-/// One probe as an operation of each arity, shared by all the nodes of a tree.
-struct Ops(
+/// One kind of probe as an operation with one, two and three inputs. A whole tree shares them.
+struct ProbeOps(
     Arc<Box<dyn CustomOp1 + Send + Sync>>,
     Arc<Box<dyn CustomOp2 + Send + Sync>>,
     Arc<Box<dyn CustomOp3 + Send + Sync>>,
 );
 
-impl Ops {
+impl ProbeOps {
     fn new(probe: Probe) -> Self {
         Self(
             Arc::new(Box::new(probe)),
@@ -81,8 +116,11 @@ impl Ops {
 
 #[derive(Clone, Copy)]
 enum Probe {
+    /// Writes no mark. It only keeps candle's order of the real nodes.
     KeepOrder,
-    StartRun,
+    /// The pass moves on to the nodes of another layer call.
+    StartSegment,
+    /// The pass is over, and the optimizer's update begins.
     EndPass,
 }
 
@@ -90,42 +128,19 @@ impl Probe {
     fn fire(self) {
         match self {
             Self::KeepOrder => {}
-            Self::StartRun => super::with_active_trace(Trace::start_next_run),
-            Self::EndPass => super::with_each_lane(|lane| lane.trace_mut().end_pass()),
+            Self::StartSegment => local::with_active_trace(|trace| {
+                if let Some(owner) = trace.pending_segments.pop() {
+                    trace.switch(Activity::Backward(owner));
+                }
+            }),
+            Self::EndPass => local::with_active_and_outer(|state| {
+                if let Activity::Backward(_) = state.trace_mut().activity() {
+                    state.trace_mut().switch(Activity::Optimizer);
+                }
+            }),
         }
     }
 }
-
-/// The forward half of an operation with the given inputs besides its first: zeros of `$shape`.
-macro_rules! zeros_of_shape {
-    ($shape:expr; $($more:tt)*) => {
-        fn name(&self) -> &'static str {
-            "an empty operation of candle-meter's"
-        }
-
-        fn cpu_fwd(&self, _: &CpuStorage, _: &Layout $(, $more: &CpuStorage, $more: &Layout)*)
-        -> Result<(CpuStorage, Shape)> {
-            let shape = Shape::from($shape);
-            Ok((CpuStorage::F32(vec![0.0; shape.elem_count()]), shape))
-        }
-
-        // A scalar on a device without memory pools, where `cuMemAlloc` refuses a size of 0.
-        fn cuda_fwd(&self, first: &CudaStorage, _: &Layout $(, $more: &CudaStorage, $more: &Layout)*)
-        -> Result<(CudaStorage, Shape)> {
-            let zeros = |shape: Shape| Ok((first.device().zeros_impl(&shape, DType::F32)?, shape));
-            zeros(Shape::from($shape)).or_else(|_: candle_core::Error| zeros(Shape::from(())))
-        }
-
-        // Always a scalar, as Metal has no empty buffers.
-        fn metal_fwd(&self, first: &MetalStorage, _: &Layout $(, $more: &MetalStorage, $more: &Layout)*)
-        -> Result<(MetalStorage, Shape)> {
-            let shape = Shape::from(());
-            Ok((first.device().zeros_impl(&shape, DType::F32)?, shape))
-        }
-    };
-}
-
-pub(crate) use zeros_of_shape;
 
 // candle insists on a gradient for every node, so a probe passes its own, empty one to the probes
 // below it. Adding empty tensors returns at once and launches no kernel.
@@ -170,60 +185,55 @@ impl CustomOp3 for Probe {
     }
 }
 
-/// Joins the tree and the loss. It has the loss's value, and passes its gradient on to the loss.
+/// The node over the probes and the loss, which the backward pass reaches first. It has the loss's
+/// value, and passes its gradient on to the loss.
 struct Root {
-    trace: Token,
-    /// The owners of the runs that the tree's probes start, the first to fire last.
-    runs: Vec<CallId>,
+    trace: ScopeId,
+    /// The layer call that each [`Probe::StartSegment`] starts. The last one fires first.
+    segments: Vec<CallId>,
 }
 
-/// The name and the forward passes of a `CustomOp2` that gives a copy of its second input.
-macro_rules! copy_of_second {
-    ($name:literal) => {
-        fn name(&self) -> &'static str {
-            $name
+impl Root {
+    /// An optimizer may run the pass twice, or keep the loss until a later step and another trace.
+    fn start_pass(&self, trace: &mut Trace) {
+        if !std::mem::replace(&mut trace.pass_has_started, true) {
+            split_off_preparation(trace);
         }
-
-        copy_of_second!(cpu_fwd, CpuStorage);
-        copy_of_second!(cuda_fwd, CudaStorage);
-        copy_of_second!(metal_fwd, MetalStorage);
-    };
-    ($method:ident, $storage:ty) => {
-        fn $method(
-            &self,
-            _: &$storage,
-            _: &Layout,
-            second: &$storage,
-            layout: &Layout,
-        ) -> Result<($storage, Shape)> {
-            copy_storage(second, layout)
+        if self.trace == trace.id {
+            trace.pending_segments.extend(&self.segments);
         }
-    };
+        if trace.activity() == Activity::Optimizer {
+            trace.switch(Activity::Backward(CallId::UNOWNED));
+        }
+    }
 }
-
-pub(crate) use copy_of_second;
 
 impl CustomOp2 for Root {
     copy_of_second!("candle-meter's copy of a loss");
 
     fn bwd(
         &self,
-        tree: &Tensor,
+        probes: &Tensor,
         _: &Tensor,
         _: &Tensor,
         gradient: &Tensor,
     ) -> Result<(Option<Tensor>, Option<Tensor>)> {
-        super::with_each_lane(|lane| lane.trace_mut().start_pass(self.trace, &self.runs));
-        Ok((Some(tree.detach()), Some(gradient.clone())))
+        local::with_active_and_outer(|state| self.start_pass(state.trace_mut()));
+        Ok((Some(probes.detach()), Some(gradient.clone())))
     }
 }
 
-/// A contiguous copy, as the result of a custom operation.
-pub(crate) fn copy_storage<S>(source: &S, layout: &Layout) -> Result<(S, Shape)>
-where
-    S: BackendStorage<Device: BackendDevice<Storage = S>>,
-{
-    let mut copy = source.device().zeros_impl(layout.shape(), source.dtype())?;
-    source.copy_strided_src(&mut copy, 0, layout)?;
-    Ok((copy, layout.shape().clone()))
+/// Of the time from the start of a `backward_step` to the first probe, only candle's sort of the
+/// graph is backward time. This gives the rest to the optimizer.
+fn split_off_preparation(trace: &mut Trace) {
+    if let (Some(sort_time), Some(last)) = (trace.sort_time.take(), trace.marks.last_mut())
+        && let backward @ Activity::Backward(_) = last.activity
+        && last.at + sort_time < clock::now()
+    {
+        last.activity = Activity::Optimizer;
+        trace.switch(backward);
+        if let Some(mark) = trace.marks.last_mut() {
+            mark.at -= sort_time;
+        }
+    }
 }

@@ -1,82 +1,94 @@
-//! A trace's part in recomputation. A block that runs again is timed as the calls that it first made,
-//! so that its layers have their rows, names and backward times as if it had been kept.
+//! Times recomputed blocks. The layer calls of a block's second run are matched with those of its
+//! first, so that its layers get the same rows, names and backward times as if it had been kept.
 
 use candle_core::Tensor;
 
-use super::{Activity, CallId, Span, Token, Trace, graph};
+use super::local::{self, SpanGuard};
+use super::probe;
+use super::scope_id::ScopeId;
+use super::thread_state::Interest;
+use super::trace::Activity;
+use crate::graph::{CallId, GraphSnapshot};
 
-/// Where in a trace a block ran.
+/// Where in a trace a block first ran.
 #[derive(Clone, Copy)]
-pub(crate) struct Place {
-    trace: Token,
+pub(crate) struct BlockPosition {
+    trace: ScopeId,
     pub(crate) call: CallId,
-    /// The first call inside it.
-    next: usize,
+    /// The index of the first layer call inside the block.
+    first_inner_call: usize,
 }
 
-impl Trace {
-    /// `None` unless layers are being recorded.
-    pub(crate) fn place(&self) -> Option<Place> {
-        let (call, next) = match self.activity() {
-            Activity::Forward(call) => (call, self.calls.len()),
-            Activity::Recompute(call) => (call, self.next_replayed),
+/// The position of a block that starts now, or `None` if layers are not being recorded.
+pub(crate) fn block_position() -> Option<BlockPosition> {
+    local::with_active(|state| {
+        let trace = state.trace_mut();
+        let (call, first_inner_call) = match trace.activity() {
+            Activity::Forward(call) => (call, trace.calls.len()),
+            Activity::Recompute(call) => (call, trace.next_replayed_call),
             _ => return None,
         };
-        let trace = self.token;
-        self.has_detail().then_some(Place { trace, call, next })
-    }
+        trace.has_detail().then_some(BlockPosition {
+            trace: trace.id,
+            call,
+            first_inner_call,
+        })
+    })
+}
 
-    /// Notes a block's graph before it is dropped, less the variables that stand in for its inputs.
-    pub(crate) fn survey_dropped(&mut self, output: &Tensor, stand_ins: &[usize]) {
-        if self.has_detail() && matches!(self.activity(), Activity::Forward(_)) {
-            let (mut survey, _) = graph::survey(output, &self.calls.owners);
-            survey.stand_ins = survey
-                .variables
-                .extract_if(.., |it| stand_ins.contains(&it.ordinal))
-                .collect();
-            survey
-                .uses
-                .retain(|used| !stand_ins.contains(&used.variable));
-            self.dropped_surveys.push(survey);
+/// Takes a snapshot of a block's graph before it is dropped. `proxies` are the ids of the variables
+/// that are only copies of the block's inputs, and so are not parameters.
+pub(crate) fn snapshot_dropped_graph(output: &Tensor, proxies: &[usize]) {
+    local::with_active_trace(|trace| {
+        if trace.has_detail() && matches!(trace.activity(), Activity::Forward(_)) {
+            let (mut snapshot, _) = GraphSnapshot::take(output, &trace.calls.owners);
+            snapshot.separate_proxies(proxies);
+            trace.dropped_snapshots.push(snapshot);
         }
-    }
+    });
+}
 
-    /// A block from another trace, or in a plain backward pass, is timed as a whole.
-    pub(super) fn begin_replay(&mut self, place: Option<Place>) -> Option<Span> {
-        let is_metered = matches!(self.activity(), Activity::Backward(_));
-        let place = place.filter(|place| is_metered && place.trace == self.token);
-        self.next_replayed = place.map_or(usize::MAX, |place| place.next);
-        let span = self.begin(Activity::Meter)?;
-        self.cross_boundary(Activity::Recompute(
-            place.map_or(CallId::UNOWNED, |it| it.call),
-        ));
-        Some(span)
-    }
-
-    pub(super) fn enter_replayed(&mut self) -> Option<Span> {
-        let call = self.calls.id_at(self.next_replayed)?;
-        self.next_replayed += 1;
-        let span = self.span();
-        self.cross_boundary(Activity::Recompute(call));
-        Some(span)
-    }
-
-    /// Splits a block's own backward pass by layer, if the pass around it is being split.
-    pub(crate) fn attach_inner_probes(&mut self, root: &Tensor) -> Option<(Span, Tensor)> {
-        let Activity::Backward(call) = self.activity() else {
+/// Begins a block's second run, whose layers must not count as new calls. The run is timed as a
+/// whole if the block first ran in another trace, or if the backward pass is not metered.
+pub(crate) fn begin_replay(position: Option<BlockPosition>) -> Option<SpanGuard> {
+    let span = local::with_active(|state| {
+        if !state.frame.trace.has_detail() && !matches!(state.interest(), Interest::Record) {
             return None;
+        }
+        let trace = state.trace_mut();
+        let is_metered = matches!(trace.activity(), Activity::Backward(_));
+        let (call, first_inner_call) = match position {
+            Some(at) if is_metered && at.trace == trace.id => (at.call, at.first_inner_call),
+            _ => (CallId::UNOWNED, usize::MAX),
         };
-        if call == CallId::UNOWNED {
-            return None;
+        trace.next_replayed_call = first_inner_call;
+        let span = trace.begin(Activity::Meter)?;
+        trace.cross_layer_boundary(Activity::Recompute(call));
+        Some(span)
+    });
+    span.map(SpanGuard::new)
+}
+
+/// Returns a copy of `root` with probes that split a block's own backward pass by layer, if the
+/// pass around it is being split.
+pub(crate) fn attach_inner_probes(root: &Tensor) -> Option<(SpanGuard, Tensor)> {
+    let (span, probed) = local::with_active(|state| {
+        let trace = state.trace_mut();
+        let call = match trace.activity() {
+            Activity::Backward(call) if call != CallId::UNOWNED => call,
+            _ => return None,
+        };
+        let span = trace.begin(Activity::Meter)?;
+        let (_, mut points) = GraphSnapshot::take(root, &trace.calls.owners);
+        // The root was created after the block had run, but is the block's work too.
+        for point in &mut points {
+            if point.segment == Some(CallId::UNOWNED) {
+                point.segment = Some(call);
+            }
         }
-        let span = self.begin(Activity::Meter)?;
-        let (_, mut anchors) = graph::survey(root, &self.calls.owners);
-        // The root was made after the block had run, but is the block's work too.
-        for run in anchors.iter_mut().filter_map(|anchor| anchor.run.as_mut()) {
-            *run = if *run == CallId::UNOWNED { call } else { *run };
-        }
-        let probed = self.hang_probes(None, &anchors, root);
-        self.switch(Activity::Backward(call));
+        let probed = probe::attach(trace, None, &points, root);
+        trace.switch(Activity::Backward(call));
         Some((span, probed.unwrap_or_else(|_| root.clone())))
-    }
+    })?;
+    Some((SpanGuard::new(span), probed))
 }

@@ -1,10 +1,11 @@
-//! Finds the tensors in what a layer returns.
+//! Finds the tensors in what a layer returns, so that their variables can be
+//! [observed](crate::graph::ObservedUses).
 
 use std::any::TypeId;
 
 use candle_core::Tensor;
 
-use super::Span;
+use super::local::{self, SpanGuard};
 
 /// A result that may hold tensors.
 pub trait Tensors {
@@ -16,7 +17,7 @@ impl Tensors for Tensor {
     #[inline(never)]
     fn visit(&self) {
         if self.track_op() {
-            super::with_active_lane(|lane| lane.observe(self));
+            local::with_active(|state| state.observe(self));
         }
     }
 }
@@ -39,7 +40,7 @@ impl<T: Tensors> Tensors for Vec<T> {
     }
 }
 
-// The others may be of any type, such as a cache.
+// Only a tuple's first element is looked at. The others may be of any type, such as a cache.
 impl<T: Tensors, B> Tensors for (T, B) {
     fn visit(&self) {
         self.0.visit();
@@ -52,13 +53,14 @@ impl<T: Tensors, B, C> Tensors for (T, B, C) {
     }
 }
 
-/// For the attribute, which knows no types. `(&Returned(&result)).observe()` resolves to [`WithTensors`]
-/// where that applies, and else takes one more reference and resolves to [`WithoutTensors`].
+/// A layer's result in the attribute's expansion, which does not know its type.
+/// `(&Returned(&result)).observe()` resolves to [`WithTensors`] if that applies. Otherwise it takes
+/// one more reference and resolves to [`WithoutTensors`].
 pub struct Returned<'a, T>(pub &'a T);
 
 /// See [`Returned`].
 pub trait WithTensors {
-    /// Looks at their graphs.
+    /// Observes the graphs of the result's tensors.
     fn observe(&self);
 }
 
@@ -76,15 +78,16 @@ pub trait WithoutTensors {
 
 impl<T> WithoutTensors for &Returned<'_, T> {}
 
-/// Makes the compiler take a closure for one that runs once, so that it may move and reborrow.
+/// Makes the compiler infer `FnOnce` for a closure, so that its body may move and reborrow.
 #[inline(always)]
 pub fn run_once<T>(body: impl FnOnce() -> T) -> T {
     body()
 }
 
-/// Returns `result`, after a look at its graph if the call is recorded and it is a tensor.
+/// Returns `result`. If the call is recorded and the result is a tensor, this first observes its
+/// graph.
 #[inline]
-pub(crate) fn observe<T>(call: &Option<Span>, result: T) -> T {
+pub(crate) fn observe<T>(call: &Option<SpanGuard>, result: T) -> T {
     if call.is_some() {
         downcast::<T, Tensor>(&result).inspect(|tensor| tensor.visit());
         downcast::<T, candle_core::Result<Tensor>>(&result).inspect(|outcome| outcome.visit());

@@ -1,110 +1,128 @@
+//! What all the threads that use one meter share: its settings, its device clock, the names of
+//! its variables, and the queue to its worker.
+
 use std::hint::black_box;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 
 use candle_core::Device;
+use candle_meter_record::clock::Instant;
 use candle_nn::VarMap;
-use quanta::Instant;
 use rustc_hash::FxHashSet;
 
-use super::variable_names::NameWatcher;
-use super::watermark::Mint;
-use super::{Lane, RUNNING_METERS};
-use crate::Detail;
+use super::queue::TraceSender;
+use super::trace::{Activity, ClockReading, Trace};
+use crate::config::{Detail, Settings};
 use crate::device::DeviceClock;
-use crate::queue::Outbox;
-use crate::settings::Settings;
+use crate::graph::{IdSource, VariableMaps};
+use crate::sync::lock;
 
 const MAX_PHASES: usize = 1000;
 
-/// What all the lanes of one meter share.
 pub(crate) struct Session {
     pub(super) detail: Detail,
     pub(super) warmup_steps: u64,
-    /// If so, the step after a slow one gets detail, to show why in its trace.
+    /// Whether OpenTelemetry traces are exported. If so, the step after a slow one is detailed, so
+    /// that its trace can show the cause.
     pub(super) sends_traces: bool,
     pub(super) device: Device,
     pub(super) clock: Option<DeviceClock>,
-    pub(super) outbox: Outbox,
-    /// What a layer boundary costs on this host, apart from a device event.
+    pub(super) queue: TraceSender,
+    /// What a layer boundary costs on this host, not counting a device event.
     pub(super) mark_cost: Duration,
-    variables: Mutex<NameWatcher>,
-    /// Until a training step has shown which parameters get a gradient.
-    pub(super) wants_census: AtomicBool,
+    variables: Mutex<VariableMaps>,
+    /// True until a training step has shown which parameters get a gradient.
+    pub(super) wants_coverage: AtomicBool,
     phases: Mutex<FxHashSet<Arc<str>>>,
     next_step: AtomicU64,
     running: AtomicBool,
 }
 
 impl Session {
-    pub(crate) fn start(
+    pub(crate) fn new(
         settings: &Settings,
         sends_traces: bool,
         device: &Device,
         clock: Option<DeviceClock>,
         vars: Vec<VarMap>,
-        outbox: Outbox,
-    ) -> Arc<Self> {
-        let session = Arc::new(Self {
+        queue: TraceSender,
+    ) -> Self {
+        Self {
             detail: settings.detail,
             warmup_steps: settings.warmup_steps,
             sends_traces,
             device: device.clone(),
             clock,
-            variables: NameWatcher::new(vars).into(),
-            outbox,
+            variables: VariableMaps::new(vars).into(),
+            queue,
             mark_cost: measure_mark_cost(),
-            wants_census: true.into(),
+            wants_coverage: true.into(),
             phases: Mutex::default(),
             next_step: settings.first_step.into(),
             running: true.into(),
-        });
-        RUNNING_METERS.fetch_add(1, Relaxed);
-        // With a lane, this thread's layer calls before the first step do not count as strays.
-        super::with_lane(&session, |_| ());
-        session
+        }
     }
 
-    /// Closes what is open on this thread. Other threads let go of their lanes when they next look.
-    pub(crate) fn stop(self: &Arc<Self>) {
-        super::with_lane(self, Lane::close_all);
+    pub(super) fn stop(&self) {
         self.running.store(false, Relaxed);
-        RUNNING_METERS.fetch_sub(1, Relaxed);
-        // A guard or another thread may hold on to the session, but must not hold on to the weights.
-        *self.variables() = NameWatcher::default();
-        super::with_lane(self, |_| ());
-    }
-
-    pub(super) fn variables(&self) -> MutexGuard<'_, NameWatcher> {
-        self.variables
-            .lock()
-            .unwrap_or_else(PoisonError::into_inner)
-    }
-
-    /// Whether a phase of this path may have figures of its own.
-    pub(super) fn admits_phase(&self, path: &Arc<str>) -> bool {
-        let mut phases = self.phases.lock().unwrap_or_else(PoisonError::into_inner);
-        phases.contains(path) || (phases.len() < MAX_PHASES && phases.insert(path.clone()))
+        // A guard or another thread may keep the session alive, but must not keep the weights.
+        *self.variables() = VariableMaps::default();
     }
 
     pub(super) fn is_running(&self) -> bool {
         self.running.load(Relaxed)
     }
 
+    pub(super) fn variables(&self) -> MutexGuard<'_, VariableMaps> {
+        lock(&self.variables)
+    }
+
+    /// Whether a phase of this path gets figures of its own, given the limit on phases.
+    pub(super) fn admits_phase(&self, path: &Arc<str>) -> bool {
+        let mut phases = lock(&self.phases);
+        phases.contains(path) || (phases.len() < MAX_PHASES && phases.insert(path.clone()))
+    }
+
     pub(super) fn next_step_index(&self) -> u64 {
         self.next_step.fetch_add(1, Relaxed)
     }
+
+    /// The program's current OpenTelemetry span, if traces are exported.
+    pub(super) fn traceparent(&self) -> Option<String> {
+        #[cfg(feature = "otlp")]
+        if self.sends_traces {
+            return candle_meter_otlp::current_traceparent();
+        }
+        None
+    }
+
+    pub(super) fn start_trace(
+        &self,
+        phase: Arc<str>,
+        at: ClockReading,
+        activity: Activity,
+    ) -> Box<Trace> {
+        let mut trace = self.queue.empty_trace();
+        trace.start(phase, self.clock.clone(), at, activity);
+        trace
+    }
+
+    /// Replaces `trace` by a new one that starts at its last mark, and returns the old one.
+    pub(super) fn cut_trace(&self, trace: &mut Box<Trace>, next: Activity) -> Box<Trace> {
+        let next = self.start_trace(trace.phase.clone(), trace.last_reading(), next);
+        std::mem::replace(trace, next)
+    }
 }
 
-/// The quickest of a few rounds, so that one interruption does not count.
+/// Takes the quickest of a few rounds, so that one interruption does not count.
 fn measure_mark_cost() -> Duration {
     const MARKS: u32 = 16;
-    let mint = Mint::new();
+    let id_source = IdSource::new();
     let round = |_| {
         let start = Instant::now();
         for _ in 0..MARKS {
-            black_box((mint.as_ref().map(Mint::next), Instant::now()));
+            black_box((id_source.as_ref().map(IdSource::next), Instant::now()));
         }
         start.elapsed() / MARKS
     };

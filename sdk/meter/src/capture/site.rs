@@ -1,7 +1,10 @@
+//! How a layer call describes itself. The attribute's expansion builds a [`Site`], and the worker
+//! later uses it to decide which layer the call belongs to.
+
 /// What a layer call says about itself.
 #[derive(Clone, Copy)]
 pub struct Site<'a> {
-    /// Empty if the layer goes by its type.
+    /// Empty if the layer is named after its type.
     pub(crate) name: &'a str,
     pub(crate) origin: Origin,
 }
@@ -13,11 +16,11 @@ pub(crate) struct Origin {
     pub(crate) kind: &'static str,
     /// The type whose `forward*` method this is; empty for any other code.
     pub(crate) module: &'static str,
-    /// Of the receiver, or 0. It is compared, never read through.
+    /// The receiver's address, or 0. It is only compared, never dereferenced.
     pub(crate) address: usize,
-    /// Of a wrapper, or 0. Unlike its address, no later wrapper has it.
+    /// A wrapper's serial number, or 0. Unlike an address, it is never reused.
     pub(crate) serial: u32,
-    /// Tells the `forward*` methods of one type apart.
+    /// A hash of the method's name, which tells the `forward*` methods of one type apart.
     pub(crate) method: u16,
     pub(crate) identity: Identity,
     /// Whether it is a `tracing` span, which is a layer only if it makes a tensor.
@@ -40,7 +43,7 @@ pub(crate) enum Identity {
     /// How many such calls came before it.
     #[default]
     Order,
-    /// Nothing but its parameters: the user chose the name, and could have chosen another.
+    /// Only its parameters. The user chose the name, and could have chosen different ones.
     Name,
 }
 
@@ -105,7 +108,7 @@ impl<'a> Site<'a> {
         Self { name, origin }
     }
 
-    /// A span that a model keeps is known by its id, as a value is by its address.
+    /// A span that the model stores is identified by its id, as a value is by its address.
     #[cfg(feature = "tracing")]
     pub(crate) fn span(name: &'static str, lasting_id: Option<u64>) -> Self {
         let mut site = Self::function(name);
@@ -116,7 +119,8 @@ impl<'a> Site<'a> {
         site
     }
 
-    /// Passes for the wrapped module, so that a module with its own attribute is still one row.
+    /// The site of the wrapped module itself, so that a module with its own attribute is still one
+    /// row.
     pub(crate) fn wrapper<M>(name: &'a str, module: &M) -> Self {
         let mut site = Self::module::<M>().instance(module).name(name);
         // Even a module of no size has an address of its own, inside the wrapper.
@@ -130,9 +134,9 @@ impl<'a> Site<'a> {
     }
 }
 
-/// A user's name, cut to a length that bounds what it can cost.
+/// Cuts a user's name to a length that bounds its cost.
 #[inline]
-pub(crate) fn shortened(name: &str) -> &str {
+pub(crate) fn truncate_name(name: &str) -> &str {
     const MAX_NAME_BYTES: usize = 200;
     &name[..name.floor_char_boundary(MAX_NAME_BYTES)]
 }

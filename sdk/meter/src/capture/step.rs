@@ -1,25 +1,28 @@
+//! The open step, and the values that the program reports for it.
+
 use std::time::Duration;
 
 use candle_meter_record::{Number, Values};
 
-use super::site::shortened;
-use super::{LoaderId, Token};
+use super::loaders::LoaderId;
+use super::scope_id::ScopeId;
+use super::site::truncate_name;
 
 /// Further names in one step are ignored.
 const MAX_NAMED_VALUES: usize = 1000;
 
 /// What is known of a step besides its times.
 #[derive(Default)]
-pub(crate) struct StepFacts {
+pub(crate) struct StepInfo {
     pub(crate) index: u64,
     /// Whether a metered backward pass ran.
     pub(crate) backward: bool,
     /// Whether a metered optimizer applied gradients that the meter had not seen computed.
     pub(crate) unmetered_backward: bool,
-    /// On the host's clock.
+    /// Whether it was unusually slow, on the host's clock.
     pub(crate) slow: bool,
     pub(crate) detail_cost: Option<Duration>,
-    /// How many steps its detail stands for: none if it was detailed out of turn.
+    /// How many steps its detail represents. It is 0 for an extra detailed step, after a slow one.
     pub(crate) detail_weight: u64,
     /// The loaders that fetched before it, but not for it.
     pub(crate) unrelated_loaders: Vec<LoaderId>,
@@ -27,15 +30,15 @@ pub(crate) struct StepFacts {
     pub(crate) traceparent: Option<String>,
 }
 
-impl StepFacts {
+impl StepInfo {
     pub(crate) fn is_training(&self) -> bool {
         self.backward || self.unmetered_backward
     }
 }
 
 pub(crate) struct OpenStep {
-    pub(super) token: Token,
-    pub(super) facts: StepFacts,
+    pub(super) id: ScopeId,
+    pub(super) info: StepInfo,
     /// How many layer calls there had been at the last metered update, if there was one.
     pub(super) calls_at_update: Option<usize>,
     losses: u32,
@@ -44,11 +47,11 @@ pub(crate) struct OpenStep {
 impl OpenStep {
     pub(super) fn new(detail_weight: u64, traceparent: Option<String>) -> Self {
         Self {
-            token: Token::new(),
-            facts: StepFacts {
+            id: ScopeId::unique(),
+            info: StepInfo {
                 detail_weight,
                 traceparent,
-                ..StepFacts::default()
+                ..StepInfo::default()
             },
             calls_at_update: None,
             losses: 0,
@@ -56,22 +59,22 @@ impl OpenStep {
     }
 
     pub(crate) fn add_samples(&mut self, count: Option<u64>) {
-        add(&mut self.facts.values.samples, count);
+        add(&mut self.info.values.samples, count);
     }
 
     pub(crate) fn add_tokens(&mut self, count: Option<u64>) {
-        add(&mut self.facts.values.tokens, count);
+        add(&mut self.info.values.tokens, count);
     }
 
     pub(crate) fn add_loss(&mut self, loss: f64) {
         let earlier = f64::from(self.losses);
-        let Number(mean) = self.facts.values.loss.get_or_insert(Number(0.0));
+        let Number(mean) = self.info.values.loss.get_or_insert(Number(0.0));
         *mean = (*mean * earlier + loss) / (earlier + 1.0);
         self.losses = self.losses.saturating_add(1);
     }
 
     pub(crate) fn set(&mut self, name: &str, value: f64) {
-        let (named, name) = (&mut self.facts.values.named, shortened(name));
+        let (named, name) = (&mut self.info.values.named, truncate_name(name));
         if named.len() < MAX_NAMED_VALUES || named.contains_key(name) {
             named.insert(name.to_owned(), Number(value));
         }

@@ -1,29 +1,34 @@
-//! A stretch of one thread's time, as a list of marks. Each mark says what the thread does from
-//! then until the next, so every instant belongs to exactly one activity.
+//! A trace: one step, or another interval of one thread's time, as a list of marks. Each mark says
+//! what the thread does from then until the next mark, so every instant has exactly one activity.
 
-use std::marker::PhantomData;
 use std::sync::Arc;
 use std::time::Duration;
 
+use candle_core::Tensor;
 use candle_meter_record::Reference;
 use candle_meter_record::clock::{self, Instant};
+use rustc_hash::FxHashSet;
 
-use super::calls::{CallId, Calls};
-use super::observed::Observed;
-use super::surveys::{SurveyView, Surveys};
-use super::watermark::Mint;
-use super::{Census, LoaderId, Session, Site, Span, StepFacts, Token, Weighing};
+use super::calls::Calls;
+use super::coverage::GradientCoverage;
+use super::loaders::LoaderId;
+use super::scope_id::ScopeId;
+use super::site::Site;
+use super::step::StepInfo;
 use crate::device::{DeviceClock, Event, Fault};
+use crate::graph::{CallId, IdSource, ObservedUses, SnapshotList, SnapshotView, VariableNames};
+use crate::memory::MemorySnapshot;
 use crate::warning::Warning;
 
 const MAX_CALLS: usize = 100_000;
 const MAX_MARKS: usize = 1_000_000;
-/// Too short for the host to launch a kernel in.
-const NO_LAUNCH_WITHIN: Duration = Duration::from_micros(1);
+/// The host cannot launch a kernel in less time than this.
+const MIN_LAUNCH_TIME: Duration = Duration::from_micros(1);
 
+/// What a thread is doing.
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
 pub(crate) enum Activity {
-    /// Not this trace's time: before its phase's first step, or in an inner phase.
+    /// Time that does not count in this trace: before its phase's first step, or in an inner phase.
     #[default]
     Away,
     /// Between two steps.
@@ -31,13 +36,14 @@ pub(crate) enum Activity {
     Data(LoaderId),
     Forward(CallId),
     Backward(CallId),
-    /// A layer's forward work again, in a backward pass.
+    /// Running a layer's forward pass again, during a backward pass.
     Recompute(CallId),
     Optimizer,
-    /// Setting up or removing probes, or calibrating.
+    /// The meter's own work: attaching or removing probes, or calibrating.
     Meter,
 }
 
+/// The start of an activity.
 pub(crate) struct Mark {
     pub(crate) at: Instant,
     pub(crate) activity: Activity,
@@ -45,91 +51,93 @@ pub(crate) struct Mark {
 
 /// What a finished trace covers.
 #[derive(Default)]
-pub(crate) enum Subject {
+pub(crate) enum TraceKind {
     /// A step and the gap before it.
-    Step(StepFacts),
+    Step(StepInfo),
     /// Time outside steps, which may have layer calls.
     #[default]
     OutOfStepCalls,
-    /// A whole stay in a phase, in two marks.
+    /// A whole visit to a phase, as two marks.
     Phase(Option<Reference>),
 }
 
-/// One instant on both clocks.
+/// One instant on the host's clock and, if the run uses it, on the device's.
 #[derive(Clone)]
-pub(super) struct Stamp {
-    pub(super) at: Instant,
+pub(super) struct ClockReading {
+    at: Instant,
     event: Option<Event>,
+}
+
+/// An activity that has begun. A [`SpanGuard`](super::local::SpanGuard) ends it on drop.
+#[must_use]
+pub(super) struct OpenSpan {
+    trace: ScopeId,
+    pub(super) interrupted: Activity,
 }
 
 #[derive(Default)]
 pub(crate) struct Trace {
+    /// The path of its phase.
     pub(crate) phase: Arc<str>,
-    pub(crate) subject: Subject,
-    /// Never empty once it has started. The last mark of a finished trace is its end.
+    pub(crate) kind: TraceKind,
+    /// Never empty once the trace has started. The last mark of a finished trace is its end.
     pub(crate) marks: Vec<Mark>,
     /// On a device clock, one for each mark; `None` while a CUDA graph was being captured.
     pub(crate) events: Vec<Option<Event>>,
-    /// When the device was last seen not to have reached the last event.
+    /// The last time that the worker saw that the device had not reached the last event.
     pub(crate) pending_at: Option<Instant>,
     pub(crate) calls: Calls,
-    /// One for each backward pass that was split by layer.
-    pub(crate) surveys: Surveys,
-    /// One for each call of a recomputed block.
-    pub(crate) dropped_surveys: Surveys,
-    /// What the results of layers showed, where no backward pass was expected.
-    pub(crate) observed: Option<Box<Observed>>,
-    pub(crate) weighing: Option<Box<Weighing>>,
-    /// In the first training step.
-    pub(crate) census: Option<Box<Census>>,
+    /// The graph of each backward pass that was split by layer.
+    pub(crate) snapshots: SnapshotList,
+    /// The graph of each call of a recomputed block.
+    pub(crate) dropped_snapshots: SnapshotList,
+    /// The variables behind layers' results, where no backward pass was expected.
+    pub(crate) observed: Option<Box<ObservedUses>>,
+    /// Set if the step had the largest backward pass so far.
+    pub(crate) memory: Option<Box<MemorySnapshot>>,
+    /// Set in the first training step.
+    pub(crate) coverage: Option<Box<GradientCoverage>>,
+    /// How many metered backward passes it has.
     pub(crate) passes: u32,
     /// Whether a backward pass ran with no step or phase to record it in.
     pub(crate) missed_a_pass: bool,
-    /// Whether layers ran between the steps and were not timed, so that the gap is no wait for data.
+    /// Whether untimed layers ran before the step, so that the gap is not a wait for data.
     pub(crate) gap_has_layers: bool,
     pub(crate) warnings: Vec<Warning>,
     pub(crate) fault: Option<Fault>,
-    pub(super) token: Token,
-    /// While a block runs again, the call that its next layer was at first.
-    pub(super) next_replayed: usize,
+    pub(super) id: ScopeId,
+    /// During a block's second run, the index of the call that its next layer repeats.
+    pub(super) next_replayed_call: usize,
     pub(super) activity: Activity,
-    /// The owners of the runs that the current backward pass has yet to reach, the next one last.
-    pub(super) runs_ahead: Vec<CallId>,
-    /// Whether the last backward pass that was begun has reached its first probe.
+    /// The owners of the graph segments that the backward pass has yet to reach, the next one last.
+    pub(super) pending_segments: Vec<CallId>,
+    /// Whether the latest backward pass has reached its first probe.
     pub(super) pass_has_started: bool,
     /// How long candle takes to sort the graph of a pass that an optimizer has yet to start.
     pub(super) sort_time: Option<Duration>,
-    pub(super) mint: Option<Mint>,
+    pub(super) id_source: Option<IdSource>,
     clock: Option<DeviceClock>,
-    /// What detail has cost outside [`Activity::Meter`], beside the marks themselves.
-    pub(super) spread_cost: Duration,
-    /// The time in [`Activity::Meter`] that went on calls which a full launch queue can block.
-    pub(super) queueing: Duration,
+    /// What layer detail has cost outside [`Activity::Meter`], not counting the marks themselves.
+    pub(super) untimed_cost: Duration,
+    /// The part of [`Activity::Meter`] spent in driver calls, which a full launch queue can block.
+    pub(super) launch_time: Duration,
 }
 
 impl Trace {
+    /// Gives an empty trace its first mark.
     pub(super) fn start(
-        session: &Session,
+        &mut self,
         phase: Arc<str>,
-        at: Stamp,
+        clock: Option<DeviceClock>,
+        at: ClockReading,
         activity: Activity,
-    ) -> Box<Self> {
-        let mut trace = session.outbox.blank();
-        trace.phase = phase;
-        trace.token = Token::new();
-        trace.clock.clone_from(&session.clock);
-        trace.switch_at(at, activity);
-        trace
+    ) {
+        (self.phase, self.id, self.clock) = (phase, ScopeId::unique(), clock);
+        self.switch_at(at, activity);
     }
 
-    /// Leaves a trace that starts where this one is now in its place, and returns this one.
-    pub(super) fn cut(self: &mut Box<Self>, session: &Session, next: Activity) -> Box<Self> {
-        let next = Self::start(session, self.phase.clone(), self.last_stamp(), next);
-        std::mem::replace(self, next)
-    }
-
-    /// Makes it blank again, and keeps its buffers.
-    pub(crate) fn erase(&mut self) {
+    /// Empties the trace, and keeps its buffers for reuse.
+    pub(super) fn clear(&mut self) {
         let Self {
             mut marks,
             mut events,
@@ -142,9 +150,10 @@ impl Trace {
         (self.marks, self.events, self.calls) = (marks, events, calls);
     }
 
-    pub(super) fn add_detail(&mut self, mint: Option<Mint>) {
+    /// Starts to record layer calls.
+    pub(super) fn enable_detail(&mut self, id_source: Option<IdSource>) {
         self.calls.add_unowned();
-        self.mint = mint;
+        self.id_source = id_source;
     }
 
     #[inline]
@@ -153,23 +162,24 @@ impl Trace {
     }
 
     pub(crate) fn is_step(&self) -> bool {
-        matches!(self.subject, Subject::Step(_))
+        matches!(self.kind, TraceKind::Step(_))
     }
 
-    /// Those of recomputed blocks come first, as they show which layer uses a variable.
-    pub(crate) fn graphs(&self) -> impl Iterator<Item = SurveyView<'_>> {
-        self.dropped_surveys.iter().chain(self.surveys.iter())
+    /// All its graphs. Those of recomputed blocks come first, as they show which layer uses a
+    /// variable.
+    pub(crate) fn graphs(&self) -> impl Iterator<Item = SnapshotView<'_>> {
+        self.dropped_snapshots.iter().chain(self.snapshots.iter())
     }
 
-    /// Its size, for the queue's bound.
-    pub(crate) fn entries(&self) -> usize {
-        let graph = |survey: SurveyView<'_>| survey.nodes.len() + survey.uses.len();
-        let values = match &self.subject {
-            Subject::Step(step) => step.values.named.len(),
+    /// Its size, in the unit of the queue's limits.
+    pub(super) fn entries(&self) -> usize {
+        let values = match &self.kind {
+            TraceKind::Step(step) => step.values.named.len(),
             _ => 0,
         };
-        let observed = self.observed.as_ref().map_or(0, |seen| seen.entries());
-        let graphs: usize = self.graphs().map(graph).sum();
+        let observed = self.observed.as_ref().map_or(0, |uses| uses.entries());
+        let graph_entries = |graph: SnapshotView<'_>| graph.nodes.len() + graph.uses.len();
+        let graphs: usize = self.graphs().map(graph_entries).sum();
         16 + values + self.marks.len() + self.calls.len() + graphs + observed
     }
 
@@ -178,18 +188,19 @@ impl Trace {
         self.activity
     }
 
+    /// The time from its first mark to its last.
     pub(super) fn age(&self) -> Duration {
         self.marks[self.marks.len() - 1].at - self.marks[0].at
     }
 
-    pub(super) fn last_stamp(&self) -> Stamp {
-        Stamp {
+    pub(super) fn last_reading(&self) -> ClockReading {
+        ClockReading {
             at: self.marks[self.marks.len() - 1].at,
             event: self.events.last().cloned().flatten(),
         }
     }
 
-    /// The host's time in this trace, and an estimate of how much of it went on layer detail.
+    /// The host's time in this trace, and an estimate of what its layer detail cost, if it has any.
     pub(super) fn time_and_cost(&self, mark_cost: Duration) -> (Duration, Option<Duration>) {
         let (mut time, mut probing) = (Duration::ZERO, Duration::ZERO);
         for (mark, next) in self.marks.iter().zip(&self.marks[1..]) {
@@ -199,54 +210,80 @@ impl Trace {
                 _ => time += next.at - mark.at,
             }
         }
-        let probing = probing.saturating_sub(self.queueing);
-        let cost = probing + mark_cost * 2 * self.calls.len() as u32 + self.spread_cost;
+        let probing = probing.saturating_sub(self.launch_time);
+        let cost = probing + mark_cost * 2 * self.calls.len() as u32 + self.untimed_cost;
         (time, self.has_detail().then_some(cost))
     }
 
-    pub(crate) fn warn(&mut self, warning: Warning) {
-        if self
-            .warnings
-            .iter()
-            .all(|given| given.key() != warning.key())
-        {
+    pub(super) fn warn(&mut self, warning: Warning) {
+        let is_same = |known: &Warning| known.key() == warning.key();
+        if !self.warnings.iter().any(is_same) {
             self.warnings.push(warning);
         }
     }
 
-    #[inline]
-    pub(crate) fn switch(&mut self, activity: Activity) {
-        self.switch_unless_idle(activity, false);
+    /// Notes which variables a layer's result depends on.
+    pub(super) fn observe(&mut self, result: &Tensor, names: impl FnOnce() -> Arc<VariableNames>) {
+        let start = clock::now();
+        let observed = self
+            .observed
+            .get_or_insert_with(|| ObservedUses::new(names()).into());
+        observed.add(result, &self.calls.owners);
+        self.untimed_cost += clock::now() - start;
     }
 
-    /// With `maybe_idle`, the last event serves again if nothing can have been launched since.
+    /// Whether an observed layer was in no backward pass, like the teacher in distillation.
+    pub(super) fn has_uses_outside_graphs(&self) -> bool {
+        self.observed.as_ref().is_some_and(|observed| {
+            let reached: FxHashSet<_> = self
+                .graphs()
+                .flat_map(|graph| graph.variables.iter().chain(graph.proxies))
+                .map(|variable| variable.tensor_id)
+                .collect();
+            (observed.uses.iter()).any(|used| !reached.contains(&used.variable))
+        })
+    }
+
+    /// Writes a mark: from now on, the thread does `activity`.
     #[inline]
-    fn switch_unless_idle(&mut self, activity: Activity, maybe_idle: bool) {
-        let mut stamp = Stamp::on_host();
+    pub(super) fn switch(&mut self, activity: Activity) {
+        self.write_mark(activity, false);
+    }
+
+    /// With `may_reuse_event`, the mark shares the last device event if no kernel can have been
+    /// launched since.
+    #[inline]
+    fn write_mark(&mut self, activity: Activity, may_reuse_event: bool) {
+        let mut reading = ClockReading::on_host();
         if let Some(clock) = &self.clock {
-            let last = self.last_stamp();
-            if maybe_idle && stamp.at - last.at < NO_LAUNCH_WITHIN {
-                stamp.event = last.event;
+            let last = self.last_reading();
+            if may_reuse_event && reading.at - last.at < MIN_LAUNCH_TIME {
+                reading.event = last.event;
             } else {
-                let before = stamp.at;
+                let before = reading.at;
                 let event = clock.record().map_err(|fault| self.fault = Some(fault));
-                stamp = Stamp {
+                reading = ClockReading {
                     at: clock::now(),
                     event: event.ok().flatten(),
                 };
-                if stamp.event.is_some() {
-                    self.spread_cost += clock.cost_of_event(stamp.at - before);
+                if reading.event.is_some() {
+                    self.untimed_cost += clock.cost_of_event(reading.at - before);
                 }
                 if self.activity == Activity::Meter {
-                    self.queueing += stamp.at - before;
+                    self.launch_time += reading.at - before;
                 }
             }
         }
-        self.switch_at(stamp, activity);
+        self.switch_at(reading, activity);
     }
 
+    /// Like [`switch`](Self::switch), at an instant that was read already.
     #[inline]
-    pub(super) fn switch_at(&mut self, Stamp { at, event }: Stamp, activity: Activity) {
+    pub(super) fn switch_at(
+        &mut self,
+        ClockReading { at, event }: ClockReading,
+        activity: Activity,
+    ) {
         self.activity = activity;
         self.marks.push(Mark { at, activity });
         if self.clock.is_some() {
@@ -254,18 +291,28 @@ impl Trace {
         }
     }
 
-    pub(super) fn begin(&mut self, activity: Activity) -> Option<Span> {
+    /// Like [`switch`](Self::switch), and gives the tensors from now on to the layer call in `to`.
+    #[inline]
+    pub(super) fn cross_layer_boundary(&mut self, to: Activity) {
+        let no_new_tensor = (self.id_source.as_ref())
+            .is_some_and(|ids| self.calls.owners.start_range(ids.next(), to.call()));
+        self.write_mark(to, no_new_tensor);
+    }
+
+    /// Begins an activity that is not a layer call.
+    pub(super) fn begin(&mut self, activity: Activity) -> Option<OpenSpan> {
         if self.marks.len() >= MAX_MARKS {
             self.warn(Warning::Limit("1,000,000 marks in one step"));
             return None;
         }
-        let span = self.span();
+        let span = self.open_span();
         self.switch(activity);
         Some(span)
     }
 
+    /// Begins a layer call.
     #[inline]
-    pub(super) fn enter(&mut self, site: &Site<'_>) -> Option<Span> {
+    pub(super) fn enter(&mut self, site: &Site<'_>) -> Option<OpenSpan> {
         if let Activity::Recompute(_) = self.activity {
             return self.enter_replayed();
         }
@@ -273,38 +320,42 @@ impl Trace {
             self.warn(Warning::Limit("100,000 layer calls in one step"));
             return None;
         }
-        let (span, parent) = (self.span(), self.activity.call());
-        // Minting waits for all earlier stores, and the call's goes to memory that is seldom cached.
-        self.cross_boundary(Activity::Forward(self.calls.next_id()));
+        let (span, parent) = (self.open_span(), self.activity.call());
+        // The call is stored last: taking a tensor id is an atomic operation, which would wait for
+        // that store, and the store usually misses the cache.
+        self.cross_layer_boundary(Activity::Forward(self.calls.next_id()));
         self.calls.add(site, parent, self.passes);
         Some(span)
     }
 
-    /// Returns whether the span was this trace's.
+    /// Begins a layer call in a block's second run, as a repeat of a call in its first.
+    fn enter_replayed(&mut self) -> Option<OpenSpan> {
+        let call = self.calls.id_at(self.next_replayed_call)?;
+        self.next_replayed_call += 1;
+        let span = self.open_span();
+        self.cross_layer_boundary(Activity::Recompute(call));
+        Some(span)
+    }
+
+    /// Ends `span` if it belongs to this trace, and returns whether it does.
     #[inline]
-    pub(super) fn end(&mut self, span: &Span) -> bool {
+    pub(super) fn end(&mut self, span: &OpenSpan) -> bool {
         match self.activity {
-            _ if span.trace != self.token => return false,
-            Activity::Forward(_) | Activity::Recompute(_) => self.cross_boundary(span.interrupted),
+            _ if span.trace != self.id => return false,
+            Activity::Forward(_) | Activity::Recompute(_) => {
+                self.cross_layer_boundary(span.interrupted)
+            }
             _ => self.switch(span.interrupted),
         }
         true
     }
 
     #[inline]
-    pub(super) fn span(&self) -> Span {
-        Span {
-            trace: self.token,
+    fn open_span(&self) -> OpenSpan {
+        OpenSpan {
+            trace: self.id,
             interrupted: self.activity,
-            not_send: PhantomData,
         }
-    }
-
-    #[inline]
-    pub(super) fn cross_boundary(&mut self, to: Activity) {
-        let no_new_tensor = (self.mint.as_ref())
-            .is_some_and(|mint| self.calls.owners.hand_over(mint.next(), to.call()));
-        self.switch_unless_idle(to, no_new_tensor);
     }
 }
 
@@ -324,7 +375,7 @@ impl Activity {
     }
 }
 
-impl Stamp {
+impl ClockReading {
     #[inline]
     pub(super) fn on_host() -> Self {
         Self {

@@ -1,4 +1,4 @@
-//! Without the feature `cuda` there is no device clock. These types have no values, so all the code
+//! Stand-ins for builds without the feature `cuda`. These types have no values, so all the code
 //! that handles them is type-checked and then compiled away.
 
 use std::time::Duration;
@@ -14,7 +14,7 @@ pub(crate) enum DeviceClock {}
 #[derive(Clone)]
 pub(crate) enum Event {}
 
-pub(crate) enum HeldPool {}
+pub(crate) enum PoolRetention {}
 
 impl DeviceClock {
     pub(crate) fn new(_: &Device) -> Option<Self> {
@@ -56,7 +56,7 @@ impl Event {
     }
 }
 
-impl HeldPool {
+impl PoolRetention {
     pub(crate) fn new(_: &Device) -> Option<Self> {
         None
     }
@@ -66,4 +66,4 @@ pub(crate) fn pool_bytes(_: &Device) -> Option<[u64; 3]> {
     None
 }
 
-pub(crate) fn forget_pool_peaks(_: &Device) {}
+pub(crate) fn reset_pool_peaks(_: &Device) {}

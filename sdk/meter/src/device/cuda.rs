@@ -1,4 +1,4 @@
-//! CUDA events on candle's stream.
+//! The device clock: CUDA events on candle's stream.
 //!
 //! This uses cudarc's thin wrappers rather than its `CudaEvent`, for two reasons: `elapsed_ms`
 //! synchronises, and every safe call first takes the context's stored error, which is candle's to
@@ -16,8 +16,9 @@ use super::Fault;
 
 /// Well above what the queue to the worker can hold before it turns layer detail off.
 const MAX_EVENTS: usize = 1 << 19;
-/// A call that takes over this many times the quickest one was waiting for room in the launch queue.
-const MOST_SLOWER: u32 = 4;
+/// A call that takes over this many times the quickest one was waiting for room in the launch
+/// queue.
+const MAX_RECORD_SLOWDOWN: u32 = 4;
 
 #[derive(Clone)]
 pub(crate) struct DeviceClock(Arc<Pool>);
@@ -69,7 +70,7 @@ impl DeviceClock {
         result::device::get_name(self.0.stream.context().cu_device()).ok()
     }
 
-    /// As NVML spells a card's.
+    /// The GPU's UUID, in NVML's format.
     pub(crate) fn uuid(&self) -> Option<String> {
         let uuid = result::device::get_uuid(self.0.stream.context().cu_device()).ok()?;
         let bytes = uuid.bytes.map(|byte| u8::from_ne_bytes(byte.to_ne_bytes()));
@@ -99,12 +100,12 @@ impl DeviceClock {
         })
     }
 
-    /// What an event costs the host, if recording it took so long. Time in which a
-    /// full queue blocked the host is no cost: the next launch would have waited instead.
+    /// What an event costs the host, given the time that recording it `took`. Time in which a full
+    /// queue blocked the host is not a cost: the next launch would have waited instead.
     pub(crate) fn cost_of_event(&self, took: Duration) -> Duration {
         let took_ns = Nanos::from(took).0;
         let quickest_ns = self.0.quickest_record_ns.fetch_min(took_ns, Relaxed);
-        took.min(Duration::from_nanos(quickest_ns) * MOST_SLOWER)
+        took.min(Duration::from_nanos(quickest_ns) * MAX_RECORD_SLOWDOWN)
     }
 
     /// Queues an event behind the work so far, unless the stream is capturing a graph. It must be

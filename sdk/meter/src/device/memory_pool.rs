@@ -12,12 +12,12 @@ use candle_core::cuda::cudarc::driver::sys::CUmemoryPool;
 
 /// Keeps freed memory in the pool until it is dropped. By default every synchronisation gives it
 /// back to the system, and the next allocations wait for it to be mapped again.
-pub(crate) struct HeldPool {
+pub(crate) struct PoolRetention {
     device: Device,
     threshold_before: u64,
 }
 
-impl HeldPool {
+impl PoolRetention {
     pub(crate) fn new(device: &Device) -> Option<Self> {
         let threshold_before = read(device, RELEASE_THRESHOLD)?;
         write(device, RELEASE_THRESHOLD, u64::MAX)?;
@@ -28,26 +28,27 @@ impl HeldPool {
     }
 }
 
-impl Drop for HeldPool {
+impl Drop for PoolRetention {
     fn drop(&mut self) {
         write(&self.device, RELEASE_THRESHOLD, self.threshold_before);
     }
 }
 
-/// What is in use now and at the most, and then the most that has been reserved.
+/// The bytes in use now, the peak of those, and the peak of the reserved bytes.
 pub(crate) fn pool_bytes(device: &Device) -> Option<[u64; 3]> {
     let [used, peak, reserved] = [USED, USED_PEAK, RESERVED_PEAK].map(|name| read(device, name));
     Some([used?, peak.filter(|&bytes| bytes > 0)?, reserved?])
 }
 
-pub(crate) fn forget_pool_peaks(device: &Device) {
+pub(crate) fn reset_pool_peaks(device: &Device) {
     write(device, USED_PEAK, 0);
     write(device, RESERVED_PEAK, 0);
 }
 
 fn read(device: &Device, attribute: CUmemPool_attribute) -> Option<u64> {
     let (pool, mut bytes) = (pool(device)?, 0_u64);
-    // SAFETY: the pool is the device's, and the attributes that this module names are 64-bit numbers.
+    // SAFETY: the pool is the device's, and the attributes that this module names are 64-bit
+    // numbers.
     unsafe { mem_pool::get_attribute(pool, attribute, (&raw mut bytes).cast()) }.ok()?;
     Some(bytes)
 }

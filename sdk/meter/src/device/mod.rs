@@ -1,5 +1,5 @@
-//! A CUDA device's own clock, of events that are stamped when the device reaches them, and its
-//! memory pool.
+//! What the meter reads from a CUDA device: a clock made of events, which are timestamped when the
+//! device reaches them, and its memory pool.
 
 #[cfg(not(feature = "cuda"))]
 mod absent;
@@ -8,12 +8,23 @@ mod cuda;
 #[cfg(feature = "cuda")]
 mod memory_pool;
 
+use candle_core::DeviceLocation;
+
 #[cfg(not(feature = "cuda"))]
-pub(crate) use absent::{DeviceClock, Event, HeldPool, forget_pool_peaks, pool_bytes};
+pub(crate) use absent::{DeviceClock, Event, PoolRetention, pool_bytes, reset_pool_peaks};
 #[cfg(feature = "cuda")]
 pub(crate) use cuda::{DeviceClock, Event};
 #[cfg(feature = "cuda")]
-pub(crate) use memory_pool::{HeldPool, forget_pool_peaks, pool_bytes};
+pub(crate) use memory_pool::{PoolRetention, pool_bytes, reset_pool_peaks};
 
 /// Why the device could not be timed, in words for the user.
 pub(crate) type Fault = String;
+
+/// A device's name in run files and messages, such as `cuda:0`.
+pub(crate) fn device_label(device: DeviceLocation) -> String {
+    match device {
+        DeviceLocation::Cpu => "cpu".to_owned(),
+        DeviceLocation::Cuda { gpu_id } => format!("cuda:{gpu_id}"),
+        DeviceLocation::Metal { gpu_id } => format!("metal:{gpu_id}"),
+    }
+}

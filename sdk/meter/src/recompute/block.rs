@@ -1,119 +1,59 @@
-//! One call of a recomputed block.
-//!
-//! It runs once on stand-ins for its inputs, which shows the inputs and variables that its result
-//! depends on. That graph is dropped, and a copy of the result is [tied](super::ties) to those tensors.
-//! When its gradient comes, the block runs again and a backward pass of its own finds theirs.
+//! The backward pass of a recomputed block. When the gradient of its result arrives, the block runs
+//! again, and a backward pass of its own finds the gradients of its inputs and variables.
 
 use std::sync::{Arc, OnceLock};
 
-use candle_core::{Result, Tensor};
+use candle_core::{Error, Result, Tensor};
 use candle_meter_record::Footprint;
 
-use super::draws::replay;
+use super::compare::are_equal;
 use super::fingerprint::Fingerprint;
-use super::first_run::FirstRun;
 use super::layout::{inverse, order_in_memory, permuted};
-use super::name::Name;
-use super::reproduction::{are_equal, refusal, refusal_text};
-use super::stand_ins::{StandIns, Target};
-use super::{Inside, account, ties, warn};
-use crate::backward::keeps_gradient_graphs;
-use crate::capture::{self, Gradients, Place};
-use crate::warning::Warning;
+use super::local::BlockScope;
+use super::ops::{fail_on_backward, seed_gradient};
+use super::proxies::{InputProxies, Target};
+use super::rng::replay_draws;
+use crate::capture::{self, BlockPosition};
+use crate::graph::{GradientSource, keeps_gradient_graphs};
+use crate::memory::block_footprint;
 
 const NOT_THE_SAME: &str = "did not do the same when it ran again, so its gradients would be \
     wrong. Use `candle_meter::Dropout`, put other random draws in `candle_meter::replayed`, and \
     change no weight or cache between its forward and backward passes";
 const OTHER_VARIABLES: &str =
-    "used other variables when it ran again. It must not make any in its forward pass";
+    "used other variables when it ran again. Do not create variables in its forward pass";
 const SECOND_ORDER: &str = "cannot give gradients of gradients. Turn its recomputation off";
 
+/// A block's forward function.
 pub(super) type Body = Box<dyn Fn(&[Tensor]) -> Result<Tensor> + Send + Sync>;
 
-/// What a call holds in a graph of its own, apart from the loss's.
-#[derive(Clone)]
-pub(super) struct InnerGraph {
-    /// Known after the block's backward pass.
-    pub(super) footprint: Arc<OnceLock<Footprint>>,
-    pub(super) is_dropped: bool,
-}
-
+/// What one call of a block keeps for its backward pass.
 pub(super) struct Block {
-    name: String,
-    inputs: Vec<Tensor>,
-    graph: Graph,
-    targets: Vec<Target>,
+    pub(super) name: String,
+    pub(super) inputs: Vec<Tensor>,
+    pub(super) activations: Activations,
+    pub(super) targets: Vec<Target>,
     /// The order of the result's dimensions in memory.
-    order: Vec<usize>,
-    footprint: Arc<OnceLock<Footprint>>,
+    pub(super) order: Vec<usize>,
+    pub(super) footprint: Arc<OnceLock<Footprint>>,
 }
 
-enum Graph {
+pub(super) enum Activations {
     Dropped(Rerun),
-    /// The call showed that the block cannot run twice.
-    Kept(StandIns, Tensor),
+    /// The call showed that the block cannot run twice, so this has its graph.
+    Kept(InputProxies, Tensor),
 }
 
-struct Rerun {
-    body: Body,
-    draws: Vec<Tensor>,
-    fingerprint: Fingerprint,
-    place: Option<Place>,
-}
-
-/// Returns the result, and its graph unless it has none.
-pub(super) fn run(
-    (name, trains): (&Name, bool),
-    inputs: Vec<Tensor>,
-    body: Body,
-) -> Result<(Tensor, Option<InnerGraph>)> {
-    let place = capture::with_active_lane(|lane| lane.trace_mut().place());
-    let FirstRun {
-        stand_ins,
-        output,
-        draws,
-        targets,
-        fingerprint,
-    } = FirstRun::new((name, trains), &inputs, &body)?;
-    let Some(fingerprint) = fingerprint else {
-        return Ok((output.detach(), None));
-    };
-    let order = order_in_memory(&output);
-    let dense = permuted(&output.detach(), &order)?;
-    let graph = match fingerprint {
-        Ok(fingerprint) => {
-            drop((stand_ins, output));
-            Graph::Dropped(Rerun {
-                body,
-                draws,
-                fingerprint,
-                place,
-            })
-        }
-        Err(reason) => {
-            name.keep(trains);
-            let block = name.key().to_owned();
-            warn(Warning::KeptBlock { block, reason });
-            Graph::Kept(stand_ins, permuted(&output, &order)?)
-        }
-    };
-    let inner = InnerGraph {
-        footprint: Arc::default(),
-        is_dropped: matches!(graph, Graph::Dropped(_)),
-    };
-    let block = Block {
-        name: name.key().to_owned(),
-        inputs,
-        graph,
-        targets,
-        order: order.clone(),
-        footprint: inner.footprint.clone(),
-    };
-    let tied = ties::tie(dense, block)?;
-    Ok((permuted(&tied, &inverse(&order))?, Some(inner)))
+/// What it takes to run a block again, and to check that it did the same.
+pub(super) struct Rerun {
+    pub(super) body: Body,
+    pub(super) draws: Vec<Tensor>,
+    pub(super) fingerprint: Fingerprint,
+    pub(super) position: Option<BlockPosition>,
 }
 
 impl Block {
+    /// The tensors that get a gradient from the block.
     pub(super) fn targets(&self) -> impl Iterator<Item = &Tensor> {
         self.targets.iter().map(|target| match target {
             Target::Input(index) => &self.inputs[*index],
@@ -124,82 +64,71 @@ impl Block {
     /// The gradient of each target, given that of the `result`.
     pub(super) fn backward(&self, result: &Tensor, gradient: &Tensor) -> Result<Vec<Tensor>> {
         if gradient.track_op() {
-            return Err(refusal(&self.name, SECOND_ORDER));
+            return Err(self.error(SECOND_ORDER));
         }
-        let (stand_ins, output) = match &self.graph {
-            Graph::Dropped(rerun) => self.run_again(rerun, result)?,
-            Graph::Kept(stand_ins, output) => (stand_ins.clone(), output.clone()),
+        let (proxies, output) = match &self.activations {
+            Activations::Dropped(rerun) => self.run_again(rerun, result)?,
+            Activations::Kept(proxies, output) => (proxies.clone(), output.clone()),
         };
-        let root = ties::seed(&output, gradient)?;
-        let probed = capture::with_active_lane(|lane| lane.trace_mut().attach_inner_probes(&root));
-        let mut gradients = probed
-            .as_ref()
-            .map_or(&root, |(_, probed)| probed)
-            .backward()?;
+        let root = seed_gradient(&output, gradient)?;
+        let probed = capture::attach_inner_probes(&root);
+        let start = probed.as_ref().map_or(&root, |(_, probed)| probed);
+        let mut gradients = start.backward()?;
         drop(probed);
 
-        let footprint = account::footprint(
-            &output,
-            Gradients::Stored(&gradients),
-            &stand_ins.ordinals(),
-        );
+        let stored = GradientSource::Stored(&gradients);
+        let footprint = block_footprint(&output, stored, &proxies.tensor_ids());
         let _ = self.footprint.set(footprint);
-        let take = |target: &Target| {
-            let tensor = match target {
-                Target::Input(index) => stand_ins.copy_of(*index)?,
-                Target::Variable(variable) => variable,
-            };
-            let gradient = gradients.remove(tensor)?.detach();
-            match target {
-                Target::Input(index) => {
-                    permuted(&gradient, &inverse(&order_in_memory(&self.inputs[*index]))).ok()
-                }
-                Target::Variable(_) => Some(gradient),
+        let take = |target: &Target| match target {
+            Target::Input(index) => {
+                let gradient = gradients.remove(proxies.copy_of(*index)?)?.detach();
+                permuted(&gradient, &inverse(&order_in_memory(&self.inputs[*index]))).ok()
             }
+            Target::Variable(variable) => Some(gradients.remove(variable)?.detach()),
         };
         let found: Option<Vec<_>> = self.targets.iter().map(take).collect();
-        capture::with_active_lane(|lane| {
-            lane.count_gradients(Gradients::Stored(&gradients));
-            Some(())
-        });
-        let found = found.ok_or_else(|| refusal(&self.name, OTHER_VARIABLES))?;
-        let pairs = self.targets().zip(found);
-        pairs
-            .map(|(target, gradient)| self.guarded(target, gradient))
+        capture::record_coverage(GradientSource::Stored(&gradients));
+        let found = found.ok_or_else(|| self.error(OTHER_VARIABLES))?;
+        self.targets()
+            .zip(found)
+            .map(|(target, gradient)| self.forbid_second_order(target, gradient))
             .collect()
     }
 
     /// In plain candle, the gradient of an input that is a variable can go into another loss, as a
-    /// gradient penalty. Here that must fail, and not take it for a constant.
-    fn guarded(&self, target: &Tensor, gradient: Tensor) -> Result<Tensor> {
+    /// gradient penalty. Here that must fail, rather than treat the gradient as a constant.
+    fn forbid_second_order(&self, target: &Tensor, gradient: Tensor) -> Result<Tensor> {
         let is_input = || self.inputs.iter().any(|input| input.id() == target.id());
         match keeps_gradient_graphs() || (target.is_variable() && is_input()) {
-            true => {
-                ties::refuse_backward(target, &gradient, refusal_text(&self.name, SECOND_ORDER))
-            }
+            true => fail_on_backward(target, &gradient, self.message(SECOND_ORDER)),
             false => Ok(gradient),
         }
     }
 
-    fn run_again(&self, rerun: &Rerun, result: &Tensor) -> Result<(StandIns, Tensor)> {
-        let _inside = Inside::enter();
-        let _replay = capture::with_active_lane(|lane| lane.begin_replay(rerun.place));
-        let stand_ins = StandIns::new(&self.inputs, false)?;
-        let output = replay(&rerun.draws, || (rerun.body)(&stand_ins.inputs))?;
+    fn run_again(&self, rerun: &Rerun, result: &Tensor) -> Result<(InputProxies, Tensor)> {
+        let _scope = BlockScope::enter();
+        let _replay = capture::begin_replay(rerun.position);
+        let proxies = InputProxies::new(&self.inputs, false)?;
+        let output = replay_draws(&rerun.draws, || (rerun.body)(&proxies.inputs))?;
 
-        let differs = || refusal(&self.name, NOT_THE_SAME);
+        let differs = || self.error(NOT_THE_SAME);
         let dense = permuted(&output, &self.order).map_err(|_| differs())?;
-        let (first, again) = (
-            &rerun.fingerprint,
-            stand_ins.fingerprint(&output.sorted_nodes())?,
-        );
-        let again = again.ok_or_else(differs)?;
-        if !are_equal(&dense, result)? || !again.matches(first)? {
+        let fingerprint = proxies.fingerprint(&output.sorted_nodes())?;
+        let fingerprint = fingerprint.ok_or_else(differs)?;
+        if !are_equal(&dense, result)? || !fingerprint.matches(&rerun.fingerprint)? {
             return Err(differs());
         }
-        if again.variables != first.variables {
-            return Err(refusal(&self.name, OTHER_VARIABLES));
+        if fingerprint.variables != rerun.fingerprint.variables {
+            return Err(self.error(OTHER_VARIABLES));
         }
-        Ok((stand_ins, dense))
+        Ok((proxies, dense))
+    }
+
+    fn error(&self, problem: &str) -> Error {
+        Error::msg(self.message(problem))
+    }
+
+    fn message(&self, problem: &str) -> String {
+        format!("the recomputed block {:?} {problem}", self.name)
     }
 }

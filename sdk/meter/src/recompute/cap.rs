@@ -1,145 +1,125 @@
-//! Keeps to a cap with no plan: a pass of a new size recomputes everything and is counted, and later
-//! ones keep as much as there is room for.
+//! Keeps to a memory cap without a plan file. The first pass of each input size recomputes every
+//! block and is measured. Later passes of that size keep as many blocks as there is room for.
 
-use std::cell::RefCell;
 use std::collections::BTreeSet;
 
 use candle_core::Tensor;
 use candle_meter_analysis::plan::{Cap, Front};
-use candle_meter_record::Memory;
+use candle_meter_record::{Memory, Stage};
 
-use super::name::Name;
-use super::{Entry, account, warn};
-use crate::capture::Gradients;
-use crate::gauge::held_bytes;
+use super::name::BlockName;
+use crate::capture;
+use crate::graph::GradientSource;
+use crate::memory::gauge::allocated_bytes;
+use crate::memory::{Baseline, BlockCall, MemorySnapshot};
 use crate::warning::Warning;
 
-/// The oldest size is forgotten beyond so many.
-const MAX_SIZES: usize = 256;
-
-thread_local! {
-    static GOVERNOR: RefCell<Governor> = RefCell::default();
-}
+/// Beyond this many input sizes, the oldest is forgotten.
+const MAX_PROFILES: usize = 256;
 
 #[derive(Default)]
-struct Governor {
-    sizes: Vec<Size>,
-    pass: Option<Pass>,
+pub(super) struct CapPlanner {
+    profiles: Vec<SizeProfile>,
+    pass: Option<CurrentPass>,
     has_warned: bool,
 }
 
-/// A forward pass is known by its first block, and by the shapes that go into that.
-#[derive(Clone)]
-struct Start {
+/// Identifies a forward pass by its first block, and by the shapes of that block's inputs.
+struct PassKey {
     block: String,
     serial: u64,
     dims: Vec<usize>,
 }
 
-struct Size {
-    start: Start,
+/// The memory of a pass of one input size.
+struct SizeProfile {
+    key: PassKey,
     memory: Memory,
     front: Front,
 }
 
-struct Pass {
-    start: Start,
-    /// `None` while it is being counted.
+struct CurrentPass {
+    key: PassKey,
+    /// The blocks that keep their activations. `None` if the pass is being measured.
     kept: Option<BTreeSet<String>>,
 }
 
-pub(super) fn recomputes(cap: Cap, name: &Name, inputs: &[Tensor]) -> bool {
-    let block = name.key();
-    GOVERNOR.with_borrow_mut(|governor| {
-        // A pass that only evaluates ends with no notice, so its first block starts the next.
-        let pass = governor
-            .pass
-            .take()
-            .filter(|pass| pass.start.block != block);
-        let pass = pass.unwrap_or_else(|| governor.begin(cap, name, inputs));
-        !governor
-            .pass
-            .insert(pass)
-            .kept
-            .as_ref()
-            .is_some_and(|kept| kept.contains(block))
-    })
+impl PassKey {
+    /// Whether `other` starts with the same block, and is no larger in any dimension.
+    fn covers(&self, other: &Self) -> bool {
+        (self.serial, self.dims.len()) == (other.serial, other.dims.len())
+            && (self.dims.iter().zip(&other.dims)).all(|(own, other)| own >= other)
+    }
 }
 
-/// Counts a finished pass, if it is of a new size.
-pub(crate) fn learn_size(loss: &Tensor, gradients: Gradients<'_>, entries: &[Entry]) {
-    let _ = GOVERNOR.try_with(|governor| {
-        let mut governor = governor.borrow_mut();
-        let Some(Pass { start, kept: None }) = governor.pass.take() else {
+impl CapPlanner {
+    pub(super) fn should_recompute(
+        &mut self,
+        cap: Cap,
+        name: &BlockName,
+        inputs: &[Tensor],
+    ) -> bool {
+        let block = name.key();
+        // A pass that only evaluates has no backward pass to end it, so a repeat of its first block
+        // does.
+        let pass = self.pass.take().filter(|pass| pass.key.block != block);
+        let pass = pass.unwrap_or_else(|| self.begin_pass(cap, name, inputs));
+        let kept = &self.pass.insert(pass).kept;
+        !kept.as_ref().is_some_and(|kept| kept.contains(block))
+    }
+
+    /// Measures a finished pass, if its input size is new.
+    pub(super) fn end_pass(
+        &mut self,
+        loss: &Tensor,
+        gradients: GradientSource<'_>,
+        blocks: &[BlockCall],
+    ) {
+        let Some(CurrentPass { key, kept: None }) = self.pass.take() else {
             return;
         };
-        let (memory, _) = account(loss, gradients, entries, (None, 0));
-        if !memory
-            .stages
-            .iter()
-            .any(|stage| stage.name.as_ref() == Some(&start.block))
-        {
+        let baseline = Baseline {
+            optimizer_moments: capture::optimizers().moments(),
+            ..Baseline::default()
+        };
+        let memory = MemorySnapshot::new(loss, gradients, blocks, baseline).memory;
+        if !(memory.stages.iter()).any(|stage| stage.name.as_ref() == Some(&key.block)) {
             return;
         }
         // Bytes stand in for time, which is noisy in one pass, and on a GPU would need a wait.
         let front = Front::new(&memory, |stage| stage.footprint.saved_bytes as f64);
-        if governor.sizes.len() == MAX_SIZES {
-            governor.sizes.remove(0);
+        if self.profiles.len() == MAX_PROFILES {
+            self.profiles.remove(0);
         }
-        governor.sizes.push(Size {
-            start,
-            memory,
-            front,
-        });
-    });
-}
-
-impl Start {
-    fn covers(&self, other: &Self) -> bool {
-        (self.serial, self.dims.len()) == (other.serial, other.dims.len())
-            && self
-                .dims
-                .iter()
-                .zip(&other.dims)
-                .all(|(own, other)| own >= other)
+        self.profiles.push(SizeProfile { key, memory, front });
     }
-}
 
-impl Governor {
-    fn begin(&mut self, cap: Cap, name: &Name, inputs: &[Tensor]) -> Pass {
-        let block = name.key();
-        let start = Start {
-            block: block.to_owned(),
+    fn begin_pass(&mut self, cap: Cap, name: &BlockName, inputs: &[Tensor]) -> CurrentPass {
+        let key = PassKey {
+            block: name.key().to_owned(),
             serial: name.serial(),
             dims: inputs.iter().flat_map(Tensor::dims).copied().collect(),
         };
-        let covering = self.sizes.iter().filter(|size| size.start.covers(&start));
-        let Some(Size { memory, front, .. }) =
-            covering.min_by_key(|it| it.front.smallest().variable_bytes)
-        else {
-            return Pass { start, kept: None };
+        let covering = self.profiles.iter().filter(|known| known.key.covers(&key));
+        let closest = covering.min_by_key(|profile| profile.front.smallest().variable_bytes);
+        let Some(SizeProfile { memory, front, .. }) = closest else {
+            return CurrentPass { key, kept: None };
         };
 
-        // What is held is measured anew, as it may now include accumulated gradients.
-        let before = memory
-            .stages
-            .iter()
-            .take_while(|stage| stage.name.as_deref() != Some(block));
+        // The allocated bytes are read again, as they may now include accumulated gradients.
+        let is_other_stage = |stage: &&Stage| stage.name.as_ref() != Some(&key.block);
+        let before = memory.stages.iter().take_while(is_other_stage);
         let in_this_pass: u64 = before.map(|stage| stage.footprint.saved_bytes).sum();
-        let held = inputs
-            .first()
-            .and_then(|input| held_bytes(input.device()))
-            .unwrap_or(0);
-        let fixed = memory
-            .fixed_bytes()
-            .max(held.saturating_sub(in_this_pass) + memory.gradient_bytes);
+        let device = inputs.first().map(Tensor::device);
+        let allocated = device.and_then(allocated_bytes).unwrap_or(0);
+        let outside_pass = allocated.saturating_sub(in_this_pass) + memory.gradient_bytes;
+        let fixed = memory.fixed_bytes().max(outside_pass);
         let cap_bytes = cap.bytes(fixed + memory.level(|_| false).peak_bytes);
-        let choice = cap_bytes
-            .checked_sub(fixed)
-            .and_then(|room| front.within(room));
+        let room = cap_bytes.checked_sub(fixed);
+        let choice = room.and_then(|room| front.within(room));
         if choice.is_none() && !std::mem::replace(&mut self.has_warned, true) {
             let smallest_bytes = fixed + front.smallest().variable_bytes;
-            warn(Warning::OverCap {
+            capture::warn(Warning::OverCap {
                 cap_bytes,
                 smallest_bytes,
             });
@@ -147,6 +127,6 @@ impl Governor {
         let recomputed = &choice.unwrap_or(front.smallest()).recomputed;
         let names = memory.stages.iter().filter_map(|stage| stage.name.clone());
         let kept = Some(names.filter(|name| !recomputed.contains(name)).collect());
-        Pass { start, kept }
+        CurrentPass { key, kept }
     }
 }

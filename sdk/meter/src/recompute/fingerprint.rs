@@ -1,5 +1,6 @@
-//! What a block's gradients depend on. Its result alone does not show that: behind a weight that is
-//! still zero, another dropout mask gives the same result and another gradient.
+//! A fingerprint of all that a block's gradients depend on, to check that its two runs did the
+//! same. Comparing results is not enough: behind a weight that is still zero, another dropout mask
+//! gives the same result and another gradient.
 
 use std::hash::{Hash, Hasher};
 use std::mem::discriminant;
@@ -9,14 +10,15 @@ use candle_core::op::Op;
 use candle_core::{DType, Result, Tensor};
 use rustc_hash::{FxHashMap, FxHasher};
 
+use super::compare::are_equal;
 use super::layout::{order_in_memory, permuted};
-use super::reproduction::are_equal;
-use crate::capture::{inputs, operator, ordinal};
+use crate::graph::{inputs, operator, tensor_id};
 
-/// So many elements go into one weighted sum.
+/// This many elements go into one weighted sum.
 const CHUNK: usize = 256;
-/// An infinite element of a mask would hide the others in its sum.
-const LARGEST: f32 = 1e18;
+/// Elements are clamped to this, because an infinite one in a mask would hide the others in its
+/// sum.
+const MAX_MAGNITUDE: f32 = 1e18;
 
 static WEIGHTS: LazyLock<[f32; CHUNK]> = LazyLock::new(|| {
     let mut generator = fastrand::Rng::with_seed(0);
@@ -24,11 +26,11 @@ static WEIGHTS: LazyLock<[f32; CHUNK]> = LazyLock::new(|| {
 });
 
 pub(super) struct Fingerprint {
-    /// The numbers of the variables, but for those that stand in for inputs.
+    /// The ids of the variables, except the copies of inputs.
     pub(super) variables: Vec<usize>,
     /// A hash of the operators, their parameters and how they are connected.
     structure: u64,
-    /// Of the constants that enter the graph, and of custom operators' results.
+    /// Checksums of the constants that enter the graph, and of custom operators' results.
     checksums: Vec<Tensor>,
 }
 
@@ -37,17 +39,17 @@ impl Fingerprint {
     pub(super) fn of(
         nodes: &[&Tensor],
         block_inputs: &[Tensor],
-        stand_ins: &[usize],
+        proxies: &[usize],
     ) -> Result<Option<Self>> {
         let given = block_inputs.iter().chain(nodes.iter().copied());
-        let mut places: FxHashMap<_, _> = given.map(Tensor::id).zip(0usize..).collect();
-        let mut next_place = block_inputs.len() + nodes.len();
+        let mut indices: FxHashMap<_, _> = given.map(Tensor::id).zip(0usize..).collect();
+        let mut next_index = block_inputs.len() + nodes.len();
         let (mut variables, mut checksums) = (Vec::new(), Vec::new());
         let mut hasher = FxHasher::default();
         for node in nodes {
             node.dims().hash(&mut hasher);
             if node.is_variable() {
-                variables.extend(Some(ordinal(node)).filter(|number| !stand_ins.contains(number)));
+                variables.extend(Some(tensor_id(node)).filter(|id| !proxies.contains(id)));
                 continue;
             }
             let Some((op, inputs)) = operator(node).and_then(|op| Some((op, inputs(op)?))) else {
@@ -55,14 +57,14 @@ impl Fingerprint {
             };
             hash_parameters(op, &mut hasher);
             for input in inputs {
-                let place = *places.entry(input.id()).or_insert(next_place);
-                if place == next_place {
-                    next_place += 1;
+                let index = *indices.entry(input.id()).or_insert(next_index);
+                if index == next_index {
+                    next_index += 1;
                     checksums.extend(checksum(input, !matches!(op, Op::Matmul(..)))?);
                 }
-                place.hash(&mut hasher);
+                index.hash(&mut hasher);
             }
-            // It may draw numbers of its own, as a fused dropout does.
+            // A custom operator may draw random numbers of its own, as a fused dropout does.
             if let Op::CustomOp1(..) | Op::CustomOp2(..) | Op::CustomOp3(..) = op {
                 checksums.extend(checksum(node, true)?);
             }
@@ -70,7 +72,7 @@ impl Fingerprint {
         Ok(Some(Self {
             variables,
             structure: hasher.finish(),
-            checksums: joined(&checksums)?,
+            checksums: concatenate(&checksums)?,
         }))
     }
 
@@ -88,7 +90,7 @@ impl Fingerprint {
     }
 }
 
-/// Those that the shapes do not imply.
+/// Hashes the operator, and those of its parameters that the shapes do not imply.
 fn hash_parameters(op: &Op, hasher: &mut FxHasher) {
     discriminant(op).hash(hasher);
     match op {
@@ -96,8 +98,10 @@ fn hash_parameters(op: &Op, hasher: &mut FxHasher) {
         Op::Binary(.., kind) => discriminant(kind).hash(hasher),
         Op::Reduce(_, kind, dims) => (discriminant(kind), dims).hash(hasher),
         Op::Affine { mul, add, .. } => [mul.to_bits(), add.to_bits()].hash(hasher),
-        Op::Elu(_, number) | Op::Powf(_, number) => number.to_bits().hash(hasher),
-        Op::Narrow(_, dim, place, _) | Op::Transpose(_, dim, place) => (dim, place).hash(hasher),
+        Op::Elu(_, value) | Op::Powf(_, value) => value.to_bits().hash(hasher),
+        Op::Narrow(_, dim, position, _) | Op::Transpose(_, dim, position) => {
+            (dim, position).hash(hasher)
+        }
         Op::Permute(_, dims) => dims.hash(hasher),
         Op::Cat(_, index)
         | Op::Gather(.., index)
@@ -129,29 +133,24 @@ pub(super) fn checksum(tensor: &Tensor, may_be_infinite: bool) -> Result<Vec<Ten
     let (chunks, rest) = (elements.elem_count() / CHUNK, elements.elem_count() % CHUNK);
     let mut sums = Vec::new();
     if rest > 0 {
-        sums.push(
-            elements
-                .narrow(0, chunks * CHUNK, rest)?
-                .force_contiguous()?,
-        );
+        let left_over = elements.narrow(0, chunks * CHUNK, rest)?;
+        sums.push(left_over.force_contiguous()?);
     }
     if chunks > 0 {
         if may_be_infinite && tensor.dtype().is_float() {
-            elements = elements.clamp(-LARGEST, LARGEST)?;
+            elements = elements.clamp(-MAX_MAGNITUDE, MAX_MAGNITUDE)?;
         }
         let weights = Tensor::from_slice(&*WEIGHTS, (CHUNK, 1), tensor.device())?;
         let rows = elements.narrow(0, 0, chunks * CHUNK)?;
-        sums.push(
-            rows.reshape((chunks, CHUNK))?
-                .matmul(&weights)?
-                .flatten_all()?,
-        );
+        let weighted = rows.reshape((chunks, CHUNK))?.matmul(&weights)?;
+        sums.push(weighted.flatten_all()?);
     }
     Ok(sums)
 }
 
-/// One tensor for each stretch that is on one device, so that comparing waits once.
-fn joined(checksums: &[Tensor]) -> Result<Vec<Tensor>> {
-    let stretches = checksums.chunk_by(|a, b| a.device().same_device(b.device()));
-    stretches.map(|stretch| Tensor::cat(stretch, 0)).collect()
+/// Concatenates consecutive checksums that are on one device, so that a comparison waits for it
+/// only once.
+fn concatenate(checksums: &[Tensor]) -> Result<Vec<Tensor>> {
+    let groups = checksums.chunk_by(|a, b| a.device().same_device(b.device()));
+    groups.map(|group| Tensor::cat(group, 0)).collect()
 }

@@ -1,10 +1,11 @@
-//! The order of a tensor's dimensions in memory, which decides the kernels that run on it.
+//! Preserves the order of a tensor's dimensions in memory, which decides the kernels that run on
+//! it.
 
 use std::cmp::Reverse;
 
 use candle_core::{Result, Tensor};
 
-/// From the dimension with the longest stride to the one with the shortest.
+/// The dimensions, from the one with the longest stride to the one with the shortest.
 pub(super) fn order_in_memory(tensor: &Tensor) -> Vec<usize> {
     let mut order: Vec<_> = (0..tensor.rank()).collect();
     if !tensor.is_contiguous() && !tensor.stride().contains(&0) {

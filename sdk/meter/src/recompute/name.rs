@@ -1,19 +1,20 @@
-//! What a plan calls a block, and what is known of that very block.
+//! A block's identity: the name that plans use for it, and what is known about that block.
 
-use std::cell::Cell;
 use std::collections::BTreeSet;
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+use std::sync::{Mutex, MutexGuard};
 
-use crate::capture::shortened;
+use crate::capture::truncate_name;
+use crate::sync::lock;
 
-/// It is unique among the blocks that exist, and the same in each process that builds the same model.
-pub(super) struct Name {
+/// The key is unique among the blocks that exist, and the same in each process that builds the same
+/// model.
+pub(super) struct BlockName {
     key: String,
     given_bytes: usize,
-    /// Another model's block may take the key later, but never this.
+    /// Another model's block may reuse the key later, but never the serial.
     serial: u64,
-    /// In evaluation, and in training.
+    /// One for evaluation, and one for training.
     modes: [Mode; 2],
 }
 
@@ -24,27 +25,24 @@ struct Mode {
     is_kept: AtomicBool,
 }
 
-thread_local! {
-    static KEPT_CALLS: Cell<u64> = const { Cell::new(0) };
+/// The keys of the blocks that exist.
+fn keys_in_use() -> MutexGuard<'static, BTreeSet<String>> {
+    static KEYS: Mutex<BTreeSet<String>> = Mutex::new(BTreeSet::new());
+    lock(&KEYS)
 }
 
-fn claimed() -> MutexGuard<'static, BTreeSet<String>> {
-    static CLAIMED: Mutex<BTreeSet<String>> = Mutex::new(BTreeSet::new());
-    CLAIMED.lock().unwrap_or_else(PoisonError::into_inner)
-}
-
-impl Name {
-    pub(super) fn claim(given: &str) -> Self {
-        let (given, mut claimed) = (shortened(given), claimed());
-        let (mut key, mut namesakes) = (given.to_owned(), 0);
-        while claimed.contains(&key) {
-            namesakes += 1;
-            key = format!("{given}#{namesakes}");
+impl BlockName {
+    pub(super) fn register(given: &str) -> Self {
+        let (given, mut keys_in_use) = (truncate_name(given), keys_in_use());
+        let (mut key, mut duplicates) = (given.to_owned(), 0);
+        while keys_in_use.contains(&key) {
+            duplicates += 1;
+            key = format!("{given}#{duplicates}");
         }
-        claimed.insert(key.clone());
+        keys_in_use.insert(key.clone());
         let given_bytes = given.len();
         static SERIALS: AtomicU64 = AtomicU64::new(0);
-        let serial = SERIALS.fetch_add(1, Ordering::Relaxed);
+        let serial = SERIALS.fetch_add(1, Relaxed);
         Self {
             key,
             given_bytes,
@@ -53,38 +51,29 @@ impl Name {
         }
     }
 
-    pub(super) fn is_any_claimed(keys: &BTreeSet<String>) -> bool {
-        !claimed().is_disjoint(keys)
+    pub(super) fn any_exists(keys: &BTreeSet<String>) -> bool {
+        !keys_in_use().is_disjoint(keys)
     }
 
     pub(super) fn serial(&self) -> u64 {
         self.serial
     }
 
-    /// Returns whether it is the first that is recomputed in this mode.
-    pub(super) fn note_call(&self, trains: bool) -> bool {
-        let mode = &self.modes[usize::from(trains)];
-        !mode.has_been_called.swap(true, Ordering::Relaxed)
+    /// Notes a recomputed call, and returns whether it is the first in this mode.
+    pub(super) fn note_call(&self, is_training: bool) -> bool {
+        let mode = &self.modes[usize::from(is_training)];
+        !mode.has_been_called.swap(true, Relaxed)
     }
 
-    /// Notes that it cannot run twice in this mode.
-    pub(super) fn keep(&self, trains: bool) {
-        self.modes[usize::from(trains)]
+    /// Notes that the block cannot run twice in this mode.
+    pub(super) fn set_kept(&self, is_training: bool) {
+        self.modes[usize::from(is_training)]
             .is_kept
-            .store(true, Ordering::Relaxed);
-        KEPT_CALLS.set(KEPT_CALLS.get() + 1);
+            .store(true, Relaxed);
     }
 
-    pub(super) fn is_kept(&self, trains: bool) -> bool {
-        self.modes[usize::from(trains)]
-            .is_kept
-            .load(Ordering::Relaxed)
-    }
-
-    /// Rises when a call on this thread proves that its block cannot run twice. The blocks around it
-    /// cannot see that call's graph.
-    pub(super) fn kept_calls() -> u64 {
-        KEPT_CALLS.get()
+    pub(super) fn is_kept(&self, is_training: bool) -> bool {
+        self.modes[usize::from(is_training)].is_kept.load(Relaxed)
     }
 
     pub(super) fn key(&self) -> &str {
@@ -96,8 +85,8 @@ impl Name {
     }
 }
 
-impl Drop for Name {
+impl Drop for BlockName {
     fn drop(&mut self) {
-        claimed().remove(&self.key);
+        keys_in_use().remove(&self.key);
     }
 }

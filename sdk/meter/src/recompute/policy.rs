@@ -1,109 +1,138 @@
-//! Who decides which blocks are recomputed.
+//! Decides which blocks are recomputed, by the [`MemoryPolicy`] that is in force in the process.
 
 use std::collections::BTreeSet;
 use std::path::Path;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, LazyLock, PoisonError, RwLock};
 
 use candle_core::Tensor;
 use candle_meter_analysis::plan::{Cap, kept_blocks};
+use candle_meter_input::Variables;
 
-use super::name::Name;
-use super::{cap, warn};
-use crate::Error;
+use super::local::STATE;
+use super::name::BlockName;
+use crate::capture;
+use crate::config::MemoryPolicy;
+use crate::error::Error;
 use crate::warning::Warning;
 
 const VARIABLE: &str = "CANDLE_METER_MEMORY";
-const A_POLICY: &str = "`off`, `all`, a size such as 8GiB, a share such as 60%, or a plan's file";
+const EXPECTED_POLICY: &str =
+    "`off`, `all`, a size such as 8GiB, a share such as 60%, or a file from `candle-meter plan`";
 
-/// The policies of the meters that exist, the newest last.
-static CHOSEN: RwLock<Vec<Arc<Policy>>> = RwLock::new(Vec::new());
+/// The policies of the meters that exist. The last is in force.
+static INSTALLED: RwLock<Vec<Arc<Policy>>> = RwLock::new(Vec::new());
 
+/// A [`MemoryPolicy`] that has been checked, and whose plan file has been read.
 #[derive(Debug)]
 pub(crate) enum Policy {
     Off,
     All,
-    /// A block that the plan does not know is recomputed, which is the safe side.
+    /// A block that the plan does not name is recomputed, which is the safe side.
     Plan {
         kept: BTreeSet<String>,
+        /// Whether the plan has been compared with the model's blocks.
         is_checked: AtomicBool,
     },
     Cap(Cap),
 }
 
-/// Keeps a policy in force for the whole process.
-pub(crate) struct Tenure(Arc<Policy>);
+/// Keeps a policy in force for the whole process, until it is dropped.
+pub(crate) struct PolicyGuard(Arc<Policy>);
 
 impl Policy {
-    /// The variable's, or else what the program has `chosen`.
-    pub(crate) fn read(chosen: Option<&str>) -> Result<Option<Self>, Error> {
-        let variable = std::env::var_os(VARIABLE).filter(|value| !value.is_empty());
-        match variable {
-            Some(value) => Some(Self::parse(VARIABLE, &value.to_string_lossy())),
-            None => chosen.map(|value| Self::parse("memory", value)),
-        }
-        .transpose()
+    /// The policy in the environment variable, or else the one that the program has `chosen`.
+    pub(crate) fn resolve(chosen: Option<&MemoryPolicy>) -> Result<Option<Self>, Error> {
+        const SETTING: &str = "memory";
+        let policy = match (Variables::PROCESS.text(VARIABLE), chosen) {
+            (Some(text), _) => Self::parse(VARIABLE, &text)?,
+            (_, None) => return Ok(None),
+            (_, Some(MemoryPolicy::Off)) => Self::Off,
+            (_, Some(MemoryPolicy::All)) => Self::All,
+            (_, Some(MemoryPolicy::Bytes(bytes))) => Self::cap(SETTING, &bytes.to_string())?,
+            (_, Some(MemoryPolicy::Percent(percent))) => {
+                Self::cap(SETTING, &format!("{percent}%"))?
+            }
+            (_, Some(MemoryPolicy::Plan(file))) => Self::plan(SETTING, file)?,
+            (_, Some(MemoryPolicy::Text(text))) => Self::parse(SETTING, text)?,
+        };
+        Ok(Some(policy))
     }
 
-    fn parse(setting: &str, value: &str) -> Result<Self, Error> {
-        match (&*value.trim().to_lowercase(), value.parse()) {
-            ("off" | "none" | "never", _) => Ok(Self::Off),
-            ("all" | "on" | "always", _) => Ok(Self::All),
-            // A bare `60` is surely meant as a share.
-            (_, Ok(Cap::Bytes(..=100))) => Err(Error::expected(setting, value, A_POLICY)),
-            (_, Ok(cap)) => Ok(Self::Cap(cap)),
-            _ => kept_blocks(Path::new(value))
-                .map(|kept| Self::Plan {
-                    kept,
-                    is_checked: AtomicBool::new(false),
-                })
-                .map_err(|error| Error::expected(setting, value, &format!("{A_POLICY} ({error})"))),
+    fn parse(setting: &str, text: &str) -> Result<Self, Error> {
+        match &*text.trim().to_lowercase() {
+            "off" | "none" | "never" => Ok(Self::Off),
+            "all" | "on" | "always" => Ok(Self::All),
+            _ if text.parse::<Cap>().is_ok() => Self::cap(setting, text),
+            _ => Self::plan(setting, Path::new(text)),
         }
     }
 
-    pub(crate) fn install(self) -> Tenure {
+    /// A typed cap comes here as text too, so that both forms have the same limits.
+    fn cap(setting: &str, text: &str) -> Result<Self, Error> {
+        match text.parse() {
+            // A bare `60` is surely meant as a percentage.
+            Ok(Cap::Bytes(..=100)) | Err(_) => Err(Error::expected(setting, text, EXPECTED_POLICY)),
+            Ok(cap) => Ok(Self::Cap(cap)),
+        }
+    }
+
+    fn plan(setting: &str, file: &Path) -> Result<Self, Error> {
+        let kept = kept_blocks(file).map_err(|error| {
+            Error::expected(
+                setting,
+                file.display(),
+                &format!("{EXPECTED_POLICY} ({error})"),
+            )
+        })?;
+        let is_checked = AtomicBool::new(false);
+        Ok(Self::Plan { kept, is_checked })
+    }
+
+    pub(crate) fn install(self) -> PolicyGuard {
+        let mut installed = INSTALLED.write().unwrap_or_else(PoisonError::into_inner);
         let policy = Arc::new(self);
-        CHOSEN
-            .write()
-            .unwrap_or_else(PoisonError::into_inner)
-            .push(policy.clone());
-        Tenure(policy)
+        installed.push(policy.clone());
+        PolicyGuard(policy)
     }
 }
 
-impl Drop for Tenure {
+impl Drop for PolicyGuard {
     fn drop(&mut self) {
-        let mut chosen = CHOSEN.write().unwrap_or_else(PoisonError::into_inner);
-        chosen.retain(|policy| !Arc::ptr_eq(policy, &self.0));
+        let mut installed = INSTALLED.write().unwrap_or_else(PoisonError::into_inner);
+        installed.retain(|policy| !Arc::ptr_eq(policy, &self.0));
     }
 }
 
-pub(super) fn recomputes(name: &Name, inputs: &[Tensor]) -> candle_core::Result<bool> {
-    static WITHOUT_A_METER: LazyLock<Result<Arc<Policy>, String>> = LazyLock::new(|| {
-        let policy = Policy::read(None).map_err(|error| error.to_string())?;
+/// The newest meter's policy, or else the one in the environment variable.
+fn current() -> Result<Arc<Policy>, String> {
+    static FROM_VARIABLE: LazyLock<Result<Arc<Policy>, String>> = LazyLock::new(|| {
+        let policy = Policy::resolve(None).map_err(|error| error.to_string())?;
         Ok(policy.unwrap_or(Policy::Off).into())
     });
-    let chosen = CHOSEN
-        .read()
-        .unwrap_or_else(PoisonError::into_inner)
-        .last()
-        .cloned();
-    let policy = chosen
-        .map_or_else(|| WITHOUT_A_METER.clone(), Ok)
-        .map_err(candle_core::Error::msg)?;
-    Ok(match &*policy {
+    let installed = INSTALLED.read().unwrap_or_else(PoisonError::into_inner);
+    (installed.last().cloned()).map_or_else(|| FROM_VARIABLE.clone(), Ok)
+}
+
+pub(super) fn should_recompute(name: &BlockName, inputs: &[Tensor]) -> candle_core::Result<bool> {
+    Ok(match &*current().map_err(candle_core::Error::msg)? {
         Policy::Off => false,
         Policy::All => true,
         Policy::Plan { kept, is_checked } => {
-            // By the first call, the model has made all of its blocks.
-            if !is_checked.swap(true, Ordering::Relaxed)
+            // By the first call, the model has created all of its blocks.
+            if !is_checked.swap(true, Relaxed)
                 && let Some(example) = kept.first()
-                && !Name::is_any_claimed(kept)
+                && !BlockName::any_exists(kept)
             {
-                warn(Warning::UnusedPlan(example.clone()));
+                capture::warn(Warning::UnusedPlan(example.clone()));
             }
             !kept.contains(name.key())
         }
-        Policy::Cap(size) => cap::recomputes(*size, name, inputs),
+        Policy::Cap(cap) => STATE.with(|state| {
+            state
+                .planner
+                .borrow_mut()
+                .should_recompute(*cap, name, inputs)
+        }),
     })
 }

@@ -1,48 +1,49 @@
-//! From traces to records.
+//! Turns each trace into records: a step, the layer calls outside steps, or a phase.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
+use candle_meter_record::clock::Instant;
 use candle_meter_record::{
     Call, Graph, Interval, LayerCost, LayerId, Nanos, OutOfStepCalls, Phase, Record, Reference,
     Step,
 };
-use quanta::Instant;
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::anchor::Anchor;
-use super::carried::{Carried, unmark_unrelated_fetches};
-use super::clocks::Clocks;
-use super::cut;
+use super::attribution::Attribution;
+use super::clock_alignment::ClockAligner;
 use super::declarations::Declarations;
-use super::inheritance::Inheritance;
+use super::gradient_cut;
+use super::graph_leak::GraphLeakDetector;
 use super::instances::{Instances, Placement};
 use super::output::Output;
 use super::parameters::Parameters;
+use super::pending::{PendingTime, unmark_unrelated_fetches};
 use super::step_counter::StepCounter;
-use super::timeline::{Split, Timeline};
-use super::uses::Uses;
-use crate::capture::{Activity, CallId, Pace, StepFacts, Subject, Trace};
-use crate::spans;
+use super::timeline::{TimeSplit, Timeline};
+use super::timelines::Timelines;
+use crate::capture::{Activity, SlowStepDetector, StepInfo, Trace, TraceKind, spans_are_missing};
+use crate::graph::CallId;
 use crate::warning::Warning;
 
 pub(super) struct Assembler {
     started: Instant,
     warmup_steps: u64,
     steps: StepCounter,
-    anchor: Anchor,
+    aligner: ClockAligner,
     calibrated_kinds: BTreeSet<String>,
-    carried: Carried,
-    /// By phase, on a device's clock. On the host's, the training thread keeps the pace itself.
-    paces: FxHashMap<Arc<str>, Pace>,
+    pending: PendingTime,
+    /// One for each phase, used on a device's clock. On the host's clock, the training thread
+    /// detects slow steps itself.
+    slow_steps: FxHashMap<Arc<str>, SlowStepDetector>,
     pub(super) found_a_slow_step: bool,
     /// What the last detailed step cost the device.
     pub(super) device_cost: Nanos,
     instances: Instances,
     parameters: Parameters,
     declarations: Declarations,
-    inheritance: Inheritance,
+    leak_detector: GraphLeakDetector,
 }
 
 impl Assembler {
@@ -51,16 +52,16 @@ impl Assembler {
             started,
             warmup_steps,
             steps: StepCounter::new(has_variables),
-            anchor: Anchor::default(),
+            aligner: ClockAligner::default(),
             calibrated_kinds: BTreeSet::new(),
-            carried: Carried::default(),
-            paces: FxHashMap::default(),
+            pending: PendingTime::default(),
+            slow_steps: FxHashMap::default(),
             found_a_slow_step: false,
             device_cost: Nanos::ZERO,
             instances: Instances::new(),
             parameters: Parameters::default(),
             declarations: Declarations::default(),
-            inheritance: Inheritance::default(),
+            leak_detector: GraphLeakDetector::default(),
         }
     }
 
@@ -71,40 +72,40 @@ impl Assembler {
         self.steps.missed_a_pass |= trace.missed_a_pass;
         unmark_unrelated_fetches(trace);
         let host = Timeline::on_host(trace);
-        let clocks = match Timeline::on_device(trace) {
-            Ok(Some(run)) => Clocks {
-                start: self.anchor.place(trace, &run, self.started),
+        let timelines = match Timeline::on_device(trace) {
+            Ok(Some(run)) => Timelines {
+                start: self.aligner.start_of(trace, &run, self.started),
                 run,
                 host: Some(host),
             },
-            Ok(None) => Clocks {
+            Ok(None) => Timelines {
                 run: host,
                 host: None,
                 start: (trace.marks[0].at - self.started).into(),
             },
-            // The host's times must never pass for the device's.
+            // The step is dropped, because the host's times must never be reported as the device's.
             Err(fault) => {
                 output.warn(Warning::DeviceClock(fault));
                 let steps = trace.is_step().into();
                 return output.record(&Record::dropped_steps(steps));
             }
         };
-        match &trace.subject {
-            Subject::Step(facts) => {
-                let step = self.step(trace, facts, &clocks, output);
+        match &trace.kind {
+            TraceKind::Step(info) => {
+                let step = self.step(trace, info, &timelines, output);
                 output.record(&Record::Step(step));
             }
-            Subject::OutOfStepCalls => self.add_loose(trace, &clocks, output),
-            Subject::Phase(reference) => {
+            TraceKind::OutOfStepCalls => self.add_out_of_step(trace, &timelines, output),
+            TraceKind::Phase(reference) => {
                 if let Some(Reference::Kind(kind)) = reference {
                     self.calibrated_kinds.insert(kind.clone());
                 }
-                self.carried.take(&trace.phase, &[]);
+                self.pending.take(&trace.phase, &[]);
                 output.record(&Record::Phase(Phase {
                     path: trace.phase.clone(),
                     start_ns: (trace.marks[0].at - self.started).into(),
-                    duration_ns: clocks.run.between(0, 1),
-                    device_start_ns: clocks.host.is_some().then_some(clocks.start),
+                    duration_ns: timelines.run.between(0, 1),
+                    device_start_ns: timelines.host.is_some().then_some(timelines.start),
                     reference: reference.clone(),
                 }));
             }
@@ -127,111 +128,107 @@ impl Assembler {
     fn step(
         &mut self,
         trace: &Trace,
-        facts: &StepFacts,
-        clocks: &Clocks,
+        info: &StepInfo,
+        timelines: &Timelines,
         output: &mut Output,
     ) -> Step {
-        let earlier_steps = self.steps.count(trace, facts);
-        let unmetered = facts
+        let earlier_steps = self.steps.count(trace, info);
+        let unmetered = info
             .unmetered_backward
             .then_some(Warning::UnmeteredBackward);
         if let Some(warning) = unmetered.or_else(|| self.steps.warning_so_far()) {
             output.warn(warning);
         }
 
-        let [carried, carried_on_host] = self.carried.take(&trace.phase, &facts.unrelated_loaders);
-        let uses = Uses::new(trace, carried.data_ns > Nanos::ZERO);
-        let (mut split, mut host) = clocks.split(trace, &uses);
+        let [pending, pending_on_host] = self.pending.take(&trace.phase, &info.unrelated_loaders);
+        let attribution = Attribution::new(trace, pending.data_ns > Nanos::ZERO);
+        let (mut split, mut host) = timelines.split(trace, &attribution);
         if host.is_some() && trace.has_detail() {
             self.device_cost = split.parts.meter_ns;
         }
-        split.parts += carried;
+        split.parts += pending;
         if let Some(host) = &mut host {
-            host.parts += carried_on_host;
+            host.parts += pending_on_host;
         }
         let start_ns = (trace.marks[first_mark(trace)].at - self.started).into();
-        let mut ran = clocks.run.intervals(trace, clocks.start);
+        let mut ran = timelines.run.intervals(trace, timelines.start);
         if ran == [Interval::lasting(start_ns, split.parts.total())] {
             ran.clear();
         }
         let warmup = earlier_steps < self.warmup_steps;
         let slow = match host {
             Some(_) => !warmup && self.is_slow_on_device(trace, split.parts.total()),
-            None => facts.slow,
+            None => info.slow,
         };
         let (calls, slot_of_call) = self.calls(trace, &split, host.as_ref(), output);
         let path = |call: CallId| {
             self.declarations
                 .path(calls[*slot_of_call.get(call.index())?].layer)
         };
-        let mut findings: Vec<_> = self
-            .inheritance
-            .add(trace, facts.index, path)
-            .into_iter()
-            .collect();
-        let census = trace.census.as_ref();
-        if let Some((gradients, cut)) = census.and_then(|it| cut::examine(trace, it, path)) {
+        let leak = self.leak_detector.add(trace, info.index, path);
+        let diagnosis = (trace.coverage.as_ref())
+            .and_then(|coverage| gradient_cut::diagnose(trace, coverage, path));
+        let (gradients, finding) = diagnosis.unzip();
+        if let Some(gradients) = gradients {
             output.record(&Record::Gradients(gradients));
-            findings.extend(cut.map(|cut| cut.since(facts.index)));
         }
-        findings
-            .into_iter()
-            .for_each(|finding| output.report(finding));
-        if let Some(weighing) = &trace.weighing {
-            let mut memory = weighing.memory.clone();
-            for (stage, &call) in memory.stages.iter_mut().zip(&weighing.calls) {
+        let finding = finding.flatten().map(|finding| finding.since(info.index));
+        for finding in leak.into_iter().chain(finding) {
+            output.report(finding);
+        }
+        if let Some(snapshot) = &trace.memory {
+            let mut memory = snapshot.memory.clone();
+            for (stage, &call) in memory.stages.iter_mut().zip(&snapshot.calls) {
                 stage.path = path(call).map(String::from);
             }
-            memory.samples = facts
-                .values
-                .samples
-                .map(|all| all / u64::from(trace.passes.max(1)));
-            if trace.passes > 1 {
-                // Accumulation holds the sum so far during the next pass.
+            let passes = u64::from(trace.passes.max(1));
+            memory.samples = info.values.samples.map(|samples| samples / passes);
+            if passes > 1 {
+                // Gradient accumulation keeps the sum so far in memory during the next pass.
                 *memory.other_bytes.get_or_insert(0) += memory.gradient_bytes;
             }
             output.record(&Record::Memory(memory));
         }
-        if earlier_steps == 0 && calls.len() == 1 && spans::are_missing() {
+        if earlier_steps == 0 && calls.len() == 1 && spans_are_missing() {
             output.warn(Warning::NoSpans);
         }
         Step {
-            index: facts.index,
+            index: info.index,
             phase: trace.phase.clone(),
             start_ns,
             ran,
-            training: facts.is_training(),
+            training: info.is_training(),
             warmup,
             slow,
             parts: split.parts,
             host: host.as_ref().map(|host| host.parts),
-            data_basis: uses.data_basis,
-            values: facts.values.clone(),
+            data_basis: attribution.data_basis,
+            values: info.values.clone(),
             timeline: match slow || trace.has_detail() {
-                true => clocks.stretches(&uses, &slot_of_call),
+                true => timelines.segments(&attribution, &slot_of_call),
                 false => Vec::new(),
             },
             calls,
-            detail_cost_ns: facts.detail_cost.map(Nanos::from),
-            detail_weight: Some(facts.detail_weight)
+            detail_cost_ns: info.detail_cost.map(Nanos::from),
+            detail_weight: Some(info.detail_weight)
                 .filter(|&weight| trace.has_detail() && weight != 1),
-            traceparent: (facts.traceparent.as_deref())
+            traceparent: (info.traceparent.as_deref())
                 .filter(|_| slow || trace.has_detail())
                 .map(Box::from),
         }
     }
 
     fn is_slow_on_device(&mut self, trace: &Trace, time: Nanos) -> bool {
-        let pace = self.paces.entry(trace.phase.clone()).or_default();
-        let is_slow = pace.is_slow(Duration::from_nanos(time.0));
+        let detector = self.slow_steps.entry(trace.phase.clone()).or_default();
+        let is_slow = detector.is_slow(Duration::from_nanos(time.0));
         self.found_a_slow_step |= is_slow;
         is_slow
     }
 
-    fn add_loose(&mut self, trace: &Trace, clocks: &Clocks, output: &mut Output) {
-        let uses = Uses::new(trace, false);
-        let (split, host) = clocks.split(trace, &uses);
-        self.carried.add(trace, clocks);
+    fn add_out_of_step(&mut self, trace: &Trace, timelines: &Timelines, output: &mut Output) {
+        let attribution = Attribution::new(trace, false);
+        let (split, host) = timelines.split(trace, &attribution);
+        self.pending.add(trace, timelines);
 
         let mut costs = BTreeMap::<LayerId, LayerCost>::new();
         for call in self.calls(trace, &split, host.as_ref(), output).0 {
@@ -248,13 +245,13 @@ impl Assembler {
         }
     }
 
-    /// The calls to store, and the place among them of each of the trace's. Also declares the layers
-    /// that are new, or of which more is now known.
+    /// Returns the calls to store, and for each of the trace's calls its index among them. Also
+    /// declares the layers that are new, or about which more is now known.
     fn calls(
         &mut self,
         trace: &Trace,
-        split: &Split,
-        host: Option<&Split>,
+        split: &TimeSplit,
+        host: Option<&TimeSplit>,
         output: &mut Output,
     ) -> (Vec<Call>, Vec<usize>) {
         if !trace.has_detail() {
@@ -264,10 +261,10 @@ impl Assembler {
         if let Some(limit) = placement.limit {
             output.warn(Warning::Limit(limit));
         }
-        let learnt = self.parameters.learn(trace, &placement);
+        let changes = self.parameters.update(trace, &placement);
         let (rows, renumbered) = (self.instances.rows(), placement.renumbered);
         self.declarations
-            .update(rows, &self.parameters, learnt, renumbered, output);
+            .update(rows, &self.parameters, changes, renumbered, output);
 
         let mut calls: Vec<Call> = (placement.slots.iter())
             .map(|slot| Call {
@@ -287,6 +284,7 @@ impl Assembler {
     }
 }
 
+/// The index of the first mark that counts towards the trace's own time.
 fn first_mark(trace: &Trace) -> usize {
     let counted = trace
         .marks
@@ -295,22 +293,24 @@ fn first_mark(trace: &Trace) -> usize {
     counted.unwrap_or(0)
 }
 
+/// Adds to each call its number of nodes, their memory, and the shape of its result.
 fn add_graphs(trace: &Trace, placement: &Placement, calls: &mut [Call]) {
     let mut newest_result = vec![0; calls.len()];
     // Two backward passes may go through the same nodes.
     let mut counted = FxHashSet::default();
-    for (index, survey) in trace.graphs().enumerate() {
-        let is_dropped = index < trace.dropped_surveys.len();
-        // An address is reused once its graph is freed, so it tells storages apart in one pass only.
-        let mut storages: FxHashSet<usize> = survey
+    for (index, snapshot) in trace.graphs().enumerate() {
+        let is_dropped = index < trace.dropped_snapshots.len();
+        // An address is reused once its graph is freed, so it tells storages apart in one pass
+        // only.
+        let mut storages: FxHashSet<usize> = snapshot
             .variables
             .iter()
-            .chain(survey.stand_ins)
+            .chain(snapshot.proxies)
             .map(|variable| variable.storage)
             .collect();
-        for node in survey.nodes {
+        for node in snapshot.nodes {
             let is_view = !storages.insert(node.storage);
-            if trace.surveys.len() == 1 || counted.insert(node.ordinal) {
+            if trace.snapshots.len() == 1 || counted.insert(node.tensor_id) {
                 let graph = calls[placement.slot(node.owner)]
                     .graph
                     .get_or_insert_with(Graph::default);
@@ -323,13 +323,13 @@ fn add_graphs(trace: &Trace, placement: &Placement, calls: &mut [Call]) {
                 graph.square_bytes += if node.is_square { bytes } else { 0 };
             }
         }
-        for result in survey.results {
+        for result in snapshot.results {
             let slot = placement.slot(result.owner);
             if let Some(graph) = &mut calls[slot].graph
-                && result.ordinal > newest_result[slot]
+                && result.tensor_id > newest_result[slot]
             {
-                newest_result[slot] = result.ordinal;
-                graph.shape = survey.dims(&result.shape).to_vec();
+                newest_result[slot] = result.tensor_id;
+                graph.shape = snapshot.dims(&result.shape).to_vec();
                 graph.dtype = result.dtype.as_str().into();
             }
         }

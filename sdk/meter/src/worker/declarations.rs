@@ -1,10 +1,10 @@
-//! Declares each layer before its first call, and again when more is known of it.
+//! Writes a `Layer` record before each layer's first call, and again when more is known about it.
 
 use candle_meter_record::{Layer, LayerId, Record};
 
 use super::instances::Row;
 use super::output::Output;
-use super::parameters::{Learnt, Parameters};
+use super::parameters::{ParameterChanges, Parameters};
 use super::paths::Paths;
 
 #[derive(Default)]
@@ -18,18 +18,18 @@ impl Declarations {
         (layer != LayerId::UNOWNED).then(|| self.paths.of(layer))
     }
 
-    /// Unless old paths may have changed, this takes time only for the rows that are new or that
-    /// `learnt` names. A program may bring a new name in every step.
+    /// Unless old paths may have changed, this takes time only for the rows that are new or are in
+    /// `changes`. That matters because a program may bring a new name in every step.
     pub(super) fn update(
         &mut self,
         rows: &[Row],
         parameters: &Parameters,
-        learnt: Learnt,
+        changes: ParameterChanges,
         renumbered: bool,
         output: &mut Output,
     ) {
         let mut first_unnamed = self.declared.len();
-        if learnt.names || renumbered {
+        if changes.has_named || renumbered {
             self.paths = Paths::by_parameters(rows, parameters);
             first_unnamed = 0;
         } else {
@@ -37,7 +37,7 @@ impl Declarations {
         }
 
         let new_or_renamed = (first_unnamed..rows.len()).map(|index| LayerId(index as u32));
-        for id in new_or_renamed.chain(learnt.layers) {
+        for id in new_or_renamed.chain(changes.layers) {
             let index = id.0 as usize;
             let layer = Layer {
                 id,

@@ -1,15 +1,17 @@
-//! Which layer instance each call is a call of.
+//! Decides which layer instance each call belongs to.
 //!
-//! Calls of one name within one parent are [*siblings*](super::siblings). They are told apart by the
-//! parameters that they use, the value that they run on, and their turn.
+//! Calls of one name within one parent are [*siblings*](super::siblings). They are told apart by
+//! the parameters that they use, the value that they run on, and their *turn*: how many siblings
+//! were called before.
 
 use candle_meter_record::{LayerId, RESERVED_KIND};
 use heck::ToSnakeCase;
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::evidence::{Horizons, UsedVariables, Variables};
 use super::siblings::{Evidence, Siblings};
-use crate::capture::{CallId, CallSite, Identity, Trace};
+use super::used_variables::{CallVariables, FirstGraphIds, UsedVariables};
+use crate::capture::{CallSite, Identity, Trace};
+use crate::graph::CallId;
 
 const MAX_ROWS: usize = 20_000;
 const MAX_DEPTH: u16 = 64;
@@ -20,11 +22,12 @@ pub(super) struct Row {
     pub(super) parent: LayerId,
     pub(super) name: String,
     pub(super) kind: String,
-    /// Its place among its siblings, if it has any.
-    pub(super) ordinal: Option<usize>,
+    /// Its index among its siblings, if it has any.
+    pub(super) sibling_index: Option<usize>,
 }
 
-/// A trace's calls as they are recorded: one slot each, or none for a call that is part of another.
+/// Maps a trace's calls to the calls that are stored, or *slots*. A call that counts as part of
+/// another shares that one's slot.
 pub(super) struct Placement {
     pub(super) slots: Vec<Slot>,
     pub(super) slot_of_call: Vec<usize>,
@@ -49,20 +52,21 @@ impl Placement {
 pub(super) struct Instances {
     rows: Vec<Row>,
     siblings: Vec<Siblings>,
-    /// For each row, its children's siblings by name.
+    /// For each row, the index in `siblings` of its children of each name.
     children: Vec<FxHashMap<String, usize>>,
     type_names: FxHashMap<&'static str, String>,
-    horizons: Horizons,
-    /// Each trace and each backward pass starts a round.
+    first_graphs: FirstGraphIds,
+    /// The round in which the next trace starts. Each trace and each backward pass starts a new
+    /// one.
     first_round: u64,
 }
 
-/// What is learnt while going through one trace.
+/// The state of going through one trace's calls.
 #[derive(Default)]
-struct Progress {
-    /// Calls so far by the slot of their parent, and their siblings.
+struct PlacementState {
+    /// How many calls there have been, by the parent's slot and the group of siblings.
     turns: FxHashMap<(usize, usize), usize>,
-    /// The same for top-level calls, since the model last started over.
+    /// How many top-level calls each group has had since the model last started over.
     top_turns: FxHashMap<usize, usize>,
     top_rows: FxHashSet<LayerId>,
     passes: u32,
@@ -84,7 +88,7 @@ impl Instances {
             siblings: Vec::new(),
             children: vec![FxHashMap::default()],
             type_names: FxHashMap::default(),
-            horizons: Horizons::default(),
+            first_graphs: FirstGraphIds::default(),
             first_round: 0,
         }
     }
@@ -94,21 +98,23 @@ impl Instances {
     }
 
     pub(super) fn place(&mut self, trace: &Trace) -> Placement {
-        let variables = UsedVariables::new(trace, &mut self.horizons);
+        let variables = UsedVariables::new(trace, &mut self.first_graphs);
         let mut placement = Placement {
             slots: vec![Slot::default()],
             slot_of_call: vec![0],
             limit: None,
             renumbered: false,
         };
-        let (mut progress, known_rows) = (Progress::default(), self.rows.len());
+        let (mut state, known_rows) = (PlacementState::default(), self.rows.len());
         let mut is_layer: Vec<_> = trace
             .calls
             .iter()
             .map(|call| !call.origin.is_span)
             .collect();
         if is_layer.contains(&false) {
-            (trace.calls.tensors_made()).for_each(|(call, _)| is_layer[call.index()] = true);
+            for (call, _) in trace.calls.tensors_created() {
+                is_layer[call.index()] = true;
+            }
         }
         for (index, call) in trace.calls.iter().enumerate().skip(1) {
             let parent_slot = placement.slot(call.parent);
@@ -127,10 +133,10 @@ impl Instances {
                 let layer = self.identify(
                     trace,
                     call,
-                    variables.by(index),
+                    variables.of_call(index),
                     (parent_slot, parent.layer),
                     placement.slots.len(),
-                    &mut progress,
+                    &mut state,
                 );
                 if layer.is_none() {
                     placement.limit = Some("20,000 different layers");
@@ -147,7 +153,7 @@ impl Instances {
         self.first_round += u64::from(trace.passes) + 1;
         placement.renumbered = self.rows[known_rows..]
             .iter()
-            .any(|row| row.ordinal == Some(1));
+            .any(|row| row.sibling_index == Some(1));
         placement
     }
 
@@ -155,10 +161,10 @@ impl Instances {
         &mut self,
         trace: &Trace,
         call: &CallSite,
-        variables: Variables,
+        variables: CallVariables,
         (parent_slot, parent): (usize, LayerId),
         slot: usize,
-        progress: &mut Progress,
+        state: &mut PlacementState,
     ) -> Option<LayerId> {
         let origin = &call.origin;
         let has_room = self.rows.len() <= MAX_ROWS;
@@ -166,7 +172,7 @@ impl Instances {
             .type_names
             .entry(origin.module)
             .or_insert_with(|| origin.type_name().to_snake_case());
-        let name = first_of([trace.calls.name(call), type_name]);
+        let name = first_non_empty([trace.calls.name(call), type_name]);
 
         let by_name = &mut self.children[parent.0 as usize];
         let group = match by_name.get(name) {
@@ -184,16 +190,16 @@ impl Instances {
         let evidence = Evidence {
             origin,
             variables,
-            turn: progress.take_turn(parent_slot, group, call.passes_before),
+            turn: state.take_turn(parent_slot, group, call.passes_before),
             round: is_scoped.then(|| self.first_round + u64::from(call.passes_before)),
-            trains: trace.passes > 0,
-            parent_has_moved: progress.moved_slots.contains(&parent_slot),
+            is_training: trace.passes > 0,
+            parent_has_moved: state.moved_slots.contains(&parent_slot),
         };
 
         let is_value = origin.identity == Identity::Address;
         let known = match is_value {
             true => (siblings.by_value(&evidence))
-                .or_else(|| progress.moved_sibling(trace, group, siblings, &evidence)),
+                .or_else(|| state.moved_sibling(trace, group, siblings, &evidence)),
             false => siblings.by_turn(&evidence),
         };
         let sibling = match known {
@@ -205,26 +211,26 @@ impl Instances {
                 self.rows.push(Row {
                     parent,
                     name: name.to_owned(),
-                    kind: first_of([origin.kind, type_name, name]).to_owned(),
-                    ordinal: (sibling > 0).then_some(sibling),
+                    kind: first_non_empty([origin.kind, type_name, name]).to_owned(),
+                    sibling_index: (sibling > 0).then_some(sibling),
                 });
-                self.rows[siblings.layer(0).0 as usize].ordinal = (sibling > 0).then_some(0);
+                self.rows[siblings.layer(0).0 as usize].sibling_index = (sibling > 0).then_some(0);
                 sibling
             }
         };
         let has_moved = siblings.remember(sibling, &evidence);
         if has_moved || (!is_value && evidence.parent_has_moved) {
-            progress.moved_slots.insert(slot);
+            state.moved_slots.insert(slot);
         }
         let layer = siblings.layer(sibling);
         if parent_slot == 0 && is_value {
-            progress.note_top_level(layer);
+            state.note_top_level(layer);
         }
         Some(layer)
     }
 }
 
-impl Progress {
+impl PlacementState {
     fn take_turn(&mut self, parent_slot: usize, group: usize, passes: u32) -> usize {
         if std::mem::replace(&mut self.passes, passes) != passes {
             self.start_over();
@@ -237,7 +243,7 @@ impl Progress {
         *turn - 1
     }
 
-    /// A top-level instance that comes again means another batch.
+    /// A top-level instance that is called again means that another batch has begun.
     fn note_top_level(&mut self, layer: LayerId) {
         if !self.top_rows.insert(layer) {
             self.start_over();
@@ -282,7 +288,7 @@ fn delegates(outer: &CallSite, inner: &CallSite) -> bool {
     !inner.module.is_empty() && inner.address == outer.address && inner.module == outer.module
 }
 
-fn first_of<const N: usize>(names: [&str; N]) -> &str {
+fn first_non_empty<const N: usize>(names: [&str; N]) -> &str {
     names
         .into_iter()
         .find(|name| !name.is_empty())

@@ -1,23 +1,29 @@
+//! Sends each record of a live run to all its destinations: the summary, the run file, the export,
+//! the forecast, the diagnostics and the program's [sinks](super::sinks).
+
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::PathBuf;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard};
 
 use candle_meter_analysis::forecast::ForecastUpdate;
 use candle_meter_analysis::{Diagnostics, Progress, Summarizer, Summary};
 use candle_meter_codecarbon as codecarbon;
 use candle_meter_codecarbon::Row;
 use candle_meter_energy::Event;
-use candle_meter_record::{End, Finding, Nanos, Record, RunWriter, Sink};
+use candle_meter_record::{End, Finding, Nanos, Record, RunWriter, Sink as _};
 
-use super::Prediction;
-use crate::export::Export;
-use crate::settings::Settings;
-use crate::warning::{Announcer, Warning};
+use super::export::Export;
+use super::forecast::LiveForecast;
+use super::sinks::Sinks;
+use crate::config::Settings;
+use crate::sink::Sink;
+use crate::sync::lock;
+use crate::warning::{Logger, Warning};
 
 /// The summary so far. It is shared so that it can be had even if the worker hangs on the disk.
 #[derive(Clone, Default)]
 pub(super) struct SharedSummary {
-    whole: Arc<Mutex<Summarizer>>,
+    summarizer: Arc<Mutex<Summarizer>>,
     /// A copy, so that the training thread never waits for the summarizer.
     progress: Arc<Mutex<Progress>>,
 }
@@ -32,20 +38,23 @@ impl SharedSummary {
     }
 
     fn lock(&self) -> MutexGuard<'_, Summarizer> {
-        lock(&self.whole)
+        lock(&self.summarizer)
     }
 }
 
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}
-
 /// Does `work` on `part`. If that panics, as a program's own provider or subscriber may, `part` is
-/// left blank and the rest of the run is recorded without it.
-fn guarded<P: Default, T>(part: &mut P, work: impl FnOnce(&mut P) -> T) -> Option<T> {
+/// reset to its default and the rest of the run is recorded without it.
+fn catch_panic<P: Default, T>(part: &mut P, work: impl FnOnce(&mut P) -> T) -> Option<T> {
     // What the panic may have left half changed is not used again.
     let outcome = catch_unwind(AssertUnwindSafe(|| work(part)));
     outcome.inspect_err(|_| *part = P::default()).ok()
+}
+
+/// The destinations that the builder sets up.
+pub(crate) struct Destinations {
+    pub(crate) export: Export,
+    pub(crate) forecast: LiveForecast,
+    pub(crate) sinks: Vec<Box<dyn Sink>>,
 }
 
 /// Everywhere that a live run's records and warnings go.
@@ -53,41 +62,35 @@ pub(crate) struct Output {
     summary: SharedSummary,
     file: RunWriter,
     export: Export,
-    prediction: Prediction,
+    forecast: LiveForecast,
+    sinks: Sinks,
     folder: PathBuf,
     emissions_csv: Option<PathBuf>,
     diagnostics: Diagnostics,
-    announcer: Announcer,
+    logger: Logger,
     /// The keys of the findings so far.
-    given: Vec<(String, &'static str)>,
-    /// About the settings. It waits for the run's header, which must be the first record.
+    reported: Vec<(String, &'static str)>,
+    /// A warning about the settings. It waits for the run's header, which must be the first record.
     early_warning: Option<Warning>,
 }
 
 impl Output {
-    pub(crate) fn new(
-        folder: PathBuf,
-        settings: &Settings,
-        export: Export,
-        prediction: Prediction,
-    ) -> Self {
-        let emissions_csv = settings
-            .energy
-            .emissions_csv
-            .clone()
-            .filter(|_| settings.energy.enabled);
-        let skipped = &settings.energy.skipped;
+    pub(crate) fn new(folder: PathBuf, settings: &Settings, destinations: Destinations) -> Self {
+        let energy = &settings.energy;
+        let emissions_csv = energy.emissions_csv.clone().filter(|_| energy.enabled);
+        let skipped = &energy.skipped;
         Self {
             summary: SharedSummary::default(),
             file: RunWriter::new(&folder, settings.job.job.rank),
-            export,
-            prediction,
+            export: destinations.export,
+            forecast: destinations.forecast,
+            sinks: Sinks::start(destinations.sinks),
             folder,
             // The program may change its directory before the run ends.
             emissions_csv: emissions_csv.map(|path| std::path::absolute(&path).unwrap_or(path)),
             diagnostics: Diagnostics::default(),
-            announcer: Announcer::new(settings.quiet),
-            given: Vec::new(),
+            logger: Logger::new(settings.quiet),
+            reported: Vec::new(),
             early_warning: (!skipped.is_empty())
                 .then(|| Warning::CodecarbonSetting(skipped.join("; "))),
         }
@@ -101,6 +104,7 @@ impl Output {
         self.summary.lock().record(record);
         self.file.record(record);
         self.with_export(|export| export.record(record));
+        self.sinks.record(record);
         self.analyse(record);
         if let Some(warning) = self.early_warning.take() {
             self.warn(warning);
@@ -108,12 +112,12 @@ impl Output {
     }
 
     fn with_export<T: Default>(&mut self, work: impl FnOnce(&mut Export) -> T) -> T {
-        let outcome = guarded(&mut self.export, work);
+        let outcome = catch_panic(&mut self.export, work);
         self.or_warn(outcome, "The export")
     }
 
-    fn with_prediction<T: Default>(&mut self, work: impl FnOnce(&mut Prediction) -> T) -> T {
-        let outcome = guarded(&mut self.prediction, work);
+    fn with_forecast<T: Default>(&mut self, work: impl FnOnce(&mut LiveForecast) -> T) -> T {
+        let outcome = catch_panic(&mut self.forecast, work);
         self.or_warn(outcome, "The forecast")
     }
 
@@ -125,7 +129,7 @@ impl Output {
     }
 
     fn analyse(&mut self, record: &Record) {
-        let ForecastUpdate { forecast, slowdown } = self.with_prediction(|it| it.take(record));
+        let ForecastUpdate { forecast, slowdown } = self.with_forecast(|live| live.update(record));
         if let Some(forecast) = forecast {
             self.record(&Record::Forecast(forecast));
         }
@@ -134,7 +138,7 @@ impl Output {
         }
     }
 
-    pub(super) fn take(&mut self, event: Event) {
+    pub(super) fn add_sensor_event(&mut self, event: Event) {
         match event {
             Event::Sensor(sensor) => self.record(&Record::Sensor(sensor)),
             Event::Window(window) => self.record(&Record::Window(window)),
@@ -143,29 +147,34 @@ impl Output {
     }
 
     pub(super) fn warn(&mut self, warning: Warning) {
-        self.give_once(warning.key().1, warning.finding());
+        self.report_once(warning.key().1, warning.finding());
     }
 
     pub(super) fn report(&mut self, finding: Finding) {
-        self.give_once("", finding);
+        self.report_once("", finding);
     }
 
-    fn give_once(&mut self, cause: &'static str, finding: Finding) {
+    fn report_once(&mut self, cause: &'static str, finding: Finding) {
         let key = (finding.code.clone(), cause);
-        if !self.given.contains(&key) {
-            self.given.push(key);
-            let announced = guarded(&mut self.announcer.log, |log| log.take(&finding));
-            if announced != Some(true) {
-                self.announcer.print(&finding);
+        if !self.reported.contains(&key) {
+            self.reported.push(key);
+            let emitted = catch_panic(&mut self.logger.subscriber, |subscriber| {
+                subscriber.emit(&finding)
+            });
+            if emitted != Some(true) {
+                self.logger.print(&finding);
             }
             self.record(&Record::Finding(finding));
-            self.or_warn(announced, "The program's `tracing` subscriber");
+            self.or_warn(emitted, "The program's `tracing` subscriber");
         }
     }
 
-    /// Passes on what has come, now that the run is this far.
+    /// The periodic work: checks on the destinations and on memory growth, and writes the run file.
     pub(super) fn advance(&mut self, elapsed: Nanos) {
         if let Some(warning) = self.with_export(|export| export.advance(elapsed)) {
+            self.warn(warning);
+        }
+        if let Some(warning) = self.sinks.check() {
             self.warn(warning);
         }
         let resident = memory_stats::memory_stats().map(|memory| memory.physical_mem as u64);
@@ -185,7 +194,7 @@ impl Output {
         }
     }
 
-    /// A run that panicked has no `end`.
+    /// Finishes every destination. `end` is `None` if the program panicked.
     pub(super) fn close(mut self, end: Option<End>) {
         // The row and the export need the run's length, but their warnings must come before the
         // file's last record.
@@ -198,18 +207,32 @@ impl Output {
         self.file.release();
         self.flush();
         self.append_emissions();
-        if let Some(warning) = self.with_prediction(Prediction::save) {
+        if let Some(warning) = self.with_forecast(LiveForecast::save) {
             self.warn(warning);
         }
         if let Some((dropped, warning)) = self.with_export(Export::finish) {
             self.warn(warning);
             self.record(&Record::Dropped(dropped));
         }
+        self.finish_sinks();
         end.iter().for_each(|end| self.file.record(end));
         self.flush();
         // The summary has seen every step, and says how many of them the file lacks.
         let steps = self.file.missing_steps();
         self.summary.lock().record(&Record::dropped_steps(steps));
+    }
+
+    fn finish_sinks(&mut self) {
+        if self.sinks.is_empty() {
+            return;
+        }
+        // Everything so far is on disk before the wait for the sinks.
+        self.flush();
+        let mut summary = self.summary.get();
+        summary.dropped += self.file.missing_steps();
+        for warning in self.sinks.finish(summary) {
+            self.warn(warning);
+        }
     }
 
     fn append_emissions(&mut self) {

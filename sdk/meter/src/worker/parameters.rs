@@ -1,4 +1,4 @@
-//! Which parameters each layer has, as learnt from the graphs that went by.
+//! Collects the parameters of each layer from the graphs of detailed steps.
 
 use candle_meter_record::LayerId;
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -10,7 +10,7 @@ type Shape = Vec<usize>;
 
 #[derive(Default)]
 pub(super) struct Parameters {
-    /// By layer; there is none for a layer that no backward pass has been seen with.
+    /// A layer has no entry until it has been seen in a step with a backward pass.
     owned: FxHashMap<LayerId, Owned>,
     /// The named variables that have a layer. The first to use one keeps it.
     claimed: FxHashSet<usize>,
@@ -19,46 +19,46 @@ pub(super) struct Parameters {
 #[derive(Default)]
 struct Owned {
     named: Vec<(String, Shape)>,
-    /// The most that one step has shown. A variable outside the user's maps may be made anew for
-    /// each step, so these cannot be collected over the run.
+    /// The largest set that one step has shown. A variable outside the user's maps may be created
+    /// anew in each step, so these cannot be accumulated over the run.
     unnamed: Vec<Shape>,
 }
 
 /// What a trace showed for the first time.
 #[derive(Default)]
-pub(super) struct Learnt {
+pub(super) struct ParameterChanges {
     /// The layers whose parameters have changed.
     pub(super) layers: Vec<LayerId>,
     /// Whether any of those parameters has a name.
-    pub(super) names: bool,
+    pub(super) has_named: bool,
 }
 
 impl Parameters {
-    pub(super) fn learn(&mut self, trace: &Trace, placement: &Placement) -> Learnt {
-        let mut learnt = Learnt::default();
-        if trace.surveys.is_empty() {
-            return learnt;
+    pub(super) fn update(&mut self, trace: &Trace, placement: &Placement) -> ParameterChanges {
+        let mut changes = ParameterChanges::default();
+        if trace.snapshots.is_empty() {
+            return changes;
         }
         for slot in &placement.slots {
             self.owned.entry(slot.layer).or_insert_with(|| {
-                learnt.layers.push(slot.layer);
+                changes.layers.push(slot.layer);
                 Owned::default()
             });
         }
 
         let mut unnamed = FxHashMap::<LayerId, Vec<&[usize]>>::default();
         let mut seen = FxHashSet::default();
-        for survey in trace.graphs() {
-            for variable in survey.variables {
+        for snapshot in trace.graphs() {
+            for variable in snapshot.variables {
                 let layer = placement.slots[placement.slot(variable.user)].layer;
-                let shape = survey.dims(&variable.shape);
-                match survey.names.get(&variable.ordinal) {
-                    Some(name) if self.claimed.insert(variable.ordinal) => {
+                let shape = snapshot.dims(&variable.shape);
+                match snapshot.names.get(&variable.tensor_id) {
+                    Some(name) if self.claimed.insert(variable.tensor_id) => {
                         let owned = self.owned.entry(layer).or_default();
                         owned.named.push((name.clone(), shape.to_vec()));
-                        learnt.names = true;
+                        changes.has_named = true;
                     }
-                    None if seen.insert(variable.ordinal) => {
+                    None if seen.insert(variable.tensor_id) => {
                         unnamed.entry(layer).or_default().push(shape)
                     }
                     _ => {}
@@ -70,10 +70,10 @@ impl Parameters {
             let owned = self.owned.entry(layer).or_default();
             if elements(&shapes) > elements(&owned.unnamed) {
                 owned.unnamed = shapes.into_iter().map(Vec::from).collect();
-                learnt.layers.push(layer);
+                changes.layers.push(layer);
             }
         }
-        learnt
+        changes
     }
 
     pub(super) fn count(&self, layer: LayerId) -> Option<u64> {

@@ -48,7 +48,7 @@ impl Default for Paths {
 
 impl Paths {
     pub(super) fn by_parameters(rows: &[Row], parameters: &Parameters) -> Self {
-        let (mut paths, namer) = (Self::default(), Namer::new(rows, parameters));
+        let (mut paths, namer) = (Self::default(), ParameterNamer::new(rows, parameters));
         paths.add(rows, |index, parent| namer.by_parameters(index, parent));
         paths
     }
@@ -73,9 +73,9 @@ impl Paths {
             if path.starts_with('(') {
                 path.insert(0, '_');
             }
-            while let Some(askers) = self.taken.get_mut(&path) {
-                *askers += 1;
-                path += &format!("~{askers}");
+            while let Some(uses) = self.taken.get_mut(&path) {
+                *uses += 1;
+                path += &format!("~{uses}");
             }
             self.taken.insert(path.clone(), 1);
             self.paths.push(path);
@@ -85,32 +85,32 @@ impl Paths {
 
 fn by_structure(parent: &str, row: &Row) -> String {
     let path = join(parent, &row.name);
-    match row.ordinal {
-        Some(ordinal) => format!("{path}.{ordinal}"),
+    match row.sibling_index {
+        Some(index) => format!("{path}.{index}"),
         None => path,
     }
 }
 
-struct Namer<'a> {
+struct ParameterNamer<'a> {
     rows: &'a [Row],
     scopes: Vec<Scope<'a>>,
     /// For each row, its children that have named parameters.
     children: Vec<Vec<usize>>,
     /// How many parameters there are under each prefix.
-    census: FxHashMap<&'a str, usize>,
+    counts: FxHashMap<&'a str, usize>,
 }
 
-impl<'a> Namer<'a> {
+impl<'a> ParameterNamer<'a> {
     fn new(rows: &'a [Row], parameters: &'a Parameters) -> Self {
         let mut scopes = vec![Scope::default(); rows.len()];
         let mut children = vec![Vec::new(); rows.len()];
-        let mut census = FxHashMap::default();
+        let mut counts = FxHashMap::default();
         for (index, row) in rows.iter().enumerate().rev() {
             for name in parameters.names(LayerId(index as u32)) {
                 let prefix = outer(name);
                 scopes[index].include(Scope { prefix, count: 1 });
                 for (end, _) in name.match_indices('.') {
-                    *census.entry(&name[..end]).or_default() += 1;
+                    *counts.entry(&name[..end]).or_default() += 1;
                 }
             }
             let (scope, parent) = (scopes[index], row.parent.0 as usize);
@@ -123,13 +123,13 @@ impl<'a> Namer<'a> {
             rows,
             scopes,
             children,
-            census,
+            counts,
         }
     }
 
     fn by_parameters(&self, index: usize, parent: &str) -> Option<String> {
         let Scope { mut prefix, count } = self.scopes[index];
-        let is_own = |prefix: &str| self.census.get(prefix) == Some(&count);
+        let is_own = |prefix: &str| self.counts.get(prefix) == Some(&count);
         let is_below_parent = |prefix: &str| !is_within(parent, prefix);
         if !is_below_parent(prefix) {
             return None;

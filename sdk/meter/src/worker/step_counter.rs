@@ -1,13 +1,14 @@
+//! Counts steps, and notices a program that should be training but has no metered backward pass.
+
 use candle_meter_record::DEFAULT_PHASE;
 
-use crate::capture::{StepFacts, Trace};
+use crate::capture::{StepInfo, Trace};
 use crate::warning::Warning;
 
-/// With this many steps in the default phase and no training in sight, the backward pass must be
-/// going around the meter.
-const STEPS_BEFORE_SUSPICION: u64 = 20;
+/// After this many steps in the default phase with no training step, the program is assumed to call
+/// `loss.backward()` directly.
+const STEPS_BEFORE_WARNING: u64 = 20;
 
-/// Counts the steps, and notices a program that should train and does not seem to.
 #[derive(Default)]
 pub(super) struct StepCounter {
     training_steps: u64,
@@ -26,23 +27,23 @@ impl StepCounter {
         }
     }
 
-    /// Returns how many steps of its sort came before it.
-    pub(super) fn count(&mut self, trace: &Trace, facts: &StepFacts) -> u64 {
-        let earlier_steps = if facts.is_training() {
+    /// Counts a step, and returns how many steps of its kind came before it.
+    pub(super) fn count(&mut self, trace: &Trace, info: &StepInfo) -> u64 {
+        let earlier_steps = if info.is_training() {
             self.training_steps += 1;
             self.training_steps - 1
         } else if *trace.phase == *DEFAULT_PHASE {
             self.untrained_default_steps += 1;
             self.untrained_default_steps - 1
         } else {
-            facts.index
+            info.index
         };
         self.should_have_trained |= self.has_variables || self.untrained_default_steps > 0;
         earlier_steps
     }
 
     pub(super) fn warning_so_far(&self) -> Option<Warning> {
-        self.warning_if(self.untrained_default_steps >= STEPS_BEFORE_SUSPICION)
+        self.warning_if(self.untrained_default_steps >= STEPS_BEFORE_WARNING)
     }
 
     pub(super) fn warning_at_end(&self) -> Option<Warning> {

@@ -1,15 +1,17 @@
-//! From marks to durations.
+//! Turns a trace's marks into durations. [`Timeline::split`] adds them up into a step's data,
+//! forward, backward and optimizer time, and into each layer call's.
 
 use candle_meter_record::{Interval, Nanos, Part, Parts, Times, clock};
 
-use super::uses::Uses;
+use super::attribution::Attribution;
 use crate::capture::{Activity, Trace};
 use crate::device::{Event, Fault};
 
-/// A longer time between two events has work or a wait in it.
+/// A longer time between two events includes work or a wait, and is not just the event's cost.
 const MAX_EVENT_COST: Nanos = Nanos(5000);
 
-/// Whether the device has got through the trace. A stream runs in order, so its last event tells.
+/// Whether the device has finished the trace's work. A stream runs in order, so the last event
+/// decides.
 pub(super) fn is_ready(trace: &mut Trace) -> bool {
     let (now, last) = (clock::now(), trace.events.iter().flatten().next_back());
     let is_pending = last.is_some_and(Event::is_pending);
@@ -22,12 +24,12 @@ pub(super) fn is_ready(trace: &mut Trace) -> bool {
 /// The time of each of a trace's marks, on one clock.
 pub(super) struct Timeline {
     times: Vec<Nanos>,
-    /// The part of each time between two events that is the second event's own.
+    /// How much of the time between two events is the cost of the second event itself.
     event_cost: Nanos,
 }
 
 /// A trace's time, divided up.
-pub(super) struct Split {
+pub(super) struct TimeSplit {
     pub(super) parts: Parts,
     /// Each call's own time, by its id.
     pub(super) calls: Vec<Times>,
@@ -36,12 +38,9 @@ pub(super) struct Split {
 impl Timeline {
     pub(super) fn on_host(trace: &Trace) -> Self {
         let start = trace.marks[0].at;
+        let times = trace.marks.iter().map(|mark| (mark.at - start).into());
         Self {
-            times: trace
-                .marks
-                .iter()
-                .map(|mark| (mark.at - start).into())
-                .collect(),
+            times: times.collect(),
             event_cost: Nanos::ZERO,
         }
     }
@@ -75,7 +74,7 @@ impl Timeline {
         self.times[to_mark] - self.times[from_mark]
     }
 
-    /// The stretches of the trace's own time, if its first mark was at `start`.
+    /// The intervals of the trace's own time, if its first mark was at `start`.
     pub(super) fn intervals(&self, trace: &Trace, start: Nanos) -> Vec<Interval> {
         let mut intervals = Vec::<Interval>::new();
         for (mark, times) in trace.marks.iter().zip(self.times.windows(2)) {
@@ -89,8 +88,9 @@ impl Timeline {
         intervals
     }
 
-    pub(super) fn split(&self, trace: &Trace, uses: &Uses) -> Split {
-        let by_layer = trace.passes > 0 && trace.surveys.len() == trace.passes as usize;
+    /// Adds the time after each mark to its part of the step, and to its layer call.
+    pub(super) fn split(&self, trace: &Trace, attribution: &Attribution) -> TimeSplit {
+        let by_layer = trace.passes > 0 && trace.snapshots.len() == trace.passes as usize;
         let untouched = Times {
             forward_ns: Nanos::ZERO,
             backward_ns: by_layer.then_some(Nanos::ZERO),
@@ -98,7 +98,7 @@ impl Timeline {
         };
         let mut calls = vec![untouched; trace.calls.len().max(1)];
         let mut parts = Parts::default();
-        for (mark, &(part, call)) in uses.by_mark.iter().enumerate() {
+        for (mark, &(part, call)) in attribution.by_mark.iter().enumerate() {
             let (whole, own) = (self.between(mark, mark + 1), &mut calls[call.index()]);
             let time = whole - self.event_cost;
             if part != Part::Away {
@@ -114,6 +114,6 @@ impl Timeline {
                 *own.recompute_ns.get_or_insert_default() += time;
             }
         }
-        Split { parts, calls }
+        TimeSplit { parts, calls }
     }
 }

@@ -1,0 +1,210 @@
+//! Where a step's backward time is measured.
+//!
+//! [`begin_backward`] writes an [`Activity::Backward`] mark, and dropping its guard writes the mark
+//! that ends it. In a detailed step, [probes](super::probe) add a mark for each layer in between.
+//! `Timeline::split`, in `worker/timeline.rs`, later adds up the time between these marks.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+
+use candle_core::Tensor;
+
+use super::coverage::GradientCoverage;
+use super::local::{self, IS_IN_BACKWARD, SpanGuard};
+use super::phase::PhaseFrame;
+use super::probe;
+use super::thread_state::ThreadState;
+use super::trace::{Activity, OpenSpan, Trace};
+use crate::device::device_label;
+use crate::graph::{CallId, GradientSource, GraphSnapshot, ProbePoint, VariableNames};
+use crate::memory::BlockCall;
+use crate::warning::Warning;
+
+/// Backward time that belongs to no layer.
+const UNOWNED_BACKWARD: Activity = Activity::Backward(CallId::UNOWNED);
+
+/// A backward pass in progress, in every meter that has a step open on this thread.
+pub(crate) struct BackwardGuard {
+    _span: Option<SpanGuard>,
+    _outer_spans: Vec<SpanGuard>,
+    /// Whether it runs inside another metered pass, such as an optimizer's `backward_step`.
+    pub(crate) is_nested: bool,
+}
+
+impl Drop for BackwardGuard {
+    fn drop(&mut self) {
+        IS_IN_BACKWARD.set(self.is_nested);
+    }
+}
+
+/// Starts to time a backward pass. If the pass needs probes, this also returns a copy of the loss
+/// that has them, on which the caller must run the pass.
+///
+/// `end` is any variable on the loss's device. If it is given, a probe on it marks the end of the
+/// pass, and the time from there until the guard is dropped is the optimizer's.
+pub(crate) fn begin_backward(
+    loss: &Tensor,
+    end: Option<&Tensor>,
+) -> (BackwardGuard, Option<Tensor>) {
+    let _outer_spans = local::begin_in_outer_steps(begin_in_outer_step);
+    let (span, probed) = local::with_active(|state| begin_in_active(state, loss, end)).unzip();
+    let guard = BackwardGuard {
+        _span: span.map(SpanGuard::new),
+        _outer_spans,
+        is_nested: IS_IN_BACKWARD.replace(true),
+    };
+    (guard, probed.flatten())
+}
+
+fn begin_in_active(
+    state: &mut ThreadState,
+    loss: &Tensor,
+    end: Option<&Tensor>,
+) -> Option<(OpenSpan, Option<Tensor>)> {
+    count_pass(state)?;
+    let (session, trace) = (&state.session, &mut state.frame.trace);
+    let (declared, found) = (session.device.location(), loss.device().location());
+    if declared != found && !loss.device().is_cpu() {
+        let (declared, found) = (device_label(declared), device_label(found));
+        trace.warn(Warning::OtherDevice { declared, found });
+    }
+
+    let (span, probed) = if trace.has_detail() {
+        let span = trace.begin(Activity::Meter)?;
+        let probed = attach_layer_probes(trace, loss, end, session.variables().names());
+        trace.switch(UNOWNED_BACKWARD);
+        (span, probed)
+    } else {
+        (trace.begin(UNOWNED_BACKWARD)?, None)
+    };
+    Some((span, probed.or_else(|| attach_end_probe(trace, loss, end?))))
+}
+
+/// For a step that is open around another meter's step. The layers go to that other meter.
+fn begin_in_outer_step(state: &mut ThreadState) -> Option<OpenSpan> {
+    count_pass(state)?;
+    let reason = "its layers go to another meter, whose step or phase is inside this one's";
+    let trace = state.trace_mut();
+    if trace.has_detail() {
+        trace.warn(Warning::WholeBackward(reason.to_owned()));
+    }
+    trace.begin(UNOWNED_BACKWARD)
+}
+
+/// Notes that a pass begins. Returns `None` if this state should not time it.
+fn count_pass(state: &mut ThreadState) -> Option<()> {
+    state.has_fresh_gradients = true;
+    if state.frame.step.is_some() && state.frame.loaders.has_unknown_loader() {
+        state.frame.loaders.end_forward(state.next_tensor_id());
+    }
+    let PhaseFrame {
+        trace, step, phase, ..
+    } = &mut state.frame;
+    match (trace.activity(), step, phase) {
+        // A pass inside another counts towards the layer that started it, and a pass inside a
+        // calibration towards the meter.
+        (Activity::Backward(_) | Activity::Recompute(_) | Activity::Meter, ..) => return None,
+        (_, None, None) => {
+            trace.missed_a_pass = true;
+            return None;
+        }
+        (_, Some(step), _) => step.info.backward = true,
+        (_, None, Some(phase)) => phase.has_out_of_step_backward = true,
+    }
+    trace.passes += 1;
+    trace.pending_segments.clear();
+    trace.pass_has_started = false;
+    Some(())
+}
+
+/// Takes a snapshot of the graph, and returns a copy of the loss with probes for its layers.
+/// Returns `None`, with a warning, if the pass cannot be split by layer.
+fn attach_layer_probes(
+    trace: &mut Trace,
+    loss: &Tensor,
+    end: Option<&Tensor>,
+    names: Arc<VariableNames>,
+) -> Option<Tensor> {
+    let (snapshot, points) = GraphSnapshot::take(loss, &trace.calls.owners);
+    let is_elsewhere =
+        |point: &ProbePoint<'_>| point.node.device().location() != loss.device().location();
+    let probed = if trace.id_source.is_none() {
+        Err("the meter cannot read tensor ids in this version of candle".to_owned())
+    } else if points.iter().any(is_elsewhere) {
+        Err("its layers are on more than one device".to_owned())
+    } else {
+        probe::attach(trace, end, &points, loss).map_err(|error| format!("a probe failed: {error}"))
+    };
+    match &probed {
+        Ok(_) => {
+            trace.dropped_snapshots.names = names.clone();
+            trace.snapshots.names = names;
+            trace.snapshots.push(snapshot);
+        }
+        Err(reason) => trace.warn(Warning::WholeBackward(reason.clone())),
+    }
+    probed.ok()
+}
+
+/// Returns a copy of the loss with one probe, which marks where the pass ends.
+fn attach_end_probe(trace: &mut Trace, loss: &Tensor, end: &Tensor) -> Option<Tensor> {
+    let reason = |error| format!("a probe failed, so it includes the update too: {error}");
+    probe::attach_end(trace, end, loss)
+        .map_err(|error| trace.warn(Warning::WholeBackward(reason(error))))
+        .ok()
+}
+
+/// For after a pass with probes: the time from here on goes to the meter, not to the last layer.
+pub(crate) fn begin_probe_cleanup() {
+    local::with_active_trace(|trace| {
+        if trace.has_detail() {
+            trace.switch(Activity::Meter);
+        }
+    });
+}
+
+/// Notes which tensors have a gradient, if this is the first training step.
+pub(crate) fn record_coverage(gradients: GradientSource<'_>) {
+    local::with_active(|state| add_coverage(state, gradients));
+}
+
+pub(super) fn add_coverage(state: &mut ThreadState, gradients: GradientSource<'_>) -> Option<()> {
+    let (session, frame) = (&state.session, &mut state.frame);
+    if !session.wants_coverage.load(Relaxed) || frame.step.is_none() || state.id_source.is_none() {
+        return None;
+    }
+    if frame.trace.coverage.is_none() {
+        let mapped = session.variables().parameters()?;
+        frame.trace.coverage = Some(GradientCoverage::new(mapped, &local::optimizers()).into());
+    }
+    frame.trace.coverage.as_mut()?.add(gradients);
+    Some(())
+}
+
+/// Adds a breakdown of a finished pass's memory to its step, if the pass is the largest so far.
+/// `blocks` are its calls of `Recompute` blocks.
+pub(crate) fn record_memory(
+    loss: &Tensor,
+    gradients: GradientSource<'_>,
+    mut blocks: Vec<BlockCall>,
+) {
+    local::with_active(|state| {
+        state.frame.step.as_ref()?;
+        let (memory, trace) = (&mut state.memory, &mut state.frame.trace);
+        if !memory.is_new_peak(&trace.snapshots, &trace.dropped_snapshots, &blocks) {
+            return None;
+        }
+        if blocks.is_empty() {
+            let layers = trace.calls.blocks().into_iter();
+            blocks.extend(layers.map(|(call, tensor_ids)| BlockCall::new(call, tensor_ids)));
+        }
+        let mapped = state.session.variables().parameters().unwrap_or_default();
+        let moments = local::optimizers().moments();
+        trace.memory = Some(
+            memory
+                .snapshot(loss, gradients, &blocks, &mapped, moments)
+                .into(),
+        );
+        Some(())
+    });
+}

@@ -1,0 +1,266 @@
+//! Decides which steps of a phase get layer detail, so that detail stays within its share of the
+//! time.
+//!
+//! Steps are grouped into blocks. One step of each block is detailed, and is weighted by the
+//! block's length. Its position in the block is random, so means are unbiased even if the loop is
+//! periodic.
+
+use std::hash::{BuildHasher, RandomState};
+use std::time::Duration;
+
+use crate::config::Detail;
+
+/// The share of training time that `auto` spends on detail. The rest of the promised 0.5% is for
+/// step totals, and for what the estimate of a step's cost misses.
+const DETAIL_SHARE: f64 = 0.0035;
+/// No extra detailed step is allowed while earlier ones have this much cost still to be paid back.
+const MAX_DEBT_S: f64 = 0.05;
+/// This many steps after the warm-up are detailed at any cost, so that even a short run has
+/// figures.
+const FREE_STEPS: u64 = 2;
+/// The mean step time is taken over about this many steps, which is longer than most periods of a
+/// loop.
+const MEAN_STEPS: u64 = 64;
+/// A block ends early if steps become this many times as slow as those it was sized for.
+const RESIZE_FACTOR: f64 = 4.0;
+/// Advancing by the golden ratio spreads the positions more evenly than a new random draw for each
+/// block.
+const GOLDEN_RATIO: f64 = 0.618_033_988_749_895;
+/// A block of at least this length gets a length with none of the [`SMALL_PRIMES`] as a factor, and
+/// is repeated. Its detailed steps then cycle through every offset of a short period, which random
+/// positions would do only over thousands of blocks.
+const MIN_REPEATED_LENGTH: f64 = 10.0;
+const SMALL_PRIMES: [u64; 4] = [2, 3, 5, 7];
+/// The position changes after this many repeats, to cover any other period.
+const MAX_REPEATS: u32 = 24;
+/// Repeats also stop when the affordable length differs from the block's by more than this factor.
+const LENGTH_TOLERANCE: f64 = 1.4;
+
+pub(super) struct DetailSampler {
+    steps: u64,
+    block: Block,
+    /// The detailed step's position in the last block, from 0 to 1.
+    position: f64,
+    /// The fraction of a step that rounding has cut from the blocks so far.
+    remainder: f64,
+    mean_step_s: f64,
+    recent_costs: [Duration; 3],
+    debt_s: f64,
+}
+
+#[derive(Default)]
+struct Block {
+    end: u64,
+    detailed_step: u64,
+    weight: u64,
+    sized_for_s: f64,
+    repeats: u32,
+}
+
+impl Default for DetailSampler {
+    fn default() -> Self {
+        // Not from `fastrand`, whose generator the program may have seeded for its own draws.
+        let position = RandomState::new().hash_one(()) as f64 / u64::MAX as f64;
+        Self {
+            steps: 0,
+            block: Block::default(),
+            position,
+            remainder: 0.0,
+            mean_step_s: 0.0,
+            recent_costs: Default::default(),
+            debt_s: 0.0,
+        }
+    }
+}
+
+impl DetailSampler {
+    /// If the next step should be detailed, returns how many steps it represents.
+    pub(super) fn next_weight(&mut self, detail: Detail, warmup_steps: u64) -> Option<u64> {
+        let is_outdated = self.mean_step_s > RESIZE_FACTOR * self.block.sized_for_s;
+        match detail {
+            Detail::All => return Some(1),
+            Detail::Auto if self.is_free(warmup_steps) => return Some(1),
+            Detail::Auto if self.steps >= self.block.end || is_outdated => {
+                self.start_affordable_block()
+            }
+            // The first step shows the model's layers and parameters.
+            Detail::Every(length) if self.steps == 0 => {
+                self.block.end = length;
+                return Some(1);
+            }
+            Detail::Every(length) if self.steps >= self.block.end => self.start_block(length),
+            Detail::Auto | Detail::Every(_) => {}
+        }
+        (self.steps == self.block.detailed_step).then_some(self.block.weight)
+    }
+
+    /// Whether an extra step may be detailed. Later steps pay its cost back, so a program that
+    /// keeps having slow steps does not get detail after every one.
+    pub(super) fn allows_extra(&self) -> bool {
+        self.debt_s < MAX_DEBT_S
+    }
+
+    pub(super) fn steps(&self) -> u64 {
+        self.steps
+    }
+
+    /// Counts a finished step, with the cost and the weight of its detail if it had any.
+    pub(super) fn add_step(
+        &mut self,
+        time: Duration,
+        detail: Option<(Duration, u64)>,
+        warmup_steps: u64,
+    ) {
+        let time_s = time.as_secs_f64();
+        // The mean restarts after the warm-up.
+        let earlier = self.steps.checked_sub(warmup_steps).unwrap_or(self.steps);
+        self.mean_step_s += (time_s - self.mean_step_s) / (earlier + 1).min(MEAN_STEPS) as f64;
+        if let Some((cost, weight)) = detail {
+            self.recent_costs.rotate_left(1);
+            self.recent_costs[2] = cost;
+            if weight == 0 {
+                self.debt_s += self.median_cost_s();
+            }
+        }
+        self.debt_s = (self.debt_s - DETAIL_SHARE / 2.0 * time_s).max(0.0);
+        self.steps += 1;
+    }
+
+    fn start_block(&mut self, length: u64) {
+        self.position = (self.position + GOLDEN_RATIO).fract();
+        let offset = (self.position * length as f64) as u64;
+        self.block = Block {
+            end: self.steps.saturating_add(length),
+            detailed_step: self.steps.saturating_add(offset),
+            weight: length,
+            sized_for_s: self.mean_step_s,
+            repeats: 1,
+        };
+    }
+
+    /// Starts a block that is long enough to pay for one detailed step. While there is a debt, half
+    /// of the share goes to that.
+    fn start_affordable_block(&mut self) {
+        let share = if self.debt_s > 0.0 {
+            DETAIL_SHARE / 2.0
+        } else {
+            DETAIL_SHARE
+        };
+        let steps = self.median_cost_s() / (share * self.mean_step_s).max(1e-12);
+        let block = &mut self.block;
+        let ratio = steps / block.weight as f64;
+        let still_fits = self.steps == block.end && ratio.max(1.0 / ratio) < LENGTH_TOLERANCE;
+        if steps < MIN_REPEATED_LENGTH {
+            let steps = steps.max(1.0) + self.remainder;
+            self.remainder = steps.fract();
+            self.start_block(steps as u64);
+        } else if still_fits && block.repeats < MAX_REPEATS && has_no_small_factor(block.weight) {
+            block.end += block.weight;
+            block.detailed_step += block.weight;
+            block.repeats += 1;
+        } else {
+            let length = (steps as u64..u64::MAX).find(|&length| has_no_small_factor(length));
+            self.start_block(length.unwrap_or(u64::MAX));
+        }
+    }
+
+    /// The median, so that a step that was descheduled does not count.
+    fn median_cost_s(&self) -> f64 {
+        let mut costs = self.recent_costs;
+        costs.sort_unstable();
+        costs[1].as_secs_f64()
+    }
+
+    /// Whether this is one of the first steps, or of the first after the warm-up.
+    fn is_free(&self, warmup_steps: u64) -> bool {
+        self.steps <= FREE_STEPS || self.steps.wrapping_sub(warmup_steps) < FREE_STEPS
+    }
+}
+
+fn has_no_small_factor(length: u64) -> bool {
+    SMALL_PRIMES
+        .iter()
+        .all(|&factor| !length.is_multiple_of(factor))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Each detailed step with its weight.
+    fn detailed_steps(
+        detail: Detail,
+        step_us: impl Fn(u64) -> u64,
+        cost_us: impl Fn(u64) -> u64,
+    ) -> Vec<(u64, u64)> {
+        let mut sampler = DetailSampler {
+            position: 0.3,
+            ..DetailSampler::default()
+        };
+        let run_step = |step: u64| {
+            let weight = sampler.next_weight(detail, 3);
+            let detail = weight.map(|weight| (Duration::from_micros(cost_us(step)), weight));
+            sampler.add_step(Duration::from_micros(step_us(step)), detail, 3);
+            Some((step, weight?))
+        };
+        (0..10_000).filter_map(run_step).collect()
+    }
+
+    #[test]
+    fn auto_spends_its_share_of_a_fast_run() {
+        let detailed = detailed_steps(Detail::Auto, |_| 3000, |_| 420);
+        assert_eq!(detailed[..5], [0, 1, 2, 3, 4].map(|step| (step, 1)));
+        assert!((240..=260).contains(&detailed.len()), "{}", detailed.len());
+    }
+
+    #[test]
+    fn auto_details_every_slow_step_even_if_some_are_interrupted() {
+        let cost_us = |step| if step % 10 == 0 { 50_000 } else { 300 };
+        let detailed = detailed_steps(Detail::Auto, |_| 100_000, cost_us);
+        assert_eq!(detailed.len(), 10_000);
+    }
+
+    #[test]
+    fn auto_soon_follows_steps_that_become_slow() {
+        let step_us = |step| if step < 100 { 10 } else { 1_000_000 };
+        let detailed = detailed_steps(Detail::Auto, step_us, |_| 400);
+        assert!(detailed.len() > 9850, "{}", detailed.len());
+    }
+
+    #[test]
+    fn a_fixed_setting_takes_one_step_of_each_block_at_any_cost() {
+        let detailed = detailed_steps(Detail::Every(2500), |_| 1, |_| 1000);
+        let blocks: Vec<_> = detailed.iter().map(|(step, _)| step / 2500).collect();
+        assert_eq!((detailed[0], blocks), ((0, 1), vec![0, 1, 2, 3]));
+        assert_eq!(detailed_steps(Detail::All, |_| 1, |_| 1000).len(), 10_000);
+    }
+
+    #[test]
+    fn a_few_long_blocks_take_each_turn_of_a_period_once() {
+        let detailed = detailed_steps(Detail::Auto, |_| 1000, |_| 112);
+        for period in 2..=10 {
+            let steps = detailed[5..][..period].iter();
+            let mut turns: Vec<_> = steps.map(|&(step, _)| step as usize % period).collect();
+            turns.sort_unstable();
+            assert_eq!(turns, (0..period).collect::<Vec<_>>());
+        }
+    }
+
+    #[test]
+    fn every_offset_of_a_period_has_its_share_of_the_weight() {
+        for period in [2, 3, 4, 5, 8] {
+            for detail in [Detail::Auto, Detail::Every(period), Detail::Every(8)] {
+                let is_long = |step: u64| step % period == period - 1;
+                let step_us = |step| if is_long(step) { 9000 } else { 3000 };
+                let detailed = detailed_steps(detail, step_us, |_| 100);
+                let all: u64 = detailed.iter().map(|(_, weight)| weight).sum();
+                for turn in 0..period {
+                    let in_turn = detailed.iter().filter(|(step, _)| step % period == turn);
+                    let weight: u64 = in_turn.map(|(_, weight)| weight).sum();
+                    let share = (weight * period) as f64 / all as f64;
+                    assert!((0.9..1.1).contains(&share), "{detail:?} {period}: {share}");
+                }
+            }
+        }
+    }
+}

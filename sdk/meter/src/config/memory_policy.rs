@@ -1,0 +1,39 @@
+//! The setting for which blocks are recomputed. `recompute/policy.rs` checks and applies it.
+
+use std::path::PathBuf;
+
+/// Which [`Recompute`](crate::Recompute) blocks are recomputed, for
+/// [`MeterBuilder::memory`](crate::MeterBuilder::memory).
+///
+/// ```
+/// # use candle_meter::{MemoryPolicy, Meter};
+/// let builder = Meter::builder("bert").memory(MemoryPolicy::Bytes(8 << 30));
+///
+/// // An invalid value is an error at `start`.
+/// let builder = Meter::builder("bert").memory(MemoryPolicy::Percent(-5.0));
+/// assert!(builder.start().is_err());
+/// ```
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub enum MemoryPolicy {
+    /// No block is recomputed.
+    Off,
+    /// Every block is recomputed.
+    All,
+    /// As few blocks as keep a step under this many bytes. It must be more than 100.
+    Bytes(u64),
+    /// As few blocks as keep a step under this percentage of its peak without recomputation, such
+    /// as `60.0`. It must be positive.
+    Percent(f64),
+    /// The blocks that this file from `candle-meter plan` chooses.
+    Plan(PathBuf),
+    /// Any of these in the text form of `CANDLE_METER_MEMORY`, such as `8GiB`. A string converts to
+    /// this variant.
+    Text(String),
+}
+
+impl<T: Into<String>> From<T> for MemoryPolicy {
+    fn from(text: T) -> Self {
+        Self::Text(text.into())
+    }
+}

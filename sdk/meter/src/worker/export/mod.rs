@@ -1,0 +1,12 @@
+//! Connects a live run to the OpenTelemetry exporter. Builds with and without the feature `otlp`
+//! have the same items.
+
+#[cfg(not(feature = "otlp"))]
+mod absent;
+#[cfg(feature = "otlp")]
+mod otlp;
+
+#[cfg(not(feature = "otlp"))]
+pub(crate) use absent::{Choice, Export};
+#[cfg(feature = "otlp")]
+pub(crate) use otlp::{Choice, Export};
