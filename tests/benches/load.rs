@@ -10,7 +10,7 @@ use std::time::Instant;
 use anyhow::{Context, Result, bail, ensure};
 use candle_core::{Device, Var};
 use candle_meter::{Detail, Meter, layer};
-use candle_meter_record::{Record, RunWriter, Sink, find_run_files};
+use candle_meter_record::{Record, RecordSink, RunWriter, find_run_files};
 use candle_meter_report::{StoredRun, html};
 use candle_meter_tests::invented::long_run;
 use candle_meter_tests::{judge, resident_mib};

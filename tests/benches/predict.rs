@@ -10,7 +10,7 @@ use bert_trainer::train::Trainer;
 use candle_core::Device;
 use candle_meter::{Detail, Meter};
 use candle_meter_analysis::forecast::Forecaster;
-use candle_meter_predict::{Network, PredictionRequest, Predictor, Prior, Timers};
+use candle_meter_predict::{Network, PredictionRequest, Predictor, Prior, TimeModels};
 use candle_meter_record::Record;
 use candle_meter_report::{StoredRun, summarize};
 use candle_meter_tests::models::{Stack, bert, description};
@@ -154,8 +154,8 @@ fn shapes(scratch: &Path) -> Result<()> {
                 (&mut errors, &mixed, "mixed shapes"),
                 (&mut from_one_shape, &alike, "one shape"),
             ] {
-                let prediction =
-                    question(shape).answer(&mut Timers::new(predictor, Prior::built_in()), None)?;
+                let prediction = question(shape)
+                    .answer(&mut TimeModels::new(predictor, Prior::built_in()), None)?;
                 errors.add(
                     &format!("{shape:?} from {case}, ms"),
                     prediction.step_ms,
@@ -204,7 +204,7 @@ fn calibration() -> Result<()> {
     let (mut errors, mut trainer, mut predictor) =
         (Errors(Vec::new()), bert("")?, Predictor::default());
     let start = Instant::now();
-    predictor.learn_calibration(&candle_meter_calibrate::sweep_processor(
+    predictor.learn_calibration(&candle_meter_calibrate::sweep_cpu(
         candle_meter_analysis::Dtype::F32,
     )?);
     println!(
@@ -216,7 +216,8 @@ fn calibration() -> Result<()> {
             model: Some(description("tiny")?),
             ..question(shape)
         };
-        let prediction = question.answer(&mut Timers::new(&predictor, Prior::built_in()), None)?;
+        let prediction =
+            question.answer(&mut TimeModels::new(&predictor, Prior::built_in()), None)?;
         errors.add(&format!("{shape:?}, ms"), prediction.step_ms, truth);
     }
     errors.judge("a step, from the calibration alone", None);
@@ -270,7 +271,7 @@ fn cost(scratch: &Path) -> Result<()> {
         let answer = |_| {
             timed(|| {
                 question
-                    .answer(&mut Timers::new(&predictor, Prior::built_in()), None)
+                    .answer(&mut TimeModels::new(&predictor, Prior::built_in()), None)
                     .map(drop)
             })
         };

@@ -3,8 +3,8 @@
 use candle_core::Result;
 use candle_meter::{backward, layer};
 use candle_meter_analysis::Summarizer;
-use candle_meter_predict::{PredictionRequest, Predictor, Prior, Timers};
-use candle_meter_record::{Nanos, Part, Record, RunReader, RunWriter, Sink, Step, file_name};
+use candle_meter_predict::{PredictionRequest, Predictor, Prior, TimeModels};
+use candle_meter_record::{Nanos, Part, Record, RecordSink, RunReader, RunWriter, Step, file_name};
 use candle_meter_report::{StoredRun, Visit, summarize};
 use candle_meter_tests::invented::long_run;
 use candle_meter_trials::Trial;
@@ -105,9 +105,9 @@ fn a_layer_that_slows_down_late_is_known_to_the_predictor_and_the_gate() {
     predictor
         .learn_run(&StoredRun::open(bench.dir.path()).unwrap())
         .unwrap();
-    let mut timers = Timers::new(&predictor, Prior::built_in());
+    let mut time_models = TimeModels::new(&predictor, Prior::built_in());
     let layers = PredictionRequest::default()
-        .answer(&mut timers, None)
+        .answer(&mut time_models, None)
         .unwrap()
         .layers;
     let late = layers.iter().find(|it| it.path == "encoder.layer.42");

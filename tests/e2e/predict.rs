@@ -4,7 +4,7 @@ use candle_core::Module;
 use candle_meter::{Detail, Instrumented, Meter, backward, layer};
 use candle_meter_analysis::Dtype;
 use candle_meter_predict::{
-    Framework, Optimizer, Pass, PredictionRequest, Predictor, Prior, Timers, Workload, count,
+    Framework, Optimizer, Pass, PredictionRequest, Predictor, Prior, TimeModels, Workload, count,
 };
 use candle_meter_report::{StoredRun, summarize};
 use candle_meter_tests::models::{bert, description};
@@ -68,7 +68,7 @@ fn the_described_bert_has_the_graph_of_the_real_one_and_both_predict_alike() {
             ..PredictionRequest::default()
         };
         let prediction = question
-            .answer(&mut Timers::new(&predictor, Prior::built_in()), None)
+            .answer(&mut TimeModels::new(&predictor, Prior::built_in()), None)
             .unwrap();
         let layers = prediction.layers.iter().filter(|row| row.path != "(data)");
         [

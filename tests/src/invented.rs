@@ -2,8 +2,8 @@
 
 use candle_meter_record::{
     Basis, Call, Clock, End, Estimate, FORMAT_VERSION, Forecast, GpuState, Graph, Grid, Hardware,
-    Intensity, Interval, Layer, LayerId, Nanos, Number, Part, Parts, Phase, Reading, Record, Run,
-    Segment, Sensor, Sink, Step, Times, Values, Window,
+    Intensity, Interval, Layer, LayerId, Nanos, Number, Part, Parts, Phase, Reading, Record,
+    RecordSink, Run, Segment, Sensor, Step, Times, Values, Window,
 };
 use rand::rngs::StdRng;
 use rand::{Rng, SeedableRng};
@@ -16,7 +16,7 @@ const VALIDATION_NS: u64 = 20 * SECOND;
 
 /// Gives `sink` a run of so many `steps`, each detailed, of so many `layers`. The GPU draws about
 /// 600 W in training and 250 W in validation.
-pub fn long_run(steps: u64, layers: u32, sink: &mut impl Sink) {
+pub fn long_run(steps: u64, layers: u32, sink: &mut impl RecordSink) {
     declare(steps, layers, sink);
     let mut random = StdRng::seed_from_u64(0);
     let (mut now, mut second, mut validation) = (0, 0, Interval::default());
@@ -49,7 +49,7 @@ pub fn long_run(steps: u64, layers: u32, sink: &mut impl Sink) {
     }));
 }
 
-fn declare(steps: u64, layers: u32, sink: &mut impl Sink) {
+fn declare(steps: u64, layers: u32, sink: &mut impl RecordSink) {
     let run = Run {
         format_version: FORMAT_VERSION,
         name: "invented".into(),

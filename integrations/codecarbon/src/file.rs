@@ -60,7 +60,7 @@ pub fn table(rows: &[Row]) -> Result<Vec<u8>, AppendError> {
 }
 
 /// Whether a file that starts with this text is an `emissions.csv`.
-pub fn is_history(start: &str) -> bool {
+pub fn is_emissions_file(start: &str) -> bool {
     Layout::of(start).is_some()
 }
 

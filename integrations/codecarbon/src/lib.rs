@@ -9,5 +9,5 @@ mod file;
 mod row;
 
 pub use config::{Config, Value};
-pub use file::{AppendError, append, is_history, table};
+pub use file::{AppendError, append, is_emissions_file, table};
 pub use row::Row;

@@ -78,7 +78,7 @@ fn key(run: &Run, traced: Option<&Traced<'_>>) -> Cells<6> {
         ("rank", run.job.rank.to_string()),
         ("phase", text(step.map(|step| &*step.phase))),
         ("step", number(step.map(|step| step.index))),
-        ("step_kind", text(step.map(|step| step.sort().kind()))),
+        ("step_kind", text(step.map(|step| step.group().kind()))),
         ("start_s", number(start_s)),
     ]
 }

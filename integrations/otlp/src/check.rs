@@ -1,12 +1,12 @@
 //! Checks that the configured collector accepts data, for `candle-meter doctor`.
 
 use crate::config::{Config, Route, Signal};
-use crate::problem::Problem;
+use crate::problem::ExportError;
 use crate::wire::{self, Body};
 
 /// Sends an empty request for each signal, which OTLP requires a server to accept. Returns, for
 /// each, a line that names the server or the reason for the failure.
-pub fn check(config: &Config) -> Vec<Result<String, Problem>> {
+pub fn check(config: &Config) -> Vec<Result<String, ExportError>> {
     let traces = match &config.traces {
         Some(Route::Otlp(to)) => Some((to, Signal::Traces, Body::Traces(Default::default()))),
         _ => None,

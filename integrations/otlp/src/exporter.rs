@@ -4,7 +4,7 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use candle_meter_record::{Nanos, Record, Run, Sink};
+use candle_meter_record::{Nanos, Record, RecordSink, Run};
 use cpu_time::ThreadTime;
 use jiff::{SignedDuration, Timestamp};
 
@@ -12,7 +12,7 @@ use crate::attributes;
 use crate::config::{Config, Route, Signal};
 use crate::metrics::{DeliveredTotals, Metrics, Schedule, Snapshot, State};
 use crate::mode::Mode;
-use crate::problem::Problem;
+use crate::problem::ExportError;
 use crate::queue::{self, Counts, Queue, QueueItem};
 use crate::sender::BatchSender;
 use crate::traces::{self, SpanFactory, StepTrace, Traces};
@@ -27,7 +27,7 @@ const MIN_SNAPSHOT_GAP: SignedDuration = SignedDuration::from_millis(1);
 
 /// How much an export sent and lost.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Outcome {
+pub struct ExportReport {
     /// Spans that the collector accepted.
     pub sent_spans: u64,
     /// Metric data points that the collector accepted.
@@ -39,7 +39,7 @@ pub struct Outcome {
     /// Detailed steps that got no trace, because of the limit on spans per second.
     pub skipped_steps: u64,
     /// The first problem, if there was any.
-    pub problem: Option<Problem>,
+    pub problem: Option<ExportError>,
 }
 
 /// Exports one process of one run.
@@ -140,13 +140,13 @@ impl Exporter {
     }
 
     /// The first problem so far.
-    pub fn problem(&self) -> Option<Problem> {
+    pub fn problem(&self) -> Option<ExportError> {
         self.spans.status().1.or(self.points.status().1)
     }
 
     /// Sends the remaining data. A live export waits for at most two seconds, or twelve if the
     /// collector responds that it is busy.
-    pub fn finish(mut self) -> Outcome {
+    pub fn finish(mut self) -> ExportReport {
         self.traces.iter_mut().for_each(Traces::end);
         self.enqueue_traces();
         self.snapshot(match (self.finished, self.mode) {
@@ -167,13 +167,15 @@ impl Exporter {
         let [dropped_spans, dropped_points] =
             [spans, points].map(|counts| counts.accepted - counts.delivered);
         let has_lost_data = dropped_spans > 0 || dropped_points > 0;
-        Outcome {
+        ExportReport {
             sent_spans: spans.delivered,
             sent_points: points.delivered,
             dropped_spans,
             dropped_points,
             skipped_steps: self.skipped_steps,
-            problem: self.problem().or(has_lost_data.then_some(Problem::Behind)),
+            problem: self
+                .problem()
+                .or(has_lost_data.then_some(ExportError::Behind)),
         }
     }
 
@@ -215,7 +217,7 @@ impl Exporter {
     }
 }
 
-impl Sink for Exporter {
+impl RecordSink for Exporter {
     fn record(&mut self, record: &Record) {
         if let Some(metrics) = &mut self.metrics {
             metrics.record(record);
@@ -265,7 +267,7 @@ impl<T: QueueItem> SignalQueue<T> {
         }
     }
 
-    fn status(&self) -> (Counts, Option<Problem>) {
+    fn status(&self) -> (Counts, Option<ExportError>) {
         self.queue
             .as_ref()
             .map(|queue| queue.status())

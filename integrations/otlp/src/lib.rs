@@ -29,9 +29,9 @@ mod traces;
 mod wire;
 
 pub use check::check;
-pub use config::{Choice, Config, Mistake, Providers, is_endpoint};
-pub use exporter::{Exporter, Outcome};
+pub use config::{Config, ExportOptions, Providers, VariableError, is_endpoint};
+pub use exporter::{ExportReport, Exporter};
 pub use links::current_traceparent;
 pub use mode::Mode;
 pub use opentelemetry;
-pub use problem::Problem;
+pub use problem::ExportError;

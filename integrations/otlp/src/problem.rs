@@ -3,7 +3,7 @@
 /// Why data did not reach the collector.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[allow(missing_docs, reason = "the messages say it")]
-pub enum Problem {
+pub enum ExportError {
     #[error("{origin} did not take the {signal}: {cause}")]
     Refused {
         origin: String,

@@ -5,7 +5,7 @@ use std::collections::VecDeque;
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
-use crate::problem::Problem;
+use crate::problem::ExportError;
 
 /// An item to send.
 pub(crate) trait QueueItem {
@@ -29,7 +29,7 @@ struct State<T> {
     grace: Duration,
     counts: Counts,
     /// The first reason why data was lost, or is likely to be.
-    problem: Option<Problem>,
+    problem: Option<ExportError>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -61,7 +61,7 @@ pub(crate) fn spawn<T: QueueItem + Send + 'static>(
     impl<T: QueueItem> Drop for EndGuard<T> {
         fn drop(&mut self) {
             if std::thread::panicking() {
-                self.0.report(Problem::Panicked);
+                self.0.report(ExportError::Panicked);
             }
             self.0.end();
         }
@@ -75,7 +75,7 @@ pub(crate) fn spawn<T: QueueItem + Send + 'static>(
         drop(guard);
     });
     if let Err(error) = spawned {
-        queue.report(Problem::NoThread(error.to_string()));
+        queue.report(ExportError::NoThread(error.to_string()));
     }
     queue
 }
@@ -105,7 +105,7 @@ impl<T: QueueItem> Queue<T> {
         {
             state.size -= oldest.size();
             state.counts.lost += oldest.size() as u64;
-            state.problem.get_or_insert(Problem::Behind);
+            state.problem.get_or_insert(ExportError::Behind);
         }
         state.size += item.size();
         state.counts.accepted += item.size() as u64;
@@ -154,11 +154,11 @@ impl<T: QueueItem> Queue<T> {
         counts.lost += lost;
     }
 
-    pub(crate) fn report(&self, problem: Problem) {
+    pub(crate) fn report(&self, problem: ExportError) {
         self.lock().problem.get_or_insert(problem);
     }
 
-    pub(crate) fn status(&self) -> (Counts, Option<Problem>) {
+    pub(crate) fn status(&self) -> (Counts, Option<ExportError>) {
         let state = self.lock();
         (state.counts, state.problem.clone())
     }

@@ -161,7 +161,7 @@ impl Device {
     }
 
     /// Whether the two differ only in memory size, so that the timings of one apply to the other.
-    pub fn is_twin_of(&self, other: &Self) -> bool {
+    pub fn has_same_speed(&self, other: &Self) -> bool {
         let speed = |device: &Self| (device.sms, device.fp32_tflops, device.bw_gbs, device.tdp_w);
         speed(self) == speed(other)
     }

@@ -33,7 +33,7 @@ impl<const N: usize> Equations<N> {
 
     /// Regularizes one weight towards `value`, with this `share` of the strength of its
     /// observations.
-    pub fn pull(&mut self, index: usize, value: f64, share: f64) {
+    pub fn regularize(&mut self, index: usize, value: f64, share: f64) {
         let strength = share * self.gram[index][index];
         self.gram[index][index] += strength;
         self.moments[index] += strength * value;

@@ -37,7 +37,7 @@ pub use layer_rows::{DATA_PATH, Layers, OPTIMIZER_PATH, OTHER_PATH};
 pub use page::{Column, Page, Row, Table, paragraph};
 pub use progress::Progress;
 pub use statistics::{quantile, spread};
-pub use summarizer::{Summarizer, at_the_end, is_own_work, job_cost, own_work_ms};
+pub use summarizer::{Summarizer, final_cost, is_own_work, job_cost, own_work_ms};
 pub use summary::{
     Breakdown, Component, Cost, CostPart, Emissions, Energy, ForecastCheck, ForecastSummary,
     GpuSummary, InferencePart, InferenceSummary, JobSummary, Latency, LayerSummary, MemorySummary,

@@ -65,7 +65,7 @@ impl Page {
     }
 
     /// Adds a paragraph.
-    pub fn say(&mut self, text: impl Into<String>) -> &mut Self {
+    pub fn paragraph(&mut self, text: impl Into<String>) -> &mut Self {
         self.add(Block::Paragraph(text.into()))
     }
 

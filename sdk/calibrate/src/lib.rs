@@ -50,14 +50,14 @@ const CALLS: usize = 3;
 
 /// The size of a sweep.
 #[derive(Clone, Copy, Debug)]
-pub struct Reach {
+pub struct SweepSize {
     /// The number of shapes for each family.
     pub shapes: u32,
     /// The number of elements in the largest result.
     pub elements: usize,
 }
 
-impl Reach {
+impl SweepSize {
     /// A sweep up to the size of a large batch's tensors.
     pub const GPU: Self = Self {
         shapes: 40,
@@ -66,8 +66,8 @@ impl Reach {
 }
 
 /// Runs a sweep of a few seconds on this machine's CPU.
-pub fn sweep_processor(dtype: Dtype) -> Result<Vec<(Operator, f64)>> {
-    let size = Reach {
+pub fn sweep_cpu(dtype: Dtype) -> Result<Vec<(Operator, f64)>> {
+    let size = SweepSize {
         shapes: 25,
         elements: 1 << 21,
     };
@@ -86,7 +86,7 @@ pub type Calls<'a> = &'a dyn Fn() -> Result<Vec<Tensor>>;
 pub fn sweep(
     device: &Device,
     dtype: Dtype,
-    size: Reach,
+    size: SweepSize,
     time_ms: impl Fn(Calls<'_>) -> Result<f64>,
 ) -> Result<Vec<(Operator, f64)>> {
     let mut timings = Vec::new();

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use candle_meter_codecarbon::AppendError;
 use candle_meter_energy::GridError;
-use candle_meter_otlp::{Mistake, Problem};
+use candle_meter_otlp::{ExportError, VariableError};
 use candle_meter_record::ReadError;
 
 #[derive(Debug, thiserror::Error)]
@@ -35,9 +35,9 @@ pub(crate) enum Error {
     #[error("{0}")]
     NoCollector(&'static str),
     #[error(transparent)]
-    Variable(#[from] Mistake),
+    Variable(#[from] VariableError),
     #[error("the run was not sent completely: {0}")]
-    NotSent(#[from] Problem),
+    NotSent(#[from] ExportError),
     #[error("cannot append to {}: {}", .0.display(), .1)]
     Append(PathBuf, AppendError),
     #[error("{} is {}, and would be lost: give the output another name", .0.display(), .1)]

@@ -134,7 +134,7 @@ fn refuse_recorded_data(path: &Path) -> Result<(), Error> {
     let compact: String = words.collect();
     let mut signatures = SIGNATURES.into_iter();
     let kind = signatures.find_map(|(prefix, kind)| compact.starts_with(prefix).then_some(kind));
-    match kind.or(codecarbon::is_history(&start).then_some("codecarbon's history")) {
+    match kind.or(codecarbon::is_emissions_file(&start).then_some("codecarbon's history")) {
         Some(kind) => Err(Error::WouldOverwrite(path.into(), kind)),
         None => Ok(()),
     }

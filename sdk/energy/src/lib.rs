@@ -17,8 +17,8 @@ mod sampler;
 mod sensors;
 
 pub use carbon::{GridChoice, GridError, Setting, is_region};
-pub use notice::Notice;
+pub use notice::SensorWarning;
 #[cfg(feature = "nvml")]
-pub use nvml::{Card, ControlError, Driver};
-pub use sampler::{Event, Sampler};
+pub use nvml::{ControlError, Driver, GpuControl};
+pub use sampler::{Sampler, SamplerEvent};
 pub use sensors::{GpuChoice, SensorChoice};

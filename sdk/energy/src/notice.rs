@@ -5,7 +5,7 @@ use candle_meter_record::FindingCode;
 /// A problem with a sensor. It never stops the other sensors or the run.
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
 #[allow(missing_docs, reason = "the messages say it")]
-pub enum Notice {
+pub enum SensorWarning {
     #[error("A GPU's energy is unknown and is not in the total, because {0}.")]
     NoGpuEnergy(String),
     #[error("Some of the energy of {sensor} is unknown and is not in the total, because {cause}.")]
@@ -32,7 +32,7 @@ pub enum Notice {
     SharedGpu(String),
 }
 
-impl Notice {
+impl SensorWarning {
     /// The code of the finding that reports this notice.
     pub fn code(&self) -> FindingCode {
         match self {

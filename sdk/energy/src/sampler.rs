@@ -12,7 +12,7 @@ use candle_meter_record::clock::{self, Instant};
 use candle_meter_record::{Nanos, Sensor, Window};
 use cpu_time::ThreadTime;
 
-use crate::notice::Notice;
+use crate::notice::SensorWarning;
 use crate::sensors::{self, FinishedWindow, SensorChoice, SensorReader, Usage};
 
 /// How often energy is recorded. Some GPUs lose energy from a counter that is read much more often.
@@ -24,18 +24,18 @@ const STOP_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// A message from the sampler's thread.
 #[derive(Clone, Debug, PartialEq)]
-pub enum Event {
+pub enum SamplerEvent {
     /// Describes a sensor. All of these come before the first window.
     Sensor(Sensor),
     /// About a second of readings, with one for each sensor.
     Window(Window),
     /// A problem with a sensor.
-    Notice(Notice),
+    SensorWarning(SensorWarning),
 }
 
 /// Reads the sensors until it is stopped or dropped.
 pub struct Sampler {
-    events: Receiver<Event>,
+    events: Receiver<SamplerEvent>,
     stop_guard: StopGuard,
 }
 
@@ -72,12 +72,12 @@ impl Sampler {
     }
 
     /// The events that have arrived since the last call.
-    pub fn events(&self) -> impl Iterator<Item = Event> {
+    pub fn events(&self) -> impl Iterator<Item = SamplerEvent> {
         self.events.try_iter()
     }
 
     /// Ends the current window now, stops the thread, and returns the remaining events.
-    pub fn stop(self) -> Vec<Event> {
+    pub fn stop(self) -> Vec<SamplerEvent> {
         drop(self.stop_guard);
         let mut events = Vec::new();
         loop {
@@ -87,7 +87,7 @@ impl Sampler {
                 Err(RecvTimeoutError::Timeout) => break,
             }
         }
-        events.push(Event::Notice(Notice::Gap {
+        events.push(SamplerEvent::SensorWarning(SensorWarning::Gap {
             sensor: "the run".into(),
             cause: "a sensor did not answer in time".into(),
         }));
@@ -99,14 +99,14 @@ impl Sampler {
 struct SamplingLoop {
     period: Duration,
     origin: Instant,
-    sender: SyncSender<Event>,
+    sender: SyncSender<SamplerEvent>,
     stopped: Arc<AtomicBool>,
 }
 
 impl SamplingLoop {
-    fn run(&self, readers: &mut [Box<dyn SensorReader + '_>], mut notices: Vec<Notice>) {
+    fn run(&self, readers: &mut [Box<dyn SensorReader + '_>], mut notices: Vec<SensorWarning>) {
         for reader in &*readers {
-            self.send(Event::Sensor(reader.describe()));
+            self.send(SamplerEvent::Sensor(reader.describe()));
         }
         let (mut start, mut usage) = (clock::now(), Usage::now());
         let mut own_time = thread_cpu();
@@ -129,7 +129,7 @@ impl SamplingLoop {
                 .map(|reader| reader.end_window(&window, &mut notices))
                 .collect();
             let own_before = std::mem::replace(&mut own_time, thread_cpu());
-            self.send(Event::Window(Window {
+            self.send(SamplerEvent::Window(Window {
                 start_ns: (start - self.origin).into(),
                 readings,
                 process_cpu_ns: window.process_cpu,
@@ -181,14 +181,14 @@ impl SamplingLoop {
         true
     }
 
-    fn send_notices(&self, notices: &mut Vec<Notice>) {
+    fn send_notices(&self, notices: &mut Vec<SensorWarning>) {
         for notice in notices.drain(..) {
-            self.send(Event::Notice(notice));
+            self.send(SamplerEvent::SensorWarning(notice));
         }
     }
 
     /// Never blocks: the event is dropped if the queue is full.
-    fn send(&self, event: Event) {
+    fn send(&self, event: SamplerEvent) {
         let _ = self.sender.try_send(event);
     }
 }

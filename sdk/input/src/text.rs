@@ -23,19 +23,7 @@ pub fn read_text(path: &Path, max_bytes: u64) -> io::Result<Option<String>> {
     // A pipe has no length, and a file may grow.
     let (mut file, mut bytes) = (file.take(max_bytes.saturating_add(1)), Vec::new());
     let fits = file.read_to_end(&mut bytes)? as u64 <= max_bytes;
-    Ok(fits.then(|| decode(&bytes)))
-}
-
-/// Decodes UTF-8, or UTF-16 if the byte order mark says so. Invalid sequences become U+FFFD.
-fn decode(bytes: &[u8]) -> String {
-    let (bytes, code_unit): (_, fn([u8; 2]) -> u16) = match bytes {
-        [0xff, 0xfe, rest @ ..] => (rest, u16::from_le_bytes),
-        [0xfe, 0xff, rest @ ..] => (rest, u16::from_be_bytes),
-        [0xef, 0xbb, 0xbf, rest @ ..] | rest => return String::from_utf8_lossy(rest).into_owned(),
-    };
-    let (pairs, odd_byte) = bytes.as_chunks();
-    let units: Vec<_> = pairs.iter().copied().map(code_unit).collect();
-    String::from_utf16_lossy(&units) + if odd_byte.is_empty() { "" } else { "\u{fffd}" }
+    Ok(fits.then(|| encoding_rs::UTF_8.decode(&bytes).0.into_owned()))
 }
 
 /// Reads a user's text file, and fails if it is larger than `max_mib` MiB.
@@ -97,17 +85,4 @@ fn rows(text: &str, separator: u8) -> Rows<'_> {
     reader.delimiter(separator).trim(Trim::All);
     reader.has_headers(false).flexible(true);
     Box::new(reader.from_reader(text.as_bytes()).into_records())
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_byte_order_mark_chooses_the_encoding_and_is_removed() {
-        assert_eq!(decode(b"a\xc3\xa9"), "aé");
-        assert_eq!(decode(b"\xef\xbb\xbfa\xe9"), "a\u{fffd}");
-        assert_eq!(decode(b"\xff\xfea\0\xe9\0"), "aé");
-        assert_eq!(decode(b"\xfe\xff\0a\0"), "a\u{fffd}");
-    }
 }

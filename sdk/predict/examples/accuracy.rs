@@ -6,7 +6,9 @@ use std::sync::Arc;
 
 use candle_meter_analysis::Device;
 use candle_meter_input::Error;
-use candle_meter_predict::{Family, Framework, Predictor, Prior, Subject, Table, Timers, Timing};
+use candle_meter_predict::{
+    Family, Framework, Predictor, Prior, Subject, Table, TimeModels, Timing,
+};
 
 const DRAWS: usize = 3;
 /// A family with fewer timings on a GPU cannot spare 200 and still be tested.
@@ -28,7 +30,7 @@ impl Scores {
     ) -> Result<(), Error> {
         let mut predictor = Predictor::default();
         predictor.learn_timings(learnt.iter().copied());
-        let mut time_models = Timers::new(&predictor, prior);
+        let mut time_models = TimeModels::new(&predictor, prior);
         for Timing {
             case: row,
             ms,
@@ -94,14 +96,17 @@ fn main() -> Result<(), Error> {
     }
     let mut gpus = Vec::<Arc<Device>>::new();
     for timing in &timings {
-        if !gpus.iter().any(|gpu| gpu.is_twin_of(&timing.case.device)) {
+        if !gpus
+            .iter()
+            .any(|gpu| gpu.has_same_speed(&timing.case.device))
+        {
             gpus.push(timing.case.device.clone());
         }
     }
     for gpu in gpus {
         let (own, others): (Vec<_>, Vec<_>) = timings
             .iter()
-            .partition(|timing| timing.case.device.is_twin_of(&gpu));
+            .partition(|timing| timing.case.device.has_same_speed(&gpu));
         let mut predictor = Predictor::default();
         predictor.learn_timings(others);
         let prior = Prior::fit(&predictor)?;

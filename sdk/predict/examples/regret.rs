@@ -7,7 +7,8 @@ use std::io::Write;
 
 use candle_meter_input::Error;
 use candle_meter_predict::{
-    Framework, Pass, PredictionRequest, Predictor, Prior, Search, Subject, Table, Timers, Timing,
+    Framework, Pass, PredictionRequest, Predictor, Prior, Search, Subject, Table, TimeModels,
+    Timing,
 };
 use candle_meter_prices::Prices;
 
@@ -49,7 +50,7 @@ fn main() -> Result<(), Error> {
             others.learn_timings(
                 timings
                     .iter()
-                    .filter(|other| !other.case.device.is_twin_of(gpu)),
+                    .filter(|other| !other.case.device.has_same_speed(gpu)),
             );
             priors.insert(gpu.name.clone(), Prior::fit(&others)?);
         }
@@ -134,7 +135,7 @@ fn cost(timing: &Timing, machine: &str, prior: &Prior) -> Result<[f64; 2], Error
     };
     let ranking = search.rank(
         &prices,
-        &mut Timers::new(&Predictor::default(), prior),
+        &mut TimeModels::new(&Predictor::default(), prior),
         &[],
         |_| None,
     )?;

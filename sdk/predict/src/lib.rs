@@ -43,4 +43,4 @@ pub use plan::{CurvePoint, Plan, Problem, RunPlan, Status};
 pub use predictor::Predictor;
 pub use prior::Prior;
 pub use table::{Table, write_timings};
-pub use time_model::Timers;
+pub use time_model::TimeModels;

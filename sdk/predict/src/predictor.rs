@@ -61,7 +61,7 @@ impl DeviceTimings {
 
     fn matches(&self, device: &Device, processor: &Option<String>, framework: Framework) -> bool {
         self.framework == framework
-            && self.device.is_twin_of(device)
+            && self.device.has_same_speed(device)
             && self.processor == *processor
     }
 
@@ -171,7 +171,7 @@ impl Predictor {
             return Ok(());
         }
         let mut forecaster = Forecaster::new(&rank.run, self.profiles.for_run(&rank.run));
-        rank.replay(&mut |record: &_| drop(forecaster.take(record)))?;
+        rank.replay(&mut |record: &_| drop(forecaster.add(record)))?;
         let profile = forecaster.into_profile();
         let label = rank.run.label();
         self.profiles.keep(profile.ok_or_else(|| {
@@ -202,16 +202,15 @@ impl Predictor {
     fn recorded_gpus(&self) -> impl DoubleEndedIterator<Item = &Device> {
         self.profiles
             .iter()
-            .filter_map(|profile| profile.card.as_ref())
+            .filter_map(|profile| profile.gpu.as_ref())
     }
 
     /// Whether `run` has the same model and dtype as the run that was learnt last.
     pub(crate) fn is_run_of_latest_model(&self, run: &Run) -> bool {
         let mut profiles = self.profiles.iter();
         let own = profiles.rfind(|profile| profile.runs.contains(&run.id));
-        own.zip(self.profiles.last()).is_some_and(|(own, latest)| {
-            own.dtype == latest.dtype && own.is_of_the_model_of(latest)
-        })
+        own.zip(self.profiles.last())
+            .is_some_and(|(own, latest)| own.dtype == latest.dtype && own.is_same_model(latest))
     }
 
     pub(crate) fn profiles(&self) -> &[Profile] {

@@ -17,7 +17,7 @@ use crate::network::{
     Activation, Architecture, Framework, Head, Optimizer, Pass, Transformer, Workload,
 };
 use crate::operator::{Family, Operator};
-use crate::time_model::Timers;
+use crate::time_model::TimeModels;
 
 const PREDICTION_COLUMNS: [&str; 3] = ["predicted_ms", "low_ms", "high_ms"];
 
@@ -90,7 +90,7 @@ impl Table {
     }
 
     /// Predicts each row's time in milliseconds.
-    pub fn predict(&self, time_models: &mut Timers<'_>) -> Result<Vec<Estimate>, Error> {
+    pub fn predict(&self, time_models: &mut TimeModels<'_>) -> Result<Vec<Estimate>, Error> {
         let mut cases = self.cases.iter();
         let mut next =
             || time_models.predict(cases.next().ok_or_else(|| invalid!("it has no case"))?);

@@ -33,7 +33,7 @@ pub use names::{gpu_name, provider_name, region_name};
 pub use quote::{Quote, QuotePart};
 pub use rate::{Item, Rate, Resource};
 pub use shape::Shape;
-pub use tariff::{A_PRICE, Terms, dollars};
+pub use tariff::{PRICE_FORMAT, PriceSettings, dollars};
 
 #[cfg(test)]
 mod tests;

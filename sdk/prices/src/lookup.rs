@@ -17,11 +17,11 @@ impl Prices {
     /// The shape that `name` stands for. If the name has no region, the shape is in `region`, or
     /// else in its cloud's default one.
     pub fn find(&self, name: &str, region: Option<&str>, spot: bool) -> Result<Shape, Error> {
-        self.find_at("", name, region, spot)
+        self.find_with_provider("", name, region, spot)
     }
 
     /// Like [`Self::find`], with `provider` as the default for a name that has none.
-    pub fn find_at(
+    pub fn find_with_provider(
         &self,
         provider: &str,
         name: &str,

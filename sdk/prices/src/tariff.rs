@@ -11,7 +11,7 @@ use crate::names::region_name;
 use crate::shape::Shape;
 
 /// Describes what [`dollars`] accepts, for error messages.
-pub const A_PRICE: &str = "US dollars, such as 3.67, from 0 to a million";
+pub const PRICE_FORMAT: &str = "US dollars, such as 3.67, from 0 to a million";
 
 /// Parses a price in US dollars, with or without the `$`.
 pub fn dollars(text: &str) -> Option<f64> {
@@ -22,7 +22,7 @@ pub fn dollars(text: &str) -> Option<f64> {
 /// A user's settings for the prices of a run.
 #[derive(Clone, Debug, Default, PartialEq)]
 #[allow(missing_docs, reason = "the names say it")]
-pub struct Terms {
+pub struct PriceSettings {
     pub machine: Option<String>,
     /// The region, if the machine's name has none.
     pub region: Option<String>,
@@ -33,7 +33,7 @@ pub struct Terms {
     pub files: Vec<PathBuf>,
 }
 
-impl Terms {
+impl PriceSettings {
     /// Applies these settings on top of a run's `stored` tariff. An unknown machine is an error,
     /// unless an hourly price is given too. A known machine with no price is not.
     pub fn tariff(

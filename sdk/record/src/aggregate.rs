@@ -12,7 +12,8 @@ use crate::{Basis, Call, LayerCost, LayerId, Nanos, Part, Parts, Step, StepGroup
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct AggregatedDetail {
     /// The group that those steps belong to.
-    pub sort: StepGroup,
+    #[serde(rename = "sort")]
+    pub group: StepGroup,
     /// The sums over those steps.
     pub sums: DetailSums,
 }
@@ -26,7 +27,7 @@ impl AggregatedDetail {
     /// A synthetic step with the mean times, and one call for each layer. It has no graph and no
     /// start time.
     pub fn mean_step(&self) -> Step {
-        let Self { sort, sums } = self;
+        let Self { group: sort, sums } = self;
         let mean = |sum: Nanos, steps: u64| Nanos(sum.0 / steps.max(1));
         let mut parts = Parts::default();
         for (part, sum) in sums.parts.each() {

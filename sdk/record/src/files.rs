@@ -9,7 +9,7 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 use tempfile::{NamedTempFile, TempPath};
 
 /// The suffix of the temporary file that an output is written to. A kill may leave one behind.
-pub const DRAFT_ENDING: &str = ".partial";
+pub const TEMP_SUFFIX: &str = ".partial";
 /// The most symbolic links to follow, as in Linux.
 const MAX_LINKS: usize = 40;
 /// Paths that name the process's open streams. Those may be redirected to a file, which must then
@@ -161,7 +161,7 @@ fn temp_file_for(path: &Path) -> io::Result<NamedTempFile> {
     let mut builder = tempfile::Builder::new();
     // Opened as any file is, so that it gets the usual permissions.
     let temp =
-        (builder.suffix(DRAFT_ENDING)).make_in(folder_of(path), |path| File::create_new(path))?;
+        (builder.suffix(TEMP_SUFFIX)).make_in(folder_of(path), |path| File::create_new(path))?;
     if let Some(old) = old {
         // Some file systems have no permissions to set.
         let _ = temp.as_file().set_permissions(old.permissions());

@@ -1,4 +1,4 @@
-//! The records of a run, the [`Sink`] trait that consumes them, and the run file that stores them.
+//! The records of a run, the [`RecordSink`] trait that consumes them, and the run file that stores them.
 //!
 //! # From the meter to the run file
 //!
@@ -57,7 +57,7 @@ pub use memory::{Footprint, Memory, MemoryLevel, Peak, Stage};
 pub use number::Number;
 pub use power::{GpuState, Hardware, Reading, Scope, Sensor, Window};
 pub use reader::{ReadError, RunReader};
-pub use record::{Dropped, End, OutOfStepCalls, Phase, Record, Reference, Sink};
+pub use record::{Dropped, End, OutOfStepCalls, Phase, Record, RecordSink, Reference};
 pub use run::{Build, Clock, FORMAT_VERSION, GpuSpecs, Job, Run, StoredJob};
 pub use secrets::{Secrets, is_secret};
 pub use step::{Basis, DEFAULT_PHASE, Parts, Step, StepGroup, Values};

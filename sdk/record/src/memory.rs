@@ -79,7 +79,8 @@ pub struct Peak {
     /// The peak.
     pub bytes: u64,
     /// True for GPU memory (the CUDA pool, or Metal), and false for the process's resident memory.
-    pub of_pool: bool,
+    #[serde(rename = "of_pool")]
+    pub is_device_memory: bool,
 }
 
 fn sum<const N: usize>(bytes: [u64; N]) -> u64 {

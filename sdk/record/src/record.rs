@@ -1,4 +1,4 @@
-//! [`Record`], which is everything that can be known about a run, and [`Sink`], which consumes
+//! [`Record`], which is everything that can be known about a run, and [`RecordSink`], which consumes
 //! records.
 
 use std::sync::Arc;
@@ -50,12 +50,12 @@ impl Record {
 }
 
 /// A consumer of records, live or stored.
-pub trait Sink {
+pub trait RecordSink {
     /// Takes the next record of the run.
     fn record(&mut self, record: &Record);
 }
 
-impl<F: FnMut(&Record)> Sink for F {
+impl<F: FnMut(&Record)> RecordSink for F {
     fn record(&mut self, record: &Record) {
         self(record);
     }

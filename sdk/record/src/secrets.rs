@@ -85,17 +85,17 @@ impl Secrets {
             {
                 secrets.add(&value, certainty);
             }
-            secrets.learn(&value);
+            secrets.add_from_text(&value);
         }
         let arguments: Vec<_> = std::env::args_os()
             .map(|word| word.to_string_lossy().into_owned())
             .collect();
-        secrets.learn_command(&arguments);
+        secrets.add_from_command(&arguments);
         secrets
     }
 
     /// Adds the credentials that can be recognised in `text`.
-    pub fn learn(&mut self, text: &str) {
+    pub fn add_from_text(&mut self, text: &str) {
         for (range, certainty) in find_credentials(text) {
             let value = unquoted(&text[range]);
             let password = value.split_once(':').map(|(_, password)| password);
@@ -107,8 +107,8 @@ impl Secrets {
     }
 
     /// Adds the credentials in a program's arguments, where a value may contain spaces.
-    pub fn learn_command(&mut self, words: &[String]) {
-        self.learn(&words.join(" "));
+    pub fn add_from_command(&mut self, words: &[String]) {
+        self.add_from_text(&words.join(" "));
         let joined = words.iter().filter_map(|word| word.split_once('='));
         let separate = (words.windows(2))
             .filter(|pair| pair[0].starts_with('-') && !pair[1].starts_with('-'))
@@ -136,7 +136,7 @@ impl Secrets {
 
     /// A short hash of the hidden values in `text` that may be ordinary settings. It tells two such
     /// texts apart, and is too short to reveal a value.
-    pub fn digest_of_doubtful(&self, text: &str) -> u16 {
+    pub fn digest_of_uncertain(&self, text: &str) -> u16 {
         let mut found = Vec::new();
         for (secret, &certainty) in &self.0 {
             if certainty == Certainty::Likely {
@@ -300,8 +300,9 @@ mod tests {
     #[test]
     fn a_known_credential_is_hidden_where_nothing_marks_it() {
         let mut secrets = Secrets::default();
-        secrets
-            .learn_command(&["train", "--password", "two words", "A_TOKEN=abc"].map(String::from));
+        secrets.add_from_command(
+            &["train", "--password", "two words", "A_TOKEN=abc"].map(String::from),
+        );
         secrets.add_sent("0123456789abcdefghij");
         assert_eq!(
             secrets.hide("two words, abc, abcd and 0123456789abcd..."),

@@ -88,7 +88,7 @@ impl Step {
     }
 
     /// The group that it is summarized with.
-    pub fn sort(&self) -> StepGroup {
+    pub fn group(&self) -> StepGroup {
         StepGroup {
             phase: self.phase.clone(),
             training: self.training,

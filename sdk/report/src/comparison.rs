@@ -19,24 +19,24 @@ type Pair<'a> = [Option<&'a LayerSummary>; 2];
 pub fn compare(runs: [&Summary; 2]) -> Page {
     let [(a, of_a), (b, of_b)] = runs.map(|run| with_main_steps(run.clone()));
     let (runs, mut page) = ([&a, &b], Page::default());
-    page.say(verdict(runs));
+    page.paragraph(verdict(runs));
     for (name, phase) in [("A", of_a), ("B", of_b)] {
         if let Some(phase) = phase {
-            page.say(format!(
+            page.paragraph(format!(
                 "{name} does not train, so its steps are those of `{phase}`."
             ));
         }
     }
     for (name, run) in ["A", "B"].into_iter().zip(runs) {
         page.section("")
-            .say(format!("{name}: {}", text::title(run)));
-        page.say(&*run.verdict);
+            .paragraph(format!("{name}: {}", text::title(run)));
+        page.paragraph(&*run.verdict);
     }
     totals(&mut page, runs);
     layers(&mut page, runs);
     for (name, run) in ["A", "B"].into_iter().zip(runs) {
         for finding in &run.findings {
-            page.section("").say(format!("In {name}, {finding}"));
+            page.section("").paragraph(format!("In {name}, {finding}"));
         }
     }
     page
@@ -89,9 +89,13 @@ pub(crate) fn totals(page: &mut Page, runs: [&Summary; 2]) {
     page.section("A against B").table(table);
     let [a, b] = runs.map(|run| (&run.device_name, run.clock, run.energy.basis));
     if a != b {
-        page.say("The runs differ in their device, their clock, or how their energy is known.");
+        page.paragraph(
+            "The runs differ in their device, their clock, or how their energy is known.",
+        );
     }
-    page.say("One run of each cannot tell a small change from noise. `candle-meter gate` can.");
+    page.paragraph(
+        "One run of each cannot tell a small change from noise. `candle-meter gate` can.",
+    );
 }
 
 fn layers(page: &mut Page, runs: [&Summary; 2]) {
@@ -128,7 +132,7 @@ fn layers(page: &mut Page, runs: [&Summary; 2]) {
     page.section("Layers").table(table);
     if pairs.len() > MAX_ROWS {
         let hidden = pairs.len() - MAX_ROWS;
-        page.say(format!(
+        page.paragraph(format!(
             "and {hidden} that changed less, which are in the HTML report"
         ));
     }

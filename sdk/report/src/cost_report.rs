@@ -11,7 +11,7 @@ use crate::{StoredRun, job};
 
 /// Runs with their costs. Its totals are unknown if any run's is.
 #[derive(Default, Serialize)]
-pub struct Study {
+pub struct CostReport {
     total_usd: Option<f64>,
     idle_gpu_usd: Option<f64>,
     duration_s: f64,
@@ -31,7 +31,7 @@ struct Entry {
     summary: Summary,
 }
 
-impl Study {
+impl CostReport {
     /// Adds a run at these prices. A run that is added twice counts once.
     pub fn add(&mut self, run: &StoredRun, tariff: &Tariff) {
         let summary = run.summary();
@@ -58,11 +58,11 @@ impl Study {
     }
 }
 
-impl Display for Study {
+impl Display for CostReport {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
         let mut page = Page::default();
         if let [only] = &self.runs[..] {
-            page.say(text::title(&only.summary));
+            page.paragraph(text::title(&only.summary));
             text::cost::write(&mut page, &only.cost, &only.summary);
             return page.fmt(f);
         }
@@ -102,7 +102,7 @@ impl Display for Study {
         table.row(["total".to_owned()].into_iter().chain(totals));
         page.table(table);
         for price in prices {
-            page.say(price);
+            page.paragraph(price);
         }
         page.fmt(f)
     }

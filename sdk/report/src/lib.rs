@@ -12,7 +12,7 @@ mod stored_rank;
 mod stored_run;
 
 pub use comparison::compare;
-pub use cost_report::Study;
+pub use cost_report::CostReport;
 pub use html::{document, html};
 pub use stored_rank::{StoredRank, Visit};
 pub use stored_run::{StoredRun, summarize};

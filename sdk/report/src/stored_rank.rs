@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use candle_meter_analysis::{Layers, Summarizer, Summary, Traced, Tracer};
-use candle_meter_record::{Layer, Memory, ReadError, Record, Run, RunReader, Sink};
+use candle_meter_record::{Layer, Memory, ReadError, Record, RecordSink, Run, RunReader};
 
 /// One process of a stored run.
 pub struct StoredRank {
@@ -42,7 +42,7 @@ impl StoredRank {
 
     /// Reads the file again into `sink`. Every declaration of a layer is replaced by its last one,
     /// so that the layer has the same path in every step as in the summary.
-    pub fn replay(&self, sink: &mut impl Sink) -> Result<(), ReadError> {
+    pub fn replay(&self, sink: &mut impl RecordSink) -> Result<(), ReadError> {
         let finalize = |record: &Record| match record {
             Record::Run(_) => Some(Record::Run(self.run.clone().into())),
             Record::Layer(layer) => Some(Record::Layer(Layer::clone(self.layers.get(&layer.id)?))),

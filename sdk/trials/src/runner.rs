@@ -51,7 +51,7 @@ impl Runner<'_> {
         let scratch = tempfile::tempdir()?;
         let runs = keep.map_or(Ok(scratch.path().join("runs")), std::path::absolute)?;
         let mut secrets = Secrets::of_this_process();
-        secrets.learn(command);
+        secrets.add_from_text(command);
         let mut trial = TrialCommand {
             process: shell(command),
             text: command,

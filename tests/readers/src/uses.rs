@@ -13,10 +13,11 @@ use candle_meter_energy::{GridChoice, Setting};
 use candle_meter_formats::vertex::Jobs;
 use candle_meter_formats::{optimum, perfetto, tables};
 use candle_meter_predict::{
-    Framework, Network, Plan, PredictionRequest, Predictor, Prior, Problem, Search, Table, Timers,
+    Framework, Network, Plan, PredictionRequest, Predictor, Prior, Problem, Search, Table,
+    TimeModels,
 };
-use candle_meter_prices::{Prices, Terms};
-use candle_meter_report::{StoredRun, Study, compare, html};
+use candle_meter_prices::{PriceSettings, Prices};
+use candle_meter_report::{CostReport, StoredRun, compare, html};
 use candle_meter_trials::Trial;
 use candle_meter_trials::gate::{self, Baseline, Rules, formats};
 use serde::Serialize;
@@ -53,8 +54,8 @@ fn show_markup(text: String) {
 }
 
 fn ask(predictor: &Predictor, question: PredictionRequest) -> Outcome {
-    let mut timers = Timers::new(predictor, Prior::built_in());
-    show_both(&question.answer(&mut timers, None)?);
+    let mut time_models = TimeModels::new(predictor, Prior::built_in());
+    show_both(&question.answer(&mut time_models, None)?);
     Ok(())
 }
 
@@ -91,7 +92,7 @@ pub(crate) fn run(path: &Path) -> Outcome {
     )?;
     codecarbon::table(&[Row::new(&run.first().run, &summary)])?;
     if let Some(tariff) = &run.first().run.tariff {
-        let mut study = Study::default();
+        let mut study = CostReport::default();
         study.add(run, tariff);
         show_both(&study);
     }
@@ -135,7 +136,7 @@ pub(crate) fn table(path: &Path) -> Outcome {
     let mut predictor = Predictor::default();
     let table = Table::read(path, &predictor.gpus, Framework::Pytorch)?;
     predictor.learn_timings(&table.timings()?);
-    let predictions = table.predict(&mut Timers::new(&predictor, Prior::built_in()))?;
+    let predictions = table.predict(&mut TimeModels::new(&predictor, Prior::built_in()))?;
     table.to_json(&predictions);
     Ok(table.write_csv(&predictions, &mut io::sink())?)
 }
@@ -169,12 +170,12 @@ pub(crate) fn prices(path: &Path) -> Outcome {
         "gcp:n1-standard-4+1xT4",
         "vertex:n1-standard-4+1xT4",
     ] {
-        let terms = Terms {
+        let terms = PriceSettings {
             machine: Some(machine.into()),
-            ..Terms::default()
+            ..PriceSettings::default()
         };
         if let Ok(Some(tariff)) = terms.tariff(&prices, None) {
-            let mut study = Study::default();
+            let mut study = CostReport::default();
             study.add(&STORED, &tariff);
             show_both(&study);
         }
@@ -189,8 +190,8 @@ pub(crate) fn prices(path: &Path) -> Outcome {
         ..Search::default()
     };
     let predictor = Predictor::default();
-    let mut timers = Timers::new(&predictor, Prior::built_in());
-    show_both(&search.rank(&prices, &mut timers, &[], |_| None)?);
+    let mut time_models = TimeModels::new(&predictor, Prior::built_in());
+    show_both(&search.rank(&prices, &mut time_models, &[], |_| None)?);
     Ok(())
 }
 

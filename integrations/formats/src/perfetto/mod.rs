@@ -83,7 +83,7 @@ impl RankWriter<'_, '_> {
             let Some(extent) = extent else { continue };
             let thread = process.reserve_thread(track, extent)?;
             let arguments = step_arguments(traced);
-            process.slice(thread, "step", step.sort().kind(), extent, arguments)?;
+            process.slice(thread, "step", step.group().kind(), extent, arguments)?;
             for span in &spans {
                 // Only a damaged file has a span outside its step.
                 if let Some(time) = time_of(span).filter(|time| time.end_ns <= extent.end_ns) {

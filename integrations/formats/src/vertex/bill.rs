@@ -21,7 +21,7 @@ pub struct Bill {
     pub(super) prices: BTreeMap<String, Price>,
     /// Whether any price that was used is from a user's file.
     #[serde(skip)]
-    pub uses_a_file: bool,
+    pub uses_price_file: bool,
 }
 
 #[derive(Serialize)]
@@ -176,7 +176,7 @@ impl Display for Bill {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
         let (mut page, total) = (Page::default(), &self.total);
         let amounts = total.amounts;
-        page.say(match amounts.total_usd {
+        page.paragraph(match amounts.total_usd {
             Some(_) => format!(
                 "{}{}: {} for machines and {} for disks. Billing begins before a job's start, so the real cost may be higher.",
                 cell::usd(amounts.total_usd),
@@ -189,7 +189,7 @@ impl Display for Bill {
         });
         if total.idle_gpu_usd.is_some() {
             let idle = cell::usd(total.idle_gpu_usd);
-            page.say(format!("{idle} was paid for idle GPUs."));
+            page.paragraph(format!("{idle} was paid for idle GPUs."));
         }
 
         let columns = [
@@ -209,7 +209,7 @@ impl Display for Bill {
             if let Some(tuning) = &job.tuning
                 && tuning.per_trial.total_usd.is_some()
             {
-                page.say(format!(
+                page.paragraph(format!(
                     "`{}`: {} for each of {} trials, {} for each of the {} that finished, and {} a trial hour.",
                     job.name,
                     cell::usd(tuning.per_trial.total_usd),
@@ -221,11 +221,11 @@ impl Display for Bill {
             }
         }
         for entry in &self.unpriced {
-            page.say(format!("Not priced: {entry}."));
+            page.paragraph(format!("Not priced: {entry}."));
         }
         for (name, price) in &self.prices {
             let usd = cell::usd(Some(price.usd_per_hour));
-            page.say(format!("`{name}` is {usd} an hour, {}.", price.origin));
+            page.paragraph(format!("`{name}` is {usd} an hour, {}.", price.origin));
         }
         page.fmt(f)
     }

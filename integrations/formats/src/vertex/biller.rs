@@ -254,7 +254,7 @@ impl<'a> Biller<'a> {
 
     /// Adds a price to the bill's list of those that it used.
     fn list_price(&mut self, name: String, quote: &Quote<'_>) {
-        self.bill.uses_a_file |= quote.is_from_file();
+        self.bill.uses_price_file |= quote.is_from_file();
         self.bill.prices.entry(name).or_insert_with(|| Price {
             usd_per_hour: quote.usd_per_hour(),
             origin: quote.origin(),

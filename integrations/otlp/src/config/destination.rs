@@ -10,8 +10,8 @@ use percent_encoding::percent_decode_str;
 use reqwest::Url;
 use reqwest::header::{HeaderMap, HeaderName, HeaderValue};
 
-use super::variables::{Mistake, Variables, pairs};
-use crate::problem::Problem;
+use super::variables::{VariableError, Variables, pairs};
+use crate::problem::ExportError;
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(10);
 const MAX_QUOTED_CHARS: usize = 400;
@@ -102,8 +102,8 @@ impl Destination {
     }
 
     /// The problem to report when this destination does not accept a signal.
-    pub(crate) fn refusal(&self, signal: Signal, cause: &str) -> Problem {
-        Problem::Refused {
+    pub(crate) fn refusal(&self, signal: Signal, cause: &str) -> ExportError {
+        ExportError::Refused {
             origin: self.origin(),
             signal: signal.name(),
             cause: cause.to_owned(),
@@ -161,15 +161,15 @@ impl SignalVariables<'_, '_> {
 
     /// An error that stops the signal, because ignoring the option would send the data to another
     /// place, or less securely, than the user asked.
-    fn fatal(&self, option: &str, problem: &str) -> Mistake {
-        Mistake {
+    fn fatal(&self, option: &str, problem: &str) -> VariableError {
+        VariableError {
             variable: self.name(option),
             problem: problem.to_owned(),
             is_fatal: true,
         }
     }
 
-    fn destination(&mut self, endpoint: &str) -> Result<Destination, Mistake> {
+    fn destination(&mut self, endpoint: &str) -> Result<Destination, VariableError> {
         let protocol = self.protocol()?;
         let timeout = self.variables.millis(&self.name("TIMEOUT"));
         let identity = match (self.pem("CLIENT_CERTIFICATE")?, self.pem("CLIENT_KEY")?) {
@@ -193,7 +193,7 @@ impl SignalVariables<'_, '_> {
         self.variables.one_of(&self.name("COMPRESSION"), &options) == Some(true)
     }
 
-    fn protocol(&mut self) -> Result<Protocol, Mistake> {
+    fn protocol(&mut self) -> Result<Protocol, VariableError> {
         let options = [("http/protobuf", false), ("grpc", true)];
         match self.variables.one_of(&self.name("PROTOCOL"), &options) {
             #[cfg(feature = "grpc")]
@@ -204,7 +204,7 @@ impl SignalVariables<'_, '_> {
         }
     }
 
-    fn url(&mut self, endpoint: &str, protocol: Protocol) -> Result<Url, Mistake> {
+    fn url(&mut self, endpoint: &str, protocol: Protocol) -> Result<Url, VariableError> {
         let is_http = protocol == Protocol::Http;
         let scheme = match self.variables.is_true(&self.name("INSECURE")) {
             _ if is_http || endpoint.contains("://") => "",
@@ -220,7 +220,7 @@ impl SignalVariables<'_, '_> {
         Ok(url)
     }
 
-    fn headers(&self) -> Result<HeaderMap, Mistake> {
+    fn headers(&self) -> Result<HeaderMap, VariableError> {
         let header = |(name, value): (String, String)| {
             let mut value = HeaderValue::try_from(value).ok()?;
             value.set_sensitive(true);
@@ -233,7 +233,7 @@ impl SignalVariables<'_, '_> {
             .ok_or_else(|| self.fatal("HEADERS", expected))
     }
 
-    fn pem(&self, option: &str) -> Result<Option<Vec<u8>>, Mistake> {
+    fn pem(&self, option: &str) -> Result<Option<Vec<u8>>, VariableError> {
         let read = |path: String| match files::open(path.as_ref()).and_then(read_to_string) {
             Ok(text) if text.contains("-----BEGIN ") => Ok(text.into_bytes()),
             Ok(_) => Err(self.fatal(option, "must name a file in PEM format")),

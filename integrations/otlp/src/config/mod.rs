@@ -15,7 +15,7 @@ use opentelemetry::trace::{SpanContext, Tracer, TracerProvider};
 
 pub use self::destination::is_endpoint;
 pub(crate) use self::destination::{Destination, Protocol, Signal};
-pub use self::variables::Mistake;
+pub use self::variables::VariableError;
 use self::variables::{Variables, pairs};
 use crate::metrics::Schedule;
 use crate::{attributes, links};
@@ -29,7 +29,7 @@ const DEFAULT_SPAN_DELAY: Duration = Duration::from_secs(1);
 /// The export options that a program or a command line gives, in addition to the `OTEL_*`
 /// variables.
 #[derive(Default)]
-pub struct Choice {
+pub struct ExportOptions {
     /// The collector, if no variable names one.
     pub endpoint: Option<String>,
     /// The most spans to send per second, on average.
@@ -91,9 +91,9 @@ impl Config {
     /// Reads the configuration, which is `None` if nothing is to be exported. Also returns the
     /// invalid variables, among those that were needed.
     pub fn read(
-        choice: Choice,
+        choice: ExportOptions,
         lookup: &dyn Fn(&str) -> Option<String>,
-    ) -> (Option<Self>, Vec<Mistake>) {
+    ) -> (Option<Self>, Vec<VariableError>) {
         let mistakes = Vec::new();
         let mut variables = Variables { lookup, mistakes };
         let config = Self::from_variables(choice, &mut variables);
@@ -105,7 +105,7 @@ impl Config {
         self.traces.is_some()
     }
 
-    fn from_variables(choice: Choice, variables: &mut Variables<'_>) -> Option<Self> {
+    fn from_variables(choice: ExportOptions, variables: &mut Variables<'_>) -> Option<Self> {
         let is_disabled = variables.text("OTEL_SDK_DISABLED");
         if is_disabled.is_some_and(|text| text.eq_ignore_ascii_case("true")) {
             return None;

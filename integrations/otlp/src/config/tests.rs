@@ -12,8 +12,11 @@ fn read(variables: &[&str]) -> (Option<Config>, Vec<String>) {
             .filter_map(|pair| pair.split_once('='));
         Some(pairs.find(|(key, _)| *key == name)?.1.to_owned())
     };
-    let (config, mistakes) = Config::read(Choice::default(), &lookup);
-    (config, mistakes.iter().map(Mistake::to_string).collect())
+    let (config, mistakes) = Config::read(ExportOptions::default(), &lookup);
+    (
+        config,
+        mistakes.iter().map(VariableError::to_string).collect(),
+    )
 }
 
 fn destination<P>(route: Option<Route<P>>) -> Option<Box<Destination>> {

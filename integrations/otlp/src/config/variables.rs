@@ -8,13 +8,13 @@ use percent_encoding::percent_decode_str;
 /// A variable that could not be used. Its value is never shown, as it may hold a token.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{variable} {problem}, {}", if *is_fatal { "so nothing is sent there" } else { "and is ignored" })]
-pub struct Mistake {
+pub struct VariableError {
     pub(super) variable: String,
     pub(super) problem: String,
     pub(super) is_fatal: bool,
 }
 
-impl Mistake {
+impl VariableError {
     /// Whether it stops traces or metrics from being sent.
     pub fn is_fatal(&self) -> bool {
         self.is_fatal
@@ -23,7 +23,7 @@ impl Mistake {
 
 pub(super) struct Variables<'a> {
     pub(super) lookup: &'a dyn Fn(&str) -> Option<String>,
-    pub(super) mistakes: Vec<Mistake>,
+    pub(super) mistakes: Vec<VariableError>,
 }
 
 impl Variables<'_> {
@@ -32,7 +32,7 @@ impl Variables<'_> {
         Some(value).filter(|value| !value.is_empty())
     }
 
-    pub(super) fn report(&mut self, mistake: Mistake) {
+    pub(super) fn report(&mut self, mistake: VariableError) {
         if !self.mistakes.contains(&mistake) {
             self.mistakes.push(mistake);
         }
@@ -46,7 +46,7 @@ impl Variables<'_> {
     ) -> Option<T> {
         let parsed = parse(&self.text(name)?);
         if parsed.is_none() {
-            self.report(Mistake {
+            self.report(VariableError {
                 variable: name.to_owned(),
                 problem: format!("must be {expected}"),
                 is_fatal: false,

@@ -8,8 +8,8 @@ mod schedule;
 mod steps;
 mod store;
 
-use candle_meter_analysis::at_the_end;
-use candle_meter_record::{Finding, Forecast, Nanos, Record, Run, Sink};
+use candle_meter_analysis::final_cost;
+use candle_meter_record::{Finding, Forecast, Nanos, Record, RecordSink, Run};
 use jiff::Timestamp;
 use opentelemetry::KeyValue;
 use opentelemetry::metrics::Meter;
@@ -46,7 +46,7 @@ pub(crate) struct Metrics {
     rented_s: f64,
 }
 
-impl Sink for Metrics {
+impl RecordSink for Metrics {
     fn record(&mut self, record: &Record) {
         match record {
             Record::Layer(layer) => self.steps.add_layer(layer),
@@ -163,7 +163,7 @@ impl Metrics {
         let (energy_j, kg_co2e) = (self.forecast.energy_j, self.forecast.kg_co2e);
         let remaining_s = self.forecast.remaining_s(elapsed);
         let usd = |seconds, joules| self.run.usd(seconds, joules);
-        let cost_usd = at_the_end(elapsed.as_secs(), remaining_s, energy_j, usd);
+        let cost_usd = final_cost(elapsed.as_secs(), remaining_s, energy_j, usd);
         for (instrument, estimate) in [
             (REMAINING, remaining_s),
             (FINAL_COST, cost_usd),

@@ -54,7 +54,7 @@ impl StepMetrics {
 
     pub(super) fn add(&mut self, step: &Step, store: &mut Store) {
         let phase = name_attribute(PHASE, self.phases.intern(&step.phase, MAX_PHASES));
-        let kind = KeyValue::new(STEP_KIND, step.sort().kind());
+        let kind = KeyValue::new(STEP_KIND, step.group().kind());
         let of_step = [phase.clone(), kind.clone()];
         store.record(STEP_DURATION, &of_step, step.parts.total().as_secs());
         store.record(SLOW_STEPS, &of_step, u8::from(step.slow).into());
@@ -78,12 +78,12 @@ impl StepMetrics {
         // A step that was detailed only because it followed a slow one would bias the means.
         if !step.calls.is_empty() && step.detail_weight != Some(0) {
             let times = step.calls.iter().map(|call| (call.layer, call.own));
-            self.add_detail(&step.sort(), 1, times, store);
+            self.add_detail(&step.group(), 1, times, store);
         }
     }
 
     pub(super) fn add_aggregated(&mut self, aggregated: &AggregatedDetail, store: &mut Store) {
-        let (AggregatedDetail { sort, sums }, steps) = (aggregated, aggregated.mean_steps());
+        let (AggregatedDetail { group: sort, sums }, steps) = (aggregated, aggregated.mean_steps());
         let unweighted =
             |sum: Nanos| Nanos((sum.0 as f64 * steps as f64 / sums.steps as f64) as u64);
         let times = sums.costs.iter().map(|(&layer, cost)| {

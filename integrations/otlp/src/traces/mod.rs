@@ -6,7 +6,7 @@ mod spans;
 mod step_trace;
 
 use candle_meter_analysis::{Span, Tracer};
-use candle_meter_record::{Nanos, Record, Run, Sink, Step};
+use candle_meter_record::{Nanos, Record, RecordSink, Run, Step};
 use jiff::Timestamp;
 use uuid::Uuid;
 
@@ -35,7 +35,7 @@ pub(crate) struct Traces {
     skipped: u64,
 }
 
-impl Sink for Traces {
+impl RecordSink for Traces {
     fn record(&mut self, record: &Record) {
         if !matches!(record, Record::Step(step) if !self.should_trace(step)) {
             self.tracer.record(record);

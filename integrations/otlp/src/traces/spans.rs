@@ -110,7 +110,7 @@ impl SpanFactory {
         all.extend([
             KeyValue::new(PHASE, step.phase.clone()),
             count("candle_meter.step.index", step.index),
-            KeyValue::new(STEP_KIND, step.sort().kind()),
+            KeyValue::new(STEP_KIND, step.group().kind()),
             KeyValue::new("candle_meter.step.slow", step.slow),
             KeyValue::new("candle_meter.step.detailed", !step.calls.is_empty()),
         ]);

@@ -5,7 +5,7 @@
 //! 1. Add a variant to `FindingCode`, in `sdk/record/src/finding_code.rs`.
 //! 2. Write its detector in a new file in this folder: a struct that is given steps or sensor
 //!    windows and returns an `Option<Finding>`. `throttling.rs` is a short example.
-//! 3. In this file, add the detector to [`Diagnostics`] and call it in [`Diagnostics::take`]. If
+//! 3. In this file, add the detector to [`Diagnostics`] and call it in [`Diagnostics::add`]. If
 //!    the finding is about the training and not the meter, also give it a line in `HEADLINES`.
 //!
 //! The meter reports what [`Diagnostics`] returns. A finding that needs more than records, such as
@@ -53,7 +53,7 @@ pub struct Diagnostics {
 
 impl Diagnostics {
     /// Takes the run's next record, and returns the findings that it leads to.
-    pub fn take(&mut self, record: &Record) -> Vec<Finding> {
+    pub fn add(&mut self, record: &Record) -> Vec<Finding> {
         let found = match record {
             Record::Step(step) => {
                 self.training_steps += u64::from(step.training && !step.warmup);
@@ -76,7 +76,7 @@ impl Diagnostics {
     }
 
     /// Takes a reading of the process's resident memory, made after the records so far.
-    pub fn weigh(&mut self, bytes: u64) -> Option<Finding> {
+    pub fn add_resident_memory(&mut self, bytes: u64) -> Option<Finding> {
         self.host_memory.add("process", self.training_steps, bytes)
     }
 }

@@ -41,7 +41,7 @@ fn first_finding(records: impl IntoIterator<Item = Record>) -> Option<Finding> {
         finished: true,
     });
     let (mut diagnostics, mut records) = (Diagnostics::default(), records.into_iter().chain([end]));
-    records.find_map(|record| diagnostics.take(&record).pop())
+    records.find_map(|record| diagnostics.add(&record).pop())
 }
 
 #[test]
@@ -93,9 +93,9 @@ fn a_slow_leak_shows_through_the_swings_and_a_jump_or_a_filling_cache_does_not()
     let run = |bytes: fn(u64) -> u64| {
         let mut diagnostics = Diagnostics::default();
         (0..50_000).find_map(|index| {
-            diagnostics.take(&step(index, parts(0, 1), None));
+            diagnostics.add(&step(index, parts(0, 1), None));
             let swing = index * 7919 % 500 * MIB;
-            diagnostics.weigh(1000 * MIB + bytes(index) + swing)
+            diagnostics.add_resident_memory(1000 * MIB + bytes(index) + swing)
         })
     };
     let leak = run(|index| index * 20_480).unwrap();

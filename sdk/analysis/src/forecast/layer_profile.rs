@@ -78,7 +78,7 @@ impl LayerProfile {
         let scale = equations.scale_for(&guess);
         for index in 0..3 {
             let uncertainty = MIN_UNCERTAINTY + split[index] / whole / 2.0;
-            equations.pull(
+            equations.regularize(
                 index,
                 scale * guess[index],
                 (NOISE / uncertainty).powi(2) / steps,

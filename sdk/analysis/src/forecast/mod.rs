@@ -31,8 +31,8 @@ use self::profile::LatestRun;
 pub use self::profile::Profile;
 pub use self::profiles::Profiles;
 pub use self::shape::{Shape, Sizes};
-pub use self::step_predictor::NINE_IN_TEN;
 use self::step_predictor::StepPredictor;
+pub use self::step_predictor::Z_90;
 pub use self::work::{KERNELS_PER_NODE, PARAMETER_PASSES, PASSES, Work};
 
 /// A forecast is refreshed after a thousandth of the run so far, within this range, and whenever
@@ -91,13 +91,13 @@ impl Forecaster {
     }
 
     /// Takes the run's next record.
-    pub fn take(&mut self, record: &Record) -> ForecastUpdate {
+    pub fn add(&mut self, record: &Record) -> ForecastUpdate {
         match record {
             Record::Layer(layer) => self.predictor.declare(layer),
             Record::Window(window) => self.energy.add(window, &self.run, self.now.is_some()),
             Record::Step(step) if step.training => return self.add_step(step),
             Record::AggregatedDetail(aggregated)
-                if aggregated.sort.training && !aggregated.sort.warmup =>
+                if aggregated.group.training && !aggregated.group.warmup =>
             {
                 self.predictor.add_aggregated(aggregated);
             }
@@ -123,7 +123,7 @@ impl Forecaster {
     /// The profile of this run, unless it was too short to have one.
     pub fn into_profile(self) -> Option<Profile> {
         let this_run = LatestRun {
-            habits: self.pauses.periodic(self.steps_done as f64),
+            pauses: self.pauses.periodic(self.steps_done as f64),
             watts: self.energy.watts,
             total_steps: self.run.total_steps.or(Some(self.steps_done)),
             concurrency: Some(self.concurrency.mean()),
@@ -138,7 +138,7 @@ impl Forecaster {
         if self.now.is_none() {
             let earlier = std::mem::take(&mut self.earlier);
             let latest_run = self.predictor.load_profile(step, earlier);
-            self.pauses = Pauses::new(self.run.first_step, latest_run.habits.clone());
+            self.pauses = Pauses::new(self.run.first_step, latest_run.pauses.clone());
             self.energy.watts = latest_run.watts;
             self.concurrency.inherited = latest_run.concurrency;
         }

@@ -42,7 +42,8 @@ pub struct Profile {
     pub identity: ProfileKey,
     /// The GPU, as its driver described it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub card: Option<Device>,
+    #[serde(rename = "card")]
+    pub gpu: Option<Device>,
     /// The narrowest floating-point type in the model's first step.
     pub dtype: Dtype,
     /// The parameters in that step. With `dtype`, this tells models of the same name apart.
@@ -60,7 +61,8 @@ pub struct Profile {
     /// The range of the sizes of those steps.
     pub range: Option<SizeRange>,
     /// The figures of the latest run as a whole.
-    pub usual: LatestRun,
+    #[serde(rename = "usual")]
+    pub latest_run: LatestRun,
     /// The value of `steps_seen` in the file that this was read from.
     #[serde(skip)]
     steps_saved: u64,
@@ -83,11 +85,13 @@ pub struct LatestRun {
     /// The sizes of its mean step.
     pub sizes: Sizes,
     /// The actual time of all its steps, divided by the time that the profile predicts for them.
-    pub pace: f64,
+    #[serde(rename = "pace")]
+    pub time_factor: f64,
     /// The relative standard deviation of `pace` over the run.
     pub drift: f64,
     /// The pauses that recurred between its steps.
-    pub habits: Vec<PeriodicPause>,
+    #[serde(rename = "habits")]
+    pub pauses: Vec<PeriodicPause>,
     /// Its recent mean power.
     pub watts: Option<f64>,
     /// Its planned or actual number of steps.
@@ -105,7 +109,7 @@ impl Profile {
     ) -> Self {
         let mut profile = Self {
             identity,
-            card,
+            gpu: card,
             dtype,
             first_parameters,
             runs: Vec::new(),
@@ -117,7 +121,7 @@ impl Profile {
             steps: 0.0,
             moments: Default::default(),
             range: None,
-            usual: LatestRun::default(),
+            latest_run: LatestRun::default(),
             steps_saved: 0,
             is_unsaved: false,
             whole: Sizes::default(),
@@ -147,7 +151,7 @@ impl Profile {
         self.steps_saved = self.steps_seen;
         let name = &self.identity.device;
         self.spec_sheet = (Gpus::default().find(name).ok())
-            .or_else(|| self.card.clone())
+            .or_else(|| self.gpu.clone())
             .unwrap_or_else(|| Device::unknown_gpu(name));
         self.rates =
             [0, 1].map(|direction| Rates::of_spec_sheet(&self.spec_sheet, self.dtype, direction));
@@ -156,15 +160,14 @@ impl Profile {
     }
 
     /// Whether both are profiles of the same model, on any device and in any type.
-    pub fn is_of_the_model_of(&self, other: &Self) -> bool {
+    pub fn is_same_model(&self, other: &Self) -> bool {
         (&self.identity.name, self.first_parameters)
             == (&other.identity.name, other.first_parameters)
     }
 
     /// Whether both have the same model, device and type, so that one can continue the other.
     pub(super) fn is_same_setup(&self, other: &Self) -> bool {
-        self.is_of_the_model_of(other)
-            && (&self.identity, self.dtype) == (&other.identity, other.dtype)
+        self.is_same_model(other) && (&self.identity, self.dtype) == (&other.identity, other.dtype)
     }
 
     pub(super) fn add_runs(&mut self, ids: impl IntoIterator<Item = String>) {
@@ -285,7 +288,7 @@ impl Profile {
     /// Adds the sums of `other`. What both inherited then counts twice, but it has the weight of
     /// only a few steps.
     fn add_sums(&mut self, other: Self) {
-        let before_s = self.seconds(&self.usual.sizes);
+        let before_s = self.seconds(&self.latest_run.sizes);
         let paths = self.rows.iter().map(|row| row.path.clone());
         let mut indices: FxHashMap<_, usize> = paths.zip(0..).collect();
         for row in other.rows {
@@ -308,8 +311,8 @@ impl Profile {
         self.steps_seen = (self.steps_seen - self.steps_saved).saturating_add(other.steps_seen);
         self.rebuild();
         // Keep the predicted time of the latest run's mean step unchanged.
-        if let Some((before_s, after_s)) = before_s.zip(self.seconds(&self.usual.sizes)) {
-            self.usual.pace *= before_s / after_s;
+        if let Some((before_s, after_s)) = before_s.zip(self.seconds(&self.latest_run.sizes)) {
+            self.latest_run.time_factor *= before_s / after_s;
         }
     }
 

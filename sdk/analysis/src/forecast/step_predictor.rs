@@ -16,7 +16,7 @@ use crate::least_squares::{add_scaled, dot};
 use crate::{Device, Dtype, cell, spread};
 
 /// The half-width of a normal distribution's 90% interval, in standard deviations.
-pub const NINE_IN_TEN: f64 = 1.645;
+pub const Z_90: f64 = 1.645;
 /// A step's prediction interval is based on this many earlier errors.
 const ERROR_HISTORY: usize = 100;
 /// The interval's half-width, in the log, until there are enough errors.
@@ -105,7 +105,7 @@ impl StepPredictor {
         let sizes = shape.sizes();
         if step.warmup || seconds <= 0.0 {
             // Only its shape is representative.
-            self.profile.usual.sizes = sizes;
+            self.profile.latest_run.sizes = sizes;
             return StepOutcome::default();
         }
         add_scaled(&mut self.unaggregated_sizes, &sizes, 1.0);
@@ -183,15 +183,15 @@ impl StepPredictor {
         let unseen = UNSEEN_DRIFT.powi(2) / (1.0 + all.seconds / UNSEEN_DRIFT_S);
         Some(Estimate::around(
             seconds,
-            NINE_IN_TEN * (self.drift().powi(2) + unseen + sampling_variance).sqrt(),
+            Z_90 * (self.drift().powi(2) + unseen + sampling_variance).sqrt(),
         ))
     }
 
     pub(super) fn into_profile(mut self, run: LatestRun) -> Option<Profile> {
         let (sizes, all) = (self.mean_sizes()?, self.times.all());
-        self.profile.usual = LatestRun {
+        self.profile.latest_run = LatestRun {
             sizes,
-            pace: all.seconds / self.profile.seconds(&all.sizes)?,
+            time_factor: all.seconds / self.profile.seconds(&all.sizes)?,
             drift: self.drift(),
             ..run
         };
@@ -204,7 +204,7 @@ impl StepPredictor {
         let graphs = first.calls.iter().filter_map(|call| call.graph.as_ref());
         let dtypes = graphs.filter_map(|graph| graph.dtype.parse::<Dtype>().ok());
         let narrowest = dtypes.min_by_key(|dtype| dtype.bytes() as u8);
-        let gpu = self.profile.card.take();
+        let gpu = self.profile.gpu.take();
         let fresh = Profile::new(
             self.profile.identity.clone(),
             gpu.clone(),
@@ -215,14 +215,14 @@ impl StepPredictor {
             .into_iter()
             .rfind(|earlier| fresh.is_same_setup(earlier))
             .unwrap_or(fresh);
-        self.profile.card = gpu.or(self.profile.card.take());
+        self.profile.gpu = gpu.or(self.profile.gpu.take());
         self.profile.decay(INHERITED_STEPS, |_| 1.0);
         self.layer_index.inherit(&self.profile.rows);
-        &self.profile.usual
+        &self.profile.latest_run
     }
 
     fn mean_sizes(&self) -> Option<Sizes> {
-        let sums = [self.workload.all().sizes, self.profile.usual.sizes]
+        let sums = [self.workload.all().sizes, self.profile.latest_run.sizes]
             .into_iter()
             .find(|sums| sums[0] > 0.0)?;
         Some(sums.map(|sum| sum / sums[0]))
@@ -236,7 +236,7 @@ impl StepPredictor {
             self.profile.seconds(&reference.sizes),
         ) {
             (Some(seconds), Some(reference_s)) => seconds * reference.seconds / reference_s,
-            (Some(seconds), None) => seconds * self.profile.usual.pace,
+            (Some(seconds), None) => seconds * self.profile.latest_run.time_factor,
             (None, _) => sizes[TOKENS] * reference.seconds / reference.sizes[TOKENS],
         };
         Some(seconds).filter(|seconds| seconds.is_normal())

@@ -144,7 +144,8 @@ impl Rates {
             equations.observe(&terms, seconds, 1.0 / dot(&self.0, &terms));
         }
         let scale = equations.scale_for(&self.0);
-        (0..4).for_each(|index| equations.pull(index, scale * self.0[index], SPEC_SHEET_SHARE));
+        (0..4)
+            .for_each(|index| equations.regularize(index, scale * self.0[index], SPEC_SHEET_SHARE));
         let fitted = equations.solve();
         if scale > 0.0 { Self(fitted) } else { self }
     }

@@ -48,7 +48,7 @@ pub fn job_cost(tariff: &Tariff, whole: &Summary, ranks: &[&Summary]) -> Cost {
         machine_usd,
         electricity_usd: billed_j.and_then(|joules| tariff.electricity_usd(joules)),
         total_usd,
-        final_usd: at_the_end(whole.duration_s, remaining_s, final_j, usd),
+        final_usd: final_cost(whole.duration_s, remaining_s, final_j, usd),
         usd_per_million_tokens: per_million(|steps| steps.tokens),
         usd_per_million_samples: per_million(|steps| steps.samples),
         idle_gpu_usd: machine_usd
@@ -60,7 +60,7 @@ pub fn job_cost(tariff: &Tariff, whole: &Summary, ranks: &[&Summary]) -> Cost {
 }
 
 /// The predicted cost at the end of a run. `usd` gives the cost of any seconds and joules.
-pub fn at_the_end(
+pub fn final_cost(
     elapsed_s: f64,
     remaining_s: Option<Estimate>,
     energy_j: Option<Estimate>,

@@ -24,8 +24,14 @@ impl MemorySummary {
             unplanned_peak_bytes: memory.peak_bytes(|_| false),
             recomputed_blocks: recomputed.count(),
             measured_peak_bytes: measured.map(|peak| peak.bytes),
-            measured_peak_of: measured
-                .map(|peak| if peak.of_pool { on_gpu } else { "process" }.into()),
+            measured_peak_of: measured.map(|peak| {
+                if peak.is_device_memory {
+                    on_gpu
+                } else {
+                    "process"
+                }
+                .into()
+            }),
         }
     }
 }

@@ -13,11 +13,11 @@ use std::sync::Arc;
 
 use candle_meter_record::{
     DEFAULT_PHASE, Dropped, End, Finding, Gradients, Inference, Interval, Memory, Nanos, Peak,
-    Record, Run, Sink, Step, sort,
+    Record, RecordSink, Run, Step, sort,
 };
 use rustc_hash::FxHashMap;
 
-pub use self::cost::{at_the_end, job_cost};
+pub use self::cost::{final_cost, job_cost};
 use self::forecast::ForecastLog;
 pub use self::job::{is_own_work, own_work_ms};
 use self::step_stats::StepStats;
@@ -75,15 +75,15 @@ impl PhaseTime {
     }
 }
 
-impl Sink for Summarizer {
+impl RecordSink for Summarizer {
     fn record(&mut self, record: &Record) {
         match record {
             Record::Run(run) => self.run = Run::clone(run),
             Record::Layer(layer) => drop(self.layers.insert(layer.id, layer.clone().into())),
             Record::Step(step) => self.add_step(step),
             Record::AggregatedDetail(aggregated) => {
-                let phase = phase(&mut self.phases, &aggregated.sort.phase);
-                if aggregated.sort.training {
+                let phase = phase(&mut self.phases, &aggregated.group.phase);
+                if aggregated.group.training {
                     self.training.add_aggregated(aggregated);
                     phase.training.add_aggregated(aggregated);
                 } else {
@@ -143,7 +143,7 @@ impl Summarizer {
         let usd = |seconds, joules| self.run.usd(seconds, joules);
         Progress {
             usd: usd(elapsed_s, self.energy.total_j()),
-            final_usd: at_the_end(elapsed_s, remaining_s, final_energy_j, usd),
+            final_usd: final_cost(elapsed_s, remaining_s, final_energy_j, usd),
             steps: training.count(),
             steps_per_s: training.steps_per_s(),
             energy_j: self.energy.total_j(),

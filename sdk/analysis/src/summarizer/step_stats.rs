@@ -39,7 +39,10 @@ impl StepStats {
         }
     }
 
-    pub(super) fn add_aggregated(&mut self, AggregatedDetail { sort, sums }: &AggregatedDetail) {
+    pub(super) fn add_aggregated(
+        &mut self,
+        AggregatedDetail { group: sort, sums }: &AggregatedDetail,
+    ) {
         match sort.warmup {
             true => self.warmup.detail += sums,
             false => self.steady.detail += sums,

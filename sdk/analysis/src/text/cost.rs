@@ -9,7 +9,7 @@ const LISTED_LAYERS: usize = 5;
 
 /// Adds the section on the `cost` of `run`.
 pub fn write(page: &mut Page, cost: &Cost, run: &Summary) {
-    page.section("Cost").say(headline(cost, run.complete));
+    page.section("Cost").paragraph(headline(cost, run.complete));
     let rates = [
         (cost.usd_per_million_tokens, "per million tokens"),
         (cost.usd_per_million_samples, "per million samples"),
@@ -25,7 +25,7 @@ pub fn write(page: &mut Page, cost: &Cost, run: &Summary) {
     ];
     let figures: Vec<_> = figures.into_iter().flatten().collect();
     if !figures.is_empty() {
-        page.say(format!("{}.", figures.join(", ")));
+        page.paragraph(format!("{}.", figures.join(", ")));
     }
     let Some(total) = cost.total_usd else { return };
 

@@ -50,7 +50,7 @@ pub(super) fn write(page: &mut Page, summary: &Summary) {
         emissions(summary, total_j),
     ];
     for line in lines.into_iter().flatten().chain(methods) {
-        page.say(line);
+        page.paragraph(line);
     }
 }
 

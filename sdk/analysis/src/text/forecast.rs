@@ -41,6 +41,6 @@ pub(super) fn write(page: &mut Page, summary: &Summary) {
         ));
     }
     if !sentences.is_empty() {
-        page.section("Forecast").say(sentences.join(" "));
+        page.section("Forecast").paragraph(sentences.join(" "));
     }
 }

@@ -10,7 +10,7 @@ pub(super) fn write(page: &mut Page, inference: &InferenceSummary) {
         .map(|tokens| format!(" and {tokens} new token{}", plural(tokens)))
         .unwrap_or_default();
     let arrivals = inference.arrivals.as_deref().unwrap_or("back to back");
-    page.section("Inference").say(format!(
+    page.section("Inference").paragraph(format!(
         "{} request{} with a batch of {}{tokens}, {arrivals}",
         inference.requests,
         plural(inference.requests as u64),
@@ -68,12 +68,12 @@ pub(super) fn write(page: &mut Page, inference: &InferenceSummary) {
         .map(|(bytes, how)| format!("{} {how}", cell::bytes(*bytes)))
         .collect();
     if !peaks.is_empty() {
-        page.say(format!("Peak memory: {}.", peaks.join(", ")));
+        page.paragraph(format!("Peak memory: {}.", peaks.join(", ")));
     }
     if inference.idle_energy_j.is_some() {
         let [active, idle] = [inference.active_energy_j, inference.idle_energy_j]
             .map(|joules| cell::metric(joules, "J"));
-        page.say(format!(
+        page.paragraph(format!(
             "The requests used {active}, and the waits between them {idle}."
         ));
     }

@@ -49,7 +49,7 @@ pub(super) fn write(page: &mut Page, title: &str, layers: &[LayerSummary]) {
     page.table(table);
     if lines.len() > MAX_LINES {
         let hidden = lines.len() - MAX_LINES;
-        page.say(format!(
+        page.paragraph(format!(
             "and {hidden} faster rows, which are in the JSON report"
         ));
     }

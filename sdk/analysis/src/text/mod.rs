@@ -30,7 +30,7 @@ impl Display for Summary {
 pub fn page(summary: &Summary) -> Page {
     let mut page = Page::default();
     if !summary.verdict.is_empty() {
-        page.say(&*summary.verdict);
+        page.paragraph(&*summary.verdict);
     }
     introduction(page.section(""), summary);
     if !summary.training.layers.is_empty() {
@@ -41,26 +41,26 @@ pub fn page(summary: &Summary) -> Page {
     later_sections(&mut page, summary);
     for (index, finding) in summary.findings.iter().enumerate() {
         let title = if index == 0 { "Findings" } else { "" };
-        page.section(title).say(finding.to_string());
+        page.section(title).paragraph(finding.to_string());
     }
     page
 }
 
 /// Adds the run's title and headline figures.
 pub fn introduction(page: &mut Page, summary: &Summary) {
-    page.say(title(summary));
+    page.paragraph(title(summary));
     if !summary.complete {
-        page.say("INCOMPLETE: the run is still going, or it was killed or panicked.");
+        page.paragraph("INCOMPLETE: the run is still going, or it was killed or panicked.");
     }
     if let Some(scope) = ranks::scope(summary) {
-        page.say(scope);
+        page.paragraph(scope);
     }
     if summary.training.steps > 0 {
-        page.say(step_counts(summary))
-            .say(figures(&summary.training));
+        page.paragraph(step_counts(summary))
+            .paragraph(figures(&summary.training));
     }
     if let Some(parameters) = summary.gradients.as_ref().and_then(untrained) {
-        page.say(parameters);
+        page.paragraph(parameters);
     }
 }
 
@@ -82,7 +82,7 @@ pub fn later_sections(page: &mut Page, summary: &Summary) {
     let (spans, points) = (summary.dropped_spans, summary.dropped_metric_points);
     if spans > 0 || points > 0 {
         let lost = format!("Not exported: {spans} spans and {points} metric points.");
-        page.section("Export").say(lost);
+        page.section("Export").paragraph(lost);
     }
 }
 

@@ -56,7 +56,7 @@ pub(super) fn write(page: &mut Page, summary: &Summary) {
     }
     page.section("Phases").table(table);
     if hidden > 0 {
-        page.say(format!(
+        page.paragraph(format!(
             "and {hidden} shorter phases, which are in the JSON report"
         ));
     }

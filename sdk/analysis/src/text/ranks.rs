@@ -71,7 +71,7 @@ pub(super) fn write(page: &mut Page, summary: &Summary) {
     table.row(all);
     page.section("Ranks").table(table);
     if hidden > 0 {
-        page.say(format!(
+        page.paragraph(format!(
             "and {hidden} faster ranks, which are in the JSON report"
         ));
     }

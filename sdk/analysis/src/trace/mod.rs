@@ -5,7 +5,7 @@ mod spans;
 use std::collections::VecDeque;
 use std::sync::Arc;
 
-use candle_meter_record::{Basis, DetailSums, Nanos, Record, Run, Sink, Step};
+use candle_meter_record::{Basis, DetailSums, Nanos, Record, RecordSink, Run, Step};
 
 pub use self::spans::{LayerCall, Span};
 use crate::LayerSummary;
@@ -31,7 +31,7 @@ pub struct Tracer {
     ended: bool,
 }
 
-impl Sink for Tracer {
+impl RecordSink for Tracer {
     fn record(&mut self, record: &Record) {
         match record {
             Record::Run(run) => self.run = Run::clone(run),

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use candle_meter_energy::GpuChoice;
-use candle_meter_prices::{A_PRICE, Prices, dollars};
+use candle_meter_prices::{PRICE_FORMAT, Prices, dollars};
 use jiff::{Span, SpanRelativeTo, Unit};
 
 use crate::error::Error;
@@ -34,7 +34,7 @@ pub(crate) fn gpu_uuid(text: &str) -> Result<String, &'static str> {
 }
 
 pub(crate) fn usd(text: &str) -> Result<f64, String> {
-    dollars(text).ok_or_else(|| format!("it must be {A_PRICE}"))
+    dollars(text).ok_or_else(|| format!("it must be {PRICE_FORMAT}"))
 }
 
 /// The built-in prices, with those of the `--prices` files added.

@@ -5,7 +5,7 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use candle_meter_energy::{GridChoice, Setting};
-use candle_meter_predict::{Goal, Prior, Search, Timers};
+use candle_meter_predict::{Goal, Prior, Search, TimeModels};
 use clap::{ArgGroup, Args};
 
 use crate::args::parse;
@@ -77,9 +77,9 @@ impl Choose {
             budget_usd: self.budget,
             goal: self.by,
         };
-        let mut timers = Timers::new(&predictor, Prior::built_in());
+        let mut time_models = TimeModels::new(&predictor, Prior::built_in());
         let prices = parse::price_files(&self.prices)?;
-        let ranking = search.rank(&prices, &mut timers, &runs, g_per_kwh)?;
+        let ranking = search.rank(&prices, &mut time_models, &runs, g_per_kwh)?;
         self.output.print(&ranking)?;
         Ok(ExitCode::from(u8::from(ranking.shapes.is_empty())))
     }

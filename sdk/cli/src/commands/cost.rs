@@ -3,8 +3,8 @@
 use std::path::PathBuf;
 
 use candle_meter_formats::vertex::Jobs;
-use candle_meter_prices::Terms;
-use candle_meter_report::{StoredRun, Study};
+use candle_meter_prices::PriceSettings;
+use candle_meter_report::{CostReport, StoredRun};
 use clap::Args;
 use jiff::Timestamp;
 
@@ -59,10 +59,10 @@ impl Cost {
         if !self.vertex.is_empty() {
             let mut jobs = Jobs::read(&self.vertex)?;
             runs.iter().for_each(|run| jobs.add_run(run));
-            let find_machine = |name| prices.find_at("vertex", name, None, false);
+            let find_machine = |name| prices.find_with_provider("vertex", name, None, false);
             let machine = self.machine.as_deref().map(find_machine).transpose()?;
             let bill = jobs.bill(&prices, machine.as_ref(), self.now);
-            if !self.prices.is_empty() && !bill.uses_a_file {
+            if !self.prices.is_empty() && !bill.uses_price_file {
                 log!(
                     "warning: no price from --prices was used. To apply to these jobs, a row must have the provider `vertex`"
                 );
@@ -70,7 +70,7 @@ impl Cost {
             return self.output.print(&bill);
         }
 
-        let terms = Terms {
+        let terms = PriceSettings {
             machine: self.machine.clone(),
             region: self.region.clone(),
             spot: self.spot,
@@ -78,7 +78,7 @@ impl Cost {
             usd_per_kwh: self.usd_per_kwh,
             files: self.prices.clone(),
         };
-        let mut costs = Study::default();
+        let mut costs = CostReport::default();
         for run in &runs {
             let header = &run.first().run;
             let tariff = terms.tariff(&prices, header.tariff.as_ref())?;

@@ -5,9 +5,9 @@ use std::fmt::{self, Display};
 use std::time::Duration;
 
 use candle_meter_analysis::cell;
-use candle_meter_energy::{Driver, Event, GpuChoice, Sampler, SensorChoice};
+use candle_meter_energy::{Driver, GpuChoice, Sampler, SamplerEvent, SensorChoice};
 use candle_meter_input::Variables;
-use candle_meter_otlp::{Choice, Config};
+use candle_meter_otlp::{Config, ExportOptions};
 use candle_meter_record::{Basis, Reading, Secrets, Sensor, clock};
 use clap::Args;
 use serde::Serialize;
@@ -115,10 +115,10 @@ fn check_sensors(choice: SensorChoice) -> Result<Vec<Check>, Error> {
     let (mut sensors, mut readings, mut notices) = (Vec::new(), Vec::new(), Vec::new());
     for event in sampler.stop() {
         match event {
-            Event::Sensor(sensor) => sensors.push(sensor),
-            Event::Window(window) if readings.is_empty() => readings = window.readings,
-            Event::Window(_) => {}
-            Event::Notice(notice) => notices.push(notice),
+            SamplerEvent::Sensor(sensor) => sensors.push(sensor),
+            SamplerEvent::Window(window) if readings.is_empty() => readings = window.readings,
+            SamplerEvent::Window(_) => {}
+            SamplerEvent::SensorWarning(notice) => notices.push(notice),
         }
     }
     notices.dedup();
@@ -153,7 +153,8 @@ fn check_sensor(sensor: Sensor, reading: Option<Reading>) -> Check {
 
 /// Checks the collector that the `OTEL_*` variables name. Without them, nothing is contacted.
 fn check_collector() -> Vec<Check> {
-    let (config, mistakes) = Config::read(Choice::default(), &|name| std::env::var(name).ok());
+    let (config, mistakes) =
+        Config::read(ExportOptions::default(), &|name| std::env::var(name).ok());
     let mistakes = mistakes.iter().map(|mistake| match mistake.is_fatal() {
         true => Check::new("collector", Status::Missing, mistake),
         false => Check::new("collector", Status::Limited, mistake),

@@ -3,7 +3,7 @@
 
 use std::path::{Path, PathBuf};
 
-use candle_meter_predict::{Framework, PredictionRequest, Predictor, Prior, Table, Timers};
+use candle_meter_predict::{Framework, PredictionRequest, Predictor, Prior, Table, TimeModels};
 use candle_meter_record::{Host, files};
 use clap::{ArgGroup, Args, value_parser};
 
@@ -71,9 +71,12 @@ impl Predict {
     fn predict_table(&self, path: &Path, predictor: &Predictor) -> Result<(), Error> {
         let framework = self.workload.framework.unwrap_or(Framework::Pytorch);
         let table = Table::read(path, &predictor.gpus, framework)?;
-        let mut timers = Timers::new(predictor, Prior::built_in());
-        let predictions = table.predict(&mut timers)?;
-        timers.notes().iter().for_each(|note| log!("note: {note}"));
+        let mut time_models = TimeModels::new(predictor, Prior::built_in());
+        let predictions = table.predict(&mut time_models)?;
+        time_models
+            .notes()
+            .iter()
+            .for_each(|note| log!("note: {note}"));
         let file = self.output.file();
         match self.output.format() {
             Format::Text => output::write(file, |csv| Ok(table.write_csv(&predictions, csv)?)),
@@ -88,17 +91,17 @@ impl Predict {
             epochs: self.epochs,
             ..self.workload.request()?
         };
-        for dtype in request.calibrations(&Timers::new(predictor, Prior::built_in()))? {
+        for dtype in request.dtypes_to_calibrate(&TimeModels::new(predictor, Prior::built_in()))? {
             log!(
                 "Timing candle's operators in {dtype} on this processor, which takes a few seconds. Use --save to keep the timings."
             );
             if cfg!(debug_assertions) {
                 log!("warning: this is a debug build, whose times differ from a release build's");
             }
-            predictor.learn_calibration(&candle_meter_calibrate::sweep_processor(dtype)?);
+            predictor.learn_calibration(&candle_meter_calibrate::sweep_cpu(dtype)?);
         }
-        let mut timers = Timers::new(predictor, Prior::built_in());
-        let prediction = request.answer(&mut timers, Host::allowed_memory_bytes_here())?;
+        let mut time_models = TimeModels::new(predictor, Prior::built_in());
+        let prediction = request.answer(&mut time_models, Host::allowed_memory_bytes_here())?;
         self.output.print(&prediction)
     }
 }

@@ -91,7 +91,7 @@ fn the_same_code_passes_at_the_first_look_with_each_side_run_alike() {
     let folder = Folder::new(|same| same);
     let (status, text) = folder.pairs("");
     assert!(
-        status == 0 && text.starts_with("PASS") && text.contains("could have seen +5.0%"),
+        status == 0 && text.starts_with("PASS") && text.contains("could have detected +5.0%"),
         "{text}"
     );
     for pair in folder.read("log").lines().collect::<Vec<_>>().chunks(2) {
@@ -119,9 +119,11 @@ fn a_slower_layer_is_named_in_every_format_and_its_name_stays_text() {
     assert!(folder.read("m").contains(
         "| <code>a&#124;b&#60;c&#62;&#38;&#34;&#64;d&#92;n&#58;&#58;e</code> | forward | +50.0%"
     ));
-    assert!(folder.read("x").contains(
-        r#"<testcase classname="a|b&lt;c&gt;&amp;&quot;@d\n::e" name="forward" time="0"><failure "#
-    ));
+    let case =
+        r#"<testcase name="forward" classname="a|b&lt;c&gt;&amp;&quot;@d\n::e" time="0.000">"#;
+    let junit = folder.read("x");
+    let (_, inside) = junit.split_once(case).unwrap();
+    assert!(inside.trim_start().starts_with("<failure "));
     let [bencher, benchmark] =
         ["b", "g"].map(|file| serde_json::from_str::<Value>(&folder.read(file)).unwrap());
     assert_eq!(
@@ -379,7 +381,7 @@ fn budgets_hold_with_a_base_or_without_and_a_wrong_rule_is_refused() {
         ("[step]\nmax_ms = -1", "not a number above 0"),
         ("[layers.block.mlp]\nignore = true", "in quotes"),
         ("[layers.'(data)']\nmax_forward_ms = 1", "was not measured"),
-        ("", "nothing to hold it to"),
+        ("", "nothing to check the run against"),
     ] {
         folder.write("gate.toml", rules);
         let (status, message) = folder.gate(&["head", "--config", "gate.toml"]);

@@ -125,6 +125,6 @@ fn a_run_that_is_no_benchmark_is_refused() {
     assert!(
         run(folder.path(), "export", &["run", "--to", "optimum"])
             .unwrap_err()
-            .contains("is no benchmark")
+            .contains("is not a benchmark")
     );
 }

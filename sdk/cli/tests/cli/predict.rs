@@ -94,7 +94,7 @@ fn a_model_gets_its_layers_epoch_run_and_memory() {
         folder
             .predict(&question.replace("V100", "H100"))
             .unwrap()
-            .contains("It extrapolates: H100-SXM is newer")
+            .contains("Extrapolation: H100-SXM is newer")
     );
 }
 

@@ -135,7 +135,7 @@ fn the_best_cap_is_found_and_one_that_never_binds_is_called_so() {
         rows[2]["notes"]
             .as_str()
             .unwrap()
-            .contains("the cap never bound")
+            .contains("the power cap was never reached")
     );
     for (field, watts) in [
         ("train_power_avg_w", 130.0),
@@ -242,7 +242,7 @@ fn after_a_kill_a_restore_or_the_next_sweep_puts_the_card_back() {
                 clock_mhz: 900
             })
         );
-        assert!(said(&lab.command(next).output().unwrap()).contains("is back as it was"));
+        assert!(said(&lab.command(next).output().unwrap()).contains("restored the settings of"));
         lab.assert_put_back();
     }
 }

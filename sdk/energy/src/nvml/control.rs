@@ -40,7 +40,7 @@ impl Driver {
 }
 
 /// A handle for reading and changing one GPU's power limit and clocks.
-pub struct Card {
+pub struct GpuControl {
     library: Library,
     uuid: String,
 }
@@ -53,7 +53,7 @@ fn failed(action: &'static str) -> impl Fn(NvmlError) -> ControlError {
     }
 }
 
-impl Card {
+impl GpuControl {
     /// Opens the GPU with this UUID. Without a UUID, the machine must have exactly one GPU.
     pub fn open(library: Option<&Path>, uuid: Option<&str>) -> Result<Self, ControlError> {
         let library = Library::load(library)?;

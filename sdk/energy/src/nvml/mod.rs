@@ -6,6 +6,6 @@ mod error;
 mod library;
 pub(crate) mod raw;
 
-pub use self::control::{Card, Driver};
+pub use self::control::{Driver, GpuControl};
 pub use self::error::ControlError;
 pub(crate) use self::library::Library;

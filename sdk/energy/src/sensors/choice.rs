@@ -24,7 +24,7 @@ pub struct SensorChoice {
     /// The thermal design power of all the machine's processors together.
     pub cpu_tdp_w: Option<f64>,
     /// An upper bound on the run's ranks on this machine, which all read the same counters.
-    pub most_local_ranks: u32,
+    pub max_local_ranks: u32,
 }
 
 /// The GPUs whose energy is attributed to a run.
@@ -47,7 +47,7 @@ impl Default for SensorChoice {
             nvml_library: None,
             powercap: SYSTEM_POWERCAP.into(),
             cpu_tdp_w: None,
-            most_local_ranks: 1,
+            max_local_ranks: 1,
         }
     }
 }
@@ -59,13 +59,13 @@ impl SensorChoice {
         let watts = |text: &str| Self::check_tdp(text.parse().ok()?).map(Some);
         variables.read(
             "CANDLE_METER_SAMPLE_MS",
-            Self::A_PERIOD,
+            Self::VALID_PERIODS,
             millis,
             &mut self.period,
         )?;
         variables.read(
             "CANDLE_METER_CPU_TDP",
-            Self::A_TDP,
+            Self::VALID_TDPS,
             watts,
             &mut self.cpu_tdp_w,
         )?;
@@ -85,7 +85,7 @@ impl SensorChoice {
     }
 
     /// The range that [`check_period`](Self::check_period) accepts, for error messages.
-    pub const A_PERIOD: &str = "from 10 to 1000 milliseconds";
+    pub const VALID_PERIODS: &str = "from 10 to 1000 milliseconds";
 
     /// Returns `period` if it is in range. Sensors update only every 20 to 100 ms, so faster
     /// sampling would use a core for nothing.
@@ -94,7 +94,7 @@ impl SensorChoice {
     }
 
     /// The range that [`check_tdp`](Self::check_tdp) accepts, for error messages.
-    pub const A_TDP: &str = "from 1 to 10000 watts";
+    pub const VALID_TDPS: &str = "from 1 to 10000 watts";
 
     /// Returns `watts` if it is a plausible thermal design power.
     pub fn check_tdp(watts: f64) -> Option<f64> {

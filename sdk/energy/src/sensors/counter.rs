@@ -6,7 +6,7 @@ use std::time::Duration;
 use candle_meter_record::{Nanos, Reading};
 
 use super::reader::{FinishedWindow, rounded_reading};
-use crate::notice::Notice;
+use crate::notice::SensorWarning;
 
 /// The longest time between updates of a GPU's energy counter and instant power.
 pub(super) const UPDATE_PERIOD: Duration = Duration::from_millis(100);
@@ -58,7 +58,7 @@ impl Reconciler {
         name: &str,
         window: &FinishedWindow<'_>,
         count_j: Option<f64>,
-        notices: &mut Vec<Notice>,
+        notices: &mut Vec<SensorWarning>,
     ) -> Option<Reading> {
         let seconds = window.seconds();
         let is_fully_sampled = window.ticks.iter().all(|&tick| tick <= MAX_TICK);
@@ -74,7 +74,7 @@ impl Reconciler {
             (0.0..=max_j).contains(&increase_j) && !is_stalled
         });
         if is_long && increase_j.is_some() && counted_j.is_none() {
-            notices.push(Notice::CounterFault(name.to_owned()));
+            notices.push(SensorWarning::CounterFault(name.to_owned()));
         }
         if let Some((counted_j, integrated_j)) = counted_j.zip(integrated_j) {
             notices.extend(self.compare(name, seconds, counted_j, integrated_j));
@@ -127,14 +127,14 @@ impl Reconciler {
         seconds: f64,
         counted_j: f64,
         integrated_j: f64,
-    ) -> Option<Notice> {
+    ) -> Option<SensorWarning> {
         let totals = &mut self.compared;
         totals.seconds += seconds;
         totals.counted_j += counted_j;
         totals.integrated_j += integrated_j;
         let difference_j = (totals.counted_j - totals.integrated_j).abs();
         let disagree = difference_j > TOLERANCE * totals.integrated_j;
-        (totals.seconds >= MIN_COMPARED_SECONDS && disagree).then(|| Notice::Mismatch {
+        (totals.seconds >= MIN_COMPARED_SECONDS && disagree).then(|| SensorWarning::Mismatch {
             sensor: name.to_owned(),
             counted_j: totals.counted_j,
             integrated_j: totals.integrated_j,
@@ -171,7 +171,7 @@ mod tests {
             )
         };
         let joules = counts.iter().enumerate().map(end_window).collect();
-        (joules, notices.iter().map(Notice::code).collect())
+        (joules, notices.iter().map(SensorWarning::code).collect())
     }
 
     const TICK: Nanos = Nanos(250_000_000);

@@ -33,7 +33,7 @@ use self::powercap::Powercap;
 use self::rapl::Rapl;
 pub(crate) use self::reader::{FinishedWindow, SensorReader};
 pub(crate) use self::usage::Usage;
-use crate::notice::Notice;
+use crate::notice::SensorWarning;
 #[cfg(feature = "nvml")]
 use crate::nvml::Library;
 
@@ -42,7 +42,7 @@ use crate::nvml::Library;
 /// here.
 pub(crate) fn with_readers(
     choice: &SensorChoice,
-    sample: impl FnOnce(&mut [Box<dyn SensorReader + '_>], Vec<Notice>),
+    sample: impl FnOnce(&mut [Box<dyn SensorReader + '_>], Vec<SensorWarning>),
 ) {
     let (mut readers, mut notices) = (Vec::new(), Vec::new());
     let wants_gpus = match &choice.gpus {
@@ -50,7 +50,7 @@ pub(crate) fn with_readers(
         GpuChoice::InUse => true,
         GpuChoice::Apple => {
             let cause = "candle-meter has no sensor for Apple's GPUs";
-            notices.push(Notice::NoGpuEnergy(cause.into()));
+            notices.push(SensorWarning::NoGpuEnergy(cause.into()));
             false
         }
     };
@@ -64,7 +64,7 @@ pub(crate) fn with_readers(
     #[cfg(not(feature = "nvml"))]
     if wants_gpus {
         let cause = "candle-meter was built without its feature `nvml`";
-        notices.push(Notice::NoGpuEnergy(cause.into()));
+        notices.push(SensorWarning::NoGpuEnergy(cause.into()));
     }
     #[cfg(feature = "nvml")]
     let library = wants_gpus.then(|| Library::load(choice.nvml_library.as_deref()));
@@ -74,7 +74,7 @@ pub(crate) fn with_readers(
     #[cfg(feature = "nvml")]
     match &library {
         Some(Ok(library)) => readers.extend(gpu::open_all(library.nvml(), choice, &mut notices)),
-        Some(Err(error)) => notices.push(Notice::NoGpuEnergy(error.to_string())),
+        Some(Err(error)) => notices.push(SensorWarning::NoGpuEnergy(error.to_string())),
         None => {}
     }
     sample(&mut readers, notices);

@@ -10,7 +10,7 @@ use super::host::Host;
 use super::powercap::Powercap;
 use super::reader::{FinishedWindow, SensorReader, rounded_reading};
 use super::usage::{own_cpu, watch_new_processes};
-use crate::notice::Notice;
+use crate::notice::SensorWarning;
 
 /// codecarbon 3.3's figure for a processor that it does not know.
 const ASSUMED_WATTS_PER_THREAD: f64 = 4.0;
@@ -96,7 +96,11 @@ impl SensorReader for CpuModel {
         watch_new_processes();
     }
 
-    fn end_window(&mut self, window: &FinishedWindow<'_>, _: &mut Vec<Notice>) -> Option<Reading> {
+    fn end_window(
+        &mut self,
+        window: &FinishedWindow<'_>,
+        _: &mut Vec<SensorWarning>,
+    ) -> Option<Reading> {
         let own: Vec<Nanos> = self.ticks_cpu.drain(..).collect::<Option<_>>()?;
         let watts = self.watts(&own, window)?;
         // The kernel accounts CPU time in steps, so at the limit one window is over and the next
@@ -122,7 +126,11 @@ impl SensorReader for RamModel {
         modelled_sensor("ram", Hardware::Ram, method, self.resolution)
     }
 
-    fn end_window(&mut self, window: &FinishedWindow<'_>, _: &mut Vec<Notice>) -> Option<Reading> {
+    fn end_window(
+        &mut self,
+        window: &FinishedWindow<'_>,
+        _: &mut Vec<SensorWarning>,
+    ) -> Option<Reading> {
         let watts = WATTS_PER_GB * window.resident_bytes? as f64 / 1e9;
         Some(rounded_reading(watts * window.seconds(), &[]))
     }

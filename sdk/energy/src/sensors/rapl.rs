@@ -10,7 +10,7 @@ use super::locks::Registration;
 use super::powercap::Zone;
 use super::reader::{FinishedWindow, SensorReader, rounded_reading};
 use super::usage::watch_new_processes;
-use crate::notice::Notice;
+use crate::notice::SensorWarning;
 
 /// No zone draws this much. A counter that implies it has been reset, as happens after a suspend.
 const MAX_ZONE_WATTS: f64 = 2000.0;
@@ -85,7 +85,7 @@ impl Rapl {
             zones: zones.into_iter().map(|zone| (zone, None)).collect(),
             allowed_share: host.allowed_threads / host.threads() as f64,
             host,
-            local_ranks: choice.most_local_ranks,
+            local_ranks: choice.max_local_ranks,
             registration: None,
             last_runs: RunCounts::default(),
             resolution: choice.period.into(),
@@ -199,12 +199,12 @@ impl SensorReader for Rapl {
     fn end_window(
         &mut self,
         window: &FinishedWindow<'_>,
-        notices: &mut Vec<Notice>,
+        notices: &mut Vec<SensorWarning>,
     ) -> Option<Reading> {
         let shares = self.shares(window);
         let watts = self.ticks.drain(..).map(|(watts, _)| watts);
         let Some(watts) = watts.collect::<Option<Vec<f64>>>() else {
-            notices.push(Notice::Gap {
+            notices.push(SensorWarning::Gap {
                 sensor: self.name().to_owned(),
                 cause: "a RAPL counter could not be read, or jumped".into(),
             });
@@ -214,7 +214,7 @@ impl SensorReader for Rapl {
         let advanced = watts.iter().any(|&watts| watts > 0.0);
         self.has_advanced |= advanced;
         if !advanced && (!self.has_advanced || window.seconds() > MAX_STALL_SECONDS) {
-            notices.push(Notice::Gap {
+            notices.push(SensorWarning::Gap {
                 sensor: self.name().to_owned(),
                 cause: "its RAPL counters are not advancing. To use a model instead, set \
                         CANDLE_METER_POWERCAP_DIR to an empty folder"

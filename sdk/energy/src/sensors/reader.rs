@@ -3,7 +3,7 @@
 use candle_meter_record::clock::Instant;
 use candle_meter_record::{Nanos, Reading, Sensor};
 
-use crate::notice::Notice;
+use crate::notice::SensorWarning;
 
 /// Reads the energy of one piece of hardware.
 ///
@@ -25,7 +25,7 @@ pub(crate) trait SensorReader {
     fn end_window(
         &mut self,
         window: &FinishedWindow<'_>,
-        notices: &mut Vec<Notice>,
+        notices: &mut Vec<SensorWarning>,
     ) -> Option<Reading>;
 }
 

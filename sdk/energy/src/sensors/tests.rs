@@ -81,7 +81,7 @@ impl Machine {
         let choice = SensorChoice {
             powercap,
             cpu_tdp_w,
-            most_local_ranks: self.ranks,
+            max_local_ranks: self.ranks,
             ..SensorChoice::default()
         };
         let mut readers = host_readers(
@@ -127,7 +127,7 @@ fn read(reader: &mut Box<dyn SensorReader>, length: Nanos, own_threads: f64) -> 
     let reading = reader.end_window(&window, &mut notices);
     assert_eq!(
         reading.is_none(),
-        matches!(notices[..], [Notice::Gap { .. }])
+        matches!(notices[..], [SensorWarning::Gap { .. }])
     );
     reading
 }
@@ -387,5 +387,5 @@ fn a_macs_gpu_is_said_to_be_left_out_without_a_word_of_nvml() {
     let mut notices_seen = Vec::new();
     with_readers(&choice, |_, notices| notices_seen = notices);
     let cause = "candle-meter has no sensor for Apple's GPUs";
-    assert_eq!(notices_seen, [Notice::NoGpuEnergy(cause.into())]);
+    assert_eq!(notices_seen, [SensorWarning::NoGpuEnergy(cause.into())]);
 }

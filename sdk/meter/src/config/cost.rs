@@ -2,14 +2,17 @@
 
 use candle_meter_energy::{GridChoice, Setting, is_region};
 use candle_meter_input::Variables;
-use candle_meter_prices::{A_PRICE, Prices, Terms, dollars};
+use candle_meter_prices::{PRICE_FORMAT, PriceSettings, Prices, dollars};
 use candle_meter_record::Tariff;
 
 use crate::error::Error;
 
 const MACHINE: &str = "CANDLE_METER_MACHINE";
 
-pub(super) fn apply_variables(terms: &mut Terms, variables: &Variables<'_>) -> Result<(), Error> {
+pub(super) fn apply_variables(
+    terms: &mut PriceSettings,
+    variables: &Variables<'_>,
+) -> Result<(), Error> {
     if let Some(machine) = variables.text(MACHINE) {
         // A price that the program set was for the program's machine, so it no longer applies.
         (terms.machine, terms.usd_per_hour) = (Some(machine), None);
@@ -20,7 +23,7 @@ pub(super) fn apply_variables(terms: &mut Terms, variables: &Variables<'_>) -> R
         ("CANDLE_METER_USD_PER_HOUR", &mut terms.usd_per_hour),
         ("CANDLE_METER_USD_PER_KWH", &mut terms.usd_per_kwh),
     ] {
-        variables.read(name, A_PRICE, price, setting)?;
+        variables.read(name, PRICE_FORMAT, price, setting)?;
     }
     Ok(())
 }
@@ -28,10 +31,10 @@ pub(super) fn apply_variables(terms: &mut Terms, variables: &Variables<'_>) -> R
 /// Looks up the tariff. A cloud's region need be given only once, so this copies it from the
 /// machine's name to the `grid`, or the other way.
 pub(super) fn resolve_tariff(
-    terms: &mut Terms,
+    terms: &mut PriceSettings,
     grid: &mut GridChoice,
 ) -> Result<Option<Tariff>, Error> {
-    if *terms == Terms::default() {
+    if *terms == PriceSettings::default() {
         return Ok(None);
     }
     let name = terms.machine.clone().unwrap_or_default();

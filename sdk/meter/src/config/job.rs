@@ -123,7 +123,7 @@ impl JobSettings {
     }
 
     /// At most this many of the job's processes are on this machine.
-    pub(crate) fn most_local_ranks(&self) -> u32 {
+    pub(crate) fn max_local_ranks(&self) -> u32 {
         self.local_ranks.unwrap_or(self.job.ranks)
     }
 

@@ -5,7 +5,7 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 
 use candle_meter_input::Variables;
-use candle_meter_prices::Terms;
+use candle_meter_prices::PriceSettings;
 use candle_meter_record::{FindingCode, Grid, Tariff};
 
 use super::cost;
@@ -33,7 +33,7 @@ pub(crate) struct Settings {
     pub(crate) predictor: Option<PathBuf>,
     /// The codes of the findings that make `finish` fail.
     pub(crate) fail_on: Vec<FindingCode>,
-    pub(crate) terms: Terms,
+    pub(crate) terms: PriceSettings,
     /// The prices that `terms` come to, after [`resolve`](Self::resolve).
     pub(crate) tariff: Option<Tariff>,
     /// The carbon intensity and the PUE, after [`resolve`](Self::resolve).
@@ -57,7 +57,7 @@ impl Settings {
             tags: BTreeMap::new(),
             predictor: None,
             fail_on: Vec::new(),
-            terms: Terms::default(),
+            terms: PriceSettings::default(),
             tariff: None,
             grid: None,
             job: JobSettings::default(),

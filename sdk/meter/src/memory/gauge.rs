@@ -33,7 +33,7 @@ pub(crate) fn peak(device: &Device) -> Option<Peak> {
     let pool = sample_metal(device).or_else(|| pool_bytes(device).map(|[_, most, _]| most));
     Some(Peak {
         bytes: pool.or_else(resident_peak)?,
-        of_pool: pool.is_some(),
+        is_device_memory: pool.is_some(),
     })
 }
 

@@ -11,7 +11,7 @@ use std::time::Duration;
 
 use candle_meter_analysis::cell;
 use candle_meter_codecarbon::AppendError;
-use candle_meter_energy::Notice;
+use candle_meter_energy::SensorWarning;
 use candle_meter_record::{Finding, FindingCode};
 
 pub(crate) use self::logger::Logger;
@@ -70,7 +70,7 @@ pub(crate) enum Warning {
     )]
     RunDisturbed(PathBuf),
     #[error(transparent)]
-    Sensor(Notice),
+    Sensor(SensorWarning),
     #[error("Energy is unknown, because the sensors' thread could not start: {0}.")]
     NoSampler(io::Error),
     #[error(
@@ -136,7 +136,7 @@ pub(crate) enum Warning {
          arrive is counted as dropped. The run file has all of it, and \
          `candle-meter export --to otlp` can send it later."
     )]
-    Export(candle_meter_otlp::Problem),
+    Export(candle_meter_otlp::ExportError),
     #[error(
         "A sink was too slow, so {steps} steps were not delivered to it. The run file is not \
          affected. Make the sink faster, for example by writing in batches."

@@ -44,7 +44,7 @@ impl LiveForecast {
         }
         self.forecaster
             .as_mut()
-            .map(|forecaster| forecaster.take(record))
+            .map(|forecaster| forecaster.add(record))
             .unwrap_or_default()
     }
 

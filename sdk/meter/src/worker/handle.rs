@@ -115,7 +115,7 @@ fn choose_sensors(
     settings.energy.enabled.then(|| SensorChoice {
         gpus,
         training_gpu: clock.and_then(DeviceClock::uuid),
-        most_local_ranks: settings.job.most_local_ranks(),
+        max_local_ranks: settings.job.max_local_ranks(),
         ..settings.energy.sensors.clone()
     })
 }

@@ -90,7 +90,7 @@ pub(crate) fn describe(
 /// Hides credentials in a tag's value, because it goes into the run file, reports and traces.
 fn redact(name: &str, value: &str) -> String {
     let mut secrets = Secrets::default();
-    secrets.learn_command(&[format!("--{name}={value}")]);
+    secrets.add_from_command(&[format!("--{name}={value}")]);
     secrets.hide(value)
 }
 

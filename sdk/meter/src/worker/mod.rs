@@ -29,7 +29,7 @@ mod timeline;
 mod timelines;
 mod used_variables;
 
-pub(crate) use export::{Choice, Export};
+pub(crate) use export::{Export, ExportOptions};
 pub(crate) use forecast::LiveForecast;
 pub(crate) use handle::Worker;
 pub(crate) use output::{Destinations, Output};

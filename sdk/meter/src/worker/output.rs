@@ -9,8 +9,8 @@ use candle_meter_analysis::forecast::ForecastUpdate;
 use candle_meter_analysis::{Diagnostics, Progress, Summarizer, Summary};
 use candle_meter_codecarbon as codecarbon;
 use candle_meter_codecarbon::Row;
-use candle_meter_energy::Event;
-use candle_meter_record::{End, Finding, Nanos, Record, RunWriter, Sink as _};
+use candle_meter_energy::SamplerEvent;
+use candle_meter_record::{End, Finding, Nanos, Record, RecordSink as _, RunWriter};
 
 use super::export::Export;
 use super::forecast::LiveForecast;
@@ -133,16 +133,16 @@ impl Output {
         if let Some(forecast) = forecast {
             self.record(&Record::Forecast(forecast));
         }
-        for finding in self.diagnostics.take(record).into_iter().chain(slowdown) {
+        for finding in self.diagnostics.add(record).into_iter().chain(slowdown) {
             self.report(finding);
         }
     }
 
-    pub(super) fn add_sensor_event(&mut self, event: Event) {
+    pub(super) fn add_sensor_event(&mut self, event: SamplerEvent) {
         match event {
-            Event::Sensor(sensor) => self.record(&Record::Sensor(sensor)),
-            Event::Window(window) => self.record(&Record::Window(window)),
-            Event::Notice(notice) => self.warn(Warning::Sensor(notice)),
+            SamplerEvent::Sensor(sensor) => self.record(&Record::Sensor(sensor)),
+            SamplerEvent::Window(window) => self.record(&Record::Window(window)),
+            SamplerEvent::SensorWarning(notice) => self.warn(Warning::Sensor(notice)),
         }
     }
 
@@ -178,7 +178,9 @@ impl Output {
             self.warn(warning);
         }
         let resident = memory_stats::memory_stats().map(|memory| memory.physical_mem as u64);
-        if let Some(finding) = resident.and_then(|bytes| self.diagnostics.weigh(bytes)) {
+        if let Some(finding) =
+            resident.and_then(|bytes| self.diagnostics.add_resident_memory(bytes))
+        {
             self.report(finding);
         }
         self.flush();

@@ -13,7 +13,7 @@ use super::target::Target;
 use crate::lower::{LayerCost, LoweredStep};
 use crate::network::{Layer, Network, Workload};
 use crate::predictor::Predictor;
-use crate::time_model::{TimeModel, Timers};
+use crate::time_model::{TimeModel, TimeModels};
 
 /// The spread, as a log error, when one model's rates are applied to another.
 const OTHER_MODEL_SPREAD: f64 = 0.35;
@@ -51,7 +51,7 @@ pub(super) fn estimate(
     request: &PredictionRequest,
     model: &Network,
     target: &Target<'_>,
-    time_models: &mut Timers<'_>,
+    time_models: &mut TimeModels<'_>,
 ) -> Result<StepEstimate, Error> {
     let (workload, lowered) = lower(request, model, target, time_models.predictor)?;
     let largest = lowered.layers.iter().map(|(_, cost)| cost.largest_bytes);
@@ -126,7 +126,7 @@ fn time_by_rates(step: &mut StepEstimate, lowered: &LoweredStep, profile: &Profi
         step.rows.extend(part_row(&row.path, ms));
     }
     step.step_ms = Estimate::around(total_ms(&step.rows), OTHER_MODEL_SPREAD);
-    step.watts = profile.usual.watts;
+    step.watts = profile.latest_run.watts;
     step.basis.push(recorded::describe(profile));
     let note = "the rates of one model's layers are applied to another's";
     step.extrapolations.push(note.to_owned());

@@ -18,12 +18,12 @@ pub use self::request::PredictionRequest;
 use self::request::nothing_to_predict;
 use self::target::Target;
 use crate::network::{Framework, Optimizer};
-use crate::time_model::Timers;
+use crate::time_model::TimeModels;
 
 impl PredictionRequest {
     /// The dtypes in which candle's operators must be timed on this machine's CPU before the
     /// request can be answered.
-    pub fn calibrations(&self, time_models: &Timers<'_>) -> Result<Vec<Dtype>, Error> {
+    pub fn dtypes_to_calibrate(&self, time_models: &TimeModels<'_>) -> Result<Vec<Dtype>, Error> {
         let predictor = time_models.predictor;
         let target = Target::new(self, predictor)?;
         if target.name != CPU || target.run.is_some() {
@@ -50,7 +50,7 @@ impl PredictionRequest {
     /// Makes the prediction. `host_bytes` is the memory that a run on this machine's CPU may use.
     pub fn answer(
         &self,
-        time_models: &mut Timers<'_>,
+        time_models: &mut TimeModels<'_>,
         host_bytes: Option<u64>,
     ) -> Result<Prediction, Error> {
         let predictor = time_models.predictor;

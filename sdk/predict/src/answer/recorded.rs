@@ -1,7 +1,7 @@
 //! Estimates a step of a model that has run, at another batch size or sequence length, or on
 //! another device. It starts from the times of the run's own layers.
 
-use candle_meter_analysis::forecast::{NINE_IN_TEN, Profile, Shape, Sizes};
+use candle_meter_analysis::forecast::{Profile, Shape, Sizes, Z_90};
 use candle_meter_analysis::{DATA_PATH, OPTIMIZER_PATH, OTHER_PATH};
 use candle_meter_input::{Error, require};
 use candle_meter_record::Estimate;
@@ -11,7 +11,7 @@ use super::step::{Row, StepEstimate, total_ms};
 use super::target::Target;
 use crate::lower::{approximate_operators, optimizer_step};
 use crate::network::{Framework, Optimizer, Workload};
-use crate::time_model::{TimeBreakdown, TimeModel, Timers};
+use crate::time_model::{TimeBreakdown, TimeModel, TimeModels};
 
 /// The relative standard deviation of step time from one run to the next.
 pub(crate) const RUN_TO_RUN_VARIATION: f64 = 0.07;
@@ -22,7 +22,7 @@ const OTHER_GPU_SPREAD: f64 = 0.4;
 
 /// The run's mean batch size and sequence length, rounded.
 pub(super) fn usual_shape(profile: &Profile) -> Shape {
-    let Shape { batch, seq } = Shape::mean(&profile.usual.sizes);
+    let Shape { batch, seq } = Shape::mean(&profile.latest_run.sizes);
     Shape {
         batch: batch.round().max(1.0),
         seq: seq.round().max(1.0),
@@ -47,7 +47,7 @@ pub(super) fn estimate(
     request: &PredictionRequest,
     latest: &Profile,
     target: &Target<'_>,
-    time_models: &mut Timers<'_>,
+    time_models: &mut TimeModels<'_>,
 ) -> Result<StepEstimate, Error> {
     require!(
         request.framework() == Framework::Candle,
@@ -62,7 +62,7 @@ pub(super) fn estimate(
     let workload @ Workload { batch, seq, .. } =
         request.workload(usual.batch, usual.seq, profile.dtype)?;
     let sizes = match (request.batch, request.seq) {
-        (None, None) => profile.usual.sizes,
+        (None, None) => profile.latest_run.sizes,
         _ => Shape { batch, seq }.sizes(),
     };
 
@@ -87,8 +87,8 @@ pub(super) fn estimate(
 /// The step on the device that the run used, without its `step_ms`, and the spread of its time.
 fn on_own_device(profile: &Profile, workload: Workload, sizes: &Sizes) -> (StepEstimate, f64) {
     // Where steps overlap, each adds only a part of its time to the run.
-    let concurrency = profile.usual.concurrency.unwrap_or(1.0).max(1.0);
-    let time_scale = profile.usual.pace / concurrency;
+    let concurrency = profile.latest_run.concurrency.unwrap_or(1.0).max(1.0);
+    let time_scale = profile.latest_run.time_factor / concurrency;
     let distance = profile.range.map_or(0.0, |range| range.distance(sizes));
     let (mut basis, mut extrapolations) = (vec![describe(profile)], Vec::new());
     if concurrency >= 1.05 {
@@ -114,7 +114,11 @@ fn on_own_device(profile: &Profile, workload: Workload, sizes: &Sizes) -> (StepE
         largest_bytes = largest_bytes.max(2.0 * bytes / work.nodes.max(2.0));
     }
     let dtype_ratio = workload.dtype.bytes() / profile.dtype.bytes();
-    let pauses = profile.usual.habits.iter().filter(|_| workload.trains());
+    let pauses = profile
+        .latest_run
+        .pauses
+        .iter()
+        .filter(|_| workload.trains());
     let step = StepEstimate {
         model: profile.identity.name.clone(),
         workload,
@@ -127,15 +131,15 @@ fn on_own_device(profile: &Profile, workload: Workload, sizes: &Sizes) -> (StepE
         pause_ms: pauses
             .map(|pause| 1e3 * pause.seconds / pause.every_steps.max(1.0))
             .sum(),
-        watts: profile.usual.watts,
-        run_steps: profile.usual.total_steps,
+        watts: profile.latest_run.watts,
+        run_steps: profile.latest_run.total_steps,
         basis,
         extrapolations,
     };
-    let variation = profile.usual.drift.max(RUN_TO_RUN_VARIATION);
+    let variation = profile.latest_run.drift.max(RUN_TO_RUN_VARIATION);
     (
         step,
-        NINE_IN_TEN * variation.hypot(UNCERTAINTY_PER_DISTANCE * distance),
+        Z_90 * variation.hypot(UNCERTAINTY_PER_DISTANCE * distance),
     )
 }
 
@@ -148,7 +152,7 @@ fn transfer(
     profile: &Profile,
     sizes: &Sizes,
     target: &Target<'_>,
-    time_models: &mut Timers<'_>,
+    time_models: &mut TimeModels<'_>,
 ) -> Result<f64, Error> {
     let (predictor, workload) = (time_models.predictor, step.workload);
     let mut on_source = None;

@@ -47,14 +47,14 @@ impl<'a> Target<'a> {
                 .spec_sheet(other_name)
                 .ok()
                 .zip(spec_sheet.as_ref());
-            other_name == name || sheets.is_some_and(|(other, own)| other.is_twin_of(own))
+            other_name == name || sheets.is_some_and(|(other, own)| other.has_same_speed(own))
         };
         let run = profiles.iter().rfind(|run| {
             is_same_device(&run.identity.device)
                 && request.framework() == Framework::Candle
                 && request.dtype.is_none_or(|dtype| dtype == run.dtype)
                 && (request.model.is_some()
-                    || latest.is_some_and(|latest| run.is_of_the_model_of(latest)))
+                    || latest.is_some_and(|latest| run.is_same_model(latest)))
         });
         Ok(Self {
             name: name.to_owned(),

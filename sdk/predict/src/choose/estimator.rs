@@ -5,7 +5,7 @@
 use std::collections::BTreeMap;
 use std::ops::Add;
 
-use candle_meter_analysis::forecast::NINE_IN_TEN;
+use candle_meter_analysis::forecast::Z_90;
 use candle_meter_analysis::{Device, cell};
 use candle_meter_input::{Error, invalid, require};
 use candle_meter_prices::Shape;
@@ -17,7 +17,7 @@ use super::offers::Offer;
 use super::ranking::{Candidate, TimeBasis};
 use crate::answer::{Prediction, PredictionRequest, RUN_TO_RUN_VARIATION};
 use crate::plan::scale_memory;
-use crate::time_model::Timers;
+use crate::time_model::TimeModels;
 
 /// The bandwidth of an all-reduce over NVLink, which the SXM cards have.
 const NVLINK_BYTES_PER_S: f64 = 100e9;
@@ -40,7 +40,7 @@ pub(super) struct RunEstimator<'a, 'b> {
     pub(super) batch: u64,
     /// The user's request, with its defaults filled in.
     request: PredictionRequest,
-    time_models: &'a mut Timers<'b>,
+    time_models: &'a mut TimeModels<'b>,
     measured_runs: Vec<MeasuredRun>,
     /// The memory that the latest run recorded, if the request differs from it only in the batch.
     recorded_memory: Option<&'a Memory>,
@@ -51,7 +51,7 @@ pub(super) struct RunEstimator<'a, 'b> {
 impl<'a, 'b> RunEstimator<'a, 'b> {
     pub(super) fn new(
         request: &PredictionRequest,
-        time_models: &'a mut Timers<'b>,
+        time_models: &'a mut TimeModels<'b>,
         runs: &'a [StoredRun],
     ) -> Result<Self, Error> {
         // A first prediction fills in the defaults and finds any mistake in the request. For a
@@ -213,10 +213,7 @@ impl<'a, 'b> RunEstimator<'a, 'b> {
         let time_s = match measured {
             Some(run) => {
                 let pauses_s = one_gpu_s.value - steps * prediction.step_ms.value / 1e3;
-                Estimate::around(
-                    steps * run.step_s + pauses_s,
-                    NINE_IN_TEN * RUN_TO_RUN_VARIATION,
-                )
+                Estimate::around(steps * run.step_s + pauses_s, Z_90 * RUN_TO_RUN_VARIATION)
             }
             None => combine(one_gpu_s, Estimate::around(all_reduce_s, spread), f64::add),
         };

@@ -12,7 +12,7 @@ use super::estimator::RunEstimator;
 use super::offers::{Offer, offers};
 use super::ranking::{Candidate, Goal, LeftOut, Ranking, TimeBasis};
 use crate::answer::PredictionRequest;
-use crate::time_model::Timers;
+use crate::time_model::TimeModels;
 
 /// A run, and the machines to consider for it. An empty list allows all.
 #[derive(Clone, Debug, Default)]
@@ -36,7 +36,7 @@ impl Search {
     pub fn rank(
         &self,
         prices: &Prices,
-        time_models: &mut Timers<'_>,
+        time_models: &mut TimeModels<'_>,
         runs: &[StoredRun],
         g_per_kwh: impl Fn(&str) -> Option<f64>,
     ) -> Result<Ranking, Error> {

@@ -27,7 +27,7 @@ impl Display for Ranking {
             self.add_verdict(best, &work, &mut page);
             self.add_tables(&mut page);
         } else {
-            page.say(format!("No machine can do {work} within those limits."));
+            page.paragraph(format!("No machine can do {work} within those limits."));
         }
         page.section("");
         for group in &self.left_out {
@@ -36,11 +36,11 @@ impl Display for Ranking {
                 gpus += " and more";
             }
             let (count, reason) = (group.shapes, &group.reason);
-            page.say(format!("{count} left out, as {reason}: {gpus}."));
+            page.paragraph(format!("{count} left out, as {reason}: {gpus}."));
         }
         page.section("");
         for assumption in &self.assumptions {
-            page.say(assumption);
+            page.paragraph(assumption);
         }
         page.fmt(f)
     }
@@ -54,7 +54,7 @@ impl Ranking {
             Goal::Emissions => "cleanest",
             Goal::Utilization => "busiest",
         };
-        page.say(format!(
+        page.paragraph(format!(
             "`{}` is the {superlative} of {} shapes for {work}: {} in {}.",
             best.name,
             self.shapes.len(),
@@ -62,7 +62,7 @@ impl Ranking {
             cell::estimate(best.time_s, cell::duration),
         ));
         if let Some(name) = &self.measure_next {
-            page.say(format!(
+            page.paragraph(format!(
                 "To firm up this ranking, measure a short run on `{name}`."
             ));
         }
@@ -92,9 +92,9 @@ impl Ranking {
             }
             page.section("").table(table);
         }
-        page.say("± is the factor by which time and cost may be off. * marks a measured machine, and ! one that may miss a limit.");
+        page.paragraph("± is the factor by which time and cost may be off. * marks a measured machine, and ! one that may miss a limit.");
         for (index, origin) in origins.iter().enumerate() {
-            page.say(format!("[{}] {origin}.", index + 1));
+            page.paragraph(format!("[{}] {origin}.", index + 1));
         }
     }
 }

@@ -50,7 +50,7 @@ impl Fit {
                 total_weight += weight;
             }
             for (index, &value) in prior.iter().enumerate() {
-                equations.pull(index, value, PRIOR_OBSERVATIONS / total_weight);
+                equations.regularize(index, value, PRIOR_OBSERVATIONS / total_weight);
             }
             for (index, (weight, best)) in weights.iter_mut().zip(equations.solve()).enumerate() {
                 // A term that no timing had keeps the prior's weight.

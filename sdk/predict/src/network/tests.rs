@@ -5,7 +5,7 @@ use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed};
 
 use super::*;
-use crate::{PredictionRequest, Predictor, Prior, Timers, count};
+use crate::{PredictionRequest, Predictor, Prior, TimeModels, count};
 
 const STEP: Workload = Workload {
     batch: 2.0,
@@ -151,7 +151,7 @@ proptest! {
                 dtype: Some(dtype),
                 ..PredictionRequest::default()
             };
-            request.answer(&mut Timers::new(&Predictor::default(), Prior::built_in()), None).map(|prediction| prediction.step_ms)
+            request.answer(&mut TimeModels::new(&Predictor::default(), Prior::built_in()), None).map(|prediction| prediction.step_ms)
         };
         if let (Ok(small), Ok(large)) = (time(1), time(4096)) {
             prop_assert!(0.0 < small.low && small.covers(small.value) && small.value < large.value);

@@ -37,7 +37,7 @@ impl Plan {
         let Some(extra) = self.extra_us.or(self.objective_flops) else {
             let bytes = self.smallest_cap_bytes;
             let smallest = cell::bytes(Some(bytes));
-            page.say(format!(
+            page.paragraph(format!(
                 "Nothing fits in {cap}. The smallest cap that does is {smallest} ({bytes} bytes)."
             ));
             return;
@@ -46,7 +46,7 @@ impl Plan {
             Status::Optimal => "No plan that fits costs less",
             _ => "A cheaper plan may exist",
         };
-        page.say(format!(
+        page.paragraph(format!(
             "The peak is {} under a cap of {cap}, against {} with nothing recomputed, for an extra {}. {proof}.",
             cell::bytes(self.peak_bytes),
             cell::bytes(Some(self.baseline_peak_bytes)),
@@ -61,7 +61,7 @@ impl Plan {
             names[MAX_LISTED] = format!("and {} more", names.len() - MAX_LISTED);
             names.truncate(MAX_LISTED + 1);
         }
-        page.say(match names.is_empty() {
+        page.paragraph(match names.is_empty() {
             true => "Recompute nothing.".to_owned(),
             false => format!("Recompute {}.", names.join(", ")),
         });
@@ -91,17 +91,17 @@ impl Plan {
 
 fn add_advice(page: &mut Page, run: &RunPlan) {
     if let Some((batch, measured)) = run.batch.zip(run.measured_batch).filter(|(a, b)| a != b) {
-        page.say(format!(
+        page.paragraph(format!(
             "These figures are predicted for a batch of {batch}, from a run at {measured}."
         ));
     }
     if let Some((planned, unplanned)) = run.largest_batch.zip(run.largest_unplanned_batch) {
-        page.say(format!("The largest batch that fits the cap is {planned}, or {unplanned} with nothing recomputed."));
+        page.paragraph(format!("The largest batch that fits the cap is {planned}, or {unplanned} with nothing recomputed."));
     }
     if !run.recompute.is_empty() {
         if !run.is_wrapped {
-            page.say("The run has no `Recompute`. Wrap each block in one, with the name that it has here.");
+            page.paragraph("The run has no `Recompute`. Wrap each block in one, with the name that it has here.");
         }
-        page.say("To use this plan, save it with `--output plan.json` and set CANDLE_METER_MEMORY=plan.json.");
+        page.paragraph("To use this plan, save it with `--output plan.json` and set CANDLE_METER_MEMORY=plan.json.");
     }
 }

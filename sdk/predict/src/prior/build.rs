@@ -76,7 +76,7 @@ impl Prior {
         let mut prior = self.clone();
         prior
             .gpus
-            .retain(|gpu| !gpu.device.is_twin_of(&measured.device));
+            .retain(|gpu| !gpu.device.has_same_speed(&measured.device));
         prior
     }
 

@@ -75,7 +75,7 @@ impl Prior {
     pub(crate) fn gpu(&self, device: &Device, framework: Framework) -> Option<&PriorGpu> {
         self.gpus
             .iter()
-            .find(|gpu| gpu.framework == framework && gpu.device.is_twin_of(device))
+            .find(|gpu| gpu.framework == framework && gpu.device.has_same_speed(device))
     }
 
     /// Whether `device` is newer than every GPU that the prior has 32-bit timings of.

@@ -179,7 +179,7 @@ impl CurveBuilder<'_> {
         let (_, first) = curves.first().filter(|_| !self.device.is_cpu())?;
         if let Some((_, own)) = curves
             .iter()
-            .find(|(gpu, _)| gpu.device.is_twin_of(&self.device))
+            .find(|(gpu, _)| gpu.device.has_same_speed(&self.device))
         {
             return Some(Curve::from_prior(
                 vec![own.weights.clone()],

@@ -1,5 +1,5 @@
 //! Predicts the time of operators and of whole steps. A [`TimeModel`] does that for one framework
-//! on one device, from the prior and from the user's timings there, and [`Timers`] caches those
+//! on one device, from the prior and from the user's timings there, and [`TimeModels`] caches those
 //! models.
 
 mod breakdown;
@@ -21,13 +21,13 @@ use crate::predictor::Predictor;
 use crate::prior::Prior;
 
 /// The time model of each device and framework, fitted when it is first needed.
-pub struct Timers<'a> {
+pub struct TimeModels<'a> {
     pub(crate) predictor: &'a Predictor,
     prior: &'a Prior,
     fitted: FxHashMap<(String, Framework), TimeModel<'a>>,
 }
 
-impl<'a> Timers<'a> {
+impl<'a> TimeModels<'a> {
     /// Predicts from what `predictor` has learnt, and from `prior` where it has learnt nothing.
     pub fn new(predictor: &'a Predictor, prior: &'a Prior) -> Self {
         Self {
@@ -65,7 +65,7 @@ impl<'a> Timers<'a> {
                 let mut model = TimeModel::new(self.prior, device, framework, measured)?;
                 let mut all = self.predictor.measured().iter();
                 model.has_unused_timings =
-                    measured.is_none() && all.any(|other| other.device.is_twin_of(device));
+                    measured.is_none() && all.any(|other| other.device.has_same_speed(device));
                 entry.insert(model)
             }
         })

@@ -8,8 +8,8 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use crate::{
-    AggregatedDetail, DetailSums, LayerCost, LayerId, Nanos, OutOfStepCalls, Record, Sink, Step,
-    StepGroup, sort,
+    AggregatedDetail, DetailSums, LayerCost, LayerId, Nanos, OutOfStepCalls, Record, RecordSink,
+    Step, StepGroup, sort,
 };
 
 /// Aggregation starts after this many calls have been stored. One call takes about 250 bytes.
@@ -51,7 +51,7 @@ struct GroupState {
 
 impl DetailAggregator {
     /// `record` is the record that holds `step`.
-    pub(super) fn add_step(&mut self, step: &Step, record: &Record, sink: &mut impl Sink) {
+    pub(super) fn add_step(&mut self, step: &Step, record: &Record, sink: &mut impl RecordSink) {
         if step.calls.is_empty()
             || self.fits_unaggregated(step.calls.len())
             || self.keep_or_aggregate(step)
@@ -68,7 +68,7 @@ impl DetailAggregator {
         &mut self,
         out_of_step: &OutOfStepCalls,
         record: &Record,
-        sink: &mut impl Sink,
+        sink: &mut impl RecordSink,
     ) {
         if self.fits_unaggregated(out_of_step.costs.len()) {
             return sink.record(record);
@@ -81,7 +81,7 @@ impl DetailAggregator {
         self.period.entries += sums.len() - known;
     }
 
-    pub(super) fn advance(&mut self, now: Nanos, sink: &mut impl Sink) {
+    pub(super) fn advance(&mut self, now: Nanos, sink: &mut impl RecordSink) {
         self.now = self.now.max(now);
         let period = &self.period;
         let length = Nanos(period.start.0 / RUN_TO_PERIOD).max(MIN_PERIOD);
@@ -90,7 +90,7 @@ impl DetailAggregator {
         }
     }
 
-    pub(super) fn flush(&mut self, sink: &mut impl Sink) {
+    pub(super) fn flush(&mut self, sink: &mut impl RecordSink) {
         let period = std::mem::take(&mut self.period);
         self.period.start = self.now;
         for (group, state) in period.groups {
@@ -99,7 +99,7 @@ impl DetailAggregator {
                 *sort::entry(&mut self.mean_times, group.clone()) = Nanos(mean);
             }
             if sums.count() > 0 {
-                let detail = AggregatedDetail { sort: group, sums };
+                let detail = AggregatedDetail { group: group, sums };
                 sink.record(&Record::AggregatedDetail(detail.into()));
             }
         }
@@ -117,7 +117,7 @@ impl DetailAggregator {
 
     /// Returns true if the step keeps its detail. Otherwise adds that detail to the sums.
     fn keep_or_aggregate(&mut self, step: &Step) -> bool {
-        let (key, time) = (step.sort(), step.parts.total());
+        let (key, time) = (step.group(), step.parts.total());
         let known = self.mean_times.iter().find(|(group, _)| *group == key);
         let mean = known.map(|&(_, mean)| mean);
         let group = sort::entry(&mut self.period.groups, key);

@@ -8,7 +8,7 @@ mod windows;
 
 use self::detail::DetailAggregator;
 use self::windows::WindowMerger;
-use crate::{Forecast, Nanos, Record, Run, Sink};
+use crate::{Forecast, Nanos, Record, RecordSink, Run};
 
 /// A forecast is stored once the last stored one is older than the run so far divided by this.
 const RUN_TO_FORECAST_AGE: u64 = 500;
@@ -26,7 +26,7 @@ pub(crate) struct Downsampler {
 }
 
 impl Downsampler {
-    pub(crate) fn add(&mut self, record: &Record, sink: &mut impl Sink) {
+    pub(crate) fn add(&mut self, record: &Record, sink: &mut impl RecordSink) {
         match record {
             Record::Step(step) => {
                 self.windows.count_interval();
@@ -53,14 +53,14 @@ impl Downsampler {
     }
 
     /// Passes on whatever is held back.
-    pub(crate) fn flush(&mut self, sink: &mut impl Sink) {
+    pub(crate) fn flush(&mut self, sink: &mut impl RecordSink) {
         self.detail.flush(sink);
         self.windows.flush(sink);
         self.flush_forecast(sink);
     }
 
     /// Always keeps the first forecast in each tenth of the run, because the report checks those.
-    fn add_forecast(&mut self, forecast: Forecast, sink: &mut impl Sink) {
+    fn add_forecast(&mut self, forecast: Forecast, sink: &mut impl RecordSink) {
         let kept = self.kept_forecast;
         let tenths = |of: Forecast| of.duration_s.and(self.run.tenths_done(of.steps_done));
         let age = Nanos(kept.at_ns.0 / RUN_TO_FORECAST_AGE).min(MAX_FORECAST_AGE);
@@ -70,7 +70,7 @@ impl Downsampler {
         }
     }
 
-    fn flush_forecast(&mut self, sink: &mut impl Sink) {
+    fn flush_forecast(&mut self, sink: &mut impl RecordSink) {
         if let Some(forecast) = self.held_forecast.take() {
             self.kept_forecast = forecast;
             sink.record(&Record::Forecast(forecast));

@@ -4,7 +4,7 @@
 //! similar power are merged first, which keeps each phase's energy the same, and the tick with the
 //! highest power is never merged.
 
-use crate::{GpuState, Nanos, Reading, Record, Sink, Window};
+use crate::{GpuState, Nanos, Reading, Record, RecordSink, Window};
 
 /// A merged window lasts the run so far divided by this, so the first hour keeps every second.
 const RUN_TO_WINDOW: u64 = 3600;
@@ -26,7 +26,7 @@ impl WindowMerger {
         self.intervals = self.intervals.saturating_add(1);
     }
 
-    pub(super) fn add(&mut self, window: &Window, sink: &mut impl Sink) {
+    pub(super) fn add(&mut self, window: &Window, sink: &mut impl RecordSink) {
         match self.held.as_mut().filter(|held| can_merge(held, window)) {
             Some(held) => merge(held, window.clone()),
             None => {
@@ -42,7 +42,7 @@ impl WindowMerger {
         }
     }
 
-    pub(super) fn flush(&mut self, sink: &mut impl Sink) {
+    pub(super) fn flush(&mut self, sink: &mut impl RecordSink) {
         if let Some(window) = self.held.take() {
             self.intervals = 0;
             sink.record(&Record::Window(window));

@@ -4,15 +4,13 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use nix::sched::{CpuSet, sched_getaffinity};
-use nix::unistd::Pid;
+use rustix::thread::sched_getaffinity;
 
 const THIS_PROCESS: &str = "/proc/self";
 
 pub(super) fn allowed_cpus() -> Option<f64> {
-    let cpus = sched_getaffinity(Pid::from_raw(0)).ok()?;
-    let affinity = (0..CpuSet::count()).filter(|&cpu| cpus.is_set(cpu) == Ok(true));
-    Some(cpu_limit(THIS_PROCESS.as_ref(), affinity.count()))
+    let cpus = sched_getaffinity(None).ok()?;
+    Some(cpu_limit(THIS_PROCESS.as_ref(), cpus.count() as usize))
 }
 
 pub(super) fn allowed_memory_bytes() -> Option<u64> {

@@ -10,7 +10,7 @@ use jiff::Timestamp;
 use serde::Deserialize;
 
 use self::line::Line;
-use crate::{FORMAT_VERSION, Finding, FindingCode, Grid, Record, Run, Sink};
+use crate::{FORMAT_VERSION, Finding, FindingCode, Grid, Record, RecordSink, Run};
 
 /// Twice the longest line that the meter can write.
 const MAX_LINE_BYTES: u64 = 64 << 20;
@@ -126,7 +126,7 @@ impl RunReader {
 
     /// Gives `sink` every record, the header first. Damaged lines are skipped, and reported in a
     /// finding at the end.
-    pub fn replay(mut self, sink: &mut impl Sink) -> Result<(), ReadError> {
+    pub fn replay(mut self, sink: &mut impl RecordSink) -> Result<(), ReadError> {
         sink.record(&Record::Run(self.run.into()));
         let (mut damaged, mut first_damage) = (0_u64, None);
         while let Some(line) = self.lines.next()? {

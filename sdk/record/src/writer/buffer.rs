@@ -7,7 +7,7 @@ use std::io::{self, ErrorKind, Write};
 use serde::Serialize;
 
 use crate::compact_step::CompactStep;
-use crate::{Record, Sink};
+use crate::{Record, RecordSink};
 
 /// The most that is buffered while the disk refuses writes.
 const MAX_BYTES: usize = 8 << 20;
@@ -91,7 +91,7 @@ impl WriteBuffer {
     }
 }
 
-impl Sink for WriteBuffer {
+impl RecordSink for WriteBuffer {
     fn record(&mut self, record: &Record) {
         #[derive(Serialize)]
         struct CompactLine<'a> {

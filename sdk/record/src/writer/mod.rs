@@ -12,7 +12,7 @@ use self::buffer::WriteBuffer;
 use self::destination::Destination;
 use self::syncer::Syncer;
 use crate::downsample::Downsampler;
-use crate::{Record, Sink, clock, file_name};
+use crate::{Record, RecordSink, clock, file_name};
 
 /// Appends records to a run file, and downsamples those of a long run.
 pub struct RunWriter {
@@ -72,7 +72,7 @@ impl RunWriter {
     }
 }
 
-impl Sink for RunWriter {
+impl RecordSink for RunWriter {
     fn record(&mut self, record: &Record) {
         self.has_ended |= matches!(record, Record::End(_));
         self.downsampler.add(record, &mut self.buffer);

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use candle_meter_record::{DEFAULT_PHASE, Nanos, Number, Phase, Record, Sink};
+use candle_meter_record::{DEFAULT_PHASE, Nanos, Number, Phase, Record, RecordSink};
 use serde::Serialize;
 
 /// A series has between half this many points and this many, however long the run.
@@ -50,7 +50,7 @@ struct Point {
     high: f64,
 }
 
-impl Sink for History {
+impl RecordSink for History {
     fn record(&mut self, record: &Record) {
         match record {
             Record::Step(step) => {

@@ -109,7 +109,7 @@ impl Run {
         let (mut summary, phase) = with_main_steps(summary);
         let scope = phase.map(|phase| format!("The steps below are those of the phase `{phase}`."));
         if let Some(scope) = &scope {
-            introduction.say(scope);
+            introduction.paragraph(scope);
         }
         summary.phases.clear();
         let findings = summary

@@ -94,14 +94,14 @@ impl Design {
     /// The credentials in the command and its values, and in the environment that trials inherit.
     pub(super) fn secrets(&self) -> Secrets {
         let mut secrets = Secrets::of_this_process();
-        secrets.learn_command(&self.command);
+        secrets.add_from_command(&self.command);
         for Axis { name, values } in &self.axes {
             for value in values {
                 let mut setting = Setting::default();
                 setting.values.push((name.clone(), value.clone()));
-                secrets.learn_command(&setting.substitute(&self.command));
+                secrets.add_from_command(&setting.substitute(&self.command));
                 if is_secret(name, value) {
-                    secrets.learn_command(&[format!("--{name}={value}")]);
+                    secrets.add_from_command(&[format!("--{name}={value}")]);
                 }
             }
         }
@@ -113,7 +113,7 @@ impl Design {
     pub(super) fn hidden_digest(&self) -> u16 {
         let mut words = self.command.clone();
         words.extend(self.axes.iter().flat_map(|axis| axis.values.clone()));
-        self.secrets().digest_of_doubtful(&words.join(" "))
+        self.secrets().digest_of_uncertain(&words.join(" "))
     }
 
     /// A copy without credentials, to show and store. Values that then look alike are numbered.

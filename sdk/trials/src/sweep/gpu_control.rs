@@ -9,7 +9,7 @@ use std::ops::RangeInclusive;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use candle_meter_energy::Card;
+use candle_meter_energy::GpuControl;
 use serde::{Deserialize, Serialize};
 
 use super::design::{Design, Ramp, Setting};
@@ -29,7 +29,7 @@ struct Journal {
 
 impl Journal {
     /// Restores the power limit and the clock. It tries both, even if one fails.
-    fn restore(&self, card: &Card) -> Result<(), Error> {
+    fn restore(&self, card: &GpuControl) -> Result<(), Error> {
         let set_limit = |limit_mw| card.set_power_limit_mw(limit_mw);
         let power = self.power_limit_mw.map(set_limit);
         let clock = self.locks_clock.then(|| card.lock_clock_mhz(None));
@@ -39,7 +39,7 @@ impl Journal {
 
 /// A GPU that this sweep may change. Dropping the guard restores the GPU.
 pub(super) struct GpuGuard {
-    card: Card,
+    card: GpuControl,
     journal: Journal,
     /// The locked journal file, until the GPU has been restored.
     journal_file: Option<(PathBuf, File)>,
@@ -60,7 +60,7 @@ impl GpuGuard {
         if powers.is_empty() && clocks.is_empty() {
             return Ok(None);
         }
-        let card = Card::open(nvml_library().as_deref(), gpu)?;
+        let card = GpuControl::open(nvml_library().as_deref(), gpu)?;
         let mut journal = Journal {
             gpu: card.uuid().to_owned(),
             power_limit_mw: None,
@@ -155,7 +155,7 @@ pub fn restore_gpus() -> Result<Vec<String>, Error> {
         if file.metadata()?.len() > 0 {
             let journal: Journal =
                 serde_json::from_reader(&file).map_err(|error| Error::in_file(&path, error))?;
-            Card::open(nvml_library().as_deref(), Some(&journal.gpu))
+            GpuControl::open(nvml_library().as_deref(), Some(&journal.gpu))
                 .map_err(Error::from)
                 .and_then(|card| journal.restore(&card))
                 .map_err(|error| not_restored(&path, error))?;

@@ -6,8 +6,8 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use candle_meter_analysis::{PhaseSummary, Summarizer, Summary};
-use candle_meter_energy::{Event, Sampler, SensorChoice};
-use candle_meter_record::{Basis, FindingCode, Record, Sink};
+use candle_meter_energy::{Sampler, SamplerEvent, SensorChoice};
+use candle_meter_record::{Basis, FindingCode, Record, RecordSink};
 use quanta::Instant;
 use serde::{Deserialize, Serialize};
 
@@ -164,9 +164,9 @@ pub(super) fn measure_idle(
     let (start, mut summarizer) = (Instant::now(), Summarizer::default());
     let sampler = Sampler::start(sensors.clone(), start)?;
     let mut record = |event| match event {
-        Event::Sensor(sensor) => summarizer.record(&Record::Sensor(sensor)),
-        Event::Window(window) => summarizer.record(&Record::Window(window)),
-        Event::Notice(_) => {}
+        SamplerEvent::Sensor(sensor) => summarizer.record(&Record::Sensor(sensor)),
+        SamplerEvent::Window(window) => summarizer.record(&Record::Window(window)),
+        SamplerEvent::SensorWarning(_) => {}
     };
     while start.elapsed() < time {
         if interrupted.load(Ordering::Relaxed) {

@@ -167,7 +167,7 @@ fn lock_design(folder: &Path) -> Result<File, Error> {
 
 /// Fails if the folder has anything but the partial files of an interrupted write.
 fn require_empty(folder: &Path) -> Result<(), Error> {
-    let is_partial = |path: PathBuf| path.to_string_lossy().ends_with(files::DRAFT_ENDING);
+    let is_partial = |path: PathBuf| path.to_string_lossy().ends_with(files::TEMP_SUFFIX);
     match read_json(&folder.join(DESIGN)) {
         _ if entries(folder).all(is_partial) => Ok(()),
         Some(Version { format_version }) if format_version > FORMAT_VERSION => {

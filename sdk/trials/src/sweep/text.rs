@@ -18,9 +18,9 @@ const IDLE_SHIFT_W: f64 = 2.0;
 impl Display for SweepResults {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
         let mut page = Page::default();
-        page.say(self.conclusion());
+        page.paragraph(self.conclusion());
         for caveat in self.caveats() {
-            page.say(caveat);
+            page.paragraph(caveat);
         }
         self.add_tables(&mut page);
         page.fmt(f)
@@ -125,7 +125,7 @@ impl SweepResults {
         for row in &self.rows {
             let notes = self.notes(row);
             if !notes.is_empty() {
-                page.say(format!("`{}`: {notes}.", row.setting));
+                page.paragraph(format!("`{}`: {notes}.", row.setting));
             }
         }
         page.section("Phases");
@@ -133,7 +133,7 @@ impl SweepResults {
             page.table(self.phase_table(phase));
             let mut trials = self.rows.iter().flat_map(|row| row.metrics(Some(phase)));
             if trials.any(|metrics| metrics.too_short) {
-                page.say("This phase is too short for the sensors, so its energy is apportioned from the time around it.");
+                page.paragraph("This phase is too short for the sensors, so its energy is apportioned from the time around it.");
             }
             page.section("");
         }

@@ -7,8 +7,8 @@ use anyhow::{Context, Result};
 use candle_core::{DType, Device, Module, Tensor, Var};
 use candle_meter::{Benchmark, Detail, Recompute, backward};
 use candle_meter_analysis::Dtype;
-use candle_meter_calibrate::Reach;
-use candle_meter_predict::{Family, PredictionRequest, Predictor, Prior, Timers};
+use candle_meter_calibrate::SweepSize;
+use candle_meter_predict::{Family, PredictionRequest, Predictor, Prior, TimeModels};
 use candle_meter_record::{Record, RunReader, file_name};
 use candle_meter_report::StoredRun;
 use candle_meter_tests::median;
@@ -147,7 +147,7 @@ fn advice_keeps_copies_on_the_training_thread(table: &mut Table, device: &Device
 fn mapping_memory_is_not_timed(table: &mut Table, device: &Device) -> Result<()> {
     const ELEMENTS: usize = 1 << 28;
     // Mapping a result would take 5 ms, and filling it takes a copy's time.
-    let reach = Reach {
+    let reach = SweepSize {
         shapes: 1,
         elements: ELEMENTS,
     };
@@ -228,8 +228,8 @@ fn a_slice_is_predicted_from_its_own_attributes(table: &mut Table, device: &Devi
     meter.finish()?;
     let (run, mut predictor) = (StoredRun::open(&folder)?, Predictor::default());
     predictor.learn_run(&run)?;
-    let mut timers = Timers::new(&predictor, Prior::built_in());
-    let prediction = PredictionRequest::default().answer(&mut timers, None)?;
+    let mut time_models = TimeModels::new(&predictor, Prior::built_in());
+    let prediction = PredictionRequest::default().answer(&mut time_models, None)?;
     let sms = run.first().run.device_specs.map(|specs| specs.sms);
     let available = prediction.memory.available_bytes;
     table.expect(
@@ -268,7 +268,7 @@ fn real_checks_fit(table: &mut Table, memory_mib: u64) -> Result<()> {
         trainer.learn_from(&batch)?;
     }
     Stack::new(6, sizes.heavy, device)?.train()?;
-    let largest = Reach {
+    let largest = SweepSize {
         shapes: 1,
         ..sizes.operators
     };

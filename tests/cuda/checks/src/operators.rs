@@ -4,7 +4,7 @@ use anyhow::{Context, Result};
 use candle_core::cuda::cudarc::driver::sys::CUevent_flags::CU_EVENT_DEFAULT;
 use candle_core::{DType, Device, Error, Module, Tensor, Var};
 use candle_meter_analysis::Dtype;
-use candle_meter_calibrate::{Calls, Reach};
+use candle_meter_calibrate::{Calls, SweepSize};
 use candle_meter_predict::{
     Framework, Network, Operator, Optimizer, Pass, Workload, count, write_timings,
 };
@@ -161,7 +161,7 @@ fn lstm(table: &mut Table, device: &Device) -> Result<()> {
 pub(crate) fn timings_of(
     device: &Device,
     dtype: Dtype,
-    reach: Reach,
+    reach: SweepSize,
 ) -> Result<Vec<(Operator, f64)>> {
     let _pool = Pool::of(device).ok().map(Pool::held).transpose()?;
     let stream = device.as_cuda_device()?.cuda_stream();
@@ -182,7 +182,7 @@ pub(crate) fn timings_of(
 }
 
 /// Leaves a table for `candle-meter predict --timings`, and for the prior.
-pub(crate) fn sweep(table: &mut Table, device: &Device, reach: Reach) -> Result<()> {
+pub(crate) fn sweep(table: &mut Table, device: &Device, reach: SweepSize) -> Result<()> {
     let name = device.as_cuda_device()?.cuda_stream().context().name()?;
     let (mut timings, mut text) = (Vec::new(), Vec::new());
     for dtype in [Dtype::F32, Dtype::F16] {

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use candle_core::Device;
-use candle_meter_calibrate::Reach;
+use candle_meter_calibrate::SweepSize;
 
 const GIB: f64 = (1 << 30) as f64;
 /// BERT-base's weights, gradients and optimizer, with the CUDA context and room for a desktop.
@@ -24,7 +24,7 @@ pub(crate) struct Sizes {
     pub(crate) overhead_time: Duration,
     /// More arguments of the trainer.
     pub(crate) sweep: Vec<String>,
-    pub(crate) operators: Reach,
+    pub(crate) operators: SweepSize,
 }
 
 impl Sizes {
@@ -52,7 +52,7 @@ impl Sizes {
             sweep: [(small, 64), (small, 256), (batch / 2, 128)]
                 .map(base)
                 .into(),
-            operators: Reach::GPU,
+            operators: SweepSize::GPU,
         })
     }
 
@@ -65,7 +65,7 @@ impl Sizes {
             heavy: (4, 8),
             light_depth: 4,
             overhead_time: Duration::ZERO,
-            operators: Reach {
+            operators: SweepSize {
                 shapes: 2,
                 elements: 1024,
             },

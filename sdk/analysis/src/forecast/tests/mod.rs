@@ -99,7 +99,7 @@ impl SimulatedRun {
     }
 
     fn record(&mut self, record: Record) {
-        let ForecastUpdate { forecast, slowdown } = self.forecaster.take(&record);
+        let ForecastUpdate { forecast, slowdown } = self.forecaster.add(&record);
         self.forecasts.extend(forecast);
         self.slowdowns.extend(slowdown);
     }
@@ -235,7 +235,7 @@ fn mixed_shapes_tell_the_time_of_one_twice_as_large() {
     for shape @ (batch, seq) in [(32, 128), (1, 128), (32, 8)] {
         let (batch, seq) = (batch as f64, seq as f64);
         let sizes = Shape { batch, seq }.sizes();
-        let seconds = profile.seconds(&sizes).unwrap() * profile.usual.pace;
+        let seconds = profile.seconds(&sizes).unwrap() * profile.latest_run.time_factor;
         let error = seconds / step_seconds(shape) - 1.0;
         assert!(error.abs() < 0.1, "{shape:?}: {error}");
         assert!(profile.range.unwrap().distance(&sizes) > 0.01);
@@ -379,7 +379,7 @@ fn a_count_of_tokens_without_their_padding_does_not_shorten_the_sequence() {
     let mut run = SimulatedRun::new(10, 0.0);
     run.counted_share = Some(0.5);
     run.train(10, (8, 32));
-    let usual = run.forecaster.into_profile().unwrap().usual;
+    let usual = run.forecaster.into_profile().unwrap().latest_run;
     assert_eq!(
         Shape::mean(&usual.sizes),
         Shape {

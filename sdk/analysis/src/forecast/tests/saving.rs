@@ -58,7 +58,7 @@ fn runs_of_one_model_that_save_at_once_are_merged() {
     for shape @ (batch, seq) in [(2, 16), (16, 16), (2, 96), (16, 96)] {
         let (batch, seq) = (batch as f64, seq as f64);
         let sizes = Shape { batch, seq }.sizes();
-        let seconds = profile.seconds(&sizes).unwrap() * profile.usual.pace;
+        let seconds = profile.seconds(&sizes).unwrap() * profile.latest_run.time_factor;
         let error = seconds / step_seconds(shape) - 1.0;
         assert!(error.abs() < 0.02, "{shape:?}: {error}");
         assert_eq!(profile.range.unwrap().distance(&sizes), 0.0);

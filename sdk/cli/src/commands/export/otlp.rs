@@ -2,7 +2,7 @@
 
 use std::ffi::OsString;
 
-use candle_meter_otlp::{Choice, Config, Exporter, Mode, Outcome, is_endpoint};
+use candle_meter_otlp::{Config, ExportOptions, ExportReport, Exporter, Mode, is_endpoint};
 use candle_meter_report::{StoredRank, StoredRun};
 use clap::Args;
 use jiff::{SignedDuration, Timestamp};
@@ -74,10 +74,10 @@ impl OtlpArgs {
             let problem = "--endpoint must be a URL such as http://localhost:4318";
             return Err(Error::NoCollector(problem));
         }
-        let choice = Choice {
+        let choice = ExportOptions {
             endpoint: self.endpoint.clone(),
             spans_per_second: self.spans_per_second,
-            ..Choice::default()
+            ..ExportOptions::default()
         };
         // --endpoint overrides the variables. If they name another collector, their headers may
         // hold that collector's token, so they must not be sent to this one.
@@ -118,7 +118,11 @@ fn origin(url: &str) -> impl Iterator<Item = &str> {
     url.trim().split('/').take(3)
 }
 
-fn send_rank(config: &Config, rank: &StoredRank, shift: SignedDuration) -> Result<Outcome, Error> {
+fn send_rank(
+    config: &Config,
+    rank: &StoredRank,
+    shift: SignedDuration,
+) -> Result<ExportReport, Error> {
     let (label, number) = (rank.run.label(), rank.run.job.rank);
     log!(
         "{label}, rank {number}: sending, and waiting up to two minutes whenever the collector is busy"

@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use candle_meter_prices::{A_PRICE, dollars};
+use candle_meter_prices::{PRICE_FORMAT, dollars};
 
 use super::MeterBuilder;
 
@@ -57,7 +57,7 @@ impl MeterBuilder {
 
     fn price(&mut self, setting: &str, usd: f64) -> Option<f64> {
         dollars(&usd.to_string()).or_else(|| {
-            self.refuse(setting, usd, A_PRICE);
+            self.refuse(setting, usd, PRICE_FORMAT);
             None
         })
     }

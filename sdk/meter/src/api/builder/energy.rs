@@ -153,7 +153,7 @@ impl MeterBuilder {
         let watts = watts.into();
         match SensorChoice::check_tdp(watts) {
             Some(watts) => self.settings.energy.sensors.cpu_tdp_w = Some(watts),
-            None => self.refuse("cpu_tdp", watts, SensorChoice::A_TDP),
+            None => self.refuse("cpu_tdp", watts, SensorChoice::VALID_TDPS),
         }
         self
     }
@@ -171,7 +171,7 @@ impl MeterBuilder {
             Some(period) => self.settings.energy.sensors.period = period,
             None => {
                 let period = format!("{period:?}");
-                self.refuse("sample_period", period, SensorChoice::A_PERIOD);
+                self.refuse("sample_period", period, SensorChoice::VALID_PERIODS);
             }
         }
         self

@@ -20,7 +20,7 @@ use crate::error::Error;
 use crate::recompute::{Policy, WatchGuard};
 use crate::sink::Sink;
 use crate::sync::lock;
-use crate::worker::{Choice, Destinations, Export, LiveForecast};
+use crate::worker::{Destinations, Export, ExportOptions, LiveForecast};
 
 /// The settings of a [`Meter`]. The `CANDLE_METER*` variable that a method names overrides that
 /// method.
@@ -35,7 +35,7 @@ pub struct MeterBuilder {
     settings: Settings,
     device: Device,
     vars: Vec<VarMap>,
-    export: Choice,
+    export: ExportOptions,
     memory: Option<MemoryPolicy>,
     /// The mutex only keeps the builder `Sync` and unwind-safe, whatever the sinks are.
     sinks: Mutex<Vec<Box<dyn Sink>>>,
@@ -54,7 +54,7 @@ impl Meter {
             settings: Settings::new(name.into()),
             device: Device::Cpu,
             vars: Vec::new(),
-            export: Choice::default(),
+            export: ExportOptions::default(),
             memory: None,
             sinks: Mutex::default(),
             error: None,

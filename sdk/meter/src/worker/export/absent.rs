@@ -12,7 +12,7 @@ const ENDPOINTS: [&str; 3] = [
 ];
 
 #[derive(Default)]
-pub(crate) struct Choice {}
+pub(crate) struct ExportOptions {}
 
 #[derive(Default)]
 pub(crate) struct Export {
@@ -20,7 +20,7 @@ pub(crate) struct Export {
 }
 
 impl Export {
-    pub(crate) fn new(_: Choice, settings: &ExportSettings) -> Self {
+    pub(crate) fn new(_: ExportOptions, settings: &ExportSettings) -> Self {
         let text = |name| {
             std::env::var(name)
                 .unwrap_or_default()

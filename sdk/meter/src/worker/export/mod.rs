@@ -7,6 +7,6 @@ mod absent;
 mod otlp;
 
 #[cfg(not(feature = "otlp"))]
-pub(crate) use absent::{Choice, Export};
+pub(crate) use absent::{Export, ExportOptions};
 #[cfg(feature = "otlp")]
-pub(crate) use otlp::{Choice, Export};
+pub(crate) use otlp::{Export, ExportOptions};

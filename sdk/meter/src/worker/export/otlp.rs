@@ -1,8 +1,8 @@
 //! Feeds a live run's records to the OpenTelemetry exporter, and turns its problems into warnings.
 
-pub(crate) use candle_meter_otlp::Choice;
-use candle_meter_otlp::{Config, Exporter, Mistake, Mode};
-use candle_meter_record::{Dropped, Nanos, Record, Sink};
+pub(crate) use candle_meter_otlp::ExportOptions;
+use candle_meter_otlp::{Config, Exporter, Mode, VariableError};
+use candle_meter_record::{Dropped, Nanos, Record, RecordSink};
 
 use crate::config::ExportSettings;
 use crate::warning::Warning;
@@ -12,11 +12,11 @@ pub(crate) struct Export {
     /// Kept until the run's header arrives, which starts the exporter.
     config: Option<Config>,
     exporter: Option<Exporter>,
-    setting_errors: Vec<Mistake>,
+    setting_errors: Vec<VariableError>,
 }
 
 impl Export {
-    pub(crate) fn new(mut choice: Choice, settings: &ExportSettings) -> Self {
+    pub(crate) fn new(mut choice: ExportOptions, settings: &ExportSettings) -> Self {
         if !settings.enabled {
             return Self::default();
         }
