@@ -90,7 +90,7 @@ pub enum FindingCode {
     /// The collector cannot be reached, refuses data or does not keep up.
     Export,
     /// The program's own sink did not keep up, or did not finish.
-    RecordSink,
+    Sink,
     /// One of the meter's threads did not start or finish, or a callback panicked on it.
     MeterThread,
     /// A rank has no file. Only a report on the stored run can find this.
