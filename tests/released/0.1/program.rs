@@ -1,4 +1,6 @@
-//! A use of every public item of release 0.1. It is compiled, and never run.
+//! Uses the API of release 0.1, to check that it still compiles. It is never run.
+//!
+//! Only the uses that the user docs of 0.1 show are promised to keep working. See `../README.md`.
 
 #![allow(dead_code, reason = "that it compiles is the check")]
 
