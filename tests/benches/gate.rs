@@ -56,40 +56,41 @@ fn main() -> Result<()> {
         let outcomes = jobs(&pool, pair, 300, true)?;
         judge(
             &format!("{model}, identical: false alarms"),
-            share(&outcomes, |it| it.verdict == Verdict::Regression),
+            share(&outcomes, |outcome| outcome.verdict == Verdict::Regression),
             "%",
             1.0,
         );
         judge(
             "  not passed",
-            share(&outcomes, |it| it.verdict != Verdict::Pass),
+            share(&outcomes, |outcome| outcome.verdict != Verdict::Pass),
             "%",
             10.0,
         );
     }
     let outcomes = jobs(&pool, [0, 2], 100, false)?;
-    let names_it = |it: &Outcome| {
-        it.regressions
+    let names_it = |outcome: &Outcome| {
+        outcome
+            .regressions
             .iter()
-            .any(|it| it.layer == SLOWED && it.measure == Measure::Forward)
+            .any(|change| change.layer == SLOWED && change.measure == Measure::Forward)
     };
     judge(
         "one layer 10% slower: not found and named",
-        share(&outcomes, |it| !names_it(it)),
+        share(&outcomes, |outcome| !names_it(outcome)),
         "%",
         5.0,
     );
     println!(
         "  another is named too in {:.0}%",
-        share(&outcomes, |it| it
+        share(&outcomes, |outcome| outcome
             .regressions
             .iter()
-            .any(|it| it.layer != SLOWED))
+            .any(|change| change.layer != SLOWED))
     );
     let outcomes = jobs(&pool, [0, 3], 100, false)?;
     judge(
         "all 15% slower: not found",
-        share(&outcomes, |it| it.verdict != Verdict::Regression),
+        share(&outcomes, |outcome| outcome.verdict != Verdict::Regression),
         "%",
         10.0,
     );
@@ -271,8 +272,8 @@ fn job(
 fn jobs(pool: &Pool, programs: [usize; 2], count: u64, are_alike: bool) -> Result<Vec<Outcome>> {
     let outcomes = (0..count).map(|seed| job(pool, programs, (seed, are_alike), LIMITS));
     let outcomes = outcomes.collect::<Result<Vec<_>>>()?;
-    let seconds = || outcomes.iter().filter_map(|it| it.seconds);
-    let pairs = candle_meter_tests::median(outcomes.iter().map(|it| it.pairs as f64));
+    let seconds = || outcomes.iter().filter_map(|outcome| outcome.seconds);
+    let pairs = candle_meter_tests::median(outcomes.iter().map(|outcome| outcome.pairs as f64));
     let (usual, longest) = (
         candle_meter_tests::median(seconds()),
         seconds().fold(0.0, f64::max),
@@ -284,5 +285,5 @@ fn jobs(pool: &Pool, programs: [usize; 2], count: u64, are_alike: bool) -> Resul
 }
 
 fn share(outcomes: &[Outcome], holds: impl Fn(&Outcome) -> bool) -> f64 {
-    100.0 * outcomes.iter().filter(|it| holds(it)).count() as f64 / outcomes.len() as f64
+    100.0 * outcomes.iter().filter(|outcome| holds(outcome)).count() as f64 / outcomes.len() as f64
 }

@@ -117,7 +117,7 @@ fn graph(path: &Path, has_mask: bool) -> Result<()> {
         let mut status = None;
         let seconds = timed(|| {
             Problem::read_graph(path)
-                .map(|it| status = Some(it.plan(Cap::Percent(percent)).solver_status))
+                .map(|problem| status = Some(problem.plan(Cap::Percent(percent)).solver_status))
         })?;
         let what = format!(
             "{} nodes, mask {has_mask}, at {percent}%: {:?}",

@@ -241,7 +241,7 @@ fn cost(scratch: &Path) -> Result<()> {
         (Forecaster::new(&stored.first().run, Vec::new()), Vec::new());
     stored.first().replay(&mut |record: &Record| {
         let start = Instant::now();
-        forecaster.take(record);
+        forecaster.add(record);
         refits_ms
             .extend(matches!(record, Record::Step(_)).then(|| 1e3 * start.elapsed().as_secs_f64()));
     })?;

@@ -68,9 +68,12 @@ fn a_plan_from_a_small_batch_holds_at_a_large_one() {
         );
         assert_close(Some(large.peak_bytes), plan.peak_bytes.unwrap() as f64, 0.1);
         let layers = large.summary.training.layers.iter();
-        let recomputed = layers.filter(|it| it.parent.is_none() && it.recompute_ms.is_some());
+        let recomputed =
+            layers.filter(|layer| layer.parent.is_none() && layer.recompute_ms.is_some());
         assert_eq!(
-            recomputed.map(|it| it.path.clone()).collect::<Vec<_>>(),
+            recomputed
+                .map(|layer| layer.path.clone())
+                .collect::<Vec<_>>(),
             plan.run.unwrap().recompute
         );
     });
@@ -142,7 +145,9 @@ fn a_larger_input_is_counted_afresh_and_a_cap_that_cannot_be_kept_is_a_finding()
         };
         assert!(run("1GiB").finding("over-cap").is_none());
         let replays = |step: &candle_meter_record::Step| {
-            step.calls.iter().any(|it| it.own.recompute_ns.is_some())
+            step.calls
+                .iter()
+                .any(|call| call.own.recompute_ns.is_some())
         };
         assert_eq!(
             bench.stored_steps().iter().map(replays).collect::<Vec<_>>(),

@@ -51,7 +51,7 @@ fn a_fused_norm_is_named_with_no_layers_at_all_and_before_the_second_step() {
         summary
             .findings
             .iter()
-            .any(|it| it.message.contains("layer_norm_slow"))
+            .any(|finding| finding.message.contains("layer_norm_slow"))
     );
 }
 

@@ -112,7 +112,10 @@ fn the_first_loss_that_overflows_is_named_and_can_fail_the_run() {
         panic!("the run passed")
     };
     assert_eq!(
-        findings.iter().map(|it| it.step).collect::<Vec<_>>(),
+        findings
+            .iter()
+            .map(|finding| finding.step)
+            .collect::<Vec<_>>(),
         [Some(3)]
     );
     assert!(

@@ -110,14 +110,18 @@ fn a_layer_that_slows_down_late_is_known_to_the_predictor_and_the_gate() {
         .answer(&mut time_models, None)
         .unwrap()
         .layers;
-    let late = layers.iter().find(|it| it.path == "encoder.layer.42");
-    assert_close(late.map(|it| it.forward_ms), 7.7 + 0.8 * 200.0, 0.25);
+    let late = layers.iter().find(|layer| layer.path == "encoder.layer.42");
+    assert_close(late.map(|layer| layer.forward_ms), 7.7 + 0.8 * 200.0, 0.25);
 
     let rules = bench.dir.path().join("rules.toml");
     std::fs::write(&rules, "[layers.\"*.42\"]\nmax_forward_ms = 100").unwrap();
     let (trial, rules) = (Trial::read(bench.dir.path()), Rules::read(&rules));
     let outcome = gate::check(&trial.unwrap(), None, &rules.unwrap()).unwrap();
-    assert_close(outcome.regressions.first().map(|it| it.head), 207.7, 0.001);
+    assert_close(
+        outcome.regressions.first().map(|change| change.head),
+        207.7,
+        0.001,
+    );
 }
 
 #[test]

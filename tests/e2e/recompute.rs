@@ -136,7 +136,7 @@ fn dropout_gets_its_mask_again_also_in_a_block_inside_a_block() {
 fn dropout_drops_its_share_and_keeps_the_mean() {
     let ones = Tensor::ones(20_000, DType::F32, &Device::Cpu).unwrap();
     let output = elements(&Dropout::seeded(0.2, 1).forward_t(&ones, true).unwrap()).unwrap();
-    assert!(output.iter().all(|it| [0.0, 1.25].contains(it)));
+    assert!(output.iter().all(|value| [0.0, 1.25].contains(value)));
     assert!((output.iter().sum::<f64>() / 20_000.0 - 1.0).abs() < 0.02);
     assert!(Dropout::new(1.0).forward_t(&ones, true).is_err());
 }

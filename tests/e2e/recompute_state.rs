@@ -18,7 +18,8 @@ fn batch() -> Tensor {
 fn a_batch_norm_that_no_map_has_is_updated_once_for_each_call() -> Result<()> {
     for is_affine in [true, false] {
         let [zeros, ones] = [0f32, 1.].map(|value| Tensor::new(&[value; 2], &Device::Cpu).unwrap());
-        let [weight, bias] = [&ones, &zeros].map(|it| Var::from_tensor(it).unwrap().into_inner());
+        let [weight, bias] =
+            [&ones, &zeros].map(|tensor| Var::from_tensor(tensor).unwrap().into_inner());
         let norm = Arc::new(match is_affine {
             true => BatchNorm::new(2, zeros, ones, weight, bias, 1e-5),
             false => BatchNorm::new_no_bias(2, zeros, ones, 1e-5),

@@ -114,7 +114,13 @@ fn a_layer_that_also_emits_a_span_is_one_row() {
     let train = || Bench::new().train(|| TwoFold.forward(&variable())?.sum_all());
     let summary = with_default(subscriber, train);
     assert_eq!(calls(&summary.training.layers), [("two_fold", 1.0)]);
-    assert_eq!(log.lines().iter().filter(|it| *it == "two_fold").count(), 2);
+    assert_eq!(
+        log.lines()
+            .iter()
+            .filter(|line| *line == "two_fold")
+            .count(),
+        2
+    );
 }
 
 #[test]

@@ -104,7 +104,7 @@ pub fn train(arguments: &str, memory: &str, steps: usize, runs: &Path) -> Result
                 .with_context(|| format!("{name} has no gradient"))?;
             elements(gradient)?
                 .into_iter()
-                .for_each(|it| it.to_bits().hash(&mut hash));
+                .for_each(|value| value.to_bits().hash(&mut hash));
         }
     }
     Ok(Outcome {

@@ -125,7 +125,8 @@ fn step(index: u64, now: u64, layers: u32, random: &mut StdRng) -> Step {
 }
 
 fn detail(layers: u32) -> (Vec<Call>, Vec<Segment>) {
-    let [forward_ns, backward_ns] = [3, 6].map(|it| Nanos(STEP_NS / 10 * it / u64::from(layers)));
+    let [forward_ns, backward_ns] =
+        [3, 6].map(|tenths| Nanos(STEP_NS / 10 * tenths / u64::from(layers)));
     let own = Times {
         forward_ns,
         backward_ns: Some(backward_ns),

@@ -36,9 +36,11 @@ impl Overhead {
     pub fn describe(&self) -> String {
         let (step_ms, error) = (self.plain_s * 1e3, 100.0 * self.error_s / self.plain_s);
         let one_in = 1.0 / self.detailed;
-        let [detailed, plain] = self
-            .added_by_kind_s
-            .map(|seconds| seconds.map_or("-".to_owned(), |it| format!("{:+.1} µs", it * 1e6)));
+        let [detailed, plain] = self.added_by_kind_s.map(|seconds| {
+            seconds.map_or("-".to_owned(), |seconds| {
+                format!("{:+.1} µs", seconds * 1e6)
+            })
+        });
         format!(
             "± {error:.2}% of {step_ms:.2} ms; 1 step in {one_in:.1} detailed ({detailed}; others {plain})"
         )

@@ -2,6 +2,7 @@
 //! price file.
 
 use candle_meter_input::{gpu_key, plain};
+use candle_meter_record::sort;
 
 /// The canonical name of each GPU that is written in several ways, with the [`gpu_key`]s of those.
 const SPELLINGS: [(&str, &[&str]); 10] = [
@@ -51,9 +52,9 @@ pub fn gpu_name(name: &str) -> String {
     known.map_or_else(|| key.to_uppercase(), |(name, _)| (*name).to_owned())
 }
 
-/// Sorts names and removes duplicates. The crate's one sort, as each adds to a user's compile time.
+/// Sorts names and removes duplicates.
 pub(crate) fn sorted_unique(mut names: Vec<String>) -> Vec<String> {
-    names.sort_unstable();
+    sort::by(&mut names, Ord::cmp);
     names.dedup();
     names
 }

@@ -148,7 +148,7 @@ fn described() -> Result<Network, candle_meter_input::Error> {
 pub(crate) fn gpus(path: &Path) -> Outcome {
     let mut predictor = Predictor::default();
     predictor.gpus.add_file(path)?;
-    let name = predictor.gpus.all().next().map(|it| it.name.clone());
+    let name = predictor.gpus.all().next().map(|gpu| gpu.name.clone());
     ask(
         &predictor,
         of_model(described()?, &name.unwrap_or_default()),

@@ -12,8 +12,8 @@ mod step_stats;
 use std::sync::Arc;
 
 use candle_meter_record::{
-    DEFAULT_PHASE, Dropped, End, Finding, Gradients, Inference, Interval, Memory, Nanos, Peak,
-    Record, RecordSink, Run, Step, sort,
+    DEFAULT_PHASE, Dropped, End, Estimate, Finding, Gradients, Inference, Interval, Memory, Nanos,
+    Peak, Record, RecordSink, Run, Step, sort,
 };
 use rustc_hash::FxHashMap;
 
@@ -139,6 +139,12 @@ impl Summarizer {
         let training = self.main_steps();
         let [remaining_s, final_energy_j, final_kg_co2e] =
             self.forecasts.predictions_at(self.duration);
+        // The run may have outlasted its latest forecast.
+        let at_least = |estimate: Option<Estimate>, so_far: Option<f64>| {
+            Some(estimate?.map(|total| total.max(so_far.unwrap_or(0.0))))
+        };
+        let final_energy_j = at_least(final_energy_j, self.energy.total_j());
+        let final_kg_co2e = at_least(final_kg_co2e, self.energy.kg_co2e(&self.run));
         let elapsed_s = self.duration.as_secs();
         let usd = |seconds, joules| self.run.usd(seconds, joules);
         Progress {
@@ -307,5 +313,35 @@ impl PhaseStats {
             other_steps,
             layers_outside_steps,
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use candle_meter_record::{Forecast, Reading, Sensor, Window};
+
+    use super::*;
+
+    #[test]
+    fn the_predicted_total_is_never_below_what_has_been_used() {
+        let mut summarizer = Summarizer::default();
+        summarizer.record(&Record::Sensor(Sensor::default()));
+        summarizer.record(&Record::Forecast(Forecast {
+            energy_j: Some(Estimate::new(15.0, 14.0, 20.0)),
+            ..Forecast::default()
+        }));
+        let reading = Reading {
+            joules: 16.0,
+            ..Reading::default()
+        };
+        summarizer.record(&Record::Window(Window {
+            ticks_ns: vec![Nanos(1_000_000_000)],
+            readings: vec![Some(reading)],
+            ..Window::default()
+        }));
+        assert_eq!(
+            summarizer.progress().final_energy_j,
+            Some(Estimate::new(16.0, 16.0, 20.0))
+        );
     }
 }

@@ -54,7 +54,7 @@ pub struct InferencePart {
     pub energy_basis: Option<Basis>,
     /// Emissions per unit.
     pub kg_co2e: Option<f64>,
-    /// The peak memory from the start of the warm-up to the end of this part.
+    /// The peak memory from the end of the warm-up to the end of this part.
     pub memory: MemoryPeaks,
 }
 

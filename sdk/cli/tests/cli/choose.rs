@@ -29,8 +29,8 @@ fn shapes(ranking: &Value) -> &[Value] {
 fn machines(ranking: &Value, holds: fn(&Value) -> bool) -> Vec<&str> {
     shapes(ranking)
         .iter()
-        .filter(|it| holds(it))
-        .map(|it| it["machine"].as_str().unwrap())
+        .filter(|shape| holds(shape))
+        .map(|shape| shape["machine"].as_str().unwrap())
         .collect()
 }
 
@@ -45,7 +45,7 @@ fn the_whole_table_is_ranked_with_intervals_and_no_forbidden_pairing() {
         .parse()
         .unwrap();
     assert!(shapes(&ranking).len() > 1000);
-    assert!(shapes(&ranking).is_sorted_by_key(|it| value(it, "cost_usd")));
+    assert!(shapes(&ranking).is_sorted_by_key(|shape| value(shape, "cost_usd")));
     for (field, expected) in [
         ("provider", Value::from("gcp")),
         ("provider", "vertex".into()),
@@ -64,7 +64,7 @@ fn the_whole_table_is_ranked_with_intervals_and_no_forbidden_pairing() {
             assert!(
                 counts
                     .as_array()
-                    .is_some_and(|it| it.contains(&shape["gpus"])),
+                    .is_some_and(|counts| counts.contains(&shape["gpus"])),
                 "{shape}"
             );
         }
@@ -76,14 +76,14 @@ fn the_whole_table_is_ranked_with_intervals_and_no_forbidden_pairing() {
         let beats = |other: &Value| {
             ["time_s", "cost_usd"]
                 .iter()
-                .all(|it| value(other, it) < value(shape, it))
+                .all(|figure| value(other, figure) < value(shape, figure))
         };
         assert!(shape["on_front"] == false || !shapes(&ranking).iter().any(beats));
     }
     assert!(
         shapes(&ranking)
             .iter()
-            .filter(|it| it["kg_co2e"].is_object())
+            .filter(|shape| shape["kg_co2e"].is_object())
             .count()
             > 1000
     );
@@ -93,7 +93,7 @@ fn the_whole_table_is_ranked_with_intervals_and_no_forbidden_pairing() {
 fn the_front_leaves_out_what_is_dearer_and_no_faster() {
     let ranking = described("--batch 16 --provider lab");
     assert_eq!(
-        machines(&ranking, |it| it["on_front"] == true),
+        machines(&ranking, |shape| shape["on_front"] == true),
         ["small", "pair", "large"]
     );
     assert_eq!(ranking["left_out"][0]["gpus"][0], "1xZ9");
@@ -140,7 +140,10 @@ fn a_deadline_and_a_budget_are_kept_and_status_1_is_that_nothing_does() {
         "--batch 16 --provider lab --budget {}",
         1.01 * usd
     ));
-    assert_eq!(machines(&cheap, |it| it["at_risk"] == true), ["small"]);
+    assert_eq!(
+        machines(&cheap, |shape| shape["at_risk"] == true),
+        ["small"]
+    );
 
     let folder = tempfile::tempdir().unwrap();
     std::fs::write(folder.path().join("bert"), BERT).unwrap();
@@ -160,13 +163,16 @@ fn a_deadline_and_a_budget_are_kept_and_status_1_is_that_nothing_does() {
 fn a_run_replaces_the_prediction_for_its_shape_which_is_then_not_worth_measuring() {
     let ranking = choose("run --steps 3600 --provider lab").unwrap();
     assert_eq!(
-        machines(&ranking, |it| it["basis"] == "measured"),
+        machines(&ranking, |shape| shape["basis"] == "measured"),
         ["small", "dear"]
     );
-    assert_eq!(machines(&ranking, |it| it["basis"] == "scaled"), ["pair"]);
+    assert_eq!(
+        machines(&ranking, |shape| shape["basis"] == "scaled"),
+        ["pair"]
+    );
     let small = shapes(&ranking)
         .iter()
-        .find(|it| it["machine"] == "small")
+        .find(|shape| shape["machine"] == "small")
         .unwrap();
     assert!(
         value(small, "time_s") >= 3600.0 && value(small, "gpu_utilization_percent").round() == 56.0
@@ -180,7 +186,7 @@ fn a_run_replaces_the_prediction_for_its_shape_which_is_then_not_worth_measuring
     let other_batch = choose("run --batch 20 --provider lab").unwrap();
     assert!(machines(&other_batch, |_| true).contains(&"small"));
     assert_eq!(
-        machines(&other_batch, |it| it["basis"] == "measured"),
+        machines(&other_batch, |shape| shape["basis"] == "measured"),
         [""; 0]
     );
 }

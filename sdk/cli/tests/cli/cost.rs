@@ -19,7 +19,7 @@ fn part<'a>(parts: &'a Value, path: &str) -> &'a Value {
         .as_array()
         .unwrap()
         .iter()
-        .find(|it| it["path"] == path)
+        .find(|part| part["path"] == path)
         .unwrap()["usd"]
 }
 

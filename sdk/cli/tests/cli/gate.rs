@@ -67,10 +67,10 @@ fn slower(_: String) -> String {
 
 fn found(json: &str) -> Value {
     let outcome: Value = serde_json::from_str(json).unwrap();
-    let rounded = |it: &Value| {
+    let rounded = |change: &Value| {
         json!([
-            it["layer"],
-            it["measure"],
+            change["layer"],
+            change["measure"],
             (it["change"].as_f64().unwrap() * 1e3).round() / 1e3
         ])
     };

@@ -63,7 +63,7 @@ fn answer(files: &[(&str, &str)], command: &str) -> Result<serde_json::Value, St
 /// To nine digits.
 #[track_caller]
 fn assert_figure(found: &serde_json::Value, expected: f64) {
-    let is_near = |it: f64| (it - expected).abs() <= 1e-10 * expected;
+    let is_near = |figure: f64| (figure - expected).abs() <= 1e-10 * expected;
     assert!(
         found.as_f64().is_some_and(is_near),
         "{found} is not {expected}"

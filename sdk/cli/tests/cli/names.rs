@@ -11,10 +11,12 @@ fn outputs(commands: &[&str]) -> Vec<String> {
     let renamed = names.fold(RUN.to_owned(), |run, name| {
         let starts = ["\":\"", "[\"", "{\""].map(|before| format!("{before}{name}"));
         let is_a_key = matches!(name, "team" | "rate");
-        let starts = starts.iter().filter(|it| it.starts_with('{') == is_a_key);
-        let starts = starts.filter(|it| *it != "[\"forward");
-        starts.fold(run, |run, it| {
-            run.replace(it, &it.replace(name, &format!("{NAME}{name}")))
+        let starts = starts
+            .iter()
+            .filter(|start| start.starts_with('{') == is_a_key);
+        let starts = starts.filter(|start| *start != "[\"forward");
+        starts.fold(run, |run, start| {
+            run.replace(start, &start.replace(name, &format!("{NAME}{name}")))
         })
     });
     store(folder.path(), "run", renamed);
@@ -54,7 +56,7 @@ fn they_are_no_markup() {
         assert!(
             ["<img", "](b)", "\n# =", "|]]"]
                 .iter()
-                .all(|it| !page.contains(it)),
+                .all(|markup| !page.contains(markup)),
             "{page}"
         );
     }

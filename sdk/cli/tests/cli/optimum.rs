@@ -51,7 +51,7 @@ fn the_table_has_optimums_columns_and_formulas() {
                 .collect::<Vec<_>>()
         });
         let cell = |name: &str| {
-            cells[names.iter().position(|it| *it == name).unwrap()]
+            cells[names.iter().position(|column| *column == name).unwrap()]
                 .parse::<f64>()
                 .unwrap()
         };
@@ -82,7 +82,7 @@ fn the_table_has_optimums_columns_and_formulas() {
 
 #[test]
 fn the_report_has_exact_percentiles() {
-    let seconds = [3, 1, 4, 10, 5, 9, 2, 6, 8, 7, 11].map(|it| [f64::from(it), 0.0]);
+    let seconds = [3, 1, 4, 10, 5, 9, 2, 6, 8, 7, 11].map(|seconds| [f64::from(seconds), 0.0]);
     let report: Value = export(None, 12, &seconds, "json").parse().unwrap();
     let figure = |name: &str| report["forward"]["latency"][name].as_f64().unwrap();
     let expected = [

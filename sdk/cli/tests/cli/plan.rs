@@ -65,7 +65,7 @@ fn a_chain_gets_its_cheapest_plan_however_it_was_saved() {
             Value::from_iter(
                 [json!(status)]
                     .into_iter()
-                    .chain(fields.map(|it| plan[it].clone()))
+                    .chain(fields.map(|field| plan[field].clone()))
             ),
             expected
         );

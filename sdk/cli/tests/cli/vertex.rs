@@ -51,7 +51,10 @@ fn tuning(pools: &[Value], more: &[Value]) -> Value {
 }
 
 fn bill_with(messages: &[Value], files: &[(&str, &str)], arguments: &str) -> Result<Value, String> {
-    let text: String = messages.iter().map(|it| format!("{it:#}\n")).collect();
+    let text: String = messages
+        .iter()
+        .map(|message| format!("{message:#}\n"))
+        .collect();
     answer(
         &[files, &[("jobs", &text)]].concat(),
         &format!("cost --vertex jobs --now {}{arguments}", at(3600.0)),

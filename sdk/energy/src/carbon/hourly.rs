@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use candle_meter_input::{excerpt, find_header, read_text};
-use candle_meter_record::Hourly;
+use candle_meter_record::{Hourly, sort};
 use csv::StringRecord;
 use jiff::tz::Offset;
 use jiff::{SignedDuration, Timestamp};
@@ -42,7 +42,7 @@ pub(super) fn read(path: &Path, started: Timestamp) -> Result<Hourly, FileError>
         .into_iter()
         .zip(parse_values(&rows, columns.scale)?)
         .collect();
-    rows.sort_unstable_by_key(|(time, _)| *time);
+    sort::by(&mut rows, |(a, _), (b, _)| a.cmp(b));
     rows.dedup();
 
     let gaps = rows

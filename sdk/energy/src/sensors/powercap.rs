@@ -6,6 +6,8 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
+use candle_meter_record::sort;
+
 /// Two zones that show the same counter differ only by its increase between the two reads.
 const SAME_COUNTER_TOLERANCE_UJ: u64 = 1_000_000;
 
@@ -119,14 +121,12 @@ impl Powercap {
 /// The zones whose folder starts with `prefix`, in order. `root` links to every zone, nested or
 /// not.
 fn zones_of(root: &Path, prefix: &str) -> Vec<Zone> {
-    // There are few zones, and a call of `sort` takes much longer to compile than this insertion.
-    let mut folders = Vec::new();
-    for entry in root.read_dir().into_iter().flatten().flatten() {
-        if entry.file_name().to_string_lossy().starts_with(prefix) {
-            let folder = entry.path();
-            folders.insert(folders.partition_point(|other| *other < folder), folder);
-        }
-    }
+    let entries = root.read_dir().into_iter().flatten().flatten();
+    let mut folders: Vec<_> = entries
+        .filter(|entry| entry.file_name().to_string_lossy().starts_with(prefix))
+        .map(|entry| entry.path())
+        .collect();
+    sort::by(&mut folders, Ord::cmp);
     folders.into_iter().filter_map(Zone::open).collect()
 }
 

@@ -226,7 +226,9 @@ mod tests {
         );
         let cloud = "[codecarbon]\ncloud_provider=ovh\ncloud_region=gra\npue=2";
         let found = outcome(GridChoice::default(), [cloud, ""], &[]);
-        assert!(found.starts_with("world 457.9 2 \ncloud_region in HOME is \"gra\", but no one"));
+        assert!(
+            found.starts_with("world 457.9 2 \ncloud_region in HOME is \"gra\", but no single")
+        );
     }
 
     #[test]

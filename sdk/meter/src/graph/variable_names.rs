@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use candle_meter_record::sort;
 use candle_nn::VarMap;
 use rustc_hash::FxHashMap;
 
@@ -64,7 +65,7 @@ impl VariableMaps {
     fn merge(&self) -> VariableNames {
         // Sorted, so that a variable under two names gets the same one in every process.
         let mut entries: Vec<_> = self.maps.iter().flat_map(|(_, known)| known).collect();
-        entries.sort_unstable();
+        sort::by(&mut entries, Ord::cmp);
         entries.dedup();
         let mut names = VariableNames::default();
         for same_name in entries.chunk_by(|a, b| a.0 == b.0) {

@@ -13,7 +13,8 @@ pub(super) fn are_equal(a: &Tensor, b: &Tensor) -> Result<bool> {
     if a.elem_count() == 0 || !is_any(&differs)? {
         return Ok(true);
     }
-    let is_a_number = a.eq(&a)?.maximum(&b.eq(&b)?)?;
+    // `maximum` is generic, and would compile candle's kernels once more in this crate.
+    let is_a_number = a.eq(&a)?.broadcast_maximum(&b.eq(&b)?)?;
     Ok(!is_any(&(differs * is_a_number)?)?)
 }
 

@@ -138,7 +138,11 @@ pub(super) fn checksum(tensor: &Tensor, may_be_infinite: bool) -> Result<Vec<Ten
     }
     if chunks > 0 {
         if may_be_infinite && tensor.dtype().is_float() {
-            elements = elements.clamp(-MAX_MAGNITUDE, MAX_MAGNITUDE)?;
+            // `clamp` is generic, and would compile candle's kernels once more in this crate.
+            let bound = |value: f32| Tensor::new(value, tensor.device());
+            elements = elements
+                .broadcast_maximum(&bound(-MAX_MAGNITUDE)?)?
+                .broadcast_minimum(&bound(MAX_MAGNITUDE)?)?;
         }
         let weights = Tensor::from_slice(&*WEIGHTS, (CHUNK, 1), tensor.device())?;
         let rows = elements.narrow(0, 0, chunks * CHUNK)?;

@@ -2,6 +2,7 @@
 //! graph ends at them.
 
 use candle_core::{Result, Tensor, Var};
+use candle_meter_record::sort;
 
 use super::fingerprint::Fingerprint;
 use super::layout::{inverse, order_in_memory, permuted};
@@ -72,7 +73,8 @@ impl InputProxies {
         let mut targets: Vec<_> = nodes.iter().rev().filter(is_target).map(target).collect();
         // Each keeps its order in candle's walk, but the variables' links come last, and so run
         // first in the backward pass.
-        targets.sort_by_key(|target| matches!(target, Target::Variable(_)));
+        let is_variable = |target: &Target| matches!(target, Target::Variable(_));
+        sort::by(&mut targets, |a, b| is_variable(a).cmp(&is_variable(b)));
         targets
     }
 

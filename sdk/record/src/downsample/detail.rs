@@ -99,7 +99,7 @@ impl DetailAggregator {
                 *sort::entry(&mut self.mean_times, group.clone()) = Nanos(mean);
             }
             if sums.count() > 0 {
-                let detail = AggregatedDetail { group: group, sums };
+                let detail = AggregatedDetail { group, sums };
                 sink.record(&Record::AggregatedDetail(detail.into()));
             }
         }

@@ -1,8 +1,7 @@
 //! Finds where a step's graph ends: the constants that fed it, and the layer calls that left no
 //! node in it.
 
-use std::collections::BTreeSet;
-
+use candle_meter_record::sort;
 use rustc_hash::FxHashSet;
 
 use super::fused_op::FusedOp;
@@ -63,7 +62,7 @@ impl<'a> GraphBoundary<'a> {
                 is_layer_output: !trace.snapshots.is_empty() && is_outside(creator_of(tensor_id)),
             })
             .collect();
-        constants.sort_by_key(|constant| constant.tensor_id);
+        sort::by(&mut constants, |a, b| a.tensor_id.cmp(&b.tensor_id));
 
         let named: Vec<_> = calls
             .tensors_created()
@@ -79,7 +78,7 @@ impl<'a> GraphBoundary<'a> {
         let small = named
             .iter()
             .filter(|(.., created)| created.count <= MAX_FUSED_TENSORS);
-        let is_fused: BTreeSet<_> = small.map(|&(_, operation, _)| operation).collect();
+        let is_fused: FxHashSet<_> = small.map(|&(_, operation, _)| operation).collect();
         let last_constant = constants
             .last()
             .map_or(usize::MAX, |constant| constant.tensor_id);

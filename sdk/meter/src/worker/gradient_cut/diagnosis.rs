@@ -1,6 +1,6 @@
 //! Gives each parameter a [`GradientStatus`], by one rule for each common cause of a cut.
 
-use candle_meter_record::Gradients;
+use candle_meter_record::{Gradients, sort};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::boundary::GraphBoundary;
@@ -43,7 +43,13 @@ impl<'a> Diagnosis<'a> {
         let active_ids: FxHashSet<_> = active.map(|param| param.tensor_id).collect();
         let optimized = coverage.optimized.iter().flatten();
         let mut all: Vec<_> = coverage.mapped.iter().chain(optimized).collect();
-        all.sort_by_key(|param| (param.tensor_id, param.name.is_empty(), &param.name));
+        sort::by(&mut all, |a, b| {
+            (a.tensor_id, a.name.is_empty(), &a.name).cmp(&(
+                b.tensor_id,
+                b.name.is_empty(),
+                &b.name,
+            ))
+        });
         all.dedup_by_key(|param| param.tensor_id);
         let norms = names::norms(&all);
         all.retain(|param| !names::is_statistic(&param.name));

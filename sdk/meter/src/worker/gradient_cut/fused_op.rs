@@ -2,7 +2,7 @@
 
 use super::names;
 
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(super) enum FusedOp {
     LayerNorm,
     RmsNorm,
