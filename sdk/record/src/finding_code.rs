@@ -61,7 +61,7 @@ pub enum FindingCode {
     Overflow,
     /// The run file cannot be written, or was removed or changed.
     RunFile,
-    /// The total energy lacks a GPU.
+    /// A GPU's energy is missing from the total.
     NoGpuEnergy,
     /// A sensor gave no readings for a while.
     EnergyGap,
@@ -73,7 +73,7 @@ pub enum FindingCode {
     SharedGpu,
     /// No layer is of a calibrated kind.
     UnusedCalibration,
-    /// The model has none of the blocks that a memory plan keeps.
+    /// The blocks that a memory plan exempts from recomputation are not in the model.
     UnusedPlan,
     /// A `Recompute` block changes state, so it keeps its activations.
     BlockKept,

@@ -4,10 +4,10 @@ use std::collections::VecDeque;
 
 use candle_meter_record::{Finding, FindingCode, GpuState, Window};
 
-/// Half of this many windows, of about a second each, must be throttled. A shorter run is checked
+/// How many one-second windows are checked. Half must be throttled. A shorter run is checked
 /// at its end.
 const WINDOWS: usize = 10;
-/// The causes that count. Clocks that were set, or that follow another GPU's, are intended. The
+/// The causes that count. Clocks that the user locked, or that are synced to another GPU, do not count. The
 /// board limit and the reliability policy are no fault, so only the summary lists them.
 const CAUSES: [&str; 4] = ["thermal", "power-brake", "hardware", "power-cap"];
 

@@ -71,7 +71,7 @@ fn found(json: &str) -> Value {
         json!([
             change["layer"],
             change["measure"],
-            (it["change"].as_f64().unwrap() * 1e3).round() / 1e3
+            (change["change"].as_f64().unwrap() * 1e3).round() / 1e3
         ])
     };
     json!([

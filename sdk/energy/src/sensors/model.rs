@@ -72,7 +72,7 @@ impl CpuModel {
         let descendants = window.process_cpu? - own.iter().copied().sum();
         let descendant_threads = descendants.as_secs() / window.seconds().max(f64::EPSILON);
         let watts = |(cpu, tick): (&Nanos, &Nanos)| {
-            // A quota is enforced late, and a short tick can be charged for time before it.
+            // CPU accounting lags, so a tick can appear to exceed the quota.
             let busy_threads = cpu.as_secs() / tick.as_secs() + descendant_threads;
             self.watts_per_thread * busy_threads.min(self.allowed_threads)
         };

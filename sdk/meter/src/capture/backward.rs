@@ -80,7 +80,7 @@ fn begin_in_active(
     Some((span, probed.or_else(|| attach_end_probe(trace, loss, end?))))
 }
 
-/// For a step that is open around another meter's step. The layers go to that other meter.
+/// Starts timing the pass in an outer meter, whose step encloses another meter's. The layers go to that other meter.
 fn begin_in_outer_step(state: &mut ThreadState) -> Option<OpenSpan> {
     count_pass(state)?;
     let reason = "its layers go to another meter, whose step or phase is inside this one's";
@@ -154,7 +154,7 @@ fn attach_end_probe(trace: &mut Trace, loss: &Tensor, end: &Tensor) -> Option<Te
         .ok()
 }
 
-/// For after a pass with probes: the time from here on goes to the meter, not to the last layer.
+/// Call this after a pass with probes: the time from here on goes to the meter, not to the last layer.
 pub(crate) fn begin_probe_cleanup() {
     local::with_active_trace(|trace| {
         if trace.has_detail() {

@@ -25,7 +25,7 @@ const RUN_TO_CREATE_RATIO: u32 = 4;
 /// Returns a tensor with the value and the gradients of `loss`, whose backward pass fires a probe
 /// at each of the `points`, from last to first, and then one on `end`.
 ///
-/// The probes cannot be timed apart from the pass, so their cost is estimated and booked here.
+/// The probes cannot be timed apart from the pass, so their cost is estimated and added to the trace here.
 pub(super) fn attach(
     trace: &mut Trace,
     end: Option<&Tensor>,
@@ -43,7 +43,7 @@ pub(super) fn attach(
     probed
 }
 
-/// Like [`attach`], with only the probe on `end` and no cost booked.
+/// Like [`attach`], with only the probe on `end` and no cost recorded.
 pub(super) fn attach_end(trace: &Trace, end: &Tensor, loss: &Tensor) -> Result<Tensor> {
     join(trace.id, create_probes(Some(end), &[], loss)?, &[], loss)
 }

@@ -20,9 +20,9 @@ pub enum MemoryPolicy {
     Off,
     /// Every block is recomputed.
     All,
-    /// As few blocks as keep a step under this many bytes. It must be more than 100.
+    /// Recomputes just enough blocks to keep a step under this many bytes. It must be more than 100.
     Bytes(u64),
-    /// As few blocks as keep a step under this percentage of its peak without recomputation, such
+    /// Recomputes just enough blocks to keep a step under this percentage of its peak without recomputation, such
     /// as `60.0`. It must be positive.
     Percent(f64),
     /// The blocks that this file from `candle-meter plan` chooses.

@@ -20,7 +20,7 @@ use crate::sink::Sink;
 use crate::sync::lock;
 use crate::warning::{Logger, Warning};
 
-/// The summary so far. It is shared so that it can be had even if the worker hangs on the disk.
+/// The summary so far. It is shared so that `finish` can read it even if the worker hangs on the disk.
 #[derive(Clone, Default)]
 pub(super) struct SharedSummary {
     summarizer: Arc<Mutex<Summarizer>>,
@@ -198,7 +198,7 @@ impl Output {
 
     /// Finishes every destination. `end` is `None` if the program panicked.
     pub(super) fn close(mut self, end: Option<End>) {
-        // The row and the export need the run's length, but their warnings must come before the
+        // The emissions.csv row and the export need the run's length, but their warnings must come before the
         // file's last record.
         let end = end.map(Record::End);
         if let Some(end) = &end {

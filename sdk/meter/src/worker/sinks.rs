@@ -1,5 +1,5 @@
 //! Turns records into the events of [`crate::sink`], and delivers them to the program's sinks. Each
-//! sink has a thread and a bounded queue of its own, so the worker waits for none until the run
+//! sink has a thread and a bounded queue of its own, so the worker waits for a sink only when the run
 //! ends.
 
 use std::collections::BTreeMap;

@@ -7,7 +7,7 @@ use super::attribution::Attribution;
 use crate::capture::{Activity, Trace};
 use crate::device::{Event, Fault};
 
-/// A longer time between two events includes work or a wait, and is not just the event's cost.
+/// The longest gap between two events that counts as event overhead.
 const MAX_EVENT_COST: Nanos = Nanos(5000);
 
 /// Whether the device has finished the trace's work. A stream runs in order, so the last event
@@ -53,7 +53,7 @@ impl Timeline {
         let (mut now, mut previous) = (Nanos::ZERO, None);
         let mut times = Vec::with_capacity(trace.events.len());
         for event in &trace.events {
-            // The driver gives an `f32`, so only neighbouring events are exact. A mark with no
+            // The driver gives an `f32`, which loses precision over long spans, so short gaps are summed. A mark with no
             // event was made during a graph capture, which runs nothing.
             if let Some(event) = event
                 && let Some(previous) = previous.replace(event)
