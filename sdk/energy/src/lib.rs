@@ -10,15 +10,15 @@
 )]
 
 mod carbon;
-mod notice;
 #[cfg(feature = "nvml")]
 mod nvml;
 mod sampler;
 mod sensors;
+mod warning;
 
 pub use carbon::{GridChoice, GridError, Setting, is_region};
-pub use notice::SensorWarning;
 #[cfg(feature = "nvml")]
 pub use nvml::{ControlError, Driver, GpuControl};
 pub use sampler::{Sampler, SamplerEvent};
 pub use sensors::{GpuChoice, SensorChoice};
+pub use warning::SensorWarning;

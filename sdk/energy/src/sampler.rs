@@ -12,8 +12,8 @@ use candle_meter_record::clock::{self, Instant};
 use candle_meter_record::{Nanos, Sensor, Window};
 use cpu_time::ThreadTime;
 
-use crate::notice::SensorWarning;
 use crate::sensors::{self, FinishedWindow, SensorChoice, SensorReader, Usage};
+use crate::warning::SensorWarning;
 
 /// How often energy is recorded. Some GPUs lose energy from a counter that is read much more often.
 const WINDOW: Duration = Duration::from_secs(1);
@@ -64,7 +64,7 @@ impl Sampler {
             stopped: stopped.clone(),
         };
         let handle = clock::spawn("candle-meter-power", move || {
-            sensors::with_readers(&choice, |readers, notices| sampling.run(readers, notices));
+            sensors::with_sensors(&choice, |readers, warnings| sampling.run(readers, warnings));
         })?;
         let thread = handle.thread().clone();
         let stop_guard = StopGuard { thread, stopped };
@@ -104,7 +104,7 @@ struct SamplingLoop {
 }
 
 impl SamplingLoop {
-    fn run(&self, readers: &mut [Box<dyn SensorReader + '_>], mut notices: Vec<SensorWarning>) {
+    fn run(&self, readers: &mut [Box<dyn SensorReader + '_>], mut warnings: Vec<SensorWarning>) {
         for reader in &*readers {
             self.send(SamplerEvent::Sensor(reader.describe()));
         }
@@ -113,7 +113,7 @@ impl SamplingLoop {
         for reader in &mut *readers {
             reader.start(start);
         }
-        self.send_notices(&mut notices);
+        self.send_warnings(&mut warnings);
         loop {
             let (ticks, end, is_last) = self.tick_through_window(readers, start);
             let before = std::mem::replace(&mut usage, Usage::now());
@@ -126,7 +126,7 @@ impl SamplingLoop {
             };
             let readings = readers
                 .iter_mut()
-                .map(|reader| reader.end_window(&window, &mut notices))
+                .map(|reader| reader.end_window(&window, &mut warnings))
                 .collect();
             let own_before = std::mem::replace(&mut own_time, thread_cpu());
             self.send(SamplerEvent::Window(Window {
@@ -137,7 +137,7 @@ impl SamplingLoop {
                 resident_bytes: usage.resident_bytes,
                 ticks_ns: ticks,
             }));
-            self.send_notices(&mut notices);
+            self.send_warnings(&mut warnings);
             if is_last {
                 return;
             }
@@ -181,9 +181,9 @@ impl SamplingLoop {
         true
     }
 
-    fn send_notices(&self, notices: &mut Vec<SensorWarning>) {
-        for notice in notices.drain(..) {
-            self.send(SamplerEvent::SensorWarning(notice));
+    fn send_warnings(&self, warnings: &mut Vec<SensorWarning>) {
+        for warning in warnings.drain(..) {
+            self.send(SamplerEvent::SensorWarning(warning));
         }
     }
 

@@ -33,7 +33,7 @@ impl ThrottlingDetector {
         self.check(self.0.len())
     }
 
-    fn check(&self, out_of: usize) -> Option<Finding> {
+    fn check(&self, window_count: usize) -> Option<Finding> {
         let throttled = self.0.iter().flatten().count();
         let (cause, gpu) = self.0.iter().flatten().next_back()?;
         let state = [
@@ -54,6 +54,6 @@ impl ThrottlingDetector {
             self.0.len(),
             state.into_iter().flatten().collect::<String>(),
         );
-        (2 * throttled >= out_of).then(|| Finding::new(FindingCode::Throttled, message))
+        (2 * throttled >= window_count).then(|| Finding::new(FindingCode::Throttled, message))
     }
 }

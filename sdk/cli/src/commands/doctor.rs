@@ -112,23 +112,27 @@ fn check_driver(choice: &mut SensorChoice) -> Check {
 fn check_sensors(choice: SensorChoice) -> Result<Vec<Check>, Error> {
     let sampler = Sampler::start(choice, clock::now()).map_err(Error::Sensors)?;
     clock::sleep(SAMPLING);
-    let (mut sensors, mut readings, mut notices) = (Vec::new(), Vec::new(), Vec::new());
+    let (mut sensors, mut readings, mut warnings) = (Vec::new(), Vec::new(), Vec::new());
     for event in sampler.stop() {
         match event {
             SamplerEvent::Sensor(sensor) => sensors.push(sensor),
             SamplerEvent::Window(window) if readings.is_empty() => readings = window.readings,
             SamplerEvent::Window(_) => {}
-            SamplerEvent::SensorWarning(notice) => notices.push(notice),
+            SamplerEvent::SensorWarning(warning) => warnings.push(warning),
         }
     }
-    notices.dedup();
+    warnings.dedup();
     let readings = readings.into_iter().chain(std::iter::repeat(None));
     let mut checks = Vec::new();
     for (sensor, reading) in sensors.into_iter().zip(readings) {
         checks.push(check_sensor(sensor, reading));
     }
-    for notice in &notices {
-        checks.push(Check::new(notice.code().as_ref(), Status::Limited, notice));
+    for warning in &warnings {
+        checks.push(Check::new(
+            warning.code().as_ref(),
+            Status::Limited,
+            warning,
+        ));
     }
     Ok(checks)
 }

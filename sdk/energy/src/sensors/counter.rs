@@ -6,7 +6,7 @@ use std::time::Duration;
 use candle_meter_record::{Nanos, Reading};
 
 use super::reader::{FinishedWindow, rounded_reading};
-use crate::notice::SensorWarning;
+use crate::warning::SensorWarning;
 
 /// The longest time between updates of a GPU's energy counter and instant power.
 pub(super) const UPDATE_PERIOD: Duration = Duration::from_millis(100);
@@ -58,7 +58,7 @@ impl Reconciler {
         name: &str,
         window: &FinishedWindow<'_>,
         count_j: Option<f64>,
-        notices: &mut Vec<SensorWarning>,
+        warnings: &mut Vec<SensorWarning>,
     ) -> Option<Reading> {
         let seconds = window.seconds();
         let is_fully_sampled = window.ticks.iter().all(|&tick| tick <= MAX_TICK);
@@ -74,10 +74,10 @@ impl Reconciler {
             (0.0..=max_j).contains(&increase_j) && !is_stalled
         });
         if is_long && increase_j.is_some() && counted_j.is_none() {
-            notices.push(SensorWarning::CounterFault(name.to_owned()));
+            warnings.push(SensorWarning::CounterFault(name.to_owned()));
         }
         if let Some((counted_j, integrated_j)) = counted_j.zip(integrated_j) {
-            notices.extend(self.compare(name, seconds, counted_j, integrated_j));
+            warnings.extend(self.compare(name, seconds, counted_j, integrated_j));
         }
         let watts = watts.unwrap_or_default();
         // The last count of a run is corrected for lag already, so the run's total equals the
@@ -120,7 +120,7 @@ impl Reconciler {
         })
     }
 
-    /// Adds a window to the totals, and returns a notice if the counter and the samples disagree.
+    /// Adds a window to the totals, and returns a warning if the counter and the samples disagree.
     fn compare(
         &mut self,
         name: &str,
@@ -149,9 +149,9 @@ mod tests {
 
     use super::*;
 
-    /// The joules of one-second windows at 100 W that end at these counts, and the notices' codes.
+    /// The joules of one-second windows at 100 W that end at these counts, and the warnings' codes.
     fn reconcile(counts: &[Option<f64>], tick: Nanos) -> (Vec<Option<f64>>, Vec<FindingCode>) {
-        let (mut reconciler, mut notices) = (Reconciler::default(), Vec::new());
+        let (mut reconciler, mut warnings) = (Reconciler::default(), Vec::new());
         reconciler.start(Some(1000.0));
         let end_window = |(index, &count)| {
             let window = FinishedWindow {
@@ -166,12 +166,12 @@ mod tests {
             }
             Some(
                 reconciler
-                    .end_window("gpu0", &window, count, &mut notices)?
+                    .end_window("gpu0", &window, count, &mut warnings)?
                     .joules,
             )
         };
         let joules = counts.iter().enumerate().map(end_window).collect();
-        (joules, notices.iter().map(SensorWarning::code).collect())
+        (joules, warnings.iter().map(SensorWarning::code).collect())
     }
 
     const TICK: Nanos = Nanos(250_000_000);

@@ -15,8 +15,8 @@ use nvml_wrapper::{Device, Nvml};
 use super::choice::{GpuChoice, SensorChoice};
 use super::counter::{Reconciler, UPDATE_PERIOD};
 use super::reader::{FinishedWindow, SensorReader};
-use crate::notice::SensorWarning;
 use crate::nvml::raw;
+use crate::warning::SensorWarning;
 
 /// On most GPUs since Ampere, NVML's ordinary power reading is a mean over this period.
 const MEAN_PERIOD: Duration = Duration::from_secs(1);
@@ -36,11 +36,11 @@ const THROTTLE_REASONS: [(u64, &str); 9] = [
     (0x400, "reliability"),
 ];
 
-/// Opens a reader for each chosen GPU, and adds a notice for any that will be missing.
+/// Opens a reader for each chosen GPU, and adds a warning for any that will be missing.
 pub(super) fn open_all<'nvml>(
     nvml: &'nvml Nvml,
     choice: &SensorChoice,
-    notices: &mut Vec<SensorWarning>,
+    warnings: &mut Vec<SensorWarning>,
 ) -> Vec<Box<dyn SensorReader + 'nvml>> {
     let training_gpu = choice.training_gpu.as_deref();
     let uuids = match &choice.gpus {
@@ -48,7 +48,7 @@ pub(super) fn open_all<'nvml>(
         _ => uuids_in_use(nvml, training_gpu),
     };
     if uuids.is_empty() {
-        notices.push(SensorWarning::NoGpuEnergy(
+        warnings.push(SensorWarning::NoGpuEnergy(
             "the meter cannot tell which GPU the run trains on. Turn on its feature `cuda`, or \
              give the UUID in CANDLE_METER_GPUS"
                 .into(),
@@ -68,14 +68,14 @@ pub(super) fn open_all<'nvml>(
         }
     }
     if !unopened.is_empty() {
-        notices.push(SensorWarning::NoGpuEnergy(format!(
+        warnings.push(SensorWarning::NoGpuEnergy(format!(
             "NVML did not open {}. `nvidia-smi -L` lists the UUIDs",
             unopened.join(", ")
         )));
     }
     let trains_on = training_gpu.and_then(|uuid| find(nvml, uuid).ok()?.0.uuid().ok());
     if let Some(uuid) = trains_on.filter(|uuid| gpus.iter().all(|gpu| gpu.uuid != *uuid)) {
-        notices.push(SensorWarning::NoGpuEnergy(format!(
+        warnings.push(SensorWarning::NoGpuEnergy(format!(
             "the run trains on {uuid}, which `gpus` or CANDLE_METER_GPUS does not name"
         )));
     }
@@ -269,14 +269,17 @@ impl SensorReader for Gpu<'_> {
     fn end_window(
         &mut self,
         window: &FinishedWindow<'_>,
-        notices: &mut Vec<SensorWarning>,
+        warnings: &mut Vec<SensorWarning>,
     ) -> Option<Reading> {
         let count_j = match window.is_last {
             true => self.count_j_at(window.end),
             false => self.count_j(),
         };
-        let Some(reading) = self.energy.end_window(&self.name, window, count_j, notices) else {
-            notices.push(SensorWarning::Gap {
+        let Some(reading) = self
+            .energy
+            .end_window(&self.name, window, count_j, warnings)
+        else {
+            warnings.push(SensorWarning::Gap {
                 sensor: self.name.clone(),
                 cause: match self.watts() {
                     Err(NvmlError::UnexpectedVariant(27)) => "its sensors were not ready".into(),
@@ -291,7 +294,7 @@ impl SensorReader for Gpu<'_> {
         };
         let state = self.state();
         if state.shared == Some(true) {
-            notices.push(SensorWarning::SharedGpu(self.name.clone()));
+            warnings.push(SensorWarning::SharedGpu(self.name.clone()));
         }
         Some(Reading {
             gpu: Some(state),

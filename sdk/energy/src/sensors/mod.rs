@@ -4,7 +4,7 @@
 //!
 //! 1. Read the trait [`SensorReader`] in `reader.rs`.
 //! 2. Implement it in a new file here. The shortest example is [`RamModel`] in `model.rs`.
-//! 3. Add it to the list in [`with_readers`], in this file.
+//! 3. Add it to the list in [`with_sensors`], in this file.
 //!
 //! Nothing else needs to change: the run file, the reports and the export take any list of sensors.
 
@@ -33,24 +33,24 @@ use self::powercap::Powercap;
 use self::rapl::Rapl;
 pub(crate) use self::reader::{FinishedWindow, SensorReader};
 pub(crate) use self::usage::Usage;
-use crate::notice::SensorWarning;
 #[cfg(feature = "nvml")]
 use crate::nvml::Library;
+use crate::warning::SensorWarning;
 
-/// Opens the run's sensors and calls `sample` with them, and with a notice for each that is
+/// Opens the run's sensors and calls `sample` with them, and with a warning for each that is
 /// missing. It takes a callback because the GPU sensors borrow the NVML library that is loaded
 /// here.
-pub(crate) fn with_readers(
+pub(crate) fn with_sensors(
     choice: &SensorChoice,
     sample: impl FnOnce(&mut [Box<dyn SensorReader + '_>], Vec<SensorWarning>),
 ) {
-    let (mut readers, mut notices) = (Vec::new(), Vec::new());
+    let (mut readers, mut warnings) = (Vec::new(), Vec::new());
     let wants_gpus = match &choice.gpus {
         GpuChoice::Exactly(uuids) => !uuids.is_empty(),
         GpuChoice::InUse => true,
         GpuChoice::Apple => {
             let cause = "candle-meter has no sensor for Apple's GPUs";
-            notices.push(SensorWarning::NoGpuEnergy(cause.into()));
+            warnings.push(SensorWarning::NoGpuEnergy(cause.into()));
             false
         }
     };
@@ -64,7 +64,7 @@ pub(crate) fn with_readers(
     #[cfg(not(feature = "nvml"))]
     if wants_gpus {
         let cause = "candle-meter was built without its feature `nvml`";
-        notices.push(SensorWarning::NoGpuEnergy(cause.into()));
+        warnings.push(SensorWarning::NoGpuEnergy(cause.into()));
     }
     #[cfg(feature = "nvml")]
     let library = wants_gpus.then(|| Library::load(choice.nvml_library.as_deref()));
@@ -73,11 +73,11 @@ pub(crate) fn with_readers(
     let mut readers: Vec<Box<dyn SensorReader + '_>> = readers;
     #[cfg(feature = "nvml")]
     match &library {
-        Some(Ok(library)) => readers.extend(gpu::open_all(library.nvml(), choice, &mut notices)),
-        Some(Err(error)) => notices.push(SensorWarning::NoGpuEnergy(error.to_string())),
+        Some(Ok(library)) => readers.extend(gpu::open_all(library.nvml(), choice, &mut warnings)),
+        Some(Err(error)) => warnings.push(SensorWarning::NoGpuEnergy(error.to_string())),
         None => {}
     }
-    sample(&mut readers, notices);
+    sample(&mut readers, warnings);
 }
 
 /// The CPU and memory sensors: RAPL where it is available, and a model otherwise.

@@ -10,7 +10,7 @@ use super::host::Host;
 use super::powercap::Powercap;
 use super::reader::{FinishedWindow, SensorReader, rounded_reading};
 use super::usage::{own_cpu, watch_new_processes};
-use crate::notice::SensorWarning;
+use crate::warning::SensorWarning;
 
 /// codecarbon 3.3's figure for a processor that it does not know.
 const ASSUMED_WATTS_PER_THREAD: f64 = 4.0;

@@ -10,7 +10,7 @@ use super::locks::Registration;
 use super::powercap::Zone;
 use super::reader::{FinishedWindow, SensorReader, rounded_reading};
 use super::usage::watch_new_processes;
-use crate::notice::SensorWarning;
+use crate::warning::SensorWarning;
 
 /// No zone draws this much. A counter that implies it has been reset, as happens after a suspend.
 const MAX_ZONE_WATTS: f64 = 2000.0;
@@ -199,12 +199,12 @@ impl SensorReader for Rapl {
     fn end_window(
         &mut self,
         window: &FinishedWindow<'_>,
-        notices: &mut Vec<SensorWarning>,
+        warnings: &mut Vec<SensorWarning>,
     ) -> Option<Reading> {
         let shares = self.shares(window);
         let watts = self.ticks.drain(..).map(|(watts, _)| watts);
         let Some(watts) = watts.collect::<Option<Vec<f64>>>() else {
-            notices.push(SensorWarning::Gap {
+            warnings.push(SensorWarning::Gap {
                 sensor: self.name().to_owned(),
                 cause: "a RAPL counter could not be read, or jumped".into(),
             });
@@ -214,7 +214,7 @@ impl SensorReader for Rapl {
         let advanced = watts.iter().any(|&watts| watts > 0.0);
         self.has_advanced |= advanced;
         if !advanced && (!self.has_advanced || window.seconds() > MAX_STALL_SECONDS) {
-            notices.push(SensorWarning::Gap {
+            warnings.push(SensorWarning::Gap {
                 sensor: self.name().to_owned(),
                 cause: "its RAPL counters are not advancing. To use a model instead, set \
                         CANDLE_METER_POWERCAP_DIR to an empty folder"

@@ -3,7 +3,7 @@
 use candle_meter_record::clock::Instant;
 use candle_meter_record::{Nanos, Reading, Sensor};
 
-use crate::notice::SensorWarning;
+use crate::warning::SensorWarning;
 
 /// Reads the energy of one piece of hardware.
 ///
@@ -21,11 +21,11 @@ pub(crate) trait SensorReader {
     fn tick(&mut self, _length: Nanos) {}
 
     /// Returns the energy of the window that has just ended, or `None` if it is unknown. Anything
-    /// that the user should be told goes into `notices`.
+    /// that the user should be told goes into `warnings`.
     fn end_window(
         &mut self,
         window: &FinishedWindow<'_>,
-        notices: &mut Vec<SensorWarning>,
+        warnings: &mut Vec<SensorWarning>,
     ) -> Option<Reading>;
 }
 

@@ -123,11 +123,11 @@ fn read(reader: &mut Box<dyn SensorReader>, length: Nanos, own_threads: f64) -> 
         process_cpu: Some(Nanos((length.0 as f64 * own_threads) as u64)),
         resident_bytes: Some(1_000_000_000),
     };
-    let mut notices = Vec::new();
-    let reading = reader.end_window(&window, &mut notices);
+    let mut warnings = Vec::new();
+    let reading = reader.end_window(&window, &mut warnings);
     assert_eq!(
         reading.is_none(),
-        matches!(notices[..], [SensorWarning::Gap { .. }])
+        matches!(warnings[..], [SensorWarning::Gap { .. }])
     );
     reading
 }
@@ -384,8 +384,8 @@ fn a_macs_gpu_is_said_to_be_left_out_without_a_word_of_nvml() {
         gpus: GpuChoice::Apple,
         ..SensorChoice::default()
     };
-    let mut notices_seen = Vec::new();
-    with_readers(&choice, |_, notices| notices_seen = notices);
+    let mut warnings_seen = Vec::new();
+    with_sensors(&choice, |_, warnings| warnings_seen = warnings);
     let cause = "candle-meter has no sensor for Apple's GPUs";
-    assert_eq!(notices_seen, [SensorWarning::NoGpuEnergy(cause.into())]);
+    assert_eq!(warnings_seen, [SensorWarning::NoGpuEnergy(cause.into())]);
 }

@@ -61,7 +61,7 @@ fn begin_in_active(
     loss: &Tensor,
     end: Option<&Tensor>,
 ) -> Option<(OpenSpan, Option<Tensor>)> {
-    count_pass(state)?;
+    try_begin_pass(state)?;
     let (session, trace) = (&state.session, &mut state.frame.trace);
     let (declared, found) = (session.device.location(), loss.device().location());
     if declared != found && !loss.device().is_cpu() {
@@ -82,7 +82,7 @@ fn begin_in_active(
 
 /// Starts timing the pass in an outer meter, whose step encloses another meter's. The layers go to that other meter.
 fn begin_in_outer_step(state: &mut ThreadState) -> Option<OpenSpan> {
-    count_pass(state)?;
+    try_begin_pass(state)?;
     let reason = "its layers go to another meter, whose step or phase is inside this one's";
     let trace = state.trace_mut();
     if trace.has_detail() {
@@ -92,7 +92,7 @@ fn begin_in_outer_step(state: &mut ThreadState) -> Option<OpenSpan> {
 }
 
 /// Notes that a pass begins. Returns `None` if this state should not time it.
-fn count_pass(state: &mut ThreadState) -> Option<()> {
+fn try_begin_pass(state: &mut ThreadState) -> Option<()> {
     state.has_fresh_gradients = true;
     if state.frame.step.is_some() && state.frame.loaders.has_unknown_loader() {
         state.frame.loaders.end_forward(state.next_tensor_id());

@@ -1,8 +1,8 @@
 //! Decides which steps of a phase get layer detail, so that detail stays within its share of the
 //! time.
 //!
-//! Steps are grouped into blocks. One step of each block is detailed, and is weighted by the
-//! block's length. Its position in the block is random, so means are unbiased even if the loop is
+//! Steps are divided into groups. One step of each group is detailed, and is weighted by the
+//! group's length. Its position in the group is random, so means are unbiased even if the loop is
 //! periodic.
 
 use std::hash::{BuildHasher, RandomState};
@@ -21,27 +21,27 @@ const FREE_STEPS: u64 = 2;
 /// The mean step time is taken over about this many steps, which is longer than most periods of a
 /// loop.
 const MEAN_STEPS: u64 = 64;
-/// A block ends early if steps become this many times as slow as those it was sized for.
+/// A group ends early if steps become this many times as slow as those it was sized for.
 const RESIZE_FACTOR: f64 = 4.0;
 /// Advancing by the golden ratio spreads the positions more evenly than a new random draw for each
-/// block.
+/// group.
 const GOLDEN_RATIO: f64 = 0.618_033_988_749_895;
-/// A block of at least this length gets a length with none of the [`SMALL_PRIMES`] as a factor, and
+/// A group of at least this length gets a length with none of the [`SMALL_PRIMES`] as a factor, and
 /// is repeated. Its detailed steps then cycle through every offset of a short period, which random
-/// positions would do only over thousands of blocks.
+/// positions would do only over thousands of groups.
 const MIN_REPEATED_LENGTH: f64 = 10.0;
 const SMALL_PRIMES: [u64; 4] = [2, 3, 5, 7];
 /// The position changes after this many repeats, to cover any other period.
 const MAX_REPEATS: u32 = 24;
-/// Repeats also stop when the affordable length differs from the block's by more than this factor.
+/// Repeats also stop when the affordable length differs from the group's by more than this factor.
 const LENGTH_TOLERANCE: f64 = 1.4;
 
 pub(super) struct DetailSampler {
     steps: u64,
-    block: Block,
-    /// The detailed step's position in the last block, from 0 to 1.
+    group: Group,
+    /// The detailed step's position in the last group, from 0 to 1.
     position: f64,
-    /// The fraction of a step that rounding has cut from the blocks so far.
+    /// The fraction of a step that rounding has cut from the groups so far.
     remainder: f64,
     mean_step_s: f64,
     recent_costs: [Duration; 3],
@@ -49,7 +49,7 @@ pub(super) struct DetailSampler {
 }
 
 #[derive(Default)]
-struct Block {
+struct Group {
     end: u64,
     detailed_step: u64,
     weight: u64,
@@ -63,7 +63,7 @@ impl Default for DetailSampler {
         let position = RandomState::new().hash_one(()) as f64 / u64::MAX as f64;
         Self {
             steps: 0,
-            block: Block::default(),
+            group: Group::default(),
             position,
             remainder: 0.0,
             mean_step_s: 0.0,
@@ -76,22 +76,22 @@ impl Default for DetailSampler {
 impl DetailSampler {
     /// If the next step should be detailed, returns how many steps it represents.
     pub(super) fn next_weight(&mut self, detail: Detail, warmup_steps: u64) -> Option<u64> {
-        let is_outdated = self.mean_step_s > RESIZE_FACTOR * self.block.sized_for_s;
+        let is_outdated = self.mean_step_s > RESIZE_FACTOR * self.group.sized_for_s;
         match detail {
             Detail::All => return Some(1),
             Detail::Auto if self.is_free(warmup_steps) => return Some(1),
-            Detail::Auto if self.steps >= self.block.end || is_outdated => {
-                self.start_affordable_block()
+            Detail::Auto if self.steps >= self.group.end || is_outdated => {
+                self.start_affordable_group()
             }
             // The first step shows the model's layers and parameters.
             Detail::Every(length) if self.steps == 0 => {
-                self.block.end = length;
+                self.group.end = length;
                 return Some(1);
             }
-            Detail::Every(length) if self.steps >= self.block.end => self.start_block(length),
+            Detail::Every(length) if self.steps >= self.group.end => self.start_group(length),
             Detail::Auto | Detail::Every(_) => {}
         }
-        (self.steps == self.block.detailed_step).then_some(self.block.weight)
+        (self.steps == self.group.detailed_step).then_some(self.group.weight)
     }
 
     /// Whether an extra step may be detailed. Later steps pay its cost back, so a program that
@@ -126,10 +126,10 @@ impl DetailSampler {
         self.steps += 1;
     }
 
-    fn start_block(&mut self, length: u64) {
+    fn start_group(&mut self, length: u64) {
         self.position = (self.position + GOLDEN_RATIO).fract();
         let offset = (self.position * length as f64) as u64;
-        self.block = Block {
+        self.group = Group {
             end: self.steps.saturating_add(length),
             detailed_step: self.steps.saturating_add(offset),
             weight: length,
@@ -138,29 +138,29 @@ impl DetailSampler {
         };
     }
 
-    /// Starts a block that is long enough to pay for one detailed step. While there is a debt, half
+    /// Starts a group that is long enough to pay for one detailed step. While there is a debt, half
     /// of the share goes to that.
-    fn start_affordable_block(&mut self) {
+    fn start_affordable_group(&mut self) {
         let share = if self.debt_s > 0.0 {
             DETAIL_SHARE / 2.0
         } else {
             DETAIL_SHARE
         };
         let steps = self.median_cost_s() / (share * self.mean_step_s).max(1e-12);
-        let block = &mut self.block;
-        let ratio = steps / block.weight as f64;
-        let still_fits = self.steps == block.end && ratio.max(1.0 / ratio) < LENGTH_TOLERANCE;
+        let group = &mut self.group;
+        let ratio = steps / group.weight as f64;
+        let still_fits = self.steps == group.end && ratio.max(1.0 / ratio) < LENGTH_TOLERANCE;
         if steps < MIN_REPEATED_LENGTH {
             let steps = steps.max(1.0) + self.remainder;
             self.remainder = steps.fract();
-            self.start_block(steps as u64);
-        } else if still_fits && block.repeats < MAX_REPEATS && has_no_small_factor(block.weight) {
-            block.end += block.weight;
-            block.detailed_step += block.weight;
-            block.repeats += 1;
+            self.start_group(steps as u64);
+        } else if still_fits && group.repeats < MAX_REPEATS && has_no_small_factor(group.weight) {
+            group.end += group.weight;
+            group.detailed_step += group.weight;
+            group.repeats += 1;
         } else {
             let length = (steps as u64..u64::MAX).find(|&length| has_no_small_factor(length));
-            self.start_block(length.unwrap_or(u64::MAX));
+            self.start_group(length.unwrap_or(u64::MAX));
         }
     }
 
@@ -228,15 +228,15 @@ mod tests {
     }
 
     #[test]
-    fn a_fixed_setting_takes_one_step_of_each_block_at_any_cost() {
+    fn a_fixed_setting_takes_one_step_of_each_group_at_any_cost() {
         let detailed = detailed_steps(Detail::Every(2500), |_| 1, |_| 1000);
-        let blocks: Vec<_> = detailed.iter().map(|(step, _)| step / 2500).collect();
-        assert_eq!((detailed[0], blocks), ((0, 1), vec![0, 1, 2, 3]));
+        let groups: Vec<_> = detailed.iter().map(|(step, _)| step / 2500).collect();
+        assert_eq!((detailed[0], groups), ((0, 1), vec![0, 1, 2, 3]));
         assert_eq!(detailed_steps(Detail::All, |_| 1, |_| 1000).len(), 10_000);
     }
 
     #[test]
-    fn a_few_long_blocks_take_each_turn_of_a_period_once() {
+    fn a_few_long_groups_take_each_turn_of_a_period_once() {
         let detailed = detailed_steps(Detail::Auto, |_| 1000, |_| 112);
         for period in 2..=10 {
             let steps = detailed[5..][..period].iter();

@@ -58,7 +58,7 @@ pub(crate) struct ThreadState {
 impl ThreadState {
     pub(super) fn new(session: Arc<Session>) -> Self {
         let path = Arc::<str>::from(DEFAULT_PHASE);
-        let trace = session.start_trace(path.clone(), ClockReading::on_host(), Activity::Away);
+        let trace = session.start_trace(path.clone(), ClockReading::on_host(), Activity::Suspended);
         Self {
             frame: PhaseFrame::new(trace, 0, None),
             outer_frames: Vec::new(),
@@ -115,8 +115,8 @@ impl ThreadState {
             Activity::Forward(_) | Activity::Recompute(_) if frame.trace.has_detail() => {
                 Interest::Record
             }
-            Activity::Away | Activity::Gap if frame.phase.is_some() => Interest::Record,
-            Activity::Away | Activity::Gap if !frame.loaders.layer_has_run => Interest::Note,
+            Activity::Suspended | Activity::Gap if frame.phase.is_some() => Interest::Record,
+            Activity::Suspended | Activity::Gap if !frame.loaders.layer_has_run => Interest::Note,
             _ => Interest::Ignore,
         }
     }
@@ -197,7 +197,7 @@ impl ThreadState {
     fn send_out_of_step(&mut self) {
         let trace = self
             .session
-            .cut_trace(&mut self.frame.trace, Activity::Away);
+            .cut_trace(&mut self.frame.trace, Activity::Suspended);
         self.session.queue.send(trace);
     }
 }
@@ -335,11 +335,11 @@ impl ThreadState {
         });
 
         let interrupted = self.frame.trace.activity();
-        self.frame.trace.switch(Activity::Away);
+        self.frame.trace.switch(Activity::Suspended);
         let opened = self.frame.trace.last_reading();
         let trace = self
             .session
-            .start_trace(path, opened.clone(), Activity::Away);
+            .start_trace(path, opened.clone(), Activity::Suspended);
         let phase = OpenPhase {
             id,
             name,
@@ -357,14 +357,14 @@ impl ThreadState {
     fn end_phase(&mut self) -> Option<OpenPhase> {
         self.frame.phase.as_ref()?;
         self.end_step();
-        self.frame.trace.switch(Activity::Away);
+        self.frame.trace.switch(Activity::Suspended);
         let outer = self.outer_frames.pop()?;
         let PhaseFrame { trace, phase, .. } = std::mem::replace(&mut self.frame, outer);
         let (phase, closed) = (phase?, trace.last_reading());
 
         let (path, opened) = (trace.phase.clone(), phase.opened.clone());
         let mut visit = self.session.start_trace(path, opened, Activity::Gap);
-        visit.switch_at(closed.clone(), Activity::Away);
+        visit.switch_at(closed.clone(), Activity::Suspended);
         visit.kind = TraceKind::Phase(phase.reference.clone());
         visit.fault.clone_from(&trace.fault);
         if trace.phase.ends_with(MORE_PHASES) {

@@ -30,7 +30,7 @@ const MIN_LAUNCH_TIME: Duration = Duration::from_micros(1);
 pub(crate) enum Activity {
     /// Time that does not count in this trace: before its phase's first step, or in an inner phase.
     #[default]
-    Away,
+    Suspended,
     /// Between two steps.
     Gap,
     Data(LoaderId),
@@ -205,7 +205,7 @@ impl Trace {
         let (mut time, mut probing) = (Duration::ZERO, Duration::ZERO);
         for (mark, next) in self.marks.iter().zip(&self.marks[1..]) {
             match mark.activity {
-                Activity::Away => {}
+                Activity::Suspended => {}
                 Activity::Meter => probing += next.at - mark.at,
                 _ => time += next.at - mark.at,
             }
@@ -371,7 +371,7 @@ impl Activity {
 
     #[inline]
     pub(super) fn is_outside_steps(self) -> bool {
-        matches!(self, Self::Away | Self::Gap)
+        matches!(self, Self::Suspended | Self::Gap)
     }
 }
 

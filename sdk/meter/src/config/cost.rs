@@ -10,18 +10,18 @@ use crate::error::Error;
 const MACHINE: &str = "CANDLE_METER_MACHINE";
 
 pub(super) fn apply_variables(
-    terms: &mut PriceSettings,
+    settings: &mut PriceSettings,
     variables: &Variables<'_>,
 ) -> Result<(), Error> {
     if let Some(machine) = variables.text(MACHINE) {
         // A price that the program set was for the program's machine, so it no longer applies.
-        (terms.machine, terms.usd_per_hour) = (Some(machine), None);
+        (settings.machine, settings.usd_per_hour) = (Some(machine), None);
     }
-    terms.files.extend(variables.path("CANDLE_METER_PRICES"));
+    settings.files.extend(variables.path("CANDLE_METER_PRICES"));
     let price = |text: &str| dollars(text).map(Some);
     for (name, setting) in [
-        ("CANDLE_METER_USD_PER_HOUR", &mut terms.usd_per_hour),
-        ("CANDLE_METER_USD_PER_KWH", &mut terms.usd_per_kwh),
+        ("CANDLE_METER_USD_PER_HOUR", &mut settings.usd_per_hour),
+        ("CANDLE_METER_USD_PER_KWH", &mut settings.usd_per_kwh),
     ] {
         variables.read(name, PRICE_FORMAT, price, setting)?;
     }
@@ -31,20 +31,20 @@ pub(super) fn apply_variables(
 /// Looks up the tariff. A cloud's region need be given only once, so this copies it from the
 /// machine's name to the `grid`, or the other way.
 pub(super) fn resolve_tariff(
-    terms: &mut PriceSettings,
+    settings: &mut PriceSettings,
     grid: &mut GridChoice,
 ) -> Result<Option<Tariff>, Error> {
-    if *terms == PriceSettings::default() {
+    if *settings == PriceSettings::default() {
         return Ok(None);
     }
-    let name = terms.machine.clone().unwrap_or_default();
+    let name = settings.machine.clone().unwrap_or_default();
     let refuse = |error| Error::Setting {
         setting: "the machine".to_owned(),
         value: name.clone(),
         problem: format!("it cannot be priced: {error}"),
     };
-    let prices = Prices::with_files(&terms.files, |_| {}).map_err(|error| {
-        let file = terms.files.last().cloned().unwrap_or_default();
+    let prices = Prices::with_files(&settings.files, |_| {}).map_err(|error| {
+        let file = settings.files.last().cloned().unwrap_or_default();
         let expected = format!("one that can be read ({error})");
         Error::expected("the file of prices", file.display(), &expected)
     })?;
@@ -53,10 +53,10 @@ pub(super) fn resolve_tariff(
         let own = Some(Setting::new(MACHINE, format!("{cloud}{}", shape.region)));
         let given = grid.region.as_ref().filter(|_| shape.region.is_empty());
         let given = given.map(|region| region.value.to_lowercase());
-        terms.region = given.and_then(|region| region.strip_prefix(&cloud).map(String::from));
+        settings.region = given.and_then(|region| region.strip_prefix(&cloud).map(String::from));
         if grid.region.is_none() && grid.country.is_none() {
             grid.region = own.filter(|own| !shape.region.is_empty() && is_region(&own.value));
         }
     }
-    terms.tariff(&prices, None).map_err(refuse)
+    settings.tariff(&prices, None).map_err(refuse)
 }

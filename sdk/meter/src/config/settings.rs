@@ -33,8 +33,8 @@ pub(crate) struct Settings {
     pub(crate) predictor: Option<PathBuf>,
     /// The codes of the findings that make `finish` fail.
     pub(crate) fail_on: Vec<FindingCode>,
-    pub(crate) terms: PriceSettings,
-    /// The prices that `terms` come to, after [`resolve`](Self::resolve).
+    pub(crate) prices: PriceSettings,
+    /// The tariff that `prices` come to, after [`resolve`](Self::resolve).
     pub(crate) tariff: Option<Tariff>,
     /// The carbon intensity and the PUE, after [`resolve`](Self::resolve).
     pub(crate) grid: Option<Grid>,
@@ -57,7 +57,7 @@ impl Settings {
             tags: BTreeMap::new(),
             predictor: None,
             fail_on: Vec::new(),
-            terms: PriceSettings::default(),
+            prices: PriceSettings::default(),
             tariff: None,
             grid: None,
             job: JobSettings::default(),
@@ -115,7 +115,7 @@ impl Settings {
             parse_codes,
             &mut self.fail_on,
         )?;
-        cost::apply_variables(&mut self.terms, &variables)?;
+        cost::apply_variables(&mut self.prices, &variables)?;
         self.job.apply_variables(&variables)?;
         self.export.apply_variables(&variables)?;
         self.energy.apply_variables(&variables)
@@ -123,7 +123,7 @@ impl Settings {
 
     /// Looks up the tariff and the grid, which may read files.
     pub(crate) fn resolve(&mut self) -> Result<(), Error> {
-        self.tariff = cost::resolve_tariff(&mut self.terms, &mut self.energy.grid)?;
+        self.tariff = cost::resolve_tariff(&mut self.prices, &mut self.energy.grid)?;
         self.grid = self.energy.resolve()?;
         Ok(())
     }

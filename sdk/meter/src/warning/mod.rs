@@ -173,7 +173,7 @@ impl Warning {
             Self::Limit(_) | Self::PhaseLimit => FindingCode::Limit,
             Self::Overflow => FindingCode::Overflow,
             Self::RunFile(..) | Self::RunDisturbed(_) => FindingCode::RunFile,
-            Self::Sensor(notice) => notice.code(),
+            Self::Sensor(warning) => warning.code(),
             Self::UnusedCalibration(_) => FindingCode::UnusedCalibration,
             Self::EmissionsFile(..) => FindingCode::EmissionsFile,
             Self::CodecarbonSetting(_) => FindingCode::CodecarbonSetting,

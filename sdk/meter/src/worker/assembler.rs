@@ -289,7 +289,7 @@ fn first_mark(trace: &Trace) -> usize {
     let counted = trace
         .marks
         .iter()
-        .position(|mark| mark.activity != Activity::Away);
+        .position(|mark| mark.activity != Activity::Suspended);
     counted.unwrap_or(0)
 }
 

@@ -25,7 +25,7 @@ impl Attribution {
         let mut leads_to_work = false;
         let classify = |mark: &Mark| {
             let (part, call) = match mark.activity {
-                Activity::Away => return (Part::Away, CallId::UNOWNED),
+                Activity::Suspended => return (Part::Away, CallId::UNOWNED),
                 Activity::Meter => return (Part::Meter, CallId::UNOWNED),
                 Activity::Gap if is_marked || trace.gap_has_layers => {
                     return (Part::Other, CallId::UNOWNED);

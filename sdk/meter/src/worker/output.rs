@@ -14,7 +14,7 @@ use candle_meter_record::{End, Finding, Nanos, Record, RecordSink as _, RunWrite
 
 use super::export::Export;
 use super::forecast::LiveForecast;
-use super::sinks::Sinks;
+use super::sinks::UserSinks;
 use crate::config::Settings;
 use crate::sink::Sink;
 use crate::sync::lock;
@@ -63,7 +63,7 @@ pub(crate) struct Output {
     file: RunWriter,
     export: Export,
     forecast: LiveForecast,
-    sinks: Sinks,
+    sinks: UserSinks,
     folder: PathBuf,
     emissions_csv: Option<PathBuf>,
     diagnostics: Diagnostics,
@@ -84,7 +84,7 @@ impl Output {
             file: RunWriter::new(&folder, settings.job.job.rank),
             export: destinations.export,
             forecast: destinations.forecast,
-            sinks: Sinks::start(destinations.sinks),
+            sinks: UserSinks::start(destinations.sinks),
             folder,
             // The program may change its directory before the run ends.
             emissions_csv: emissions_csv.map(|path| std::path::absolute(&path).unwrap_or(path)),
@@ -142,7 +142,7 @@ impl Output {
         match event {
             SamplerEvent::Sensor(sensor) => self.record(&Record::Sensor(sensor)),
             SamplerEvent::Window(window) => self.record(&Record::Window(window)),
-            SamplerEvent::SensorWarning(notice) => self.warn(Warning::Sensor(notice)),
+            SamplerEvent::SensorWarning(warning) => self.warn(Warning::Sensor(warning)),
         }
     }
 
@@ -170,7 +170,7 @@ impl Output {
     }
 
     /// The periodic work: checks on the destinations and on memory growth, and writes the run file.
-    pub(super) fn advance(&mut self, elapsed: Nanos) {
+    pub(super) fn tick(&mut self, elapsed: Nanos) {
         if let Some(warning) = self.with_export(|export| export.advance(elapsed)) {
             self.warn(warning);
         }
@@ -206,7 +206,7 @@ impl Output {
             self.summary.lock().record(end);
             self.with_export(|export| export.record(end));
         }
-        self.file.release();
+        self.file.flush_downsampler();
         self.flush();
         self.append_emissions();
         if let Some(warning) = self.with_forecast(LiveForecast::save) {

@@ -52,10 +52,10 @@ pub(super) fn unmark_unrelated_fetches(trace: &mut Trace) {
     let TraceKind::Step(info) = &trace.kind else {
         return;
     };
-    let mut around = Activity::Away;
+    let mut around = Activity::Suspended;
     for mark in &mut trace.marks {
         match mark.activity {
-            Activity::Away | Activity::Gap => around = mark.activity,
+            Activity::Suspended | Activity::Gap => around = mark.activity,
             Activity::Data(loader) if info.unrelated_loaders.contains(&loader) => {
                 mark.activity = around;
             }

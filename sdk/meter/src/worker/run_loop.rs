@@ -114,7 +114,7 @@ impl RunLoop {
             self.output.warn(Warning::StrayLayers);
         }
         self.peaks.record_if_due(&mut self.output);
-        self.output.advance(clock::since(self.started).into());
+        self.output.tick(clock::since(self.started).into());
     }
 
     fn end(mut self, ending: Ending) {

@@ -25,7 +25,7 @@ const FINISH_TIMEOUT: Duration = Duration::from_secs(5);
 const SINK_PANICKED: Warning = Warning::Panicked("A sink");
 
 #[derive(Default)]
-pub(super) struct Sinks {
+pub(super) struct UserSinks {
     threads: Vec<SinkThread>,
     /// Each layer's path and parent.
     layers: FxHashMap<LayerId, (Arc<str>, Option<LayerId>)>,
@@ -49,7 +49,7 @@ struct Backlog {
     entries: AtomicUsize,
 }
 
-impl Sinks {
+impl UserSinks {
     pub(super) fn start(sinks: Vec<Box<dyn Sink>>) -> Self {
         let mut started = Self::default();
         for sink in sinks {

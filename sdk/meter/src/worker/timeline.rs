@@ -80,7 +80,7 @@ impl Timeline {
         for (mark, times) in trace.marks.iter().zip(self.times.windows(2)) {
             let (start_ns, end_ns) = (start + times[0], start + times[1]);
             match intervals.last_mut() {
-                _ if mark.activity == Activity::Away || start_ns == end_ns => {}
+                _ if mark.activity == Activity::Suspended || start_ns == end_ns => {}
                 Some(last) if last.end_ns == start_ns => last.end_ns = end_ns,
                 _ => intervals.push(Interval { start_ns, end_ns }),
             }

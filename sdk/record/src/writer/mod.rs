@@ -56,7 +56,7 @@ impl RunWriter {
     }
 
     /// Buffers the records that the downsampler still holds. An `End` record does the same.
-    pub fn release(&mut self) {
+    pub fn flush_downsampler(&mut self) {
         self.downsampler.flush(&mut self.buffer);
     }
 

@@ -16,7 +16,7 @@ impl MeterBuilder {
     /// let builder = Meter::builder("bert").machine("aws:g5.xlarge");
     /// ```
     pub fn machine(mut self, name: impl Into<String>) -> Self {
-        self.settings.terms.machine = Some(name.into());
+        self.settings.prices.machine = Some(name.into());
         self
     }
 
@@ -28,7 +28,7 @@ impl MeterBuilder {
     /// let builder = Meter::builder("bert").usd_per_hour(1.25);
     /// ```
     pub fn usd_per_hour(mut self, usd: impl Into<f64>) -> Self {
-        self.settings.terms.usd_per_hour = self.price("usd_per_hour", usd.into());
+        self.settings.prices.usd_per_hour = self.price("usd_per_hour", usd.into());
         self
     }
 
@@ -40,7 +40,7 @@ impl MeterBuilder {
     /// let builder = Meter::builder("bert").usd_per_kwh(0.18);
     /// ```
     pub fn usd_per_kwh(mut self, usd: impl Into<f64>) -> Self {
-        self.settings.terms.usd_per_kwh = self.price("usd_per_kwh", usd.into());
+        self.settings.prices.usd_per_kwh = self.price("usd_per_kwh", usd.into());
         self
     }
 
@@ -51,7 +51,7 @@ impl MeterBuilder {
     /// let builder = Meter::builder("bert").prices("prices.csv");
     /// ```
     pub fn prices(mut self, path: impl Into<PathBuf>) -> Self {
-        self.settings.terms.files.push(path.into());
+        self.settings.prices.files.push(path.into());
         self
     }
 

@@ -33,7 +33,7 @@ pub enum SensorWarning {
 }
 
 impl SensorWarning {
-    /// The code of the finding that reports this notice.
+    /// The code of the finding that reports this warning.
     pub fn code(&self) -> FindingCode {
         match self {
             Self::NoGpuEnergy(_) => FindingCode::NoGpuEnergy,
