@@ -1,9 +1,11 @@
 //! A program's own sinks: what they receive, and that a broken one costs the run nothing.
 
 use std::sync::mpsc::{self, Receiver};
+use std::time::Duration;
 
 use candle_core::Result;
 use candle_meter::sink::{Event, StepEvent};
+use candle_meter::summary::{Basis, Clock};
 use candle_meter::{FindingCode, Meter, Sink, Summary, backward, layer};
 use candle_meter_report::summarize;
 use candle_nn::Optimizer;
@@ -91,6 +93,10 @@ fn each_sink_gets_the_steps_the_findings_and_then_the_summary() -> Result<()> {
         assert_eq!((&*step.phase, step.training), ("train", true));
         assert_eq!((step.samples, step.tokens), (Some(4), Some(64)));
         assert_eq!((step.loss, step.values["lr"]), (Some(0.5), 0.25));
+        assert_eq!(
+            (step.data_basis, step.clock),
+            (Basis::Measured, Clock::Host)
+        );
         assert_exact(step.breakdown_ms.data, 1.0);
         assert_exact(step.breakdown_ms.forward, 30.0);
         assert_exact(step.breakdown_ms.backward, 7.0);
@@ -120,6 +126,12 @@ fn a_dropped_meter_ends_its_sinks_and_one_that_is_off_calls_none() -> Result<()>
         let has_ended = matches!(events.last(), Some(Event::End(summary)) if !summary.finished);
         let expected_steps = if enabled { 2 } else { 0 };
         assert_eq!((steps(&events).len(), has_ended), (expected_steps, enabled));
+        // This loop marks no data loading.
+        assert!(
+            steps(&events)
+                .iter()
+                .all(|step| step.data_basis == Basis::Apportioned)
+        );
     }
     Ok(())
 }
@@ -154,6 +166,77 @@ fn a_slow_sink_misses_a_counted_number_of_steps_but_gets_the_end() -> Result<()>
 }
 
 #[test]
+fn sinks_that_stay_slow_get_findings_early_and_the_end_in_time_and_are_counted_apart() -> Result<()>
+{
+    const STEPS: usize = 1000;
+    try_alone(|| {
+        // All the steps would take such a sink 20 seconds or more.
+        let slow = |millis| {
+            let (mut sink, events) = forwarding();
+            let slow = move |event: Event| {
+                std::thread::sleep(Duration::from_millis(millis));
+                sink.handle(event);
+            };
+            (slow, events)
+        };
+        let (bench, (second, second_events), (third, third_events)) =
+            (Bench::new(), slow(20), slow(50));
+        let builder = bench.builder().sink(|_: Event| {});
+        let meter = builder.sink(second).sink(third).start()?;
+        let phase = meter.phase("many");
+        for _ in 1..STEPS {
+            drop(meter.step());
+        }
+        meter.step().loss(f64::NAN);
+        drop(phase);
+
+        let is_the_finding = |event: &Event| match event {
+            Event::Finding(finding) => finding.code == FindingCode::NonFiniteLoss,
+            _ => false,
+        };
+        let before: Vec<_> = third_events
+            .iter()
+            .take_while(|event| !is_the_finding(event))
+            .collect();
+        assert!(before.len() < STEPS / 2, "{}", before.len());
+        let summary = meter.finish()?;
+
+        let message = &summary.finding(FindingCode::Sink).unwrap().message;
+        assert!(!message.contains("Sink 1"), "{message}");
+        for (number, mut received, events) in
+            [(2, Vec::new(), second_events), (3, before, third_events)]
+        {
+            received.extend(events.try_iter());
+            assert!(matches!(received.last(), Some(Event::End(_))));
+            // The sink has been dropped.
+            assert_eq!(events.try_recv(), Err(mpsc::TryRecvError::Disconnected));
+            let missed = STEPS - steps(&received).len();
+            let count = format!("Sink {number} of 3 was too slow, and missed {missed} steps.");
+            assert!(message.contains(&count), "{message}");
+        }
+        assert_stored_in_full(&bench, &summary);
+        Ok(())
+    })
+}
+
+#[test]
+fn the_run_file_is_complete_when_a_sink_gets_the_end() -> Result<()> {
+    let (bench, (sender, stored)) = (Bench::new(), mpsc::channel());
+    let dir = bench.dir.path().to_owned();
+    let reading = move |event: Event| {
+        if let Event::End(_) = event {
+            sender.send(summarize(dir.as_path()).unwrap()).unwrap();
+        }
+    };
+    let meter = bench.builder().sink(reading).start()?;
+    train(&meter, 2)?;
+    meter.finish()?;
+    let stored = stored.recv().unwrap();
+    assert!(stored.complete && stored.finished && stored.training.steps == 2);
+    Ok(())
+}
+
+#[test]
 fn a_hanging_sink_stalls_neither_training_nor_the_end_nor_another_sink() -> Result<()> {
     try_on_manual_clock(|| {
         let (bench, (healthy, events)) = (Bench::new(), forwarding());
@@ -168,6 +251,10 @@ fn a_hanging_sink_stalls_neither_training_nor_the_end_nor_another_sink() -> Resu
 
         assert_eq!(warnings(&summary), ["sink"]);
         let message = &summary.findings[0].message;
+        assert!(
+            message.starts_with("Sink 1 of 2 had not finished 5s"),
+            "{message}"
+        );
         assert!(message.contains("not handled 3 steps"), "{message}");
         assert_stored_in_full(&bench, &summary);
         let events: Vec<_> = events.try_iter().collect();

@@ -31,9 +31,11 @@
 //!
 //! - If it falls about 8,000 steps behind, or fewer with many layers, further steps are dropped
 //!   until it catches up. Findings and the end of the run are never dropped.
-//! - When the run ends, the meter waits up to five seconds for all sinks to finish and be dropped.
+//! - A finding that has waited a second behind queued steps overtakes them.
+//! - When the run ends, a sink has three seconds for its queued steps. It then skips the rest, and
+//!   gets [`Event::End`]. The meter waits up to five seconds in all for the sinks to be dropped.
 //! - If a sink missed steps or did not finish, the run ends with one `sink` finding, which says how
-//!   many steps it missed.
+//!   many steps each such sink missed.
 //! - A sink that panics gets no more events, and the run has a `meter-thread` finding.
 //!
 //! A meter that is off calls no sink.
@@ -44,10 +46,10 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use candle_meter_analysis::{Breakdown, Summary};
-use candle_meter_record::Finding;
+use candle_meter_record::{Basis, Clock, Finding};
 
-/// Receives the events of a live run, in order, on a thread of its own. A closure that takes an
-/// [`Event`] is a sink too. The [module's page](crate::sink) says what happens to a slow one.
+/// Receives the events of a live run on a thread of its own. A closure that takes an [`Event`]
+/// is a sink too. The [module's page](crate::sink) says what happens to a slow one.
 ///
 /// ```
 /// use std::io::Write;
@@ -114,6 +116,7 @@ pub enum Event {
     Finding(Finding),
     /// The run has ended, and this is the last event. The summary is the one that
     /// [`finish`](crate::Meter::finish) returns, without any finding about how the sinks ended.
+    /// The run file is already complete.
     End(Box<Summary>),
 }
 
@@ -138,6 +141,11 @@ pub struct StepEvent {
     pub warmup: bool,
     /// Where its time went, in milliseconds.
     pub breakdown_ms: Breakdown,
+    /// `Measured` if the program marked its data loading, or `Apportioned` if the gap before the
+    /// step was taken for `breakdown_ms.data`. All other times are measured.
+    pub data_basis: Basis,
+    /// The clock of its times and of its layers' times: the host's or the device's.
+    pub clock: Clock,
     /// The sum of what was given to [`Step::samples`](crate::Step::samples).
     pub samples: Option<u64>,
     /// The sum of what was given to [`Step::tokens`](crate::Step::tokens).

@@ -131,7 +131,7 @@ impl std::ops::AddAssign for Dropped {
     }
 }
 
-/// The last record of a run that was neither killed nor ended by a panic.
+/// The end of a run that was neither killed nor ended by a panic. Only findings can follow it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct End {
     /// From the start of the run to its end, on the host.

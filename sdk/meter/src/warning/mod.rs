@@ -7,7 +7,6 @@ mod logger;
 
 use std::io;
 use std::path::PathBuf;
-use std::time::Duration;
 
 use candle_meter_analysis::cell;
 use candle_meter_codecarbon::AppendError;
@@ -138,16 +137,10 @@ pub(crate) enum Warning {
     )]
     Export(candle_meter_otlp::ExportError),
     #[error(
-        "A sink was too slow, so {steps} steps were not delivered to it. The run file is not \
-         affected. Make the sink faster, for example by writing in batches."
+        "{0} The run file is not affected. Check that no sink hangs, and make a slow one faster, \
+         for example by writing in batches."
     )]
-    SlowSink { steps: usize },
-    #[error(
-        "A sink had not finished {timeout:?} after the run ended, so the meter stopped waiting for \
-         it. It had not handled {steps} steps by then. The run file is not affected. Check whether \
-         the sink hangs or is too slow."
-    )]
-    SinkTimeout { steps: usize, timeout: Duration },
+    SlowSinks(String),
     #[error("A sink gets no events, because its thread could not start: {0}.")]
     NoSinkThread(io::Error),
     #[error(
@@ -189,7 +182,7 @@ impl Warning {
             Self::ExportSetting(_) => FindingCode::ExportSetting,
             #[cfg(feature = "otlp")]
             Self::Export(_) => FindingCode::Export,
-            Self::SlowSink { .. } | Self::SinkTimeout { .. } => FindingCode::Sink,
+            Self::SlowSinks(_) => FindingCode::Sink,
             Self::Panicked(_)
             | Self::Unfinished
             | Self::NoSinkThread(_)

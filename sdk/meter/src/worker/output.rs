@@ -101,14 +101,20 @@ impl Output {
     }
 
     pub(super) fn record(&mut self, record: &Record) {
-        self.summary.lock().record(record);
         self.file.record(record);
-        self.with_export(|export| export.record(record));
-        self.sinks.record(record);
+        self.broadcast(record);
         self.analyse(record);
         if let Some(warning) = self.early_warning.take() {
             self.warn(warning);
         }
+    }
+
+    /// Gives a record to every destination except the run file, which gets `End` later than they
+    /// do. Every record passes through here, so this is the place to call a new destination.
+    fn broadcast(&mut self, record: &Record) {
+        self.summary.lock().record(record);
+        self.with_export(|export| export.record(record));
+        self.sinks.record(record);
     }
 
     fn with_export<T: Default>(&mut self, work: impl FnOnce(&mut Export) -> T) -> T {
@@ -198,13 +204,12 @@ impl Output {
 
     /// Finishes every destination. `end` is `None` if the program panicked.
     pub(super) fn close(mut self, end: Option<End>) {
-        // The emissions.csv row and the export need the run's length, but their warnings must come before the
-        // file's last record.
+        // The emissions.csv row and the export need the run's length, but their warnings must come
+        // before `End` in the file.
         let end = end.map(Record::End);
         if let Some(end) = &end {
             self.analyse(end);
-            self.summary.lock().record(end);
-            self.with_export(|export| export.record(end));
+            self.broadcast(end);
         }
         self.file.flush_downsampler();
         self.flush();
@@ -216,24 +221,26 @@ impl Output {
             self.warn(warning);
             self.record(&Record::Dropped(dropped));
         }
-        self.finish_sinks();
         end.iter().for_each(|end| self.file.record(end));
         self.flush();
+        // Only now, so that the file is complete if a sink reads it, or if the process is killed
+        // during the wait.
+        self.finish_sinks();
         // The summary has seen every step, and says how many of them the file lacks.
         let steps = self.file.missing_steps();
         self.summary.lock().record(&Record::dropped_steps(steps));
     }
 
+    /// Findings about how the sinks ended follow `End` in the file. Readers accept them there.
     fn finish_sinks(&mut self) {
         if self.sinks.is_empty() {
             return;
         }
-        // Everything so far is on disk before the wait for the sinks.
-        self.flush();
         let mut summary = self.summary.get();
         summary.dropped += self.file.missing_steps();
         for warning in self.sinks.finish(summary) {
             self.warn(warning);
+            self.flush();
         }
     }
 
