@@ -7,6 +7,14 @@ use serde::{Deserialize, Serialize};
 use crate::FindingCode;
 
 /// A warning about the training, or about how far the run's figures can be trusted.
+///
+/// ```
+/// # use candle_meter_record::{Finding, FindingCode};
+/// fn cut_layer(findings: &[Finding]) -> Option<&str> {
+///     let cut = findings.iter().find(|finding| finding.code == FindingCode::GradientCut)?;
+///     cut.layer.as_deref()
+/// }
+/// ```
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Finding {
@@ -55,6 +63,14 @@ impl Display for Finding {
 
 /// Which of the model's parameters got a gradient in the first training step. The counts are of
 /// elements, not tensors.
+///
+/// ```
+/// # use candle_meter_record::Gradients;
+/// fn check_fine_tuning(gradients: &Gradients) {
+///     assert_eq!(gradients.lost, 0, "some parameters are cut off from the loss");
+///     println!("{} parameters train, and {:?} are frozen", gradients.trained, gradients.frozen_names);
+/// }
+/// ```
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Gradients {

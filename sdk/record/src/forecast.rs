@@ -5,6 +5,14 @@ use serde::{Deserialize, Serialize};
 use crate::Nanos;
 
 /// A predicted figure with its 90% prediction interval.
+///
+/// ```
+/// # use candle_meter_record::Estimate;
+/// /// Whether the run ends in time even at the upper end of the interval.
+/// fn meets_deadline(remaining_s: Estimate, deadline_s: f64) -> bool {
+///     remaining_s.high <= deadline_s
+/// }
+/// ```
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Estimate {
@@ -18,6 +26,15 @@ pub struct Estimate {
 
 impl Estimate {
     /// Whether `truth` is within the interval.
+    ///
+    /// ```
+    /// # use candle_meter_record::Estimate;
+    /// # let predicted_s = Estimate::new(60.0, 55.0, 70.0);
+    /// let actual_s = 64.0;
+    /// if !predicted_s.covers(actual_s) {
+    ///     println!("the run took {actual_s} s, outside the forecast's interval");
+    /// }
+    /// ```
     pub fn covers(&self, truth: f64) -> bool {
         (self.low..=self.high).contains(&truth)
     }

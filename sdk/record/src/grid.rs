@@ -32,6 +32,13 @@ pub struct Intensity {
 }
 
 /// A country, or a region in one.
+///
+/// ```
+/// # use candle_meter_record::Place;
+/// fn is_on_aws_in_sweden(place: &Place) -> bool {
+///     place.cloud.as_deref() == Some("aws") && place.country_code == "SWE"
+/// }
+/// ```
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Place {

@@ -30,6 +30,14 @@ pub struct Inference {
 }
 
 /// Peak memory use. `None` means unknown.
+///
+/// ```
+/// # use candle_meter_record::MemoryPeaks;
+/// /// How far the CUDA pool's peak is above that of the tensors in it.
+/// fn pool_overhead_bytes(peaks: MemoryPeaks) -> Option<u64> {
+///     peaks.reserved_bytes?.checked_sub(peaks.allocated_bytes?)
+/// }
+/// ```
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct MemoryPeaks {

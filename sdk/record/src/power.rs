@@ -33,6 +33,15 @@ pub struct Sensor {
 }
 
 /// A part of the machine that draws power.
+///
+/// ```
+/// # use candle_meter_record::Hardware;
+/// fn host_joules(components: &[(Hardware, f64)]) -> f64 {
+///     let host = components.iter().filter(|(hardware, _)| *hardware != Hardware::Gpu);
+///     host.map(|(_, joules)| joules).sum()
+/// }
+/// assert_eq!(host_joules(&[(Hardware::Gpu, 900.0), (Hardware::Cpu, 80.0)]), 80.0);
+/// ```
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 #[non_exhaustive]
@@ -47,6 +56,14 @@ pub enum Hardware {
 }
 
 /// Whose energy a figure covers.
+///
+/// ```
+/// # use candle_meter_record::Scope;
+/// /// Whether a component's energy may include other programs' work.
+/// fn includes_others(scope: Scope, shared: bool) -> bool {
+///     scope == Scope::Device && shared
+/// }
+/// ```
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 #[non_exhaustive]

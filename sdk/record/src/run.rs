@@ -146,6 +146,14 @@ pub trait StoredJob {
 }
 
 /// The clock that a run's durations were read from.
+///
+/// ```
+/// # use candle_meter_record::Clock;
+/// fn shows_when_work_ran(device: &str, clock: Clock) -> bool {
+///     device == "cpu" || clock == Clock::Device
+/// }
+/// assert!(!shows_when_work_ran("cuda:0", Clock::Host));
+/// ```
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 #[non_exhaustive]

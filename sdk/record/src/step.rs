@@ -197,6 +197,15 @@ impl std::ops::AddAssign for Parts {
 }
 
 /// How a figure is known. The variants are ordered from the most reliable to the least.
+///
+/// ```
+/// # use candle_meter_record::Basis;
+/// /// How a sum of figures is known: as well as its least reliable part.
+/// fn basis_of_sum(parts: &[Basis]) -> Option<Basis> {
+///     parts.iter().copied().max()
+/// }
+/// assert_eq!(basis_of_sum(&[Basis::Measured, Basis::Modelled]), Some(Basis::Modelled));
+/// ```
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 #[non_exhaustive]

@@ -7,6 +7,14 @@ use serde::{Deserialize, Serialize};
 use crate::JOULES_PER_KWH;
 
 /// The prices that apply to a run, in US dollars. The machine's and the electricity's add up.
+///
+/// ```
+/// # use candle_meter_record::Tariff;
+/// fn usd_per_gpu_hour(tariff: &Tariff) -> Option<f64> {
+///     let gpus = tariff.gpus.filter(|&gpus| gpus > 0)?;
+///     Some(tariff.usd_per_hour? / f64::from(gpus))
+/// }
+/// ```
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Tariff {
@@ -25,6 +33,15 @@ pub struct Tariff {
 }
 
 /// Where a price is from.
+///
+/// ```
+/// # use candle_meter_record::PriceOrigin;
+/// fn warn_if_uncertain(origin: &PriceOrigin) {
+///     if origin.inferred || origin.as_of.is_none() {
+///         eprintln!("check the price from {}", origin.source);
+///     }
+/// }
+/// ```
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct PriceOrigin {

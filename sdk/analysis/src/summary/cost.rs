@@ -6,6 +6,13 @@ use serde::{Deserialize, Serialize};
 use super::non_finite;
 
 /// What a run has cost, in US dollars.
+///
+/// ```
+/// # let summary = candle_meter_analysis::Summary::default();
+/// if let Some(usd) = summary.cost.and_then(|cost| cost.usd_per_million_tokens) {
+///     println!("a billion tokens would cost ${:.2}", 1000.0 * usd);
+/// }
+/// ```
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 #[non_exhaustive]
@@ -22,7 +29,7 @@ pub struct Cost {
     /// Machines plus electricity, so far.
     pub total_usd: Option<f64>,
     /// The predicted total at the end, if the run has steps left.
-    #[serde(deserialize_with = "non_finite::estimate")]
+    #[serde(deserialize_with = "non_finite::optional_estimate")]
     pub final_usd: Option<Estimate>,
     /// The total cost per million tokens trained on.
     pub usd_per_million_tokens: Option<f64>,
@@ -38,6 +45,15 @@ pub struct Cost {
 }
 
 /// What a phase or a layer cost.
+///
+/// ```
+/// # let summary = candle_meter_analysis::Summary::default();
+/// for phase in summary.cost.iter().flat_map(|cost| &cost.phases) {
+///     if let Some(usd) = phase.usd {
+///         println!("{}: ${usd:.2}", phase.path);
+///     }
+/// }
+/// ```
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 #[non_exhaustive]

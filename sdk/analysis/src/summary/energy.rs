@@ -8,6 +8,14 @@ use serde::{Deserialize, Serialize};
 use super::non_finite;
 
 /// The energy that the hardware used during a run. It excludes the data centre's overhead (PUE).
+///
+/// ```
+/// # let summary = candle_meter_analysis::Summary::default();
+/// let energy = &summary.energy;
+/// if let Some((joules, basis)) = energy.total_j.zip(energy.basis) {
+///     println!("{:.3} kWh ({basis:?})", joules / 3.6e6);
+/// }
+/// ```
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 #[non_exhaustive]
@@ -51,6 +59,15 @@ impl Energy {
 }
 
 /// The energy of one part of the machine.
+///
+/// ```
+/// # let summary = candle_meter_analysis::Summary::default();
+/// for component in &summary.energy.components {
+///     if let Some(watts) = component.power_avg_w {
+///         println!("{}: {watts:.0} W ({})", component.name, component.method);
+///     }
+/// }
+/// ```
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 #[non_exhaustive]
@@ -83,6 +100,16 @@ pub struct Component {
 }
 
 /// A GPU's state over a run, read once a second.
+///
+/// ```
+/// # let summary = candle_meter_analysis::Summary::default();
+/// let components = summary.energy.components.iter();
+/// for gpu in components.filter_map(|component| component.gpu.as_ref()) {
+///     for (cause, seconds) in gpu.throttled_s.iter().flatten() {
+///         println!("throttled ({cause}) for {seconds:.0} s");
+///     }
+/// }
+/// ```
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 #[non_exhaustive]
@@ -108,10 +135,19 @@ pub struct GpuSummary {
     /// The power limit at the last reading.
     pub power_limit_w: Option<f64>,
     /// The seconds for which its clocks were throttled, by cause.
+    #[serde(deserialize_with = "non_finite::optional_map")]
     pub throttled_s: Option<BTreeMap<String, f64>>,
 }
 
 /// The energy of one phase.
+///
+/// ```
+/// # let summary = candle_meter_analysis::Summary::default();
+/// let validation = summary.phase("validation");
+/// if let Some(joules) = validation.and_then(|phase| phase.usage.energy_j) {
+///     println!("validation used {joules:.0} J");
+/// }
+/// ```
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 #[non_exhaustive]
@@ -139,6 +175,15 @@ pub struct Usage {
 }
 
 /// A run's carbon emissions: its energy × the PUE × the grid's carbon intensity.
+///
+/// ```
+/// # let summary = candle_meter_analysis::Summary::default();
+/// let emissions = &summary.emissions;
+/// if let Some(kg) = emissions.kg_co2e {
+///     let grid = if emissions.assumed { "the world average" } else { "the local grid" };
+///     println!("{kg:.3} kg CO2e, at the intensity of {grid}");
+/// }
+/// ```
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 #[non_exhaustive]

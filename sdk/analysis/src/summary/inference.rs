@@ -8,6 +8,14 @@ use serde::{Deserialize, Serialize};
 use super::non_finite;
 
 /// The results of an inference benchmark.
+///
+/// ```
+/// # let summary = candle_meter_analysis::Summary::default();
+/// if let Some(inference) = &summary.inference {
+///     let median_ms = 1000.0 * inference.forward.latency_s.p50;
+///     println!("a batch of {} takes {median_ms:.1} ms", inference.batch);
+/// }
+/// ```
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 #[non_exhaustive]
@@ -36,6 +44,13 @@ pub struct InferenceSummary {
 }
 
 /// The figures of one part of a request. Its unit is a sample or a token.
+///
+/// ```
+/// # let summary = candle_meter_analysis::Summary::default();
+/// if let Some(decode) = summary.inference.and_then(|inference| inference.decode) {
+///     println!("{:.0} tokens/s after the first", decode.throughput);
+/// }
+/// ```
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 #[non_exhaustive]
@@ -60,6 +75,13 @@ pub struct InferencePart {
 
 /// A distribution of times in seconds. Percentiles are interpolated linearly between the two
 /// nearest values.
+///
+/// ```
+/// # let summary = candle_meter_analysis::Summary::default();
+/// if let Some(response) = summary.inference.and_then(|inference| inference.response_s) {
+///     assert!(response.p99 < 0.2, "over 1% of the requests take 200 ms or more");
+/// }
+/// ```
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 #[non_exhaustive]

@@ -5,6 +5,14 @@ use serde::{Deserialize, Serialize};
 use super::steps::{Breakdown, Quantiles};
 
 /// The processes (ranks) that train together in a run.
+///
+/// ```
+/// # let summary = candle_meter_analysis::Summary::default();
+/// let job = &summary.job;
+/// if let Some(rank) = job.straggler {
+///     println!("rank {rank} of {} is slow in {:?}", job.size, job.slow_layers);
+/// }
+/// ```
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 #[non_exhaustive]
@@ -25,6 +33,13 @@ pub struct JobSummary {
 }
 
 /// One process of a job.
+///
+/// ```
+/// # let summary = candle_meter_analysis::Summary::default();
+/// for rank in summary.job.ranks.iter().filter(|rank| !rank.complete) {
+///     println!("rank {} on {} stopped after {} steps", rank.rank, rank.device, rank.steps);
+/// }
+/// ```
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 #[non_exhaustive]

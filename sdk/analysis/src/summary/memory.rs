@@ -6,6 +6,14 @@ use serde::{Deserialize, Serialize};
 ///
 /// The parts add up to `peak_bytes`, which is modelled. `measured_peak_bytes` is there to compare
 /// it with.
+///
+/// ```
+/// # let summary = candle_meter_analysis::Summary::default();
+/// if let Some(memory) = &summary.memory {
+///     let share = memory.activation_bytes as f64 / memory.peak_bytes as f64;
+///     println!("activations are {:.0}% of the peak", 100.0 * share);
+/// }
+/// ```
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 #[non_exhaustive]

@@ -28,25 +28,27 @@ pub use self::steps::{Breakdown, LayerSummary, PhaseSummary, Quantiles, Series, 
 /// `Display` prints the text report, and `Serialize` writes the JSON report. Here and in all its
 /// parts, `None` means unknown, never zero.
 ///
-/// ```
+/// ```no_run
 /// # use candle_meter_analysis::Summary;
-/// let json = r#"{"name": "bert", "steps": 200, "step_ms": {"median": 41.5}}"#;
-/// let summary: Summary = serde_json::from_str(json)?;
-///
-/// assert_eq!(summary.training.step_ms.median, Some(41.5));
-/// assert_eq!(summary.energy.total_j, None);
-/// println!("{summary}");
-/// # Ok::<(), serde_json::Error>(())
+/// let summary: Summary = serde_json::from_str(&std::fs::read_to_string("summary.json")?)?;
+/// if let Some(median) = summary.training.step_ms.median {
+///     println!("{}: {median:.1} ms per step", summary.name);
+/// }
+/// # Ok::<(), Box<dyn std::error::Error>>(())
 /// ```
 ///
 /// # Reading JSON back
 ///
-/// `Deserialize` reads a serialized summary, or the output of `candle-meter report --format json`.
-/// It ignores unknown fields and gives missing ones their defaults, so it also reads the JSON of
-/// other releases. JSON has no NaN or infinity, so those are written as `null`. That reads back as
-/// `None` in an optional field, and as NaN in a plain `f64`.
+/// `Deserialize` reads a serialized summary, or the output of `candle-meter report --format json`
+/// from this release or an earlier one. Any other file is an error, because a report's top-level
+/// fields, such as `format_version` and `name`, are required. A later release's new fields are
+/// ignored, but a new variant of an enum, such as a new kind of hardware, is an error.
+///
+/// JSON has no NaN or infinity, so those are written as `null`. That reads back as `None` in an
+/// optional field, and as NaN in a plain `f64`.
+// No `serde(default)` here, or any JSON object would be a summary. A new field needs its own, unless
+// it is an `Option`, so that earlier reports can still be read.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default)]
 #[non_exhaustive]
 pub struct Summary {
     /// The format version of the run file.

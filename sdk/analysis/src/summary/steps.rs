@@ -10,6 +10,14 @@ use super::non_finite;
 
 /// Statistics of a set of steps. Times and rates exclude the warm-up steps, unless there are no
 /// others.
+///
+/// ```
+/// # let summary = candle_meter_analysis::Summary::default();
+/// let steps = &summary.training;
+/// if let Some(rate) = steps.samples_per_s {
+///     println!("{} steps at {rate:.0} samples/s", steps.steps);
+/// }
+/// ```
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 #[non_exhaustive]
@@ -74,6 +82,14 @@ impl Steps {
 }
 
 /// A distribution of times. The quantiles are accurate to 0.1%.
+///
+/// ```
+/// # let summary = candle_meter_analysis::Summary::default();
+/// let step_ms = summary.training.step_ms;
+/// if let Some((median, p95)) = step_ms.median.zip(step_ms.p95) {
+///     println!("one step in 20 takes {:.1} times the median or more", p95 / median);
+/// }
+/// ```
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 #[non_exhaustive]
@@ -88,6 +104,14 @@ pub struct Quantiles {
 
 /// The first and last values of a number that the program reported with its steps. A value that is
 /// not finite is null in JSON.
+///
+/// ```
+/// # let summary = candle_meter_analysis::Summary::default();
+/// let loss = summary.training.loss;
+/// if let Some((first, last)) = loss.first.zip(loss.last) {
+///     assert!(last < first, "the loss did not fall");
+/// }
+/// ```
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 #[non_exhaustive]
@@ -99,6 +123,14 @@ pub struct Series {
 }
 
 /// The time of a step, split into parts that add up to the whole.
+///
+/// ```
+/// # let summary = candle_meter_analysis::Summary::default();
+/// let step = summary.training.breakdown_ms;
+/// if let Some(data_ms) = step.data {
+///     println!("{:.0}% of a step is the wait for data", 100.0 * data_ms / step.total());
+/// }
+/// ```
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 #[non_exhaustive]
@@ -143,6 +175,14 @@ impl Breakdown {
 /// `(data)` for time that belongs to no layer.
 ///
 /// The `self_*` figures exclude the layers inside it. The others include them.
+///
+/// ```
+/// # let summary = candle_meter_analysis::Summary::default();
+/// let layers = summary.training.layers.iter();
+/// for layer in layers.filter(|layer| layer.parent.is_none()) {
+///     println!("{}: {:.1} ms per step", layer.path, layer.total_ms);
+/// }
+/// ```
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 #[non_exhaustive]
@@ -200,6 +240,14 @@ pub struct LayerSummary {
 }
 
 /// One phase, such as `validation`, summed over all visits to it.
+///
+/// ```
+/// # let summary = candle_meter_analysis::Summary::default();
+/// for phase in &summary.phases {
+///     let percent = 100.0 * phase.duration_s / summary.duration_s;
+///     println!("{}: {percent:.0}% of the run", phase.path);
+/// }
+/// ```
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 #[non_exhaustive]

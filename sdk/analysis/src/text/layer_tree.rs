@@ -102,9 +102,15 @@ impl<'a> Tree<'a> {
     /// Removes and returns the layers that are much slower than the median, which always stays.
     fn take_outliers(&self, layers: &mut Vec<&'a LayerSummary>) -> Vec<&'a LayerSummary> {
         sort::by(layers, |a, b| a.total_ms.total_cmp(&b.total_ms));
-        let typical_ms = layers[(layers.len() - 1) / 2].total_ms;
+        let median = (layers.len() - 1) / 2;
+        let typical_ms = layers[median].total_ms;
         let limit_ms = (OUTLIER_RATIO * typical_ms).max(typical_ms + OUTLIER_SHARE * self.whole_ms);
-        layers.split_off(layers.partition_point(|layer| layer.total_ms <= limit_ms))
+        // In a summary from JSON, the limit may be NaN or below the median.
+        let above_median = layers[median + 1..].iter().rev();
+        let outliers = above_median
+            .take_while(|layer| layer.total_ms > limit_ms)
+            .count();
+        layers.split_off(layers.len() - outliers)
     }
 }
 

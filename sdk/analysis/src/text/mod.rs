@@ -195,8 +195,8 @@ fn breakdown(page: &mut Page, steps: &Steps) {
         let share = part_ms.map_or(String::new(), |part_ms| cell::share(part_ms, whole_ms));
         let row = table.row([name.to_owned(), cell::millis(part_ms), share]);
         (row.cells).extend(host_parts.map(|host_parts| cell::millis(host_parts[index].1)));
-        let bar = (part_ms.unwrap_or(0.0) / whole_ms * BAR_WIDTH).round() as usize;
-        row.note = "█".repeat(bar);
+        let filled = (part_ms.unwrap_or(0.0) / whole_ms).clamp(0.0, 1.0);
+        row.note = "█".repeat((filled * BAR_WIDTH).round() as usize);
         if name == "data" && steps.data_basis == Basis::Apportioned {
             row.note = format!("{}  (apportioned)", row.note).trim().to_owned();
         }

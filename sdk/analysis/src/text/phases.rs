@@ -38,7 +38,7 @@ pub(super) fn write(page: &mut Page, summary: &Summary) {
         let row = table.row([
             phase.path.clone(),
             cell::duration(phase.duration_s),
-            cell::count(Some((phase.steps.steps + phase.other_steps) as f64)),
+            cell::count(Some(phase.steps.steps as f64 + phase.other_steps as f64)),
             cell::millis(phase.steps.step_ms.median),
             cell::metric(usage.energy_j, "J"),
         ]);
