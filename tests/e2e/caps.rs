@@ -1,7 +1,7 @@
 //! Plans and caps, against the real peak.
 
 use candle_core::{DType, Device, Module, Tensor, Var};
-use candle_meter::{Meter, Recompute, backward, layer};
+use candle_meter::{MemoryPolicy, Meter, Recompute, backward, layer};
 use candle_meter_analysis::plan::Cap;
 use candle_meter_predict::Plan;
 use candle_meter_report::StoredRun;
@@ -222,4 +222,19 @@ fn the_setting_holds_with_the_meter_off_and_a_wrong_one_is_refused() {
                 .starts_with(r#"memory is "8 gigs", but must be `off`"#)
         );
     });
+}
+
+#[test]
+fn a_typed_cap_that_is_too_small_is_refused_with_its_own_limit() {
+    let error = |policy: MemoryPolicy| {
+        let outcome = Meter::builder("cap").memory(policy).start();
+        outcome.unwrap_err().to_string()
+    };
+    for percent in [0.6, 0.0, -5.0, f64::NAN, f64::INFINITY] {
+        assert!(error(MemoryPolicy::Percent(percent)).ends_with("write 60.0 for 60%"));
+    }
+    assert_eq!(
+        error(MemoryPolicy::Bytes(60)),
+        r#"memory is "Bytes(60)", but must be more than 100 bytes: write `8 << 30` for 8 GiB"#
+    );
 }

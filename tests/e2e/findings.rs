@@ -1,7 +1,7 @@
 //! Each trouble, really provoked. Those of a GPU are beside the simulated drivers.
 
 use candle_core::{DType, Device, Module, Tensor, Var};
-use candle_meter::{Error, Meter, backward, layer};
+use candle_meter::{Error, FindingCode, Meter, backward, layer};
 
 use crate::support::{Bench, alone, assert_close, input, nap, on_manual_clock, variable, warnings};
 
@@ -145,6 +145,16 @@ fn only_the_chosen_findings_fail_a_run_and_a_code_that_does_not_exist_is_refused
                 .contains("some of non-finite-loss, gradient-cut")
         );
     });
+}
+
+#[test]
+fn a_code_that_a_live_run_cannot_have_is_refused_with_the_reason() {
+    use FindingCode::{DamagedFile, MissingRanks, RanksApart, Straggler};
+    for code in [Straggler, MissingRanks, RanksApart, DamagedFile] {
+        let error = Meter::builder("live").fail_on([code]).start().unwrap_err();
+        let reason = format!("Only a report on the stored run can find `{code}`");
+        assert!(error.to_string().contains(&reason), "{error}");
+    }
 }
 
 #[test]

@@ -9,8 +9,8 @@ use std::path::PathBuf;
 /// # use candle_meter::{MemoryPolicy, Meter};
 /// let builder = Meter::builder("bert").memory(MemoryPolicy::Bytes(8 << 30));
 ///
-/// // An invalid value is an error at `start`.
-/// let builder = Meter::builder("bert").memory(MemoryPolicy::Percent(-5.0));
+/// // An invalid value is an error at `start`. This one should be `60.0`.
+/// let builder = Meter::builder("bert").memory(MemoryPolicy::Percent(0.6));
 /// assert!(builder.start().is_err());
 /// ```
 #[derive(Clone, Debug, PartialEq)]
@@ -22,8 +22,8 @@ pub enum MemoryPolicy {
     All,
     /// Recomputes just enough blocks to keep a step under this many bytes. It must be more than 100.
     Bytes(u64),
-    /// Recomputes just enough blocks to keep a step under this percentage of its peak without recomputation, such
-    /// as `60.0`. It must be positive.
+    /// Recomputes just enough blocks to keep a step under this percentage of its peak without
+    /// recomputation, such as `60.0` for 60%. It must be at least 1.
     Percent(f64),
     /// The blocks that this file from `candle-meter plan` chooses.
     Plan(PathBuf),

@@ -16,5 +16,5 @@ pub use detail::Detail;
 pub(crate) use energy::{EXPECTED_IDLE_TIME, check_idle_time};
 pub(crate) use export::ExportSettings;
 pub use memory_policy::MemoryPolicy;
-pub(crate) use parse::{EXPECTED_COUNT, EXPECTED_DETAIL, expected_codes, parse_codes};
+pub(crate) use parse::{EXPECTED_COUNT, EXPECTED_DETAIL, parse_codes};
 pub(crate) use settings::Settings;

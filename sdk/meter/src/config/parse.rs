@@ -3,6 +3,7 @@
 use candle_meter_record::FindingCode;
 
 use super::detail::Detail;
+use crate::error::Error;
 
 pub(crate) const EXPECTED_COUNT: &str = "a whole number, 0 or more";
 pub(crate) const EXPECTED_DETAIL: &str = "`auto`, `all`, or a number of steps from 1 up";
@@ -16,22 +17,29 @@ pub(super) fn parse_detail(text: &str) -> Option<Detail> {
     }
 }
 
-pub(crate) fn expected_codes() -> String {
-    let known: Vec<_> = FindingCode::live().map(|code| code.to_string()).collect();
-    format!("`all`, `none`, or some of {}", known.join(", "))
-}
-
-pub(crate) fn parse_codes(text: &str) -> Option<Vec<FindingCode>> {
-    let (text, mut chosen) = (text.to_lowercase().replace('_', "-"), Vec::new());
-    for word in text.split([',', ';', ' ']) {
-        let mut known = FindingCode::live();
-        match word {
-            "" | "none" => {}
-            "all" => chosen.extend(known),
-            _ => chosen.push(known.find(|code| code.as_ref() == word)?),
+/// The codes of findings that a live run can have. `setting` is named in the error.
+pub(crate) fn parse_codes(setting: &str, text: &str) -> Result<Vec<FindingCode>, Error> {
+    let (words, mut chosen) = (text.trim().to_lowercase().replace('_', "-"), Vec::new());
+    for word in words.split([',', ';', ' ']) {
+        match (word, word.parse::<FindingCode>()) {
+            ("" | "none", _) => {}
+            ("all", _) => chosen.extend(FindingCode::live()),
+            (_, Ok(code)) if FindingCode::live().any(|live| live == code) => chosen.push(code),
+            (_, Ok(code)) => {
+                let expected = format!(
+                    "a finding that a live run can have. Only a report on the stored run can find \
+                     `{code}`: look for it in the output of `candle-meter report`"
+                );
+                return Err(Error::expected(setting, text, &expected));
+            }
+            (_, Err(_)) => {
+                let known: Vec<_> = FindingCode::live().map(|code| code.to_string()).collect();
+                let expected = format!("`all`, `none`, or some of {}", known.join(", "));
+                return Err(Error::expected(setting, text, &expected));
+            }
         }
     }
-    Some(chosen)
+    Ok(chosen)
 }
 
 pub(super) fn parse_tags(text: &str) -> Option<Vec<(String, String)>> {

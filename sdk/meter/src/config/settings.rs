@@ -14,8 +14,7 @@ use super::energy::EnergySettings;
 use super::export::ExportSettings;
 use super::job::JobSettings;
 use super::parse::{
-    EXPECTED_COUNT, EXPECTED_DETAIL, EXPECTED_TAGS, expected_codes, parse_codes, parse_detail,
-    parse_tags,
+    EXPECTED_COUNT, EXPECTED_DETAIL, EXPECTED_TAGS, parse_codes, parse_detail, parse_tags,
 };
 use crate::error::Error;
 
@@ -109,12 +108,9 @@ impl Settings {
             &mut more_tags,
         )?;
         self.tags.extend(more_tags);
-        variables.read(
-            "CANDLE_METER_FAIL_ON",
-            &expected_codes(),
-            parse_codes,
-            &mut self.fail_on,
-        )?;
+        if let Some(codes) = variables.text("CANDLE_METER_FAIL_ON") {
+            self.fail_on = parse_codes("CANDLE_METER_FAIL_ON", &codes)?;
+        }
         cost::apply_variables(&mut self.prices, &variables)?;
         self.job.apply_variables(&variables)?;
         self.export.apply_variables(&variables)?;
@@ -194,6 +190,7 @@ mod tests {
             ("CANDLE_METER_TAGS", "team"),
             ("CANDLE_METER_TAGS", "=x"),
             ("CANDLE_METER_FAIL_ON", "gradient-cut,slow"),
+            ("CANDLE_METER_FAIL_ON", "gradient-cut,straggler"),
             ("CANDLE_METER_ENERGY", "some"),
             ("CANDLE_METER_SAMPLE_MS", "0"),
             ("CANDLE_METER_IDLE_SECONDS", "0.1"),

@@ -19,6 +19,8 @@ use crate::warning::Warning;
 const VARIABLE: &str = "CANDLE_METER_MEMORY";
 const EXPECTED_POLICY: &str =
     "`off`, `all`, a size such as 8GiB, a share such as 60%, or a file from `candle-meter plan`";
+const EXPECTED_BYTES: &str = "more than 100 bytes: write `8 << 30` for 8 GiB";
+const EXPECTED_PERCENT: &str = "a percentage from 1 to 1,000,000: write 60.0 for 60%";
 
 /// The policies of the meters that exist. The last is in force.
 static INSTALLED: RwLock<Vec<Arc<Policy>>> = RwLock::new(Vec::new());
@@ -44,15 +46,19 @@ impl Policy {
     /// The policy in the environment variable, or else the one that the program has `chosen`.
     pub(crate) fn resolve(chosen: Option<&MemoryPolicy>) -> Result<Option<Self>, Error> {
         const SETTING: &str = "memory";
+        let refuse =
+            |wrong, expected| Err(Error::expected(SETTING, format!("{wrong:?}"), expected));
         let policy = match (Variables::PROCESS.text(VARIABLE), chosen) {
             (Some(text), _) => Self::parse(VARIABLE, &text)?,
             (_, None) => return Ok(None),
             (_, Some(MemoryPolicy::Off)) => Self::Off,
             (_, Some(MemoryPolicy::All)) => Self::All,
-            (_, Some(MemoryPolicy::Bytes(bytes))) => Self::cap(SETTING, &bytes.to_string())?,
-            (_, Some(MemoryPolicy::Percent(percent))) => {
-                Self::cap(SETTING, &format!("{percent}%"))?
+            (_, Some(&MemoryPolicy::Bytes(bytes @ 101..))) => Self::Cap(Cap::Bytes(bytes)),
+            (_, Some(&MemoryPolicy::Percent(percent @ 1.0..=1e6))) => {
+                Self::Cap(Cap::Percent(percent))
             }
+            (_, Some(wrong @ MemoryPolicy::Bytes(_))) => return refuse(wrong, EXPECTED_BYTES),
+            (_, Some(wrong @ MemoryPolicy::Percent(_))) => return refuse(wrong, EXPECTED_PERCENT),
             (_, Some(MemoryPolicy::Plan(file))) => Self::plan(SETTING, file)?,
             (_, Some(MemoryPolicy::Text(text))) => Self::parse(SETTING, text)?,
         };
@@ -63,17 +69,12 @@ impl Policy {
         match &*text.trim().to_lowercase() {
             "off" | "none" | "never" => Ok(Self::Off),
             "all" | "on" | "always" => Ok(Self::All),
-            _ if text.parse::<Cap>().is_ok() => Self::cap(setting, text),
-            _ => Self::plan(setting, Path::new(text)),
-        }
-    }
-
-    /// A typed cap comes here as text too, so that both forms have the same limits.
-    fn cap(setting: &str, text: &str) -> Result<Self, Error> {
-        match text.parse() {
-            // A bare `60` is surely meant as a percentage.
-            Ok(Cap::Bytes(..=100)) | Err(_) => Err(Error::expected(setting, text, EXPECTED_POLICY)),
-            Ok(cap) => Ok(Self::Cap(cap)),
+            _ => match text.parse() {
+                // A bare `60` is surely meant as a percentage.
+                Ok(Cap::Bytes(..=100)) => Err(Error::expected(setting, text, EXPECTED_POLICY)),
+                Ok(cap) => Ok(Self::Cap(cap)),
+                Err(_) => Self::plan(setting, Path::new(text)),
+            },
         }
     }
 

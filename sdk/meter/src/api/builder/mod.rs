@@ -13,9 +13,7 @@ use candle_core::Device;
 use candle_nn::VarMap;
 
 use super::meter::Meter;
-use crate::config::{
-    Detail, EXPECTED_COUNT, EXPECTED_DETAIL, MemoryPolicy, Settings, expected_codes, parse_codes,
-};
+use crate::config::{Detail, EXPECTED_COUNT, EXPECTED_DETAIL, MemoryPolicy, Settings, parse_codes};
 use crate::error::Error;
 use crate::recompute::{Policy, WatchGuard};
 use crate::sink::Sink;
@@ -197,6 +195,9 @@ impl MeterBuilder {
     /// codes, or any with `"all"` (`CANDLE_METER_FAIL_ON=gradient-cut,non-finite-loss`). Training
     /// is not stopped.
     ///
+    /// [`start`](Self::start) refuses `Straggler`, `MissingRanks`, `RanksApart` and `DamagedFile`,
+    /// because only `candle-meter report` on the stored run can find them.
+    ///
     /// ```
     /// # use candle_meter::{FindingCode, Meter};
     /// let codes = [FindingCode::GradientCut, FindingCode::NonFiniteLoss];
@@ -207,9 +208,9 @@ impl MeterBuilder {
     /// ```
     pub fn fail_on(mut self, codes: impl IntoIterator<Item = impl AsRef<str>>) -> Self {
         for code in codes {
-            match parse_codes(code.as_ref()) {
-                Some(codes) => self.settings.fail_on.extend(codes),
-                None => self.refuse("fail_on", code.as_ref(), &expected_codes()),
+            match parse_codes("fail_on", code.as_ref()) {
+                Ok(codes) => self.settings.fail_on.extend(codes),
+                Err(error) => self.error = self.error.or(Some(error)),
             }
         }
         self
