@@ -2,14 +2,19 @@
 //!
 //! # Adding a finding
 //!
-//! 1. Add a variant to `FindingCode`, in `sdk/record/src/finding_code.rs`.
+//! 1. Add a variant to `FindingCode`, in `sdk/record/src/finding_code.rs`. If only a report on
+//!    the stored run can find it, also exclude it in `FindingCode::live()` there.
 //! 2. Write its detector in a new file in this folder: a struct that is given steps or sensor
 //!    windows and returns an `Option<Finding>`. `throttling.rs` is a short example.
 //! 3. In this file, add the detector to [`Diagnostics`] and call it in [`Diagnostics::add`]. If
 //!    the finding is about the training and not the meter, also give it a line in `HEADLINES`.
 //!
+//! Then give it a row in `docs/findings.md`.
+//!
 //! The meter reports what [`Diagnostics`] returns. A finding that needs more than records, such as
-//! `gradient-cut`, is raised where it is detected, with the same `Finding::new`.
+//! `gradient-cut`, is raised where it is detected, with the same `Finding::new`. For a failure of
+//! the meter itself, replace steps 2 and 3 by a variant of `Warning`, in
+//! `sdk/meter/src/warning/mod.rs`.
 
 mod growth;
 mod loss;
@@ -26,7 +31,7 @@ use crate::Summary;
 
 /// The headline of each problem with the training itself, the most serious first.
 #[rustfmt::skip]
-const HEADLINES: [(FindingCode, &str); 11] = [
+const HEADLINES: &[(FindingCode, &str)] = &[
     (FindingCode::NonFiniteLoss, "The loss is not finite"),
     (FindingCode::GradientCut, "Part of the model does not train"),
     (FindingCode::GraphGrowth, "Memory grows with every step"),
@@ -54,25 +59,28 @@ pub struct Diagnostics {
 impl Diagnostics {
     /// Takes the run's next record, and returns the findings that it leads to.
     pub fn add(&mut self, record: &Record) -> Vec<Finding> {
-        let found = match record {
+        let mut found = Vec::new();
+        match record {
+            Record::Run(run) => self.waiting.is_on_cuda = run.device.starts_with("cuda"),
             Record::Step(step) => {
                 self.training_steps += u64::from(step.training && !step.warmup);
-                [loss::non_finite(step), self.waiting.add_step(step)]
+                found.extend(loss::non_finite(step));
+                found.extend(self.waiting.add_step(step));
             }
             Record::Window(window) => {
                 self.waiting.add_window(window);
-                let growth = growth::gpu_memory_bytes(window)
-                    .and_then(|bytes| self.gpu_memory.add("GPU", self.training_steps, bytes));
-                [self.throttling.add(window), growth]
+                found.extend(self.throttling.add(window));
+                if let Some(bytes) = growth::gpu_memory_bytes(window) {
+                    found.extend(self.gpu_memory.add("GPU", self.training_steps, bytes));
+                }
             }
-            Record::Run(run) => {
-                self.waiting.is_on_cuda = run.device.starts_with("cuda");
-                [None, None]
+            Record::End(_) => {
+                found.extend(self.waiting.end());
+                found.extend(self.throttling.end());
             }
-            Record::End(_) => [self.waiting.end(), self.throttling.end()],
-            _ => [None, None],
-        };
-        found.into_iter().flatten().collect()
+            _ => {}
+        }
+        found
     }
 
     /// Takes a reading of the process's resident memory, made after the records so far.

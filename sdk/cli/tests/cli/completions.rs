@@ -1,3 +1,5 @@
+//! The scripts for shell completion.
+
 use crate::run;
 
 #[test]

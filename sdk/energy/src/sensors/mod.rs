@@ -4,9 +4,13 @@
 //!
 //! 1. Read the trait [`SensorReader`] in `reader.rs`.
 //! 2. Implement it in a new file here. The shortest example is [`RamModel`] in `model.rs`.
-//! 3. Add it to the list in [`with_sensors`], in this file.
+//! 3. In this file, add a CPU or RAM sensor to [`host_readers`], and any other to [`with_sensors`].
+//!    All sensors are summed, so a new one must replace any that measures the same hardware.
 //!
-//! Nothing else needs to change: the run file, the reports and the export take any list of sensors.
+//! A new kind of [`Hardware`] also needs a label in the text report
+//! (`sdk/analysis/src/text/energy.rs`), the OTLP metrics
+//! (`integrations/otlp/src/metrics/hardware.rs`) and the codecarbon row
+//! (`integrations/codecarbon/src/row.rs`).
 
 mod choice;
 #[cfg(feature = "nvml")]

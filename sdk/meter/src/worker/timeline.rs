@@ -1,5 +1,8 @@
 //! Turns a trace's marks into durations. [`Timeline::split`] adds them up into a step's data,
 //! forward, backward and optimizer time, and into each layer call's.
+//!
+//! [`Attribution`] only labels each mark with the part of the step and the layer call that the time
+//! after it counts towards: for a mark of the backward pass, `Part::Backward` and the mark's call.
 
 use candle_meter_record::{Interval, Nanos, Part, Parts, Times, clock};
 
