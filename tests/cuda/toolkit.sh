@@ -26,10 +26,10 @@ export CUDAFORGE_THREADS=${CUDAFORGE_THREADS:-$(nproc)}
 if [ -n "${SIMULATED_CUDA:-}" ]; then
   # The simulated driver runs no kernel, and generating their code takes ten minutes. Such a build
   # would not work on a real card, so it stays apart from those that are packed for one. It shares
-  # the other checks' debug build, and optimises only the crates that a launch goes through.
+  # the other checks' debug build, and optimises only the crates that launch kernels or draw weights.
   export NVCC_APPEND_FLAGS=-fdevice-syntax-only CARGO_TARGET_DIR=$cache/target
   profile=()
-  for crate in cudarc simulated-cuda candle-meter candle-meter-record; do
+  for crate in cudarc simulated-cuda candle-meter candle-meter-record bert-trainer rand_chacha; do
     profile+=(--config "profile.dev.package.$crate.opt-level=2")
   done
   programs=$CARGO_TARGET_DIR/debug

@@ -10,7 +10,9 @@ from graphlib import CycleError, TopologicalSorter
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[2]
-NOT_CODE = re.compile(r"""//.*|r(#+)"[\s\S]*?"\1|'(?:\\.|[^\\'])'|"(?:\\[\s\S]|[^"\\])*\"""")
+NOT_CODE = re.compile(
+    r"""//.*|r(#+)"[\s\S]*?"\1|'(?:\\.|[^\\'])'|"(?:\\[\s\S]|[^"\\])*\""""
+)
 INLINE_TESTS = re.compile(r"\bmod tests \{[\s\S]*")
 USE = re.compile(r"(pub(?:\([^)]*\))? )?\buse ([^;$]+);")
 PATH = re.compile(r"(?<![\w:$])\w+(?:::\w+)+")
@@ -45,7 +47,11 @@ class Crate:
             if module[-1] in ("mod", "lib", "main"):
                 module = module[:-1]
             code = INLINE_TESTS.sub("", NOT_CODE.sub("", file.read_text()))
-            uses = [(public, *use) for public, tree in USE.findall(code) for use in expand(tree)]
+            uses = [
+                (public, *use)
+                for public, tree in USE.findall(code)
+                for use in expand(tree)
+            ]
             body = USE.sub("", code)
             self.files[module] = file
             self.names[module] = {name: path for _, name, path in uses}
@@ -65,7 +71,9 @@ class Crate:
             elif (*module, name) in self.files:
                 module = (*module, name)
             elif name in self.names[module] and self.is_local(module, name):
-                return self.resolve(module, self.names[module][name] + path[depth + 1 :])
+                return self.resolve(
+                    module, self.names[module][name] + path[depth + 1 :]
+                )
             elif name != "self":
                 return module if depth else None
         # A module's own name: the paths that go through it count.
@@ -100,11 +108,16 @@ def cycles(source):
 
 def main():
     sources = [Path(name).resolve() for name in sys.argv[1:]] or [
-        source for top in ("sdk", "integrations", "examples") for source in ROOT.glob(f"{top}/*/src")
+        source
+        for top in ("sdk", "integrations", "examples")
+        for source in ROOT.glob(f"{top}/*/src")
     ]
     found = [(source, files) for source in sorted(sources) for files in cycles(source)]
     for source, files in found:
-        print(f"{source.parent.name}:", " uses ".join(str(file.relative_to(source)) for file in files))
+        print(
+            f"{source.parent.name}:",
+            " uses ".join(str(file.relative_to(source)) for file in files),
+        )
     print(f"{len(found)} import circles in {len(sources)} crates")
     sys.exit(bool(found))
 

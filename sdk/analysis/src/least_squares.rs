@@ -50,7 +50,7 @@ impl<const N: usize> Equations<N> {
     }
 
     /// Solves for the weights, by Murty's pivoting method. Every term must have been regularized
-    /// with [`pull`](Self::pull), or collinear terms have no unique solution. A term that was never
+    /// with [`Self::regularize`], or collinear terms have no unique solution. A term that was never
     /// observed gets the weight 0.
     pub fn solve(&self) -> [f64; N] {
         let mut is_free: [bool; N] = std::array::from_fn(|index| self.gram[index][index] > 0.0);
