@@ -406,12 +406,12 @@ fn on_one_thread_layers_go_to_the_meter_that_opened_last() -> Result<()> {
 fn one_meter_takes_steps_from_several_threads_and_counts_strays() -> Result<()> {
     try_alone(|| {
         let bench = Bench::new();
-        let meter = bench.meter();
+        let (meter, weight) = (bench.meter(), variable());
         std::thread::scope(|scope| {
             for _ in 0..2 {
                 scope.spawn(|| {
                     let _step = meter.step();
-                    backward(&layer("worker", || variable().sqr()).unwrap()).unwrap();
+                    backward(&layer("worker", || weight.sqr()).unwrap()).unwrap();
                 });
             }
             scope.spawn(|| (0..1000).for_each(|_| layer("stray", || ())));
