@@ -107,7 +107,7 @@ fn cost(timing: &Timing, machine: &str, prior: &Prior) -> Result<[f64; 2], Error
             "the timing is not of a whole step".to_owned(),
         ));
     };
-    let (mut prices, mut list) = (Prices::default(), tempfile::NamedTempFile::new()?);
+    let (prices, mut list) = (Prices::default(), tempfile::NamedTempFile::new()?);
     let usd = prices
         .quote(&prices.find(machine, None, false)?)?
         .usd_per_hour();
@@ -116,7 +116,7 @@ fn cost(timing: &Timing, machine: &str, prior: &Prior) -> Result<[f64; 2], Error
         "machine,gpu,price\nmeasured,{},{usd}",
         timing.case.device.name
     )?;
-    prices.add_file(list.path())?;
+    let prices = Prices::with_files(&[list.path().into()], |_| {})?;
     let request = PredictionRequest {
         model: Some(model.into()),
         batch: Some(workload.batch as u64),

@@ -188,14 +188,21 @@ impl Predictor {
         })
     }
 
-    /// The memory that programs can use on `device`, which the user called `name`. What the driver
-    /// reported to a run is preferred, since GPUs of one name come in several sizes.
+    /// The memory that programs can use on `device`, which the user called `name`.
+    ///
+    /// GPUs of one model come in several sizes. The driver's name for a run's GPU means that very
+    /// GPU. Any other name may mean that one or the table's, so the smaller counts.
     pub(crate) fn usable_bytes(&self, name: &str, device: &Device) -> Option<f64> {
         let is_named = |gpu: &&Device| gpu.name.eq_ignore_ascii_case(name);
-        match self.recorded_gpus().rfind(is_named) {
-            Some(gpu) => gpu.usable_bytes(),
-            None => Some(device.usable_bytes()? - DRIVER_BYTES),
+        if let Some(gpu) = self.recorded_gpus().rfind(is_named) {
+            return gpu.usable_bytes();
         }
+        let is_same_model =
+            |gpu: &&Device| self.gpus.find(&gpu.name).is_ok_and(|row| row == *device);
+        let recorded = self.recorded_gpus().rfind(is_same_model);
+        let in_table = device.usable_bytes().map(|total| total - DRIVER_BYTES);
+        let sizes = [recorded.and_then(Device::usable_bytes), in_table];
+        sizes.into_iter().flatten().reduce(f64::min)
     }
 
     /// The GPUs as the driver described them to runs, oldest first.

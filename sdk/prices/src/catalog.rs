@@ -7,6 +7,7 @@ use candle_meter_input::{Error, in_file, invalid, read_file};
 
 use crate::google_json::{MAX_FILE_MIB, parse_messages};
 use crate::machines::{built_in_rates, google_machine_size};
+use crate::pagination::Pagination;
 use crate::quote::{Quote, QuotePart};
 use crate::rate::{Item, Rate, Rates, Resource};
 use crate::shape::Shape;
@@ -36,22 +37,23 @@ impl Prices {
     /// The built-in prices, overridden by those in `files`. `on_empty` is called for each file that
     /// has no usable price.
     pub fn with_files(files: &[PathBuf], mut on_empty: impl FnMut(&Path)) -> Result<Self, Error> {
-        let mut prices = Self::default();
+        let (mut prices, mut pagination) = (Self::default(), Pagination::default());
         for path in files {
-            if prices.add_file(path)? == 0 {
+            if prices.add_file(path, &mut pagination)? == 0 {
                 on_empty(path);
             }
         }
+        pagination.check_complete()?;
         Ok(prices)
     }
 
     /// Adds a user's CSV file, a SkyPilot catalog or saved pages of Cloud Billing's SKUs. Returns
     /// the number of prices in it.
-    pub fn add_file(&mut self, path: &Path) -> Result<usize, Error> {
+    fn add_file(&mut self, path: &Path, pagination: &mut Pagination) -> Result<usize, Error> {
         let rates = in_file(path, || {
             let text = read_file(path, MAX_FILE_MIB)?;
             match text.trim_start().starts_with(['{', '[']) {
-                true => skus::read(parse_messages(&text, &mut |_, _| {})?),
+                true => skus::read(parse_messages(&text, path, pagination)?),
                 false => price_list::read(&text, path),
             }
         })?;

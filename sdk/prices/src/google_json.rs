@@ -1,9 +1,13 @@
 //! Parses what gcloud and Google's REST APIs print, which is JSON by the rules of protocol buffers.
 //! Cloud Billing's SKUs and Vertex AI's jobs are both read through it.
 
+use std::path::Path;
+
 use candle_meter_input::{Error, excerpt, invalid, require};
 use serde::Deserialize;
 use serde_json::{Deserializer, Map, Value};
+
+use crate::pagination::Pagination;
 
 /// The size limit of a file of prices or of jobs.
 pub const MAX_FILE_MIB: u64 = 256;
@@ -39,15 +43,21 @@ impl TryFrom<Value> for Int64 {
 }
 
 /// Receives each page of a list, with the name of the field that holds its messages, if it has any.
-pub type OnPage<'a> = &'a mut dyn FnMut(&Value, Option<&str>);
+type OnPage<'a> = &'a mut dyn FnMut(&Value, Option<&str>);
 
 /// Returns every message in `text`, which may hold one, several in a row, arrays or pages of lists.
-pub fn parse_messages(text: &str, on_page: OnPage<'_>) -> Result<Vec<Value>, Error> {
+/// It notes the pages in `pagination`, as those of the file `path`.
+pub fn parse_messages(
+    text: &str,
+    path: &Path,
+    pagination: &mut Pagination,
+) -> Result<Vec<Value>, Error> {
     require!(
         text.trim_start().starts_with(['{', '[']),
         "it is not JSON: run gcloud with --format=json"
     );
     let mut messages = Vec::new();
+    let on_page: OnPage<'_> = &mut |page, field| pagination.add(page, field, path);
     for value in Deserializer::from_str(text).into_iter() {
         unpack(normalize(value?), on_page, &mut messages);
     }

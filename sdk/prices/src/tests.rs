@@ -7,12 +7,13 @@ use candle_meter_input::Error;
 use crate::*;
 
 fn with(files: &[(&str, &str)]) -> Result<Prices, Error> {
-    let (folder, mut prices) = (tempfile::tempdir().unwrap(), Prices::default());
-    for (name, text) in files {
-        std::fs::write(folder.path().join(name), text).unwrap();
-        prices.add_file(&folder.path().join(name))?;
-    }
-    Ok(prices)
+    let folder = tempfile::tempdir().unwrap();
+    let write = |(name, text): &(&str, &str)| {
+        let path = folder.path().join(name);
+        std::fs::write(&path, text).unwrap();
+        path
+    };
+    Prices::with_files(&files.iter().map(write).collect::<Vec<_>>(), |_| {})
 }
 
 /// The hourly price of a machine, rounded to nine digits.
@@ -166,60 +167,73 @@ fn a_spreadsheets_number_for_a_day_is_that_day() {
 
 #[test]
 fn skus_come_in_pages_and_vertex_adds_its_fee_to_compute_engines_spot_price() {
-    let page = |skus: &[Value]| json!({"skus": skus, "nextPageToken": "more"}).to_string();
+    let page =
+        |token: &str, skus: &[Value]| json!({"skus": skus, "nextPageToken": token}).to_string();
     let flat =
         |description, usage, unit, nanos| sku(description, usage, unit, &[(0.0, "0", nanos)]);
-    let pages = page(&[
-        flat(
-            "Spot Preemptible E2 Instance Core running in Americas",
-            "Preemptible",
-            "h",
-            10_000_000,
-        ),
-        flat(
-            "Spot Preemptible E2 Instance Ram running in Americas",
-            "Preemptible",
-            "GiBy.h",
-            1_000_000,
-        ),
-        flat(
-            "Spot Preemptible E2 Custom Instance Core running in Americas",
-            "Preemptible",
-            "h",
-            9,
-        ),
-        flat(
-            "Commitment v1: Nvidia Tesla T4 GPU in Americas for 1 Year",
-            "Commit1Yr",
-            "h",
-            9,
-        ),
-    ]) + &page(&[
-        flat(
-            "Vertex AI: Training/Pipelines Management fee on E2 Instance Core in Iowa",
-            "OnDemand",
-            "h",
-            4_000_000,
-        ),
-        flat(
-            "Vertex AI: Training/Pipelines Management fee on E2 Instance RAM in Iowa",
-            "OnDemand",
-            "GiBy.h",
-            500_000,
-        ),
-        flat(
-            "Vertex AI: Online/Batch Prediction Nvidia Tesla T4 GPU running in Iowa",
-            "OnDemand",
-            "h",
-            9,
-        ),
-        sku(
-            "Vertex AI: Training/Pipelines on NVIDIA H100 80GB in Iowa",
-            "OnDemand",
-            "h",
-            &[(0.0, "10", 500_000_000)],
-        ),
-    ]);
+    let first = page(
+        "more",
+        &[
+            flat(
+                "Spot Preemptible E2 Instance Core running in Americas",
+                "Preemptible",
+                "h",
+                10_000_000,
+            ),
+            flat(
+                "Spot Preemptible E2 Instance Ram running in Americas",
+                "Preemptible",
+                "GiBy.h",
+                1_000_000,
+            ),
+            flat(
+                "Spot Preemptible E2 Custom Instance Core running in Americas",
+                "Preemptible",
+                "h",
+                9,
+            ),
+            flat(
+                "Commitment v1: Nvidia Tesla T4 GPU in Americas for 1 Year",
+                "Commit1Yr",
+                "h",
+                9,
+            ),
+        ],
+    );
+    let last = page(
+        "",
+        &[
+            flat(
+                "Vertex AI: Training/Pipelines Management fee on E2 Instance Core in Iowa",
+                "OnDemand",
+                "h",
+                4_000_000,
+            ),
+            flat(
+                "Vertex AI: Training/Pipelines Management fee on E2 Instance RAM in Iowa",
+                "OnDemand",
+                "GiBy.h",
+                500_000,
+            ),
+            flat(
+                "Vertex AI: Online/Batch Prediction Nvidia Tesla T4 GPU running in Iowa",
+                "OnDemand",
+                "h",
+                9,
+            ),
+            sku(
+                "Vertex AI: Training/Pipelines on NVIDIA H100 80GB in Iowa",
+                "OnDemand",
+                "h",
+                &[(0.0, "10", 500_000_000)],
+            ),
+        ],
+    );
+    let without_fees = with(&[("first.json", &first)]).err().unwrap();
+    assert!(without_fees.to_string().contains("last page is missing"));
+    assert!(with(&[("last.json", &last), ("first.json", &first)]).is_ok());
+
+    let pages = first + &last;
     let prices = with(&[("skus.json", &pages)]).unwrap();
     assert_eq!(
         hourly(&prices, "gcp:e2-standard-4:europe-west4:spot"),

@@ -12,6 +12,7 @@ use crate::gpu::{Gpu, Machine, Status, lock};
 use crate::{DEMAND, SETTINGS, Settings, TWO_CARDS};
 
 const SLICE: usize = 1000;
+const IDLE_W: f64 = 50.0;
 const POWER_INSTANT: u32 = 186;
 const GPU_SCOPE: u32 = 0;
 const MODULE_SCOPE: u32 = 1;
@@ -29,11 +30,14 @@ static MACHINE: LazyLock<Machine> = LazyLock::new(|| {
         .ok()
         .and_then(|watts| watts.parse().ok());
     let (demand_w, limit_w) = (
-        demand_w.unwrap_or(50.0),
+        demand_w.unwrap_or(IDLE_W),
         f64::from(Settings::now().limit_mw) / 1e3,
     );
     let has_two = std::env::var_os(TWO_CARDS).is_some();
     let mut gpu = Gpu::new(has_two.into(), limit_w.min(demand_w));
+    if demand_w <= IDLE_W {
+        gpu.utilization_percent = 0;
+    }
     gpu.throttle_reasons = if demand_w > limit_w { POWER_CAP } else { 0 };
     // Its steady power then integrates exactly, whichever clock the process that reads it is on.
     gpu.failures

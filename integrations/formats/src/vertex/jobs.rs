@@ -5,13 +5,12 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use candle_meter_input::{Error, in_file, read_file, require};
-use candle_meter_prices::{MAX_FILE_MIB, parse_messages};
+use candle_meter_prices::{MAX_FILE_MIB, Pagination, parse_messages};
 use candle_meter_report::StoredRun;
 use serde::Deserialize;
 use serde_json::Value;
 
 use super::messages::{Job, resource_key};
-use super::pagination::Pagination;
 use super::utilization::Utilization;
 
 /// The jobs in a set of files, with their GPU utilisation.
@@ -29,8 +28,7 @@ impl Jobs {
         for path in paths {
             in_file(path, || {
                 let text = read_file(path, MAX_FILE_MIB)?;
-                let mut on_page = |page: &_, field: Option<&_>| pagination.add(page, field, path);
-                for message in parse_messages(&text, &mut on_page)? {
+                for message in parse_messages(&text, path, &mut pagination)? {
                     match message.get("metric") {
                         Some(_) => this.utilization.add_series(&message)?,
                         None => messages.push(parse_job(message, path)?),

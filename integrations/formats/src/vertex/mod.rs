@@ -5,7 +5,6 @@ mod bill;
 mod biller;
 mod jobs;
 mod messages;
-mod pagination;
 mod pools;
 mod tiers;
 mod utilization;

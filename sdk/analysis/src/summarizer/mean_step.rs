@@ -44,11 +44,11 @@ impl MeanStep {
     }
 
     pub(super) fn breakdown(&self) -> Breakdown {
-        mean(&self.parts, self.steps)
+        Breakdown::mean(&self.parts, self.steps)
     }
 
     pub(super) fn host_breakdown(&self) -> Option<Breakdown> {
-        self.host.map(|host| mean(&host, self.steps))
+        self.host.map(|host| Breakdown::mean(&host, self.steps))
     }
 
     /// The layer table. Each layer's share of the forward and backward time is its share in
@@ -103,15 +103,4 @@ fn with_eval_forward(mut all: Parts, seen: Nanos, sampled: Nanos, sampled_other:
         }
     }
     all
-}
-
-fn mean(parts: &Parts, steps: u64) -> Breakdown {
-    let mean = |sum: Nanos| sum.as_millis() / steps as f64;
-    Breakdown {
-        data: Some(mean(parts.data_ns)),
-        forward: parts.forward_ns.map(mean),
-        backward: parts.backward_ns.map(mean),
-        optimizer: parts.optimizer_ns.map(mean),
-        other: Some(mean(parts.other_ns + parts.meter_ns)),
-    }
 }

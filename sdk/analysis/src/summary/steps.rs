@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use candle_meter_record::Basis;
+use candle_meter_record::{Basis, Nanos, Parts};
 use serde::{Deserialize, Serialize};
 
 use super::energy::Usage;
@@ -148,6 +148,19 @@ pub struct Breakdown {
 }
 
 impl Breakdown {
+    /// The mean of `steps` steps, whose times add up to `parts`.
+    #[doc(hidden)]
+    pub fn mean(parts: &Parts, steps: u64) -> Self {
+        let mean = |sum: Nanos| sum.as_millis() / steps as f64;
+        Self {
+            data: Some(mean(parts.data_ns)),
+            forward: parts.forward_ns.map(mean),
+            backward: parts.backward_ns.map(mean),
+            optimizer: parts.optimizer_ns.map(mean),
+            other: Some(mean(parts.other_ns + parts.meter_ns)),
+        }
+    }
+
     /// The sum of the known parts: the time of the whole step.
     ///
     /// ```

@@ -126,10 +126,16 @@ fn a_card_that_no_table_has_goes_by_its_driver_and_never_by_another_card() {
         .replace("\n", "");
     store("laptop", "GeForce RTX 4080 Laptop GPU", &specs);
     store("larger", "NVIDIA GeForce RTX 3080", &specs);
+    store("smaller", "NVIDIA GeForce RTX 3090", &specs);
     store("undescribed", "GeForce RTX 4080 Laptop GPU", "");
 
     folder.json("laptop --save saved.json");
-    for source in ["laptop", "larger", "--predictor saved.json --dtype f32"] {
+    for source in [
+        "laptop",
+        "larger",
+        "smaller --gpu 3090",
+        "--predictor saved.json --dtype f32",
+    ] {
         let answer = folder.json(source);
         assert_eq!(answer["memory"]["available_bytes"], 11_776_u64 << 20);
     }

@@ -68,12 +68,17 @@ impl Lab {
             .env("CANDLE_METER_CPU_TDP", "1");
         command.stdout(Stdio::piped()).stderr(Stdio::piped());
         if arguments != "--restore" {
+            let watts = if arguments.contains("watts=") {
+                "{watts}"
+            } else {
+                "300"
+            };
             command.args([
                 "--format=json",
                 "--",
                 "env",
                 "TRIAL={how}",
-                &format!("{DEMAND}=300"),
+                &format!("{DEMAND}={watts}"),
             ]);
             command
                 .arg(std::env::current_exe().unwrap())
@@ -287,10 +292,26 @@ fn a_sweep_keeps_to_one_card_that_the_job_may_use() {
             uuid(card)
         ))
     };
-    let hidden = on(0).env("CUDA_VISIBLE_DEVICES", uuid(1)).output().unwrap();
-    assert!(said(&hidden).contains("allows only"), "{}", said(&hidden));
-    assert!(on(0).output().unwrap().status.success());
+    let among = |visible: &str| on(0).env("CUDA_VISIBLE_DEVICES", visible).output().unwrap();
+    for visible in [&uuid(1), "1", "1,2,", "-1"] {
+        let hidden = among(visible);
+        assert!(said(&hidden).contains("allows only"), "{}", said(&hidden));
+    }
+    for visible in [&uuid(0), "1, 0"] {
+        assert!(among(visible).status.success());
+    }
     assert!(said(&on(1).output().unwrap()).contains("on another GPU"));
+}
+
+#[test]
+fn caps_are_not_compared_on_a_gpu_that_the_trials_leave_idle() {
+    let lab = lab();
+    let arguments =
+        "--vary how=works --vary watts=50 --repeats 1 --change-hardware --power-cap 200,300";
+    let output = lab.command(arguments).output().unwrap();
+    assert_eq!(output.status.code(), Some(2));
+    assert!(said(&output).contains("GPU idle"), "{}", said(&output));
+    lab.assert_put_back();
 }
 
 #[test]

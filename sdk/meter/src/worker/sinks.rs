@@ -145,20 +145,14 @@ impl UserSinks {
     }
 
     fn step_event(&self, step: &Step) -> StepEvent {
-        let (parts, values) = (&step.parts, &step.values);
-        let mut breakdown_ms = Breakdown::default();
-        breakdown_ms.data = Some(parts.data_ns.as_millis());
-        breakdown_ms.forward = parts.forward_ns.map(Nanos::as_millis);
-        breakdown_ms.backward = parts.backward_ns.map(Nanos::as_millis);
-        breakdown_ms.optimizer = parts.optimizer_ns.map(Nanos::as_millis);
-        breakdown_ms.other = Some((parts.other_ns + parts.meter_ns).as_millis());
+        let values = &step.values;
         let named = values.named.iter();
         StepEvent {
             index: step.index,
             phase: step.phase.clone(),
             training: step.training,
             warmup: step.warmup,
-            breakdown_ms,
+            breakdown_ms: Breakdown::mean(&step.parts, 1),
             data_basis: step.data_basis,
             clock: self.clock,
             samples: values.samples,

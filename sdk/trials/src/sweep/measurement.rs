@@ -75,12 +75,25 @@ impl Metrics {
 }
 
 impl Measurement {
-    /// Reads the run in `runs`. With `needs_gpu`, it fails if the run trained on a GPU other than
-    /// the measured one.
+    /// Reads the run in `runs`. With `needs_gpu`, it fails if the run did not train on the
+    /// measured GPU.
     pub(super) fn read(runs: &Path, needs_gpu: bool) -> Result<Self, Error> {
         let run = open_single_run(runs)?.summary();
         if let Some(finding) = run.finding(FindingCode::NoGpuEnergy).filter(|_| needs_gpu) {
             return Err(Error::unusable_run(finding.message.trim_end_matches('.')));
+        }
+        let gpus = run
+            .energy
+            .components
+            .iter()
+            .filter_map(|part| part.gpu.as_ref());
+        let utilization = gpus
+            .filter_map(|gpu| gpu.utilization_percent)
+            .reduce(f64::max);
+        // The device alone proves nothing: it is also `cpu` if the program did not name one.
+        if needs_gpu && run.device == "cpu" && utilization == Some(0.0) {
+            let problem = "the run trains on the CPU, and left the sweep's GPU idle";
+            return Err(Error::unusable_run(problem));
         }
         let Some(total_j) = run.energy.total_j else {
             return Err(Error::unusable_run("the run recorded no energy"));

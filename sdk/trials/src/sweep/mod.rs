@@ -18,7 +18,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::Duration;
 
-use candle_meter_energy::{GpuChoice, SensorChoice};
+use candle_meter_energy::{Driver, GpuChoice, SensorChoice};
 
 pub use self::design::{Axis, Design, Ramp, Setting};
 use self::gpu_control::GpuGuard;
@@ -120,14 +120,25 @@ impl Sweep<'_> {
     /// Fails if the chosen GPU is not among those that a scheduler has given this job.
     fn require_visible_gpu(&self) -> Result<(), Error> {
         let visible = std::env::var(VISIBLE_DEVICES).unwrap_or_default();
-        if let Some(uuid) = &self.gpu
-            && visible.starts_with("GPU-")
-            && !visible.split(',').any(|name| uuid.starts_with(name.trim()))
-        {
-            let problem = format!("--gpu is {uuid}, but {VISIBLE_DEVICES} allows only {visible}");
-            return Err(Error::InvalidSweep(problem));
+        let Some(uuid) = &self.gpu else {
+            return Ok(());
+        };
+        if visible.is_empty() || visible.starts_with("MIG-") {
+            return Ok(());
         }
-        Ok(())
+        // CUDA's order is NVML's unless the GPUs differ in speed.
+        let uuids = Driver::find(gpu_control::nvml_library().as_deref())?.uuids;
+        let is_chosen = |entry: &str| match entry.parse::<usize>() {
+            Ok(index) => uuids.get(index) == Some(uuid),
+            Err(_) => !entry.is_empty() && uuid.starts_with(entry),
+        };
+        if visible.split(',').map(str::trim).any(is_chosen) {
+            return Ok(());
+        }
+        Err(Error::InvalidSweep(format!(
+            "--gpu is {uuid}, but {VISIBLE_DEVICES} allows only {visible}. If you may use that \
+             GPU, set the variable to its UUID"
+        )))
     }
 
     fn run_trial(

@@ -1,5 +1,5 @@
 //! Checks that the files hold the last page of every paginated list, so that a bill does not
-//! silently leave jobs out.
+//! silently leave out jobs or fees.
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
@@ -7,9 +7,9 @@ use std::path::{Path, PathBuf};
 use candle_meter_input::{Error, invalid};
 use serde_json::Value;
 
-/// The pages seen so far.
+/// The pages that [`parse_messages`](crate::parse_messages) has seen so far.
 #[derive(Default)]
-pub(super) struct Pagination {
+pub struct Pagination {
     /// By the kind and the parent of their items. Empty pages, which show neither, are under `""`.
     lists: BTreeMap<String, List>,
     /// Each of these can be the last page of any one list.
@@ -25,7 +25,7 @@ struct List {
 
 impl Pagination {
     /// Notes a page of the file `path`. `field` is the one that holds its items.
-    pub(super) fn add(&mut self, page: &Value, field: Option<&str>, path: &Path) {
+    pub(crate) fn add(&mut self, page: &Value, field: Option<&str>, path: &Path) {
         let token = page["nextPageToken"].as_str();
         let is_last = token.is_none_or(str::is_empty);
         let name = list_name(page, field);
@@ -41,7 +41,7 @@ impl Pagination {
     }
 
     /// Fails if a list continues past the pages that were read.
-    pub(super) fn check_complete(&self) -> Result<(), Error> {
+    pub fn check_complete(&self) -> Result<(), Error> {
         // An empty page may belong to any list, so it needs an end only if there is no other list.
         let mut unfinished = self
             .lists
@@ -52,8 +52,8 @@ impl Pagination {
             .filter_map(|(_, list)| list.unfinished_in.as_ref());
         match unfinished.nth(self.empty_last_pages) {
             Some(path) => Err(invalid!(
-                "{}: it has a nextPageToken, and the list's last page is missing. Add the other \
-                 pages, or save the whole list with gcloud",
+                "{}: it has a nextPageToken, and the list's last page is missing. Fetch pages \
+                 until one has no token, and give them all",
                 path.display()
             )),
             None => Ok(()),
