@@ -7,7 +7,7 @@ use proptest::collection::vec;
 use proptest::prelude::*;
 use proptest::test_runner::TestRunner;
 
-use crate::support::{Bench, input, on_manual_clock, row, seeded, variable, warnings};
+use crate::support::{Bench, alone, input, on_manual_clock, row, seeded, variable, warnings};
 
 #[derive(Clone, Debug)]
 enum Program {
@@ -164,7 +164,8 @@ fn probes_do_not_deepen_a_wide_graph() {
     let wide = || {
         let (bench, weight) = (Bench::new(), variable());
         let summary = bench.train(|| {
-            let leaves = (0..10_000).map(|_| layer("leaf", || weight.sqr()));
+            // With a product here, candle's own sum of the gradients would be a deep graph.
+            let leaves = (0..10_000).map(|_| layer("leaf", || weight.affine(2.0, 0.0)));
             let mut terms = leaves.collect::<Result<Vec<_>>>()?;
             while terms.len() > 1 {
                 let sums = terms.chunks(2).map(|pair| &pair[0] + &pair[pair.len() - 1]);
@@ -174,8 +175,11 @@ fn probes_do_not_deepen_a_wide_graph() {
         });
         (row(&summary, "leaf").calls, row(&summary, "leaf").nodes)
     };
-    let thread = std::thread::Builder::new()
-        .stack_size(512 << 10)
-        .spawn(wide);
-    assert_eq!(thread.unwrap().join().unwrap(), (10_000.0, Some(10_000)));
+    // Among other tests, glibc may reuse a larger stack.
+    alone(|| {
+        let thread = std::thread::Builder::new()
+            .stack_size(512 << 10)
+            .spawn(wide);
+        assert_eq!(thread.unwrap().join().unwrap(), (10_000.0, Some(10_000)));
+    });
 }
