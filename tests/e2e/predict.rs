@@ -96,12 +96,17 @@ fn a_run_has_a_forecast_while_it_goes_and_its_errors_when_it_is_done() {
             .unwrap();
         assert_eq!(meter.progress().remaining_s, None);
         nap(1000);
-        train(&bench, &meter, 20);
-        // The worker's next look.
+        train(&bench, &meter, 15);
+        // The worker looks at the steps only every 100 ms. The time left is still right to one step.
+        for steps_left in (20..25).rev() {
+            train(&bench, &meter, 1);
+            let left_s = meter.progress().remaining_s.unwrap().value;
+            let error_s = left_s - 0.01 * f64::from(steps_left);
+            assert!((-1e-9..0.0101).contains(&error_s), "{steps_left}: {left_s}");
+        }
         nap(100);
         let progress = meter.progress();
         assert_eq!(progress.steps, 20);
-        assert_exact(progress.remaining_s.map(|left| left.value), 0.2);
         assert!(progress.to_string().contains(" left, "));
         let checks = summarize(bench.dir.path()).unwrap().forecast.checks;
         let errors = checks

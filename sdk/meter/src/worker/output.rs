@@ -10,6 +10,7 @@ use candle_meter_analysis::{Diagnostics, Progress, Summarizer, Summary};
 use candle_meter_codecarbon as codecarbon;
 use candle_meter_codecarbon::Row;
 use candle_meter_energy::SamplerEvent;
+use candle_meter_record::clock::{self, Instant};
 use candle_meter_record::{End, Finding, Nanos, Record, RecordSink as _, RunWriter};
 
 use super::export::Export;
@@ -24,8 +25,8 @@ use crate::warning::{Logger, Warning};
 #[derive(Clone, Default)]
 pub(super) struct SharedSummary {
     summarizer: Arc<Mutex<Summarizer>>,
-    /// A copy, so that the training thread never waits for the summarizer.
-    progress: Arc<Mutex<Progress>>,
+    /// A copy, so that the training thread never waits for the summarizer, and when it was made.
+    progress: Arc<Mutex<Option<(Progress, Instant)>>>,
 }
 
 impl SharedSummary {
@@ -34,7 +35,13 @@ impl SharedSummary {
     }
 
     pub(super) fn progress(&self) -> Progress {
-        lock(&self.progress).clone()
+        let Some((mut progress, copied_at)) = lock(&self.progress).clone() else {
+            return Progress::default();
+        };
+        let age_s = clock::since(copied_at).as_secs_f64();
+        let count_down = |left_s: f64| (left_s - age_s).max(0.0);
+        progress.remaining_s = progress.remaining_s.map(|left| left.map(count_down));
+        progress
     }
 
     fn lock(&self) -> MutexGuard<'_, Summarizer> {
@@ -194,7 +201,7 @@ impl Output {
 
     fn flush(&mut self) {
         let progress = self.summary.lock().progress();
-        *lock(&self.summary.progress) = progress;
+        *lock(&self.summary.progress) = Some((progress, clock::now()));
         if let Err(error) = self.file.flush() {
             self.warn(Warning::RunFile(self.folder.clone(), error));
         } else if self.file.was_disturbed() {
