@@ -82,13 +82,9 @@ impl Measurement {
         if let Some(finding) = run.finding(FindingCode::NoGpuEnergy).filter(|_| needs_gpu) {
             return Err(Error::unusable_run(finding.message.trim_end_matches('.')));
         }
-        let gpus = run
-            .energy
-            .components
-            .iter()
-            .filter_map(|part| part.gpu.as_ref());
-        let utilization = gpus
-            .filter_map(|gpu| gpu.utilization_percent)
+        let components = || run.energy.components.iter();
+        let utilization = components()
+            .filter_map(|component| component.gpu.as_ref()?.utilization_percent)
             .reduce(f64::max);
         // The device alone proves nothing: it is also `cpu` if the program did not name one.
         if needs_gpu && run.device == "cpu" && utilization == Some(0.0) {
@@ -129,7 +125,6 @@ impl Measurement {
             samples = Some(served);
             tokens = inference.new_tokens.map(|each| served.saturating_mul(each));
         }
-        let components = || run.energy.components.iter();
         let gpus = components().filter(|component| component.gpu.is_some());
         let mut throttles = components().filter_map(|gpu| gpu.gpu.as_ref()?.throttled_s.as_ref());
         let basis = components().map(|component| component.basis).min();
