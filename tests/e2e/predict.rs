@@ -107,6 +107,7 @@ fn a_run_has_a_forecast_while_it_goes_and_its_errors_when_it_is_done() {
         nap(100);
         let progress = meter.progress();
         assert_eq!(progress.steps, 20);
+        assert_exact(progress.remaining_s.map(|left| left.value), 0.2);
         assert!(progress.to_string().contains(" left, "));
         let checks = summarize(bench.dir.path()).unwrap().forecast.checks;
         let errors = checks

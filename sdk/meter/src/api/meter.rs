@@ -200,7 +200,7 @@ impl Meter {
     pub fn progress(&self) -> Progress {
         self.running
             .as_ref()
-            .map(|running| running.worker.progress())
+            .map(|running| running.worker.progress(running.session.has_backlog()))
             .unwrap_or_default()
     }
 

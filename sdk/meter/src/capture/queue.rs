@@ -102,6 +102,10 @@ impl TraceSender {
         self.worker = Some(worker);
     }
 
+    pub(super) fn has_backlog(&self) -> bool {
+        self.shared.backlog.load(Relaxed) > 0
+    }
+
     pub(crate) fn is_congested(&self) -> bool {
         self.shared.backlog.load(Relaxed) > CONGESTED_AT
     }

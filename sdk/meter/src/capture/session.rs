@@ -74,6 +74,11 @@ impl Session {
         self.running.load(Relaxed)
     }
 
+    /// Whether there are steps or phases that the worker has not read yet.
+    pub(crate) fn has_backlog(&self) -> bool {
+        self.queue.has_backlog()
+    }
+
     pub(super) fn variables(&self) -> MutexGuard<'_, VariableMaps> {
         lock(&self.variables)
     }

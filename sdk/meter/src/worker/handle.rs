@@ -83,8 +83,8 @@ impl Worker {
         let _ = self.final_records.send(record);
     }
 
-    pub(crate) fn progress(&self) -> Progress {
-        self.summary.progress()
+    pub(crate) fn progress(&self, has_backlog: bool) -> Progress {
+        self.summary.progress(has_backlog)
     }
 
     pub(crate) fn stop(self, ending: Ending) -> Summary {

@@ -34,13 +34,17 @@ impl SharedSummary {
         self.lock().summary()
     }
 
-    pub(super) fn progress(&self) -> Progress {
+    /// With a backlog, the run has advanced since the copy, so less time is left. Without one, it
+    /// may be pausing.
+    pub(super) fn progress(&self, has_backlog: bool) -> Progress {
         let Some((mut progress, copied_at)) = lock(&self.progress).clone() else {
             return Progress::default();
         };
-        let age_s = clock::since(copied_at).as_secs_f64();
-        let count_down = |left_s: f64| (left_s - age_s).max(0.0);
-        progress.remaining_s = progress.remaining_s.map(|left| left.map(count_down));
+        if has_backlog {
+            let age_s = clock::since(copied_at).as_secs_f64();
+            let count_down = |left_s: f64| (left_s - age_s).max(0.0);
+            progress.remaining_s = progress.remaining_s.map(|left| left.map(count_down));
+        }
         progress
     }
 
