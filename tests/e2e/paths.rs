@@ -191,7 +191,15 @@ fn one_name_with_other_parameters_in_another_step_is_another_row() -> Result<()>
         let x = layer("mixture", || x.apply(&experts[index])?.apply(&router))?;
         backward(&layer("head", || heads[index].forward(&x))?)?;
     }
-    let expected = [("fresh", 1.0), ("moe", 1.0), ("cls", 0.5), ("reg", 0.5)];
+    let expected = [
+        ("fresh", 1.0),
+        ("moe", 1.0),
+        ("cls", 0.5),
+        ("moe.a", 0.5),
+        ("moe.router", 1.0),
+        ("reg", 0.5),
+        ("moe.b", 0.5),
+    ];
     assert_eq!(calls(&meter.finish()?.training.layers), expected);
     Ok(())
 }

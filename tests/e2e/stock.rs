@@ -55,7 +55,8 @@ fn bert_has_its_tree_and_is_cut_at_its_last_layer_norm() {
         });
         let layer = "layer(attn(self-attn(linear linear linear softmax) self-out(linear layer-norm)) \
                  inter(linear hidden-act) out(linear layer-norm))";
-        let expected = format!("model(embeddings(layer-norm) encoder({layer} {layer}))");
+        let expected =
+            format!("model(embeddings(layer-norm) encoder({layer} {layer})) linear loss");
         assert_eq!(tree(&summary, None), expected);
 
         assert_eq!(warnings(&summary), ["gradient-cut"]);

@@ -1,9 +1,9 @@
 //! The records of a long run on a GPU, which no clock or sensor has measured.
 
 use candle_meter_record::{
-    Basis, Call, Clock, End, Estimate, FORMAT_VERSION, Forecast, GpuState, Graph, Grid, Hardware,
-    Intensity, Interval, Layer, LayerId, Nanos, Number, Part, Parts, Phase, Reading, Record,
-    RecordSink, Run, Segment, Sensor, Step, Times, Values, Window,
+    Basis, Call, CallGraph, Clock, End, Estimate, FORMAT_VERSION, Forecast, GpuState, Grid,
+    Hardware, Intensity, Interval, Layer, LayerId, Nanos, Number, Part, Parts, Phase, Reading,
+    Record, RecordSink, Run, Segment, Sensor, Step, Times, Values, Window,
 };
 use rand::rngs::StdRng;
 use rand::{Rng, SeedableRng};
@@ -118,6 +118,7 @@ fn step(index: u64, now: u64, layers: u32, random: &mut StdRng) -> Step {
         },
         calls,
         timeline,
+        operators: None,
         detail_cost_ns: Some(Nanos(time / 5000)),
         detail_weight: None,
         traceparent: None,
@@ -137,12 +138,12 @@ fn detail(layers: u32) -> (Vec<Call>, Vec<Segment>) {
         depth: 0,
         own,
         host: Some(own),
-        graph: Some(Graph {
+        graph: Some(CallGraph {
             nodes: 12,
             activation_bytes: 1 << 28,
             shape: vec![64, 512, 4096],
             dtype: "bf16".into(),
-            ..Graph::default()
+            ..CallGraph::default()
         }),
     };
     let stretch = |part, duration_ns| {

@@ -157,6 +157,23 @@ impl TestClock for ManualClock {
         Ok(handle)
     }
 
+    /// Returns when the thread waits again, so that what it does is done at this instant.
+    fn unpark(&self, thread: &Thread) {
+        let is_it = |other: &Background| other.thread.id() == thread.id();
+        let when_parked = |state| {
+            let works = |state: &mut State| {
+                (state.background.iter()).any(|other| is_it(other) && other.deadline.is_none())
+            };
+            (self.changed.wait_while(state, works)).unwrap_or_else(PoisonError::into_inner)
+        };
+        let mut state = when_parked(self.lock());
+        if let Some(woken) = state.background.iter_mut().find(|other| is_it(other)) {
+            woken.deadline = None;
+        }
+        thread.unpark();
+        drop(when_parked(state));
+    }
+
     /// From here on the thread's sleeps move the clock, as those of a test do.
     fn unpark_to_end(&self, thread: &Thread) {
         self.forget(thread);

@@ -86,7 +86,7 @@ impl Device {
 
     /// A GPU or MIG slice as its driver describes it. Returns `None` if that leaves a figure at
     /// zero.
-    pub(crate) fn of_driver(name: &str, specs: &GpuSpecs) -> Option<Self> {
+    pub fn of_driver(name: &str, specs: &GpuSpecs) -> Option<Self> {
         let [major, minor] = specs.capability.map(f64::from);
         let mut device = Self {
             capability: Some(major + minor / 10.0),

@@ -39,40 +39,12 @@ pub(crate) fn declared(layers: &Layers, id: LayerId) -> Arc<Layer> {
 struct Subtree {
     cost: LayerCost,
     parameters: u64,
-    /// NaN if the figure of any of those layers is unknown.
-    flops: f64,
-}
-
-impl Subtree {
-    fn leaf(layer: &Layer, cost: &LayerCost) -> Self {
-        let is_table = layer.kind.to_lowercase().contains("embed");
-        let [channels, width] = cost.widths;
-        // Each element of a result is a sum over one row of the weight that made it.
-        let terms = |weight: &Vec<usize>| match **weight {
-            [] | [_] => 0.0,
-            [_, columns] if is_table && columns == width => 0.0,
-            [outputs, inputs] if outputs == width => inputs as f64,
-            [outputs, _, _, ..] if outputs == channels => {
-                weight[1..].iter().map(|&size| size as f64).product()
-            }
-            _ => f64::NAN,
-        };
-        let terms: f64 = layer.parameter_shapes.iter().map(terms).sum();
-        Self {
-            cost: *cost,
-            parameters: layer.parameters.unwrap_or(0),
-            // A term is a multiply and an add, and candle's backward pass has two products for each
-            // forward one.
-            flops: 6.0 * terms * cost.outputs as f64,
-        }
-    }
 }
 
 impl std::ops::AddAssign for Subtree {
     fn add_assign(&mut self, other: Self) {
         self.cost += other.cost;
         self.parameters = self.parameters.saturating_add(other.parameters);
-        self.flops += other.flops;
     }
 }
 
@@ -95,11 +67,13 @@ pub(crate) fn layers(
     for (id, cost) in costs.iter().rev() {
         let layer = declared(layers, *id);
         let mut subtree = inside.remove(id).unwrap_or_default();
-        subtree += Subtree::leaf(&layer, cost);
+        subtree += Subtree {
+            cost: *cost,
+            parameters: layer.parameters.unwrap_or(0),
+        };
         let Subtree {
             cost: whole,
             parameters,
-            flops,
         } = subtree;
 
         let parent = layer
@@ -114,11 +88,12 @@ pub(crate) fn layers(
         let backward_ms = whole.own.backward_ns.map(per_split_step);
         let self_backward_ms = cost.own.backward_ns.map(per_split_step);
         let total_ms = forward_ms + backward_ms.unwrap_or(0.0);
-        let flops = Some(flops / split_steps as f64).filter(|flops| flops.is_normal());
+        let flops = Some(whole.flops / split_steps as f64).filter(|flops| flops.is_normal());
         rows.push(LayerSummary {
             path: layer.path.clone(),
             parent: parent.and_then(|id| Some(layers.get(&id)?.path.clone())),
             kind: layer.kind.clone(),
+            inferred: layer.inferred,
             calls: cost.calls as f64 / steps as f64,
             total_ms,
             self_ms: self_forward_ms + self_backward_ms.unwrap_or(0.0),

@@ -21,6 +21,7 @@ mod gpu;
 mod layer_rows;
 pub mod least_squares;
 mod markdown;
+mod operator_rows;
 mod page;
 pub mod plan;
 mod progress;
@@ -41,7 +42,8 @@ pub use summarizer::{Summarizer, final_cost, is_own_work, job_cost, own_work_ms}
 pub use summary::{
     Breakdown, Component, Cost, CostPart, Emissions, Energy, ForecastCheck, ForecastSummary,
     GpuSummary, InferencePart, InferenceSummary, JobSummary, Latency, LayerSummary, MemorySummary,
-    PhaseSummary, Quantiles, RankSummary, Series, Steps, Summary, Usage,
+    OperatorSummary, PhaseSummary, Quantiles, RankSummary, Series, ShapeSummary, Steps, Summary,
+    Usage,
 };
 pub use text::{cell, page};
 pub use trace::{LayerCall, Span, Traced, Tracer};

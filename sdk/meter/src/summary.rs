@@ -15,9 +15,9 @@
 pub use candle_meter_analysis::{
     Breakdown, Component, Cost, CostPart, Emissions, Energy, ForecastCheck, ForecastSummary,
     GpuSummary, InferencePart, InferenceSummary, JobSummary, Latency, LayerSummary, MemorySummary,
-    PhaseSummary, Quantiles, RankSummary, Series, Steps, Usage,
+    OperatorSummary, PhaseSummary, Quantiles, RankSummary, Series, ShapeSummary, Steps, Usage,
 };
 pub use candle_meter_record::{
-    Basis, Clock, Estimate, Finding, Gradients, Hardware, MemoryPeaks, Place, PriceOrigin, Scope,
-    Tariff,
+    Basis, Clock, DeviceLimits, Estimate, Finding, Gradients, Hardware, MemoryPeaks, Place,
+    PriceOrigin, Scope, Tariff,
 };

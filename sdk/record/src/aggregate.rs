@@ -6,7 +6,9 @@ use std::ops::AddAssign;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Basis, Call, LayerCost, LayerId, Nanos, Part, Parts, Step, StepGroup, Times};
+use crate::{
+    Basis, Call, LayerCost, LayerId, Nanos, OperatorSums, Part, Parts, Step, StepGroup, Times,
+};
 
 /// The summed layer detail of steps that are stored without their own.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -72,6 +74,9 @@ pub struct DetailSums {
     pub detail_cost_ns: Nanos,
     /// The summed calls of each layer.
     pub costs: BTreeMap<LayerId, LayerCost>,
+    /// The summed operators of the steps that have them.
+    #[serde(default, skip_serializing_if = "OperatorSums::is_empty")]
+    pub operators: OperatorSums,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     count: Option<u64>,
     #[serde(
@@ -153,11 +158,15 @@ impl DetailSums {
             data_basis: step.data_wait_basis(),
             detail_cost_ns: step.detail_cost_ns.unwrap_or_default(),
             costs: BTreeMap::new(),
+            operators: OperatorSums::default(),
             count: Some(1),
             eval_forward: Some(EvalForward::of_step(step, weight)),
         };
         for call in step.calls.iter().filter(|_| weight > 0) {
             *self.costs.entry(call.layer).or_default() += LayerCost::from(call) * weight;
+        }
+        if let Some(operators) = step.operators.as_ref().filter(|_| weight > 0) {
+            self.operators.add_weighted(&operators.sums, weight);
         }
     }
 
@@ -190,6 +199,7 @@ impl AddAssign<&Self> for DetailSums {
         }
         self.data_basis = self.data_basis.max(other.data_basis);
         self.detail_cost_ns += other.detail_cost_ns;
+        self.operators.add_weighted(&other.operators, 1);
         for (&layer, &cost) in &other.costs {
             *self.costs.entry(layer).or_default() += cost;
         }

@@ -23,6 +23,9 @@ pub trait TestClock: Sync {
         thread: thread::Builder,
         work: Box<dyn FnOnce() + Send>,
     ) -> io::Result<JoinHandle<()>>;
+    fn unpark(&self, thread: &Thread) {
+        thread.unpark();
+    }
     fn unpark_to_end(&self, thread: &Thread);
 }
 
@@ -75,6 +78,14 @@ fn spawn_boxed(name: &str, work: Box<dyn FnOnce() + Send>) -> io::Result<JoinHan
     match INSTALLED.get() {
         None => thread.spawn(work),
         Some(clock) => clock.spawn(thread, work),
+    }
+}
+
+/// Wakes a thread from [`spawn`]. A test clock does not advance until that thread has parked again.
+pub fn unpark(thread: &Thread) {
+    match INSTALLED.get() {
+        None => thread.unpark(),
+        Some(clock) => clock.unpark(thread),
     }
 }
 

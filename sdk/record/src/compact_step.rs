@@ -69,6 +69,7 @@ impl<'a> CompactStep<'a> {
             values,
             calls,
             timeline,
+            operators: None,
             detail_cost_ns: None,
             detail_weight: None,
             traceparent: None,

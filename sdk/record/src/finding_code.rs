@@ -47,6 +47,8 @@ pub enum FindingCode {
     NoSpans,
     /// The backward pass could not be split by layer.
     WholeBackward,
+    /// Operators cannot be read or timed, so there are only the layers that the program marks.
+    NoOperators,
     /// The device cannot be timed, so the times are the host's.
     HostClock,
     /// The loss is on a GPU that the meter was not given.

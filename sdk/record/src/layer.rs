@@ -38,6 +38,9 @@ pub struct Layer {
     /// The shapes of those parameters.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub parameter_shapes: Vec<Vec<usize>>,
+    /// Whether it was found from the graph and the variables' names, and not marked by the program.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub inferred: bool,
 }
 
 /// One call of a layer. Its figures leave out the calls inside it.
@@ -54,7 +57,7 @@ pub struct Call {
     pub host: Option<Times>,
     /// What it added to the graph, if a backward pass went through it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub graph: Option<Graph>,
+    pub graph: Option<CallGraph>,
 }
 
 /// A layer's time in each direction.
@@ -95,8 +98,8 @@ impl std::ops::AddAssign for Times {
 }
 
 /// A call's part of candle's graph.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Graph {
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct CallGraph {
     /// Tensor operations that lead to the loss.
     pub nodes: u64,
     /// Bytes that their results keep alive until the backward pass ends, each storage once.
@@ -104,10 +107,20 @@ pub struct Graph {
     /// Bytes that the results would have kept alive without recomputation.
     #[serde(default, skip_serializing_if = "is_zero")]
     pub dropped_bytes: u64,
-    /// The part of those two figures that is in 4-D tensors whose last two dimensions are equal,
-    /// like attention scores.
-    #[serde(default, skip_serializing_if = "is_zero")]
-    pub square_bytes: u64,
+    /// The part of those two figures that is attention scores.
+    #[serde(rename = "square_bytes", default, skip_serializing_if = "is_zero")]
+    pub score_bytes: u64,
+    /// The floating-point operations of its products and convolutions, in both passes. NaN if they
+    /// are unknown.
+    #[serde(default = "unknown")]
+    pub flops: f64,
+    /// The rows, inputs and outputs of those products, except attention's.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub products: Vec<[f64; 3]>,
+    /// The rows, sequence length and width of its attention. Each of attention's two products has
+    /// rows × length × width terms.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub attention: Option<[f64; 3]>,
     /// The shape of the last operation's result, which is usually the layer's output.
     pub shape: Vec<usize>,
     /// Its element type, as candle names it.
@@ -118,8 +131,12 @@ fn is_zero(bytes: &u64) -> bool {
     *bytes == 0
 }
 
+fn unknown() -> f64 {
+    f64::NAN
+}
+
 /// The sum of many calls of one layer, leaving out the calls inside them.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct LayerCost {
     /// How many calls.
     pub calls: u64,
@@ -128,31 +145,32 @@ pub struct LayerCost {
     /// The same on the host's clock, if the run's is the device's.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub host: Option<Times>,
-    /// The sum of [`Graph::nodes`].
+    /// The sum of [`CallGraph::nodes`].
     pub nodes: u64,
-    /// The sum of [`Graph::activation_bytes`].
+    /// The sum of [`CallGraph::activation_bytes`].
     pub activation_bytes: u64,
-    /// The elements in the calls' results.
+    /// The sum of [`CallGraph::flops`].
     #[serde(default)]
-    pub outputs: u64,
-    /// The second dimension of the latest result, and its last.
-    #[serde(default)]
-    pub widths: [usize; 2],
+    pub flops: f64,
+    /// What release 0.1 stored in place of `flops`: the elements in the calls' results, and the
+    /// second and last dimensions of the latest. Only the migration reads them.
+    #[serde(rename = "outputs", default, skip_serializing)]
+    pub(crate) released_outputs: u64,
+    #[serde(rename = "widths", default, skip_serializing)]
+    pub(crate) released_widths: [usize; 2],
 }
 
 impl From<&Call> for LayerCost {
     fn from(call: &Call) -> Self {
         let graph = call.graph.as_ref();
-        let shape = graph.map_or(&[][..], |graph| &graph.shape);
-        let elements = (shape.iter()).fold(1, |all: u64, &size| all.saturating_mul(size as u64));
         Self {
             calls: 1,
             own: call.own,
             host: call.host,
             nodes: graph.map_or(0, |graph| graph.nodes),
             activation_bytes: graph.map_or(0, |graph| graph.activation_bytes),
-            outputs: graph.map_or(0, |_| elements),
-            widths: [shape.get(1), shape.last()].map(|size| size.copied().unwrap_or(0)),
+            flops: graph.map_or(0.0, |graph| graph.flops),
+            ..Self::default()
         }
     }
 }
@@ -167,8 +185,8 @@ impl std::ops::Mul<u64> for LayerCost {
             host: self.host.map(|host| host * factor),
             nodes: self.nodes.saturating_mul(factor),
             activation_bytes: self.activation_bytes.saturating_mul(factor),
-            outputs: self.outputs.saturating_mul(factor),
-            widths: self.widths,
+            flops: self.flops * factor as f64,
+            ..self
         }
     }
 }
@@ -182,9 +200,6 @@ impl std::ops::AddAssign for LayerCost {
         }
         self.nodes = self.nodes.saturating_add(other.nodes);
         self.activation_bytes = self.activation_bytes.saturating_add(other.activation_bytes);
-        self.outputs = self.outputs.saturating_add(other.outputs);
-        if other.outputs > 0 {
-            self.widths = other.widths;
-        }
+        self.flops += other.flops;
     }
 }

@@ -24,12 +24,14 @@ mod finding;
 mod finding_code;
 mod folder;
 mod forecast;
+mod graph;
 mod grid;
 mod host;
 mod inference;
 mod layer;
 mod memory;
 mod number;
+mod operators;
 mod power;
 mod reader;
 mod record;
@@ -47,14 +49,18 @@ pub use finding::{Finding, Gradients};
 pub use finding_code::FindingCode;
 pub use folder::{Restart, file_name, find_run_files, join_run_folder, run_folder_name};
 pub use forecast::{Estimate, Forecast, Score};
+pub use graph::{Convolution, Graph, Node, NodeWork, Operator, Work};
 pub use grid::{Grid, Hourly, Intensity, Place};
 pub use host::Host;
 pub use inference::{
     DECODE_PHASE, FORWARD_PHASE, Inference, MemoryPeaks, PREFILL_PHASE, WAIT_PHASE,
 };
-pub use layer::{Call, Graph, Layer, LayerCost, LayerId, RESERVED_KIND, Times, UNOWNED_PATH};
+pub use layer::{Call, CallGraph, Layer, LayerCost, LayerId, RESERVED_KIND, Times, UNOWNED_PATH};
 pub use memory::{Footprint, Memory, MemoryLevel, Peak, Stage};
 pub use number::Number;
+pub use operators::{
+    DeviceLimits, OperatorCost, OperatorName, OperatorSpan, OperatorSums, StepOperators, UNTRACKED,
+};
 pub use power::{GpuState, Hardware, Reading, Scope, Sensor, Window};
 pub use reader::{ReadError, RunReader};
 pub use record::{Dropped, End, OutOfStepCalls, Phase, Record, RecordSink, Reference};

@@ -6,8 +6,8 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    AggregatedDetail, Finding, Forecast, Gradients, Inference, Interval, Layer, LayerCost, LayerId,
-    Memory, Nanos, Peak, Run, Sensor, Step, Window,
+    AggregatedDetail, DeviceLimits, Finding, Forecast, Gradients, Graph, Inference, Interval,
+    Layer, LayerCost, LayerId, Memory, Nanos, Peak, Run, Sensor, Step, Window,
 };
 
 /// One fact about a run, and one line of its file.
@@ -21,6 +21,7 @@ use crate::{
 pub enum Record {
     Run(Box<Run>),
     Layer(Layer),
+    Graph(Graph),
     Step(Step),
     #[serde(rename = "folded")]
     AggregatedDetail(Box<AggregatedDetail>),
@@ -34,6 +35,7 @@ pub enum Record {
     Gradients(Gradients),
     Memory(Memory),
     Peak(Peak),
+    Limits(DeviceLimits),
     Inference(Inference),
     Dropped(Dropped),
     End(End),

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Call, Interval, Nanos, Number, Part, Segment};
+use crate::{Call, Interval, Nanos, Number, Part, Segment, StepOperators};
 
 /// The phase of the steps that are outside every named phase.
 pub const DEFAULT_PHASE: &str = "train";
@@ -50,6 +50,9 @@ pub struct Step {
     /// detailed or slow.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub timeline: Vec<Segment>,
+    /// Its operators, if it is detailed and all its backward passes were split by layer.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub operators: Option<Arc<StepOperators>>,
     /// The estimated host time spent on capturing its detail.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub detail_cost_ns: Option<Nanos>,

@@ -1,6 +1,6 @@
 //! Words the verdict: the first line of a report.
 
-use candle_meter_record::{FindingCode, RESERVED_KIND};
+use candle_meter_record::{FindingCode, RESERVED_KIND, UNTRACKED};
 use rustc_hash::FxHashMap;
 
 use crate::text::cell;
@@ -17,7 +17,10 @@ pub(super) fn without_problem(summary: &Summary) -> String {
     let warnings = with_count(summary.findings.len(), "warning");
     let benchmark = summary.inference.as_ref().map(latency);
     match benchmark.or_else(|| largest_part(&summary.training)) {
-        Some(part) => format!("No problem found{warnings}. {part}."),
+        Some(part) => {
+            let operator = slowest_operator(&summary.training).unwrap_or_default();
+            format!("No problem found{warnings}. {part}{operator}.")
+        }
         None if summary.phases.is_empty() => format!("No steps were recorded{warnings}."),
         None => format!("No problem found{warnings}."),
     }
@@ -60,4 +63,13 @@ fn largest_part(steps: &Steps) -> Option<String> {
         cell::name(name, 24).trim_end(),
         if is_layer { " layers" } else { "" },
     ))
+}
+
+/// A clause that names the operator that takes the most time.
+fn slowest_operator(steps: &Steps) -> Option<String> {
+    let slowest = steps.operators.iter().find(|row| row.op != UNTRACKED)?;
+    let share = cell::share(slowest.total_ms(), steps.breakdown_ms.total());
+    let name = cell::name(&slowest.op, 24);
+    (slowest.total_ms() > 0.0)
+        .then(|| format!(", and {share} on the operator `{}`", name.trim_end()))
 }

@@ -204,7 +204,7 @@ impl Profile {
                 row.parameters = layer.parameters.unwrap_or(0);
             }
             if let Some(graph) = &call.graph {
-                row.work.add(graph, &layer.parameter_shapes, shape);
+                row.work.add(graph, &layer.parameter_shapes);
                 row.rows = RowScaling::of(&graph.shape, shape);
             }
         }

@@ -46,7 +46,7 @@ impl Shape {
             .unwrap_or(fallback.batch)
             .max(1.0);
         let counted = count(step.values.tokens).map(|tokens| tokens / batch);
-        let has_attention = graphs().any(|graph| graph.square_bytes > 0);
+        let has_attention = graphs().any(|graph| graph.score_bytes > 0);
         if let Some((from_graph, counted)) = from_graph.zip(counted).filter(|_| has_attention) {
             *padding = (from_graph.seq / counted).max(1.0);
         }

@@ -1,10 +1,9 @@
-//! The work that a layer does, estimated from its part of the graph, and the time that such work
+//! The work that a layer does, summed from its part of the graph, and the time that such work
 //! takes on one device.
 
-use candle_meter_record::Graph;
+use candle_meter_record::CallGraph;
 use serde::{Deserialize, Serialize};
 
-use super::shape::Shape;
 use crate::least_squares::{Equations, dot};
 use crate::{Device, Dtype};
 
@@ -42,51 +41,26 @@ pub struct Work {
 }
 
 impl Work {
-    /// Adds a call. What the layer does is inferred from the shapes of its `weights` and its
-    /// output.
-    pub(super) fn add(&mut self, graph: &Graph, weights: &[Vec<usize>], shape: Shape) {
+    /// Adds a call of a layer that has these `weights`.
+    pub(super) fn add(&mut self, graph: &CallGraph, weights: &[Vec<usize>]) {
         let bytes = graph.activation_bytes.saturating_add(graph.dropped_bytes);
-        let pair_bytes = if shape.seq > 1.0 {
-            graph.square_bytes.min(bytes)
-        } else {
-            0
-        };
+        let pair_bytes = graph.score_bytes.min(bytes);
         self.nodes += graph.nodes as f64;
         self.bytes += (bytes - pair_bytes) as f64;
         self.pair_bytes += pair_bytes as f64;
 
-        let elements = |shape: &[usize]| shape.iter().map(|&size| size as f64).product::<f64>();
-        let (output, tokens) = (&*graph.shape, shape.batch * shape.seq);
+        let elements = |shape: &Vec<usize>| shape.iter().map(|&size| size as f64).product::<f64>();
         let element_bytes = graph.dtype.parse().map_or(4.0, Dtype::bytes);
-        for weight in weights {
-            self.parameter_bytes += element_bytes * elements(weight);
-            let rows = match (&**weight, output) {
-                (&[outputs, _], &[.., width]) if outputs == width => {
-                    elements(output) / width.max(1) as f64
-                }
-                // An embedding table, whose rows are only looked up.
-                (&[_, width], &[.., last])
-                    if width == last && weights.len() == 1 && graph.nodes <= 3 =>
-                {
-                    continue;
-                }
-                (&[_, _], _) => tokens,
-                (&[_, _, _, ..], &[_, channels, ..]) => elements(output) / channels.max(1) as f64,
-                _ => continue,
-            };
-            let (inputs, outputs) = (elements(&weight[1..]), weight[0] as f64);
-            let mut products = self.products.iter_mut();
-            match products.find(|known| known[1..] == [inputs, outputs]) {
-                Some(known) => known[0] += rows,
-                None => self.products.push([rows, inputs, outputs]),
+        self.parameter_bytes += element_bytes * weights.iter().map(elements).sum::<f64>();
+        for product in &graph.products {
+            let mut known = self.products.iter_mut();
+            match known.find(|known| known[1..] == product[1..]) {
+                Some(known) => known[0] += product[0],
+                None => self.products.push(*product),
             }
         }
-        // The layer had attention scores, and its output is no longer square.
-        if let &[_, _, width] = output
-            && pair_bytes > 0
-        {
-            self.attention.get_or_insert([0.0, shape.seq, width as f64])[0] +=
-                elements(output) / width.max(1) as f64;
+        if let Some([rows, seq, width]) = graph.attention {
+            self.attention.get_or_insert([0.0, seq, width])[0] += rows;
         }
     }
 

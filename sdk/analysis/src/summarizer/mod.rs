@@ -12,8 +12,8 @@ mod step_stats;
 use std::sync::Arc;
 
 use candle_meter_record::{
-    DEFAULT_PHASE, Dropped, End, Estimate, Finding, Gradients, Inference, Interval, Memory, Nanos,
-    Peak, Record, RecordSink, Run, Step, sort,
+    DEFAULT_PHASE, DeviceLimits, Dropped, End, Estimate, Finding, Gradients, Inference, Interval,
+    Memory, Nanos, Peak, Record, RecordSink, Run, Step, sort,
 };
 use rustc_hash::FxHashMap;
 
@@ -45,6 +45,7 @@ pub struct Summarizer {
     /// The memory of the largest detailed pass.
     pub memory: Option<Memory>,
     peak: Option<Peak>,
+    limits: Option<DeviceLimits>,
     inference: Option<Inference>,
 }
 
@@ -116,6 +117,8 @@ impl RecordSink for Summarizer {
             Record::Gradients(gradients) => self.gradients = Some(gradients.clone()),
             Record::Memory(memory) => self.memory = Some(memory.clone()),
             Record::Peak(peak) => self.peak = Some(*peak),
+            Record::Limits(limits) => self.limits = Some(*limits),
+            Record::Graph(_) => {}
             Record::Inference(inference) => self.inference = Some(inference.clone()),
             Record::Dropped(gap) => self.dropped += *gap,
             Record::End(end) => (self.end, self.duration) = (Some(*end), end.duration_ns),
@@ -186,6 +189,7 @@ impl Summarizer {
                 .device_name
                 .or(run.host.cpu.filter(|_| run.device == "cpu")),
             device: run.device,
+            device_limits: self.limits,
             clock: run.clock,
             tags: run.tags,
             first_step: run.first_step,

@@ -9,7 +9,7 @@ use super::mean_step::{MeanStep, Totals};
 use crate::coverage::Elapsed;
 use crate::energy::{BucketId, EnergyTracker};
 use crate::layer_rows::Layers;
-use crate::{Quantiles, Series, Steps};
+use crate::{Quantiles, Series, Steps, operator_rows};
 
 /// The most named values that a summary tracks. The run file has them all.
 const MAX_SERIES: usize = 256;
@@ -99,6 +99,8 @@ impl StepStats {
             steps.host_breakdown_ms = mean.host_breakdown();
             if detail.steps > 0 {
                 steps.layers = mean.rows(layers, detail);
+                steps.operators =
+                    operator_rows::add_to(&mut steps.layers, layers, &detail.operators);
             }
         }
         if let Some(bucket) = timed.bucket

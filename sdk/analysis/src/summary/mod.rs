@@ -8,11 +8,12 @@ mod inference;
 mod job;
 mod memory;
 mod non_finite;
+mod operators;
 mod steps;
 
 use std::collections::BTreeMap;
 
-use candle_meter_record::{Clock, Finding, Gradients};
+use candle_meter_record::{Clock, DeviceLimits, Finding, Gradients};
 use serde::{Deserialize, Serialize};
 
 pub use self::cost::{Cost, CostPart};
@@ -21,6 +22,7 @@ pub use self::forecast::{ForecastCheck, ForecastSummary};
 pub use self::inference::{InferencePart, InferenceSummary, Latency};
 pub use self::job::{JobSummary, RankSummary};
 pub use self::memory::MemorySummary;
+pub use self::operators::{OperatorSummary, ShapeSummary};
 pub use self::steps::{Breakdown, LayerSummary, PhaseSummary, Quantiles, Series, Steps};
 
 /// Where a run's time, memory, energy and money went.
@@ -69,6 +71,8 @@ pub struct Summary {
     pub device: String,
     /// The product name of the GPU, or of the processor in a CPU run.
     pub device_name: Option<String>,
+    /// The rates that the device can reach. Known once a run with operators has ended.
+    pub device_limits: Option<DeviceLimits>,
     /// The clock that the times were measured with: the host's or the device's.
     pub clock: Clock,
     /// The tags that the user set.

@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::energy::Usage;
 use super::non_finite;
+use super::operators::OperatorSummary;
 
 /// Statistics of a set of steps. Times and rates exclude the warm-up steps, unless there are no
 /// others.
@@ -58,14 +59,29 @@ pub struct Steps {
     /// `breakdown_ms` on the host's clock, if the run uses the device's.
     pub host_breakdown_ms: Option<Breakdown>,
     /// `Measured` if the program marked its data loading, or `Apportioned` if the gap between steps
-    /// was taken for it. All other times are measured.
+    /// was taken for it.
     pub data_basis: Basis,
     /// Each layer's mean figures per step. The time of all steps is divided among the layers in the
     /// proportions of the detailed steps, so their `self_ms` add up to `breakdown_ms`.
     pub layers: Vec<LayerSummary>,
+    /// Each operator's mean figures per step, the slowest first. They add up to the forward and
+    /// backward time of `breakdown_ms`. Empty if no backward pass was split by layer.
+    pub operators: Vec<OperatorSummary>,
 }
 
 impl Steps {
+    /// The operator of this name.
+    ///
+    /// ```
+    /// # let summary = candle_meter_analysis::Summary::default();
+    /// if let Some(matmul) = summary.training.operator("matmul") {
+    ///     println!("{:.1} ms per step", matmul.total_ms());
+    /// }
+    /// ```
+    pub fn operator(&self, name: &str) -> Option<&OperatorSummary> {
+        self.operators.iter().find(|operator| operator.op == name)
+    }
+
     /// The layer with this path.
     ///
     /// ```
@@ -206,6 +222,9 @@ pub struct LayerSummary {
     pub parent: Option<String>,
     /// The kind of layer, or `reserved` for a row that is not a layer.
     pub kind: String,
+    /// Whether the meter found it from the graph and the variables' names. Its forward time is then
+    /// apportioned, as that of an operator is.
+    pub inferred: bool,
     /// How many times it was called.
     #[serde(deserialize_with = "non_finite::float")]
     pub calls: f64,
@@ -238,8 +257,7 @@ pub struct LayerSummary {
     pub activation_bytes: Option<u64>,
     /// Tensor operations in the graph.
     pub nodes: Option<u64>,
-    /// The floating-point operations in matrix products and convolutions with its weights, forward
-    /// and backward, counted from their shapes.
+    /// The floating-point operations in its matrix products and convolutions, forward and backward.
     pub flops: Option<f64>,
     /// `flops` divided by `total_ms`, per second.
     pub flops_per_s: Option<f64>,
@@ -250,6 +268,8 @@ pub struct LayerSummary {
     /// `Apportioned` whenever the energy is known, because no sensor is fast enough to measure a
     /// layer.
     pub energy_basis: Option<Basis>,
+    /// The operators of its own nodes, the slowest first. They add up to `self_ms`.
+    pub operators: Vec<OperatorSummary>,
 }
 
 /// One phase, such as `validation`, summed over all visits to it.

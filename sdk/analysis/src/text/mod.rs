@@ -9,6 +9,7 @@ mod inference;
 mod layer_tree;
 mod layers;
 mod memory;
+mod operators;
 mod phases;
 mod ranks;
 
@@ -37,6 +38,7 @@ pub fn page(summary: &Summary) -> Page {
         breakdown(&mut page, &summary.training);
         let rows = &summary.training.layers;
         layers::write(page.section("Layers"), "Layers, ms per step", rows);
+        operators::write(&mut page, summary);
     }
     later_sections(&mut page, summary);
     for (index, finding) in summary.findings.iter().enumerate() {

@@ -8,9 +8,9 @@ use std::sync::Arc;
 use candle_meter_record::{Basis, DetailSums, Nanos, Record, RecordSink, Run, Step};
 
 pub use self::spans::{LayerCall, Span};
-use crate::LayerSummary;
 use crate::energy::{EnergyTracker, StepPower};
 use crate::layer_rows::{self, Layers};
+use crate::{LayerSummary, operator_rows};
 
 /// A step stops waiting for the sensors once the run has gone on without them for this long, plus
 /// twice the longest window.
@@ -76,7 +76,9 @@ impl Tracer {
 }
 
 fn entries(step: &Step) -> usize {
-    4 + step.calls.len() + step.timeline.len() + step.values.named.len()
+    let operators = step.operators.as_ref();
+    let operators = operators.map_or(0, |all| all.sums.entries() + all.spans.len() / 6);
+    4 + step.calls.len() + step.timeline.len() + step.values.named.len() + operators
 }
 
 /// A step, with what is known of its layers and its energy.
@@ -107,6 +109,7 @@ impl Traced<'_> {
         }
         let mut rows = layer_rows::layers(self.layers, &sums.costs, 1, sums.split_steps);
         rows.extend(layer_rows::reserved(&sums.parts, 1, sums.split_steps > 0));
+        operator_rows::add_to(&mut rows, self.layers, &sums.operators);
         self.power.share_among(&mut rows);
         rows
     }

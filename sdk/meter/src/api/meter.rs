@@ -13,10 +13,11 @@ use candle_nn::VarMap;
 use jiff::Timestamp;
 
 use super::guards::{Data, Phase, Step};
-use crate::capture::{self, Session, truncate_name};
+use crate::capture::{self, IdSampler, Session, truncate_name};
 use crate::config::Settings;
 use crate::device::DeviceClock;
 use crate::error::Error;
+use crate::graph::{IdSource, can_read_operators};
 use crate::recompute::{PolicyGuard, WatchGuard};
 use crate::warning::{Logger, Warning};
 use crate::worker::{Destinations, Ending, Output, Worker, header};
@@ -281,15 +282,31 @@ impl Running {
         let sends_traces = destinations.export.sends_traces();
         let output = Output::new(folder.clone(), settings, destinations);
         let has_variables = !vars.is_empty();
-        let (worker, queue) = Worker::spawn(
+        // Checked now, as the check makes tensors and those of a step are counted.
+        let needs_sampler = can_read_operators() && clock.is_none();
+        // Without the sampler, the first detailed step gives a warning.
+        let ids = IdSource::new().filter(|_| needs_sampler);
+        let id_sampler = ids.and_then(|ids| IdSampler::spawn(ids).ok());
+        let worker = Worker::spawn(
             header,
             output,
             clock.clone(),
+            id_sampler.clone(),
             settings,
             device,
             has_variables,
-        )?;
-        let session = Session::new(settings, sends_traces, device, clock, vars, queue);
+        );
+        let (worker, queue) =
+            worker.inspect_err(|_| id_sampler.iter().for_each(IdSampler::stop))?;
+        let session = Session::new(
+            settings,
+            sends_traces,
+            device,
+            clock,
+            id_sampler,
+            vars,
+            queue,
+        );
         Ok(Self {
             session: capture::start_session(session),
             worker,

@@ -1,22 +1,22 @@
 //! Where a step's backward time is measured.
 //!
 //! [`begin_backward`] writes an [`Activity::Backward`] mark, and dropping its guard writes the mark
-//! that ends it. In a detailed step, [probes](super::probe) add a mark for each layer in between.
+//! that ends it. In a detailed step, [probes](super::probe) add a mark for each node in between.
 //! `Timeline::split`, in `worker/timeline.rs`, later adds up the time between these marks.
 
-use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 use candle_core::Tensor;
 
 use super::coverage::GradientCoverage;
 use super::local::{self, IS_IN_BACKWARD, SpanGuard};
+use super::mark::Activity;
 use super::phase::PhaseFrame;
 use super::probe;
 use super::thread_state::ThreadState;
-use super::trace::{Activity, OpenSpan, Trace};
+use super::trace::{OpenSpan, Trace};
 use crate::device::device_label;
-use crate::graph::{CallId, GradientSource, GraphSnapshot, ProbePoint, VariableNames};
+use crate::graph::{CallId, GradientSource, GraphSnapshot};
 use crate::memory::BlockCall;
 use crate::warning::Warning;
 
@@ -34,6 +34,9 @@ pub(crate) struct BackwardGuard {
 impl Drop for BackwardGuard {
     fn drop(&mut self) {
         IS_IN_BACKWARD.set(self.is_nested);
+        if !self.is_nested {
+            local::with_active(ThreadState::sample_forward_pass);
+        }
     }
 }
 
@@ -71,13 +74,14 @@ fn begin_in_active(
 
     let (span, probed) = if trace.has_detail() {
         let span = trace.begin(Activity::Meter)?;
-        let probed = attach_layer_probes(trace, loss, end, session.variables().names());
-        trace.switch(UNOWNED_BACKWARD);
+        let probed = attach_node_probes(state, loss, end);
+        state.trace_mut().switch(UNOWNED_BACKWARD);
         (span, probed)
     } else {
         (trace.begin(UNOWNED_BACKWARD)?, None)
     };
-    Some((span, probed.or_else(|| attach_end_probe(trace, loss, end?))))
+    let with_end_probe = || attach_end_probe(state.trace_mut(), loss, end?);
+    Some((span, probed.or_else(with_end_probe)))
 }
 
 /// Starts timing the pass in an outer meter, whose step encloses another meter's. The layers go to that other meter.
@@ -95,7 +99,7 @@ fn begin_in_outer_step(state: &mut ThreadState) -> Option<OpenSpan> {
 fn try_begin_pass(state: &mut ThreadState) -> Option<()> {
     state.has_fresh_gradients = true;
     if state.frame.step.is_some() && state.frame.loaders.has_unknown_loader() {
-        state.frame.loaders.end_forward(state.next_tensor_id());
+        state.frame.loaders.end_forward(state.tensors_so_far());
     }
     let PhaseFrame {
         trace, step, phase, ..
@@ -108,42 +112,56 @@ fn try_begin_pass(state: &mut ThreadState) -> Option<()> {
             trace.missed_a_pass = true;
             return None;
         }
-        (_, Some(step), _) => step.info.backward = true,
+        (_, Some(step), _) => (step.info.backward, step.sampling) = (true, None),
         (_, None, Some(phase)) => phase.has_out_of_step_backward = true,
     }
     trace.passes += 1;
-    trace.pending_segments.clear();
-    trace.pass_has_started = false;
+    trace.pending_nodes.clear();
+    (trace.pass_has_started, trace.pass_is_probed) = (false, false);
     Some(())
 }
 
-/// Takes a snapshot of the graph, and returns a copy of the loss with probes for its layers.
-/// Returns `None`, with a warning, if the pass cannot be split by layer.
-fn attach_layer_probes(
-    trace: &mut Trace,
+/// Takes a snapshot of the graph, and returns a copy of the loss with probes for its nodes.
+/// Returns `None`, with a warning, if the pass cannot be split.
+fn attach_node_probes(
+    state: &mut ThreadState,
     loss: &Tensor,
     end: Option<&Tensor>,
-    names: Arc<VariableNames>,
 ) -> Option<Tensor> {
-    let (snapshot, points) = GraphSnapshot::take(loss, &trace.calls.owners);
-    let is_elsewhere =
-        |point: &ProbePoint<'_>| point.node.device().location() != loss.device().location();
-    let probed = if trace.id_source.is_none() {
-        Err("the meter cannot read tensor ids in this version of candle".to_owned())
-    } else if points.iter().any(is_elsewhere) {
-        Err("its layers are on more than one device".to_owned())
-    } else {
-        probe::attach(trace, end, &points, loss).map_err(|error| format!("a probe failed: {error}"))
-    };
-    match &probed {
-        Ok(_) => {
-            trace.dropped_snapshots.names = names.clone();
-            trace.snapshots.names = names;
-            trace.snapshots.push(snapshot);
-        }
-        Err(reason) => trace.warn(Warning::WholeBackward(reason.clone())),
+    let probed = probe_graph(state, loss, end, CallId::UNOWNED);
+    let trace = &mut state.frame.trace;
+    let (probed, snapshot) = probed
+        .map_err(|reason| trace.warn(Warning::WholeBackward(reason)))
+        .ok()?;
+    trace.names = state.session.variables().names();
+    trace.snapshots.push(snapshot);
+    Some(probed)
+}
+
+/// Returns a copy of `root` with probes, and a snapshot of its graph, or the reason why not. The
+/// nodes that no call created belong to the `enclosing` one.
+pub(super) fn probe_graph(
+    state: &mut ThreadState,
+    root: &Tensor,
+    end: Option<&Tensor>,
+    enclosing: CallId,
+) -> Result<(Tensor, GraphSnapshot), String> {
+    let trace = &mut state.frame.trace;
+    if trace.id_source.is_none() {
+        return Err("the meter cannot read tensor ids in this version of candle".to_owned());
     }
-    probed.ok()
+    let (mut snapshot, tensors) = GraphSnapshot::take(root, &trace.calls.owners, &[]);
+    snapshot.give_unowned_to(enclosing);
+    let points = probe::points(snapshot.view(), &tensors, root)
+        .ok_or("its layers are on more than one device")?;
+    if state.frame.step.is_some() && trace.has_device_time() {
+        state.reruns.run_due(trace, snapshot.view(), &tensors);
+    }
+    let probed = probe::attach(trace, end, &points, root);
+    Ok((
+        probed.map_err(|error| format!("a probe failed: {error}"))?,
+        snapshot,
+    ))
 }
 
 /// Returns a copy of the loss with one probe, which marks where the pass ends.

@@ -49,6 +49,8 @@ pub(crate) struct Calls {
     /// All the calls' names in one buffer, so that a call allocates nothing.
     names: String,
     pub(super) owners: TensorOwners,
+    /// The ids that the meter itself took, in order. The worker fills this in.
+    pub(crate) meter_ids: Vec<usize>,
 }
 
 impl Calls {
@@ -61,13 +63,27 @@ impl Calls {
         self.owners.cursor()
     }
 
+    /// How many of these ids are not the meter's own.
+    pub(crate) fn count_tensors(&self, ids: Range<usize>) -> usize {
+        let below = |end: usize| self.meter_ids.partition_point(|&id| id < end);
+        ids.len() - below(ids.end).saturating_sub(below(ids.start))
+    }
+
+    /// The last of these ids that is not the meter's own, or their start if there is none.
+    pub(crate) fn last_tensor(&self, mut ids: Range<usize>) -> usize {
+        let start = ids.start;
+        (ids.rfind(|id| self.meter_ids.binary_search(id).is_err())).unwrap_or(start)
+    }
+
     /// The calls that created tensors, themselves or in the calls inside them, in order of entry.
     /// Tensors that other threads created meanwhile count too.
     pub(crate) fn tensors_created(&self) -> impl Iterator<Item = (CallId, CreatedTensors)> {
         let mut created = vec![CreatedTensors::NONE; self.sites.len()];
         for (call, range) in self.owners.ranges() {
-            let (first, end, count) = (range.start, range.end, range.len());
-            created[call.index()].include(CreatedTensors { first, end, count });
+            if let count @ 1.. = self.count_tensors(range.clone()) {
+                let (first, end) = (range.start, range.end);
+                created[call.index()].include(CreatedTensors { first, end, count });
+            }
         }
         for (index, site) in self.sites.iter().enumerate().skip(1).rev() {
             let inner = created[index];
@@ -106,6 +122,7 @@ impl Calls {
         self.sites.clear();
         self.names.clear();
         self.owners.clear();
+        self.meter_ids.clear();
     }
 
     pub(super) fn add_unowned(&mut self) {

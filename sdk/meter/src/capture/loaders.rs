@@ -30,8 +30,8 @@ pub(super) struct Loaders {
     of_last_step: Vec<LoaderId>,
     /// Whether a layer has run outside steps since the latest fetch.
     pub(super) layer_has_run: bool,
-    /// The id of the next tensor when the latest fetch ended, or when the open step began.
-    next_tensor_id: usize,
+    /// How many tensors there had been when the latest fetch ended, or when the open step began.
+    tensors_so_far: usize,
     /// How many tensors the open step created before its first backward pass.
     forward_tensors: Option<usize>,
 }
@@ -67,9 +67,9 @@ impl Loaders {
         }
     }
 
-    /// `next_tensor_id` is the id of the next tensor, here and in the methods below.
-    pub(super) fn end_fetch(&mut self, next_tensor_id: usize) {
-        self.next_tensor_id = next_tensor_id;
+    /// `tensors_so_far` counts all that the process has made, here and in the methods below.
+    pub(super) fn end_fetch(&mut self, tensors_so_far: usize) {
+        self.tensors_so_far = tensors_so_far;
     }
 
     pub(super) fn note_dropped(&mut self, id: LoaderId) {
@@ -89,18 +89,18 @@ impl Loaders {
     }
 
     /// Attributes the work since the latest fetch to that fetch's loader.
-    pub(super) fn credit_latest(&mut self, next_tensor_id: usize) {
+    pub(super) fn credit_latest(&mut self, tensors_so_far: usize) {
         let layer_has_run = std::mem::take(&mut self.layer_has_run);
-        let tensors = next_tensor_id.saturating_sub(self.next_tensor_id);
+        let tensors = tensors_so_far.saturating_sub(self.tensors_so_far);
         if let Some(latest) = self.since_last_step.last_mut() {
             latest.feeds_layers |= layer_has_run;
             latest.most_tensors = latest.most_tensors.max(tensors);
         }
-        self.next_tensor_id = next_tensor_id;
+        self.tensors_so_far = tensors_so_far;
     }
 
-    pub(super) fn end_forward(&mut self, next_tensor_id: usize) {
-        let tensors = next_tensor_id.saturating_sub(self.next_tensor_id);
+    pub(super) fn end_forward(&mut self, tensors_so_far: usize) {
+        let tensors = tensors_so_far.saturating_sub(self.tensors_so_far);
         self.forward_tensors.get_or_insert(tensors);
     }
 

@@ -10,11 +10,12 @@ use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Weak};
 
 use super::loaders::LoaderId;
+use super::mark::Activity;
 use super::optimizers::{OptimizerParams, Optimizers};
 use super::session::Session;
 use super::site::Site;
 use super::thread_state::{Interest, ThreadState};
-use super::trace::{Activity, OpenSpan, Trace};
+use super::trace::{OpenSpan, Trace};
 use crate::warning::{Logger, Warning};
 
 static RUNNING_METERS: AtomicUsize = AtomicUsize::new(0);

@@ -10,18 +10,22 @@
 //! | [`local`] | The thread-local state, and [`enter`], which opens a layer |
 //! | [`thread_state`] | One thread's open steps and phases, for one meter |
 //! | [`session`], [`queue`] | What a meter's threads share, and the queue to the worker |
-//! | [`trace`] | One step as a list of timestamped marks |
+//! | [`id_sampler`], [`reruns`] | Time forward operators, on a CPU and on a GPU |
+//! | [`trace`], [`mark`] | One step as a list of timestamped marks |
 
 mod backward;
 mod calls;
 mod coverage;
+mod id_sampler;
 mod loaders;
 mod local;
+mod mark;
 mod optimizers;
 mod phase;
 mod probe;
 mod queue;
 mod replay;
+mod reruns;
 mod results;
 mod sampler;
 mod scope_id;
@@ -40,6 +44,7 @@ pub(crate) use backward::{
 };
 pub(crate) use calls::CallSite;
 pub(crate) use coverage::GradientCoverage;
+pub(crate) use id_sampler::{IdSampler, SAMPLE_PERIOD, Sample};
 pub(crate) use loaders::LoaderId;
 pub use local::enter;
 pub(crate) use local::{
@@ -47,6 +52,7 @@ pub(crate) use local::{
     optimizers, register_optimizer, start_session, stop_session, stray_layer_calls, warn,
     with_state,
 };
+pub(crate) use mark::{Activity, Mark, Position};
 pub(crate) use optimizers::OptimizerParams;
 pub(crate) use queue::{TraceReceiver, TraceSender, trace_queue};
 pub(crate) use replay::{
@@ -65,7 +71,7 @@ pub(crate) use spans::spans_are_missing;
 pub use spans::{tracing_layer, tracing_layer_for};
 pub(crate) use step::{OpenStep, StepInfo};
 pub(crate) use thread_state::ThreadState;
-pub(crate) use trace::{Activity, Mark, Trace, TraceKind};
+pub(crate) use trace::{Trace, TraceKind};
 pub(crate) use update::{begin_backward_step, begin_update, end_backward_step, note_update};
 
 /// Without the feature `tracing`, a program cannot have asked for spans.

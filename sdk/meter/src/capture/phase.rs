@@ -4,11 +4,12 @@
 use candle_meter_record::Reference;
 
 use super::loaders::Loaders;
+use super::mark::Activity;
 use super::sampler::DetailSampler;
 use super::scope_id::ScopeId;
 use super::slow_steps::SlowStepDetector;
 use super::step::OpenStep;
-use super::trace::{Activity, ClockReading, Trace};
+use super::trace::{ClockReading, Trace};
 
 /// One level of a thread's stack of open phases.
 pub(super) struct PhaseFrame {
@@ -41,6 +42,8 @@ pub(super) struct PhaseHistory {
     pub(super) slow_steps: SlowStepDetector,
     pub(super) last_was_slow: bool,
     pub(super) last_was_training: bool,
+    /// The most metered backward passes that a step has had.
+    pub(super) most_passes: u32,
     /// Whether any training step has had a layer whose result was in no backward pass.
     pub(super) has_detached_layers: bool,
     pub(super) non_training_steps: u64,

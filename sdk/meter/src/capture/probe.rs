@@ -1,7 +1,10 @@
 //! Probes: empty nodes that are attached to a graph, and write a mark when `backward` reaches them.
-//! They split the backward pass by layer, which candle has no hooks for.
+//! They split the backward pass by operator, which candle has no hooks for.
 //!
 //! A probe takes a real node as an input and gives it no gradient, so nothing is copied or summed.
+//! Each node gets one, in candle's own order, so the pass keeps that order and sums every gradient
+//! as it would have.
+//!
 //! The probes form a balanced tree, not a chain: candle walks and drops graphs by recursion, and a
 //! chain as long as the model has layer calls could overflow a stack that the plain graph fits.
 
@@ -15,12 +18,47 @@ use candle_core::{
 use candle_meter_record::clock;
 
 use super::local;
+use super::mark::Activity;
 use super::scope_id::ScopeId;
-use super::trace::{Activity, Trace};
-use crate::graph::{CallId, ProbePoint, copy_of_second, copy_storage, zeros_of_shape};
+use super::trace::{ProbedNode, Trace};
+use crate::graph::{CallId, Role, SnapshotView, copy_of_second, copy_storage, zeros_of_shape};
 
 /// Sorting, running and freeing a probe takes about this many times as long as creating it.
 const RUN_TO_CREATE_RATIO: u32 = 4;
+
+/// A node that gets a probe.
+pub(super) struct ProbePoint<'a> {
+    tensor: &'a Tensor,
+    node: ProbedNode,
+}
+
+/// The nodes of `graph` that the pass differentiates, given their `tensors`. Returns `None` if they
+/// cannot be probed, because a probe's inputs must all be on the device of the `root`.
+pub(super) fn points<'a>(
+    graph: SnapshotView<'_>,
+    tensors: &[&'a Tensor],
+    root: &Tensor,
+) -> Option<Vec<ProbePoint<'a>>> {
+    let nodes = graph.nodes.iter().zip(tensors);
+    let mut nodes = nodes
+        .filter(|(node, _)| node.role == Role::Differentiated)
+        .peekable();
+    let (mut points, device) = (Vec::with_capacity(tensors.len()), root.device().location());
+    while let Some((node, tensor)) = nodes.next() {
+        let (tensor_id, owner) = (node.tensor_id, node.owner);
+        if tensor.device().location() == device {
+            let node = ProbedNode { tensor_id, owner };
+            points.push(ProbePoint { tensor, node });
+            continue;
+        }
+        // As an input of the next node it keeps its place in the order, and is timed with that one.
+        let (next, _) = nodes.peek()?;
+        if next.owner != owner || graph.inputs(next).all(|input| input.tensor_id != tensor_id) {
+            return None;
+        }
+    }
+    Some(points)
+}
 
 /// Returns a tensor with the value and the gradients of `loss`, whose backward pass fires a probe
 /// at each of the `points`, from last to first, and then one on `end`.
@@ -54,17 +92,14 @@ fn create_probes(
     points: &[ProbePoint<'_>],
     loss: &Tensor,
 ) -> Result<Option<Tensor>> {
-    let layers = match points {
+    let nodes = match points {
         [] => None,
-        _ => tree(
-            points,
-            &[Probe::KeepOrder, Probe::StartSegment].map(ProbeOps::new),
-        )?,
+        _ => tree(points, &ProbeOps::new(Probe::StartNode))?,
     };
     let end = end.map(|end| end.apply_op1(Probe::EndPass)).transpose()?;
-    match (end, layers) {
-        (Some(end), Some(layers)) => end.apply_op3(&layers, loss, Probe::KeepOrder).map(Some),
-        (end, layers) => Ok(end.or(layers)),
+    match (end, nodes) {
+        (Some(end), Some(nodes)) => end.apply_op3(&nodes, loss, Probe::Join).map(Some),
+        (end, nodes) => Ok(end.or(nodes)),
     }
 }
 
@@ -78,16 +113,16 @@ fn join(
     let Some(probes) = probes else {
         return Ok(loss.clone());
     };
-    let segments = points.iter().filter_map(|point| point.segment).collect();
-    probes.apply_op2(loss, Root { trace, segments })
+    let nodes = points.iter().map(|point| point.node).collect();
+    probes.apply_op2(loss, Root { trace, nodes })
 }
 
 /// candle visits a node's inputs from left to right, so it meets the `points` in their order.
-fn tree(points: &[ProbePoint<'_>], probes: &[ProbeOps; 2]) -> Result<Option<Tensor>> {
-    let Some((ProbePoint { node, segment }, earlier)) = points.split_last() else {
+fn tree(points: &[ProbePoint<'_>], probes: &ProbeOps) -> Result<Option<Tensor>> {
+    let Some((ProbePoint { tensor: node, .. }, earlier)) = points.split_last() else {
         return Ok(None);
     };
-    let ProbeOps(leaf, branch, fork) = &probes[usize::from(segment.is_some())];
+    let ProbeOps(leaf, branch, fork) = probes;
     let (left, right) = earlier.split_at(earlier.len() / 2);
     let probe = match (tree(left, probes)?, tree(right, probes)?) {
         (None, None) => node.apply_op1_arc(leaf.clone()),
@@ -116,10 +151,10 @@ impl ProbeOps {
 
 #[derive(Clone, Copy)]
 enum Probe {
-    /// Writes no mark. It only keeps candle's order of the real nodes.
-    KeepOrder,
-    /// The pass moves on to the nodes of another layer call.
-    StartSegment,
+    /// Writes no mark. It only joins other probes.
+    Join,
+    /// The pass moves on to the next node.
+    StartNode,
     /// The pass is over, and the optimizer's update begins.
     EndPass,
 }
@@ -127,12 +162,8 @@ enum Probe {
 impl Probe {
     fn fire(self) {
         match self {
-            Self::KeepOrder => {}
-            Self::StartSegment => local::with_active_trace(|trace| {
-                if let Some(owner) = trace.pending_segments.pop() {
-                    trace.switch(Activity::Backward(owner));
-                }
-            }),
+            Self::Join => {}
+            Self::StartNode => local::with_active_trace(Trace::start_next_node),
             Self::EndPass => local::with_active_and_outer(|state| {
                 if let Activity::Backward(_) = state.trace_mut().activity() {
                     state.trace_mut().switch(Activity::Optimizer);
@@ -189,8 +220,8 @@ impl CustomOp3 for Probe {
 /// value, and passes its gradient on to the loss.
 struct Root {
     trace: ScopeId,
-    /// The layer call that each [`Probe::StartSegment`] starts. The last one fires first.
-    segments: Vec<CallId>,
+    /// The node that each [`Probe::StartNode`] starts. The last one fires first.
+    nodes: Vec<ProbedNode>,
 }
 
 impl Root {
@@ -200,7 +231,8 @@ impl Root {
             split_off_preparation(trace);
         }
         if self.trace == trace.id {
-            trace.pending_segments.extend(&self.segments);
+            trace.pending_nodes.extend(&self.nodes);
+            trace.pass_is_probed |= !self.nodes.is_empty();
         }
         if trace.activity() == Activity::Optimizer {
             trace.switch(Activity::Backward(CallId::UNOWNED));

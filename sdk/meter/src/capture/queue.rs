@@ -192,7 +192,15 @@ mod tests {
         let (sender, mut receiver) = trace_queue();
         let mut settings = Settings::new("stalled".into());
         settings.detail = Detail::All;
-        let session = Session::new(&settings, false, &Device::Cpu, None, Vec::new(), sender);
+        let session = Session::new(
+            &settings,
+            false,
+            &Device::Cpu,
+            None,
+            None,
+            Vec::new(),
+            sender,
+        );
         let session = capture::start_session(session);
         for _ in 0..STEPS {
             capture::with_state(&session, ThreadState::open_step);

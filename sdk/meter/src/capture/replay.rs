@@ -2,12 +2,13 @@
 //! first, so that its layers get the same rows, names and backward times as if it had been kept.
 
 use candle_core::Tensor;
+use candle_meter_record::clock;
 
+use super::backward::probe_graph;
 use super::local::{self, SpanGuard};
-use super::probe;
+use super::mark::Activity;
 use super::scope_id::ScopeId;
 use super::thread_state::Interest;
-use super::trace::Activity;
 use crate::graph::{CallId, GraphSnapshot};
 
 /// Where in a trace a block first ran.
@@ -41,8 +42,9 @@ pub(crate) fn block_position() -> Option<BlockPosition> {
 pub(crate) fn snapshot_dropped_graph(output: &Tensor, proxies: &[usize]) {
     local::with_active_trace(|trace| {
         if trace.has_detail() && matches!(trace.activity(), Activity::Forward(_)) {
-            let (mut snapshot, _) = GraphSnapshot::take(output, &trace.calls.owners);
-            snapshot.separate_proxies(proxies);
+            let start = clock::now();
+            let (snapshot, _) = GraphSnapshot::take(output, &trace.calls.owners, proxies);
+            trace.untimed_cost += clock::since(start);
             trace.dropped_snapshots.push(snapshot);
         }
     });
@@ -69,25 +71,21 @@ pub(crate) fn begin_replay(position: Option<BlockPosition>) -> Option<SpanGuard>
     span.map(SpanGuard::new)
 }
 
-/// Returns a copy of `root` with probes that split a block's own backward pass by layer, if the
+/// Returns a copy of `root` with probes that split a block's own backward pass, if the
 /// pass around it is being split.
 pub(crate) fn attach_inner_probes(root: &Tensor) -> Option<(SpanGuard, Tensor)> {
     let (span, probed) = local::with_active(|state| {
         let trace = state.trace_mut();
         let call = match trace.activity() {
-            Activity::Backward(call) if call != CallId::UNOWNED => call,
+            Activity::Backward(call) if trace.pass_is_probed => call,
             _ => return None,
         };
         let span = trace.begin(Activity::Meter)?;
-        let (_, mut points) = GraphSnapshot::take(root, &trace.calls.owners);
-        // The root was created after the block had run, but is the block's work too.
-        for point in &mut points {
-            if point.segment == Some(CallId::UNOWNED) {
-                point.segment = Some(call);
-            }
-        }
-        let probed = probe::attach(trace, None, &points, root);
-        trace.switch(Activity::Backward(call));
+        let probed = probe_graph(state, root, None, call).map(|(probed, snapshot)| {
+            state.trace_mut().rebuilt_snapshots.push(snapshot);
+            probed
+        });
+        state.trace_mut().switch(Activity::Backward(call));
         Some((span, probed.unwrap_or_else(|_| root.clone())))
     })?;
     Some((SpanGuard::new(span), probed))

@@ -11,8 +11,10 @@ use candle_meter_record::clock::Instant;
 use candle_nn::VarMap;
 use rustc_hash::FxHashSet;
 
+use super::id_sampler::IdSampler;
+use super::mark::Activity;
 use super::queue::TraceSender;
-use super::trace::{Activity, ClockReading, Trace};
+use super::trace::{ClockReading, Trace};
 use crate::config::{Detail, Settings};
 use crate::device::DeviceClock;
 use crate::graph::{IdSource, VariableMaps};
@@ -29,6 +31,8 @@ pub(crate) struct Session {
     pub(super) device: Device,
     pub(super) clock: Option<DeviceClock>,
     pub(super) queue: TraceSender,
+    /// `None` on a device's clock.
+    pub(super) id_sampler: Option<IdSampler>,
     /// What a layer boundary costs on this host, not counting a device event.
     pub(super) mark_cost: Duration,
     variables: Mutex<VariableMaps>,
@@ -45,6 +49,7 @@ impl Session {
         sends_traces: bool,
         device: &Device,
         clock: Option<DeviceClock>,
+        id_sampler: Option<IdSampler>,
         vars: Vec<VarMap>,
         queue: TraceSender,
     ) -> Self {
@@ -56,6 +61,7 @@ impl Session {
             clock,
             variables: VariableMaps::new(vars).into(),
             queue,
+            id_sampler,
             mark_cost: measure_mark_cost(),
             wants_coverage: true.into(),
             phases: Mutex::default(),
@@ -66,6 +72,7 @@ impl Session {
 
     pub(super) fn stop(&self) {
         self.running.store(false, Relaxed);
+        self.id_sampler.iter().for_each(IdSampler::stop);
         // A guard or another thread may keep the session alive, but must not keep the weights.
         *self.variables() = VariableMaps::default();
     }
@@ -87,6 +94,10 @@ impl Session {
     pub(super) fn admits_phase(&self, path: &Arc<str>) -> bool {
         let mut phases = lock(&self.phases);
         phases.contains(path) || (phases.len() < MAX_PHASES && phases.insert(path.clone()))
+    }
+
+    pub(super) fn samples_taken(&self) -> usize {
+        self.id_sampler.as_ref().map_or(0, IdSampler::samples_taken)
     }
 
     pub(super) fn next_step_index(&self) -> u64 {

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use candle_meter_record::{Number, Values};
 
+use super::id_sampler::SamplingGuard;
 use super::loaders::LoaderId;
 use super::scope_id::ScopeId;
 use super::site::truncate_name;
@@ -41,11 +42,19 @@ pub(crate) struct OpenStep {
     pub(super) info: StepInfo,
     /// How many layer calls there had been at the last metered update, if there was one.
     pub(super) calls_at_update: Option<usize>,
+    /// Set while a forward pass is sampled.
+    pub(super) sampling: Option<SamplingGuard>,
+    /// How many samples had been taken when it began.
+    pub(super) samples_before: usize,
     losses: u32,
 }
 
 impl OpenStep {
-    pub(super) fn new(detail_weight: u64, traceparent: Option<String>) -> Self {
+    pub(super) fn new(
+        detail_weight: u64,
+        traceparent: Option<String>,
+        samples_before: usize,
+    ) -> Self {
         Self {
             id: ScopeId::unique(),
             info: StepInfo {
@@ -54,6 +63,8 @@ impl OpenStep {
                 ..StepInfo::default()
             },
             calls_at_update: None,
+            sampling: None,
+            samples_before,
             losses: 0,
         }
     }

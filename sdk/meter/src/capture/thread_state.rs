@@ -9,13 +9,16 @@ use candle_core::Tensor;
 use candle_meter_record::{DEFAULT_PHASE, Reference};
 use rustc_hash::FxHashMap;
 
+use super::id_sampler::IdSampler;
 use super::loaders::LoaderId;
+use super::mark::Activity;
 use super::phase::{OpenPhase, PhaseFrame, PhaseHistory};
+use super::reruns::Reruns;
 use super::scope_id::ScopeId;
 use super::session::Session;
 use super::site::{Site, truncate_name};
 use super::step::OpenStep;
-use super::trace::{Activity, ClockReading, OpenSpan, Trace, TraceKind};
+use super::trace::{ClockReading, OpenSpan, Trace, TraceKind};
 use crate::graph::{CallId, IdSource};
 use crate::memory::MemoryProfiler;
 use crate::warning::Warning;
@@ -51,6 +54,7 @@ pub(crate) struct ThreadState {
     /// `None` if this version of candle has tensor ids that cannot be read.
     pub(super) id_source: Option<IdSource>,
     pub(super) memory: MemoryProfiler,
+    pub(super) reruns: Reruns,
     /// Whether a metered backward pass ran after the last metered update.
     pub(super) has_fresh_gradients: bool,
 }
@@ -66,6 +70,7 @@ impl ThreadState {
             history_by_path: [(path, 0)].into_iter().collect(),
             id_source: IdSource::new(),
             memory: MemoryProfiler::default(),
+            reruns: Reruns::default(),
             has_fresh_gradients: false,
             session,
         }
@@ -92,9 +97,10 @@ impl ThreadState {
         &mut self.frame.trace
     }
 
-    /// The id of the next tensor, or always 0 if ids cannot be read.
-    pub(super) fn next_tensor_id(&self) -> usize {
-        self.id_source.as_ref().map_or(0, IdSource::next)
+    /// How many tensors the process has made, or always 0 if ids cannot be read.
+    pub(super) fn tensors_so_far(&self) -> usize {
+        let ids = self.id_source.as_ref().map_or(0, IdSource::next);
+        ids.saturating_sub(self.session.samples_taken())
     }
 
     pub(super) fn close_all(&mut self) {
@@ -152,7 +158,7 @@ impl ThreadState {
             // A loader that another loader reads from counts as part of that one.
             Activity::Data(outer) => outer,
             activity if activity.is_outside_steps() => {
-                self.frame.loaders.credit_latest(self.next_tensor_id());
+                self.frame.loaders.credit_latest(self.tensors_so_far());
                 loader
             }
             _ => LoaderId::IN_STEP,
@@ -174,7 +180,7 @@ impl ThreadState {
         let found = self.frame.trace.end(span);
         if found && span.interrupted.is_outside_steps() {
             if was_fetching {
-                self.frame.loaders.end_fetch(self.next_tensor_id());
+                self.frame.loaders.end_fetch(self.tensors_so_far());
             }
             self.send_out_of_step_if_due();
         }
@@ -211,7 +217,7 @@ impl ThreadState {
             self.send_out_of_step();
         }
         if self.frame.loaders.has_unknown_loader() {
-            self.frame.loaders.credit_latest(self.next_tensor_id());
+            self.frame.loaders.credit_latest(self.tensors_so_far());
         }
         let (session, frame) = (&*self.session, &mut self.frame);
         let history = &mut self.histories[frame.history];
@@ -226,8 +232,21 @@ impl ThreadState {
         }
         let traceparent = session.traceparent();
         frame.trace.switch(Activity::Forward(CallId::UNOWNED));
-        let step = OpenStep::new(weight.unwrap_or(0), traceparent);
-        frame.step.insert(step).id
+        let step = OpenStep::new(weight.unwrap_or(0), traceparent, session.samples_taken());
+        let id = frame.step.insert(step).id;
+        self.sample_forward_pass();
+        id
+    }
+
+    /// Starts to sample a detailed step, if a backward pass may still come and show its graph.
+    pub(super) fn sample_forward_pass(&mut self) -> Option<()> {
+        let (trace, history) = (&self.frame.trace, &self.histories[self.frame.history]);
+        let expects_pass = history.sampler.steps() == 0 || trace.passes < history.most_passes;
+        let step = self.frame.step.as_mut()?;
+        if trace.has_detail() && expects_pass {
+            step.sampling = Some(self.session.id_sampler.as_ref()?.start());
+        }
+        Some(())
     }
 
     pub(crate) fn step_mut(&mut self, id: ScopeId) -> Option<&mut OpenStep> {
@@ -244,7 +263,12 @@ impl ThreadState {
     /// Ends the innermost phase's step, if it has one, and sends its trace to the worker.
     fn end_step(&mut self) {
         let (session, frame) = (&*self.session, &mut self.frame);
-        let Some(OpenStep { mut info, .. }) = frame.step.take() else {
+        let Some(OpenStep {
+            mut info,
+            samples_before,
+            ..
+        }) = frame.step.take()
+        else {
             return;
         };
         frame.trace.switch(Activity::Gap);
@@ -254,6 +278,8 @@ impl ThreadState {
             session.wants_coverage.store(false, Relaxed);
         }
         let history = &mut self.histories[frame.history];
+        trace.untimed_cost += IdSampler::cost_of(session.samples_taken() - samples_before);
+        history.most_passes = history.most_passes.max(trace.passes);
         let (time, cost) = trace.time_and_cost(session.mark_cost);
         let is_warm = history.sampler.steps() >= session.warmup_steps;
         // Either the host or the device may be the bottleneck, so both costs count.

@@ -11,42 +11,29 @@ use rustc_hash::FxHashSet;
 
 use super::calls::Calls;
 use super::coverage::GradientCoverage;
-use super::loaders::LoaderId;
+use super::mark::{Activity, Mark, Position};
 use super::scope_id::ScopeId;
 use super::site::Site;
 use super::step::StepInfo;
 use crate::device::{DeviceClock, Event, Fault};
-use crate::graph::{CallId, IdSource, ObservedUses, SnapshotList, SnapshotView, VariableNames};
+use crate::graph::{
+    CallId, IdSource, ObservedUses, Role, SnapshotList, SnapshotView, VariableNames,
+};
 use crate::memory::MemorySnapshot;
 use crate::warning::Warning;
 
 const MAX_CALLS: usize = 100_000;
 const MAX_MARKS: usize = 1_000_000;
+/// Beyond this many marks, a probe writes one only where the layer changes.
+const MAX_NODE_MARKS: usize = 200_000;
 /// The host cannot launch a kernel in less time than this.
 const MIN_LAUNCH_TIME: Duration = Duration::from_micros(1);
 
-/// What a thread is doing.
-#[derive(Clone, Copy, Default, PartialEq, Eq)]
-pub(crate) enum Activity {
-    /// Time that does not count in this trace: before its phase's first step, or in an inner phase.
-    #[default]
-    Suspended,
-    /// Between two steps.
-    Gap,
-    Data(LoaderId),
-    Forward(CallId),
-    Backward(CallId),
-    /// Running a layer's forward pass again, during a backward pass.
-    Recompute(CallId),
-    Optimizer,
-    /// The meter's own work: attaching or removing probes, or calibrating.
-    Meter,
-}
-
-/// The start of an activity.
-pub(crate) struct Mark {
-    pub(crate) at: Instant,
-    pub(crate) activity: Activity,
+/// A node that has a probe.
+#[derive(Clone, Copy)]
+pub(super) struct ProbedNode {
+    pub(super) tensor_id: usize,
+    pub(super) owner: CallId,
 }
 
 /// What a finished trace covers.
@@ -91,6 +78,12 @@ pub(crate) struct Trace {
     pub(crate) snapshots: SnapshotList,
     /// The graph of each call of a recomputed block.
     pub(crate) dropped_snapshots: SnapshotList,
+    /// The graph of each such block's own backward pass.
+    pub(crate) rebuilt_snapshots: SnapshotList,
+    /// The names of the variables in those graphs.
+    pub(crate) names: Arc<VariableNames>,
+    /// Whether some nodes have no mark of their own, because there were too many.
+    pub(crate) lacks_node_marks: bool,
     /// The variables behind layers' results, where no backward pass was expected.
     pub(crate) observed: Option<Box<ObservedUses>>,
     /// Set if the step had the largest backward pass so far.
@@ -109,8 +102,10 @@ pub(crate) struct Trace {
     /// During a block's second run, the index of the call that its next layer repeats.
     pub(super) next_replayed_call: usize,
     pub(super) activity: Activity,
-    /// The owners of the graph segments that the backward pass has yet to reach, the next one last.
-    pub(super) pending_segments: Vec<CallId>,
+    /// The nodes that the backward pass has yet to reach, the next one last.
+    pub(super) pending_nodes: Vec<ProbedNode>,
+    /// Whether the latest backward pass has probes on its nodes.
+    pub(super) pass_is_probed: bool,
     /// Whether the latest backward pass has reached its first probe.
     pub(super) pass_has_started: bool,
     /// How long candle takes to sort the graph of a pass that an optimizer has yet to start.
@@ -161,11 +156,16 @@ impl Trace {
         !self.calls.is_empty()
     }
 
+    /// Whether it has backward passes, and all of them were split by layer.
+    pub(crate) fn is_split(&self) -> bool {
+        self.passes > 0 && self.snapshots.len() == self.passes as usize
+    }
+
     pub(crate) fn is_step(&self) -> bool {
         matches!(self.kind, TraceKind::Step(_))
     }
 
-    /// All its graphs. Those of recomputed blocks come first, as they show which layer uses a
+    /// The graphs of its forward passes. Those of recomputed blocks come first, as they show which layer uses a
     /// variable.
     pub(crate) fn graphs(&self) -> impl Iterator<Item = SnapshotView<'_>> {
         self.dropped_snapshots.iter().chain(self.snapshots.iter())
@@ -178,9 +178,18 @@ impl Trace {
             _ => 0,
         };
         let observed = self.observed.as_ref().map_or(0, |uses| uses.entries());
-        let graph_entries = |graph: SnapshotView<'_>| graph.nodes.len() + graph.uses.len();
-        let graphs: usize = self.graphs().map(graph_entries).sum();
-        16 + values + self.marks.len() + self.calls.len() + graphs + observed
+        let lists = [
+            &self.snapshots,
+            &self.dropped_snapshots,
+            &self.rebuilt_snapshots,
+        ];
+        let nodes: usize = lists.map(SnapshotList::node_count).iter().sum();
+        16 + values + self.marks.len() + self.calls.len() + nodes + observed
+    }
+
+    /// Whether its last mark has an event. None has on a CPU, or while a CUDA graph is captured.
+    pub(super) fn has_device_time(&self) -> bool {
+        matches!(self.events.last(), Some(Some(_)))
     }
 
     #[inline]
@@ -225,9 +234,10 @@ impl Trace {
     /// Notes which variables a layer's result depends on.
     pub(super) fn observe(&mut self, result: &Tensor, names: impl FnOnce() -> Arc<VariableNames>) {
         let start = clock::now();
-        let observed = self
-            .observed
-            .get_or_insert_with(|| ObservedUses::new(names()).into());
+        if self.observed.is_none() {
+            self.names = names();
+        }
+        let observed = self.observed.get_or_insert_default();
         observed.add(result, &self.calls.owners);
         self.untimed_cost += clock::now() - start;
     }
@@ -237,7 +247,8 @@ impl Trace {
         self.observed.as_ref().is_some_and(|observed| {
             let reached: FxHashSet<_> = self
                 .graphs()
-                .flat_map(|graph| graph.variables.iter().chain(graph.proxies))
+                .flat_map(|graph| graph.nodes)
+                .filter(|node| matches!(node.role, Role::Variable | Role::Proxy))
                 .map(|variable| variable.tensor_id)
                 .collect();
             (observed.uses.iter()).any(|used| !reached.contains(&used.variable))
@@ -247,13 +258,44 @@ impl Trace {
     /// Writes a mark: from now on, the thread does `activity`.
     #[inline]
     pub(super) fn switch(&mut self, activity: Activity) {
-        self.write_mark(activity, false);
+        self.write_mark(activity, self.boundary(), false);
+    }
+
+    #[inline]
+    fn boundary(&self) -> Position {
+        (self.id_source.as_ref()).map_or(Position::Unknown, |ids| Position::Boundary(ids.next()))
+    }
+
+    /// Writes the mark of a probe.
+    pub(super) fn start_next_node(&mut self) {
+        let Some(ProbedNode { tensor_id, owner }) = self.pending_nodes.pop() else {
+            return;
+        };
+        self.lacks_node_marks |= self.marks.len() >= MAX_NODE_MARKS;
+        if !self.lacks_node_marks || self.activity != Activity::Backward(owner) {
+            self.write_mark(
+                Activity::Backward(owner),
+                Position::Backward(tensor_id),
+                false,
+            );
+        }
+    }
+
+    /// Puts `rerun` between two marks. It returns whether it launched the node's kernels.
+    pub(super) fn time_rerun(&mut self, tensor_id: usize, rerun: impl FnOnce() -> bool) {
+        self.write_mark(Activity::Meter, Position::Rerun(tensor_id), false);
+        let start = clock::now();
+        if let (false, Some(mark)) = (rerun(), self.marks.last_mut()) {
+            mark.position = Position::Unknown;
+        }
+        self.launch_time += clock::since(start);
+        self.write_mark(Activity::Meter, Position::Unknown, false);
     }
 
     /// With `may_reuse_event`, the mark shares the last device event if no kernel can have been
     /// launched since.
     #[inline]
-    fn write_mark(&mut self, activity: Activity, may_reuse_event: bool) {
+    fn write_mark(&mut self, activity: Activity, position: Position, may_reuse_event: bool) {
         let mut reading = ClockReading::on_host();
         if let Some(clock) = &self.clock {
             let last = self.last_reading();
@@ -274,29 +316,34 @@ impl Trace {
                 }
             }
         }
-        self.switch_at(reading, activity);
+        self.push_mark(reading, activity, position);
     }
 
     /// Like [`switch`](Self::switch), at an instant that was read already.
     #[inline]
-    pub(super) fn switch_at(
-        &mut self,
-        ClockReading { at, event }: ClockReading,
-        activity: Activity,
-    ) {
+    pub(super) fn switch_at(&mut self, reading: ClockReading, activity: Activity) {
+        self.push_mark(reading, activity, self.boundary());
+    }
+
+    #[inline]
+    fn push_mark(&mut self, reading: ClockReading, activity: Activity, position: Position) {
         self.activity = activity;
-        self.marks.push(Mark { at, activity });
+        self.marks.push(Mark {
+            at: reading.at,
+            activity,
+            position,
+        });
         if self.clock.is_some() {
-            self.events.push(event);
+            self.events.push(reading.event);
         }
     }
 
     /// Like [`switch`](Self::switch), and gives the tensors from now on to the layer call in `to`.
     #[inline]
     pub(super) fn cross_layer_boundary(&mut self, to: Activity) {
-        let no_new_tensor = (self.id_source.as_ref())
-            .is_some_and(|ids| self.calls.owners.start_range(ids.next(), to.call()));
-        self.write_mark(to, no_new_tensor);
+        let position = self.boundary();
+        let no_new_tensor = matches!(position, Position::Boundary(id) if self.calls.owners.start_range(id, to.call()));
+        self.write_mark(to, position, no_new_tensor);
     }
 
     /// Begins an activity that is not a layer call.
@@ -356,22 +403,6 @@ impl Trace {
             trace: self.id,
             interrupted: self.activity,
         }
-    }
-}
-
-impl Activity {
-    /// The layer call that new tensors belong to.
-    #[inline]
-    fn call(self) -> CallId {
-        match self {
-            Self::Forward(call) | Self::Recompute(call) => call,
-            _ => CallId::UNOWNED,
-        }
-    }
-
-    #[inline]
-    pub(super) fn is_outside_steps(self) -> bool {
-        matches!(self, Self::Suspended | Self::Gap)
     }
 }
 

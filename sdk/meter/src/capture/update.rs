@@ -6,9 +6,9 @@ use candle_core::backprop::GradStore;
 
 use super::backward::add_coverage;
 use super::local::{self, SpanGuard};
+use super::mark::Activity;
 use super::optimizers::OptimizerParams;
 use super::thread_state::ThreadState;
-use super::trace::Activity;
 use crate::graph::GradientSource;
 
 /// An update in progress, in every meter that has a step open on this thread.

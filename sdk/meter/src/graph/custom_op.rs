@@ -4,12 +4,17 @@
 use candle_core::backend::{BackendDevice, BackendStorage};
 use candle_core::{Layout, Result, Shape};
 
+/// The name of the empty nodes that the meter adds to a graph.
+pub(crate) const PLACEHOLDER: &str = "candle-meter's placeholder operation";
+/// The name of the node that has a recomputed block's result.
+pub(crate) const RECOMPUTATION: &str = "candle-meter recomputation";
+
 /// The name and the forward methods of an operation that returns zeros of `$shape`. It takes one
 /// `_` for each input after the first.
 macro_rules! zeros_of_shape {
     ($shape:expr; $($more:tt)*) => {
         fn name(&self) -> &'static str {
-            "candle-meter's placeholder operation"
+            $crate::graph::PLACEHOLDER
         }
 
         fn cpu_fwd(&self, _: &CpuStorage, _: &Layout $(, $more: &CpuStorage, $more: &Layout)*)

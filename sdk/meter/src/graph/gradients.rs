@@ -8,7 +8,7 @@ use candle_core::op::{BinaryOp, Op};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::ids::{id_value, tensor_id};
-use super::operator::{known_inputs, operator};
+use super::op_reader::{known_inputs, operator};
 use super::storage::bytes;
 
 /// Where the gradients of a pass can be read from.

@@ -5,22 +5,31 @@ mod custom_op;
 mod gradients;
 mod ids;
 mod observed;
+mod op_check;
+mod op_reader;
 mod operator;
 mod owners;
 mod parameter;
+mod rerun;
 mod snapshot;
 mod snapshot_list;
 mod storage;
 mod variable_names;
+mod variables;
 
-pub(crate) use custom_op::{copy_of_second, copy_storage, zeros_of_shape};
+pub(crate) use custom_op::{
+    PLACEHOLDER, RECOMPUTATION, copy_of_second, copy_storage, zeros_of_shape,
+};
 pub(crate) use gradients::{GradientSource, keeps_gradient_graphs};
 pub(crate) use ids::{IdSource, next_tensor_id, tensor_id};
-pub(crate) use observed::ObservedUses;
-pub(crate) use operator::{find_variables, inputs, operator};
+pub(crate) use observed::{ObservedUses, VariableUse};
+pub(crate) use op_reader::{can_read_operators, operator};
+pub(crate) use operator::inputs;
 pub(crate) use owners::{CallId, TensorOwners};
 pub(crate) use parameter::Parameter;
-pub(crate) use snapshot::{GraphSnapshot, ProbePoint, VariableUse};
-pub(crate) use snapshot_list::{SnapshotList, SnapshotView};
+pub(crate) use rerun::{can_rerun, rerun};
+pub(crate) use snapshot::{GraphSnapshot, Node, Role, SnapshotView};
+pub(crate) use snapshot_list::SnapshotList;
 pub(crate) use storage::{bytes, storage_address};
 pub(crate) use variable_names::{VariableMaps, VariableNames};
+pub(crate) use variables::find_variables;

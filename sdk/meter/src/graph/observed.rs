@@ -1,34 +1,30 @@
 //! Finds the variables that layers use when no backward pass shows them, as in evaluation. The
 //! worker needs them to tell two models of the same type apart.
 
-use std::sync::Arc;
-
 use candle_core::Tensor;
 use rustc_hash::FxHashSet;
 
 use super::ids::tensor_id;
-use super::operator::known_inputs;
+use super::op_reader::known_inputs;
 use super::owners::TensorOwners;
-use super::snapshot::VariableUse;
-use super::variable_names::VariableNames;
+
+/// A variable as an input of one of a call's own operations.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct VariableUse {
+    pub(crate) call: usize,
+    pub(crate) variable: usize,
+    pub(crate) elements: usize,
+}
 
 #[derive(Default)]
 pub(crate) struct ObservedUses {
     pub(crate) uses: Vec<VariableUse>,
-    pub(crate) names: Arc<VariableNames>,
     /// The tensor id of the newest result.
     pub(crate) newest: usize,
     visited: FxHashSet<usize>,
 }
 
 impl ObservedUses {
-    pub(crate) fn new(names: Arc<VariableNames>) -> Self {
-        Self {
-            names,
-            ..Self::default()
-        }
-    }
-
     /// Its size, in the unit of the queue's limits.
     pub(crate) fn entries(&self) -> usize {
         self.uses.len() + self.visited.len()
@@ -43,7 +39,12 @@ impl ObservedUses {
         while let Some(node) = waiting.pop() {
             let id = tensor_id(node);
             if id > oldest && self.visited.insert(id) {
-                self.uses.extend(VariableUse::all_of(node, owner_of(id)));
+                let variables = known_inputs(node).filter(|input| input.is_variable());
+                self.uses.extend(variables.map(|variable| VariableUse {
+                    call: owner_of(id).index(),
+                    variable: tensor_id(variable),
+                    elements: variable.elem_count(),
+                }));
                 waiting.extend(known_inputs(node).filter(|input| input.track_op()));
             }
         }

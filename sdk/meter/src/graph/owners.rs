@@ -23,10 +23,6 @@ impl CallId {
 pub(crate) struct TensorOwners(Vec<(usize, CallId)>);
 
 impl TensorOwners {
-    pub(super) fn len(&self) -> usize {
-        self.0.len()
-    }
-
     /// Tensors up to this id are older than every call.
     pub(super) fn first(&self) -> usize {
         self.0.first().map_or(usize::MAX, |from| from.0)

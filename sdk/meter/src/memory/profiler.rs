@@ -6,7 +6,7 @@ use candle_core::{Device, Tensor};
 
 use super::account::{Baseline, BlockCall, MemorySnapshot};
 use super::gauge::allocated_bytes;
-use crate::graph::{GradientSource, Parameter, SnapshotList};
+use crate::graph::{GradientSource, Parameter, Role, SnapshotList};
 
 /// Kernels and the meter allocate their lasting buffers in the first steps, so only these are
 /// sampled.
@@ -21,7 +21,7 @@ pub(crate) struct MemoryProfiler {
     is_stale: bool,
     /// The graph size in bytes of the last pass that got a snapshot, and how many blocks it
     /// recomputed.
-    largest_pass: Option<(usize, usize)>,
+    largest_pass: Option<(u64, usize)>,
 }
 
 impl MemoryProfiler {
@@ -51,13 +51,13 @@ impl MemoryProfiler {
         let recomputed = blocks.iter().filter(|block| block.is_recomputed()).count();
         let graphs = dropped.iter().rev().take(recomputed).chain([last]);
         let bytes = graphs
-            .flat_map(|graph| graph.nodes)
+            .flat_map(|graph| graph.with_role(Role::Differentiated))
             .map(|node| node.bytes)
             .sum();
         // A recomputed block's result is in both graphs, so the same pass under another plan has a
         // slightly different size. A plan that recomputes more has a lower peak, and the snapshot
         // should be of the highest.
-        let is_larger = |(most, blocks): (usize, usize)| match recomputed.cmp(&blocks) {
+        let is_larger = |(most, blocks): (u64, usize)| match recomputed.cmp(&blocks) {
             Ordering::Greater => bytes > most / 10 * 11,
             Ordering::Equal if !self.is_stale => bytes > most,
             _ => bytes > most / 10 * 9,

@@ -16,7 +16,7 @@ use candle_core::{
 };
 
 use super::block::Block;
-use crate::graph::{copy_storage, zeros_of_shape};
+use crate::graph::{RECOMPUTATION, copy_storage, zeros_of_shape};
 use crate::sync::lock;
 
 /// The gradients that links have yet to return, in the order of the chain. They are kept by thread,
@@ -70,7 +70,7 @@ impl BlockOutput {
 
 impl CustomOp1 for BlockOutput {
     fn name(&self) -> &'static str {
-        "candle-meter recomputation"
+        RECOMPUTATION
     }
 
     fn cpu_fwd(&self, _: &CpuStorage, _: &Layout) -> Result<(CpuStorage, Shape)> {

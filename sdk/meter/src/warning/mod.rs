@@ -33,6 +33,10 @@ pub(crate) enum Warning {
     #[error("The backward pass is timed as a whole, not by layer, because {0}.")]
     WholeBackward(String),
     #[error(
+        "Operators are not timed, and only the layers that the program marks have rows, because {0}."
+    )]
+    NoOperators(&'static str),
+    #[error(
         "These times are from the host's clock: they show when work was queued on {device}, not \
          when it ran. {advice}"
     )]
@@ -91,9 +95,9 @@ pub(crate) enum Warning {
     )]
     DebugBuild(f64),
     #[error(
-        "No span has reached `tracing_layer()`, so there are no layers. Set the subscriber up before \
-         the model is built, and put any level filter on the logger alone, with `with_filter`. A \
-         model that has no spans needs `#[instrument_layer]` or `Instrumented`."
+        "No span has reached `tracing_layer()`, so no layer comes from one. Set the subscriber up \
+         before the model is built, and put any level filter on the logger alone, with \
+         `with_filter`. A model that has no spans needs `.vars(&varmap)` or `#[instrument_layer]`."
     )]
     NoSpans,
     #[error(
@@ -159,6 +163,7 @@ impl Warning {
             Self::UnmeteredBackward => FindingCode::UnmeteredBackward,
             Self::NoStep => FindingCode::NoStep,
             Self::WholeBackward(_) => FindingCode::WholeBackward,
+            Self::NoOperators(_) => FindingCode::NoOperators,
             Self::HostClock { .. } => FindingCode::HostClock,
             Self::OtherDevice { .. } => FindingCode::OtherDevice,
             Self::DeviceClock(_) => FindingCode::DeviceClock,

@@ -6,25 +6,23 @@ use std::time::Duration;
 
 use candle_meter_record::clock::Instant;
 use candle_meter_record::{
-    Call, Graph, Interval, LayerCost, LayerId, Nanos, OutOfStepCalls, Phase, Record, Reference,
-    Step,
+    Interval, LayerCost, LayerId, Nanos, OutOfStepCalls, Phase, Record, Reference, Step,
 };
-use rustc_hash::{FxHashMap, FxHashSet};
+use rustc_hash::FxHashMap;
 
 use super::attribution::Attribution;
 use super::clock_alignment::ClockAligner;
-use super::declarations::Declarations;
+use super::detail::{Detail, DetailBuilder};
 use super::gradient_cut;
 use super::graph_leak::GraphLeakDetector;
-use super::instances::{Instances, Placement};
 use super::output::Output;
-use super::parameters::Parameters;
 use super::pending::{PendingTime, unmark_unrelated_fetches};
 use super::step_counter::StepCounter;
-use super::timeline::{TimeSplit, Timeline};
+use super::timeline::Timeline;
 use super::timelines::Timelines;
-use crate::capture::{Activity, SlowStepDetector, StepInfo, Trace, TraceKind, spans_are_missing};
-use crate::graph::CallId;
+use crate::capture::{
+    Activity, IdSampler, SlowStepDetector, StepInfo, Trace, TraceKind, spans_are_missing,
+};
 use crate::warning::Warning;
 
 pub(super) struct Assembler {
@@ -40,14 +38,17 @@ pub(super) struct Assembler {
     pub(super) found_a_slow_step: bool,
     /// What the last detailed step cost the device.
     pub(super) device_cost: Nanos,
-    instances: Instances,
-    parameters: Parameters,
-    declarations: Declarations,
+    detail: DetailBuilder,
     leak_detector: GraphLeakDetector,
 }
 
 impl Assembler {
-    pub(super) fn new(started: Instant, warmup_steps: u64, has_variables: bool) -> Self {
+    pub(super) fn new(
+        started: Instant,
+        warmup_steps: u64,
+        has_variables: bool,
+        id_sampler: Option<IdSampler>,
+    ) -> Self {
         Self {
             started,
             warmup_steps,
@@ -58,9 +59,7 @@ impl Assembler {
             slow_steps: FxHashMap::default(),
             found_a_slow_step: false,
             device_cost: Nanos::ZERO,
-            instances: Instances::new(),
-            parameters: Parameters::default(),
-            declarations: Declarations::default(),
+            detail: DetailBuilder::new(id_sampler),
             leak_detector: GraphLeakDetector::default(),
         }
     }
@@ -71,6 +70,7 @@ impl Assembler {
         }
         self.steps.missed_a_pass |= trace.missed_a_pass;
         unmark_unrelated_fetches(trace);
+        self.detail.operators.prepare(trace);
         let host = Timeline::on_host(trace);
         let timelines = match Timeline::on_device(trace) {
             Ok(Some(run)) => Timelines {
@@ -113,7 +113,10 @@ impl Assembler {
     }
 
     pub(super) fn finish(&mut self, output: &mut Output) {
-        for row in self.instances.rows() {
+        if let Some(limits) = self.detail.operators.limits(&output.run()) {
+            output.record(&Record::Limits(limits));
+        }
+        for row in self.detail.rows() {
             self.calibrated_kinds.remove(&*row.kind);
         }
         let unused = self
@@ -142,29 +145,29 @@ impl Assembler {
 
         let [pending, pending_on_host] = self.pending.take(&trace.phase, &info.unrelated_loaders);
         let attribution = Attribution::new(trace, pending.data_ns > Nanos::ZERO);
-        let (mut split, mut host) = timelines.split(trace, &attribution);
+        let (mut parts, mut host) = timelines.split(&attribution);
         if host.is_some() && trace.has_detail() {
-            self.device_cost = split.parts.meter_ns;
+            self.device_cost = parts.meter_ns;
         }
-        split.parts += pending;
+        parts += pending;
         if let Some(host) = &mut host {
-            host.parts += pending_on_host;
+            *host += pending_on_host;
         }
         let start_ns = (trace.marks[first_mark(trace)].at - self.started).into();
         let mut ran = timelines.run.intervals(trace, timelines.start);
-        if ran == [Interval::lasting(start_ns, split.parts.total())] {
+        if ran == [Interval::lasting(start_ns, parts.total())] {
             ran.clear();
         }
         let warmup = earlier_steps < self.warmup_steps;
         let slow = match host {
-            Some(_) => !warmup && self.is_slow_on_device(trace, split.parts.total()),
+            Some(_) => !warmup && self.is_slow_on_device(trace, parts.total()),
             None => info.slow,
         };
-        let (calls, slot_of_call) = self.calls(trace, &split, host.as_ref(), output);
-        let path = |call: CallId| {
-            self.declarations
-                .path(calls[*slot_of_call.get(call.index())?].layer)
+        let detail = match slow || trace.has_detail() {
+            true => self.detail.build(trace, timelines, &attribution, output),
+            false => Detail::default(),
         };
+        let path = |call| self.detail.path(&detail, call);
         let leak = self.leak_detector.add(trace, info.index, path);
         let diagnosis = (trace.coverage.as_ref())
             .and_then(|coverage| gradient_cut::diagnose(trace, coverage, path));
@@ -189,7 +192,7 @@ impl Assembler {
             }
             output.record(&Record::Memory(memory));
         }
-        if earlier_steps == 0 && calls.len() == 1 && spans_are_missing() {
+        if earlier_steps == 0 && trace.calls.len() == 1 && spans_are_missing() {
             output.warn(Warning::NoSpans);
         }
         Step {
@@ -200,15 +203,13 @@ impl Assembler {
             training: info.is_training(),
             warmup,
             slow,
-            parts: split.parts,
-            host: host.as_ref().map(|host| host.parts),
+            parts,
+            host,
             data_basis: attribution.data_basis,
             values: info.values.clone(),
-            timeline: match slow || trace.has_detail() {
-                true => timelines.segments(&attribution, &slot_of_call),
-                false => Vec::new(),
-            },
-            calls,
+            timeline: detail.timeline,
+            calls: detail.calls,
+            operators: detail.operators,
             detail_cost_ns: info.detail_cost.map(Nanos::from),
             detail_weight: Some(info.detail_weight)
                 .filter(|&weight| trace.has_detail() && weight != 1),
@@ -227,11 +228,14 @@ impl Assembler {
 
     fn add_out_of_step(&mut self, trace: &Trace, timelines: &Timelines, output: &mut Output) {
         let attribution = Attribution::new(trace, false);
-        let (split, host) = timelines.split(trace, &attribution);
         self.pending.add(trace, timelines);
 
         let mut costs = BTreeMap::<LayerId, LayerCost>::new();
-        for call in self.calls(trace, &split, host.as_ref(), output).0 {
+        for call in self
+            .detail
+            .build(trace, timelines, &attribution, output)
+            .calls
+        {
             // Outside steps, only a backward pass has time that no layer owns.
             if call.layer != LayerId::UNOWNED || trace.passes > 0 {
                 *costs.entry(call.layer).or_default() += (&call).into();
@@ -244,44 +248,6 @@ impl Assembler {
             }));
         }
     }
-
-    /// Returns the calls to store, and for each of the trace's calls its index among them. Also
-    /// declares the layers that are new, or about which more is now known.
-    fn calls(
-        &mut self,
-        trace: &Trace,
-        split: &TimeSplit,
-        host: Option<&TimeSplit>,
-        output: &mut Output,
-    ) -> (Vec<Call>, Vec<usize>) {
-        if !trace.has_detail() {
-            return Default::default();
-        }
-        let placement = self.instances.place(trace);
-        if let Some(limit) = placement.limit {
-            output.warn(Warning::Limit(limit));
-        }
-        let changes = self.parameters.update(trace, &placement);
-        let (rows, renumbered) = (self.instances.rows(), placement.renumbered);
-        self.declarations
-            .update(rows, &self.parameters, changes, renumbered, output);
-
-        let mut calls: Vec<Call> = (placement.slots.iter())
-            .map(|slot| Call {
-                layer: slot.layer,
-                depth: slot.depth,
-                ..Call::default()
-            })
-            .collect();
-        for (index, &slot) in placement.slot_of_call.iter().enumerate() {
-            calls[slot].own += split.calls[index];
-            if let Some(host) = host {
-                *calls[slot].host.get_or_insert_default() += host.calls[index];
-            }
-        }
-        add_graphs(trace, &placement, &mut calls);
-        (calls, placement.slot_of_call)
-    }
 }
 
 /// The index of the first mark that counts towards the trace's own time.
@@ -291,47 +257,4 @@ fn first_mark(trace: &Trace) -> usize {
         .iter()
         .position(|mark| mark.activity != Activity::Suspended);
     counted.unwrap_or(0)
-}
-
-/// Adds to each call its number of nodes, their memory, and the shape of its result.
-fn add_graphs(trace: &Trace, placement: &Placement, calls: &mut [Call]) {
-    let mut newest_result = vec![0; calls.len()];
-    // Two backward passes may go through the same nodes.
-    let mut counted = FxHashSet::default();
-    for (index, snapshot) in trace.graphs().enumerate() {
-        let is_dropped = index < trace.dropped_snapshots.len();
-        // An address is reused once its graph is freed, so it tells storages apart in one pass
-        // only.
-        let mut storages: FxHashSet<usize> = snapshot
-            .variables
-            .iter()
-            .chain(snapshot.proxies)
-            .map(|variable| variable.storage)
-            .collect();
-        for node in snapshot.nodes {
-            let is_view = !storages.insert(node.storage);
-            if trace.snapshots.len() == 1 || counted.insert(node.tensor_id) {
-                let graph = calls[placement.slot(node.owner)]
-                    .graph
-                    .get_or_insert_with(Graph::default);
-                graph.nodes += 1;
-                let bytes = if is_view { 0 } else { node.bytes as u64 };
-                *match is_dropped {
-                    true => &mut graph.dropped_bytes,
-                    false => &mut graph.activation_bytes,
-                } += bytes;
-                graph.square_bytes += if node.is_square { bytes } else { 0 };
-            }
-        }
-        for result in snapshot.results {
-            let slot = placement.slot(result.owner);
-            if let Some(graph) = &mut calls[slot].graph
-                && result.tensor_id > newest_result[slot]
-            {
-                newest_result[slot] = result.tensor_id;
-                graph.shape = snapshot.dims(&result.shape).to_vec();
-                graph.dtype = result.dtype.as_str().into();
-            }
-        }
-    }
 }

@@ -24,19 +24,19 @@ impl Declarations {
         &mut self,
         rows: &[Row],
         parameters: &Parameters,
-        changes: ParameterChanges,
+        mut changes: ParameterChanges,
         renumbered: bool,
         output: &mut Output,
     ) {
         let mut first_unnamed = self.declared.len();
-        if changes.has_named || renumbered {
+        if changes.has_named() || renumbered || !self.paths.add_by_structure(rows) {
             self.paths = Paths::by_parameters(rows, parameters);
             first_unnamed = 0;
-        } else {
-            self.paths.add_by_structure(rows);
         }
 
         let new_or_renamed = (first_unnamed..rows.len()).map(|index| LayerId(index as u32));
+        changes.layers.sort_unstable();
+        changes.layers.dedup();
         for id in new_or_renamed.chain(changes.layers) {
             let index = id.0 as usize;
             let layer = Layer {
@@ -46,6 +46,7 @@ impl Declarations {
                 kind: rows[index].kind.clone(),
                 parameters: parameters.count(id),
                 parameter_shapes: parameters.shapes(id),
+                inferred: rows[index].is_inferred,
             };
             if self.declared.get(index) == Some(&layer) {
                 continue;

@@ -5,7 +5,7 @@ use candle_meter_analysis::cell;
 use candle_meter_record::{Finding, FindingCode};
 
 use crate::capture::Trace;
-use crate::graph::CallId;
+use crate::graph::{CallId, Role};
 
 /// The number of nodes from earlier steps must have grown in this many detailed steps in a row. The
 /// first five steps are all detailed, and the first has no such nodes.
@@ -28,7 +28,8 @@ impl GraphLeakDetector {
         step: u64,
         path: impl Fn(CallId) -> Option<&'a str>,
     ) -> Option<Finding> {
-        let nodes = trace.snapshots.iter().next()?.nodes;
+        let first = trace.snapshots.iter().next()?;
+        let nodes: Vec<_> = first.with_role(Role::Differentiated).collect();
         let cutoff = self.newest;
         let old = || nodes.iter().filter(|node| node.tensor_id <= cutoff);
         let inherited = old().count();
@@ -57,7 +58,7 @@ impl GraphLeakDetector {
              with {}, were from earlier steps, and entered this step {}. Call `detach()` on what \
              is kept for the next step, such as a hidden state or a cache.",
             nodes.len(),
-            cell::bytes(Some(old().map(|node| node.bytes as u64).sum())),
+            cell::bytes(Some(old().map(|node| node.bytes).sum())),
             layer.map_or("outside every layer".to_owned(), |layer| format!(
                 "at `{layer}`"
             )),

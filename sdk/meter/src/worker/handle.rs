@@ -16,7 +16,7 @@ use super::debug_build::debug_build_slowdown;
 use super::output::{Output, SharedSummary};
 use super::peaks::PeakRecorder;
 use super::run_loop::{Ending, RunLoop};
-use crate::capture::{self, TraceSender};
+use crate::capture::{self, IdSampler, TraceSender};
 use crate::config::Settings;
 use crate::device::DeviceClock;
 use crate::warning::Warning;
@@ -40,6 +40,7 @@ impl Worker {
         header: Run,
         output: Output,
         clock: Option<DeviceClock>,
+        id_sampler: Option<IdSampler>,
         settings: &Settings,
         device: &Device,
         has_variables: bool,
@@ -55,7 +56,7 @@ impl Worker {
             queue,
             final_records: final_records_receiver,
             output,
-            assembler: Assembler::new(started, settings.warmup_steps, has_variables),
+            assembler: Assembler::new(started, settings.warmup_steps, has_variables, id_sampler),
             ending: ending.clone(),
             started,
             peaks: PeakRecorder::new(device),

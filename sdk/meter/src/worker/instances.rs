@@ -14,6 +14,7 @@ use crate::capture::{CallSite, Identity, Trace};
 use crate::graph::CallId;
 
 const MAX_ROWS: usize = 20_000;
+pub(super) const ROW_LIMIT: &str = "20,000 different layers";
 const MAX_DEPTH: u16 = 64;
 
 /// One layer instance. Its [`LayerId`] is its index.
@@ -24,6 +25,8 @@ pub(super) struct Row {
     pub(super) kind: String,
     /// Its index among its siblings, if it has any.
     pub(super) sibling_index: Option<usize>,
+    /// Whether it is [inferred](super::inferred), in which case its name is its whole path.
+    pub(super) is_inferred: bool,
 }
 
 /// Maps a trace's calls to the calls that are stored, or *slots*. A call that counts as part of
@@ -47,6 +50,10 @@ impl Placement {
     pub(super) fn slot(&self, call: CallId) -> usize {
         self.slot_of_call[call.index()]
     }
+
+    pub(super) fn layer(&self, call: CallId) -> LayerId {
+        self.slots[self.slot(call)].layer
+    }
 }
 
 pub(super) struct Instances {
@@ -54,6 +61,8 @@ pub(super) struct Instances {
     siblings: Vec<Siblings>,
     /// For each row, the index in `siblings` of its children of each name.
     children: Vec<FxHashMap<String, usize>>,
+    /// The inferred rows, by their parents and paths.
+    inferred: FxHashMap<(LayerId, String), LayerId>,
     type_names: FxHashMap<&'static str, String>,
     first_graphs: FirstGraphIds,
     /// The round in which the next trace starts. Each trace and each backward pass starts a new
@@ -87,6 +96,7 @@ impl Instances {
             rows: vec![unowned],
             siblings: Vec::new(),
             children: vec![FxHashMap::default()],
+            inferred: FxHashMap::default(),
             type_names: FxHashMap::default(),
             first_graphs: FirstGraphIds::default(),
             first_round: 0,
@@ -95,6 +105,30 @@ impl Instances {
 
     pub(super) fn rows(&self) -> &[Row] {
         &self.rows
+    }
+
+    /// The inferred row of this path, which is added if there is room for it.
+    pub(super) fn inferred(
+        &mut self,
+        parent: LayerId,
+        path: String,
+        kind: &str,
+    ) -> Option<LayerId> {
+        let key = (parent, path);
+        if self.inferred.contains_key(&key) || self.rows.len() > MAX_ROWS {
+            return self.inferred.get(&key).copied();
+        }
+        let layer = LayerId(self.rows.len() as u32);
+        self.children.push(FxHashMap::default());
+        self.rows.push(Row {
+            parent,
+            name: key.1.clone(),
+            kind: kind.to_owned(),
+            sibling_index: None,
+            is_inferred: true,
+        });
+        self.inferred.insert(key, layer);
+        Some(layer)
     }
 
     pub(super) fn place(&mut self, trace: &Trace) -> Placement {
@@ -139,7 +173,7 @@ impl Instances {
                     &mut state,
                 );
                 if layer.is_none() {
-                    placement.limit = Some("20,000 different layers");
+                    placement.limit = Some(ROW_LIMIT);
                 }
                 layer
             };
@@ -213,6 +247,7 @@ impl Instances {
                     name: name.to_owned(),
                     kind: first_non_empty([origin.kind, type_name, name]).to_owned(),
                     sibling_index: (sibling > 0).then_some(sibling),
+                    is_inferred: false,
                 });
                 self.rows[siblings.layer(0).0 as usize].sibling_index = (sibling > 0).then_some(0);
                 sibling

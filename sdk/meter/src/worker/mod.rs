@@ -2,20 +2,25 @@
 //! the run file, the summary, the export and the program's sinks.
 //!
 //! [`run_loop`] takes each trace from the queue. The [`assembler`] gets its durations from
-//! [`timeline`] and its layers from [`instances`], and hands the record to [`output`].
+//! [`timeline`] and its [`detail`], and hands the record to [`output`]. That detail is the marked
+//! layers from [`instances`], the [`inferred`] ones, and the [`operators`].
 
 mod assembler;
 mod attribution;
+mod call_graphs;
 mod clock_alignment;
 mod debug_build;
 mod declarations;
+mod detail;
 mod export;
 mod forecast;
 mod gradient_cut;
 mod graph_leak;
 mod handle;
 pub(crate) mod header;
+mod inferred;
 mod instances;
+mod operators;
 mod output;
 mod parameters;
 mod paths;
@@ -24,7 +29,9 @@ mod pending;
 mod run_loop;
 mod siblings;
 mod sinks;
+mod slices;
 mod step_counter;
+mod step_graph;
 mod timeline;
 mod timelines;
 mod used_variables;

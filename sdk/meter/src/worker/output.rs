@@ -11,7 +11,7 @@ use candle_meter_codecarbon as codecarbon;
 use candle_meter_codecarbon::Row;
 use candle_meter_energy::SamplerEvent;
 use candle_meter_record::clock::{self, Instant};
-use candle_meter_record::{End, Finding, Nanos, Record, RecordSink as _, RunWriter};
+use candle_meter_record::{End, Finding, Nanos, Record, RecordSink as _, Run, RunWriter};
 
 use super::export::Export;
 use super::forecast::LiveForecast;
@@ -109,6 +109,11 @@ impl Output {
 
     pub(super) fn summary(&self) -> SharedSummary {
         self.summary.clone()
+    }
+
+    /// The run's header.
+    pub(super) fn run(&self) -> Run {
+        self.summary.lock().run().clone()
     }
 
     pub(super) fn record(&mut self, record: &Record) {

@@ -2,9 +2,10 @@
 //!
 //! A layer whose parameters are `encoder.layer.3.query.weight` and `.bias` is
 //! `encoder.layer.3.query`. Any other is its parent's path, its name, and its place among siblings.
+//! An inferred layer comes with its path, and gives way if a marked one has the same.
 
 use candle_meter_record::{LayerId, UNOWNED_PATH};
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::instances::Row;
 use super::parameters::Parameters;
@@ -22,11 +23,15 @@ impl<'a> Scope<'a> {
         if self.count == 0 {
             self.prefix = other.prefix;
         } else if other.count > 0 {
-            while !is_within(other.prefix, self.prefix) {
-                self.prefix = outer(self.prefix);
-            }
+            self.widen_to(other.prefix);
         }
         self.count += other.count;
+    }
+
+    fn widen_to(&mut self, path: &str) {
+        while !is_within(path, self.prefix) {
+            self.prefix = outer(self.prefix);
+        }
     }
 }
 
@@ -35,6 +40,7 @@ pub(super) struct Paths {
     paths: Vec<String>,
     /// How often each path has been asked for.
     taken: FxHashMap<String, usize>,
+    inferred: FxHashSet<String>,
 }
 
 impl Default for Paths {
@@ -42,6 +48,7 @@ impl Default for Paths {
         Self {
             paths: vec![UNOWNED_PATH.to_owned()],
             taken: FxHashMap::default(),
+            inferred: FxHashSet::default(),
         }
     }
 }
@@ -53,33 +60,47 @@ impl Paths {
         paths
     }
 
-    /// Names the rows that are new, which must have no named parameters.
-    pub(super) fn add_by_structure(&mut self, rows: &[Row]) {
-        self.add(rows, |_, _| None);
+    /// Names the rows that are new, which must have no named parameters. Returns false if one of
+    /// them needs the path of an inferred row, so that all must be named again.
+    pub(super) fn add_by_structure(&mut self, rows: &[Row]) -> bool {
+        self.add(rows, |_, _| None)
     }
 
     pub(super) fn of(&self, layer: LayerId) -> &str {
         &self.paths[layer.0 as usize]
     }
 
-    fn add(&mut self, rows: &[Row], by_parameters: impl Fn(usize, &str) -> Option<String>) {
-        for (index, row) in rows.iter().enumerate().skip(self.paths.len()) {
+    fn add(&mut self, rows: &[Row], by_parameters: impl Fn(usize, &str) -> Option<String>) -> bool {
+        let new = rows.iter().enumerate().skip(self.paths.len());
+        self.paths.resize(rows.len(), String::new());
+        let mut are_free = true;
+        for (index, row) in new.clone().filter(|(_, row)| !row.is_inferred) {
             let parent = match row.parent {
                 LayerId::UNOWNED => "",
                 parent => self.of(parent),
             };
-            let mut path =
-                by_parameters(index, parent).unwrap_or_else(|| by_structure(parent, row));
-            if path.starts_with('(') {
-                path.insert(0, '_');
-            }
-            while let Some(uses) = self.taken.get_mut(&path) {
-                *uses += 1;
-                path += &format!("~{uses}");
-            }
-            self.taken.insert(path.clone(), 1);
-            self.paths.push(path);
+            let path = by_parameters(index, parent).unwrap_or_else(|| by_structure(parent, row));
+            are_free &= !self.inferred.contains(&path);
+            self.paths[index] = self.take(path);
         }
+        for (index, row) in new.filter(|(_, row)| row.is_inferred) {
+            self.paths[index] = self.take(row.name.clone());
+            self.inferred.insert(self.paths[index].clone());
+        }
+        are_free
+    }
+
+    /// Returns the path, changed if it is reserved or in use.
+    fn take(&mut self, mut path: String) -> String {
+        if path.starts_with('(') {
+            path.insert(0, '_');
+        }
+        while let Some(uses) = self.taken.get_mut(&path) {
+            *uses += 1;
+            path += &format!("~{uses}");
+        }
+        self.taken.insert(path.clone(), 1);
+        path
     }
 }
 
@@ -106,12 +127,16 @@ impl<'a> ParameterNamer<'a> {
         let mut children = vec![Vec::new(); rows.len()];
         let mut counts = FxHashMap::default();
         for (index, row) in rows.iter().enumerate().rev() {
-            for name in parameters.names(LayerId(index as u32)) {
+            let (names, hidden_names) = parameters.names(LayerId(index as u32));
+            for name in names {
                 let prefix = outer(name);
                 scopes[index].include(Scope { prefix, count: 1 });
                 for (end, _) in name.match_indices('.') {
                     *counts.entry(&name[..end]).or_default() += 1;
                 }
+            }
+            for name in hidden_names {
+                scopes[index].widen_to(outer(name));
             }
             let (scope, parent) = (scopes[index], row.parent.0 as usize);
             if index > 0 && scope.count > 0 {

@@ -1,10 +1,10 @@
 //! Turns a trace's marks into durations. [`Timeline::split`] adds them up into a step's data,
-//! forward, backward and optimizer time, and into each layer call's.
+//! forward, backward and optimizer time. [`slices`](super::slices) adds them up by layer call.
 //!
 //! [`Attribution`] only labels each mark with the part of the step and the layer call that the time
 //! after it counts towards: for a mark of the backward pass, `Part::Backward` and the mark's call.
 
-use candle_meter_record::{Interval, Nanos, Part, Parts, Times, clock};
+use candle_meter_record::{Interval, Nanos, Part, Parts, clock};
 
 use super::attribution::Attribution;
 use crate::capture::{Activity, Trace};
@@ -29,13 +29,6 @@ pub(super) struct Timeline {
     times: Vec<Nanos>,
     /// How much of the time between two events is the cost of the second event itself.
     event_cost: Nanos,
-}
-
-/// A trace's time, divided up.
-pub(super) struct TimeSplit {
-    pub(super) parts: Parts,
-    /// Each call's own time, by its id.
-    pub(super) calls: Vec<Times>,
 }
 
 impl Timeline {
@@ -91,32 +84,21 @@ impl Timeline {
         intervals
     }
 
-    /// Adds the time after each mark to its part of the step, and to its layer call.
-    pub(super) fn split(&self, trace: &Trace, attribution: &Attribution) -> TimeSplit {
-        let by_layer = trace.passes > 0 && trace.snapshots.len() == trace.passes as usize;
-        let untouched = Times {
-            forward_ns: Nanos::ZERO,
-            backward_ns: by_layer.then_some(Nanos::ZERO),
-            recompute_ns: None,
-        };
-        let mut calls = vec![untouched; trace.calls.len().max(1)];
+    /// The time from a mark to the next, without what the next one's event took.
+    pub(super) fn after(&self, mark: usize) -> Nanos {
+        self.between(mark, mark + 1) - self.event_cost
+    }
+
+    /// Adds the time after each mark to its part of the step.
+    pub(super) fn split(&self, attribution: &Attribution) -> Parts {
         let mut parts = Parts::default();
-        for (mark, &(part, call)) in attribution.by_mark.iter().enumerate() {
-            let (whole, own) = (self.between(mark, mark + 1), &mut calls[call.index()]);
-            let time = whole - self.event_cost;
+        for (mark, &(part, _)) in attribution.by_mark.iter().enumerate() {
+            let (whole, time) = (self.between(mark, mark + 1), self.after(mark));
             if part != Part::Away {
                 parts.add(Part::Meter, whole - time);
             }
             parts.add(part, time);
-            match (part, &mut own.backward_ns) {
-                (Part::Forward, _) => own.forward_ns += time,
-                (Part::Backward, Some(backward)) => *backward += time,
-                _ => {}
-            }
-            if by_layer && matches!(trace.marks[mark].activity, Activity::Recompute(_)) {
-                *own.recompute_ns.get_or_insert_default() += time;
-            }
         }
-        TimeSplit { parts, calls }
+        parts
     }
 }

@@ -1,10 +1,11 @@
 //! Collects the variables that each call of a trace used, as evidence of which layer instance it
 //! is.
 
+use candle_meter_record::Operator;
 use rustc_hash::FxHashSet;
 
 use crate::capture::Trace;
-use crate::graph::VariableUse;
+use crate::graph::{Role, SnapshotView, VariableUse};
 
 /// Where the run's first graphs end, as tensor ids. An unnamed variable that is newer may be
 /// created anew in each step, so only its size counts as evidence.
@@ -43,31 +44,31 @@ pub(super) struct CallVariables {
 
 impl UsedVariables {
     pub(super) fn new(trace: &Trace, first_graphs: &mut FirstGraphIds) -> Self {
-        let mut sources = Vec::new();
+        let mut all = Vec::new();
         for snapshot in trace.graphs() {
             let newest_node = || snapshot.nodes.iter().map(|node| node.tensor_id).max();
             first_graphs.trained = first_graphs.trained.or_else(newest_node);
-            sources.push((snapshot.uses, snapshot.names));
+            all.extend(uses_in(snapshot));
         }
-        let proxies = trace.graphs().flat_map(|snapshot| snapshot.proxies);
+        let proxies = trace
+            .graphs()
+            .flat_map(|snapshot| snapshot.with_role(Role::Proxy));
         let proxies: FxHashSet<_> = proxies.map(|variable| variable.tensor_id).collect();
         if let Some(observed) = &trace.observed {
             if trace.snapshots.is_empty() {
                 first_graphs.evaluated.get_or_insert(observed.newest);
             }
-            sources.push((&observed.uses, &observed.names));
+            all.extend(&observed.uses);
         }
 
         let cutoff = first_graphs.trained.max(first_graphs.evaluated);
-        let mut uses = Vec::new();
-        for (all, names) in sources {
-            let all = all.iter().filter(|used| !proxies.contains(&used.variable));
-            uses.extend(all.map(|&used| match used.variable {
-                variable if names.contains_key(&variable) => (used, Lifetime::Named),
-                variable if Some(variable) < cutoff => (used, Lifetime::Lasting),
-                _ => (used, Lifetime::Unknown),
-            }));
-        }
+        all.retain(|used| !proxies.contains(&used.variable));
+        let with_lifetime = |used: VariableUse| match used.variable {
+            variable if trace.names.contains_key(&variable) => (used, Lifetime::Named),
+            variable if Some(variable) < cutoff => (used, Lifetime::Lasting),
+            _ => (used, Lifetime::Unknown),
+        };
+        let mut uses: Vec<_> = all.into_iter().map(with_lifetime).collect();
         uses.sort_unstable();
         uses.dedup();
 
@@ -97,4 +98,19 @@ impl UsedVariables {
         }
         variables
     }
+}
+
+fn uses_in(snapshot: SnapshotView<'_>) -> impl Iterator<Item = VariableUse> {
+    snapshot
+        .with_role(Role::Differentiated)
+        .flat_map(move |node| {
+            let variables = snapshot
+                .inputs(node)
+                .filter(|input| input.op == Operator::Variable);
+            variables.map(move |variable| VariableUse {
+                call: node.owner.index(),
+                variable: variable.tensor_id,
+                elements: snapshot.dims(variable).iter().product(),
+            })
+        })
 }

@@ -12,9 +12,12 @@ use crate::{
     Step, StepGroup, sort,
 };
 
-/// Aggregation starts after this many calls have been stored. One call takes about 250 bytes.
-const MAX_UNAGGREGATED_CALLS: usize = 50_000;
-/// A period ends once it has this many steps for each call or sum that it stores.
+// Sizes are counted in entries of about 250 bytes, which is what a layer call takes.
+const OPERATOR_SUMS_PER_ENTRY: usize = 4;
+const OPERATOR_SPANS_PER_ENTRY: usize = 18;
+/// Aggregation starts after this many entries have been stored.
+const MAX_UNAGGREGATED_ENTRIES: usize = 20_000;
+/// A period ends once it has this many steps for each entry that it stores.
 const STEPS_PER_ENTRY: usize = 12;
 /// A period also ends once it is longer than the run before it divided by this, and than
 /// `MIN_PERIOD`.
@@ -25,7 +28,7 @@ const SLOW_FACTOR: f64 = 1.2;
 
 #[derive(Default)]
 pub(super) struct DetailAggregator {
-    unaggregated_calls: usize,
+    unaggregated_entries: usize,
     now: Nanos,
     /// Each group's mean step time, from the last period that aggregated any of its steps.
     mean_times: Vec<(StepGroup, Nanos)>,
@@ -36,7 +39,7 @@ pub(super) struct DetailAggregator {
 struct Period {
     start: Nanos,
     steps: usize,
-    /// The number of calls in the kept steps, plus the number of sums.
+    /// The size of the kept steps and of the sums.
     entries: usize,
     groups: Vec<(StepGroup, GroupState)>,
     out_of_step: Vec<(Arc<str>, BTreeMap<LayerId, LayerCost>)>,
@@ -53,7 +56,7 @@ impl DetailAggregator {
     /// `record` is the record that holds `step`.
     pub(super) fn add_step(&mut self, step: &Step, record: &Record, sink: &mut impl RecordSink) {
         if step.calls.is_empty()
-            || self.fits_unaggregated(step.calls.len())
+            || self.fits_unaggregated(step_entries(step))
             || self.keep_or_aggregate(step)
         {
             sink.record(record);
@@ -109,9 +112,9 @@ impl DetailAggregator {
         }
     }
 
-    fn fits_unaggregated(&mut self, calls: usize) -> bool {
-        let fits = self.unaggregated_calls < MAX_UNAGGREGATED_CALLS;
-        self.unaggregated_calls += if fits { calls } else { 0 };
+    fn fits_unaggregated(&mut self, entries: usize) -> bool {
+        let fits = self.unaggregated_entries < MAX_UNAGGREGATED_ENTRIES;
+        self.unaggregated_entries += if fits { entries } else { 0 };
         fits
     }
 
@@ -127,14 +130,26 @@ impl DetailAggregator {
             > SLOW_FACTOR * group.slowest_kept.max(mean.unwrap_or_default()).as_secs();
         if is_first_typical || is_slowest {
             group.slowest_kept = group.slowest_kept.max(time);
-            self.period.entries += step.calls.len();
+            self.period.entries += step_entries(step);
             return true;
         }
-        let known = group.aggregated.costs.len();
+        let known = sum_entries(&group.aggregated);
         group.aggregated.add(step);
-        self.period.entries += group.aggregated.costs.len() - known;
+        self.period.entries += sum_entries(&group.aggregated) - known;
         false
     }
+}
+
+fn step_entries(step: &Step) -> usize {
+    let operators = step.operators.as_ref().map_or(0, |operators| {
+        operators.sums.entries() / OPERATOR_SUMS_PER_ENTRY
+            + operators.spans.len() / OPERATOR_SPANS_PER_ENTRY
+    });
+    step.calls.len() + operators
+}
+
+fn sum_entries(sums: &DetailSums) -> usize {
+    sums.costs.len() + sums.operators.entries() / OPERATOR_SUMS_PER_ENTRY
 }
 
 fn without_detail(step: &Step) -> Step {
@@ -144,6 +159,7 @@ fn without_detail(step: &Step) -> Step {
         values: step.values.clone(),
         calls: Vec::new(),
         timeline: Vec::new(),
+        operators: None,
         detail_cost_ns: None,
         detail_weight: None,
         traceparent: step.traceparent.clone().filter(|_| step.slow),

@@ -56,10 +56,10 @@ fn a_long_run_keeps_every_total_every_sum_and_its_slow_steps() {
     }
     assert_eq!(found, truth);
     assert_eq!(indices, (0..10_000).collect::<Vec<_>>());
-    assert_eq!(whole[..500], (0..500).collect::<Vec<_>>());
-    assert!(whole.contains(&7777) && whole.len() < 550, "{whole:?}");
+    assert_eq!(whole[..200], (0..200).collect::<Vec<_>>());
+    assert!(whole.contains(&7777) && whole.len() < 250, "{whole:?}");
     assert!(
-        whole[501..]
+        whole[201..]
             .iter()
             .all(|&index| index == 7777 || millis(index) <= 103)
     );
@@ -81,7 +81,7 @@ fn layers_outside_steps_are_summed() {
         Record::OutOfStepCalls(out_of_step) => out_of_step.costs[42].1.calls,
         other => panic!("{other:?}"),
     });
-    assert_eq!((kept.len(), calls.sum()), (501, 5000));
+    assert_eq!((kept.len(), calls.sum()), (201, 5000));
 }
 
 /// The downsampled windows of a run that is three days old.

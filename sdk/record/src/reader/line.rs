@@ -16,6 +16,7 @@ pub(super) struct Line(pub(super) Option<Record>);
 enum Kind {
     Run,
     Layer,
+    Graph,
     Step,
     Totals,
     #[serde(rename = "folded")]
@@ -30,6 +31,7 @@ enum Kind {
     Gradients,
     Memory,
     Peak,
+    Limits,
     Inference,
     Dropped,
     End,
@@ -58,6 +60,8 @@ impl<'de> Visitor<'de> for LineVisitor {
             record = Some(match kind {
                 Kind::Run => Record::Run(map.next_value()?),
                 Kind::Layer => Record::Layer(map.next_value()?),
+                Kind::Graph => Record::Graph(map.next_value()?),
+                Kind::Limits => Record::Limits(map.next_value()?),
                 Kind::Step => Record::Step(map.next_value()?),
                 Kind::Totals => Record::Step(map.next_value::<CompactStep<'_>>()?.into()),
                 Kind::AggregatedDetail => Record::AggregatedDetail(map.next_value()?),

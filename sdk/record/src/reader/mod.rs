@@ -1,6 +1,7 @@
 //! Reads a run file back as records. The file may still be growing, or be truncated or damaged.
 
 mod line;
+mod migrate;
 
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, Read};
@@ -10,6 +11,7 @@ use jiff::Timestamp;
 use serde::Deserialize;
 
 use self::line::Line;
+use self::migrate::Migration;
 use crate::{FORMAT_VERSION, Finding, FindingCode, Grid, Record, RecordSink, Run};
 
 /// Twice the longest line that the meter can write.
@@ -129,6 +131,7 @@ impl RunReader {
     pub fn replay(mut self, sink: &mut impl RecordSink) -> Result<(), ReadError> {
         sink.record(&Record::Run(self.run.into()));
         let (mut damaged, mut first_damage) = (0_u64, None);
+        let mut migration = Migration::default();
         while let Some(line) = self.lines.next()? {
             match serde_json::from_slice(line).map(|Line(record)| record) {
                 Ok(Some(Record::Run(_))) => {
@@ -137,7 +140,10 @@ impl RunReader {
                         line: self.lines.number,
                     });
                 }
-                Ok(Some(record)) => sink.record(&record),
+                Ok(Some(mut record)) => {
+                    migration.apply(&mut record);
+                    sink.record(&record);
+                }
                 Ok(None) => {}
                 // The writer is in the middle of this line, or was killed there.
                 Err(error) if error.is_eof() && !line.ends_with(b"\n") => break,

@@ -131,20 +131,25 @@ impl SimulatedRun {
             (self.noise * normal).exp()
         };
         let [dense, attention] = layer_seconds(shape).map(|seconds| slowness * seconds);
-        let call = |layer, seconds: f64, square_bytes: usize| Call {
+        let call = |layer, seconds: f64, score_bytes: usize| Call {
             layer: LayerId(layer),
             own: Times {
                 forward_ns: nanos(seconds),
                 backward_ns: Some(nanos(2.0 * seconds)),
                 recompute_ns: None,
             },
-            graph: Some(Graph {
+            graph: Some(CallGraph {
                 nodes: 5,
-                activation_bytes: (batch * seq * 512 + square_bytes) as u64,
-                dropped_bytes: 0,
-                square_bytes: square_bytes as u64,
+                activation_bytes: (batch * seq * 512 + score_bytes) as u64,
+                score_bytes: score_bytes as u64,
+                products: match score_bytes {
+                    0 => vec![[(batch * seq) as f64, 64.0, 64.0]],
+                    _ => Vec::new(),
+                },
+                attention: (score_bytes > 0).then_some([(batch * seq) as f64, seq as f64, 64.0]),
                 shape: vec![batch, seq, 64],
                 dtype: "f32".into(),
+                ..CallGraph::default()
             }),
             ..Call::default()
         };

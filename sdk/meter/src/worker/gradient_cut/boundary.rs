@@ -6,7 +6,7 @@ use rustc_hash::FxHashSet;
 
 use super::fused_op::FusedOp;
 use crate::capture::{GradientCoverage, Trace};
-use crate::graph::CallId;
+use crate::graph::{CallId, Role};
 
 /// A fused operation makes one tensor, and its layer perhaps a few views. The same work in
 /// operations that have a backward pass makes seven or more.
@@ -42,10 +42,14 @@ impl<'a> GraphBoundary<'a> {
         let mut in_graph = vec![false; calls.len().max(1)];
 
         for snapshot in trace.graphs() {
-            for node in snapshot.nodes {
+            for node in snapshot.with_role(Role::Differentiated) {
                 in_graph[node.owner.index()] = true;
             }
-            variables.extend(snapshot.variables.iter().map(|variable| variable.tensor_id));
+            variables.extend(
+                snapshot
+                    .with_role(Role::Variable)
+                    .map(|variable| variable.tensor_id),
+            );
         }
         for (index, call) in calls.iter().enumerate().rev() {
             in_graph[call.parent.index()] |= in_graph[index];

@@ -15,6 +15,7 @@ use candle_meter_record::{Finding, Gradients};
 
 use self::boundary::GraphBoundary;
 use self::diagnosis::Diagnosis;
+pub(super) use self::names::{is_statistic, module};
 use crate::capture::{GradientCoverage, Trace};
 use crate::graph::CallId;
 

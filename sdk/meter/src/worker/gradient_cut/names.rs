@@ -6,7 +6,7 @@ use rustc_hash::FxHashSet;
 use crate::graph::Parameter;
 
 /// The name without its last part: `a.b` for `a.b.weight`.
-pub(super) fn module(name: &str) -> &str {
+pub(in crate::worker) fn module(name: &str) -> &str {
     name.rsplit_once('.').map_or("", |(module, _)| module)
 }
 
@@ -32,7 +32,7 @@ fn words_of_module(name: &str) -> Vec<String> {
 }
 
 /// Whether it is a batch norm's running statistic, which is a variable but is not trained.
-pub(super) fn is_statistic(name: &str) -> bool {
+pub(in crate::worker) fn is_statistic(name: &str) -> bool {
     name.ends_with("running_mean") || name.ends_with("running_var")
 }
 

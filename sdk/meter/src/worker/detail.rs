@@ -1,0 +1,154 @@
+//! Turns a detailed trace into its layer calls, its timeline and its operators.
+
+use std::sync::Arc;
+
+use candle_meter_record::{Call, Operator, Segment, StepOperators};
+
+use super::attribution::Attribution;
+use super::declarations::Declarations;
+use super::inferred::{self, LayerInference, NodeSlots};
+use super::instances::{Instances, Row};
+use super::operators::OperatorProfiler;
+use super::output::Output;
+use super::parameters::Parameters;
+use super::step_graph::StepGraph;
+use super::timelines::Timelines;
+use super::{call_graphs, slices};
+use crate::capture::{IdSampler, Trace};
+use crate::graph::CallId;
+use crate::warning::Warning;
+
+/// What is known of the run's layers and operators so far.
+pub(super) struct DetailBuilder {
+    instances: Instances,
+    parameters: Parameters,
+    inference: LayerInference,
+    declarations: Declarations,
+    pub(super) operators: OperatorProfiler,
+}
+
+/// The detail of one trace. All but the timeline is empty if it has none.
+#[derive(Default)]
+pub(super) struct Detail {
+    pub(super) calls: Vec<Call>,
+    pub(super) timeline: Vec<Segment>,
+    pub(super) operators: Option<Arc<StepOperators>>,
+    /// For each of the trace's calls, its index in `calls`.
+    slot_of_call: Vec<usize>,
+}
+
+impl DetailBuilder {
+    pub(super) fn new(id_sampler: Option<IdSampler>) -> Self {
+        Self {
+            instances: Instances::new(),
+            parameters: Parameters::default(),
+            inference: LayerInference::default(),
+            declarations: Declarations::default(),
+            operators: OperatorProfiler::new(id_sampler),
+        }
+    }
+
+    pub(super) fn rows(&self) -> &[Row] {
+        self.instances.rows()
+    }
+
+    /// The path of the layer of one of the calls that the program marked.
+    pub(super) fn path(&self, detail: &Detail, call: CallId) -> Option<&str> {
+        let slot = *detail.slot_of_call.get(call.index())?;
+        self.declarations.path(detail.calls[slot].layer)
+    }
+
+    /// Also declares the layers that are new, or about which more is now known.
+    pub(super) fn build(
+        &mut self,
+        trace: &Trace,
+        timelines: &Timelines,
+        attribution: &Attribution,
+        output: &mut Output,
+    ) -> Detail {
+        if !trace.has_detail() {
+            let (timeline, _) = slices::segments(&slices::of_marks(timelines, attribution, &[]));
+            return Detail {
+                timeline,
+                ..Detail::default()
+            };
+        }
+        let graph = StepGraph::new(trace);
+        let mut placement = self.instances.place(trace);
+        let mut changes = self.parameters.update(trace, &placement);
+        let cuts = inferred::find_cuts(trace, &graph);
+        (self.parameters).hide_behind(&cuts, trace, &placement, &changes);
+
+        let has_operators = self.has_operators(trace, &graph, timelines, output);
+        let mut slots = NodeSlots::of_marked_calls(&graph, &placement);
+        if changes.has_named() {
+            self.inference.forget_scopes();
+        }
+        if has_operators {
+            let layers = inferred::Layers {
+                instances: &mut self.instances,
+                parameters: &mut self.parameters,
+                changes: &mut changes,
+                placement: &mut placement,
+            };
+            (self.inference).add_layers(trace, &graph, &cuts, layers, &mut slots);
+        }
+        if let Some(limit) = placement.limit {
+            output.warn(Warning::Limit(limit));
+        }
+        let (rows, renumbered) = (self.instances.rows(), placement.renumbered);
+        (self.declarations).update(rows, &self.parameters, changes, renumbered, output);
+
+        let mut calls: Vec<Call> = (placement.slots.iter())
+            .map(|slot| Call {
+                layer: slot.layer,
+                depth: slot.depth,
+                ..Call::default()
+            })
+            .collect();
+        call_graphs::add(&graph, &slots.of_node, &mut calls);
+        let mut slices = slices::of_marks(timelines, attribution, &placement.slot_of_call);
+        if has_operators {
+            slices = (self.operators).divide(trace, &graph, &slots, &calls, &slices);
+        }
+        slices::add_times(trace, &slices, &mut calls);
+        let (timeline, segment_of_slice) = slices::segments(&slices);
+        let operators = has_operators.then(|| {
+            let slices = slices.iter().zip(segment_of_slice);
+            let mut operators = self.operators.sum(trace, &graph, &calls, slices);
+            let layer_of = |node: usize| calls[slots.of_node[node]].layer;
+            operators.graphs = self.operators.graphs.store(&graph, layer_of, output);
+            Arc::new(operators)
+        });
+        Detail {
+            calls,
+            timeline,
+            operators,
+            slot_of_call: placement.slot_of_call,
+        }
+    }
+
+    /// Whether the trace's time can be divided among operators. Warns if it should have been.
+    fn has_operators(
+        &self,
+        trace: &Trace,
+        graph: &StepGraph<'_>,
+        timelines: &Timelines,
+        output: &mut Output,
+    ) -> bool {
+        if !trace.is_step() || !trace.is_split() {
+            return false;
+        }
+        let problem = if graph.nodes.iter().any(|node| node.op == Operator::Unknown) {
+            "the meter cannot read the graph of this version of candle"
+        } else if trace.lacks_node_marks {
+            "a step has more than 200,000 operator calls"
+        } else if timelines.host.is_none() && !self.operators.has_sampler() {
+            "the thread that samples operators could not start"
+        } else {
+            return true;
+        };
+        output.warn(Warning::NoOperators(problem));
+        false
+    }
+}

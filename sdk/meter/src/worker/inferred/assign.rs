@@ -1,0 +1,224 @@
+//! Assigns each node of a marked call to a module, from the weights that it uses and from where its
+//! inputs were made.
+//!
+//! A node that combines a weight with data is in that weight's module, as are the weight's views
+//! and whatever lies between two such nodes. Any other node is in a module around those: the
+//! innermost that has all its inputs.
+
+use candle_meter_record::{LayerId, Operator};
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use super::modules::Scope;
+use super::norms;
+use crate::worker::parameters::Parameters;
+use crate::worker::step_graph::StepGraph;
+
+/// A product is followed by at most a reshape and the bias's views before the bias is added.
+const NODES_TO_BIAS: usize = 5;
+
+/// A row that the program did not mark.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub(super) enum Inferred {
+    Module(usize),
+    /// The work between an outermost module and the next, such as an activation.
+    After(usize),
+    /// The work between the last module and the loss.
+    Loss,
+    /// The untracked work before a module, in a model that has variables with no gradient.
+    NoGradient,
+}
+
+/// The nodes that one call made itself in one forward pass.
+pub(super) struct Assignment<'a> {
+    pub(super) graph: &'a StepGraph<'a>,
+    pub(super) scope: Scope<'a>,
+    /// Their indices in the graph, in order.
+    pub(super) nodes: &'a [usize],
+    /// The module of each node that is sure to be in one.
+    pub(super) modules: Vec<Option<usize>>,
+    /// The kind of each module that has one.
+    pub(super) kinds: FxHashMap<usize, &'static str>,
+}
+
+impl<'a> Assignment<'a> {
+    /// `is_from_other_layer` tells whether a node was made by another marked layer with weights.
+    pub(super) fn new(
+        graph: &'a StepGraph<'a>,
+        scope: Scope<'a>,
+        nodes: &'a [usize],
+        parameters: &Parameters,
+        is_from_other_layer: impl Fn(usize) -> bool,
+    ) -> Self {
+        let mut assignment = Self {
+            graph,
+            scope,
+            nodes,
+            modules: vec![None; nodes.len()],
+            kinds: FxHashMap::default(),
+        };
+        assignment.assign_uses(parameters);
+        assignment.assign_views();
+        for position in 0..nodes.len() {
+            assignment.extend_layer(position);
+        }
+        for (module, &node) in assignment.modules.iter_mut().zip(nodes) {
+            if module.is_none()
+                && graph
+                    .inputs(node)
+                    .iter()
+                    .any(|&input| is_from_other_layer(input))
+            {
+                *module = Some(scope.base);
+            }
+        }
+        assignment
+    }
+
+    pub(super) fn op(&self, position: usize) -> &'a Operator {
+        &self.graph.nodes[self.nodes[position]].op
+    }
+
+    pub(super) fn inputs(&self, position: usize) -> &'a [usize] {
+        self.graph.inputs(self.nodes[position])
+    }
+
+    /// The tensor ids of the variables that a node combines with data or with each other. Adding a
+    /// penalty to a loss does not count.
+    pub(super) fn variables(&self, position: usize) -> impl Iterator<Item = usize> + use<'a> {
+        let (graph, index) = (self.graph, self.nodes[position]);
+        let is_use = graph.nodes[index].variable.is_none()
+            && !graph.dims(index).is_empty()
+            && *self.op(position) != Operator::Recompute;
+        let weights = graph.inputs(index).iter().filter(move |_| is_use);
+        weights.filter_map(move |&input| Some(graph.nodes[graph.nodes[input].variable?].tensor_id))
+    }
+
+    fn assign_uses(&mut self, parameters: &Parameters) {
+        let scope = self.scope;
+        let is_own = |&variable: &usize| parameters.user(variable) == Some(scope.layer);
+        let (mut tables, mut tied) = (FxHashSet::default(), Vec::new());
+        for position in 0..self.nodes.len() {
+            let own = self.variables(position).filter(is_own);
+            let modules = own.filter_map(|variable| scope.of_variable(variable));
+            self.modules[position] = modules.reduce(|a, b| scope.common(a, b));
+            let mut variables = self.variables(position);
+            match self.op(position) {
+                Operator::IndexSelect { .. } => tables.extend(variables),
+                Operator::Matmul if variables.any(|id| tables.contains(&id) || !is_own(&id)) => {
+                    tied.push(position);
+                }
+                _ => {}
+            }
+        }
+        // A product with another layer's weight belongs with the bias that is added to it.
+        for product in tied {
+            let next = (product + 1..self.nodes.len()).take(NODES_TO_BIAS);
+            let mut uses =
+                next.filter_map(|position| Some((self.op(position), self.modules[position]?)));
+            if let Some((Operator::Add, module)) = uses.next() {
+                self.modules[product] = Some(module);
+            }
+        }
+    }
+
+    /// Backwards, so that a view that is used twice goes to its first use.
+    fn assign_views(&mut self) {
+        for position in (0..self.nodes.len()).rev() {
+            let Some(module) = self.modules[position] else {
+                continue;
+            };
+            for input in self.inputs(position) {
+                if self.graph.nodes[*input].variable.is_some()
+                    && let Ok(view) = self.nodes.binary_search(input)
+                {
+                    self.modules[view] = Some(module);
+                }
+            }
+        }
+    }
+
+    /// Adds the nodes that candle-nn's layers have before their first weight or after their last.
+    fn extend_layer(&mut self, position: usize) {
+        let (Some(module), Some(_)) = (self.modules[position], self.variables(position).next())
+        else {
+            return;
+        };
+        let is_reshape = |&node: &usize| self.graph.nodes[node].op == Operator::Reshape;
+        let (kind, restores_shape) = match self.op(position) {
+            Operator::Matmul => ("linear", self.inputs(position).iter().any(is_reshape)),
+            Operator::IndexSelect { .. } => ("embedding", true),
+            Operator::Mul if norms::extend(self, position, module) => ("norm", false),
+            convolution if convolution.is_product() => (convolution.into(), false),
+            _ => return,
+        };
+        if self.scope.is_leaf(module) {
+            self.kinds.entry(module).or_insert(kind);
+        }
+        if restores_shape && self.follows(position) && is_reshape(&self.nodes[position + 1]) {
+            self.modules[position + 1].get_or_insert(module);
+        }
+    }
+
+    /// Whether the next node has this one as its only input.
+    pub(super) fn follows(&self, position: usize) -> bool {
+        position + 1 < self.nodes.len() && self.inputs(position + 1) == [self.nodes[position]]
+    }
+
+    /// The row of each node, or `None` where it stays with the marked layer.
+    pub(super) fn rows(&self) -> Vec<Option<Inferred>> {
+        let scope = self.scope;
+        let around = |module| {
+            if scope.is_leaf(module) {
+                scope.outer(module)
+            } else {
+                module
+            }
+        };
+        let is_top = scope.layer == LayerId::UNOWNED;
+        let ends_in_loss = is_top
+            && self
+                .nodes
+                .last()
+                .is_some_and(|&last| self.graph.is_loss(last));
+        // Where each tensor was made or last read.
+        let mut seen_in = FxHashMap::default();
+        let (mut rows, mut before) = (Vec::with_capacity(self.nodes.len()), scope.base);
+        for run in self.modules.split_inclusive(Option::is_some) {
+            let next = run.last().copied().flatten();
+            let floor = next.map_or(scope.base, |next| scope.common(before, next));
+            let mut current = if next == Some(before) {
+                before
+            } else {
+                around(before)
+            };
+            for own in run {
+                let (node, inputs) = (self.nodes[rows.len()], self.inputs(rows.len()));
+                let sources = inputs.iter().filter_map(|input| seen_in.get(input));
+                current = sources.fold(current, |current, &source| scope.common(current, source));
+                if scope.depth(current) < scope.depth(floor) {
+                    current = floor;
+                }
+                let module = own.unwrap_or(current);
+                let data = inputs
+                    .iter()
+                    .filter(|&&input| self.graph.nodes[input].variable.is_none());
+                seen_in.extend(data.chain([&node]).map(|&tensor| (tensor, around(module))));
+                let follows_a_row = is_top && own.is_none() && before != scope.base;
+                rows.push(match module {
+                    _ if follows_a_row && next.is_none() && ends_in_loss => Some(Inferred::Loss),
+                    _ if module != scope.base => Some(Inferred::Module(module)),
+                    _ => follows_a_row.then(|| Inferred::After(self.outermost(before))),
+                });
+            }
+            before = next.unwrap_or(before);
+        }
+        rows
+    }
+
+    fn outermost(&self, mut row: usize) -> usize {
+        while self.scope.outer(row) != self.scope.base {
+            row = self.scope.outer(row);
+        }
+        row
+    }
+}

@@ -1,0 +1,231 @@
+//! Turns the rows that nodes were assigned to into calls, among those that the program marked.
+
+use candle_meter_record::{LayerId, sort};
+use rustc_hash::FxHashMap;
+
+use super::assign::{Assignment, Inferred};
+use super::{Cut, Layers, NodeSlots};
+use crate::capture::{Activity, Trace};
+use crate::worker::instances::{ROW_LIMIT, Slot};
+use crate::worker::parameters::Parameters;
+use crate::worker::step_graph::StepGraph;
+
+pub(super) struct CallBuilder<'a> {
+    layers: Layers<'a>,
+    /// For each slot, its parent's slot and the tensor id at which it begins.
+    tree: Vec<(usize, usize)>,
+    marked_slots: usize,
+    /// The latest call of each row in each marked slot.
+    latest: FxHashMap<(usize, Inferred), usize>,
+    trace: &'a Trace,
+    cuts: &'a [Cut],
+    /// How many modules have no gradient. Each that ran made at least one tensor.
+    unreached: usize,
+}
+
+impl<'a> CallBuilder<'a> {
+    pub(super) fn new(
+        trace: &'a Trace,
+        cuts: &'a [Cut],
+        unreached: usize,
+        layers: Layers<'a>,
+    ) -> Self {
+        let placement = &*layers.placement;
+        let mut tree = vec![(0, 0); placement.slots.len()];
+        for mark in trace.marks.iter().rev() {
+            if let (Activity::Forward(call), Some(id)) = (mark.activity, mark.position.boundary()) {
+                let parent = placement.slot(trace.calls[call.index()].parent);
+                if parent != placement.slot(call) {
+                    tree[placement.slot(call)] = (parent, id);
+                }
+            }
+        }
+        Self {
+            marked_slots: tree.len(),
+            tree,
+            latest: FxHashMap::default(),
+            trace,
+            cuts,
+            unreached,
+            layers,
+        }
+    }
+
+    pub(super) fn layer(&self, slot: usize) -> LayerId {
+        self.layers.placement.slots[slot].layer
+    }
+
+    pub(super) fn parameters(&self) -> &Parameters {
+        self.layers.parameters
+    }
+
+    /// The layer of the call directly inside `outer` that `inner` is in, if it is in one.
+    pub(super) fn child_towards(&self, outer: usize, mut inner: usize) -> Option<LayerId> {
+        while inner != 0 && self.tree[inner].0 != outer {
+            inner = self.tree[inner].0;
+        }
+        (inner != 0).then(|| self.layer(inner))
+    }
+
+    /// Adds the calls of one forward pass of the `marked` slot. A replay repeats earlier calls.
+    pub(super) fn add(
+        &mut self,
+        assignment: &Assignment<'_>,
+        marked: usize,
+        is_replay: bool,
+        slots: &mut NodeSlots,
+    ) {
+        let (graph, scope) = (assignment.graph, assignment.scope);
+        let mut open = Vec::<(Inferred, usize)>::new();
+        for (position, row) in assignment.rows().into_iter().enumerate() {
+            let node = assignment.nodes[position];
+            let innermost = |open: &[(Inferred, usize)]| open.last().map_or(marked, |call| call.1);
+            let begin = |builder: &mut Self, row, parent| {
+                let known = builder.latest.get(&(marked, row)).filter(|_| is_replay);
+                let slot = known.copied().unwrap_or_else(|| {
+                    builder.add_call(assignment, row, parent, graph.nodes[node].tensor_id)
+                });
+                builder.latest.insert((marked, row), slot);
+                slot
+            };
+
+            let rows = enclosing(assignment, row);
+            let kept = open
+                .iter()
+                .zip(&rows)
+                .take_while(|((open, _), row)| open == *row);
+            open.truncate(kept.count());
+            slots.before_node[node] = innermost(&open);
+            if marked == 0 && open.len() < rows.len() && self.follows_a_cut(graph, node) {
+                slots.before_node[node] = begin(self, Inferred::NoGradient, innermost(&open));
+            }
+            for &row in &rows[open.len()..] {
+                open.push((row, begin(self, row, innermost(&open))));
+            }
+            slots.of_node[node] = innermost(&open);
+
+            match row {
+                Some(Inferred::After(_) | Inferred::Loss) => {
+                    slots.before_node[node] = innermost(&open)
+                }
+                Some(Inferred::Module(module)) => {
+                    let holder = self.layer(innermost(&open));
+                    let own = assignment.variables(position);
+                    for variable in
+                        own.filter(|&variable| scope.of_variable(variable) == Some(module))
+                    {
+                        (self.layers.parameters).hand_over(
+                            variable,
+                            scope.layer,
+                            holder,
+                            self.layers.changes,
+                        );
+                    }
+                }
+                _ => {}
+            }
+        }
+    }
+
+    /// Whether the untracked work just before a node can be that of the layers with no gradient.
+    fn follows_a_cut(&self, graph: &StepGraph<'_>, index: usize) -> bool {
+        let node = &graph.nodes[index];
+        let previous = graph.nodes[..index]
+            .iter()
+            .rfind(|before| !before.op.is_leaf());
+        let mark = node
+            .mark
+            .and_then(|mark| self.trace.marks[mark].position.boundary());
+        let start = previous
+            .map(|before| before.tensor_id)
+            .max(mark)
+            .unwrap_or(0)
+            + 1;
+        (1..=self.trace.calls.count_tensors(start..node.tensor_id)).contains(&self.unreached)
+            && self.cuts.iter().any(|cut| cut.untracked.contains(&start))
+    }
+
+    /// Returns the new call's slot, or `parent` if there is no room for its row.
+    fn add_call(
+        &mut self,
+        of: &Assignment<'_>,
+        row: Inferred,
+        parent: usize,
+        first_id: usize,
+    ) -> usize {
+        let outer = self.layers.placement.slots[parent];
+        let outer_row = &self.layers.instances.rows()[outer.layer.0 as usize];
+        let (path, kind) = match row {
+            Inferred::Module(module) => {
+                let kind = of.kinds.get(&module).copied();
+                (of.scope.path(module).to_owned(), kind.unwrap_or("module"))
+            }
+            Inferred::After(module) => (format!("after_{}", of.scope.path(module)), "functional"),
+            Inferred::Loss => ("loss".to_owned(), "loss"),
+            Inferred::NoGradient if parent == 0 => ("no_gradient".to_owned(), "no_gradient"),
+            Inferred::NoGradient => (format!("{}.no_gradient", outer_row.name), "no_gradient"),
+        };
+        let Some(layer) = self.layers.instances.inferred(outer.layer, path, kind) else {
+            self.layers.placement.limit = Some(ROW_LIMIT);
+            return parent;
+        };
+        self.layers.parameters.add_layer(layer, self.layers.changes);
+        let depth = if parent == 0 { 0 } else { outer.depth + 1 };
+        self.layers.placement.slots.push(Slot { layer, depth });
+        self.tree.push((parent, first_id));
+        self.tree.len() - 1
+    }
+
+    /// Gives weights from before the step to their first use, and puts all calls in order of entry.
+    pub(super) fn finish(self, graph: &StepGraph<'_>, slots: &mut NodeSlots) {
+        for index in (0..graph.nodes.len()).rev() {
+            for &input in graph.inputs(index) {
+                let (weight, user) = (&graph.nodes[input], slots.of_node[index]);
+                let is_early_view = weight.mark.is_none() && weight.variable.is_some();
+                if weight.variable == Some(input) || (is_early_view && user >= self.marked_slots) {
+                    slots.of_node[input] = user;
+                }
+            }
+        }
+        if self.tree.len() == self.marked_slots {
+            return;
+        }
+
+        let mut later: Vec<_> = (1..self.tree.len()).collect();
+        sort::by(&mut later, |&a, &b| self.tree[a].1.cmp(&self.tree[b].1));
+        let mut children = vec![Vec::new(); self.tree.len()];
+        for slot in later.into_iter().rev() {
+            children[self.tree[slot].0].push(slot);
+        }
+        let placement = self.layers.placement;
+        let (mut moved_to, mut ordered, mut waiting) =
+            (vec![0; self.tree.len()], Vec::new(), vec![0]);
+        while let Some(slot) = waiting.pop() {
+            moved_to[slot] = ordered.len();
+            ordered.push(placement.slots[slot]);
+            waiting.extend(&children[slot]);
+        }
+        placement.slots = ordered;
+        for list in [
+            &mut placement.slot_of_call,
+            &mut slots.of_node,
+            &mut slots.before_node,
+        ] {
+            list.iter_mut().for_each(|slot| *slot = moved_to[*slot]);
+        }
+    }
+}
+
+/// A row and those around it, the outermost first.
+fn enclosing(assignment: &Assignment<'_>, row: Option<Inferred>) -> Vec<Inferred> {
+    let scope = assignment.scope;
+    let outer = |row: &Inferred| match *row {
+        Inferred::Module(module) if scope.outer(module) != scope.base => {
+            Some(Inferred::Module(scope.outer(module)))
+        }
+        _ => None,
+    };
+    let mut rows: Vec<_> = std::iter::successors(row, outer).collect();
+    rows.reverse();
+    rows
+}

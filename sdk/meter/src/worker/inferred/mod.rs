@@ -1,0 +1,129 @@
+//! Adds the layers that the program did not mark, from the graph and the variables' names.
+//!
+//! An inferred layer takes some of the nodes that a marked call made itself, or that are outside
+//! every call. So marked layers keep their paths, their parents and their total times.
+
+mod assign;
+mod calls;
+mod cuts;
+mod modules;
+mod norms;
+
+use std::sync::Arc;
+
+use candle_meter_record::LayerId;
+use rustc_hash::FxHashMap;
+
+use self::assign::Assignment;
+use self::calls::CallBuilder;
+pub(super) use self::cuts::{Cut, find_cuts};
+use self::modules::Modules;
+use super::instances::{Instances, Placement};
+use super::parameters::{ParameterChanges, Parameters};
+use super::step_graph::StepGraph;
+use crate::capture::{Activity, Trace};
+use crate::graph::VariableNames;
+
+/// The stored call that each node of a step's graph belongs to.
+pub(super) struct NodeSlots {
+    pub(super) of_node: Vec<usize>,
+    /// The same for any untracked work just before each node.
+    pub(super) before_node: Vec<usize>,
+}
+
+impl NodeSlots {
+    pub(super) fn of_marked_calls(graph: &StepGraph<'_>, placement: &Placement) -> Self {
+        let slots = graph.nodes.iter().map(|node| placement.slot(node.owner));
+        let of_node: Vec<_> = slots.collect();
+        Self {
+            before_node: of_node.clone(),
+            of_node,
+        }
+    }
+}
+
+/// What an inferred layer is added to.
+pub(super) struct Layers<'a> {
+    pub(super) instances: &'a mut Instances,
+    pub(super) parameters: &'a mut Parameters,
+    pub(super) changes: &'a mut ParameterChanges,
+    pub(super) placement: &'a mut Placement,
+}
+
+#[derive(Default)]
+pub(super) struct LayerInference {
+    /// With the names that they were built from.
+    modules: Option<(Arc<VariableNames>, Modules)>,
+}
+
+impl LayerInference {
+    /// To be called when a marked layer has shown more of its variables.
+    pub(super) fn forget_scopes(&mut self) {
+        self.modules = None;
+    }
+
+    pub(super) fn add_layers(
+        &mut self,
+        trace: &Trace,
+        graph: &StepGraph<'_>,
+        cuts: &[Cut],
+        layers: Layers<'_>,
+        slots: &mut NodeSlots,
+    ) {
+        self.modules
+            .take_if(|(names, _)| !Arc::ptr_eq(names, &trace.names));
+        let (_, modules) = &*self.modules.get_or_insert_with(|| {
+            let modules = Modules::new(&trace.names, layers.instances.rows(), layers.parameters);
+            (trace.names.clone(), modules)
+        });
+        let marked = slots.of_node.clone();
+        let mut builder = CallBuilder::new(trace, cuts, modules.unreached, layers);
+        for (slot, is_replay, nodes) in forward_passes(trace, graph, &marked) {
+            let layer = builder.layer(slot);
+            let Some(scope) = modules.inside(layer).filter(|scope| scope.has_modules()) else {
+                continue;
+            };
+            let is_from_other_layer = |node: usize| {
+                let is_made_here = graph.nodes[node].op.is_leaf() || marked[node] == slot;
+                let child = || builder.child_towards(slot, marked[node]);
+                let has_weights = |child: LayerId| modules.inside(child).is_some();
+                !is_made_here && child().is_some_and(has_weights)
+            };
+            let parameters = builder.parameters();
+            let assignment = Assignment::new(graph, scope, &nodes, parameters, is_from_other_layer);
+            builder.add(&assignment, slot, is_replay, slots);
+        }
+        builder.finish(graph, slots);
+    }
+}
+
+/// The nodes that each marked call made itself, between one backward pass and the next. Each list
+/// comes with the call's slot, and with whether it is a recomputed block's second run.
+fn forward_passes(
+    trace: &Trace,
+    graph: &StepGraph<'_>,
+    slot_of_node: &[usize],
+) -> Vec<(usize, bool, Vec<usize>)> {
+    let mut backward_marks = 0;
+    let count = |mark: &crate::capture::Mark| {
+        backward_marks += usize::from(matches!(mark.activity, Activity::Backward(_)));
+        backward_marks
+    };
+    let pass_of_mark: Vec<_> = trace.marks.iter().map(count).collect();
+    let (mut passes, mut indices) = (Vec::<(_, _, Vec<_>)>::new(), FxHashMap::default());
+    for (index, node) in graph.nodes.iter().enumerate() {
+        let Some(mark) = node.mark.filter(|_| !node.op.is_leaf()) else {
+            continue;
+        };
+        let slot = slot_of_node[index];
+        let pass = *indices
+            .entry((slot, pass_of_mark[mark]))
+            .or_insert_with(|| {
+                let is_replay = matches!(trace.marks[mark].activity, Activity::Recompute(_));
+                passes.push((slot, is_replay, Vec::new()));
+                passes.len() - 1
+            });
+        passes[pass].2.push(index);
+    }
+    passes
+}

@@ -1,0 +1,246 @@
+//! Estimates the times of a forward pass's tasks from samples of the id counter.
+//!
+//! Each sample shows which task was running at an instant, so a long task is timed by the samples
+//! around it. Short tasks share the time between two samples by their expected times. Those are
+//! learnt over the run from how often each is sampled, so their means are right too.
+
+use std::hash::{BuildHasher, Hash};
+
+use candle_meter_record::{Call, UNTRACKED};
+use rustc_hash::{FxBuildHasher, FxHashMap};
+
+use super::tasks::Task;
+use crate::capture::{Activity, SAMPLE_PERIOD, Sample, Trace};
+use crate::worker::slices::Content;
+use crate::worker::step_graph::StepGraph;
+
+/// How much the speed of all tasks together varies from one moment to the next.
+const SPEED_DEVIATION: f64 = 0.15;
+/// With more ratios than this, the learning starts again.
+const MAX_RATIOS: usize = 1 << 18;
+
+/// Sampled time against modelled time.
+#[derive(Clone, Copy, Default)]
+struct Ratio {
+    sampled_ns: f64,
+    modelled_ns: f64,
+}
+
+impl Ratio {
+    /// The ratio, with `prior` given the weight of one sample.
+    fn with_prior(self, prior: f64) -> f64 {
+        let one_sample_ns = SAMPLE_PERIOD.as_nanos() as f64;
+        (self.sampled_ns + one_sample_ns) / (self.modelled_ns + one_sample_ns / prior)
+    }
+}
+
+#[derive(Default)]
+pub(super) struct SampledTimes {
+    /// Of all tasks.
+    overall: Ratio,
+    /// Of each operator, and of each operator of about one size in one layer.
+    ratios: FxHashMap<u64, Ratio>,
+}
+
+/// A sample, or the start or end of a mark's time.
+#[derive(Clone, Copy)]
+struct Fix {
+    at_ns: f64,
+    /// The index of the task that was running, which is the first or the last for a mark.
+    task: usize,
+    is_sample: bool,
+}
+
+impl SampledTimes {
+    /// The nanoseconds of each task.
+    pub(super) fn estimate(
+        &mut self,
+        trace: &Trace,
+        graph: &StepGraph<'_>,
+        calls: &[Call],
+        tasks: &[Task],
+        samples: &[Sample],
+    ) -> Vec<f64> {
+        let keys: Vec<_> = tasks.iter().map(|task| keys(task, graph, calls)).collect();
+        let by_mark = locate(trace, tasks, samples);
+        self.learn(trace, tasks, &keys, &by_mark);
+
+        let overall = self.overall.with_prior(1.0);
+        let refine = |prior, key| {
+            self.ratios
+                .get(key)
+                .map_or(prior, |own| own.with_prior(prior))
+        };
+        let expected: Vec<_> = (tasks.iter().zip(&keys))
+            .map(|(task, keys)| task.modelled_ns * keys.iter().fold(overall, refine))
+            .collect();
+        let mut times = vec![0.0; tasks.len()];
+        for MarkSamples { first, last, hits } in &by_mark {
+            let marks = &trace.marks[tasks[*first].mark..];
+            let since_mark = |at: candle_meter_record::clock::Instant| {
+                at.min(marks[1].at)
+                    .saturating_duration_since(marks[0].at)
+                    .as_nanos() as f64
+            };
+            let fix = |at, task, is_sample| Fix {
+                at_ns: since_mark(at),
+                task,
+                is_sample,
+            };
+            let mut from = fix(marks[0].at, *first, false);
+            let inside = hits
+                .iter()
+                .map(|&(task, sample)| fix(sample.at, task, true));
+            for to in inside.chain([fix(marks[1].at, *last, false)]) {
+                share(from, to, &expected, &mut times);
+                from = to;
+            }
+        }
+        times
+    }
+
+    /// A task counts as observed only once the sampler has woken, which takes a while in each pass.
+    fn learn(&mut self, trace: &Trace, tasks: &[Task], keys: &[[u64; 2]], by_mark: &[MarkSamples]) {
+        if self.ratios.len() > MAX_RATIOS {
+            self.ratios.clear();
+        }
+        let mut add = |task: usize, sampled_ns: f64, modelled_ns: f64| {
+            let add_to = |ratio: &mut Ratio| {
+                ratio.sampled_ns += sampled_ns;
+                ratio.modelled_ns += modelled_ns;
+            };
+            add_to(&mut self.overall);
+            keys[task]
+                .iter()
+                .for_each(|key| add_to(self.ratios.entry(*key).or_default()));
+        };
+        let (mut is_awake, mut last_mark) = (false, 0);
+        for MarkSamples { first, last, hits } in by_mark {
+            let mark = tasks[*first].mark;
+            let mut between = trace.marks[std::mem::replace(&mut last_mark, mark)..mark].iter();
+            is_awake &= !between.any(|mark| matches!(mark.activity, Activity::Backward(_)));
+            let awake_from = match hits.first() {
+                _ if is_awake => *first,
+                Some(&(task, _)) => task,
+                None => continue,
+            };
+            is_awake = true;
+            (awake_from..=*last).for_each(|task| add(task, 0.0, tasks[task].modelled_ns));
+            for (task, sample) in hits {
+                add(*task, sample.weight.as_nanos() as f64, 0.0);
+            }
+        }
+    }
+}
+
+/// The keys of a task's ratios, the broader one first.
+fn keys(task: &Task, graph: &StepGraph<'_>, calls: &[Call]) -> [u64; 2] {
+    fn hash(key: impl Hash) -> u64 {
+        FxBuildHasher.hash_one(key)
+    }
+    let operator = match task.content {
+        Content::Node(node) => hash((&graph.nodes[node].op, graph.nodes[node].is_view)),
+        Content::Untracked(tensors) => hash((UNTRACKED, tensors > 0)),
+    };
+    let size = (task.modelled_ns as u64).checked_ilog2();
+    [operator, hash((operator, calls[task.slot].layer, size))]
+}
+
+/// The first and last task after one mark, and each sample among them with its task.
+struct MarkSamples {
+    first: usize,
+    last: usize,
+    hits: Vec<(usize, Sample)>,
+}
+
+fn locate(trace: &Trace, tasks: &[Task], samples: &[Sample]) -> Vec<MarkSamples> {
+    let (mut all, mut first) = (Vec::new(), 0);
+    for own in tasks.chunk_by(|a, b| a.mark == b.mark) {
+        let start = trace.marks[own[0].mark].position.boundary();
+        let later =
+            samples[samples.partition_point(|sample| Some(sample.tensor_id) < start)..].iter();
+        let hit = |sample: &Sample| {
+            let task = own.partition_point(|task| task.last_id < sample.tensor_id);
+            (task < own.len()).then_some((first + task, *sample))
+        };
+        all.push(MarkSamples {
+            first,
+            last: first + own.len() - 1,
+            hits: later.map_while(hit).collect(),
+        });
+        first += own.len();
+    }
+    all
+}
+
+/// Adds the time between two fixes to the tasks from one to the other. Each gets the time that it
+/// is expected to have had. The rest goes to those that are least certain: a sampled task may have
+/// been at any point of its work, while the others ran whole.
+fn share(from: Fix, to: Fix, expected: &[f64], times: &mut [f64]) {
+    let (tasks, length) = (from.task..=to.task, to.at_ns - from.at_ns);
+    if length <= 0.0 {
+        return;
+    }
+    let is_partial = |task| {
+        [from, to]
+            .iter()
+            .any(|fix| fix.is_sample && fix.task == task)
+    };
+    let mean = |task: usize| expected[task].min(length) / if is_partial(task) { 2.0 } else { 1.0 };
+    let whole: f64 = tasks
+        .clone()
+        .filter(|&task| !is_partial(task))
+        .map(mean)
+        .sum();
+    let variance = |task: usize| match is_partial(task) {
+        true => mean(task).powi(2) / 3.0,
+        false => SPEED_DEVIATION.powi(2) * whole * mean(task),
+    };
+    let rest = length - tasks.clone().map(mean).sum::<f64>();
+    let gain = rest / tasks.clone().map(variance).sum::<f64>();
+    let estimate = |task: usize| (mean(task) + gain * variance(task)).max(0.0);
+    let scale = length / tasks.clone().map(estimate).sum::<f64>();
+    for task in tasks {
+        times[task] += scale * estimate(task);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn shared(from: (usize, bool), to: (usize, bool), expected: &[f64]) -> Vec<f64> {
+        let fix = |at_ns, (task, is_sample)| Fix {
+            at_ns,
+            task,
+            is_sample,
+        };
+        let mut times = vec![0.0; expected.len()];
+        share(fix(0.0, from), fix(100.0, to), expected, &mut times);
+        times.iter().map(|time| time.round()).collect()
+    }
+
+    #[test]
+    fn a_short_task_between_two_long_ones_keeps_its_expected_time() {
+        assert_eq!(
+            shared((0, true), (2, true), &[1e3, 20., 1e3]),
+            [40., 20., 40.]
+        );
+    }
+
+    #[test]
+    fn tasks_with_no_sample_share_in_proportion() {
+        assert_eq!(
+            shared((0, false), (2, false), &[1., 3., 6.]),
+            [10., 30., 60.]
+        );
+    }
+
+    #[test]
+    fn a_task_that_is_sampled_twice_has_the_time_between_whatever_was_expected() {
+        assert_eq!(
+            shared((1, true), (1, true), &[1e3, 1., 1e3]),
+            [0., 100., 0.]
+        );
+    }
+}

@@ -1,0 +1,141 @@
+//! Sums a step's slices by layer and by shape, and lists them as spans.
+
+use std::fmt::Write;
+use std::sync::Arc;
+
+use candle_core::DType;
+use candle_meter_record::{
+    Call, Nanos, OperatorCost, OperatorName, OperatorSpan, Part, StepOperators, UNTRACKED, Work,
+};
+use rustc_hash::FxHashMap;
+
+use crate::capture::{Activity, Trace};
+use crate::worker::slices::{Content, Slice};
+use crate::worker::step_graph::StepGraph;
+
+/// Further shapes, as a run with many sequence lengths has, are summed together.
+const MAX_SHAPES: usize = 500;
+/// A shape names no more inputs than this.
+const MAX_INPUTS: usize = 3;
+/// A step with more spans than this stores none.
+const MAX_SPANS: usize = 100_000;
+
+#[derive(Default)]
+pub(super) struct OperatorSummer {
+    /// The text of each signature's shape.
+    shapes: FxHashMap<u64, Arc<str>>,
+    /// The FLOPs of products so far, by their type.
+    product_flops: FxHashMap<DType, f64>,
+    has_summed: bool,
+}
+
+impl OperatorSummer {
+    pub(super) fn sum<'a>(
+        &mut self,
+        trace: &Trace,
+        graph: &StepGraph<'_>,
+        calls: &[Call],
+        slices: impl Iterator<Item = (&'a Slice, usize)>,
+    ) -> StepOperators {
+        self.has_summed = true;
+        let (mut operators, mut spans) = (StepOperators::default(), Vec::new());
+        let sums = &mut operators.sums;
+        sums.steps = 1;
+        for (slice, segment) in slices {
+            let cost = cost(trace.marks[slice.mark].activity, slice, graph);
+            if cost == OperatorCost::default() {
+                continue;
+            }
+            let (name, shape): (OperatorName, _) = match slice.content {
+                Content::Node(node) => (graph.nodes[node].op.name(), self.note(graph, node, &cost)),
+                Content::Untracked(_) => (UNTRACKED.into(), Arc::default()),
+            };
+            let (layer, key) = (calls[slice.slot].layer, (name.clone(), shape));
+            *sums.by_layer.entry((layer, name)).or_default() += cost;
+            *sums.by_shape.entry(key.clone()).or_default() += cost;
+            if slice.is_in_a_pass() && slice.time > Nanos::ZERO {
+                spans.push((segment, key, slice.time + slice.event_time));
+            }
+        }
+        if spans.len() <= MAX_SPANS {
+            let indices: FxHashMap<_, u32> = sums.by_shape.keys().zip(0..).collect();
+            let spans = spans
+                .iter()
+                .map(|(segment, key, duration_ns)| OperatorSpan {
+                    segment: *segment as u32,
+                    shape: indices[key],
+                    duration_ns: *duration_ns,
+                });
+            operators.spans = spans.collect();
+        }
+        operators
+    }
+
+    /// Counts a node's products, and returns the text of its shape.
+    fn note(&mut self, graph: &StepGraph<'_>, index: usize, cost: &OperatorCost) -> Arc<str> {
+        let node = &graph.nodes[index];
+        if node.op.is_product() {
+            *self.product_flops.entry(node.dtype).or_default() += cost.flops;
+        }
+        let signature = graph.view(node).signature(node);
+        if self.shapes.len() < MAX_SHAPES {
+            (self.shapes.entry(signature)).or_insert_with(|| describe(graph, index).into());
+        }
+        self.shapes.get(&signature).cloned().unwrap_or_default()
+    }
+
+    /// The type of most of the products' work, if there were any. `None` if nothing was summed.
+    pub(super) fn product_dtype(&self) -> Option<Option<DType>> {
+        let most = self.product_flops.iter().max_by(|a, b| a.1.total_cmp(b.1));
+        self.has_summed.then(|| most.map(|(&dtype, _)| dtype))
+    }
+}
+
+/// A recomputed node's second run is more work of its first call.
+fn cost(activity: Activity, slice: &Slice, graph: &StepGraph<'_>) -> OperatorCost {
+    let (calls, work) = match (slice.content, activity) {
+        (Content::Node(node), Activity::Backward(_)) => (0, graph.nodes[node].work.backward),
+        (Content::Node(node), _) => (1, graph.nodes[node].work.forward),
+        (Content::Untracked(tensors), _) => (tensors as u64, Work::default()),
+    };
+    let time_in = |part| {
+        if slice.part == part {
+            slice.time
+        } else {
+            Nanos::ZERO
+        }
+    };
+    let is_counted = slice.is_in_a_pass() || matches!(slice.content, Content::Node(_));
+    OperatorCost {
+        calls: calls * u64::from(is_counted && matches!(activity, Activity::Forward(_))),
+        forward_ns: time_in(Part::Forward),
+        backward_ns: time_in(Part::Backward),
+        flops: work.flops,
+        bytes: work.bytes,
+    }
+}
+
+/// Such as `f32 8x64, 64x16 -> 8x16`, or `f32 8x16` if the inputs have the result's shape.
+fn describe(graph: &StepGraph<'_>, index: usize) -> String {
+    let dims = |node: usize| match graph.dims(node) {
+        [] => "scalar".to_owned(),
+        dims => (dims.iter().map(usize::to_string).collect::<Vec<_>>()).join("x"),
+    };
+    let (inputs, mut text) = (
+        graph.inputs(index),
+        graph.nodes[index].dtype.as_str().to_owned(),
+    );
+    if inputs
+        .iter()
+        .any(|&input| graph.dims(input) != graph.dims(index))
+    {
+        let shown: Vec<_> = inputs.iter().copied().take(MAX_INPUTS).map(dims).collect();
+        let more = if inputs.len() > MAX_INPUTS {
+            ", ..."
+        } else {
+            ""
+        };
+        let _ = write!(text, " {}{more} ->", shown.join(", "));
+    }
+    format!("{text} {}", dims(index))
+}

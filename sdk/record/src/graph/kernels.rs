@@ -1,0 +1,76 @@
+//! The kernels that the [table](super::table) is written in, and the work that each is.
+
+use std::ops::AddAssign;
+
+use super::Node;
+
+/// What some kernels compute, move and allocate. The figures are floats, as their sums over a long
+/// run overflow a `u64`.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Work {
+    /// Floating-point operations. A multiply-add is 2, and any other function of an element is 1.
+    pub flops: f64,
+    /// Bytes read and written, each once for each kernel.
+    pub bytes: f64,
+    /// How many tensors are allocated.
+    pub tensors: u32,
+    /// Their size.
+    pub allocated_bytes: f64,
+}
+
+impl AddAssign for Work {
+    fn add_assign(&mut self, other: Self) {
+        self.flops += other.flops;
+        self.bytes += other.bytes;
+        self.tensors += other.tensors;
+        self.allocated_bytes += other.allocated_bytes;
+    }
+}
+
+/// A kernel over the elements of one shape.
+#[derive(Clone, Copy)]
+pub(super) enum Elementwise {
+    /// `zeros_like` or `ones_like`.
+    Fill,
+    Unary,
+    Affine,
+    Binary,
+    /// A comparison, which gives a mask of bytes.
+    Compare,
+    /// Converts a mask to the float type.
+    FromMask,
+    /// `where_cond`.
+    Select,
+    /// Adds a gradient to the sum so far. It counts as bytes alone, so that the FLOPs of a product
+    /// are those of a textbook.
+    Accumulate,
+}
+
+impl Work {
+    /// Adds a kernel that reads and computes this much, and writes a new tensor.
+    pub(super) fn kernel(&mut self, read_bytes: f64, flops: f64, result_bytes: f64) {
+        *self += Self {
+            flops,
+            bytes: read_bytes + result_bytes,
+            tensors: 1,
+            allocated_bytes: result_bytes,
+        };
+    }
+
+    /// Adds `kernels` on tensors of the shape and type of `like`.
+    pub(super) fn elementwise(&mut self, like: &Node, kernels: &[Elementwise]) {
+        let (elements, bytes) = (like.elements(), like.bytes());
+        for kernel in kernels {
+            match kernel {
+                Elementwise::Fill => self.kernel(0.0, 0.0, bytes),
+                Elementwise::Unary => self.kernel(bytes, elements, bytes),
+                Elementwise::Affine => self.kernel(bytes, 2.0 * elements, bytes),
+                Elementwise::Binary => self.kernel(2.0 * bytes, elements, bytes),
+                Elementwise::Compare => self.kernel(2.0 * bytes, elements, elements),
+                Elementwise::FromMask => self.kernel(elements, 0.0, bytes),
+                Elementwise::Select => self.kernel(2.0 * bytes + elements, 0.0, bytes),
+                Elementwise::Accumulate => self.kernel(2.0 * bytes, 0.0, bytes),
+            }
+        }
+    }
+}

@@ -1,0 +1,82 @@
+//! candle's graph as plain data, and the [table](table) of what each of its operators does.
+
+mod kernels;
+mod operator;
+mod table;
+
+use std::borrow::Cow;
+
+use serde::{Deserialize, Serialize};
+
+pub use self::kernels::Work;
+pub use self::operator::{Convolution, Operator};
+pub use self::table::NodeWork;
+use crate::LayerId;
+
+/// The graph of one backward pass. A run stores equal graphs once.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Graph {
+    /// The number by which steps refer to it.
+    pub id: u32,
+    /// Its tensors in the order of their creation, so each comes after its inputs.
+    pub nodes: Vec<Node>,
+    /// The indices of the nodes whose backward pass runs, in candle's order.
+    pub backward: Vec<u32>,
+}
+
+/// One tensor of a [`Graph`], with the operator that made it.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Node {
+    /// What made it.
+    pub op: Operator,
+    /// The indices of the operator's inputs.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub inputs: Vec<u32>,
+    /// Its shape.
+    pub dims: Vec<usize>,
+    /// Its strides, in elements. Empty if it is contiguous.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub strides: Vec<usize>,
+    /// Its element type, as candle names it.
+    pub dtype: Cow<'static, str>,
+    /// The index of the first node with the same storage. That is an earlier node for a view.
+    pub storage: u32,
+    /// The layer that made it, or that first uses it if it is a variable.
+    pub layer: LayerId,
+}
+
+impl Node {
+    /// The number of its elements.
+    pub fn elements(&self) -> f64 {
+        self.dims.iter().map(|&size| size as f64).product()
+    }
+
+    /// The size of its elements, whether or not it shares them with another tensor.
+    pub fn bytes(&self) -> f64 {
+        self.elements() * self.element_bytes()
+    }
+
+    /// The size of the elements that it reads, in which a broadcast dimension counts once.
+    fn distinct_bytes(&self) -> f64 {
+        let broadcast = self.dims.iter().zip(&self.strides);
+        let repeats = broadcast.filter(|&(_, &stride)| stride == 0);
+        self.bytes()
+            / repeats
+                .map(|(&size, _)| size.max(1) as f64)
+                .product::<f64>()
+    }
+
+    fn element_bytes(&self) -> f64 {
+        match &*self.dtype {
+            "f64" | "i64" => 8.0,
+            "f32" | "u32" | "i32" => 4.0,
+            "f16" | "bf16" | "i16" => 2.0,
+            _ => 1.0,
+        }
+    }
+
+    /// The size of a dimension, or 1 if it has no such dimension.
+    fn dim(&self, index: usize) -> f64 {
+        self.dims.get(index).map_or(1.0, |&size| size as f64)
+    }
+}
