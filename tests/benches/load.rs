@@ -1,6 +1,6 @@
 //! Long runs: `cargo bench -p candle-meter-tests --bench load`, which takes about ten minutes.
 //!
-//! The arguments `live`, `month` or `wide` run one part. Each run and each report has a process of
+//! The arguments `short`, `live`, `month` or `wide` run one part. Each run and each report has a process of
 //! its own, so that its memory is its own.
 
 use std::path::Path;
@@ -13,6 +13,8 @@ use candle_meter::{Detail, Meter, layer};
 use candle_meter_record::{Record, RecordSink, RunWriter, find_run_files};
 use candle_meter_report::{StoredRun, html};
 use candle_meter_tests::invented::long_run;
+use candle_meter_tests::models::Stack;
+use candle_meter_tests::paired::pin_thread_count;
 use candle_meter_tests::{judge, resident_mib};
 
 const LAYERS: usize = 200;
@@ -24,14 +26,46 @@ fn main() -> Result<()> {
         .filter(|word| word != "--bench")
         .collect();
     match &*arguments.iter().map(String::as_str).collect::<Vec<_>>() {
-        [] => ["live", "month", "wide"].into_iter().try_for_each(part),
+        [] => short().and_then(|()| ["live", "month", "wide"].into_iter().try_for_each(part)),
+        ["short"] => short(),
         [only] => part(only),
         ["train", folder, steps, layers, detail] => {
             train(folder, steps.parse()?, layers.parse()?, detail)
         }
         ["report", folder, format] => report(folder.as_ref(), format),
-        _ => bail!("the arguments are nothing, or one of `live|month|wide`"),
+        _ => bail!("the arguments are nothing, or one of `short|live|month|wide`"),
     }
+}
+
+/// A run so short that its first steps, which keep all their detail, are much of its file.
+fn short() -> Result<()> {
+    const STEPS: u32 = 50_000;
+    // SAFETY: no other thread has started yet.
+    unsafe { pin_thread_count() };
+    let (scratch, mut stack) = (tempfile::tempdir()?, Stack::lasting_3_ms()?);
+    let builder = Meter::builder("load")
+        .dir(scratch.path())
+        .vars(&stack.variables);
+    let meter = builder.total_steps(STEPS).quiet(true).start()?;
+    for _ in 0..STEPS {
+        let step = meter.step();
+        stack.train()?;
+        step.samples(16).tokens(512).loss(rand::random::<f32>());
+    }
+    let steps = meter.finish()?.training;
+    let bytes = find_run_files(scratch.path())?[0].metadata()?.len() as f64;
+    let step_ms = steps.breakdown_ms.total();
+    println!(
+        "short, {STEPS} steps of {step_ms:.1} ms, {} detailed",
+        steps.detailed_steps
+    );
+    judge(
+        "the run file, for each step",
+        bytes / f64::from(STEPS),
+        "B",
+        300.0,
+    );
+    Ok(())
 }
 
 fn part(name: &str) -> Result<()> {

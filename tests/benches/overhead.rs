@@ -4,6 +4,7 @@
 
 use std::hint::black_box;
 use std::path::Path;
+use std::process::Command;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail, ensure};
@@ -11,7 +12,7 @@ use candle_core::{Device, Var};
 use candle_meter::{Detail, Meter, MeterBuilder, instrument_layer};
 use candle_meter_tests::median;
 use candle_meter_tests::models::{DEEP, Stack, bert};
-use candle_meter_tests::paired::{Overhead, measure, pin_thread_count};
+use candle_meter_tests::paired::{Overhead, measure, pin_thread_count, timed};
 use candle_nn::VarMap;
 use tracing_subscriber::layer::SubscriberExt;
 
@@ -46,12 +47,17 @@ fn main() -> Result<()> {
     match &*arguments {
         [] => [marks, stack, tiny_bert]
             .iter()
-            .try_for_each(|part| part(scratch.path())),
+            .try_for_each(|part| part(scratch.path()))
+            .and_then(|()| alone()),
         [only] if only == "marks" => marks(scratch.path()),
         [only] if only == "stack" => stack(scratch.path()),
         [only] if only == "bert" => tiny_bert(scratch.path()),
+        [only] if only == "alone" => alone(),
+        [only] if only == "alone-child" => alone_child(scratch.path()),
         [model, steps] => only_train(model, steps.parse()?, scratch.path()),
-        _ => bail!("the arguments are nothing, one of `marks|stack|bert`, or `bert|stack STEPS`"),
+        _ => bail!(
+            "the arguments are nothing, one of `marks|stack|bert|alone`, or `bert|stack STEPS`"
+        ),
     }
 }
 
@@ -87,6 +93,62 @@ fn tiny_bert(scratch: &Path) -> Result<()> {
         .map(|path| steps.layer(path).map_or(0.0, |row| row.self_ms));
     let share = 100.0 * unowned.iter().sum::<f64>() / steps.breakdown_ms.total();
     report("BERT, unowned", share, "%", 5.0, "");
+
+    let meter = builder(scratch, &trainer.variables)
+        .detail(Detail::All)
+        .start()?;
+    let all = measure(meter, Duration::from_secs(40), || {
+        Ok(trainer.learn_from(&batch).map(drop)?)
+    })?;
+    report(
+        "BERT, a detailed step",
+        all.percent(),
+        "%",
+        10.0,
+        &all.describe(),
+    );
+    Ok(())
+}
+
+/// glibc's allocator takes a slower path once a process has had a second thread. In a program with
+/// no thread of its own, the meter's threads bring that on, and [`measure`] cannot see it. So each
+/// of these processes times its steps before it starts a meter and after.
+fn alone() -> Result<()> {
+    let run = |meter: &str| -> Result<f64> {
+        let mut child = Command::new(std::env::current_exe()?);
+        let child = child.arg("alone-child").env("CANDLE_METER", meter);
+        Ok(String::from_utf8(child.output()?.stdout)?.trim().parse()?)
+    };
+    let pairs = (0..30).map(|_| Ok(100.0 * (run("on")? / run("off")? - 1.0)));
+    let mut pairs = pairs.collect::<Result<Vec<_>>>()?;
+    pairs.sort_by(f64::total_cmp);
+    let note = format!("quartiles {:.2} and {:.2}", pairs[7], pairs[22]);
+    report(
+        "150 layers and no thread, slower by",
+        median(pairs),
+        "%",
+        DEFAULT_PERCENT,
+        &note,
+    );
+    Ok(())
+}
+
+/// Prints the median step with the meter, over that before it.
+fn alone_child(scratch: &Path) -> Result<()> {
+    const STEPS: usize = 150;
+    let mut stack = Stack::new(DEEP, (16, 8), &Device::Cpu)?;
+    let before = (0..STEPS).map(|_| timed(|| stack.train()));
+    let before = median(before.collect::<Result<Vec<_>, _>>()?);
+    let threads = std::fs::read_dir("/proc/self/task")?.count();
+    ensure!(threads == 1, "the model has {threads} threads of its own");
+    let meter = builder(scratch, &stack.variables).start()?;
+    let after = (0..STEPS).map(|_| {
+        timed(|| {
+            let _step = meter.step();
+            stack.train()
+        })
+    });
+    println!("{}", median(after.collect::<Result<Vec<_>, _>>()?) / before);
     Ok(())
 }
 

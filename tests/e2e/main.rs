@@ -17,10 +17,12 @@ mod gradients;
 #[cfg(feature = "hub")]
 mod hub;
 mod inference;
+mod inferred;
 mod instances;
 mod long_runs;
 mod loops;
 mod nvml;
+mod operators;
 mod paths;
 mod perfetto;
 mod phases;

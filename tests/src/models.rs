@@ -110,3 +110,16 @@ impl Stack {
         self.optimizer.backward_step(&loss)
     }
 }
+
+/// The convnet of candle's MNIST example, with candle-nn's layers alone and no marks.
+pub fn plain_convnet(vb: &VarBuilder<'_>) -> Result<impl Fn(&Tensor) -> Result<Tensor> + use<>> {
+    let conv1 = candle_nn::conv2d(1, 8, 5, Default::default(), vb.pp("c1"))?;
+    let conv2 = candle_nn::conv2d(8, 16, 5, Default::default(), vb.pp("c2"))?;
+    let fc1 = candle_nn::linear(256, 64, vb.pp("fc1"))?;
+    let fc2 = candle_nn::linear(64, 10, vb.pp("fc2"))?;
+    Ok(move |images: &Tensor| {
+        let x = images.apply(&conv1)?.max_pool2d(2)?;
+        let x = x.apply(&conv2)?.max_pool2d(2)?.flatten_from(1)?;
+        candle_nn::ops::dropout(&x.apply(&fc1)?.relu()?, 0.5)?.apply(&fc2)
+    })
+}

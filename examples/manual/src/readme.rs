@@ -17,15 +17,15 @@ fn training_loop(
         dense: Linear,
     }
 
-    use candle_meter::{Meter, Metered, instrument_layer};
-    use candle_nn::{AdamW, Optimizer};
-
-    #[instrument_layer] // on an impl block, or on any fn
+    #[candle_meter::instrument_layer] // on an impl block, or on any fn
     impl Module for Block {
         fn forward(&self, x: &Tensor) -> Result<Tensor> {
             self.dense.forward(x)?.gelu()
         }
     }
+
+    use candle_meter::{Meter, Metered};
+    use candle_nn::{AdamW, Optimizer};
 
     let meter = Meter::builder("bert").device(&device).vars(&varmap).start()?;
     let mut optimizer = Metered::<AdamW>::new(varmap.all_vars(), params)?;

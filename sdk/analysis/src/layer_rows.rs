@@ -17,6 +17,8 @@ pub const OPTIMIZER_PATH: &str = "(optimizer)";
 pub const OTHER_PATH: &str = "(other)";
 /// The path of the row for backward passes that could not be split by layer.
 const BACKWARD_PATH: &str = "(backward)";
+/// More layers than the meter puts inside one another.
+const MAX_DEPTH: usize = 128;
 
 /// The latest declaration of each layer.
 pub type Layers = BTreeMap<LayerId, Arc<Layer>>;
@@ -76,9 +78,10 @@ pub(crate) fn layers(
             parameters,
         } = subtree;
 
-        let parent = layer
-            .parent
-            .filter(|parent| parent < id && costs.contains_key(parent));
+        // Inferred layers are only in steps with a backward pass.
+        let outer = |inner: &LayerId| layers.get(inner)?.parent.filter(|parent| parent < inner);
+        let mut outer_layers = std::iter::successors(outer(id), outer).take(MAX_DEPTH);
+        let parent = outer_layers.find(|parent| costs.contains_key(parent));
         if let Some(parent) = parent {
             *inside.entry(parent).or_default() += subtree;
         }

@@ -1,26 +1,17 @@
-//! Shows where a [candle](candle_core) training step goes, per layer, forward and backward, and
-//! what it costs in energy and carbon.
+//! Shows where a [candle](candle_core) training step goes, per layer and per operator, forward
+//! and backward, and what it costs in energy and carbon.
 //!
 //! ```
 //! use candle_core::{DType, Device, Module, Result, Tensor};
-//! use candle_meter::{Meter, Metered, instrument_layer};
-//! use candle_nn::{Linear, Optimizer, SGD, VarBuilder, VarMap};
-//!
-//! struct Block(Linear);
-//!
-//! #[instrument_layer]
-//! impl Module for Block {
-//!     fn forward(&self, x: &Tensor) -> Result<Tensor> {
-//!         self.0.forward(x)?.tanh()
-//!     }
-//! }
+//! use candle_meter::{Meter, Metered};
+//! use candle_nn::{Optimizer, SGD, VarBuilder, VarMap};
 //!
 //! # fn main() -> Result<()> {
 //! # let scratch = tempfile::tempdir()?;
 //! # std::env::set_current_dir(&scratch)?;
 //! let (device, varmap) = (Device::Cpu, VarMap::new());
 //! let weights = VarBuilder::from_varmap(&varmap, DType::F32, &device);
-//! let model = Block(candle_nn::linear(8, 8, weights.pp("block"))?);
+//! let model = candle_nn::linear(8, 8, weights.pp("dense"))?;
 //! let batches = (0..10).map(|_| Tensor::randn(0f32, 1., (4, 8), &device));
 //!
 //! let meter = Meter::builder("example").device(&device).vars(&varmap).start()?;
@@ -31,10 +22,14 @@
 //!     optimizer.backward_step(&loss)?;
 //! }
 //! let summary = meter.finish()?;
-//! assert_eq!(summary.layer("block").and_then(|row| row.parameters), Some(72));
+//! assert_eq!(summary.layer("dense").and_then(|row| row.parameters), Some(72));
+//! assert_eq!(summary.training.operator("matmul").map(|row| row.calls), Some(1.0));
 //! # Ok(())
 //! # }
 //! ```
+//!
+//! Layers are found from the variables' names. [`instrument_layer`] and [`layer`] mark any other
+//! piece of a model.
 //!
 //! The meter changes no result, and never stops or stalls training: only a wrong setting is an
 //! error, and that at [`start`](MeterBuilder::start).

@@ -1,7 +1,7 @@
 //! The finished program of `docs/quickstart.md`: a small network that trains under the meter.
 
 use candle_core::{DType, Device, Module, Result, Tensor};
-use candle_meter::{Instrumented, Meter, Metered, instrument_layer};
+use candle_meter::{Meter, Metered};
 use candle_nn::{AdamW, Linear, Optimizer, Sequential, VarBuilder, VarMap, linear, loss};
 
 const STEPS: usize = 200;
@@ -12,7 +12,6 @@ struct Block {
     down: Linear,
 }
 
-#[instrument_layer]
 impl Module for Block {
     fn forward(&self, x: &Tensor) -> Result<Tensor> {
         x + x.apply(&self.up)?.relu()?.apply(&self.down)?
@@ -28,7 +27,7 @@ fn build_model(weights: VarBuilder) -> Result<Sequential> {
         model = model.add(Block { up, down });
     }
     let head = linear(64, 1, weights.pp("head"))?;
-    Ok(model.add(Instrumented::new("head", head)))
+    Ok(model.add(head))
 }
 
 /// Random inputs, with the sum of each row as its target.

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use candle_meter_record::{Call, Operator, Segment, StepOperators};
+use candle_meter_record::{Call, LayerId, Operator, Segment, StepOperators};
 
 use super::attribution::Attribution;
 use super::declarations::Declarations;
@@ -33,8 +33,8 @@ pub(super) struct Detail {
     pub(super) calls: Vec<Call>,
     pub(super) timeline: Vec<Segment>,
     pub(super) operators: Option<Arc<StepOperators>>,
-    /// For each of the trace's calls, its index in `calls`.
-    slot_of_call: Vec<usize>,
+    /// The row of each of the trace's calls.
+    row_of_call: Vec<LayerId>,
 }
 
 impl DetailBuilder {
@@ -54,8 +54,8 @@ impl DetailBuilder {
 
     /// The path of the layer of one of the calls that the program marked.
     pub(super) fn path(&self, detail: &Detail, call: CallId) -> Option<&str> {
-        let slot = *detail.slot_of_call.get(call.index())?;
-        self.declarations.path(detail.calls[slot].layer)
+        self.declarations
+            .path(*detail.row_of_call.get(call.index())?)
     }
 
     /// Also declares the layers that are new, or about which more is now known.
@@ -96,12 +96,12 @@ impl DetailBuilder {
         if let Some(limit) = placement.limit {
             output.warn(Warning::Limit(limit));
         }
-        let (rows, renumbered) = (self.instances.rows(), placement.renumbered);
-        (self.declarations).update(rows, &self.parameters, changes, renumbered, output);
+        let rows = self.instances.rows();
+        (self.declarations).update(rows, &placement, &self.parameters, changes, output);
 
         let mut calls: Vec<Call> = (placement.slots.iter())
             .map(|slot| Call {
-                layer: slot.layer,
+                layer: self.declarations.stored_id(slot.layer),
                 depth: slot.depth,
                 ..Call::default()
             })
@@ -124,7 +124,9 @@ impl DetailBuilder {
             calls,
             timeline,
             operators,
-            slot_of_call: placement.slot_of_call,
+            row_of_call: (placement.slot_of_call.iter())
+                .map(|&slot| placement.slots[slot].layer)
+                .collect(),
         }
     }
 

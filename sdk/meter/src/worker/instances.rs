@@ -27,6 +27,8 @@ pub(super) struct Row {
     pub(super) sibling_index: Option<usize>,
     /// Whether it is [inferred](super::inferred), in which case its name is its whole path.
     pub(super) is_inferred: bool,
+    /// For a marked row with no named variables, the inferred row inside `parent` that it runs in.
+    pub(super) inferred_parent: Option<LayerId>,
 }
 
 /// Maps a trace's calls to the calls that are stored, or *slots*. A call that counts as part of
@@ -38,6 +40,8 @@ pub(super) struct Placement {
     pub(super) limit: Option<&'static str>,
     /// Whether a row that had no sibling has got one, and with it a number.
     pub(super) renumbered: bool,
+    /// How many rows there were before this trace.
+    pub(super) known_rows: usize,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -107,6 +111,10 @@ impl Instances {
         &self.rows
     }
 
+    pub(super) fn set_inferred_parent(&mut self, row: LayerId, parent: Option<LayerId>) {
+        self.rows[row.0 as usize].inferred_parent = parent;
+    }
+
     /// The inferred row of this path, which is added if there is room for it.
     pub(super) fn inferred(
         &mut self,
@@ -124,8 +132,8 @@ impl Instances {
             parent,
             name: key.1.clone(),
             kind: kind.to_owned(),
-            sibling_index: None,
             is_inferred: true,
+            ..Row::default()
         });
         self.inferred.insert(key, layer);
         Some(layer)
@@ -138,8 +146,9 @@ impl Instances {
             slot_of_call: vec![0],
             limit: None,
             renumbered: false,
+            known_rows: self.rows.len(),
         };
-        let (mut state, known_rows) = (PlacementState::default(), self.rows.len());
+        let mut state = PlacementState::default();
         let mut is_layer: Vec<_> = trace
             .calls
             .iter()
@@ -185,7 +194,7 @@ impl Instances {
                 .extend(layer.map(|layer| Slot { layer, depth }));
         }
         self.first_round += u64::from(trace.passes) + 1;
-        placement.renumbered = self.rows[known_rows..]
+        placement.renumbered = self.rows[placement.known_rows..]
             .iter()
             .any(|row| row.sibling_index == Some(1));
         placement
@@ -247,7 +256,7 @@ impl Instances {
                     name: name.to_owned(),
                     kind: first_non_empty([origin.kind, type_name, name]).to_owned(),
                     sibling_index: (sibling > 0).then_some(sibling),
-                    is_inferred: false,
+                    ..Row::default()
                 });
                 self.rows[siblings.layer(0).0 as usize].sibling_index = (sibling > 0).then_some(0);
                 sibling

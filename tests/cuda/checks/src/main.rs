@@ -4,6 +4,7 @@ mod caps;
 mod driver;
 mod gpu;
 mod limits;
+mod operator_times;
 mod operators;
 mod pool;
 mod sensors;
@@ -50,6 +51,7 @@ fn main() -> ExitCode {
         Checks::Simulated => {
             simulated_energy::run(&mut table);
             table.check("operators", operators::counts_are_the_launches);
+            table.check("operator times", operator_times::are_the_devices);
             limits::run(&mut table);
             simulated::run(&mut table);
         }

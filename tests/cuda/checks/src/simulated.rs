@@ -21,7 +21,7 @@ use crate::table::Table;
 const SHAPE: (usize, usize) = (4, 8);
 const EVENT_MS: f64 = 0.0025;
 /// Work that is queued first, so that the device is busy however the host is scheduled.
-const HEAD_START_MS: u64 = 1500;
+pub(crate) const HEAD_START_MS: u64 = 1500;
 
 pub(crate) fn run(table: &mut Table) {
     table.check("layer times", layer_times_are_the_devices);
@@ -86,14 +86,15 @@ fn layer_times_are_the_devices(table: &mut Table, device: &Device) -> Result<()>
 
     let meter = table.meter(device).start()?;
     set("occupy_ms", HEAD_START_MS)?;
-    let (mut step_ms, blocked_before) = (0.0, read("blocked_calls")?);
+    let (mut steps_ms, blocked_before) = (Vec::new(), read("blocked_calls")?);
     for _ in 0..10 {
-        step_ms = busy_ms(|| {
+        let step_ms = busy_ms(|| {
             let _step = meter.step();
             stack
                 .optimizer
                 .backward_step(&grouped_loss(&stack, GROUPS)?)
         })?;
+        steps_ms.push(step_ms);
     }
     let folder = meter.run_dir().context("the meter is off")?.to_owned();
     let summary = meter.finish()?;
@@ -115,12 +116,12 @@ fn layer_times_are_the_devices(table: &mut Table, device: &Device) -> Result<()>
             [&forward_ms, &backward_ms].map(|ms| ms[size] - ms[size - 1]);
         forward.push((Some(row.forward_ms), true_forward));
         backward.push((row.backward_ms, true_backward));
-        // A span is where the layer ran, so it has the events at the ends of the layers in it.
-        let events_ms = EVENT_MS * (2 * size + 1) as f64;
-        for (part, truth) in [
-            (Part::Forward, true_forward),
-            (Part::Backward, true_backward),
+        // A span is where the layer ran, so it has the events that end its layers or its nodes.
+        for (part, truth, events) in [
+            (Part::Forward, true_forward, 2 * size + 1),
+            (Part::Backward, true_backward, 3 * size),
         ] {
+            let events_ms = EVENT_MS * events as f64;
             let extra_ms = span_ms(&row.path, part).map(|ms| ms - truth);
             exported.push(extra_ms.is_some_and(|ms| (0.0..events_ms + 1e-4).contains(&ms)));
         }
@@ -145,6 +146,8 @@ fn layer_times_are_the_devices(table: &mut Table, device: &Device) -> Result<()>
         1.0,
         &[(steps.breakdown_ms.optimizer, optimizer_ms)],
     );
+    let timed = &steps_ms[steps.warmup_steps as usize..];
+    let step_ms = timed.iter().sum::<f64>() / timed.len() as f64;
     table.expect_close("step", 1.0, &[(steps.step_ms.mean, step_ms)]);
     let blocked = read("blocked_calls")? - blocked_before;
     table.expect(

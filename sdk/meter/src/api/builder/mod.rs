@@ -74,7 +74,7 @@ impl MeterBuilder {
         self
     }
 
-    /// The model's variables, so that layers are named after their parameters. Call it once for
+    /// The model's variables, from whose names the meter finds and names its layers. Call it once for
     /// each map. Variables that are added to a map later count too.
     ///
     /// ```

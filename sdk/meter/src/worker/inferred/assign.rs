@@ -28,7 +28,7 @@ pub(super) enum Inferred {
     NoGradient,
 }
 
-/// The nodes that one call made itself in one forward pass.
+/// The nodes of one forward pass that one call made, itself or in marked calls with no weights.
 pub(super) struct Assignment<'a> {
     pub(super) graph: &'a StepGraph<'a>,
     pub(super) scope: Scope<'a>,

@@ -1,7 +1,7 @@
 //! Turns the rows that nodes were assigned to into calls, among those that the program marked.
 
 use candle_meter_record::{LayerId, sort};
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::assign::{Assignment, Inferred};
 use super::{Cut, Layers, NodeSlots};
@@ -17,6 +17,8 @@ pub(super) struct CallBuilder<'a> {
     marked_slots: usize,
     /// The latest call of each row in each marked slot.
     latest: FxHashMap<(usize, Inferred), usize>,
+    /// The inferred slot, if any, in which each marked slot with no weights made its first node.
+    enclosing: FxHashMap<usize, Option<usize>>,
     trace: &'a Trace,
     cuts: &'a [Cut],
     /// How many modules have no gradient. Each that ran made at least one tensor.
@@ -44,6 +46,7 @@ impl<'a> CallBuilder<'a> {
             marked_slots: tree.len(),
             tree,
             latest: FxHashMap::default(),
+            enclosing: FxHashMap::default(),
             trace,
             cuts,
             unreached,
@@ -59,12 +62,25 @@ impl<'a> CallBuilder<'a> {
         self.layers.parameters
     }
 
-    /// The layer of the call directly inside `outer` that `inner` is in, if it is in one.
-    pub(super) fn child_towards(&self, outer: usize, mut inner: usize) -> Option<LayerId> {
+    /// For each slot, the nearest around it whose layer `has_weights`, which may be itself.
+    pub(super) fn holders(&self, has_weights: impl Fn(LayerId) -> bool) -> Vec<usize> {
+        let mut holders = vec![0];
+        for (slot, &(parent, _)) in self.tree.iter().enumerate().skip(1) {
+            holders.push(if has_weights(self.layer(slot)) {
+                slot
+            } else {
+                holders[parent]
+            });
+        }
+        holders
+    }
+
+    /// The slot directly inside `outer` that `inner` is in, if it is in one.
+    pub(super) fn child_towards(&self, outer: usize, mut inner: usize) -> Option<usize> {
         while inner != 0 && self.tree[inner].0 != outer {
             inner = self.tree[inner].0;
         }
-        (inner != 0).then(|| self.layer(inner))
+        (inner != 0).then_some(inner)
     }
 
     /// Adds the calls of one forward pass of the `marked` slot. A replay repeats earlier calls.
@@ -77,8 +93,21 @@ impl<'a> CallBuilder<'a> {
     ) {
         let (graph, scope) = (assignment.graph, assignment.scope);
         let mut open = Vec::<(Inferred, usize)>::new();
+        let loss_is_marked =
+            (assignment.nodes.last()).is_some_and(|&last| slots.of_node[last] != marked);
         for (position, row) in assignment.rows().into_iter().enumerate() {
             let node = assignment.nodes[position];
+            let child = self.child_towards(marked, slots.of_node[node]);
+            let row = match row {
+                Some(Inferred::Module(leaf)) if child.is_some() && scope.is_leaf(leaf) => {
+                    Some(scope.outer(leaf))
+                        .filter(|&outer| outer != scope.base)
+                        .map(Inferred::Module)
+                }
+                Some(Inferred::After(_)) if child.is_some() => None,
+                Some(Inferred::Loss) if child.is_some() || loss_is_marked => None,
+                row => row,
+            };
             let innermost = |open: &[(Inferred, usize)]| open.last().map_or(marked, |call| call.1);
             let begin = |builder: &mut Self, row, parent| {
                 let known = builder.latest.get(&(marked, row)).filter(|_| is_replay);
@@ -89,20 +118,27 @@ impl<'a> CallBuilder<'a> {
                 slot
             };
 
-            let rows = enclosing(assignment, row);
+            let rows = with_outer_rows(assignment, row);
             let kept = open
                 .iter()
                 .zip(&rows)
                 .take_while(|((open, _), row)| open == *row);
             open.truncate(kept.count());
-            slots.before_node[node] = innermost(&open);
-            if marked == 0 && open.len() < rows.len() && self.follows_a_cut(graph, node) {
-                slots.before_node[node] = begin(self, Inferred::NoGradient, innermost(&open));
+            let mut before = innermost(&open);
+            let is_top = marked == 0 && child.is_none();
+            if is_top && open.len() < rows.len() && self.follows_a_cut(graph, node) {
+                before = begin(self, Inferred::NoGradient, before);
             }
             for &row in &rows[open.len()..] {
                 open.push((row, begin(self, row, innermost(&open))));
             }
-            slots.of_node[node] = innermost(&open);
+            if let Some(child) = child {
+                self.enclosing
+                    .entry(child)
+                    .or_insert(open.last().map(|call| call.1));
+                continue;
+            }
+            (slots.before_node[node], slots.of_node[node]) = (before, innermost(&open));
 
             match row {
                 Some(Inferred::After(_) | Inferred::Loss) => {
@@ -170,14 +206,42 @@ impl<'a> CallBuilder<'a> {
             return parent;
         };
         self.layers.parameters.add_layer(layer, self.layers.changes);
-        let depth = if parent == 0 { 0 } else { outer.depth + 1 };
-        self.layers.placement.slots.push(Slot { layer, depth });
+        self.layers.placement.slots.push(Slot { layer, depth: 0 });
         self.tree.push((parent, first_id));
         self.tree.len() - 1
     }
 
+    /// Moves marked slots into the inferred ones that they ran in. A row has one parent, so one that
+    /// has run in two keeps its marked parent.
+    fn nest_marked_slots(&mut self) {
+        let mut slots: Vec<_> = self
+            .enclosing
+            .iter()
+            .map(|(&slot, &outer)| (slot, outer))
+            .collect();
+        slots.sort_unstable();
+        let parent_of = |builder: &Self, slot| {
+            builder.layers.instances.rows()[builder.layer(slot).0 as usize].inferred_parent
+        };
+        let mut seen = FxHashSet::default();
+        for &(slot, outer) in &slots {
+            let (row, outer) = (self.layer(slot), outer.map(|outer| self.layer(outer)));
+            if row.0 as usize >= self.layers.placement.known_rows && seen.insert(row) {
+                self.layers.instances.set_inferred_parent(row, outer);
+            } else if parent_of(self, slot).is_some_and(|parent| Some(parent) != outer) {
+                self.layers.instances.set_inferred_parent(row, None);
+                self.layers.changes.layers.push(row);
+            }
+        }
+        for (slot, outer) in slots {
+            if let Some(outer) = outer.filter(|_| parent_of(self, slot).is_some()) {
+                self.tree[slot].0 = outer;
+            }
+        }
+    }
+
     /// Gives weights from before the step to their first use, and puts all calls in order of entry.
-    pub(super) fn finish(self, graph: &StepGraph<'_>, slots: &mut NodeSlots) {
+    pub(super) fn finish(mut self, graph: &StepGraph<'_>, slots: &mut NodeSlots) {
         for index in (0..graph.nodes.len()).rev() {
             for &input in graph.inputs(index) {
                 let (weight, user) = (&graph.nodes[input], slots.of_node[index]);
@@ -187,6 +251,7 @@ impl<'a> CallBuilder<'a> {
                 }
             }
         }
+        self.nest_marked_slots();
         if self.tree.len() == self.marked_slots {
             return;
         }
@@ -199,10 +264,17 @@ impl<'a> CallBuilder<'a> {
         }
         let placement = self.layers.placement;
         let (mut moved_to, mut ordered, mut waiting) =
-            (vec![0; self.tree.len()], Vec::new(), vec![0]);
+            (vec![0; self.tree.len()], Vec::<Slot>::new(), vec![0]);
         while let Some(slot) = waiting.pop() {
             moved_to[slot] = ordered.len();
-            ordered.push(placement.slots[slot]);
+            let depth = match self.tree[slot].0 {
+                0 => 0,
+                parent => ordered[moved_to[parent]].depth + 1,
+            };
+            ordered.push(Slot {
+                depth,
+                ..placement.slots[slot]
+            });
             waiting.extend(&children[slot]);
         }
         placement.slots = ordered;
@@ -217,7 +289,7 @@ impl<'a> CallBuilder<'a> {
 }
 
 /// A row and those around it, the outermost first.
-fn enclosing(assignment: &Assignment<'_>, row: Option<Inferred>) -> Vec<Inferred> {
+fn with_outer_rows(assignment: &Assignment<'_>, row: Option<Inferred>) -> Vec<Inferred> {
     let scope = assignment.scope;
     let outer = |row: &Inferred| match *row {
         Inferred::Module(module) if scope.outer(module) != scope.base => {

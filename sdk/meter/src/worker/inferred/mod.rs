@@ -1,7 +1,8 @@
 //! Adds the layers that the program did not mark, from the graph and the variables' names.
 //!
 //! An inferred layer takes some of the nodes that a marked call made itself, or that are outside
-//! every call. So marked layers keep their paths, their parents and their total times.
+//! every call. So marked layers keep their paths and their total times. One with no weights, such
+//! as a dropout, is shown inside the inferred layer that it runs in.
 
 mod assign;
 mod calls;
@@ -11,7 +12,6 @@ mod norms;
 
 use std::sync::Arc;
 
-use candle_meter_record::LayerId;
 use rustc_hash::FxHashMap;
 
 use self::assign::Assignment;
@@ -21,7 +21,7 @@ use self::modules::Modules;
 use super::instances::{Instances, Placement};
 use super::parameters::{ParameterChanges, Parameters};
 use super::step_graph::StepGraph;
-use crate::capture::{Activity, Trace};
+use crate::capture::{Activity, Mark, Trace};
 use crate::graph::VariableNames;
 
 /// The stored call that each node of a step's graph belongs to.
@@ -76,18 +76,17 @@ impl LayerInference {
             let modules = Modules::new(&trace.names, layers.instances.rows(), layers.parameters);
             (trace.names.clone(), modules)
         });
-        let marked = slots.of_node.clone();
         let mut builder = CallBuilder::new(trace, cuts, modules.unreached, layers);
-        for (slot, is_replay, nodes) in forward_passes(trace, graph, &marked) {
+        let holders = builder.holders(|layer| modules.inside(layer).is_some());
+        let holder_of_node: Vec<_> = slots.of_node.iter().map(|&slot| holders[slot]).collect();
+        for (slot, is_replay, nodes) in forward_passes(trace, graph, &holder_of_node) {
             let layer = builder.layer(slot);
             let Some(scope) = modules.inside(layer).filter(|scope| scope.has_modules()) else {
                 continue;
             };
             let is_from_other_layer = |node: usize| {
-                let is_made_here = graph.nodes[node].op.is_leaf() || marked[node] == slot;
-                let child = || builder.child_towards(slot, marked[node]);
-                let has_weights = |child: LayerId| modules.inside(child).is_some();
-                !is_made_here && child().is_some_and(has_weights)
+                !graph.nodes[node].op.is_leaf()
+                    && builder.child_towards(slot, holder_of_node[node]).is_some()
             };
             let parameters = builder.parameters();
             let assignment = Assignment::new(graph, scope, &nodes, parameters, is_from_other_layer);
@@ -97,15 +96,15 @@ impl LayerInference {
     }
 }
 
-/// The nodes that each marked call made itself, between one backward pass and the next. Each list
-/// comes with the call's slot, and with whether it is a recomputed block's second run.
+/// The nodes of each slot, between one backward pass and the next. Each list
+/// comes with the slot, and with whether it is a recomputed block's second run.
 fn forward_passes(
     trace: &Trace,
     graph: &StepGraph<'_>,
     slot_of_node: &[usize],
 ) -> Vec<(usize, bool, Vec<usize>)> {
     let mut backward_marks = 0;
-    let count = |mark: &crate::capture::Mark| {
+    let count = |mark: &Mark| {
         backward_marks += usize::from(matches!(mark.activity, Activity::Backward(_)));
         backward_marks
     };

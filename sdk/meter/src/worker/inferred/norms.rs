@@ -47,6 +47,10 @@ fn start_of_normalisation(assignment: &Assignment<'_>, scale: usize) -> Option<u
                 (start, has_sum, has_branched) = (Some(position), false, false)
             }
             1 if !has_branched && changes_layout(op) => {}
+            // A frozen batch norm's statistics are constants.
+            ..=1 if !has_branched && matches!(op, Operator::Sub | Operator::Div) => {
+                start = Some(position)
+            }
             2.. => has_branched = true,
             _ => break,
         }
@@ -72,7 +76,9 @@ fn with_layout_changes(
     let undone = after.filter_map(|end| {
         let restores =
             |&start: &usize| form(assignment.inputs(start)[0]) == form(assignment.nodes[end]);
-        Some((before.clone().find(restores)?, end))
+        // A copy before the norm has nothing to undo it.
+        let starts = before.clone().take(end - last + 1);
+        Some((starts.filter(restores).last()?, end))
     });
     undone.last()
 }

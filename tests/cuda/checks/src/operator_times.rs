@@ -1,0 +1,123 @@
+//! Each operator's time on the simulated driver, against the time that the device was busy for it.
+
+use std::collections::BTreeMap;
+
+use anyhow::Result;
+use candle_core::backend::BackendStorage;
+use candle_core::{CpuStorage, CudaStorage, CustomOp1, DType, Device, Layout, Shape, Tensor, Var};
+use candle_meter::backward;
+use candle_nn::{Init, VarBuilder, VarMap};
+
+use crate::driver::{busy_ms, set};
+use crate::simulated::HEAD_START_MS;
+use crate::table::Table;
+
+const PLANTED_MS: [u64; 2] = [3, 2];
+
+/// Occupies the device for [`PLANTED_MS`], forward and backward.
+struct Planted;
+
+impl CustomOp1 for Planted {
+    fn name(&self) -> &'static str {
+        "planted"
+    }
+
+    fn cpu_fwd(&self, _: &CpuStorage, _: &Layout) -> candle_core::Result<(CpuStorage, Shape)> {
+        candle_core::bail!("it runs only on a GPU")
+    }
+
+    fn cuda_fwd(
+        &self,
+        x: &CudaStorage,
+        layout: &Layout,
+    ) -> candle_core::Result<(CudaStorage, Shape)> {
+        set("occupy_ms", PLANTED_MS[0]).map_err(candle_core::Error::msg)?;
+        Ok((x.try_clone(layout)?, layout.shape().clone()))
+    }
+
+    fn bwd(
+        &self,
+        _: &Tensor,
+        _: &Tensor,
+        gradient: &Tensor,
+    ) -> candle_core::Result<Option<Tensor>> {
+        set("occupy_ms", PLANTED_MS[1]).map_err(candle_core::Error::msg)?;
+        Ok(Some(gradient.clone()))
+    }
+}
+
+type Call<'a> = Box<dyn Fn(&Tensor) -> candle_core::Result<Tensor> + 'a>;
+
+/// A model with no marks, as a chain of single operators.
+pub(crate) fn are_the_devices(table: &mut Table, device: &Device) -> Result<()> {
+    let variables = VarMap::new();
+    let vb = VarBuilder::from_varmap(&variables, DType::F32, device);
+    let weight = |name, dims: &[usize]| vb.get_with_hints(dims, name, Init::Const(1.0));
+    let (kernel, first, second) = (
+        weight("conv.weight", &[4, 2, 3, 3])?,
+        weight("fc1.weight", &[64, 8])?,
+        weight("fc2.weight", &[8, 8])?,
+    );
+    let labels = Tensor::zeros(2, DType::U32, device)?;
+    let chain: [(&str, Call<'_>); _] = [
+        ("conv2d", Box::new(|x| x.conv2d(&kernel, 1, 1, 1, 1))),
+        ("relu", Box::new(Tensor::relu)),
+        ("max_pool2d", Box::new(|x| x.max_pool2d(2))),
+        ("reshape", Box::new(|x| x.flatten_from(1))),
+        ("matmul", Box::new(|x| x.matmul(&first))),
+        ("gelu_erf", Box::new(Tensor::gelu_erf)),
+        ("planted", Box::new(|x| x.apply_op1(Planted))),
+        ("matmul", Box::new(|x| x.matmul(&second))),
+        ("exp", Box::new(Tensor::exp)),
+        ("gather", Box::new(|x| x.gather(&labels.unsqueeze(1)?, 1))),
+        ("sum", Box::new(|x| x.sum_keepdim(0))),
+    ];
+    let input = Tensor::ones((2, 2, 8, 8), DType::F32, device)?;
+
+    // Alone, an operator's backward pass also makes the ones that it starts from.
+    let (mut truth, mut x) = (BTreeMap::<_, [f64; 2]>::new(), input.clone());
+    for (name, call) in &chain {
+        let alone = Var::from_tensor(&x)?;
+        x = call(&alone)?;
+        let [forward, backward] = truth.entry(*name).or_default();
+        *forward += busy_ms(|| call(&alone))?;
+        *backward += busy_ms(|| x.backward())? - busy_ms(|| x.ones_like())?;
+    }
+
+    let meter = table.meter(device).vars(&variables).start()?;
+    set("occupy_ms", HEAD_START_MS)?;
+    for _ in 0..8 {
+        let _step = meter.step();
+        backward(
+            &chain
+                .iter()
+                .try_fold(input.clone(), |x, (_, call)| call(&x))?,
+        )?;
+    }
+    let summary = meter.finish()?;
+    for (pass, what) in ["each operator, forward", "each operator, backward"]
+        .into_iter()
+        .enumerate()
+    {
+        let found = |name| {
+            (summary.training.operator(name)).map(|row| [row.forward_ms, row.backward_ms][pass])
+        };
+        let launching = truth.iter().filter(|(_, ms)| ms[pass] > 0.0);
+        let pairs: Vec<_> = launching
+            .map(|(name, ms)| (found(name), ms[pass]))
+            .collect();
+        table.expect_close(what, 2.0, &pairs);
+    }
+    let conv = (
+        summary.layer("conv").map(|row| row.total_ms),
+        truth["conv2d"].iter().sum(),
+    );
+    table.expect_close("an inferred layer", 2.0, &[conv]);
+    table.expect(
+        summary
+            .device_limits
+            .is_some_and(|limits| limits.flops_per_s > Some(0.0)),
+        "the device's limits come from its driver",
+    );
+    Ok(())
+}
