@@ -14,10 +14,11 @@ use meter::Summary;
 use crate::model::MaskedLm;
 use crate::switchable::{MARKS, Marks};
 
-const TIME: Duration = Duration::from_secs(30);
+const TIME: Duration = Duration::from_secs(25);
 
 pub(crate) fn run(scratch: &Path) -> Result<()> {
     for (what, marks) in [
+        ("all its marks, to show the noise", Marks::All),
         ("no attributes", Marks::NoAttributes),
         ("no marks at all", Marks::None),
     ] {

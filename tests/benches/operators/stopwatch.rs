@@ -9,7 +9,7 @@ use candle_core::{CpuStorage, CustomOp2, DType, Device, Layout, Result, Shape, T
 use candle_meter_tests::judge;
 use candle_nn::{Init, VarBuilder, VarMap};
 
-const TIME: Duration = Duration::from_secs(15);
+const TIME: Duration = Duration::from_secs(12);
 
 thread_local! {
     static LAPS: RefCell<Vec<Instant>> = const { RefCell::new(Vec::new()) };

@@ -6,22 +6,22 @@
 use std::collections::VecDeque;
 use std::io;
 use std::ops::Range;
-use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 use std::thread::Thread;
 use std::time::Duration;
 
+use candle_meter_record::Nanos;
 use candle_meter_record::clock::{self, Instant};
 
+use super::time_slice;
 use crate::graph::IdSource;
 use crate::sync::lock;
 
-/// The mean time between samples.
-pub(crate) const SAMPLE_PERIOD: Duration = Duration::from_micros(250);
+/// The shortest mean time between samples.
+const MIN_PERIOD: Duration = Duration::from_micros(250);
 /// After this many periods they grow with the pass, so that an hour has only ten times as many.
 const EVEN_PERIODS: u32 = 1000;
-/// What one sample costs the training thread at most, which is when they share a core.
-const SAMPLE_COST: Duration = Duration::from_micros(4);
 /// Older samples are dropped. The worker reads them within a fraction of a second.
 const MAX_SAMPLES: usize = 1 << 15;
 const IDLE: Duration = Duration::from_secs(3600);
@@ -32,16 +32,19 @@ pub(crate) struct Sample {
     /// The id that the sample took.
     pub(crate) tensor_id: usize,
     pub(crate) at: Instant,
-    /// The time that it represents. It is zero for the first of a pass, which is not at random.
-    pub(crate) weight: Duration,
+    /// The mean time between samples then.
+    pub(crate) period: Duration,
+    /// Whether it is the first of a pass, which is not taken at a random time.
+    pub(crate) is_first: bool,
 }
 
 #[derive(Default)]
 struct Shared {
     /// How many training threads want samples.
     requests: AtomicUsize,
-    /// How many requests there have been.
+    /// How many times that has risen from none.
     generation: AtomicUsize,
+    period_ns: AtomicU64,
     samples_taken: AtomicUsize,
     is_stopped: AtomicBool,
     /// The training threads never lock this.
@@ -61,13 +64,20 @@ pub(super) struct SamplingGuard(Arc<Shared>);
 impl IdSampler {
     pub(crate) fn spawn(ids: IdSource) -> io::Result<Self> {
         let shared = Arc::<Shared>::default();
-        let own = shared.clone();
-        let thread = clock::spawn("candle-meter-ops", move || own.run(&ids))?;
+        let sampling = SamplingLoop {
+            shared: shared.clone(),
+            ids,
+            // Its own generator: the program may have seeded the global one for its own draws.
+            random: fastrand::Rng::with_seed(0),
+        };
+        let thread = clock::spawn("candle-meter-ops", move || sampling.run())?;
         let thread = thread.thread().clone();
         Ok(Self { shared, thread })
     }
 
-    pub(super) fn start(&self) -> SamplingGuard {
+    /// Takes a sample about once in each `period`, or as often as it can if that is zero.
+    pub(super) fn start(&self, period: Duration) -> SamplingGuard {
+        (self.shared.period_ns).store(Nanos::from(period.max(MIN_PERIOD)).0, Relaxed);
         if self.shared.requests.fetch_add(1, Relaxed) == 0 {
             self.shared.generation.fetch_add(1, Relaxed);
             clock::unpark(&self.thread);
@@ -78,11 +88,6 @@ impl IdSampler {
     /// How many ids it has taken from the counter.
     pub(super) fn samples_taken(&self) -> usize {
         self.shared.samples_taken.load(Relaxed)
-    }
-
-    /// What `count` samples may have cost the training thread.
-    pub(super) fn cost_of(count: usize) -> Duration {
-        SAMPLE_COST.saturating_mul(count.try_into().unwrap_or(u32::MAX))
     }
 
     /// The samples that took these ids, in order.
@@ -106,49 +111,63 @@ impl Drop for SamplingGuard {
     }
 }
 
-impl Shared {
-    fn run(&self, ids: &IdSource) {
-        // Its own generator: the program may have seeded the global one for its own draws.
-        let mut random = fastrand::Rng::with_seed(0);
-        while !self.is_stopped.load(Relaxed) {
-            match self.requests.load(Relaxed) {
+struct SamplingLoop {
+    shared: Arc<Shared>,
+    ids: IdSource,
+    random: fastrand::Rng,
+}
+
+impl SamplingLoop {
+    fn run(mut self) {
+        // Otherwise samples that are due during a matrix product come only at its end.
+        time_slice::shorten_own();
+        while !self.shared.is_stopped.load(Relaxed) {
+            match self.shared.requests.load(Relaxed) {
                 0 => clock::park_timeout(IDLE),
-                _ => self.sample_one_pass(ids, &mut random),
+                _ => self.sample_one_pass(),
             }
         }
     }
 
-    /// The waits are random, so that they cannot keep step with a model of equal layers.
-    fn sample_one_pass(&self, ids: &IdSource, random: &mut fastrand::Rng) {
-        let generation = self.generation.load(Relaxed);
-        let is_wanted = || {
-            self.requests.load(Relaxed) > 0
-                && self.generation.load(Relaxed) == generation
-                && !self.is_stopped.load(Relaxed)
-        };
-        let start = self.sample(ids, |_| Duration::ZERO);
-        clock::park_timeout(SAMPLE_PERIOD.mul_f64(random.f64()));
-        let mut last = None;
-        while is_wanted() {
-            let now = self.sample(ids, |now| last.map_or(SAMPLE_PERIOD, |last| now - last));
-            last = Some(now);
-            let period = SAMPLE_PERIOD.max((now - start) / EVEN_PERIODS);
-            clock::park_timeout(period.mul_f64(0.5 + random.f64()));
+    /// The deadlines are random, so that they cannot keep step with a model of equal layers. They do
+    /// not move when a sample is late, or the operator after a busy one would be sampled too rarely.
+    fn sample_one_pass(&mut self) {
+        let generation = self.shared.generation.load(Relaxed);
+        let shortest = Duration::from_nanos(self.shared.period_ns.load(Relaxed));
+        let start = self.sample(shortest, true);
+        let mut deadline = start + shortest.mul_f64(self.random.f64());
+        loop {
+            clock::park_timeout(deadline.saturating_duration_since(clock::now()));
+            let (shared, now) = (&self.shared, clock::now());
+            if shared.requests.load(Relaxed) == 0
+                || shared.generation.load(Relaxed) != generation
+                || shared.is_stopped.load(Relaxed)
+            {
+                return;
+            }
+            if deadline <= now {
+                let period = shortest.max((now - start) / EVEN_PERIODS);
+                self.sample(period, false);
+                while deadline <= now {
+                    deadline += period.mul_f64(0.5 + self.random.f64());
+                }
+            }
         }
     }
 
     /// The id is taken under the lock, so the worker finds every sample up to a later id.
-    fn sample(&self, ids: &IdSource, weight: impl FnOnce(Instant) -> Duration) -> Instant {
-        let mut samples = lock(&self.samples);
-        let (tensor_id, at) = (ids.next(), clock::now());
-        self.samples_taken.fetch_add(1, Relaxed);
+    fn sample(&self, period: Duration, is_first: bool) -> Instant {
+        let mut samples = lock(&self.shared.samples);
+        let (tensor_id, at) = (self.ids.next(), clock::now());
+        self.shared.samples_taken.fetch_add(1, Relaxed);
         if samples.len() == MAX_SAMPLES {
             samples.pop_front();
         }
         samples.push_back(Sample {
             tensor_id,
             at,
-            weight: weight(at),
+            period,
+            is_first,
         });
         at
     }

@@ -36,6 +36,7 @@ mod slow_steps;
 mod spans;
 mod step;
 mod thread_state;
+mod time_slice;
 mod trace;
 mod update;
 
@@ -44,7 +45,7 @@ pub(crate) use backward::{
 };
 pub(crate) use calls::CallSite;
 pub(crate) use coverage::GradientCoverage;
-pub(crate) use id_sampler::{IdSampler, SAMPLE_PERIOD, Sample};
+pub(crate) use id_sampler::{IdSampler, Sample};
 pub(crate) use loaders::LoaderId;
 pub use local::enter;
 pub(crate) use local::{

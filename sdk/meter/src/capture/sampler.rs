@@ -10,9 +10,15 @@ use std::time::Duration;
 
 use crate::config::Detail;
 
-/// The share of training time that `auto` spends on detail. The rest of the promised 0.5% is for
-/// step totals, and for what the estimate of a step's cost misses.
-const DETAIL_SHARE: f64 = 0.0035;
+/// The share of training time that `auto` spends on detail, and on sampling the operators in it. The
+/// rest of the promised 0.5% is for step totals, and for what the estimate of a step's cost misses.
+const DETAIL_SHARE: f64 = 0.003;
+const ID_SAMPLING_SHARE: f64 = 0.001;
+/// What waking a thread for one sample of the ids was measured to cost training, in a virtual
+/// machine with two cores.
+const ID_SAMPLE_COST_S: f64 = 16e-6;
+/// This many samples are taken at the highest rate, so that even a short run has figures.
+const FREE_ID_SAMPLES: usize = 2000;
 /// No extra detailed step is allowed while earlier ones have this much cost still to be paid back.
 const MAX_DEBT_S: f64 = 0.05;
 /// This many steps after the warm-up are detailed at any cost, so that even a short run has
@@ -46,6 +52,8 @@ pub(super) struct DetailSampler {
     mean_step_s: f64,
     recent_costs: [Duration; 3],
     debt_s: f64,
+    /// The forward time of the last detailed step.
+    pub(super) forward_time: Duration,
 }
 
 #[derive(Default)]
@@ -69,6 +77,7 @@ impl Default for DetailSampler {
             mean_step_s: 0.0,
             recent_costs: Default::default(),
             debt_s: 0.0,
+            forward_time: Duration::ZERO,
         }
     }
 }
@@ -92,6 +101,15 @@ impl DetailSampler {
             Detail::Auto | Detail::Every(_) => {}
         }
         (self.steps == self.group.detailed_step).then_some(self.group.weight)
+    }
+
+    /// The time between samples of the ids that a detailed step of this `weight` can afford.
+    pub(super) fn id_period(&self, detail: Detail, weight: u64, samples_taken: usize) -> Duration {
+        if detail != Detail::Auto || samples_taken < FREE_ID_SAMPLES {
+            return Duration::ZERO;
+        }
+        let samples = ID_SAMPLING_SHARE * self.mean_step_s * weight as f64 / ID_SAMPLE_COST_S;
+        self.forward_time.div_f64(samples.max(1.0))
     }
 
     /// Whether an extra step may be detailed. Later steps pay its cost back, so a program that
@@ -208,14 +226,14 @@ mod tests {
 
     #[test]
     fn auto_spends_its_share_of_a_fast_run() {
-        let detailed = detailed_steps(Detail::Auto, |_| 3000, |_| 420);
+        let detailed = detailed_steps(Detail::Auto, |_| 3000, |_| 360);
         assert_eq!(detailed[..5], [0, 1, 2, 3, 4].map(|step| (step, 1)));
         assert!((240..=260).contains(&detailed.len()), "{}", detailed.len());
     }
 
     #[test]
     fn auto_details_every_slow_step_even_if_some_are_interrupted() {
-        let cost_us = |step| if step % 10 == 0 { 50_000 } else { 300 };
+        let cost_us = |step| if step % 10 == 0 { 50_000 } else { 250 };
         let detailed = detailed_steps(Detail::Auto, |_| 100_000, cost_us);
         assert_eq!(detailed.len(), 10_000);
     }
@@ -228,6 +246,21 @@ mod tests {
     }
 
     #[test]
+    fn auto_samples_ids_within_its_share_once_the_free_samples_are_taken() {
+        let sampler = DetailSampler {
+            mean_step_s: 0.16,
+            forward_time: Duration::from_millis(40),
+            ..DetailSampler::default()
+        };
+        let period_us = |detail, weight, taken| {
+            (sampler.id_period(detail, weight, taken).as_secs_f64() * 1e6).round()
+        };
+        assert_eq!(period_us(Detail::Auto, 4, 5000), 1000.0);
+        assert_eq!(period_us(Detail::Auto, 4, 0), 0.0);
+        assert_eq!(period_us(Detail::All, 1, 5000), 0.0);
+    }
+
+    #[test]
     fn a_fixed_setting_takes_one_step_of_each_group_at_any_cost() {
         let detailed = detailed_steps(Detail::Every(2500), |_| 1, |_| 1000);
         let groups: Vec<_> = detailed.iter().map(|(step, _)| step / 2500).collect();
@@ -237,7 +270,7 @@ mod tests {
 
     #[test]
     fn a_few_long_groups_take_each_turn_of_a_period_once() {
-        let detailed = detailed_steps(Detail::Auto, |_| 1000, |_| 112);
+        let detailed = detailed_steps(Detail::Auto, |_| 1000, |_| 96);
         for period in 2..=10 {
             let steps = detailed[5..][..period].iter();
             let mut turns: Vec<_> = steps.map(|&(step, _)| step as usize % period).collect();

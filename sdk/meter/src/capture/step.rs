@@ -44,17 +44,11 @@ pub(crate) struct OpenStep {
     pub(super) calls_at_update: Option<usize>,
     /// Set while a forward pass is sampled.
     pub(super) sampling: Option<SamplingGuard>,
-    /// How many samples had been taken when it began.
-    pub(super) samples_before: usize,
     losses: u32,
 }
 
 impl OpenStep {
-    pub(super) fn new(
-        detail_weight: u64,
-        traceparent: Option<String>,
-        samples_before: usize,
-    ) -> Self {
+    pub(super) fn new(detail_weight: u64, traceparent: Option<String>) -> Self {
         Self {
             id: ScopeId::unique(),
             info: StepInfo {
@@ -64,7 +58,6 @@ impl OpenStep {
             },
             calls_at_update: None,
             sampling: None,
-            samples_before,
             losses: 0,
         }
     }

@@ -9,7 +9,6 @@ use candle_core::Tensor;
 use candle_meter_record::{DEFAULT_PHASE, Reference};
 use rustc_hash::FxHashMap;
 
-use super::id_sampler::IdSampler;
 use super::loaders::LoaderId;
 use super::mark::Activity;
 use super::phase::{OpenPhase, PhaseFrame, PhaseHistory};
@@ -232,7 +231,7 @@ impl ThreadState {
         }
         let traceparent = session.traceparent();
         frame.trace.switch(Activity::Forward(CallId::UNOWNED));
-        let step = OpenStep::new(weight.unwrap_or(0), traceparent, session.samples_taken());
+        let step = OpenStep::new(weight.unwrap_or(0), traceparent);
         let id = frame.step.insert(step).id;
         self.sample_forward_pass();
         id
@@ -244,7 +243,10 @@ impl ThreadState {
         let expects_pass = history.sampler.steps() == 0 || trace.passes < history.most_passes;
         let step = self.frame.step.as_mut()?;
         if trace.has_detail() && expects_pass {
-            step.sampling = Some(self.session.id_sampler.as_ref()?.start());
+            let (session, weight) = (&self.session, step.info.detail_weight);
+            let period =
+                (history.sampler).id_period(session.detail, weight, session.samples_taken());
+            step.sampling = Some(session.id_sampler.as_ref()?.start(period));
         }
         Some(())
     }
@@ -263,12 +265,7 @@ impl ThreadState {
     /// Ends the innermost phase's step, if it has one, and sends its trace to the worker.
     fn end_step(&mut self) {
         let (session, frame) = (&*self.session, &mut self.frame);
-        let Some(OpenStep {
-            mut info,
-            samples_before,
-            ..
-        }) = frame.step.take()
-        else {
+        let Some(OpenStep { mut info, .. }) = frame.step.take() else {
             return;
         };
         frame.trace.switch(Activity::Gap);
@@ -278,7 +275,9 @@ impl ThreadState {
             session.wants_coverage.store(false, Relaxed);
         }
         let history = &mut self.histories[frame.history];
-        trace.untimed_cost += IdSampler::cost_of(session.samples_taken() - samples_before);
+        if trace.has_detail() {
+            history.sampler.forward_time = trace.forward_time();
+        }
         history.most_passes = history.most_passes.max(trace.passes);
         let (time, cost) = trace.time_and_cost(session.mark_cost);
         let is_warm = history.sampler.steps() >= session.warmup_steps;

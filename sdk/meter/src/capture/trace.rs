@@ -209,6 +209,15 @@ impl Trace {
         }
     }
 
+    /// The host's time in the step before and between its backward passes.
+    pub(super) fn forward_time(&self) -> Duration {
+        let is_backward = |mark: &Mark| matches!(mark.activity, Activity::Backward(_));
+        let end = self.marks.iter().rposition(is_backward).unwrap_or(0);
+        let pairs = self.marks[..=end].windows(2);
+        let forward = pairs.filter(|pair| matches!(pair[0].activity, Activity::Forward(_)));
+        forward.map(|pair| pair[1].at - pair[0].at).sum()
+    }
+
     /// The host's time in this trace, and an estimate of what its layer detail cost, if it has any.
     pub(super) fn time_and_cost(&self, mark_cost: Duration) -> (Duration, Option<Duration>) {
         let (mut time, mut probing) = (Duration::ZERO, Duration::ZERO);

@@ -27,7 +27,7 @@ pub(super) struct Row {
     pub(super) sibling_index: Option<usize>,
     /// Whether it is [inferred](super::inferred), in which case its name is its whole path.
     pub(super) is_inferred: bool,
-    /// For a marked row with no named variables, the inferred row inside `parent` that it runs in.
+    /// For a marked row, the inferred row inside `parent` that it runs in.
     pub(super) inferred_parent: Option<LayerId>,
 }
 

@@ -4,6 +4,7 @@ use candle_meter_record::{LayerId, sort};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::assign::{Assignment, Inferred};
+use super::modules::Modules;
 use super::{Cut, Layers, NodeSlots};
 use crate::capture::{Activity, Trace};
 use crate::worker::instances::{ROW_LIMIT, Slot};
@@ -17,7 +18,7 @@ pub(super) struct CallBuilder<'a> {
     marked_slots: usize,
     /// The latest call of each row in each marked slot.
     latest: FxHashMap<(usize, Inferred), usize>,
-    /// The inferred slot, if any, in which each marked slot with no weights made its first node.
+    /// The inferred slot, if any, that each marked slot runs in.
     enclosing: FxHashMap<usize, Option<usize>>,
     trace: &'a Trace,
     cuts: &'a [Cut],
@@ -124,9 +125,17 @@ impl<'a> CallBuilder<'a> {
                 .zip(&rows)
                 .take_while(|((open, _), row)| open == *row);
             open.truncate(kept.count());
+            let after_cut = child
+                .is_none()
+                .then(|| self.untracked_at_a_cut(graph, node))
+                .flatten();
+            if after_cut.is_some() {
+                open.pop_if(|(row, _)| matches!(*row, Inferred::Module(own) if scope.is_leaf(own)));
+            }
             let mut before = innermost(&open);
-            let is_top = marked == 0 && child.is_none();
-            if is_top && open.len() < rows.len() && self.follows_a_cut(graph, node) {
+            let hides_layers =
+                after_cut.is_some_and(|tensors| (1..=tensors).contains(&self.unreached));
+            if marked == 0 && hides_layers && open.len() < rows.len() {
                 before = begin(self, Inferred::NoGradient, before);
             }
             for &row in &rows[open.len()..] {
@@ -163,22 +172,22 @@ impl<'a> CallBuilder<'a> {
         }
     }
 
-    /// Whether the untracked work just before a node can be that of the layers with no gradient.
-    fn follows_a_cut(&self, graph: &StepGraph<'_>, index: usize) -> bool {
+    /// If a layer starts afresh at this node, how many untracked tensors were made just before.
+    fn untracked_at_a_cut(&self, graph: &StepGraph<'_>, index: usize) -> Option<usize> {
         let node = &graph.nodes[index];
         let previous = graph.nodes[..index]
             .iter()
             .rfind(|before| !before.op.is_leaf());
-        let mark = node
-            .mark
-            .and_then(|mark| self.trace.marks[mark].position.boundary());
-        let start = previous
-            .map(|before| before.tensor_id)
-            .max(mark)
-            .unwrap_or(0)
-            + 1;
-        (1..=self.trace.calls.count_tensors(start..node.tensor_id)).contains(&self.unreached)
-            && self.cuts.iter().any(|cut| cut.untracked.contains(&start))
+        let previous = previous.filter(|before| before.mark == node.mark);
+        let start = match previous {
+            Some(weight) if weight.variable.is_some() => return None,
+            Some(before) => before.tensor_id + 1,
+            None => self.trace.marks[node.mark?].position.boundary()? + 1,
+        };
+        let next = self.cuts.partition_point(|cut| cut.untracked.end <= start);
+        let is_at_cut = self.cuts.get(next)?.untracked.contains(&start);
+        let tensors = self.trace.calls.count_tensors(start..node.tensor_id);
+        (is_at_cut && tensors > 0).then_some(tensors)
     }
 
     /// Returns the new call's slot, or `parent` if there is no room for its row.
@@ -209,6 +218,29 @@ impl<'a> CallBuilder<'a> {
         self.layers.placement.slots.push(Slot { layer, depth: 0 });
         self.tree.push((parent, first_id));
         self.tree.len() - 1
+    }
+
+    /// Notes the inferred row that each marked layer with weights is in by their names, if any.
+    pub(super) fn place_by_names(&mut self, modules: &Modules) {
+        let mut calls = FxHashMap::<_, Vec<usize>>::default();
+        for slot in self.marked_slots..self.tree.len() {
+            calls.entry(self.layer(slot)).or_default().push(slot);
+        }
+        for slot in 1..self.marked_slots {
+            let (parent, start) = self.tree[slot];
+            let outer = || {
+                let own = modules.inside(self.layer(slot))?.base;
+                let row = Inferred::Module(modules.inside(self.layer(parent))?.row(own));
+                let calls = calls.get(&self.layer(*self.latest.get(&(parent, row))?))?;
+                let begun = calls.partition_point(|&call| self.tree[call].1 < start);
+                Some(calls[begun.saturating_sub(1)])
+            };
+            if let Some(outer) =
+                outer().filter(|&outer| self.child_towards(parent, outer).is_some())
+            {
+                self.enclosing.insert(slot, Some(outer));
+            }
+        }
     }
 
     /// Moves marked slots into the inferred ones that they ran in. A row has one parent, so one that

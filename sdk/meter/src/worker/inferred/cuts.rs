@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use candle_meter_record::Operator;
+use candle_meter_record::{Operator, sort};
 
 use crate::capture::Trace;
 use crate::graph::CallId;
@@ -19,6 +19,7 @@ pub(in crate::worker) struct Cut {
     pub(in crate::worker) untracked: Range<usize>,
 }
 
+/// In the order of their data.
 pub(in crate::worker) fn find_cuts(trace: &Trace, graph: &StepGraph<'_>) -> Vec<Cut> {
     let mut previous = trace.calls.meter_ids.first().copied().unwrap_or(0);
     let (mut starts, mut cuts) = (Vec::with_capacity(graph.nodes.len()), Vec::new());
@@ -42,5 +43,6 @@ pub(in crate::worker) fn find_cuts(trace: &Trace, graph: &StepGraph<'_>) -> Vec<
         };
         cuts.extend([(a, b), (b, a)].into_iter().filter_map(cut));
     }
+    sort::by(&mut cuts, |a, b| a.untracked.end.cmp(&b.untracked.end));
     cuts
 }

@@ -1,8 +1,8 @@
 //! Adds the layers that the program did not mark, from the graph and the variables' names.
 //!
 //! An inferred layer takes some of the nodes that a marked call made itself, or that are outside
-//! every call. So marked layers keep their paths and their total times. One with no weights, such
-//! as a dropout, is shown inside the inferred layer that it runs in.
+//! every call. So marked layers keep their paths and their total times. One that runs inside an
+//! inferred layer, as a dropout does, is shown there.
 
 mod assign;
 mod calls;
@@ -92,6 +92,7 @@ impl LayerInference {
             let assignment = Assignment::new(graph, scope, &nodes, parameters, is_from_other_layer);
             builder.add(&assignment, slot, is_replay, slots);
         }
+        builder.place_by_names(modules);
         builder.finish(graph, slots);
     }
 }

@@ -196,7 +196,7 @@ impl<'a> Scope<'a> {
 
     /// The innermost row that has the module. One that only wraps another is no row, and nor is
     /// one that marked layers share.
-    fn row(self, mut module: usize) -> usize {
+    pub(super) fn row(self, mut module: usize) -> usize {
         while self.depth(module) > self.depth(self.base) {
             let own = &self.tree.modules[module];
             let is_row = match own.has_variables {

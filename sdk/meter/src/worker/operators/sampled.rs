@@ -6,11 +6,12 @@
 
 use std::hash::{BuildHasher, Hash};
 
+use candle_meter_record::clock::Instant;
 use candle_meter_record::{Call, UNTRACKED};
 use rustc_hash::{FxBuildHasher, FxHashMap};
 
 use super::tasks::Task;
-use crate::capture::{Activity, SAMPLE_PERIOD, Sample, Trace};
+use crate::capture::{Activity, Sample, Trace};
 use crate::worker::slices::Content;
 use crate::worker::step_graph::StepGraph;
 
@@ -19,18 +20,17 @@ const SPEED_DEVIATION: f64 = 0.15;
 /// With more ratios than this, the learning starts again.
 const MAX_RATIOS: usize = 1 << 18;
 
-/// Sampled time against modelled time.
+/// How many samples some tasks had, and how many their modelled times would have given them.
 #[derive(Clone, Copy, Default)]
 struct Ratio {
-    sampled_ns: f64,
-    modelled_ns: f64,
+    samples: f64,
+    modelled_samples: f64,
 }
 
 impl Ratio {
     /// The ratio, with `prior` given the weight of one sample.
     fn with_prior(self, prior: f64) -> f64 {
-        let one_sample_ns = SAMPLE_PERIOD.as_nanos() as f64;
-        (self.sampled_ns + one_sample_ns) / (self.modelled_ns + one_sample_ns / prior)
+        (self.samples + 1.0) / (self.modelled_samples + 1.0 / prior)
     }
 }
 
@@ -77,7 +77,7 @@ impl SampledTimes {
         let mut times = vec![0.0; tasks.len()];
         for MarkSamples { first, last, hits } in &by_mark {
             let marks = &trace.marks[tasks[*first].mark..];
-            let since_mark = |at: candle_meter_record::clock::Instant| {
+            let since_mark = |at: Instant| {
                 at.min(marks[1].at)
                     .saturating_duration_since(marks[0].at)
                     .as_nanos() as f64
@@ -104,30 +104,32 @@ impl SampledTimes {
         if self.ratios.len() > MAX_RATIOS {
             self.ratios.clear();
         }
-        let mut add = |task: usize, sampled_ns: f64, modelled_ns: f64| {
+        let mut add = |task: usize, samples: f64, modelled_samples: f64| {
             let add_to = |ratio: &mut Ratio| {
-                ratio.sampled_ns += sampled_ns;
-                ratio.modelled_ns += modelled_ns;
+                ratio.samples += samples;
+                ratio.modelled_samples += modelled_samples;
             };
             add_to(&mut self.overall);
-            keys[task]
-                .iter()
-                .for_each(|key| add_to(self.ratios.entry(*key).or_default()));
+            for key in keys[task] {
+                add_to(self.ratios.entry(key).or_default());
+            }
         };
-        let (mut is_awake, mut last_mark) = (false, 0);
+        let (mut period, mut last_mark) = (None, 0);
         for MarkSamples { first, last, hits } in by_mark {
             let mark = tasks[*first].mark;
             let mut between = trace.marks[std::mem::replace(&mut last_mark, mark)..mark].iter();
-            is_awake &= !between.any(|mark| matches!(mark.activity, Activity::Backward(_)));
-            let awake_from = match hits.first() {
-                _ if is_awake => *first,
-                Some(&(task, _)) => task,
-                None => continue,
-            };
-            is_awake = true;
-            (awake_from..=*last).for_each(|task| add(task, 0.0, tasks[task].modelled_ns));
-            for (task, sample) in hits {
-                add(*task, sample.weight.as_nanos() as f64, 0.0);
+            if between.any(|mark| matches!(mark.activity, Activity::Backward(_))) {
+                period = None;
+            }
+            let mut hits = hits.iter().peekable();
+            for (task, own) in (*first..).zip(&tasks[*first..=*last]) {
+                while let Some((_, sample)) = hits.next_if(|hit| hit.0 == task) {
+                    add(task, if sample.is_first { 0.0 } else { 1.0 }, 0.0);
+                    period = Some(sample.period);
+                }
+                if let Some(period) = period {
+                    add(task, 0.0, own.modelled_ns / period.as_nanos() as f64);
+                }
             }
         }
     }
