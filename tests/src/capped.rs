@@ -14,7 +14,7 @@ use candle_meter::{Detail, Meter, Metered, Summary};
 use candle_nn::{AdamW, Optimizer};
 use clap::Parser;
 
-use crate::{elements, median};
+use crate::{allocations, elements, median};
 
 static LIVE: AtomicUsize = AtomicUsize::new(0);
 static PEAK: AtomicUsize = AtomicUsize::new(0);
@@ -25,6 +25,7 @@ pub struct Counting;
 // SAFETY: every call goes on to the system's allocator unchanged.
 unsafe impl GlobalAlloc for Counting {
     unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
+        allocations::note_allocation();
         PEAK.fetch_max(
             LIVE.fetch_add(layout.size(), Relaxed) + layout.size(),
             Relaxed,
@@ -34,6 +35,7 @@ unsafe impl GlobalAlloc for Counting {
     }
 
     unsafe fn dealloc(&self, pointer: *mut u8, layout: Layout) {
+        allocations::note_free(layout);
         LIVE.fetch_sub(layout.size(), Relaxed);
         // SAFETY: as above.
         unsafe { System.dealloc(pointer, layout) }

@@ -1,5 +1,6 @@
 //! Models and measuring aids that the tests, the benchmarks and the CUDA checks share.
 
+pub mod allocations;
 pub mod capped;
 #[cfg(feature = "collector")]
 pub mod collector;

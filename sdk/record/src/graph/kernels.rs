@@ -12,7 +12,8 @@ pub struct Work {
     pub flops: f64,
     /// Bytes read and written, each once for each kernel.
     pub bytes: f64,
-    /// How many tensors are allocated.
+    /// How many tensors are allocated. A view is none, and nor is a scratch buffer that a kernel
+    /// frees before it returns, which depends on the backend.
     pub tensors: u32,
     /// Their size.
     pub allocated_bytes: f64,
@@ -22,7 +23,7 @@ impl AddAssign for Work {
     fn add_assign(&mut self, other: Self) {
         self.flops += other.flops;
         self.bytes += other.bytes;
-        self.tensors += other.tensors;
+        self.tensors = self.tensors.saturating_add(other.tensors);
         self.allocated_bytes += other.allocated_bytes;
     }
 }
@@ -49,10 +50,21 @@ pub(super) enum Elementwise {
 impl Work {
     /// Adds a kernel that reads and computes this much, and writes a new tensor.
     pub(super) fn kernel(&mut self, read_bytes: f64, flops: f64, result_bytes: f64) {
+        self.kernel_in_parts(1, read_bytes, flops, result_bytes);
+    }
+
+    /// The same work, divided among so many kernels that each write a tensor.
+    pub(super) fn kernel_in_parts(
+        &mut self,
+        parts: u32,
+        read_bytes: f64,
+        flops: f64,
+        result_bytes: f64,
+    ) {
         *self += Self {
             flops,
             bytes: read_bytes + result_bytes,
-            tensors: 1,
+            tensors: parts,
             allocated_bytes: result_bytes,
         };
     }

@@ -3,6 +3,8 @@
 mod kernels;
 mod operator;
 mod table;
+#[cfg(test)]
+mod tests;
 
 use std::borrow::Cow;
 
@@ -64,6 +66,11 @@ impl Node {
             / repeats
                 .map(|(&size, _)| size.max(1) as f64)
                 .product::<f64>()
+    }
+
+    /// The number of elements in one channel of an image, or of taps in a convolution's kernel.
+    fn spatial_size(&self) -> f64 {
+        self.dims.iter().skip(2).map(|&size| size as f64).product()
     }
 
     fn element_bytes(&self) -> f64 {

@@ -24,9 +24,16 @@ impl Graph {
         let node_at = |index: &u32| self.nodes.get(*index as usize);
         let inputs_of = |node: &Node| node.inputs.iter().filter_map(node_at).collect::<Vec<_>>();
         let mut all = vec![NodeWork::default(); self.nodes.len()];
+        let mut storage_bytes = Vec::with_capacity(self.nodes.len());
         for (index, (node, work)) in (0..).zip(self.nodes.iter().zip(&mut all)) {
-            if node.storage == index {
-                work.forward = forward(node, &inputs_of(node));
+            let inputs = inputs_of(node);
+            let cloned =
+                cloned_storage(node, &inputs).and_then(|at| storage_bytes.get(at).copied());
+            storage_bytes.push(cloned.unwrap_or_else(|| node.distinct_bytes()));
+            match cloned {
+                Some(bytes) => work.forward.kernel(bytes, 0.0, bytes),
+                None if node.storage == index => work.forward = forward(node, &inputs),
+                None => {}
             }
         }
 
@@ -44,12 +51,32 @@ impl Graph {
                     work.elementwise(input, &[Fill]);
                 }
             }
-            if !matches!(node.op, Operator::Custom(_) | Operator::Recompute) {
+            if has_known_backward(&node.op) {
                 all[index as usize].backward = work;
             }
         }
         all
     }
+}
+
+/// `copy` and `to_device` clone their input's whole storage and keep its layout, however little of
+/// it a view shows. This returns that storage's index.
+///
+/// `contiguous` is a `Copy` too, but changes the layout. `force_contiguous` of a slice that is
+/// contiguous already cannot be told from `copy`, and counts as that.
+fn cloned_storage(node: &Node, inputs: &[&Node]) -> Option<usize> {
+    let input = inputs.first()?;
+    let is_copy = matches!(node.op, Operator::Copy | Operator::ToDevice);
+    (is_copy && node.strides == input.strides).then_some(input.storage as usize)
+}
+
+/// For the last two candle has no backward pass, and returns an error.
+fn has_known_backward(op: &Operator) -> bool {
+    use Operator::*;
+    !matches!(
+        op,
+        Custom(_) | Recompute | ConvTranspose1d(_) | UpsampleBilinear2d
+    )
 }
 
 /// Indices and masks get none.
@@ -181,14 +208,16 @@ fn backward(node: &Node, inputs: &[&Node]) -> Work {
         Conv1d(settings) | Conv2d(settings) | ConvTranspose2d(settings) => {
             let flops = product_flops(node, inputs);
             work.kernel(result_bytes + last.bytes(), flops, input_bytes);
-            let excess = match node.op {
-                ConvTranspose2d(_) => kernel_gradient_excess(node, input, last, settings),
-                _ => kernel_gradient_excess(input, node, last, settings),
+            let taps = match node.op {
+                ConvTranspose2d(_) => kernel_gradient_taps(node, input, settings),
+                _ => kernel_gradient_taps(input, node, settings),
             };
+            // Dividing first keeps whole numbers exact.
+            let scaled = |of_kernel: f64| of_kernel / last.spatial_size().max(1.0) * taps;
             work.kernel(
                 result_bytes + input_bytes,
-                excess * flops,
-                excess * last.bytes(),
+                scaled(flops),
+                scaled(last.bytes()),
             );
         }
         AvgPool2d { .. } => {
@@ -203,14 +232,25 @@ fn backward(node: &Node, inputs: &[&Node]) -> Work {
             work.kernel(result_bytes, 0.0, input_bytes);
             work.elementwise(input, &[Binary]);
         }
-        // A convolution with ones for each channel, whose result replaces the sum.
+        // A convolution with ones for each channel. The joined results replace the sum.
         UpsampleNearest1d | UpsampleNearest2d => {
-            work.kernel(result_bytes, 2.0 * node.elements(), input_bytes);
-            work.kernel(input_bytes, 0.0, input_bytes);
+            let channels = input.dim(1);
+            let taps = node.spatial_size() / input.spatial_size().max(1.0);
+            let ones_bytes = channels * taps * input.element_bytes();
+            work.kernel(0.0, 0.0, ones_bytes);
+            let (read_bytes, flops) = (result_bytes + ones_bytes, 2.0 * node.elements());
+            work.kernel_in_parts(channels as u32, read_bytes, flops, input_bytes);
+            if channels > 1.0 {
+                work.kernel(input_bytes, 0.0, input_bytes);
+            }
             return work;
         }
         // These add into a copy of the sum.
         Gather { .. } | IndexSelect { .. } => {
+            // Only `index_select` accepts strided indices, and they are made contiguous here.
+            if !last.strides.is_empty() {
+                work.kernel(last.distinct_bytes(), 0.0, last.bytes());
+            }
             work.kernel(input_bytes + result_bytes, node.elements(), input_bytes);
             return work;
         }
@@ -237,8 +277,6 @@ fn backward(node: &Node, inputs: &[&Node]) -> Work {
         Broadcast => work.kernel(result_bytes, node.elements(), input_bytes),
         Min | Max => work.elementwise(input, &[Compare, FromMask, Binary]),
         ToDtype | ToDevice => work.kernel(result_bytes, 0.0, input_bytes),
-        // candle has no backward pass for these, and returns an error.
-        ConvTranspose1d(_) | UpsampleBilinear2d => return work,
         _ => {}
     }
     for (position, input) in inputs.iter().enumerate() {
@@ -250,12 +288,12 @@ fn backward(node: &Node, inputs: &[&Node]) -> Work {
 }
 
 /// candle convolves the `large` side with the `small` one to get the kernel's gradient. With a
-/// stride that gives more positions than the `kernel` has, and this returns how many times more.
-fn kernel_gradient_excess(large: &Node, small: &Node, kernel: &Node, of: &Convolution) -> f64 {
+/// stride that can give more taps than the kernel has, and it discards the rest.
+fn kernel_gradient_taps(large: &Node, small: &Node, of: &Convolution) -> f64 {
     let [padding, stride, dilation] = [of.padding, of.stride, of.dilation].map(|size| size as f64);
-    let excess = |dim: usize| {
+    let taps = |dim: usize| {
         let reach = large.dim(dim) + 2.0 * padding - stride * (small.dim(dim) - 1.0) - 1.0;
-        ((reach / dilation.max(1.0)).floor() + 1.0) / kernel.dim(dim).max(1.0)
+        ((reach / dilation.max(1.0)).floor() + 1.0).max(0.0)
     };
-    (2..kernel.dims.len()).map(excess).product()
+    (2..large.dims.len()).map(taps).product()
 }
