@@ -21,6 +21,7 @@ mod instances;
 mod long_runs;
 mod loops;
 mod nvml;
+mod operator_flops;
 mod operator_table;
 mod paths;
 mod perfetto;

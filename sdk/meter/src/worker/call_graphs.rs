@@ -70,6 +70,8 @@ struct Attention {
     origins: Vec<Option<usize>>,
     /// Whether each such product's result is multiplied again.
     is_applied: Vec<bool>,
+    /// Whether each node is computed from variables alone, as a normalised weight is.
+    is_from_variables: Vec<bool>,
 }
 
 impl Attention {
@@ -77,14 +79,18 @@ impl Attention {
         let mut found = Self {
             origins: vec![None; graph.nodes.len()],
             is_applied: vec![false; graph.nodes.len()],
+            is_from_variables: vec![false; graph.nodes.len()],
         };
         for (index, node) in graph.nodes.iter().enumerate() {
             let inputs = graph.inputs(index).iter();
+            let is_computed = !graph.inputs(index).is_empty() && node.op != Operator::Recompute;
+            found.is_from_variables[index] = node.variable.is_some()
+                || (is_computed && inputs.clone().all(|&input| found.is_from_variables[input]));
             found.origins[index] = if let Some(origin) = found.applied_origin(graph, index) {
                 found.is_applied[origin] = true;
                 None
             } else if node.op == Operator::Matmul {
-                multiplies_activations(graph, index).then_some(index)
+                found.multiplies_activations(graph, index).then_some(index)
             } else {
                 let mut alike =
                     inputs.filter(|&&input| graph.elements(input) == graph.elements(index));
@@ -96,7 +102,7 @@ impl Attention {
 
     fn applied_origin(&self, graph: &StepGraph<'_>, index: usize) -> Option<usize> {
         let origin = self.origins[*graph.inputs(index).first()?];
-        origin.filter(|_| multiplies_activations(graph, index))
+        origin.filter(|_| self.multiplies_activations(graph, index))
     }
 
     fn applies_scores(&self, graph: &StepGraph<'_>, index: usize) -> bool {
@@ -106,14 +112,15 @@ impl Attention {
     fn is_scores(&self, index: usize) -> bool {
         self.origins[index].is_some_and(|origin| self.is_applied[origin])
     }
-}
 
-/// Unlike an activation, a frozen weight is the same for each sample.
-fn multiplies_activations(graph: &StepGraph<'_>, index: usize) -> bool {
-    let is_activation = |&input: &usize| {
-        let node = &graph.nodes[input];
-        let is_batched = graph.dims(input).len() > 2 && !graph.is_broadcast(input);
-        node.variable.is_none() && (is_batched || !node.op.is_leaf())
-    };
-    graph.nodes[index].op == Operator::Matmul && graph.inputs(index).iter().all(is_activation)
+    /// Unlike an activation, a frozen or computed weight is the same for each sample.
+    fn multiplies_activations(&self, graph: &StepGraph<'_>, index: usize) -> bool {
+        let is_activation = |&input: &usize| {
+            let node = &graph.nodes[input];
+            let is_batched = graph.dims(input).len() > 2 && !graph.is_broadcast(input);
+            let is_from_data = !node.op.is_leaf() && !self.is_from_variables[input];
+            node.variable.is_none() && (is_batched || is_from_data)
+        };
+        graph.nodes[index].op == Operator::Matmul && graph.inputs(index).iter().all(is_activation)
+    }
 }
