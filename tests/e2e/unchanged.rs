@@ -1,11 +1,15 @@
 //! Training comes out the same with the meter as in a program that has never heard of it.
 
-use std::collections::BTreeMap;
+use std::cell::RefCell;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use candle_core::backprop::GradStore;
-use candle_core::{DType, Device, ModuleT, Result, Tensor, Var};
-use candle_meter::{Detail, Dropout, InstrumentedT, Meter, Metered, RecomputeT};
+use candle_core::{DType, Device, Module, ModuleT, Result, Tensor, Var};
+use candle_meter::{
+    Detail, Dropout, InstrumentedT, Meter, Metered, Recompute, RecomputeT, Summary,
+};
+use candle_meter_tests::allocations::stack_bytes_in;
 use candle_meter_tests::elements;
 use candle_nn::{AdamW, BatchNormConfig, Init, Optimizer, SGD, VarBuilder, VarMap, func_t};
 use proptest::collection::vec;
@@ -13,7 +17,7 @@ use proptest::prelude::*;
 use proptest::sample::select;
 use proptest::test_runner::TestRunner;
 
-use crate::support::{Bench, alone, seeded};
+use crate::support::{Bench, alone, input, paths, seeded};
 
 const WIDTH: usize = 4;
 
@@ -21,6 +25,10 @@ const WIDTH: usize = 4;
 enum Layer {
     Linear,
     Tanh,
+    /// A leaky ReLU, made of a comparison and `where_cond`.
+    Leaky,
+    /// Swaps the halves of its input with `narrow` and `cat`.
+    Swap,
     Dropout,
     BatchNorm {
         affine: bool,
@@ -53,6 +61,8 @@ enum Rule {
 #[derive(Clone, Debug)]
 struct Program {
     layers: Vec<Layer>,
+    /// If not, its blocks have no wrappers, and the meter knows only the names of its variables.
+    is_marked: bool,
     rule: Rule,
     /// For each step, how many batches it accumulates, and whether an evaluation follows.
     steps: Vec<(usize, bool)>,
@@ -67,6 +77,8 @@ fn programs() -> impl Strategy<Value = Program> {
         Linear,
         Linear,
         Tanh,
+        Leaky,
+        Swap,
         Dropout,
         norm(true),
         norm(false),
@@ -81,13 +93,15 @@ fn programs() -> impl Strategy<Value = Program> {
     });
     (
         vec(layer, 1..5),
+        prop::bool::weighted(0.75),
         select(vec![Sgd, AdamW, Clip, ScaleLoss, RateFromLoss, TwoPasses]),
         vec((select(vec![1, 1, 2, 3]), any::<bool>()), 4..8),
         select(vec![Detail::Auto, Detail::All, Detail::Every(3)]),
         select(vec!["off", "all", "60%"]),
     )
-        .prop_map(|(layers, rule, steps, detail, memory)| Program {
+        .prop_map(|(layers, is_marked, rule, steps, detail, memory)| Program {
             layers,
+            is_marked,
             rule,
             steps,
             detail,
@@ -103,19 +117,21 @@ fn numbers(seed: usize, dims: &[usize]) -> Result<Tensor> {
 
 type Model = Arc<dyn ModuleT + Send + Sync>;
 
-fn sequence(layers: &[Layer], vb: VarBuilder, is_metered: bool) -> Result<Model> {
+fn sequence(layers: &[Layer], vb: VarBuilder, has_wrappers: bool) -> Result<Model> {
     let built = layers.iter().enumerate();
-    let built = built.map(|(index, layer)| build(layer, vb.pp(index), is_metered));
+    let built = built.map(|(index, layer)| build(layer, vb.pp(index), has_wrappers));
     let layers = built.collect::<Result<Vec<_>>>()?;
     Ok(Arc::new(func_t(move |x, train| {
         (layers.iter()).try_fold(x.clone(), |x, layer| layer.forward_t(&x, train))
     })))
 }
 
-fn build(layer: &Layer, vb: VarBuilder, is_metered: bool) -> Result<Model> {
+fn build(layer: &Layer, vb: VarBuilder, has_wrappers: bool) -> Result<Model> {
     Ok(match *layer {
         Layer::Linear => Arc::new(candle_nn::linear(WIDTH, WIDTH, vb)?),
         Layer::Tanh => Arc::new(candle_nn::func(Tensor::tanh)),
+        Layer::Leaky => Arc::new(candle_nn::func(|x| x.gt(0.)?.where_cond(x, &(x * 0.1)?))),
+        Layer::Swap => Arc::new(candle_nn::func(|x| x.roll(WIDTH as i32 / 2, 1))),
         Layer::Dropout => Arc::new(Dropout::seeded(0.25, vb.prefix().len() as u64)),
         Layer::BatchNorm { affine } => {
             let config = BatchNormConfig {
@@ -134,14 +150,14 @@ fn build(layer: &Layer, vb: VarBuilder, is_metered: bool) -> Result<Model> {
             }))
         }
         Layer::Residual(ref body) => {
-            let body = sequence(&[&[Layer::Linear], &body[..]].concat(), vb, is_metered)?;
+            let body = sequence(&[&[Layer::Linear], &body[..]].concat(), vb, has_wrappers)?;
             Arc::new(func_t(move |x, train| x + body.forward_t(x, train)?))
         }
         Layer::Block(wrapper, ref body) => {
-            let body = sequence(body, vb, is_metered)?;
+            let body = sequence(body, vb, has_wrappers)?;
             let body = func_t(move |x, train| body.forward_t(x, train));
             match wrapper {
-                _ if !is_metered => Arc::new(body),
+                _ if !has_wrappers => Arc::new(body),
                 Wrapper::Instrumented => Arc::new(InstrumentedT::new("block", body)),
                 Wrapper::Planned => Arc::new(RecomputeT::new("block", body)),
                 Wrapper::Recomputed => Arc::new(RecomputeT::new("block", body).always()),
@@ -205,11 +221,11 @@ fn bits(vars: &VarMap) -> Bits {
 }
 
 impl Program {
-    /// Every weight and running statistic, before and after.
-    fn run(&self, is_metered: bool) -> Result<[Bits; 2]> {
+    /// Every weight and running statistic, before and after, and the meter's summary.
+    fn run(&self, is_metered: bool) -> Result<([Bits; 2], Option<Summary>)> {
         let bench = Bench::new();
         let layers = [&self.layers[..], &[Layer::Linear]].concat();
-        let model = sequence(&layers, bench.vb(), is_metered)?;
+        let model = sequence(&layers, bench.vb(), is_metered && self.is_marked)?;
         for (seed, name) in bits(&bench.vars).keys().enumerate() {
             let variable = &bench.vars.data().lock().unwrap()[name];
             if !name.contains("running") {
@@ -225,10 +241,8 @@ impl Program {
             Rule::AdamW => self.train_with::<AdamW>(setup, Default::default()),
             rule => self.train_with::<Custom>(setup, rule),
         }?;
-        if let Some(meter) = meter {
-            assert_eq!(meter.finish()?.training.steps, self.steps.len() as u64);
-        }
-        Ok([before, bits(&bench.vars)])
+        let summary = meter.map(Meter::finish).transpose()?;
+        Ok(([before, bits(&bench.vars)], summary))
     }
 
     fn train_with<O: Optimizer>(
@@ -281,8 +295,21 @@ impl Program {
 fn random_models_and_loops_end_with_the_same_weights_and_statistics() {
     // The memory setting holds for the whole process.
     alone(|| {
-        let outcome = TestRunner::new(seeded(150)).run(&programs(), |program| {
-            let ([before, plain], [_, metered]) = (program.run(false)?, program.run(true)?);
+        let probed = RefCell::new(BTreeSet::new());
+        let outcome = TestRunner::new(seeded(200)).run(&programs(), |program| {
+            let ([before, plain], _) = program.run(false)?;
+            let ([_, metered], summary) = program.run(true)?;
+            let training = summary.unwrap().training;
+            prop_assert_eq!(training.steps, program.steps.len() as u64);
+            if !paths(&training.layers).is_empty() {
+                let timed = training
+                    .operators
+                    .into_iter()
+                    .filter(|row| row.backward_ms > 0.0);
+                probed
+                    .borrow_mut()
+                    .extend(timed.map(|row| (program.is_marked, row.op)));
+            }
             prop_assert_ne!(&plain, &before);
             prop_assert!(
                 plain
@@ -294,6 +321,12 @@ fn random_models_and_loops_end_with_the_same_weights_and_statistics() {
             Ok(())
         });
         outcome.unwrap();
+        // Without probes on these, the programs would prove nothing about them.
+        let was_probed = |is_marked, op: &str| probed.borrow().contains(&(is_marked, op.into()));
+        for op in ["matmul", "where_cond", "cat"] {
+            assert!(was_probed(true, op) && was_probed(false, op), "{op}");
+        }
+        assert!(was_probed(true, "(recompute)"));
     });
 }
 
@@ -310,4 +343,64 @@ fn an_optimizer_that_clips_in_its_own_backward_step_still_does() -> Result<()> {
     assert!((weight - (3. - 10. * 0.05 * 0.1)).abs() < 1e-5, "{weight}");
     assert!(meter.finish()?.layer("steep").unwrap().backward_ms > Some(0.0));
     Ok(())
+}
+
+/// The stack that a step takes on a chain of 500 blocks, from its first tensor until all are freed.
+fn stack_of_a_deep_step(wrapper: Option<Wrapper>, is_metered: bool) -> Result<usize> {
+    let bench = Bench::new();
+    let block = |index: usize| -> Box<dyn Module> {
+        let linear = bench.linear(&format!("blocks.{index}"));
+        let body = candle_nn::func(move |x| {
+            let x = linear.forward(x)?.tanh()?.roll(2, 1)?;
+            x.gt(0.)?.where_cond(&x, &x.neg()?)
+        });
+        match wrapper {
+            None => Box::new(body),
+            Some(Wrapper::Instrumented) => Box::new(candle_meter::Instrumented::new("block", body)),
+            Some(Wrapper::Planned) => Box::new(Recompute::new("block", body)),
+            Some(Wrapper::Recomputed) => Box::new(Recompute::new("block", body).always()),
+        }
+    };
+    let blocks: Vec<_> = (0..500).map(block).collect();
+    let meter = is_metered.then(|| bench.meter());
+    let step = || {
+        let _step = meter.as_ref().map(Meter::step);
+        let loss = blocks
+            .iter()
+            .try_fold(input(), |x, block| block.forward(&x))?;
+        match meter {
+            Some(_) => candle_meter::backward(&loss),
+            None => loss.backward(),
+        }
+    };
+    let bytes = stack_bytes_in(|| drop(step().unwrap()));
+    if let Some(meter) = meter {
+        assert_eq!(
+            meter.finish()?.training.operator("cat").unwrap().calls,
+            500.0
+        );
+    }
+    Ok(bytes)
+}
+
+#[test]
+fn a_deep_graph_needs_no_more_stack_for_its_depth() {
+    /// The meter's own frames, and a tree of probes that is a few levels high.
+    const FIXED_BYTES: usize = 16 << 10;
+    let compare = || {
+        use Wrapper::*;
+        let plain = stack_of_a_deep_step(None, false).unwrap();
+        assert!(plain > 20 * FIXED_BYTES, "{plain} bytes is not deep");
+        for wrapper in [None, Some(Instrumented), Some(Planned), Some(Recomputed)] {
+            let metered = stack_of_a_deep_step(wrapper, true).unwrap();
+            assert!(
+                metered <= plain + FIXED_BYTES,
+                "{wrapper:?}: {metered} bytes, not {plain}"
+            );
+        }
+    };
+    alone(|| {
+        let thread = std::thread::Builder::new().stack_size(64 << 20);
+        thread.spawn(compare).unwrap().join().unwrap();
+    });
 }
