@@ -22,6 +22,8 @@ mod instances;
 mod long_runs;
 mod loops;
 mod nvml;
+mod operator_flops;
+mod operator_table;
 mod operators;
 mod paths;
 mod perfetto;
