@@ -7,9 +7,15 @@ const { run, scratch, screenshot, visit } = require("./support.js");
 const HOSTILE = "</script><b>";
 const report = (file, ...runs) => run("candle-meter", ["report", ...runs, "--output", file]);
 const paths = (page, table) => page.$$eval(`#${table} tbody tr`, (rows) => rows.map((row) => row.dataset.path));
+const cells = (page, table) => page.$$eval(`#${table} tbody tr`, (rows) => rows.map((row) => [...row.cells].map((cell) => cell.textContent)));
+const groupBy = (page, name) => page.getByRole("group", { name: "Group by" }).getByRole("button", { name }).click();
+const summaryOf = (...runs) => JSON.parse(run("candle-meter", ["report", ...runs, "--format", "json"]));
 
-/** A run of 25 blocks with 19 layers in each, detailed in one step of 200. */
-function invent(folder, steps, name) {
+/**
+ * A run of 25 blocks with 19 layers in each, detailed in one step of 200. Given `custom`, the layers
+ * in its blocks are inferred, and each layer has a product and a custom operation of that name.
+ */
+function invent(folder, steps, name, custom) {
   fs.mkdirSync(path.join(scratch, folder));
   const file = fs.openSync(path.join(scratch, folder, "rank-0.jsonl"), "w");
   const write = (record) => fs.writeSync(file, `${JSON.stringify(record)}\n`);
@@ -20,15 +26,19 @@ function invent(folder, steps, name) {
   const calls = Array.from({ length: 500 }, (_, index) => {
     const [block, inner] = [Math.floor(index / 20), index % 20];
     const parent = inner ? 20 * block + 1 : null;
-    write({ layer: { id: index + 1, parent, path: `${name}.${block}${inner ? `.${name}${inner}` : ""}`, kind: name } });
+    write({ layer: { id: index + 1, parent, path: `${name}.${block}${inner ? `.${name}${inner}` : ""}`, kind: name, inferred: Boolean(custom && inner) } });
     return { layer: index + 1, depth: inner ? 1 : 0, own: { forward_ns: 8e4, backward_ns: 12e4 } };
   });
+  const costs = [["matmul", "f32 8x8", [1, 6e4, 9e4, 3e6, 1e5]], [custom, custom, [1, 2e4, 3e4, 0, 0]]];
+  const by_layer = calls.flatMap(({ layer }) => costs.map(([op, , cost]) => [[layer, op], cost]));
+  const by_shape = costs.map(([op, shape, cost]) => [[op, shape], cost.map((figure) => figure * calls.length)]);
+  const detail = { calls, operators: custom && { sums: { steps: 1, by_layer, by_shape } } };
   write({ finding: { code: name, layer: name, message: `\`${name}\` <!-- ${name}` } });
   for (let index = 0; index < steps; index++) {
     const parts = { data_ns: (index * 7919) % 5e6, forward_ns: 4e7, backward_ns: 6e7, meter_ns: 0, other_ns: 0 };
     const start_ns = index * 11e7;
     const values = { loss: 1 + 5 / Math.sqrt(1 + index) };
-    write({ step: { index, phase: "train", start_ns, training: true, parts, data_basis: "measured", values, calls: index % 200 ? [] : calls } });
+    write({ step: { index, phase: "train", start_ns, training: true, parts, data_basis: "measured", values, ...(index % 200 ? {} : detail) } });
     if (index % 10 === 0) write({ window: { start_ns, ticks_ns: [11e8], readings: [{ joules: 50 + (index % 70) / 10 }] } });
     if (index % 50 === 0) write({ phase: { path: name, start_ns: start_ns + 105e6, duration_ns: 5e6 } });
   }
@@ -55,6 +65,7 @@ test("a real run shows every part, with units on every axis", () =>
     for (const words of ["FLOP/s", "Retained", "Emissions:", "modelled", "validation", "Time, s", " ms", "predicted"]) {
       assert.ok(text.includes(words), words);
     }
+    assert.doesNotMatch(text, /\[object|undefined|NaN/);
     await screenshot(page, "report");
     await screenshot(page, "readme", { fullPage: true, clip: { x: 0, y: 0, width: 1200, height: 1420 } });
   }));
@@ -98,12 +109,73 @@ test("the flame chart and the charts zoom, and go back", () =>
     assert.equal(await span(), whole);
   }));
 
+test("the flame chart divides a layer's own time among its operators", () =>
+  visit("one.html", {}, async (page) => {
+    const layer = summaryOf("b").layers.find((row) => row.path === "bert.encoder.layer.1.attention.self");
+    for (const part of ["forward", "backward"]) {
+      await page.locator(`.frame[data-part="${part}"][data-path="${layer.path}"]`).click();
+      const parent = await page.locator(`.frame[data-part="${part}"][data-path="${layer.path}"]`).boundingBox();
+      const share = (ms) => ms / layer[`${part}_ms`];
+      const product = page.locator(`.frame[data-layer="${layer.path}"][data-op="matmul"]`);
+      const { width, y } = await product.boundingBox();
+      const expected = layer.operators.find((row) => row.op === "matmul")[`${part}_ms`];
+      assert.ok(Math.abs(width / parent.width - share(expected)) < 0.001);
+      assert.equal(y - parent.y, 24);
+      const starts = await page.$$eval(`.frame[data-layer="${layer.path}"]`, (frames) => frames.map((frame) => parseFloat(frame.style.left)));
+      assert.ok(Math.abs(1 - starts[0] / 100 - share(layer[`self_${part}_ms`])) < 0.001);
+      assert.equal((await product.getAttribute("title")).endsWith("apportioned"), part === "forward");
+      await screenshot(page, `operators-${part}`, {});
+      await page.click("#flame-reset");
+    }
+  }));
+
+test("operators are grouped by name, shape or layer, and every grouping adds up to both passes", () =>
+  visit("one.html", {}, async (page) => {
+    const { operators, layers, breakdown_ms } = summaryOf("b");
+    const groupings = {
+      Shape: operators.flatMap(({ op, shapes }) => (shapes ?? [{ shape: "" }]).map(({ shape }) => [op, shape])),
+      Layer: layers.flatMap(({ path, operators }) => operators.map(({ op }) => [op, path])),
+      Operator: operators.map(({ op }) => [op]),
+    };
+    for (const [grouping, names] of Object.entries(groupings)) {
+      await groupBy(page, grouping);
+      const [rows, count] = [await cells(page, "operators"), names[0].length];
+      assert.deepEqual(rows.map((row) => row.slice(0, count)).sort(), names.sort());
+      for (const [column, ms] of [[count + 1, breakdown_ms.forward], [count + 2, breakdown_ms.backward]]) {
+        // Each cell is rounded to a microsecond.
+        assert.ok(Math.abs(rows.reduce((sum, row) => sum + +row[column], 0) - ms) <= 0.0005 * rows.length, grouping);
+      }
+      await screenshot(page, `by-${grouping.toLowerCase()}`, {});
+    }
+
+    // The page and the text each choose between FLOP/s and bytes/s, and must agree.
+    const text = run("candle-meter", ["report", "b"]).split("\nOperators")[1].split("\n").slice(1, 11);
+    const shares = (row) => [row[0], row[1], row.at(-1).replace("–", "-")];
+    assert.deepEqual((await cells(page, "operators")).slice(0, 10).map(shares), text.map((line) => shares(line.split(/ +/))));
+  }));
+
+test("the operators sort, and their filter stays when they are regrouped", () =>
+  visit("one.html", {}, async (page) => {
+    await page.click("#operators >> text=Calls");
+    const calls = summaryOf("b").operators.map((row) => row.calls).sort((a, b) => b - a);
+    assert.deepEqual((await cells(page, "operators")).map((row) => Math.round(row[4])), calls.map(Math.round));
+    await page.getByLabel("Filter operators").fill("MATMUL query");
+    assert.deepEqual(await cells(page, "operators"), []);
+    await groupBy(page, "Layer");
+    assert.deepEqual((await paths(page, "operators")).sort(), [0, 1, 2, 3].map((block) => `bert.encoder.layer.${block}.attention.self.query`));
+  }));
+
 test("a phone in the dark gets a dark page that fits, and can make it light", () =>
   visit("one.html", { viewport: { width: 375, height: 740 }, colorScheme: "dark" }, async (page) => {
     const brightness = () => page.$eval("body", (it) => +getComputedStyle(it).backgroundColor.match(/\d+/)[0]);
     assert.equal(await page.evaluate(() => document.documentElement.scrollWidth), 375);
     assert.ok((await brightness()) < 50);
     await screenshot(page, "phone");
+    for (const grouping of ["Shape", "Layer"]) {
+      await groupBy(page, grouping);
+      assert.equal(await page.evaluate(() => document.documentElement.scrollWidth), 375);
+      await screenshot(page, `phone-by-${grouping.toLowerCase()}`, {});
+    }
     await page.click("#theme");
     assert.ok((await brightness()) > 200);
   }));
@@ -116,6 +188,67 @@ test("two runs are compared layer by layer, and each can be opened", () =>
     await page.click("text=B: bert");
     await page.waitForSelector(".frame");
   }));
+
+test("two runs are compared operator by operator, with the largest change first", () =>
+  visit("two.html", {}, async (page) => {
+    const changes = summaryOf("a", "b")[1].operator_changes;
+    const rows = await cells(page, "compared-operators");
+    assert.deepEqual(rows.map((row) => [row[0], row[3].replace("+", "")]), changes.map(({ op, change_ms }) => [op, change_ms.toFixed(3)]));
+    await groupBy(page, "Layer");
+    const gelu = '#compared-operators [data-path="bert.encoder.layer.0.gelu"][data-op="gelu_erf"]';
+    assert.equal(await page.innerText(`${gelu} td:last-child`), "+100.0%");
+    await screenshot(page, "compared-by-layer", {});
+  }));
+
+test("a run with no operators shows none, and none are compared with it", () => {
+  invent("old", 100, "layer");
+  invent("new", 100, "layer", "custom");
+  report("mixed.html", "old", "new");
+  return visit("mixed.html", {}, async (page) => {
+    assert.match(await page.innerText("main"), /A has no record of its operators/);
+    assert.equal(await page.locator("#compared-operators").count(), 0);
+    await page.click("text=A: layer");
+    assert.equal(await page.locator("#operators, .operator, .legend, .inferred").count(), 0);
+    assert.ok((await page.locator(".frame").count()) > 50);
+  });
+});
+
+test("inferred layers are told from marked ones", () => {
+  invent("inferred", 100, "layer", "custom");
+  report("inferred.html", "inferred");
+  return visit("inferred.html", {}, async (page) => {
+    const isInferred = (selector) => page.locator(selector).first().evaluate((element) => getComputedStyle(element).fontStyle === "italic");
+    await page.locator('.frame[data-path="layer.3"]').first().click();
+    for (const [path, expected] of [["layer.3", false], ["layer.3.layer1", true]]) {
+      assert.equal(await isInferred(`.frame[data-path="${path}"]`), expected);
+      assert.equal(await isInferred(`#layers [data-path="${path}"] td`), expected);
+    }
+    assert.match(await page.innerText("main"), /An inferred layer is not marked/);
+    await screenshot(page, "inferred");
+  });
+});
+
+test("an operator's name that is markup stays text in every grouping", () => {
+  const name = `${HOSTILE}<img src=x>\`"`;
+  invent("custom", 100, "layer", name);
+  report("custom.html", "custom", "custom");
+  return visit("custom.html", {}, async (page) => {
+    for (const [tab, table] of [["A against B", "compared-operators"], ["B: layer", "operators"]]) {
+      await page.click(`nav >> text=${tab}`);
+      for (const grouping of ["Shape", "Layer", "Operator"]) {
+        await groupBy(page, grouping);
+        assert.ok((await cells(page, table)).some((row) => row[0] === name));
+        assert.equal(await page.locator("img, b:not(.tile b, .introduction b)").count(), 0);
+      }
+    }
+    // Its work is unknown, and so are the limits of this run's device.
+    assert.deepEqual((await cells(page, "operators")).map((row) => row.slice(5)), [["1.5 G", "47.7 MiB", "20 GFLOP/s"], ["–", "–", "–"]]);
+    await page.locator('.frame[data-path="layer.3"]').first().click();
+    await page.locator('.frame.operator:not([data-op="matmul"])').first().click();
+    assert.equal(await page.textContent(".frame.operator"), name);
+    assert.equal(await page.locator("img, b:not(.tile b)").count(), 0);
+  });
+});
 
 test("an unmodified model's finding leads the page", () => {
   run("profile-stock-model", [], { CANDLE_METER_DIR: "stock" });
@@ -152,7 +285,7 @@ test("a sweep's chart loads, and its values stay text", () => {
 });
 
 test("100,000 steps of 500 layers are a small file", (context) => {
-  invent("long", 100_000, "layer");
+  invent("long", 100_000, "layer", "custom");
   report("long.html", "long");
   const { size } = fs.statSync(path.join(scratch, "long.html"));
   assert.ok(size < 5e6);

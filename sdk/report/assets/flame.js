@@ -1,4 +1,5 @@
-// The mean step as a flame chart: its parts on top, and each layer under the one that calls it.
+// The mean step as a flame chart: its parts on top, each layer under the one that calls it, and
+// operators under their layer.
 
 const FLAME_ROW_PX = 24;
 /** A narrower frame is left out until it is zoomed to. */
@@ -28,17 +29,28 @@ function childrenByParent(layers) {
 function flameFrames({ layers, breakdown_ms }) {
   const children = childrenByParent(layers);
   const frames = [];
+  // A layer's own time follows that of the layers inside it, with the slowest operator first.
+  const addOperators = ({ path, operators }, part, start, depth) => {
+    const times = operators.map((operator) => [operator.op, operator[`${part}_ms`]]).filter(([, ms]) => ms);
+    for (const [op, ms] of times.sort((a, b) => b[1] - a[1])) {
+      frames.push({ name: op, op, layer: path, part, start, ms, depth });
+      start += ms;
+    }
+  };
+  /** Adds the layers inside `parent`, and returns where the last one ends. */
   const descend = (parent, part, start, depth) => {
     const inside = children.get(parent) ?? [];
     // A damaged file may name a layer as its own ancestor.
-    if (depth > 64) return;
+    if (depth > 64) return start;
     for (const layer of part === "backward" ? inside.toReversed() : inside) {
       const ms = layer[`${part}_ms`];
       if (!ms) continue;
-      frames.push({ name: shortName(layer), path: layer.path, part, start, ms, depth });
-      descend(layer.path, part, start, depth + 1);
+      const { path, inferred } = layer;
+      frames.push({ name: shortName(layer), path, inferred, part, start, ms, depth });
+      addOperators(layer, part, descend(path, part, start, depth + 1), depth + 1);
       start += ms;
     }
+    return start;
   };
   let start = 0;
   for (const [part, ms] of Object.entries(breakdown_ms)) {
@@ -57,14 +69,27 @@ function ticks(ms, count) {
   return Array.from({ length: Math.floor((0.93 * ms) / stride) + 1 }, (_, index) => index * stride);
 }
 
+/** Tells the kinds of frame apart, if there is more than one. */
+function flameLegend(frames) {
+  const kinds = [
+    ["span.swatch.inferred", "inferred layer", (frame) => frame.inferred],
+    ["span.swatch.operator", "operator", (frame) => frame.op != null],
+  ].filter(([, , isOne]) => frames.some(isOne));
+  const swatches = [["span.swatch", "layer"], ...kinds].map(([spec, name]) => el(spec, {}, name));
+  return kinds.length > 0 && el("p.legend", { "data-part": "forward" }, el("span.detail", {}, "Key"), swatches);
+}
+
 function flameChart(steps) {
   const [frames, wholeMs] = flameFrames(steps);
   if (!frames.length) return null;
   const whole = { start: 0, ms: wholeMs, depth: 0 };
   const [canvas, axis, detail] = [el("div.flame"), el("div.flame-axis"), el("p.detail")];
   const reset = el("button", { id: "flame-reset", onclick: () => zoom(whole) }, "Whole step");
-  const describe = ({ path, part, ms, depth }) =>
-    `${path}${depth ? `, ${part}` : ""}: ${duration(ms / 1e3)}, ${percent(ms / wholeMs)} of the step`;
+  const describe = ({ path, inferred, op, layer, part, ms, depth }) => {
+    const name = op != null ? `${op} in ${layer}` : `${path}${inferred ? " (inferred)" : ""}`;
+    const basis = part === "forward" && (op != null || inferred) ? ", apportioned" : "";
+    return `${name}${depth ? `, ${part}` : ""}: ${duration(ms / 1e3)}, ${percent(ms / wholeMs)} of the step${basis}`;
+  };
 
   const draw = (view, frame) => {
     const left = Math.max(0, (frame.start - view.start) / view.ms);
@@ -73,10 +98,14 @@ function flameChart(steps) {
     const show = () => (detail.textContent = describe(frame));
     const onclick = () => zoom(frame === view ? whole : frame);
     const listeners = { onclick, onmouseenter: show, onfocus: show };
-    const attributes = { "data-part": frame.part, "data-path": frame.path, title: describe(frame) };
+    const { part, path, op, layer } = frame;
+    const attributes = { "data-part": part, "data-path": path, "data-op": op, "data-layer": layer, title: describe(frame) };
     const label = fitted(frame.name, width * (canvas.clientWidth || Math.min(innerWidth, 1180) - 60));
     const element = el("button.frame", { ...attributes, ...listeners }, label);
     element.classList.toggle("alternate", frame.depth % 2 === 1);
+    element.classList.toggle("inferred", Boolean(frame.inferred));
+    element.classList.toggle("operator", op != null);
+    element.classList.toggle("untracked", op === UNTRACKED);
     const top = `${frame.depth * FLAME_ROW_PX}px`;
     Object.assign(element.style, { left: `${100 * left}%`, width: `${100 * width}%`, top });
     return [element];
@@ -96,5 +125,5 @@ function flameChart(steps) {
   canvas.style.height = `${rows * FLAME_ROW_PX}px`;
   zoom(whole);
   const title = steps.steps === steps.warmup_steps ? "A warm-up step" : "The mean step";
-  return card(title, axis, canvas, el("div.bar", {}, detail, reset));
+  return card(title, axis, canvas, flameLegend(frames), el("div.bar", {}, detail, reset));
 }

@@ -1,63 +1,17 @@
-// Tables of layers that can be sorted and searched.
+// The tables of layers: of one run, and of two that are compared.
 
-/** More rows than this would be slow to lay out, and are reached by sorting or searching. */
-const MAX_ROWS = 1000;
+const LAYER_COLUMN = {
+  title: "Layer",
+  isName: true,
+  value: (row) => row.path,
+  short: shortName,
+  depth: (row) => row.depth,
+  isInferred: (row) => row.inferred,
+};
 
-/**
- * Each of `columns` has a `title`, a row's `value` and how to `show` it, and may give a `bar` from 0
- * to 1. Rows have a `path`, and come in the order that stands until a column is chosen.
- */
-function sortable(id, rows, columns) {
-  columns = columns.filter((column) => rows.some((row) => column.value(row) != null));
-  const all = [{ title: "Layer", value: (row) => row.path, isName: true }, ...columns];
-  const [body, more] = [el("tbody"), el("p.detail")];
-  const search = el("input", { type: "search", placeholder: "Filter", "aria-label": "Filter layers", oninput: () => fill() });
-  let [sorted, direction] = [null, 0];
-
-  const cell = (column, row) => {
-    const element = el("td", {}, column.show(column.value(row)));
-    if (column.bar) element.style.setProperty("--bar", percent(Math.abs(column.bar(row) || 0)));
-    if (column.tone) element.dataset.tone = column.tone(row);
-    return element;
-  };
-  const compare = (a, b) => {
-    const [x, y] = [sorted.value(a), sorted.value(b)];
-    if (x == null || y == null) return (x == null) - (y == null);
-    return direction * (sorted.isName ? x.localeCompare(y, "en", { numeric: true }) : x - y);
-  };
-  const fill = () => {
-    const wanted = search.value.toLowerCase();
-    const shown = rows.filter((row) => row.path.toLowerCase().includes(wanted));
-    if (sorted) shown.sort(compare);
-    const isTree = !sorted && !wanted;
-    const line = (row) => {
-      const name = el("td.name", { title: row.path }, isTree ? shortName(row) : row.path);
-      name.style.setProperty("--depth", (isTree && row.depth) || 0);
-      return el("tr", { "data-path": row.path }, name, columns.map((column) => cell(column, row)));
-    };
-    body.replaceChildren(...shown.slice(0, MAX_ROWS).map(line));
-    more.textContent = `${Math.min(shown.length, MAX_ROWS)} of ${rows.length} rows`;
-  };
-  // A column goes from its natural order to the reverse, and then back to none.
-  const headers = all.map((column) => {
-    const natural = column.isName ? 1 : -1;
-    const onclick = () => {
-      if (sorted !== column) [sorted, direction] = [column, natural];
-      else [sorted, direction] = [direction === natural ? column : null, -natural];
-      const order = direction > 0 ? "ascending" : "descending";
-      headers.forEach((header, index) => header.setAttribute("aria-sort", all[index] === sorted ? order : "none"));
-      fill();
-    };
-    return el(column.isName ? "th.name" : "th", { title: column.help, onclick }, el("button", {}, column.title));
-  });
-  fill();
-  const table = el("table.sortable", { id }, el("thead", {}, el("tr", {}, headers)), body);
-  return [el("div.bar", {}, more, search), el("div.scroll.tall", {}, table)];
-}
-
-/** With as many decimals in every row, so that they line up. */
-function millis(ms) {
-  return ms == null ? UNKNOWN : ms.toFixed(3);
+function inferredNote(rows) {
+  const note = "An inferred layer is not marked in the program. It is found from the graph and the variables' names, and its forward time is apportioned.";
+  return rows.some((row) => row.inferred) && el("p.detail", {}, note);
 }
 
 /** Each layer after its parent, and the costliest of siblings first. */
@@ -79,6 +33,7 @@ function layerTable({ layers }) {
   const isPart = (row) => row.kind === "reserved" && row.path !== "(unowned)";
   const ofLayers = (field) => (row) => (isPart(row) ? null : row[field]);
   return card("Layers", sortable("layers", asTree(layers), [
+    LAYER_COLUMN,
     { title: "Share", help: "Of the step, with the layers inside", value: share, show: percent, bar: share },
     { title: "Forward, ms", value: ofLayers("forward_ms"), show: millis },
     { title: "Backward, ms", value: ofLayers("backward_ms"), show: millis },
@@ -89,36 +44,25 @@ function layerTable({ layers }) {
     { title: "Retained", help: "Activations kept for the backward pass", value: ofLayers("activation_bytes"), show: bytes },
     { title: "FLOP/s", help: "In products with weights, counted from shapes", value: (row) => row.flops_per_s, show: (value) => metric(value, "") },
     { title: "Energy", help: "Apportioned, per step", value: (row) => row.energy_j, show: (value) => metric(value, "J") },
-  ]));
+  ], searchBox("Filter layers")), inferredNote(layers));
 }
 
 function comparedLayers(runs) {
   const pairs = new Map();
   runs.forEach(({ summary }, side) => {
-    for (const layer of summary.layers) pairs.set(layer.path, { ...pairs.get(layer.path), path: layer.path, [side]: layer });
+    for (const layer of summary.layers) {
+      const { path, inferred } = layer;
+      pairs.set(path, { ...pairs.get(path), path, inferred, [side]: layer });
+    }
   });
-  const change = (row) => (row[1]?.self_ms ?? 0) - (row[0]?.self_ms ?? 0);
-  const rows = [...pairs.values()].sort((a, b) => Math.abs(change(b)) - Math.abs(change(a)));
+  const rows = largestChangeFirst([...pairs.values()], "self_ms");
   if (!rows.length) return null;
-  const ratio = (title, field) => ({
-    title,
-    value: (row) => (row[0]?.[field] && row[1]?.[field] != null ? row[1][field] / row[0][field] - 1 : null),
-    show: (rise) => percent(rise, "+"),
-  });
   return card("Layers, each without those inside it", sortable("compared", rows, [
-    { title: "A, ms", value: (row) => row[0]?.self_ms, show: millis },
-    { title: "B, ms", value: (row) => row[1]?.self_ms, show: millis },
-    {
-      title: "Change, ms",
-      value: change,
-      show: (ms) => (ms > 0 ? "+" : "") + millis(ms),
-      bar: (row) => change(row) / change(rows[0]),
-      tone: (row) => (change(row) > 0 ? "worse" : "better"),
-    },
-    ratio("Change", "self_ms"),
-    ratio("Forward", "self_forward_ms"),
-    ratio("Backward", "self_backward_ms"),
-    ratio("Retained", "activation_bytes"),
-    ratio("Energy", "self_energy_j"),
-  ]));
+    LAYER_COLUMN,
+    ...timeChange(rows, "self_ms"),
+    relativeChange("Forward", "self_forward_ms"),
+    relativeChange("Backward", "self_backward_ms"),
+    relativeChange("Retained", "activation_bytes"),
+    relativeChange("Energy", "self_energy_j"),
+  ], searchBox("Filter layers")), inferredNote(rows));
 }

@@ -73,6 +73,7 @@ function oneRun(run) {
     flameChart(summary),
     overTime(run),
     layerTable(summary),
+    operatorTable(summary),
     cards(run.accounts),
   ];
 }
@@ -90,6 +91,7 @@ function twoRuns(runs) {
     el("div.introduction", {}, runs.map(introduce)),
     cards(DATA.comparison.totals),
     comparedLayers(runs),
+    comparedOperators(runs),
     charts.length > 0 && card("Over time", el("div.charts", {}, charts)),
   ];
 }

@@ -11,7 +11,7 @@ mod main_steps;
 mod stored_rank;
 mod stored_run;
 
-pub use comparison::compare;
+pub use comparison::{compare, compare_for_json};
 pub use cost_report::CostReport;
 pub use html::{document, html};
 pub use stored_rank::{StoredRank, Visit};

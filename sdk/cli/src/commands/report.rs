@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use candle_meter_analysis::{Page, page};
-use candle_meter_report::{StoredRun, compare, html};
+use candle_meter_report::{StoredRun, compare, compare_for_json, html};
 use clap::{Args, ValueEnum};
 
 use crate::args::runs::RunArgs;
@@ -25,7 +25,8 @@ enum Format {
 
 #[derive(Args)]
 pub(crate) struct Report {
-    /// The output format. Given two runs, every format but JSON compares them layer by layer
+    /// The output format. Two runs are compared layer by layer and operator by operator, or in JSON
+    /// by operator alone
     /// [default: from the extension of --output, else text]
     #[arg(long, value_enum, ignore_case = true)]
     format: Option<Format>,
@@ -52,6 +53,7 @@ impl Report {
             (Some(Format::Markdown), _) => pages(Page::markdown),
             (Some(Format::Html), _) => html(&runs)?,
             (Some(Format::Json), [one]) => output::json(one)?,
+            (Some(Format::Json), [a, b]) => output::json(&compare_for_json([a, b]))?,
             (Some(Format::Json), several) => output::json(&several)?,
         };
         output::write_text(output::file(&self.output), &text)

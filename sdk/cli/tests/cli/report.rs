@@ -1,12 +1,85 @@
 //! Times, and the reading of run files.
 
+use std::collections::BTreeMap;
 use std::fs;
 
 use serde_json::{Value, json};
 
+use crate::invented::{ALONE, Rank};
 use crate::{report, store};
 
 const RUN: &str = include_str!("fixtures/round-numbers.jsonl");
+
+/// A rank's file with operators in its steps. `block` has untracked work and a `custom` operation.
+/// `block.mlp` is inferred, and has two products and an activation, which takes any extra `mlp_ms`.
+pub(crate) fn with_operators(rank: Rank, custom: &str) -> String {
+    let (wide, narrow) = ("f32 8x4, 4x32 -> 8x32", "f32 8x32, 32x4 -> 8x4");
+    // The segment, operator, shape, milliseconds, FLOPs and bytes of each call.
+    let calls = [
+        (1, "(untracked)", "", 40, 0.0, 0.0),
+        (1, custom, "f32 8x4", 60, 0.0, 0.0),
+        (2, "matmul", wide, 50, 6e12, 1e9),
+        (2, "gelu_erf", "f32 8x32", rank.mlp_ms - 70, 1e9, 65e9),
+        (2, "matmul", narrow, 20, 3e12, 1e9),
+        (3, "matmul", narrow, 50, 6e12, 2e9),
+        (3, "gelu_erf", "f32 8x32", 100, 2e9, 130e9),
+        (3, "matmul", wide, 150, 12e12, 2e9),
+        (4, custom, "f32 8x4", 100, 0.0, 0.0),
+    ];
+    type Cost = (u64, u64, u64, f64, f64);
+    let (mut by_layer, mut by_shape) = (BTreeMap::<_, Cost>::new(), BTreeMap::<_, Cost>::new());
+    for (segment, op, shape, ms, flops, bytes) in calls {
+        let layer = if matches!(segment, 2 | 3) { 2 } else { 1 };
+        for cost in [
+            by_layer.entry((layer, op)).or_default(),
+            by_shape.entry((op, shape)).or_default(),
+        ] {
+            match segment {
+                1 | 2 => (cost.0, cost.1) = (cost.0 + 1, cost.1 + ms * 1_000_000),
+                _ => cost.2 += ms * 1_000_000,
+            }
+            (cost.3, cost.4) = (cost.3 + flops, cost.4 + bytes);
+        }
+    }
+    let spans = calls.map(|(segment, op, shape, ms, ..)| {
+        let index = by_shape.keys().position(|key| *key == (op, shape));
+        json!([segment, index, ms * 1_000_000])
+    });
+    let by_layer: Vec<_> = by_layer.into_iter().collect();
+    let by_shape: Vec<_> = by_shape.into_iter().collect();
+    let sums = json!({"steps": 1, "by_layer": by_layer, "by_shape": by_shape});
+    let limits = json!({"limits": {"flops_per_s": 4e14, "bytes_per_s": 3e12, "basis": "modelled"}});
+
+    let mut lines = String::new();
+    for line in rank.lines().lines() {
+        let mut record: Value = line.parse().unwrap();
+        if let Some(step) = record.get_mut("step") {
+            step["operators"] = json!({"sums": sums, "spans": spans});
+        } else if let Some(layer) = record.get_mut("layer") {
+            layer["inferred"] = json!(layer["path"] == "block.mlp");
+        } else if record.get("end").is_some() {
+            lines += &format!("{limits}\n");
+        }
+        lines += &format!("{record}\n");
+    }
+    lines
+}
+
+/// The lines from the one that starts with `title` to the next blank one, with single spaces.
+pub(crate) fn section(text: &str, title: &str) -> Vec<String> {
+    let lines = text.lines().skip_while(|line| !line.starts_with(title));
+    let lines = lines.take_while(|line| !line.is_empty());
+    lines
+        .map(|line| line.split_whitespace().collect::<Vec<_>>().join(" "))
+        .collect()
+}
+
+fn compared(a: &str, b: &str, format: &str) -> String {
+    let folder = tempfile::tempdir().unwrap();
+    store(folder.path(), "a", a);
+    store(folder.path(), "b", b);
+    report(folder.path(), &["a", "b", "--format", format]).unwrap()
+}
 
 fn report_on(run: impl AsRef<[u8]>, format: &str) -> Result<String, String> {
     let folder = tempfile::tempdir().unwrap();
@@ -244,4 +317,97 @@ fn names_stay_text_in_markdown_and_html() {
             .count(),
         2
     );
+}
+
+#[test]
+fn operators_are_shown_against_the_devices_limits() {
+    let run = with_operators(ALONE, "rope");
+    assert_eq!(
+        section(&report_on(&run, "text").unwrap(), "Operators")[1..],
+        [
+            "matmul 27.0% 70.00 200.0 2 100 TFLOP/s 25.0%",
+            "rope 16.0% 60.00 100.0 1 - -",
+            "gelu_erf 13.0% 30.00 100.0 1 1.50 TB/s 50.0%",
+            "(untracked) 4.0% 40.00 0 1 - -",
+            "Forward times are apportioned. This device reaches 400 TFLOP/s and 3.00 TB/s (specified).",
+        ]
+    );
+    let markdown = report_on(&run, "markdown").unwrap();
+    let row = "\n| <code>gelu_erf</code> | 13.0% | 30.00 | 100.0 | 1 | 1.50 TB/s | 50.0% |\n";
+    assert!(
+        markdown.contains("\n### Operators\n") && markdown.contains(row),
+        "{markdown}"
+    );
+}
+
+#[test]
+fn two_runs_are_compared_operator_by_operator() {
+    let a = with_operators(ALONE, "rope");
+    let slower = Rank {
+        mlp_ms: 295,
+        ..ALONE
+    };
+    let b =
+        with_operators(slower, "fused").replace("\"other_ns\":105000000", "\"other_ns\":300000000");
+    let text = compared(&a, &b, "text");
+    let verdict = section(&text, "From A").join(" ");
+    assert!(
+        verdict.ends_with("in `block.mlp` and in the operator `gelu_erf`."),
+        "{verdict}"
+    );
+    assert_eq!(
+        section(&text, "Operators")[1..4],
+        [
+            "gelu_erf 130.0 325.0 +150.0% +650.0% +0.0% +0.0%",
+            "fused - 160.0 only in B",
+            "rope 160.0 - only in A",
+        ]
+    );
+    assert!(
+        compared(&a, &b, "markdown")
+            .contains("\n| <code>gelu_erf</code> | 130.0 | 325.0 | +150.0% |")
+    );
+
+    let mut both: Value = compared(&a, &b, "json").parse().unwrap();
+    let changes = both[1]
+        .as_object_mut()
+        .unwrap()
+        .remove("operator_changes")
+        .unwrap();
+    let change = |op: &str, [all, forward, backward, calls]: [f64; 4]| json!({"op": op, "change_ms": all, "forward_change_ms": forward, "backward_change_ms": backward, "calls_change": calls});
+    assert_eq!(changes[0], change("gelu_erf", [195.0, 195.0, 0.0, 0.0]));
+    assert_eq!(changes[2], change("rope", [-160.0, -60.0, -100.0, -1.0]));
+    assert_eq!(
+        [&both[0]["operators"], &both[1]["operators"]],
+        [&json_of(a)["operators"], &json_of(b)["operators"]]
+    );
+}
+
+#[test]
+fn no_operator_is_blamed_for_a_longer_wait_for_data() {
+    let slower = Rank {
+        mlp_ms: 110,
+        ..ALONE
+    };
+    let b =
+        with_operators(slower, "rope").replace("\"data_ns\":100000000", "\"data_ns\":900000000");
+    let verdict = section(
+        &compared(&with_operators(ALONE, "rope"), &b, "text"),
+        "From A",
+    )
+    .join(" ");
+    assert!(verdict.ends_with("most of all in `(data)`."), "{verdict}");
+}
+
+#[test]
+fn operators_are_not_compared_with_a_run_that_has_none() {
+    let (old, new) = (ALONE.lines(), with_operators(ALONE, "rope"));
+    let text = compared(&old, &new, "text");
+    assert!(
+        text.contains("A has no record of its operators") && section(&text, "Operators").is_empty(),
+        "{text}"
+    );
+    let both: Value = compared(&old, &new, "json").parse().unwrap();
+    assert_eq!(both[1].get("operator_changes"), Some(&Value::Null));
+    assert!(!compared(&old, &old, "text").contains("perator"));
 }

@@ -27,7 +27,9 @@ const LIBRARY: &str = concat!(
 );
 const SCRIPT: &str = concat!(
     include_str!("../../assets/flame.js"),
+    include_str!("../../assets/table.js"),
     include_str!("../../assets/layers.js"),
+    include_str!("../../assets/operators.js"),
     include_str!("../../assets/report.js"),
 );
 

@@ -1,9 +1,14 @@
-//! Compares two runs side by side: their totals, and each layer's own time.
+//! Compares two runs side by side: their totals, each layer's own time, and their operators.
+
+mod operators;
 
 use std::collections::HashMap;
 
 use candle_meter_analysis::{Column, LayerSummary, Page, Summary, Table, cell, text};
+use candle_meter_record::UNTRACKED;
+use serde::Serialize;
 
+use self::operators::OperatorChange;
 use crate::main_steps::with_main_steps;
 
 /// The most layers that the text and Markdown reports show: those that changed most.
@@ -34,12 +39,29 @@ pub fn compare(runs: [&Summary; 2]) -> Page {
     }
     totals(&mut page, runs);
     layers(&mut page, runs);
+    operators::write(&mut page, runs);
     for (name, run) in ["A", "B"].into_iter().zip(runs) {
         for finding in &run.findings {
             page.section("").paragraph(format!("In {name}, {finding}"));
         }
     }
     page
+}
+
+/// The JSON report of two runs: an array of their summaries, in which the second also says how its
+/// operators differ from the first's.
+pub fn compare_for_json(runs: [&Summary; 2]) -> impl Serialize {
+    #[derive(Serialize)]
+    struct Compared<'a> {
+        #[serde(flatten)]
+        summary: &'a Summary,
+        operator_changes: Option<Vec<OperatorChange<'a>>>,
+    }
+    let second = Compared {
+        summary: runs[1],
+        operator_changes: operators::changes(runs),
+    };
+    (runs[0], second)
 }
 
 pub(crate) fn verdict(runs: [&Summary; 2]) -> String {
@@ -55,8 +77,27 @@ pub(crate) fn verdict(runs: [&Summary; 2]) -> String {
     let same_way = |pair: &&Pair<'_>| own_change_ms(pair) * (b - a) > 0.0;
     if let Some(pair) = pairs.iter().find(same_way) {
         verdict += &format!(", most of all in `{}`", path(pair));
+        if let Some(op) = operator_behind(runs, &pairs, b - a) {
+            verdict += &format!(" and in the operator `{}`", cell::name(op, 24).trim_end());
+        }
     }
     verdict + "."
+}
+
+/// The operator that changed most in the same direction as the step. There is none if untracked
+/// work, or a row with no operators such as `(data)`, changed more.
+fn operator_behind<'a>(
+    runs: [&'a Summary; 2],
+    layers: &[Pair<'_>],
+    step_change_ms: f64,
+) -> Option<&'a str> {
+    let mut changes = operators::changes(runs)?.into_iter();
+    let largest = changes.find(|operator| operator.change_ms * step_change_ms > 0.0)?;
+    let changed_more = |pair: &Pair<'_>| {
+        let mut sides = pair.iter().flatten();
+        sides.all(|row| row.operators.is_empty()) && own_change_ms(pair) / largest.change_ms > 1.0
+    };
+    (largest.op != UNTRACKED && !layers.iter().any(changed_more)).then_some(largest.op)
 }
 
 pub(crate) fn totals(page: &mut Page, runs: [&Summary; 2]) {
@@ -92,6 +133,9 @@ pub(crate) fn totals(page: &mut Page, runs: [&Summary; 2]) {
         page.paragraph(
             "The runs differ in their device, their clock, or how their energy is known.",
         );
+    }
+    if let Some(note) = operators::one_sided_note(runs) {
+        page.paragraph(note);
     }
     page.paragraph(
         "One run of each cannot tell a small change from noise. `candle-meter gate` can.",
