@@ -47,7 +47,7 @@ fn nested_slices(bench: &Bench) -> Vec<Vec<String>> {
 }
 
 #[test]
-fn every_layer_of_the_bert_is_inside_its_pass_and_its_parent() {
+fn every_layer_and_operator_of_the_bert_is_inside_its_pass_and_its_parent() {
     let mut trainer = bert("--batch 2 --seq 8").unwrap();
     let bench = Bench::new();
     let meter = bench.builder().vars(&trainer.variables).start().unwrap();
@@ -74,7 +74,29 @@ fn every_layer_of_the_bert_is_inside_its_pass_and_its_parent() {
                 && names.ends_with(&[around.into(), row.path.clone()])
         };
         assert!(slices.iter().any(is_it), "{} in {pass}", row.path);
+
+        for operator in &row.operators {
+            let ms = if pass == "forward" {
+                operator.forward_ms
+            } else {
+                operator.backward_ms
+            };
+            let is_it = |names: &Vec<String>| {
+                names.get(1).is_some_and(|name| name == pass)
+                    && names.ends_with(&[row.path.clone(), operator.op.clone()])
+            };
+            // The trace's times are rounded, so a shorter call may have no length.
+            let is_shown = ms < 0.001 || slices.iter().any(is_it);
+            assert!(is_shown, "{} in {} in {pass}", operator.op, row.path);
+        }
     }
+    let is_a_product = |names: &&Vec<String>| names.last().is_some_and(|name| name == "matmul");
+    let products = summary.training.operator("matmul").unwrap().calls;
+    // Two steps have two passes each.
+    assert_eq!(
+        slices.iter().filter(is_a_product).count() as f64,
+        4.0 * products
+    );
 }
 
 #[test]

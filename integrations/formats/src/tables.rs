@@ -1,10 +1,10 @@
-//! Writes the steps or the layers of stored runs as CSV, with one observation in each row. An
-//! unknown value is an empty cell.
+//! Writes the steps, layers or operators of stored runs as CSV, with one observation in each row.
+//! An unknown value is an empty cell.
 
 use std::collections::BTreeSet;
 use std::io::Write;
 
-use candle_meter_analysis::{LayerSummary, Traced, cell};
+use candle_meter_analysis::{LayerSummary, OperatorSummary, ShapeSummary, Traced, cell};
 use candle_meter_record::{Basis, Nanos, Parts, Run};
 use candle_meter_report::{StoredRank, StoredRun, Visit};
 
@@ -39,16 +39,51 @@ pub fn steps(runs: &[StoredRun], output: &mut dyn Write) -> Result<(), WriteErro
 
 /// Writes a row for every layer of every detailed step, and for the time outside all layers.
 pub fn layers(runs: &[StoredRun], output: &mut dyn Write) -> Result<(), WriteError> {
+    let header = layer_cells(&LayerSummary::default());
+    details(runs, output, header, |traced| {
+        traced.rows().iter().map(layer_cells).collect()
+    })
+}
+
+/// Writes a row for every operator in every layer of every detailed step.
+pub fn operators(runs: &[StoredRun], output: &mut dyn Write) -> Result<(), WriteError> {
+    let header = operator_cells("", &OperatorSummary::default());
+    details(runs, output, header, |traced| {
+        let mut rows = Vec::new();
+        for layer in traced.rows() {
+            let own = layer.operators.iter();
+            rows.extend(own.map(|operator| operator_cells(&layer.path, operator)));
+        }
+        rows
+    })
+}
+
+/// Writes a row for every shape of every operator of every detailed step.
+pub fn shapes(runs: &[StoredRun], output: &mut dyn Write) -> Result<(), WriteError> {
+    let header = shape_cells("", &ShapeSummary::default());
+    details(runs, output, header, |traced| {
+        let mut rows = Vec::new();
+        for operator in traced.operators() {
+            let shapes = shapes_of(&operator);
+            rows.extend(shapes.iter().map(|shape| shape_cells(&operator.op, shape)));
+        }
+        rows
+    })
+}
+
+/// Writes the `rows` of each step after its key. `header` is any row, for the columns' names.
+fn details<const N: usize>(
+    runs: &[StoredRun],
+    output: &mut dyn Write,
+    header: Cells<N>,
+    rows: impl Fn(&Traced<'_>) -> Vec<Cells<N>>,
+) -> Result<(), WriteError> {
     let mut table = csv::Writer::from_writer(output);
-    table.write_record(
-        names(key(&Run::default(), None)).chain(names(layer_cells(&LayerSummary::default()))),
-    )?;
+    table.write_record(names(key(&Run::default(), None)).chain(names(header)))?;
     for_each_step(runs, |run, traced| {
         let key = key(run, Some(traced));
-        let mut rows = traced.rows().into_iter();
-        rows.try_for_each(|row| {
-            table.write_record(cells(key.clone()).chain(cells(layer_cells(&row))))
-        })
+        let mut rows = rows(traced).into_iter();
+        rows.try_for_each(|row| table.write_record(cells(key.clone()).chain(cells(row))))
     })?;
     Ok(table.flush()?)
 }
@@ -69,7 +104,7 @@ fn for_each_step(
     })
 }
 
-/// The columns that join the two tables. Pass no step to get only the columns' names.
+/// The columns that join the tables. Pass no step to get only the columns' names.
 fn key(run: &Run, traced: Option<&Traced<'_>>) -> Cells<6> {
     let step = traced.map(|traced| &traced.step);
     let start_s = step.map(|step| step.extent().start_ns.as_secs());
@@ -112,7 +147,7 @@ fn step_cells(traced: Option<&Traced<'_>>) -> Cells<16> {
     ]
 }
 
-fn layer_cells(row: &LayerSummary) -> Cells<17> {
+fn layer_cells(row: &LayerSummary) -> Cells<18> {
     [
         ("path", text(Some(&row.path))),
         ("parent", text(row.parent.as_deref())),
@@ -131,7 +166,45 @@ fn layer_cells(row: &LayerSummary) -> Cells<17> {
         ("energy_j", number(row.energy_j)),
         ("self_energy_j", number(row.self_energy_j)),
         ("energy_basis", text(row.energy_basis.map(Basis::name))),
+        ("inferred", row.inferred.to_string()),
     ]
+}
+
+fn operator_cells(path: &str, row: &OperatorSummary) -> Cells<8> {
+    [
+        ("path", text(Some(path))),
+        ("op", text(Some(&row.op))),
+        ("calls", row.calls.to_string()),
+        ("total_ms", row.total_ms().to_string()),
+        ("forward_ms", row.forward_ms.to_string()),
+        ("backward_ms", row.backward_ms.to_string()),
+        ("flops", number(row.flops)),
+        ("bytes", number(row.bytes)),
+    ]
+}
+
+fn shape_cells(op: &str, row: &ShapeSummary) -> Cells<8> {
+    [
+        ("op", text(Some(op))),
+        ("shape", text(row.shape.as_deref())),
+        ("calls", row.calls.to_string()),
+        ("total_ms", (row.forward_ms + row.backward_ms).to_string()),
+        ("forward_ms", row.forward_ms.to_string()),
+        ("backward_ms", row.backward_ms.to_string()),
+        ("flops", number(row.flops)),
+        ("bytes", number(row.bytes)),
+    ]
+}
+
+/// An operator's shapes. Untracked work has none, and gets one row so that the table adds up.
+fn shapes_of(operator: &OperatorSummary) -> Vec<ShapeSummary> {
+    if !operator.shapes.is_empty() {
+        return operator.shapes.clone();
+    }
+    let mut whole = ShapeSummary::default();
+    (whole.calls, whole.flops, whole.bytes) = (operator.calls, operator.flops, operator.bytes);
+    (whole.forward_ms, whole.backward_ms) = (operator.forward_ms, operator.backward_ms);
+    vec![whole]
 }
 
 fn names<const N: usize>(row: Cells<N>) -> impl Iterator<Item = String> {

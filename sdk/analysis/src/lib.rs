@@ -46,4 +46,4 @@ pub use summary::{
     Usage,
 };
 pub use text::{cell, page};
-pub use trace::{LayerCall, Span, Traced, Tracer};
+pub use trace::{LayerCall, OperatorCall, Span, Traced, Tracer};

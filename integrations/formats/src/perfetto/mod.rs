@@ -1,16 +1,16 @@
-//! Writes stored runs as a trace in Chrome's JSON format, which Perfetto opens. Phases, steps and
-//! layers become slices, and sensor readings become counters.
+//! Writes stored runs as a trace in Chrome's JSON format, which Perfetto opens. Phases, steps,
+//! layers and operators become slices, and sensor readings become counters.
 
 mod tracks;
 
 use std::io::{self, Write};
 
-use candle_meter_analysis::{Span, Traced};
+use candle_meter_analysis::{OperatorCall, Span, Traced};
 use candle_meter_record::{Clock, Interval, Nanos, Phase, Record, Sensor, Step, Window};
 use candle_meter_report::{StoredRank, StoredRun, Visit};
 use serde_json::{Value, json};
 
-use self::tracks::{Events, Process, Track};
+use self::tracks::{Events, Process, ThreadId, Track};
 use crate::WriteError;
 
 const GIB: f64 = (1_u64 << 30) as f64;
@@ -75,22 +75,37 @@ impl RankWriter<'_, '_> {
         let (process, step, spans) = (&mut self.process, &traced.step, traced.spans());
         let main_track = self.device_track.unwrap_or(Track::Host);
         let on_host = self.device_track.and(host_extent(step));
-        let clocks: [(_, _, TimeOfSpan); 2] = [
-            (main_track, Some(step.extent()), |span| Some(span.ran)),
-            (Track::Host, on_host, |span| span.host),
+        // Operators are timed only on the run's clock.
+        let calls = traced.operator_calls();
+        let clocks: [(_, _, TimeOfSpan, &[_]); 2] = [
+            (
+                main_track,
+                Some(step.extent()),
+                |span| Some(span.ran),
+                &calls,
+            ),
+            (Track::Host, on_host, |span| span.host, &[]),
         ];
-        for (track, extent, time_of) in clocks {
+        for (track, extent, time_of, calls) in clocks {
             let Some(extent) = extent else { continue };
             let thread = process.reserve_thread(track, extent)?;
             let arguments = step_arguments(traced);
             process.slice(thread, "step", step.group().kind(), extent, arguments)?;
+            // Only a damaged file has a span outside its step.
+            let is_inside = |time: &Interval| time.end_ns <= extent.end_ns;
+            let mut calls = calls.iter().filter(|call| is_inside(&call.ran)).peekable();
             for span in &spans {
-                // Only a damaged file has a span outside its step.
-                if let Some(time) = time_of(span).filter(|time| time.end_ns <= extent.end_ns) {
-                    let arguments = span_arguments(span, step);
-                    process.slice(thread, span.name(), span.part.name(), time, arguments)?;
+                let Some(time) = time_of(span).filter(is_inside) else {
+                    continue;
+                };
+                // Of two slices that start together, a reader takes the first as the parent.
+                while let Some(call) = calls.next_if(|call| call.ran.start_ns < time.start_ns) {
+                    operator(process, thread, call)?;
                 }
+                let arguments = span_arguments(span, step);
+                process.slice(thread, span.name(), span.part.name(), time, arguments)?;
             }
+            calls.try_for_each(|call| operator(process, thread, call))?;
         }
         let loss = step.values.loss.map(|loss| loss.0);
         process.counter(&step.phase, "loss", step.extent().end_ns, loss)
@@ -132,6 +147,15 @@ impl RankWriter<'_, '_> {
     }
 }
 
+fn operator(
+    process: &mut Process<'_, '_>,
+    thread: ThreadId,
+    call: &OperatorCall<'_>,
+) -> io::Result<()> {
+    let arguments = json!({"shape": call.shape, "basis": call.basis});
+    process.slice(thread, call.op, "operator", call.ran, arguments)
+}
+
 fn gib(bytes: u64) -> f64 {
     bytes as f64 / GIB
 }
@@ -171,6 +195,7 @@ fn span_arguments(span: &Span, step: &Step) -> Value {
     json!({
         "apportioned_energy_j": span.joules,
         "kind": call.map(|call| &call.layer.kind),
+        "inferred": call.and_then(|call| call.layer.inferred.then_some(true)),
         "activation_bytes": call.and_then(|call| call.activation_bytes),
         "shape": graph.map(|graph| format!("{}{:?}", graph.dtype, graph.shape)),
     })

@@ -1,5 +1,6 @@
-//! Pairs single steps with their layers and their energy, for the exporters.
+//! Pairs single steps with their layers, their operators and their energy, for the exporters.
 
+mod operators;
 mod spans;
 
 use std::collections::VecDeque;
@@ -7,10 +8,11 @@ use std::sync::Arc;
 
 use candle_meter_record::{Basis, DetailSums, Nanos, Record, RecordSink, Run, Step};
 
+pub use self::operators::OperatorCall;
 pub use self::spans::{LayerCall, Span};
 use crate::energy::{EnergyTracker, StepPower};
 use crate::layer_rows::{self, Layers};
-use crate::{LayerSummary, operator_rows};
+use crate::{LayerSummary, OperatorSummary, operator_rows};
 
 /// A step stops waiting for the sensors once the run has gone on without them for this long, plus
 /// twice the longest window.
@@ -100,17 +102,32 @@ impl Traced<'_> {
         spans::nest(&self.step, self.layers, &self.power)
     }
 
+    /// The operator calls in the step, in order. They are not among its spans, because there are
+    /// too many for a tracing backend.
+    pub fn operator_calls(&self) -> Vec<OperatorCall<'_>> {
+        operators::calls(&self.step)
+    }
+
     /// The layer table of this step alone. Empty if it has no detail.
     pub fn rows(&self) -> Vec<LayerSummary> {
+        self.tables().0
+    }
+
+    /// The operator table of this step alone, with shapes. Empty if it has no operators.
+    pub fn operators(&self) -> Vec<OperatorSummary> {
+        self.tables().1
+    }
+
+    fn tables(&self) -> (Vec<LayerSummary>, Vec<OperatorSummary>) {
         let mut sums = DetailSums::default();
         sums.add_weighted(&self.step, 1);
         if sums.steps == 0 {
-            return Vec::new();
+            return Default::default();
         }
         let mut rows = layer_rows::layers(self.layers, &sums.costs, 1, sums.split_steps);
         rows.extend(layer_rows::reserved(&sums.parts, 1, sums.split_steps > 0));
-        operator_rows::add_to(&mut rows, self.layers, &sums.operators);
+        let operators = operator_rows::add_to(&mut rows, self.layers, &sums.operators);
         self.power.share_among(&mut rows);
-        rows
+        (rows, operators)
     }
 }

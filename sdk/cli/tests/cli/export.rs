@@ -5,6 +5,7 @@ use std::fs;
 use serde_json::{Value, json};
 
 use crate::invented::{ALONE, Rank};
+use crate::report::with_operators;
 use crate::{run, store};
 
 fn export(lines: &str, arguments: &[&str]) -> Result<String, String> {
@@ -78,6 +79,95 @@ fn perfetto_has_each_span_on_the_device_and_on_the_host() {
     );
 }
 
+/// The first step's slices on `track`, each as its name, start and length in milliseconds.
+fn first_step(events: &[Value], track: &str) -> Vec<String> {
+    let thread = events.iter().find(|event| event["args"]["name"] == track);
+    let is_on_it = |event: &&Value| event["ph"] == "X" && event["tid"] == thread.unwrap()["tid"];
+    let slices = events.iter().filter(is_on_it).skip(1);
+    let describe = |slice: &Value| {
+        let [start, length] = ["ts", "dur"].map(|key| slice[key].as_f64().unwrap() / 1e3);
+        format!("{} {start} {length}", slice["name"].as_str().unwrap())
+    };
+    let slices = slices.take_while(|slice| slice["name"] != "step");
+    slices.map(describe).collect()
+}
+
+fn trace_of(lines: &str) -> Vec<Value> {
+    events(&export(lines, &["--to", "perfetto"]).unwrap())
+}
+
+#[test]
+fn perfetto_has_operators_inside_their_layers_on_the_devices_clock() {
+    let events = trace_of(&with_operators(ALONE, "rope"));
+    assert_eq!(
+        first_step(&events, "device"),
+        [
+            "data 1000 100",
+            "forward 1100 200",
+            "block 1100 200",
+            "(untracked) 1100 40",
+            "rope 1140 60",
+            "block.mlp 1200 100",
+            "matmul 1200 50",
+            "gelu_erf 1250 30",
+            "matmul 1280 20",
+            "backward 1300 400",
+            "block 1300 400",
+            "block.mlp 1300 300",
+            "matmul 1300 50",
+            "gelu_erf 1350 100",
+            "matmul 1450 150",
+            "rope 1600 100",
+        ]
+    );
+    assert_eq!(
+        first_step(&events, "host"),
+        first_step(&trace_of(&ALONE.lines()), "host")
+    );
+
+    let arguments = |name: &str, index: usize| {
+        let mut named = events.iter().filter(|event| event["name"] == name);
+        named.nth(index).unwrap()["args"].clone()
+    };
+    assert_eq!(
+        arguments("matmul", 0),
+        json!({"shape": "f32 8x4, 4x32 -> 8x32", "basis": "apportioned"})
+    );
+    assert_eq!(
+        arguments("matmul", 2),
+        json!({"shape": "f32 8x32, 32x4 -> 8x4", "basis": "measured"})
+    );
+    assert_eq!(arguments("(untracked)", 0), json!({"basis": "apportioned"}));
+    assert_eq!(arguments("block.mlp", 0)["inferred"], true);
+    assert_eq!(arguments("block", 0).get("inferred"), None);
+}
+
+#[test]
+fn perfetto_keeps_a_damaged_files_operators_inside_their_layers() {
+    // Outside a pass, of no known shape, too long, with no room, out of order, and in no segment.
+    let spans = json!([
+        [0, 1, 5],
+        [1, 99, 40_000_000],
+        [1, 1, u64::MAX],
+        [1, 1, 5],
+        [3, 2, 50_000_000],
+        [2, 2, 5],
+        [99, 1, 5]
+    ]);
+    let mut lines = String::new();
+    for line in with_operators(ALONE, "rope").lines() {
+        let mut record: Value = line.parse().unwrap();
+        if let Some(stored) = record.pointer_mut("/step/operators/spans") {
+            stored.clone_from(&spans);
+        }
+        lines += &format!("{record}\n");
+    }
+    let mut slices = first_step(&trace_of(&lines), "device");
+    let layers = first_step(&trace_of(&ALONE.lines()), "device");
+    slices.retain(|slice| !layers.contains(slice));
+    assert_eq!(slices, ["gelu_erf 1140 60", "matmul 1300 50"]);
+}
+
 #[test]
 fn perfetto_has_a_process_for_each_rank_on_one_clock() {
     let folder = tempfile::tempdir().unwrap();
@@ -112,7 +202,7 @@ fn perfetto_has_a_process_for_each_rank_on_one_clock() {
 }
 
 #[test]
-fn csv_writes_both_tables_into_a_folder() {
+fn csv_writes_steps_and_layers_into_a_folder() {
     let folder = tempfile::tempdir().unwrap();
     ALONE.store(folder.path());
     run(
@@ -139,6 +229,58 @@ fn csv_writes_both_tables_into_a_folder() {
             Ok(written)
         );
     }
+}
+
+#[test]
+fn csv_has_each_steps_operators_by_layer_and_by_shape() {
+    let (folder, lines) = (tempfile::tempdir().unwrap(), with_operators(ALONE, "rope"));
+    store(folder.path(), "run", &lines);
+    run(
+        folder.path(),
+        "export",
+        &["run", "--to", "csv", "-o", "tables"],
+    )
+    .unwrap();
+    let read = |table: &str| {
+        fs::read_to_string(folder.path().join(format!("tables/{table}.csv"))).unwrap()
+    };
+    let by_layer = [
+        "block,rope,1,160,60,100,,",
+        "block,(untracked),1,40,40,0,,",
+        "block.mlp,matmul,2,270,70,200,27000000000000,6000000000",
+        "block.mlp,gelu_erf,1,130,30,100,3000000000,195000000000",
+    ];
+    let by_shape = [
+        r#"matmul,"f32 8x4, 4x32 -> 8x32",1,200,50,150,18000000000000,3000000000"#,
+        r#"matmul,"f32 8x32, 32x4 -> 8x4",1,70,20,50,9000000000000,3000000000"#,
+        "rope,f32 8x4,1,160,60,100,,",
+        "gelu_erf,f32 8x32,1,130,30,100,3000000000,195000000000",
+        "(untracked),,1,40,40,0,,",
+    ];
+    for (table, names, rows) in [
+        ("operators", "path,op", &by_layer[..]),
+        ("shapes", "op,shape", &by_shape),
+    ] {
+        let header = format!(
+            "run,rank,phase,step,step_kind,start_s,{names},calls,total_ms,forward_ms,backward_ms,flops,bytes\n"
+        );
+        let mut expected = header.clone();
+        for step in 0..4 {
+            for row in rows {
+                expected += &format!("made-up-7,0,train,{step},training,{},{row}\n", step + 1);
+            }
+        }
+        assert_eq!(read(table), expected);
+        let arguments = ["--to", "csv", "--table", table];
+        assert_eq!(export(&lines, &arguments), Ok(expected));
+        assert_eq!(export(&ALONE.lines(), &arguments), Ok(header));
+    }
+    let is_inferred = |row: &str| row.ends_with(",true");
+    assert!(
+        read("layers")
+            .lines()
+            .all(|row| is_inferred(row) == row.contains(",block.mlp,"))
+    );
 }
 
 #[test]

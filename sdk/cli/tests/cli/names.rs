@@ -1,5 +1,7 @@
 //! Names that would be markup, formulas or terminal commands, in everything that is printed.
 
+use crate::invented::ALONE;
+use crate::report::with_operators;
 use crate::{run, store};
 
 const RUN: &str = include_str!("../../../../tests/released/0.1/every-record.jsonl");
@@ -20,6 +22,10 @@ fn outputs(commands: &[&str]) -> Vec<String> {
         })
     });
     store(folder.path(), "run", renamed);
+    // Here only a custom operation and its shape have such a name. A table shows just its end.
+    let custom = with_operators(ALONE, "rope").replace("rope", &format!("{NAME}src=x"));
+    let custom = custom.replace("\"f32 8x4\"", &format!("\"{NAME}\""));
+    store(folder.path(), "custom", custom);
     let output = |command: &&str| {
         let words: Vec<_> = command.split(' ').collect();
         let output = run(folder.path(), words[0], &words[1..]).unwrap();
@@ -37,6 +43,8 @@ fn they_drive_no_terminal() {
     for text in outputs(&[
         "report run",
         "report run run",
+        "report custom",
+        "report custom custom",
         "cost run",
         "predict run",
         "plan run --memory 70%",
@@ -52,7 +60,12 @@ fn they_drive_no_terminal() {
 
 #[test]
 fn they_are_no_markup() {
-    for page in outputs(&["report run --format md", "report run run --format md"]) {
+    for page in outputs(&[
+        "report run --format md",
+        "report run run --format md",
+        "report custom --format md",
+        "report custom custom --format md",
+    ]) {
         assert!(
             ["<img", "](b)", "\n# =", "|]]"]
                 .iter()
@@ -60,7 +73,9 @@ fn they_are_no_markup() {
             "{page}"
         );
     }
-    assert!(!outputs(&["report run --format html"])[0].contains("<img"));
+    for page in outputs(&["report run --format html", "report custom --format html"]) {
+        assert!(!page.contains("<img"));
+    }
 }
 
 #[test]
@@ -68,6 +83,8 @@ fn they_are_no_formulas() {
     for table in outputs(&[
         "export run --to csv --table steps",
         "export run --to csv --table layers",
+        "export custom --to csv --table operators",
+        "export custom --to csv --table shapes",
         "export run --to codecarbon",
     ]) {
         let mut reader = csv::ReaderBuilder::new();

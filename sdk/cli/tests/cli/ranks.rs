@@ -6,7 +6,8 @@ use serde_json::{Value, json};
 use tempfile::TempDir;
 
 use crate::invented::{ALONE, Rank};
-use crate::report;
+use crate::report::{section, with_operators};
+use crate::{report, run};
 
 fn stored(ranks: &[Rank]) -> TempDir {
     let folder = tempfile::tempdir().unwrap();
@@ -181,5 +182,37 @@ fn the_straggler_is_named_even_though_the_others_wait_inside_a_layer() {
             (&job["straggler"], &job["slow_layers"]),
             (&straggler, &layers)
         );
+    }
+}
+
+#[test]
+fn a_jobs_operators_are_its_first_ranks_and_the_tables_have_every_ranks() {
+    let folder = tempfile::tempdir().unwrap();
+    for (rank, mlp_ms) in [(0, 100), (1, 400)] {
+        let lines = with_operators(
+            Rank {
+                rank,
+                ranks: 2,
+                mlp_ms,
+                ..ALONE
+            },
+            "rope",
+        );
+        fs::write(folder.path().join(format!("rank-{rank}.jsonl")), lines).unwrap();
+    }
+    let [job, first, second] = [".", "rank-0.jsonl", "rank-1.jsonl"]
+        .map(|run| section(&report(folder.path(), &[run]).unwrap(), "Operators"));
+    assert_eq!(job, first);
+    assert!(job[1].starts_with("matmul") && second[1].starts_with("gelu_erf"));
+
+    let table = run(
+        folder.path(),
+        "export",
+        &[".", "--to", "csv", "--table", "operators"],
+    )
+    .unwrap();
+    for (rank, total_ms) in [(0, 130), (1, 430)] {
+        let row = format!("\nmade-up-7,{rank},train,0,training,1,block.mlp,gelu_erf,1,{total_ms},");
+        assert!(table.contains(&row), "{table}");
     }
 }

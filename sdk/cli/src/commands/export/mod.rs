@@ -41,7 +41,7 @@ pub(crate) struct Export {
 enum Target {
     /// A trace for ui.perfetto.dev, with host and device tracks and power counters
     Perfetto,
-    /// A CSV table of steps. If --output is a folder, both steps.csv and layers.csv
+    /// A CSV table of steps. If --output is a folder, steps.csv, layers.csv, operators.csv and shapes.csv
     Csv,
     /// Traces and metrics, sent to an OpenTelemetry collector
     Otlp,
@@ -57,6 +57,21 @@ enum Table {
     Steps,
     /// A row for each layer of each detailed step
     Layers,
+    /// A row for each operator in each layer of each detailed step
+    Operators,
+    /// A row for each shape of each operator of each detailed step
+    Shapes,
+}
+
+impl Table {
+    fn file_name(self) -> &'static str {
+        match self {
+            Self::Steps => "steps.csv",
+            Self::Layers => "layers.csv",
+            Self::Operators => "operators.csv",
+            Self::Shapes => "shapes.csv",
+        }
+    }
 }
 
 impl Export {
@@ -92,6 +107,8 @@ fn csv(runs: &[StoredRun], table: Option<Table>, path: Option<&Path>) -> Result<
     let write = |table, file: Option<&Path>| match table {
         Table::Steps => output::write(file, |writer| tables::steps(runs, writer)),
         Table::Layers => output::write(file, |writer| tables::layers(runs, writer)),
+        Table::Operators => output::write(file, |writer| tables::operators(runs, writer)),
+        Table::Shapes => output::write(file, |writer| tables::shapes(runs, writer)),
     };
     let is_a_folder = |path: &&Path| {
         let name = path.to_string_lossy().to_lowercase();
@@ -100,16 +117,16 @@ fn csv(runs: &[StoredRun], table: Option<Table>, path: Option<&Path>) -> Result<
     };
     let Some(folder) = path.filter(is_a_folder) else {
         if table.is_none() {
-            log!("note: this is the table of steps. For the layers, give --table layers");
+            log!(
+                "note: this is the table of steps. For another, give --table layers, operators or shapes"
+            );
         }
         return write(table.unwrap_or(Table::Steps), path);
     };
     std::fs::create_dir_all(folder).map_err(|error| Error::Write(folder.into(), error))?;
-    let steps = || write(Table::Steps, Some(&folder.join("steps.csv")));
-    let layers = || write(Table::Layers, Some(&folder.join("layers.csv")));
-    match table {
-        Some(Table::Steps) => steps(),
-        Some(Table::Layers) => layers(),
-        None => steps().and_then(|()| layers()),
-    }
+    let chosen = match &table {
+        Some(table) => std::slice::from_ref(table),
+        None => Table::value_variants(),
+    };
+    (chosen.iter()).try_for_each(|&table| write(table, Some(&folder.join(table.file_name()))))
 }
