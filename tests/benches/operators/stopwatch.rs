@@ -9,7 +9,7 @@ use candle_core::{CpuStorage, CustomOp2, DType, Device, Layout, Result, Shape, T
 use candle_meter_tests::judge;
 use candle_nn::{Init, VarBuilder, VarMap};
 
-const TIME: Duration = Duration::from_secs(12);
+const TIME: Duration = Duration::from_secs(20);
 
 thread_local! {
     static LAPS: RefCell<Vec<Instant>> = const { RefCell::new(Vec::new()) };
@@ -20,8 +20,8 @@ struct Watch {
     vb: VarBuilder<'static>,
     is_running: bool,
     names: HashMap<TensorId, &'static str>,
-    /// Each operator's seconds, forward and backward.
-    seconds: BTreeMap<&'static str, [f64; 2]>,
+    /// Each operator's seconds, forward and backward, and forward in the metered steps.
+    seconds: BTreeMap<&'static str, [f64; 3]>,
 }
 
 /// Times one method of `Tensor`, whose name must be its operator's unless another is given.
@@ -40,13 +40,13 @@ impl Watch {
         name: &'static str,
         call: impl FnOnce() -> Result<Tensor>,
     ) -> Result<Tensor> {
-        if !self.is_running {
-            return call();
-        }
         let start = Instant::now();
         let result = call()?;
-        self.seconds.entry(name).or_default()[0] += start.elapsed().as_secs_f64();
-        self.names.insert(result.id(), name);
+        self.seconds.entry(name).or_default()[if self.is_running { 0 } else { 2 }] +=
+            start.elapsed().as_secs_f64();
+        if self.is_running {
+            self.names.insert(result.id(), name);
+        }
         Ok(result)
     }
 
@@ -229,14 +229,17 @@ pub(crate) fn run(scratch: &Path) -> anyhow::Result<()> {
             "\n{name}, {} steps: the error of each share over 5%",
             steps.steps
         );
-        for (pass, direction) in ["forward", "backward"].into_iter().enumerate() {
+        for (pass, direction) in ["forward", "backward", "forward, same steps"]
+            .into_iter()
+            .enumerate()
+        {
             let whole_s: f64 = watch.seconds.values().map(|seconds| seconds[pass]).sum();
-            let whole_ms = [steps.breakdown_ms.forward, steps.breakdown_ms.backward][pass];
+            let whole_ms = [steps.breakdown_ms.forward, steps.breakdown_ms.backward][pass % 2];
             for (op, seconds) in &watch.seconds {
                 let truth = 100.0 * seconds[pass] / whole_s;
                 let found = steps
                     .operator(op)
-                    .map(|row| [row.forward_ms, row.backward_ms][pass]);
+                    .map(|row| [row.forward_ms, row.backward_ms][pass % 2]);
                 let found = found
                     .zip(whole_ms)
                     .map_or(f64::NAN, |(ms, whole)| 100.0 * ms / whole);

@@ -17,7 +17,7 @@ use candle_meter_predict::{
     TimeModels,
 };
 use candle_meter_prices::{PriceSettings, Prices};
-use candle_meter_report::{CostReport, StoredRun, compare, html};
+use candle_meter_report::{CostReport, StoredRun, compare, compare_for_json, html};
 use candle_meter_trials::Trial;
 use candle_meter_trials::gate::{self, Baseline, Rules, formats};
 use serde::Serialize;
@@ -82,10 +82,13 @@ pub(crate) fn run(path: &Path) -> Outcome {
     show_both(&summary);
     show_markup(page(&summary).markdown());
     show(compare([&summary, &STORED.summary()]));
+    serde_json::to_writer(io::sink(), &compare_for_json([&STORED.summary(), &summary]))?;
     assert!(!html(&runs)?.contains("<img"));
     perfetto::write(&runs, &mut io::sink())?;
     tables::steps(&runs, &mut io::sink())?;
     tables::layers(&runs, &mut io::sink())?;
+    tables::operators(&runs, &mut io::sink())?;
+    tables::shapes(&runs, &mut io::sink())?;
     optimum::table(
         &summary.inference.iter().collect::<Vec<_>>(),
         &mut io::sink(),

@@ -91,7 +91,9 @@ pub fn duration(seconds: f64) -> String {
 /// A value with three digits and a metric prefix. It takes at most seven columns with a one-letter
 /// unit.
 pub fn metric(value: Option<f64>, unit: &str) -> String {
-    const PREFIXES: [(f64, &str); 7] = [
+    const PREFIXES: [(f64, &str); 9] = [
+        (1e15, "P"),
+        (1e12, "T"),
         (1e9, "G"),
         (1e6, "M"),
         (1e3, "k"),

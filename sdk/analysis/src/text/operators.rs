@@ -63,23 +63,13 @@ fn rate(row: &OperatorSummary, limits: DeviceLimits) -> [String; 2] {
         false => (bytes, "B/s", limits.bytes_per_s),
     };
     let share = cell::share(rate.unwrap_or(f64::NAN), limit.unwrap_or(f64::NAN));
-    [large_metric(rate, unit), share]
-}
-
-/// A GPU's rates go beyond the prefixes of [`cell::metric`].
-fn large_metric(value: Option<f64>, unit: &str) -> String {
-    let (scale, prefix) = match value {
-        Some(0.9995e12..0.9995e15) => (1e12, "T"),
-        Some(0.9995e15..0.9995e18) => (1e15, "P"),
-        _ => (1.0, ""),
-    };
-    cell::metric(value.map(|value| value / scale), &format!("{prefix}{unit}"))
+    [cell::metric(rate, unit), share]
 }
 
 fn describe(limits: DeviceLimits) -> Option<String> {
     let rates = [(limits.flops_per_s, "FLOP/s"), (limits.bytes_per_s, "B/s")];
     let known = rates.into_iter().filter(|(rate, _)| rate.is_some());
-    let rates: Vec<_> = known.map(|(rate, unit)| large_metric(rate, unit)).collect();
+    let rates: Vec<_> = known.map(|(rate, unit)| cell::metric(rate, unit)).collect();
     let source = match limits.basis {
         Basis::Measured => "measured",
         _ => "specified",

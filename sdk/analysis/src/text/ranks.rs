@@ -17,7 +17,7 @@ pub(super) fn scope(summary: &Summary) -> Option<String> {
     Some(match job.ranks.len() {
         1 => format!("Only rank {first} of {size}{id}. A report on the run's folder merges them."),
         _ => format!(
-            "{size} ranks{id}. Steps, layers and phases are rank {first}'s, and energy is the job's."
+            "{size} ranks{id}. Steps, layers, operators and phases are rank {first}'s, and energy is the job's."
         ),
     })
 }

@@ -115,7 +115,7 @@ fn cost(activity: Activity, slice: &Slice, graph: &StepGraph<'_>) -> OperatorCos
     }
 }
 
-/// Such as `f32 8x64, 64x16 -> 8x16`, or `f32 8x16` if the inputs have the result's shape.
+/// Such as `f32 8x64, 64x16 -> 8x16`, or `f32 8x16` for a function of each element.
 fn describe(graph: &StepGraph<'_>, index: usize) -> String {
     let dims = |node: usize| match graph.dims(node) {
         [] => "scalar".to_owned(),
@@ -125,9 +125,10 @@ fn describe(graph: &StepGraph<'_>, index: usize) -> String {
         graph.inputs(index),
         graph.nodes[index].dtype.as_str().to_owned(),
     );
-    if inputs
-        .iter()
-        .any(|&input| graph.dims(input) != graph.dims(index))
+    if graph.nodes[index].op.is_product()
+        || inputs
+            .iter()
+            .any(|&input| graph.dims(input) != graph.dims(index))
     {
         let shown: Vec<_> = inputs.iter().copied().take(MAX_INPUTS).map(dims).collect();
         let more = if inputs.len() > MAX_INPUTS {
