@@ -143,7 +143,22 @@ class Rank:
                 }
                 for layer, (depth, forward, backward) in enumerate(owns)
             ]
+            step["operators"] = {"sums": self.operator_sums()}
         return step
+
+    def operator_sums(self):
+        times = [
+            (0, "(untracked)", 0, 20),
+            (1, "matmul", 60, 50),
+            (1, "add", 40, 30),
+            (2, "matmul", self.mlp_ms - 20, 200),
+            (2, "my-op", 20, 100),
+        ]
+        by_layer = [
+            [[layer, name], [1, forward * MS, backward * MS, 0, 0]]
+            for layer, name, forward, backward in times
+        ]
+        return {"steps": 1, "by_layer": by_layer, "by_shape": []}
 
     def window(self, second, trouble):
         state = {

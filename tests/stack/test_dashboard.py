@@ -29,6 +29,7 @@ ALERTS = {
 TROUBLES = set().union(*ALERTS.values())
 HOURS, GRAMS_PER_WH = SECONDS / 3600, 1.5 * 0.240
 LAYERS = {"block.mlp": 0.45, "block": 0.18, "(unowned)": 0.02}
+OPERATORS = {"matmul": 0.44, "my-op": 0.12, "add": 0.07, "(untracked)": 0.02}
 
 
 def each(names, value):
@@ -70,6 +71,8 @@ EXPECTED = {
     "Step time": {"mean": 1, "95th percentile": 0.9875},
     "Costliest layers": LAYERS,
     "Costliest layers over time": LAYERS,
+    "Costliest operators": OPERATORS,
+    "Costliest operators over time": OPERATORS,
     "Loss by phase": {"train": 3, "validation": 9},
     "Throughput": {"samples/s": 24, "tokens/s": 768},
     "Recorded values": {"rate": 0.5},

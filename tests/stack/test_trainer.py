@@ -120,6 +120,20 @@ class Trainer(unittest.TestCase):
                 stored = store.number(f"sum(last_over_time({series}[1h]))")
                 self.assertAlmostEqual(stored / expected, 1, 9, f"{series} in {name}")
 
+    def check_operators(self, training):
+        """A training step's operators add up to its layers, in a bounded number of series."""
+        of_run = f'candle_meter_run="{training.run}", candle_meter_step_kind="training"'
+        operators = f"candle_meter_operator_time_seconds_total{{{of_run}}}"
+        layers = f"candle_meter_layer_time_seconds_total{{{of_run}}}"
+        for name, store in stack().stores.items():
+            whole, parts = (
+                store.number(f"sum(last_over_time({series}[1h]))")
+                for series in [layers, operators]
+            )
+            self.assertAlmostEqual(parts / whole, 1, 6, name)
+            count = store.number(f"count(last_over_time({operators}[1h]))")
+            self.assertTrue(2 * 10 < count <= 2 * 33, count)
+
     def test_a_live_run_arrives_whole_over_each_protocol(self):
         for protocol in PROTOCOLS:
             with self.subTest(protocol):
@@ -132,6 +146,7 @@ class Trainer(unittest.TestCase):
                 self.assertEqual(training.warnings(), [])
                 self.check_traces(training)
                 self.check_totals(training)
+                self.check_operators(training)
 
                 _, root, spans = self.traces(training)[5]
                 links = [(to.trace_id.hex(), to.span_id.hex()) for to in root.links]
@@ -155,6 +170,7 @@ class Trainer(unittest.TestCase):
                 )
                 self.check_traces(training)
                 self.check_totals(training)
+                self.check_operators(training)
 
     def test_the_export_resumes_when_the_collector_is_back(self):
         for protocol in PROTOCOLS:

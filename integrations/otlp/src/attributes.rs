@@ -11,7 +11,11 @@ pub(crate) const PHASE: &str = "candle_meter.phase";
 pub(crate) const STEP_KIND: &str = "candle_meter.step.kind";
 pub(crate) const PART: &str = "candle_meter.part";
 pub(crate) const LAYER: &str = "candle_meter.layer";
+pub(crate) const OPERATOR: &str = "candle_meter.operator";
 pub(crate) const BASIS: &str = "candle_meter.basis";
+
+/// Stands for all names beyond a limit.
+const OVERFLOW_NAME: &str = "(more)";
 
 pub(crate) fn scope() -> InstrumentationScope {
     InstrumentationScope::builder("candle-meter")
@@ -22,6 +26,13 @@ pub(crate) fn scope() -> InstrumentationScope {
 /// A text attribute. The value is reference-counted, so cloning it copies no text.
 pub(crate) fn text(key: &'static str, value: &str) -> KeyValue {
     KeyValue::new(key, Arc::<str>::from(value))
+}
+
+/// A name that the program chose, or `None` for one that gets no series of its own.
+pub(crate) fn name(key: &'static str, name: Option<Arc<str>>) -> KeyValue {
+    name.map_or(KeyValue::new(key, OVERFLOW_NAME), |name| {
+        KeyValue::new(key, name)
+    })
 }
 
 pub(crate) fn count(key: &'static str, value: impl TryInto<i64>) -> KeyValue {

@@ -52,6 +52,8 @@ fn the_last_export_has_the_summarys_totals() {
             ),
             ("candle_meter.step.time", 5.0 * 0.015),
             ("candle_meter.layer.time", 5.0 * 0.014),
+            ("candle_meter.operator.time", 5.0 * 0.014),
+            ("candle_meter.operator.steps", 5.0),
             ("candle_meter.samples", 10.0),
             ("candle_meter.loss", 1.5),
             ("candle_meter.run.steps_done", 5.0),
@@ -59,6 +61,15 @@ fn the_last_export_has_the_summarys_totals() {
         ] {
             assert_close(total(&seen, name), truth, 1e-9);
         }
+        let by_operator = series(&seen, "candle_meter.operator.time", "operator");
+        let of_hook = by_operator.iter().filter(|(name, _)| name == "hook");
+        let hook_ms = summary.training.operator("hook").unwrap().total_ms();
+        assert!(hook_ms >= 9.0);
+        assert_close(
+            Some(of_hook.map(|(_, seconds)| seconds).sum()),
+            5e-3 * hook_ms,
+            1e-6,
+        );
     });
 }
 

@@ -67,6 +67,8 @@ instruments! {
     DETAILED_STEPS: Counter "candle_meter.step.detailed" "" "Steps that the layers' times cover",
     SLOW_STEPS: Counter "candle_meter.step.slow" "" "Steps that were unusually slow",
     LAYER_TIME: Counter "candle_meter.layer.time" "s" "A layer's own time in detailed steps",
+    OPERATOR_STEPS: Counter "candle_meter.operator.steps" "" "Steps that the operators' times cover",
+    OPERATOR_TIME: Counter "candle_meter.operator.time" "s" "An operator's time in detailed steps",
     SAMPLES: Counter "candle_meter.samples" "" "Samples processed",
     TOKENS: Counter "candle_meter.tokens" "" "Tokens processed",
     LOSS: Gauge "candle_meter.loss" "" "The latest finite loss",

@@ -4,6 +4,7 @@
 mod delta;
 mod hardware;
 mod instruments;
+mod operators;
 mod schedule;
 mod steps;
 mod store;

@@ -4,20 +4,21 @@
 use std::sync::Arc;
 
 use candle_meter_record::{
-    AggregatedDetail, Layer, LayerId, Nanos, Number, Part, Step, StepGroup, Times, UNOWNED_PATH,
+    AggregatedDetail, Layer, LayerId, Nanos, Number, OperatorSums, Part, Step, StepGroup, Times,
+    UNOWNED_PATH,
 };
 use opentelemetry::KeyValue;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::instruments::*;
+use super::operators::OperatorMetrics;
 use super::store::Store;
-use crate::attributes::{LAYER, PART, PHASE, STEP_KIND};
+use crate::attributes::{self, LAYER, PART, PHASE, STEP_KIND};
 
 const MAX_PHASES: usize = 16;
 const MAX_VALUES: usize = 32;
 /// Each layer has up to three series, and opentelemetry's SDK keeps 2,000 series per instrument.
 const MAX_LAYERS: usize = 600;
-const OVERFLOW_NAME: &str = "(more)";
 
 /// The first names that were seen, up to a limit.
 #[derive(Default)]
@@ -33,18 +34,13 @@ impl BoundedNames {
     }
 }
 
-fn name_attribute(key: &'static str, name: Option<Arc<str>>) -> KeyValue {
-    name.map_or(KeyValue::new(key, OVERFLOW_NAME), |name| {
-        KeyValue::new(key, name)
-    })
-}
-
 #[derive(Default)]
 pub(super) struct StepMetrics {
     phases: BoundedNames,
     values: BoundedNames,
     layer_names: BoundedNames,
     paths: FxHashMap<LayerId, String>,
+    operators: OperatorMetrics,
 }
 
 impl StepMetrics {
@@ -53,7 +49,7 @@ impl StepMetrics {
     }
 
     pub(super) fn add(&mut self, step: &Step, store: &mut Store) {
-        let phase = name_attribute(PHASE, self.phases.intern(&step.phase, MAX_PHASES));
+        let phase = attributes::name(PHASE, self.phases.intern(&step.phase, MAX_PHASES));
         let kind = KeyValue::new(STEP_KIND, step.group().kind());
         let of_step = [phase.clone(), kind.clone()];
         store.record(STEP_DURATION, &of_step, step.parts.total().as_secs());
@@ -78,7 +74,8 @@ impl StepMetrics {
         // A step that was detailed only because it followed a slow one would bias the means.
         if !step.calls.is_empty() && step.detail_weight != Some(0) {
             let times = step.calls.iter().map(|call| (call.layer, call.own));
-            self.add_detail(&step.group(), 1, times, store);
+            let operators = step.operators.as_ref().map(|all| (&all.sums, 1.0));
+            self.add_detail(&step.group(), 1, times, operators, store);
         }
     }
 
@@ -94,14 +91,17 @@ impl StepMetrics {
             };
             (layer, own)
         });
-        self.add_detail(sort, steps, times, store);
+        let operators = (&sums.operators, steps as f64 / sums.steps.max(1) as f64);
+        self.add_detail(sort, steps, times, Some(operators), store);
     }
 
+    /// The `operators` come with the factor that removes their steps' weights.
     fn add_detail(
         &mut self,
         group: &StepGroup,
         steps: u64,
         times: impl Iterator<Item = (LayerId, Times)>,
+        operators: Option<(&OperatorSums, f64)>,
         store: &mut Store,
     ) {
         if group.warmup {
@@ -109,10 +109,13 @@ impl StepMetrics {
         }
         let kind = KeyValue::new(STEP_KIND, group.kind());
         store.record(DETAILED_STEPS, std::slice::from_ref(&kind), steps as f64);
+        if let Some((sums, weight)) = operators {
+            self.operators.add(&kind, sums, weight, store);
+        }
         for (layer, own) in times {
             let path = self.paths.get(&layer).map_or(UNOWNED_PATH, |path| path);
             let mut attributes = [
-                name_attribute(LAYER, self.layer_names.intern(path, MAX_LAYERS)),
+                attributes::name(LAYER, self.layer_names.intern(path, MAX_LAYERS)),
                 kind.clone(),
                 KeyValue::new(PART, Part::Forward.name()),
             ];
