@@ -13,6 +13,7 @@ mod export;
 mod faults;
 mod fetches;
 mod findings;
+mod gate;
 mod gradients;
 #[cfg(feature = "hub")]
 mod hub;

@@ -14,6 +14,13 @@ pub(crate) fn mean(values: impl ExactSizeIterator<Item = f64>) -> f64 {
     values.sum::<f64>() / count
 }
 
+/// The standard error of the mean of at least two values.
+pub(crate) fn standard_error(values: &[f64]) -> f64 {
+    let (count, mean) = (values.len() as f64, mean(values.iter().copied()));
+    let squares = values.iter().map(|value| (value - mean).powi(2));
+    (squares.sum::<f64>() / (count - 1.0) / count).sqrt()
+}
+
 pub(crate) fn median(values: impl Iterator<Item = f64>) -> Option<f64> {
     quantile(values.collect(), 0.5)
 }

@@ -2,6 +2,8 @@
 
 #![cfg(unix)]
 
+mod operators;
+
 use std::fs;
 use std::process::Command;
 

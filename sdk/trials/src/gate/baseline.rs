@@ -1,28 +1,23 @@
 //! The baseline: each layer's parameters, activation bytes and graph nodes, in a small file that is
 //! committed with the code. These counts have no noise, so one trial is enough to check them.
 
+use std::collections::HashMap;
 use std::path::Path;
 use std::{fs, io};
 
 use candle_meter_record::files;
 use serde::{Deserialize, Serialize};
 
-use super::matching::{BASE, HEAD, Matching};
-use super::outcome::{Change, Measure, Outcome, STEP_PATH};
+use super::counts;
+use super::matching::Matching;
+use super::outcome::Outcome;
 use super::rules::Rules;
 use crate::text_file::read_text;
-use crate::trial::{Row, UNOWNED};
+use crate::trial::{Row, UNOWNED, marked_rows};
 use crate::{Error, Trial};
 
 const FORMAT: &str = "candle-meter baseline";
 const FORMAT_VERSION: u32 = 1;
-
-type Count = fn(&Row) -> f64;
-const COUNTS: [(Measure, Count); 3] = [
-    (Measure::Parameters, |row| row.parameters as f64),
-    (Measure::ActivationBytes, |row| row.activation_bytes as f64),
-    (Measure::Nodes, |row| row.nodes as f64),
-];
 
 /// Each layer's counts in the first training step.
 #[derive(Debug, PartialEq, Serialize, Deserialize)]
@@ -44,11 +39,7 @@ struct Header {
 impl Baseline {
     /// Takes the counts of a trial.
     pub fn of(trial: &Trial) -> Result<Self, Error> {
-        if trial.rows.iter().all(|row| row.nodes == 0) {
-            return Err(Error::unusable_run(
-                "the run recorded no graph: its backward pass must go through `Metered` or `candle_meter::backward`",
-            ));
-        }
+        require_graph(trial)?;
         let [samples, tokens] = trial.step_size;
         let header = Header {
             format: FORMAT.into(),
@@ -104,73 +95,61 @@ impl Baseline {
     /// Compares a trial's counts with these. More bytes or nodes are a regression, and so are fewer
     /// parameters. A count that has only moved to another layer is not.
     pub(super) fn compare(&self, trial: &Trial, rules: &Rules) -> Result<Outcome, Error> {
-        let (base, head) = (&self.layers, &Self::of(trial)?.layers);
-        let head_rules = &rules.for_rows(&trial.rows)[UNOWNED..];
-        let matching = Matching::new(base, head, false);
-        let mut outcome = matching.to_outcome(|_, _| None);
-        let (removed, mut added) = (matching.unmatched(BASE), matching.unmatched(HEAD));
-        let in_added_children = parameters_in_added_children(trial, &added);
-        added.retain(|&index| !head_rules[index].is_ignored());
-
-        for (measure, count) in COUNTS {
-            let own_change = |row: &Row, before: f64| Change {
-                own: true,
-                ..Change::exact(&row.path, measure, before, count(row))
-            };
-            // A layer that is no longer instrumented leaves its counts to its parent.
-            let mut released: f64 = removed.iter().map(|&index| count(&base[index])).sum();
-            let mut decrease = 0.0;
-            for (base_row, index) in matching.matched() {
-                if head_rules[index].is_ignored() {
-                    continue;
-                }
-                let change = own_change(&head[index], count(base_row));
-                let increase = change.increase();
-                let (worsening, has_only_moved) = match measure {
-                    Measure::Parameters => (-change.change, -increase <= in_added_children[index]),
-                    _ => (change.change, increase <= released),
-                };
-                decrease += (-increase).max(0.0);
-                if worsening < -head_rules[index].count_threshold() {
-                    outcome.improvements.push(change);
-                } else if has_only_moved {
-                    released -= increase.max(0.0);
-                } else if worsening > head_rules[index].count_threshold() {
-                    outcome.regressions.push(change);
-                }
-            }
-
-            // Added layers are new work, and not just newly instrumented, if they have more than
-            // the other layers lost.
-            let [base_total, head_total]: [f64; 2] =
-                [base, head].map(|rows| rows.iter().map(count).sum());
-            let added_total: f64 = added.iter().map(|&index| count(&head[index])).sum();
-            let excess = added_total - released - decrease;
-            for &index in &added {
-                let is_over = excess > head_rules[index].count_threshold() * base_total;
-                if measure != Measure::Parameters && is_over && count(&head[index]) > 0.0 {
-                    outcome.regressions.push(own_change(&head[index], 0.0));
-                }
-            }
-            let total = Change::exact(STEP_PATH, measure, base_total, head_total);
-            outcome.measurements.push(total);
+        require_graph(trial)?;
+        let stored = self.to_trial();
+        let is_comparable = stored.infers_like(trial);
+        let [base, head] = [&stored, trial].map(|side| side.keeping_inferred(|_| is_comparable));
+        let mut matching = Matching::new(&base.rows, &head.rows, false);
+        if !stored.has_operators() {
+            let inferred = (trial.rows.iter().zip(marked_rows(&trial.rows)))
+                .filter(|(row, _)| row.is_inferred())
+                .map(|(row, marked)| (&*row.path, &*trial.rows[marked].path));
+            matching.match_outer_layers(&inferred.collect());
         }
-        outcome.note_step_sizes([self.samples, self.tokens], trial.step_size);
-        if base != head {
+
+        let mut outcome = counts::compare(&matching, rules);
+        outcome.note_step_sizes(stored.step_size, trial.step_size);
+        if base.rows.len() + head.rows.len() < stored.rows.len() + trial.rows.len() {
+            outcome.note_merged_layers();
+        }
+        let has_operators = stored.has_operators() && trial.has_operators();
+        let is_same = |(base, head): (&Row, &Row)| {
+            (base.identity(), base.nodes, base.activation_bytes)
+                == (head.identity(), head.nodes, head.activation_bytes)
+                && (!has_operators || base.nodes_by_operator == head.nodes_by_operator)
+        };
+        if base.rows.len() != head.rows.len() || !base.rows.iter().zip(&head.rows).all(is_same) {
             outcome.notes.push("The counts differ from the baseline's. If that is meant, --update-baseline accepts them.".into());
         }
         Ok(outcome)
     }
+
+    /// A trial with no times, in which only inferred layers know their parents.
+    fn to_trial(&self) -> Trial {
+        let mut rows = Row::reserved();
+        rows.truncate(UNOWNED);
+        let mut indices = HashMap::new();
+        for layer in &self.layers {
+            let parent = (layer.inferred_in.as_ref()).and_then(|path| indices.get(path).copied());
+            indices.insert(&layer.path, rows.len());
+            rows.push(Row {
+                parent,
+                ..layer.clone()
+            });
+        }
+        Trial {
+            rows,
+            step_size: [self.samples, self.tokens],
+            ..Trial::default()
+        }
+    }
 }
 
-/// For each layer, the parameters of the `added` layers inside it. A newly instrumented layer takes
-/// these from its parent. Indices are those of [`Baseline::layers`].
-fn parameters_in_added_children(trial: &Trial, added: &[usize]) -> Vec<f64> {
-    let mut sums = vec![0_u64; trial.rows.len()];
-    for index in added.iter().rev().map(|index| index + UNOWNED) {
-        let row = &trial.rows[index];
-        let parent = row.parent.unwrap_or(UNOWNED);
-        sums[parent] = sums[parent].saturating_add(sums[index].saturating_add(row.parameters));
+fn require_graph(trial: &Trial) -> Result<(), Error> {
+    match trial.rows.iter().any(|row| row.nodes > 0) {
+        true => Ok(()),
+        false => Err(Error::unusable_run(
+            "the run recorded no graph: its backward pass must go through `Metered` or `candle_meter::backward`",
+        )),
     }
-    sums[UNOWNED..].iter().map(|&sum| sum as f64).collect()
 }

@@ -24,7 +24,8 @@ const BUDGETED: [Measure; 7] = [
 pub(super) fn usage(trial: &Trial, rules: &Rules) -> Result<Vec<Change>, Error> {
     let mut paths: Vec<_> = trial.rows.iter().map(|row| &*row.path).collect();
     paths.push(STEP_PATH);
-    let path_rules: Vec<_> = paths.iter().map(|path| rules.for_path(path)).collect();
+    let mut path_rules = rules.for_budgets(&trial.rows);
+    path_rules.push(rules.for_step());
     let mut changes = Vec::new();
     for measure in BUDGETED {
         let budgets = path_rules.iter().map(|rules| rules.budget(measure));

@@ -47,6 +47,15 @@ impl<'a> Matching<'a> {
         matching
     }
 
+    /// Matches a layer that was named after the last layer inside it, as release 0.1 named a model
+    /// behind a cut gradient. `marked_around` has the head's marked path for each inferred one.
+    pub(super) fn match_outer_layers(&mut self, marked_around: &HashMap<&str, &str>) {
+        self.match_rest_by(|side, row| match side {
+            BASE => Some((*marked_around.get(&*row.path)?, &row.kind)),
+            _ => Some((&*row.path, &row.kind)),
+        });
+    }
+
     /// Each matched row of the base, with its index in the head.
     pub(super) fn matched(&self) -> impl Iterator<Item = (&'a Row, usize)> {
         let rows = self.sides[BASE].iter().zip(&self.head_indices);

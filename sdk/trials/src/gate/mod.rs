@@ -1,17 +1,22 @@
-//! The gate: finds out whether a change made a model slower or larger, and in which layer.
+//! The gate: finds out whether a change made a model slower or larger, and in which layer and
+//! operator.
 //!
 //! The *base* is the program before the change, and the *head* is the program after it. A *pair* is
 //! one trial of each. A *metric* is one quantity of one layer, such as its forward time. A layer's
-//! *own* metrics leave out its children.
+//! *own* metrics leave out its children. A *marked* layer is one that the program named, or
+//! `(unowned)`. The meter may have *inferred* more layers inside it.
 //!
 //! - [`compare`] tests times and energy over many pairs (`comparison`).
-//! - [`check`] tests one trial against a [`Baseline`] of counts and against budgets (`budgets`).
+//! - [`check`] tests one trial against a [`Baseline`] (`counts`) and against budgets (`budgets`).
 //!
-//! Both follow the user's [`Rules`], and return an [`Outcome`] that [`formats`] prints.
+//! Both follow the user's [`Rules`], and return an [`Outcome`] that [`formats`] prints. `causes`
+//! adds the operators that account for each regression.
 
 mod baseline;
 mod budgets;
+mod causes;
 mod comparison;
+mod counts;
 pub mod formats;
 mod matching;
 mod outcome;
@@ -22,7 +27,10 @@ use std::time::Duration;
 
 pub use self::baseline::Baseline;
 use self::comparison::Comparison;
-pub use self::outcome::{Change, MIN_PAIRS, Measure, Outcome, Renamed, Unmatched, Verdict};
+pub use self::outcome::{
+    Change, MIN_PAIRS, Measure, OperatorChange, OperatorStatus, Outcome, Renamed, Unmatched,
+    Verdict,
+};
 pub use self::rules::Rules;
 use crate::{Error, Trial};
 

@@ -81,6 +81,33 @@ pub struct Change {
     pub high: Option<f64>,
     /// The smallest change that would have been detected nine times in ten.
     pub detectable: Option<f64>,
+    /// The operators that account for a regression, if any stand out.
+    pub operators: Vec<OperatorChange>,
+}
+
+/// One operator's part in a [`Change`].
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct OperatorChange {
+    /// candle's name for it, a custom operation's own, or `(untracked)`.
+    pub op: String,
+    /// Which sides have it.
+    pub status: OperatorStatus,
+    /// Its part of the metric in the base, in the metric's unit.
+    pub base: f64,
+    /// The same in the head. A time is corrected for drift as [`Change::change`] is.
+    pub head: f64,
+}
+
+/// Which sides have an operator, within the layers that a metric covers.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum OperatorStatus {
+    /// Both have it.
+    Changed,
+    /// Only the head has it.
+    New,
+    /// Only the base has it.
+    Vanished,
 }
 
 impl Change {
@@ -102,6 +129,7 @@ impl Change {
             low: None,
             high: None,
             detectable: None,
+            operators: Vec::new(),
         }
     }
 
@@ -181,6 +209,7 @@ impl Outcome {
         self.regressions.extend(check.regressions);
         self.improvements.extend(check.improvements);
         self.measurements.extend(check.measurements);
+        check.notes.retain(|note| !self.notes.contains(note));
         self.notes.extend(check.notes);
         self.with_final_verdict()
     }
@@ -191,6 +220,13 @@ impl Outcome {
             (self.verdict, self.more_pairs) = (Verdict::Regression, None);
         }
         self
+    }
+
+    /// Adds a note to a regression that could not be traced to an inferred layer.
+    pub(super) fn note_merged_layers(&mut self) {
+        if !self.regressions.is_empty() {
+            self.notes.push("Inferred layers count as part of the marked layer around them, because the two sides have different marks, or one has no operators.".into());
+        }
     }
 
     /// Adds a note if the sides differ in the `[samples, tokens]` of a step.

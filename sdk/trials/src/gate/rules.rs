@@ -1,8 +1,8 @@
-//! The user's thresholds and budgets, from the TOML file of `--config`. [`Rules::for_path`] finds
+//! The user's thresholds and budgets, from the TOML file of `--config`. [`Rules::for_layer`] finds
 //! those that apply to one layer.
 
 use std::cmp::Reverse;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 use std::path::Path;
 
 use bytesize::ByteSize;
@@ -12,7 +12,7 @@ use wildmatch::WildMatch;
 use super::outcome::{Measure, STEP_PATH};
 use crate::Error;
 use crate::text_file::read_text;
-use crate::trial::Row;
+use crate::trial::{Row, UNOWNED, marked_rows};
 
 const DEFAULT_THRESHOLD_PERCENT: f64 = 5.0;
 const MAX_RULES: usize = 1000;
@@ -117,25 +117,54 @@ impl Rules {
     /// The rules that apply to each row. The children of an ignored layer are ignored too.
     pub(super) fn for_rows(&self, rows: &[Row]) -> Vec<LayerRules<'_>> {
         let mut resolved = Vec::<LayerRules<'_>>::new();
-        for row in rows {
+        for (row, marked) in rows.iter().zip(marked_rows(rows)) {
             let parent = row.parent.and_then(|parent| resolved.get(parent));
-            let mut rules = self.for_path(&row.path);
+            let mut rules = self.for_layer(&row.path, &rows[marked].path);
             rules.is_parent_ignored = parent.is_some_and(LayerRules::is_ignored);
             resolved.push(rules);
         }
         resolved
     }
 
-    /// The rules that apply to one path.
-    pub(super) fn for_path(&self, path: &str) -> LayerRules<'_> {
-        let matching = if path == STEP_PATH {
-            vec![&self.step]
-        } else {
-            let mut layers: Vec<_> = self.layers.iter().collect();
-            layers.retain(|(pattern, _)| matches(pattern, path));
-            layers.sort_by_key(|(pattern, _)| Reverse(pattern.len()));
-            layers.into_iter().map(|(_, rule)| rule).collect()
+    /// The rules whose budgets apply to each row. A pattern that matches a marked layer sets none
+    /// for inferred layers, which are often much larger or smaller than the ones it was meant for.
+    pub(super) fn for_budgets(&self, rows: &[Row]) -> Vec<LayerRules<'_>> {
+        let marked = (rows.iter().skip(UNOWNED + 1)).filter(|row| !row.is_inferred());
+        let is_for_marked = |pattern: &&str| marked.clone().any(|row| matches(pattern, &row.path));
+        let patterns = self.layers.keys().map(String::as_str);
+        let for_marked: HashSet<_> = patterns.filter(is_for_marked).collect();
+        let for_row = |row: &Row| {
+            self.select(|pattern| {
+                matches(pattern, &row.path) && !(row.is_inferred() && for_marked.contains(pattern))
+            })
         };
+        rows.iter().map(for_row).collect()
+    }
+
+    /// The rules that apply to one path. An inferred layer is part of the marked layer at
+    /// `marked_path`, so it has that one's rules too.
+    pub(super) fn for_layer(&self, path: &str, marked_path: &str) -> LayerRules<'_> {
+        if path == STEP_PATH {
+            return self.for_step();
+        }
+        let is_inferred = path != marked_path;
+        self.select(|pattern| {
+            matches(pattern, path) || (is_inferred && matches(pattern, marked_path))
+        })
+    }
+
+    pub(super) fn for_step(&self) -> LayerRules<'_> {
+        self.with_defaults(vec![&self.step])
+    }
+
+    fn select(&self, applies: impl Fn(&str) -> bool) -> LayerRules<'_> {
+        let mut layers: Vec<_> = self.layers.iter().collect();
+        layers.retain(|(pattern, _)| applies(pattern));
+        layers.sort_by_key(|(pattern, _)| Reverse(pattern.len()));
+        self.with_defaults(layers.into_iter().map(|(_, rule)| rule).collect())
+    }
+
+    fn with_defaults<'a>(&'a self, matching: Vec<&'a Rule>) -> LayerRules<'a> {
         LayerRules {
             defaults: self,
             matching,

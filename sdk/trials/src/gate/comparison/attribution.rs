@@ -23,18 +23,23 @@ pub(super) fn is_reported(results: &[TestResult], status: Status, tree: &SharedT
     ordered.sort_by_key(|(_, result)| Reverse((result.series.row, result.series.is_own)));
 
     let mut explained_ms = vec![[0.0; 2]; tree.parents.len()];
+    // The part of that which a marked row's own time includes.
+    let mut inferred_ms = explained_ms.clone();
     let mut is_reported = vec![true; results.len()];
     for (index, TestResult { series, change, .. }) in ordered {
         let Some(row) = series.row else { continue };
         let (direction, ms) = (series.measure.direction(), change.increase().abs());
         let inside_ms = match series.is_own {
-            true => 0.0,
+            true => inferred_ms[row][direction],
             false => explained_ms[row][direction],
         };
         is_reported[index] = inside_ms < EXPLAINED * ms;
         if is_reported[index] {
             for ancestor in successors(Some(row), |&row| tree.parents[row]) {
                 explained_ms[ancestor][direction] += ms - inside_ms;
+            }
+            if let Some(marked) = series.inferred_in {
+                inferred_ms[marked][direction] += ms - inside_ms;
             }
         }
     }

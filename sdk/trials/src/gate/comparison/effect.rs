@@ -1,7 +1,7 @@
 //! Estimates how much the head differs from the base. All values are natural logarithms, so a
 //! difference is a ratio.
 
-use crate::statistics::{mean, median};
+use crate::statistics::{mean, median, standard_error};
 
 /// A layer's variance is shrunk toward the median layer's, with a prior of this many degrees of
 /// freedom.
@@ -18,10 +18,8 @@ pub(super) struct Effect {
 impl Effect {
     /// The mean of the paired differences. It has one degree of freedom fewer than there are pairs.
     pub(super) fn paired(pairs: &[[f64; 2]]) -> Self {
-        let differences = || pairs.iter().map(|[base, head]| head - base);
-        let (count, size) = (pairs.len() as f64, mean(differences()));
-        let squares = differences().map(|difference| (difference - size).powi(2));
-        let error = (squares.sum::<f64>() / (count - 1.0) / count).sqrt();
+        let differences: Vec<_> = pairs.iter().map(|[base, head]| head - base).collect();
+        let (error, size) = (standard_error(&differences), mean(differences.into_iter()));
         Self { size, error }
     }
 

@@ -4,13 +4,16 @@
 //! of each metric, and to the times of the `unmatched` layers. [`Comparison::analyze`] then runs:
 //!
 //! 1. `significance`, which tests each series with the estimates of `effect`;
-//! 2. `offset`, which excuses small regressions in a much faster step;
-//! 3. `attribution`, which picks the layers to report;
-//! 4. `stopping`, which says whether more pairs are needed.
+//! 2. `estimates`, which checks inferred layers' forward times against measured ones;
+//! 3. `offset`, which excuses small regressions in a much faster step;
+//! 4. `attribution`, which picks the layers to report, and `operators`, which explains them;
+//! 5. `stopping`, which says whether more pairs are needed.
 
 mod attribution;
 mod effect;
+mod estimates;
 mod offset;
+mod operators;
 mod series;
 mod significance;
 mod stopping;
@@ -18,19 +21,21 @@ mod tree;
 mod unmatched;
 
 use std::cmp::Ordering;
+use std::collections::HashSet;
 
 use candle_meter_analysis::cell;
 
+use self::operators::OperatorHistory;
 use self::series::Series;
 use self::significance::{Status, TestResult};
 use self::tree::SharedTree;
 use self::unmatched::UnmatchedLayers;
 use super::budgets;
-use super::matching::{HEAD, Matching};
+use super::matching::{BASE, HEAD, Matching};
 use super::outcome::{Change, MIN_PAIRS, Measure, Outcome, Verdict};
 use super::rules::Rules;
 use crate::statistics::median;
-use crate::trial::UNOWNED;
+use crate::trial::{Row, UNOWNED};
 use crate::{Error, Trial};
 
 pub(super) struct Comparison<'a> {
@@ -41,9 +46,15 @@ pub(super) struct Comparison<'a> {
     first_base: Trial,
     /// What the first pair showed: added, removed, renamed and accepted layers, and notes.
     initial_outcome: Outcome,
+    /// The paths of each side's inferred layers that are compared. Any other counts as part of its
+    /// marked layer.
+    inferred: [HashSet<String>; 2],
+    /// Whether that holds for some layer of the first pair.
+    has_merged_layers: bool,
     tree: SharedTree,
     series: Vec<Series>,
     unmatched: UnmatchedLayers,
+    operators: OperatorHistory,
     /// The head's use of its budgets, for each pair.
     budget_usages: Vec<Vec<Change>>,
 }
@@ -52,10 +63,18 @@ impl<'a> Comparison<'a> {
     pub(super) fn new(first: [Trial; 2], rules: &'a Rules, looks: usize) -> Result<Self, Error> {
         let [base, head] = &first;
         rules.require_matches(base.rows.iter().chain(&head.rows))?;
+        let is_comparable = base.infers_like(head);
+        let has_inferred = base.rows.iter().chain(&head.rows).any(Row::is_inferred);
+        let compared = [base, head].map(|trial| trial.keeping_inferred(|_| is_comparable));
+        let [base, head] = [&*compared[BASE], &*compared[HEAD]];
+        let inferred = [base, head].map(|trial| {
+            let rows = trial.rows.iter().filter(|row| row.is_inferred());
+            rows.map(|row| row.path.clone()).collect()
+        });
         let matching = Matching::new(&base.rows, &head.rows, true);
         let tree = SharedTree::new(&matching, rules);
 
-        let mut outcome = matching.to_outcome(|side, row| first[side].median_ms(Some(row)));
+        let mut outcome = matching.to_outcome(|side, row| compared[side].median_ms(Some(row)));
         outcome.note_step_sizes(base.step_size, head.step_size);
         outcome.accepted.clone_from(&tree.accepted);
         if !tree.accepted.is_empty() {
@@ -74,7 +93,10 @@ impl<'a> Comparison<'a> {
             looks,
             first_base: base.clone(),
             initial_outcome: outcome,
+            inferred,
+            has_merged_layers: has_inferred && !is_comparable,
             series: Series::all(&tree),
+            operators: OperatorHistory::default(),
             unmatched: UnmatchedLayers::new(&matching, &tree),
             tree,
             budget_usages: Vec::new(),
@@ -93,8 +115,12 @@ impl<'a> Comparison<'a> {
         }
         let usage = budgets::usage(&pair[HEAD], self.rules)?;
         self.budget_usages.push(usage);
+        let compared = [BASE, HEAD]
+            .map(|side| pair[side].keeping_inferred(|row| self.inferred[side].contains(&row.path)));
+        let pair = [&*compared[BASE], &*compared[HEAD]];
         series::add_pair(&mut self.series, pair, &self.tree);
         self.unmatched.add_pair(pair);
+        self.operators.add_pair(pair, &self.tree);
         Ok(())
     }
 
@@ -110,16 +136,21 @@ impl<'a> Comparison<'a> {
         }
 
         let mut results = significance::test_all(&self.series, self.rules, self.looks as f64)?;
+        estimates::require_measured_support(&mut results);
         // Accepted layers are left out of the step, which would look like a saving.
         if self.tree.accepted.is_empty() {
             offset::excuse_small_regressions(&mut results, self.rules, is_last);
         }
         self.report(&results, &mut outcome);
+        if self.has_merged_layers {
+            outcome.note_merged_layers();
+        }
         outcome.more_pairs = stopping::more_pairs(&results, self.pairs());
         if outcome.more_pairs.is_some() {
             outcome.verdict = Verdict::Inconclusive;
         }
-        let layers = results.iter().filter(|result| result.series.row.is_some());
+        let is_measured = |series: &Series| series.row.is_some() && !series.is_estimate();
+        let layers = results.iter().filter(|result| is_measured(result.series));
         outcome.detectable_in_layers = median(layers.filter_map(|layer| layer.change.detectable));
         Ok(outcome.with_final_verdict())
     }
@@ -131,15 +162,21 @@ impl<'a> Comparison<'a> {
                 .map(|status| attribution::is_reported(results, status, &self.tree));
         for (index, result) in results.iter().enumerate() {
             let change = &result.change;
+            let explain = |change| self.with_operators(change, result.series);
             outcome.measurements.push(change.clone());
             if change.measure == Measure::Step {
                 outcome.step = Some(change.clone());
                 if result.status == Status::Regression {
                     let added = self.unmatched.explain_step(change, results);
-                    outcome.regressions.extend(added);
+                    outcome.regressions.extend(added.into_iter().map(explain));
                 }
             }
-            let causes = || self.unmatched.explain_layer(result);
+            let causes = || {
+                self.unmatched
+                    .explain_layer(result)
+                    .into_iter()
+                    .map(explain)
+            };
             match result.status {
                 Status::Regression if is_regression[index] => outcome.regressions.extend(causes()),
                 Status::Offset if is_offset[index] => outcome.offset.extend(causes()),
@@ -156,6 +193,15 @@ impl<'a> Comparison<'a> {
         }
         sort_by_importance(&mut outcome.offset);
         sort_by_importance(&mut outcome.unsettled);
+    }
+
+    /// `change` is that of `series`, or of an added layer that is reported for it.
+    fn with_operators(&self, mut change: Change, series: &Series) -> Change {
+        change.operators = match self.unmatched.replaced_by(&change.layer) {
+            Some(removed) => self.operators.of_added(&change, &removed),
+            None => self.operators.of_series(&change, series, &self.tree),
+        };
+        change
     }
 
     /// Whether an improvement of this series can be real. The parent of an accepted layer only

@@ -1,6 +1,8 @@
 //! Excuses small regressions when the whole step is much faster. An optimization often slows a
 //! neighbouring layer a little, for example through a colder cache.
 
+use std::collections::HashSet;
+
 use super::significance::{Status, TestResult};
 use crate::gate::outcome::{Change, Measure};
 use crate::gate::rules::Rules;
@@ -21,7 +23,16 @@ pub(super) fn excuse_small_regressions(results: &mut [TestResult], rules: &Rules
     let sum_own_times = |status, ms: fn(&Change) -> f64| -> f64 {
         let is_counted = |result: &&TestResult| result.series.is_own && result.status == status;
         let counted = results.iter().filter(is_counted);
-        counted.map(|result| ms(&result.change)).sum()
+        // A marked layer's own time includes those of its inferred layers.
+        let metric = |result: &TestResult| (result.series.row, result.series.measure);
+        let metrics: HashSet<_> = counted.clone().map(metric).collect();
+        let is_apart = |TestResult { series, .. }: &&TestResult| {
+            !metrics.contains(&(series.inferred_in, series.measure))
+        };
+        counted
+            .filter(is_apart)
+            .map(|result| ms(&result.change))
+            .sum()
     };
     let min_saving_ms = |change: &Change| -change.base * change.high.unwrap_or(0.0);
     let needed_ms = MARGIN * sum_own_times(Status::Regression, Change::increase);
@@ -39,7 +50,7 @@ pub(super) fn excuse_small_regressions(results: &mut [TestResult], rules: &Rules
     };
     for result in results {
         let is_small = result.series.row.is_some() && result.change.increase() < SMALL * step.base;
-        let has_own_threshold = rules.for_path(&result.series.path).has_own_threshold();
+        let has_own_threshold = result.series.rules(rules).has_own_threshold();
         if result.status == Status::Regression && is_small && !has_own_threshold {
             result.status = status;
         }

@@ -1,6 +1,7 @@
 //! The data that the gate tests. Each metric has a series, to which every trial adds one number.
 
 use std::collections::HashSet;
+use std::iter::successors;
 
 use candle_meter_analysis::quantile;
 
@@ -8,12 +9,9 @@ use super::tree::SharedTree;
 use crate::Trial;
 use crate::gate::matching::{BASE, HEAD};
 use crate::gate::outcome::{Measure, STEP_PATH};
+use crate::gate::rules::{LayerRules, Rules};
 use crate::statistics::mean;
-use crate::trial::{DATA, OPTIMIZER, UNOWNED};
-
-/// A trial is represented by this quantile of its steps' times. Noise only adds time, so the fast
-/// steps say the most about the code.
-pub(super) const TIME_QUANTILE: f64 = 0.2;
+use crate::trial::{DATA, OPTIMIZER, TIME_QUANTILE, UNOWNED};
 
 /// One metric, with its value in every pair.
 pub(super) struct Series {
@@ -21,8 +19,14 @@ pub(super) struct Series {
     pub(super) measure: Measure,
     /// Its row in the [`SharedTree`], or `None` for the whole step.
     pub(super) row: Option<usize>,
-    /// Whether it is a time that leaves out the row's children. Own times do not overlap.
+    /// The marked row around it, if its row is inferred.
+    pub(super) inferred_in: Option<usize>,
+    /// That row's path, or else its own.
+    marked_path: String,
+    /// Whether it is a time that leaves out the row's children. A marked row's own time does
+    /// include the layers inferred in it, because only that sum is measured in both directions.
     pub(super) is_own: bool,
+    /// Whether it has children that its own time leaves out.
     pub(super) has_children: bool,
     /// The natural logarithms of `[base, head]`, for each pair.
     pub(super) pairs: Vec<[f64; 2]>,
@@ -31,11 +35,17 @@ pub(super) struct Series {
 impl Series {
     /// An empty series for each metric of the step and of the rows of `tree`.
     pub(super) fn all(tree: &SharedTree) -> Vec<Self> {
-        let parents: HashSet<_> = tree.parents.iter().flatten().collect();
+        let links = tree.parents.iter().zip(&tree.inferred_in);
+        let left_out = links.filter(|(parent, marked)| parent != marked);
+        let parents: HashSet<_> = left_out.filter_map(|(parent, _)| *parent).collect();
+        let path = |row: Option<usize>| row.map_or(STEP_PATH, |row| &tree.paths[row]).to_owned();
+        let inferred_in = |row: Option<usize>| tree.inferred_in[row?];
         let new = |row: Option<usize>, measure, is_own| Self {
-            path: row.map_or(STEP_PATH, |row| &tree.paths[row]).to_owned(),
+            path: path(row),
             measure,
             row,
+            inferred_in: inferred_in(row),
+            marked_path: path(inferred_in(row).or(row)),
             is_own,
             has_children: row.is_some_and(|row| parents.contains(&row)),
             pairs: Vec::new(),
@@ -56,6 +66,24 @@ impl Series {
             }
         }
         series
+    }
+
+    pub(super) fn rules<'a>(&self, rules: &'a Rules) -> LayerRules<'a> {
+        rules.for_layer(&self.path, &self.marked_path)
+    }
+
+    /// Whether its times are apportioned and not measured.
+    pub(super) fn is_estimate(&self) -> bool {
+        self.inferred_in.is_some() && self.measure == Measure::Forward
+    }
+
+    /// Whether it includes the time that goes to this row of `tree`.
+    pub(super) fn covers(&self, row: usize, tree: &SharedTree) -> bool {
+        match self.row {
+            Some(own) if self.is_own => own == row || tree.inferred_in[row] == Some(own),
+            Some(own) => successors(Some(row), |&row| tree.parents[row]).any(|row| row == own),
+            None => true,
+        }
     }
 
     /// The geometric means of `[base, head]`.
@@ -82,10 +110,10 @@ impl Series {
 }
 
 /// Adds a pair to every series. A series is dropped as soon as one trial has no value for it.
-pub(super) fn add_pair(series: &mut Vec<Series>, pair: &[Trial; 2], tree: &SharedTree) {
-    let steps = [BASE, HEAD].map(|side| tree_times(&pair[side], side, tree));
+pub(super) fn add_pair(series: &mut Vec<Series>, pair: [&Trial; 2], tree: &SharedTree) {
+    let steps = [BASE, HEAD].map(|side| tree_times(pair[side], side, tree));
     series.retain_mut(|series| {
-        let values = [BASE, HEAD].map(|side| series.value(&pair[side], &steps[side], tree));
+        let values = [BASE, HEAD].map(|side| series.value(pair[side], &steps[side], tree));
         let [Some(base), Some(head)] = values else {
             return false;
         };
@@ -116,6 +144,11 @@ fn tree_times(trial: &Trial, side: usize, tree: &SharedTree) -> Vec<TreeTimes> {
         for (row, &parent) in tree.parents.iter().enumerate().rev() {
             if let Some(parent) = parent {
                 inclusive[parent] = add(inclusive[parent], inclusive[row]);
+            }
+        }
+        for (row, &marked) in tree.inferred_in.iter().enumerate() {
+            if let Some(marked) = marked {
+                own[marked] = add(own[marked], own[row]);
             }
         }
         TreeTimes { own, inclusive }

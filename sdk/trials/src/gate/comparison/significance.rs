@@ -5,7 +5,7 @@ use super::effect::Effect;
 use super::series::Series;
 use crate::Error;
 use crate::gate::matching::{BASE, HEAD};
-use crate::gate::outcome::{Change, Measure, STEP_PATH};
+use crate::gate::outcome::{Change, Measure};
 use crate::gate::rules::Rules;
 use crate::statistics::{mean, median, t_critical};
 
@@ -52,6 +52,8 @@ pub(super) struct TestResult<'a> {
     pub(super) status: Status,
     /// Whether the head is significantly lower, however slightly.
     pub(super) is_significantly_lower: bool,
+    /// Whether it is significantly higher, however slightly.
+    pub(super) is_significantly_higher: bool,
     /// The factor by which the number of pairs must probably grow to settle it.
     pub(super) pairs_factor: f64,
 }
@@ -93,9 +95,10 @@ pub(super) fn test_all<'a>(
         series.iter().partition(|series| series.row.is_none());
     let is_large_enough = |ms: f64| ms >= negligible_ms;
     layers.retain(|layer| layer.geometric_means().into_iter().any(is_large_enough));
+    layers.sort_by_key(|layer| layer.is_estimate());
 
     let mut results = Vec::new();
-    if !rules.for_path(STEP_PATH).is_ignored() {
+    if !rules.for_step().is_ignored() {
         let criteria = Criteria::new(STEP_RISK / looks, pairs as f64 - 1.0, 1.0);
         for series in whole_step {
             let tests = [(Effect::paired(&series.pairs), criteria)];
@@ -109,15 +112,18 @@ pub(super) fn test_all<'a>(
     Ok(results)
 }
 
-/// The one or two tests of each layer.
+/// The one or two tests of each layer. Estimates must come last. They are noisier than measured
+/// times, and so have no say in how those are tested.
 fn layer_tests(layers: &[&Series], pairs: usize, looks: f64) -> Vec<Vec<Test>> {
-    let speeds = process_speeds(layers, pairs);
+    let measured = &layers[..layers.partition_point(|layer| !layer.is_estimate())];
+    let speeds = process_speeds(measured, pairs);
     let data: Vec<_> = layers.iter().map(|layer| &*layer.pairs).collect();
-    let (effects, freedom) = Effect::at_equal_speed(&data, &speeds);
+    let (mut effects, freedom) = Effect::at_equal_speed(&data[..measured.len()], &speeds);
+    effects.extend(Effect::at_equal_speed(&data[measured.len()..], &speeds).0);
 
     let is_outlier = |effect: &Effect| effect.size.abs() > (3.0 * effect.error).max(0.03);
     let (mut own_times, mut outliers) = (0.0, 0.0);
-    for (layer, effect) in layers.iter().zip(&effects) {
+    for (layer, effect) in measured.iter().zip(&effects) {
         own_times += f64::from(layer.is_own);
         outliers += f64::from(layer.is_own && is_outlier(effect));
     }
@@ -165,7 +171,7 @@ fn evaluate<'a>(
     rules: &Rules,
     min_threshold: f64,
 ) -> TestResult<'a> {
-    let rules = rules.for_path(&series.path);
+    let rules = series.rules(rules);
     let fraction = rules.threshold().max(min_threshold);
     let (threshold, ceiling) = (fraction.ln_1p(), (2.0 * fraction).ln_1p());
     let (effect, Criteria { alarm, pass, odds }) = tests[0];
@@ -204,6 +210,7 @@ fn evaluate<'a>(
         change,
         status,
         is_significantly_lower: effect.bound(alarm) < 0.0,
+        is_significantly_higher: effect.bound(-alarm) > 0.0,
         pairs_factor: tests.iter().map(factor).fold(f64::INFINITY, f64::min),
     }
 }

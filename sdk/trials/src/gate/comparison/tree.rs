@@ -5,7 +5,7 @@ use std::collections::HashMap;
 
 use crate::gate::matching::{BASE, HEAD, Matching};
 use crate::gate::rules::Rules;
-use crate::trial::{OPTIMIZER, OTHER, Row, UNOWNED};
+use crate::trial::{OPTIMIZER, OTHER, Row, UNOWNED, marked_rows};
 
 /// The growth in parameters or nodes from accepted layers that is too small to affect other rows.
 const TOLERATED_GROWTH: f64 = 0.02;
@@ -14,6 +14,8 @@ const TOLERATED_GROWTH: f64 = 0.02;
 pub(super) struct SharedTree {
     /// Each row's parent, which comes before it.
     pub(super) parents: Vec<Option<usize>>,
+    /// For each inferred row, the marked row around it.
+    pub(super) inferred_in: Vec<Option<usize>>,
     /// Each row's path in the head.
     pub(super) paths: Vec<String>,
     /// The paths of the head's layers whose cost the user has accepted.
@@ -26,6 +28,7 @@ impl SharedTree {
     pub(super) fn new(matching: &Matching<'_>, rules: &Rules) -> Self {
         let [base, head] = matching.sides;
         let (mut parents, mut paths) = (Vec::new(), Vec::new());
+        let mut inferred_in = Vec::<Option<usize>>::new();
         // For each of a side's rows, its shared row or else that of its nearest matched ancestor.
         let mut base_targets = Vec::<Option<usize>>::new();
         let mut head_targets = Vec::<Option<usize>>::new();
@@ -37,6 +40,8 @@ impl SharedTree {
             if let Some(head_index) = head_index {
                 matches[head_index] = Some((parents.len(), row));
                 parents.push(parent);
+                let outer = parent.filter(|_| row.is_inferred());
+                inferred_in.push(outer.map(|outer| inferred_in[outer].unwrap_or(outer)));
                 paths.push(head[head_index].path.clone());
             }
         }
@@ -47,7 +52,8 @@ impl SharedTree {
         }
         let (mut accepted, mut is_accepted) = (Vec::new(), Vec::<bool>::new());
         let mut is_excluded = vec![false; parents.len()];
-        for ((row, matched), row_rules) in head.iter().zip(matches).zip(rules.for_rows(head)) {
+        let (head_rules, marked) = (rules.for_rows(head), marked_rows(head));
+        for (index, (row, matched)) in head.iter().zip(matches).enumerate() {
             let parent = row.parent.and_then(|parent| *head_targets.get(parent)?);
             let target = matched.map(|(shared, _)| shared).or(parent);
             head_targets.push(target);
@@ -55,10 +61,11 @@ impl SharedTree {
             // CI file would hide later regressions.
             let is_new = matched.is_none_or(|(_, base_row)| base_row.identity() != row.identity());
             let in_accepted = row.parent.and_then(|parent| is_accepted.get(parent)) == Some(&true);
-            let accepts = is_new && (in_accepted || rules.accepts(&row.path));
+            let is_named = rules.accepts(&row.path) || rules.accepts(&head[marked[index]].path);
+            let accepts = is_new && (in_accepted || is_named);
             is_accepted.push(accepts);
             accepted.extend(accepts.then(|| row.path.clone()));
-            if !accepts && !row_rules.is_ignored() {
+            if !accepts && !head_rules[index].is_ignored() {
                 rows_by_path[HEAD].insert(row.path.clone(), target.unwrap_or(UNOWNED));
             } else if let Some((shared, _)) = matched {
                 is_excluded[shared] = true;
@@ -78,6 +85,7 @@ impl SharedTree {
         }
         Self {
             parents,
+            inferred_in,
             paths,
             accepted,
             rows_by_path,

@@ -7,13 +7,13 @@ use std::collections::{BTreeSet, HashMap, HashSet};
 use candle_meter_analysis::quantile;
 
 use super::attribution::EXPLAINED;
-use super::series::TIME_QUANTILE;
 use super::significance::TestResult;
 use super::tree::SharedTree;
 use crate::Trial;
 use crate::gate::matching::{BASE, HEAD, Matching};
 use crate::gate::outcome::{Change, Measure};
 use crate::statistics::median;
+use crate::trial::TIME_QUANTILE;
 
 /// An added layer is not reported if it takes less than this fraction of the time of the largest
 /// one beside it. Nor are added layers that cost less than this fraction of the step's increase.
@@ -46,7 +46,7 @@ impl UnmatchedLayers {
         }))
     }
 
-    pub(super) fn add_pair(&mut self, pair: &[Trial; 2]) {
+    pub(super) fn add_pair(&mut self, pair: [&Trial; 2]) {
         for (layers, trial) in self.0.iter_mut().zip(pair) {
             let indices: HashMap<_, _> = trial.rows.iter().map(|row| &row.path).zip(0..).collect();
             for Layer { path, times_ms, .. } in layers {
@@ -90,6 +90,13 @@ impl UnmatchedLayers {
             .filter(|&(row, measure)| !tested.contains(&(Some(row), measure)))
             .flat_map(|(row, measure)| self.costly_additions(row, measure, MINOR * step.increase()))
             .collect()
+    }
+
+    /// If the head has added a layer of this path, the paths of the layers removed beside it.
+    pub(super) fn replaced_by(&self, path: &str) -> Option<Vec<&str>> {
+        let added = self.0[HEAD].iter().find(|added| added.path == path)?;
+        let removed = self.0[BASE].iter().filter(|layer| layer.row == added.row);
+        Some(removed.map(|layer| &*layer.path).collect())
     }
 
     /// The layers added under `row`, if they take over `min_ms` more than those removed there. Each

@@ -30,7 +30,12 @@ pub fn junit(outcome: &Outcome) -> String {
         (&passed, Verdict::Pass),
     ] {
         for change in changes {
-            let case = test_case(&change.layer, &change.label(), verdict, &change.describe());
+            let case = test_case(
+                &change.layer,
+                &change.label(),
+                verdict,
+                &change.explain("; "),
+            );
             suite.add_test_case(case);
         }
     }

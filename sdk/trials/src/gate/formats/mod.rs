@@ -1,5 +1,5 @@
-//! Prints a gate's outcome for people and for CI services. Every format escapes layer names, so
-//! that a name cannot become markup or a terminal command.
+//! Prints a gate's outcome for people and for CI services. Every format escapes the names of
+//! layers and operators, so that a name cannot become markup or a terminal command.
 
 mod benchmarks;
 mod junit;

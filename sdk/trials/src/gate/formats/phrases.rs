@@ -2,7 +2,12 @@
 
 use candle_meter_analysis::cell;
 
-use crate::gate::outcome::{Change, MIN_PAIRS, Measure, Outcome, Verdict};
+use crate::gate::outcome::{
+    Change, MIN_PAIRS, Measure, OperatorChange, OperatorStatus, Outcome, Verdict,
+};
+
+/// A custom operation's name can have any length.
+const MAX_OPERATOR_BYTES: usize = 100;
 
 /// One sentence that gives the reason for the verdict.
 pub(super) fn verdict_reason(outcome: &Outcome) -> String {
@@ -58,7 +63,11 @@ impl Change {
 
     /// The two values, such as `100.0 → 150.0 ms`.
     pub(super) fn base_to_head(&self) -> String {
-        let [base, head] = [self.base, self.head].map(|value| match self.unit() {
+        self.values([self.base, self.head])
+    }
+
+    fn values(&self, values: [f64; 2]) -> String {
+        let [base, head] = values.map(|value| match self.unit() {
             Some("ms" | "J") => cell::millis(Some(value)),
             _ => value.to_string(),
         });
@@ -78,7 +87,31 @@ impl Change {
         }
     }
 
-    /// The whole change on one line.
+    /// The operators that account for it, such as `gelu (new) 0 → 2, relu (vanished) 1 → 0`.
+    pub(super) fn causes(&self, escape: fn(&str) -> String) -> Option<String> {
+        let describe = |operator: &OperatorChange| {
+            let name = escape(&operator.op[..operator.op.floor_char_boundary(MAX_OPERATOR_BYTES)]);
+            let status = match operator.status {
+                OperatorStatus::Changed => "",
+                OperatorStatus::New => " (new)",
+                OperatorStatus::Vanished => " (vanished)",
+            };
+            let values = self.values([operator.base, operator.head]);
+            format!("{name}{status} {values}")
+        };
+        let operators: Vec<_> = self.operators.iter().map(describe).collect();
+        (!operators.is_empty()).then(|| operators.join(", "))
+    }
+
+    /// The change on one line, and then `separator` and its operators if it has any.
+    pub(super) fn explain(&self, separator: &str) -> String {
+        match self.causes(cell::printable) {
+            Some(causes) => format!("{}{separator}operators: {causes}", self.describe()),
+            None => self.describe(),
+        }
+    }
+
+    /// The change on one line, without its operators.
     pub(super) fn describe(&self) -> String {
         let (layer, label) = (cell::printable(&self.layer), self.label());
         let (relative, values) = (self.relative(), self.base_to_head());

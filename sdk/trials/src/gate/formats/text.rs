@@ -10,8 +10,14 @@ use crate::gate::outcome::{Change, Outcome, Renamed, Unmatched, Verdict};
 /// The most items in one list. Names have at most a few kB, so this keeps a step summary under
 /// GitHub's limit of 1 MiB.
 const MAX_LISTED: usize = 20;
-const TABLE_HEADER: &str =
-    "| Layer | Measure | Change | Base → head | Detectable change |\n|---|---|---|---|---|";
+const COLUMNS: [&str; 6] = [
+    "Layer",
+    "Measure",
+    "Change",
+    "Base → head",
+    "Detectable change",
+    "Operators",
+];
 
 /// The outcome as plain text.
 pub fn text(outcome: &Outcome) -> String {
@@ -19,7 +25,7 @@ pub fn text(outcome: &Outcome) -> String {
     let mut lines = vec![format!("{verdict}: {}", verdict_reason(outcome))];
     lines.extend(outcome.step.as_ref().map(Change::describe));
     lines.extend(sensitivity(outcome).into_iter().chain(advice(outcome)));
-    let lists = change_lists(outcome, Change::describe);
+    let lists = change_lists(outcome, |change| change.explain("\n    "));
     for (title, items) in lists.chain(layer_lists(outcome, cell::printable)) {
         lines.push(format!("\n{title}"));
         let shown = items.iter().take(MAX_LISTED);
@@ -40,8 +46,8 @@ pub fn markdown(outcome: &Outcome) -> String {
     }
     blocks.extend(sensitivity(outcome).into_iter().chain(advice(outcome)));
     for (title, rows) in change_lists(outcome, table_row) {
-        let shown = rows[..rows.len().min(MAX_LISTED)].join("\n");
-        blocks.push(format!("### {title}\n\n{TABLE_HEADER}\n{shown}"));
+        let table = table(&rows[..rows.len().min(MAX_LISTED)]);
+        blocks.push(format!("### {title}\n\n{table}"));
         blocks.extend(truncation_note(&rows));
     }
     for (title, items) in layer_lists(outcome, cell::code) {
@@ -53,11 +59,22 @@ pub fn markdown(outcome: &Outcome) -> String {
     blocks.join("\n\n") + "\n"
 }
 
-fn table_row(change: &Change) -> String {
+/// The last column is left out if it is empty.
+fn table(rows: &[[String; 6]]) -> String {
+    let has_operators = rows.iter().any(|[.., operators]| !operators.is_empty());
+    let width = COLUMNS.len() - usize::from(!has_operators);
+    let header = COLUMNS[..width].join(" | ");
+    let mut lines = vec![format!("| {header} |"), "|---".repeat(width) + "|"];
+    lines.extend((rows.iter()).map(|row| format!("| {} |", row[..width].join(" | "))));
+    lines.join("\n")
+}
+
+fn table_row(change: &Change) -> [String; 6] {
     let (layer, label) = (cell::code(&change.layer), change.label());
     let (relative, values) = (change.relative(), change.base_to_head());
     let detectable = change.detectable.map(percent).unwrap_or_default();
-    format!("| {layer} | {label} | {relative} | {values} | {detectable} |")
+    let operators = change.causes(cell::code).unwrap_or_default();
+    [layer, label, relative, values, detectable, operators]
 }
 
 /// What the user can do about an inconclusive result, or about a new layer that fails.
@@ -93,10 +110,10 @@ fn sensitivity(outcome: &Outcome) -> Option<String> {
 }
 
 /// A list's title and its items.
-type List = (&'static str, Vec<String>);
+type List<T = String> = (&'static str, Vec<T>);
 
 /// The lists of changes that are not empty.
-fn change_lists(outcome: &Outcome, show: fn(&Change) -> String) -> impl Iterator<Item = List> {
+fn change_lists<T>(outcome: &Outcome, show: fn(&Change) -> T) -> impl Iterator<Item = List<T>> {
     let unsettled = match outcome.verdict {
         Verdict::Regression => &[],
         _ => &*outcome.unsettled,
@@ -133,7 +150,7 @@ fn layer_lists(outcome: &Outcome, escape: fn(&str) -> String) -> impl Iterator<I
     lists.into_iter().filter(|(_, items)| !items.is_empty())
 }
 
-fn truncation_note(items: &[String]) -> Option<String> {
+fn truncation_note<T>(items: &[T]) -> Option<String> {
     let hidden = items.len().saturating_sub(MAX_LISTED);
     (hidden > 0).then(|| format!("And {hidden} more, which --format json lists."))
 }

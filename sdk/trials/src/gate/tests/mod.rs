@@ -4,6 +4,8 @@
 use fastrand::Rng;
 
 mod changed_layers;
+mod inferred_layers;
+mod operators;
 
 use super::*;
 use crate::trial::{OPTIMIZER, Row};
@@ -53,6 +55,7 @@ impl Program {
                     nodes,
                     parameters: 10,
                     activation_bytes: 64,
+                    ..Row::default()
                 });
             }
         }
@@ -370,54 +373,6 @@ fn the_most_particular_rule_decides() {
             "{rules}"
         );
     }
-}
-
-#[test]
-fn a_cut_gradient_fails_the_baseline_although_its_layers_lose_their_names() {
-    let baseline = Baseline::of(&SAME.run(&mut Rng::with_seed(0))).unwrap();
-    let judge = |edit| {
-        check(
-            &Program { edit, ..SAME }.run(&mut Rng::with_seed(1)),
-            Some(&baseline),
-            &Rules::default(),
-        )
-        .unwrap()
-    };
-    let cut = judge(|rows| {
-        (rows[5].path, rows[5].parameters, rows[5].nodes) = ("block0.linear".into(), 0, 0)
-    });
-    assert_eq!(
-        named(&cut.regressions),
-        [("block0.linear", Measure::Parameters)]
-    );
-    let cut_beside_a_new_layer = judge(|rows| {
-        rows[5].parameters = 0;
-        rows.push(Row {
-            path: "extra".into(),
-            parameters: 99,
-            nodes: 1,
-            ..Row::default()
-        });
-    });
-    assert_eq!(
-        named(&cut_beside_a_new_layer.regressions),
-        [
-            ("block0.up", Measure::Parameters),
-            ("extra", Measure::Nodes)
-        ]
-    );
-    let unmarked = judge(|rows| {
-        let inner = rows.pop().unwrap();
-        (
-            rows[16].nodes,
-            rows[16].parameters,
-            rows[16].activation_bytes,
-        ) = (1 + inner.nodes, inner.parameters, inner.activation_bytes);
-    });
-    assert_eq!(
-        (unmarked.verdict, unmarked.removed.len()),
-        (Verdict::Pass, 1)
-    );
 }
 
 #[test]

@@ -1,21 +1,31 @@
 //! A trial for the gate: one process's run, reduced to its layers, their counts, and their times in
 //! a sample of its detailed steps.
 
-use std::collections::{BTreeSet, HashMap};
+mod inferred;
+mod operators;
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::path::Path;
 
 use candle_meter_analysis::{DATA_PATH, OPTIMIZER_PATH, OTHER_PATH, Summary};
 use candle_meter_record::{
-    Basis, Clock, LayerId, RESERVED_KIND, Record, Run, Step, UNOWNED_PATH, find_run_files,
+    Basis, Clock, Graph, Layer, LayerId, OperatorSums, RESERVED_KIND, Record, Run, Step,
+    UNOWNED_PATH, find_run_files,
 };
 use candle_meter_report::{StoredRank, StoredRun};
 use serde::{Deserialize, Serialize};
 
+pub(crate) use self::inferred::marked_rows;
+use self::operators::OperatorSample;
+pub(crate) use self::operators::{OperatorTimes, adds_up};
 use crate::Error;
 use crate::statistics::median;
 
 /// A run with more detailed steps is downsampled at random.
 const MAX_STEPS: usize = 256;
+/// A trial is represented by this quantile of its steps' times. Noise only adds time, so the fast
+/// steps say the most about the code.
+pub(crate) const TIME_QUANTILE: f64 = 0.2;
 
 // The indices of the reserved rows, with which every trial begins.
 pub(crate) const DATA: usize = 0;
@@ -35,6 +45,8 @@ pub struct Trial {
     pub(crate) rows: Vec<Row>,
     /// A trial that was read from a run has at least one step.
     pub(crate) steps: Vec<StepTimes>,
+    /// Empty if the run has no operators.
+    pub(crate) operators: Vec<OperatorTimes>,
     /// Whether those steps have a backward pass.
     pub(crate) is_training: bool,
     /// The `[samples, tokens]` of the step that the rows' counts come from.
@@ -49,14 +61,28 @@ pub struct Trial {
 pub(crate) struct Row {
     pub(crate) path: String,
     pub(crate) kind: String,
+    /// An inferred layer that is in no other has `(unowned)` as its parent.
     #[serde(skip)]
     pub(crate) parent: Option<usize>,
+    /// The parent's path, if this layer is inferred.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) inferred_in: Option<String>,
     pub(crate) parameters: u64,
     pub(crate) nodes: u64,
     pub(crate) activation_bytes: u64,
+    /// Empty if it is unknown.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub(crate) nodes_by_operator: BTreeMap<String, u64>,
+    /// The same for the activation bytes.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub(crate) bytes_by_operator: BTreeMap<String, u64>,
 }
 
 impl Row {
+    pub(crate) fn is_inferred(&self) -> bool {
+        self.inferred_in.is_some()
+    }
+
     /// If this differs between the sides, the layer was replaced and not just reimplemented.
     pub(crate) fn identity(&self) -> (&str, &str, u64) {
         (&self.path, &self.kind, self.parameters)
@@ -82,10 +108,17 @@ impl Trial {
         reader.trial.joules_per_step = measured_joules_per_step(&rank.summary);
         reader.row_indices.insert(LayerId::UNOWNED, UNOWNED);
         rank.replay(&mut |record: &Record| reader.add(record))?;
+        reader.trial.operators = reader.operators.times(&reader.row_indices);
         match reader.trial.steps.is_empty() {
             true => Err(Error::unusable_run("the run has no detailed step")),
             false => Ok(reader.trial),
         }
+    }
+
+    /// Whether the meter read the run's operators, without which it infers no layers.
+    pub(crate) fn has_operators(&self) -> bool {
+        let shows_them = |row: &Row| row.is_inferred() || !row.nodes_by_operator.is_empty();
+        self.rows.iter().any(shows_them)
     }
 
     /// The median of forward plus backward time, for one row or else for the whole step.
@@ -182,6 +215,9 @@ fn measured_joules_per_step(summary: &Summary) -> Option<f64> {
 struct Reader {
     trial: Trial,
     row_indices: HashMap<LayerId, usize>,
+    /// The graphs that came before the first training step.
+    graphs: HashMap<u32, Graph>,
+    operators: OperatorSample,
     /// Whether the rows' counts come from a training step, once there are counts.
     counted_training: Option<bool>,
     /// Only steps of the highest priority so far are kept: training ranks above evaluation, and
@@ -198,25 +234,13 @@ struct Reader {
 impl Reader {
     fn add(&mut self, record: &Record) {
         match record {
-            Record::Layer(layer) => {
-                let rows = &mut self.trial.rows;
-                let parent = layer
-                    .parent
-                    .and_then(|id| self.row_indices.get(&id).copied());
-                let index = *self.row_indices.entry(layer.id).or_insert_with(|| {
-                    rows.push(Row {
-                        path: layer.path.clone(),
-                        kind: layer.kind.clone(),
-                        parent,
-                        ..Row::default()
-                    });
-                    rows.len() - 1
-                });
-                rows[index].parameters = layer.parameters.unwrap_or(0);
+            Record::Layer(layer) => self.add_layer(layer),
+            Record::Graph(graph) if self.counted_training != Some(true) => {
+                self.graphs.insert(graph.id, graph.clone());
             }
             Record::Step(step) if !step.calls.is_empty() => {
                 self.add_counts(step);
-                self.add_times(step);
+                self.add_times(step, step.operators.as_ref().map(|all| &all.sums));
             }
             Record::Step(_) => self.steps_without_detail += 1,
             // Without these, a long run would be represented by its start and its slowest steps.
@@ -224,10 +248,27 @@ impl Reader {
                 let mean = detail.mean_step();
                 let steps = detail.mean_steps().min(self.steps_without_detail);
                 self.steps_without_detail -= steps;
-                (0..steps).for_each(|_| self.add_times(&mean));
+                (0..steps).for_each(|_| self.add_times(&mean, Some(&detail.sums.operators)));
             }
             _ => {}
         }
+    }
+
+    fn add_layer(&mut self, layer: &Layer) {
+        let rows = &mut self.trial.rows;
+        let parent = (layer.parent).and_then(|id| self.row_indices.get(&id).copied());
+        let inferred_in = layer.inferred.then(|| parent.unwrap_or(UNOWNED));
+        let index = *self.row_indices.entry(layer.id).or_insert_with(|| {
+            rows.push(Row {
+                path: layer.path.clone(),
+                kind: layer.kind.clone(),
+                parent: inferred_in.or(parent),
+                inferred_in: inferred_in.map(|parent| rows[parent].path.clone()),
+                ..Row::default()
+            });
+            rows.len() - 1
+        });
+        rows[index].parameters = layer.parameters.unwrap_or(0);
     }
 
     /// Takes the counts from the first step, and again from the first training step.
@@ -244,9 +285,12 @@ impl Reader {
                 row.activation_bytes = row.activation_bytes.saturating_add(graph.activation_bytes);
             }
         }
+        if let Some(all) = &step.operators {
+            operators::add_counts(&mut self.trial.rows, &self.row_indices, all, &self.graphs);
+        }
     }
 
-    fn add_times(&mut self, step: &Step) {
+    fn add_times(&mut self, step: &Step, operators: Option<&OperatorSums>) {
         let priority = 2 * u8::from(step.training) + u8::from(!step.warmup);
         if priority < self.priority {
             return;
@@ -254,7 +298,11 @@ impl Reader {
         if priority > self.priority {
             (self.priority, self.steps_seen, self.skipped_per_step) = (priority, 0, 0);
             self.trial.steps.clear();
+            self.operators = OperatorSample::default();
             self.trial.is_training = step.training;
+        }
+        if let Some(sums) = operators {
+            self.operators.add(sums);
         }
         self.steps_seen += 1;
         let stride = self.skipped_per_step + 1;
