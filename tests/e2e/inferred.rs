@@ -312,6 +312,21 @@ fn accumulation_recomputation_and_a_penalty_change_no_row() -> Result<()> {
 }
 
 #[test]
+fn a_view_from_before_the_step_goes_to_its_layer_but_not_into_a_marked_one() -> Result<()> {
+    let bench = Bench::new();
+    let [up, down] = ["block.up", "block.down"].map(|name| bench.linear(name));
+    let turned = up.weight().t()?;
+    let forward = || {
+        let hidden = input().matmul(&turned)?.broadcast_add(up.bias().unwrap())?;
+        hidden.apply(&down)
+    };
+    let unowned = |summary: Summary| row(&summary, "(unowned)").nodes;
+    assert_eq!(unowned(bench.train(forward)), Some(0));
+    assert_eq!(unowned(bench.train(|| layer("block", forward))), Some(1));
+    Ok(())
+}
+
+#[test]
 fn a_recurrent_layer_keeps_its_gates() -> Result<()> {
     let bench = Bench::new();
     let lstm = candle_nn::lstm(4, 4, Default::default(), bench.vb().pp("lstm"))?;

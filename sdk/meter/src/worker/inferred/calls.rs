@@ -277,7 +277,11 @@ impl<'a> CallBuilder<'a> {
         for index in (0..graph.nodes.len()).rev() {
             for &input in graph.inputs(index) {
                 let (weight, user) = (&graph.nodes[input], slots.of_node[index]);
-                let is_early_view = weight.mark.is_none() && weight.variable.is_some();
+                // It stays in its marked layer, whose totals must not change.
+                let marked = |call| self.layers.placement.slot(call);
+                let is_early_view = weight.mark.is_none()
+                    && weight.variable.is_some()
+                    && marked(weight.owner) == marked(graph.nodes[index].owner);
                 if weight.variable == Some(input) || (is_early_view && user >= self.marked_slots) {
                     slots.of_node[input] = user;
                 }
