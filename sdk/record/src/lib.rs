@@ -16,6 +16,7 @@
 //! format may not.
 
 mod aggregate;
+mod basis;
 pub mod clock;
 mod compact_step;
 mod downsample;
@@ -45,6 +46,7 @@ mod units;
 mod writer;
 
 pub use aggregate::{AggregatedDetail, DetailSums, EvalForward};
+pub use basis::Basis;
 pub use finding::{Finding, Gradients};
 pub use finding_code::FindingCode;
 pub use folder::{Restart, file_name, find_run_files, join_run_folder, run_folder_name};
@@ -66,7 +68,7 @@ pub use reader::{ReadError, RunReader};
 pub use record::{Dropped, End, OutOfStepCalls, Phase, Record, RecordSink, Reference};
 pub use run::{Build, Clock, FORMAT_VERSION, GpuSpecs, Job, Run, StoredJob};
 pub use secrets::{Secrets, is_secret};
-pub use step::{Basis, DEFAULT_PHASE, Parts, Step, StepGroup, Values};
+pub use step::{DEFAULT_PHASE, Parts, Step, StepGroup, Values};
 pub use tariff::{PriceOrigin, Tariff};
 pub use timeline::{Part, Segment};
 pub use units::{Interval, JOULES_PER_KWH, Nanos};

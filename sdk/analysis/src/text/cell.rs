@@ -76,6 +76,15 @@ pub fn share(part: f64, whole: f64) -> String {
     }
 }
 
+/// The relative change, or nothing if `from` is 0.
+pub fn change(from: f64, to: f64) -> String {
+    match (to - from) / from.abs() {
+        rise @ -10.0..10.0 => format!("{:+.1}%", 100.0 * rise),
+        rise if rise.is_finite() => format!("×{}", count(Some((to / from).round()))),
+        _ => String::new(),
+    }
+}
+
 /// A duration, in the unit that suits it.
 pub fn duration(seconds: f64) -> String {
     match seconds {

@@ -6,8 +6,9 @@ use candle_meter_record::{Call, LayerId, Operator, Segment, StepOperators};
 
 use super::attribution::Attribution;
 use super::declarations::Declarations;
-use super::inferred::{self, LayerInference, NodeSlots};
+use super::inferred::{self, LayerInference};
 use super::instances::{Instances, Row};
+use super::node_slots::NodeSlots;
 use super::operators::OperatorProfiler;
 use super::output::Output;
 use super::parameters::Parameters;

@@ -20,6 +20,7 @@ mod handle;
 pub(crate) mod header;
 mod inferred;
 mod instances;
+mod node_slots;
 mod operators;
 mod output;
 mod parameters;

@@ -4,6 +4,7 @@ mod operators;
 
 use std::collections::HashMap;
 
+use candle_meter_analysis::cell::change;
 use candle_meter_analysis::{Column, LayerSummary, Page, Summary, Table, cell, text};
 use candle_meter_record::UNTRACKED;
 use serde::Serialize;
@@ -203,13 +204,4 @@ fn own_change_ms(pair: &Pair<'_>) -> f64 {
 
 fn path<'a>([a, b]: &Pair<'a>) -> &'a str {
     a.or(*b).map_or("", |layer| &layer.path)
-}
-
-/// The relative change, or nothing if `from` is 0.
-fn change(from: f64, to: f64) -> String {
-    match (to - from) / from.abs() {
-        rise @ -10.0..10.0 => format!("{:+.1}%", 100.0 * rise),
-        rise if rise.is_finite() => format!("×{}", cell::count(Some((to / from).round()))),
-        _ => String::new(),
-    }
 }

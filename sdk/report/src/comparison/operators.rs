@@ -2,10 +2,9 @@
 
 use std::collections::BTreeMap;
 
+use candle_meter_analysis::cell::change;
 use candle_meter_analysis::{Column, OperatorSummary, Page, Summary, Table, cell};
 use serde::Serialize;
-
-use super::change;
 
 /// The most operators that the text and Markdown reports show: those that changed most.
 const MAX_ROWS: usize = 10;

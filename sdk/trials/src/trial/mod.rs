@@ -3,21 +3,22 @@
 
 mod inferred;
 mod operators;
+mod row;
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeSet, HashMap};
 use std::path::Path;
 
-use candle_meter_analysis::{DATA_PATH, OPTIMIZER_PATH, OTHER_PATH, Summary};
+use candle_meter_analysis::Summary;
 use candle_meter_record::{
     Basis, Clock, Graph, Layer, LayerId, OperatorSums, RESERVED_KIND, Record, Run, Step,
-    UNOWNED_PATH, find_run_files,
+    find_run_files,
 };
 use candle_meter_report::{StoredRank, StoredRun};
-use serde::{Deserialize, Serialize};
 
 pub(crate) use self::inferred::marked_rows;
 use self::operators::OperatorSample;
 pub(crate) use self::operators::{OperatorTimes, adds_up};
+pub(crate) use self::row::{DATA, OPTIMIZER, OTHER, Row, UNOWNED};
 use crate::Error;
 use crate::statistics::median;
 
@@ -26,13 +27,6 @@ const MAX_STEPS: usize = 256;
 /// A trial is represented by this quantile of its steps' times. Noise only adds time, so the fast
 /// steps say the most about the code.
 pub(crate) const TIME_QUANTILE: f64 = 0.2;
-
-// The indices of the reserved rows, with which every trial begins.
-pub(crate) const DATA: usize = 0;
-pub(crate) const OPTIMIZER: usize = 1;
-pub(crate) const OTHER: usize = 2;
-pub(crate) const UNOWNED: usize = 3;
-const RESERVED: [&str; 4] = [DATA_PATH, OPTIMIZER_PATH, OTHER_PATH, UNOWNED_PATH];
 
 /// Each row's own `[forward, backward]` milliseconds in one step.
 pub(crate) type StepTimes = Vec<[f32; 2]>;
@@ -55,48 +49,6 @@ pub struct Trial {
     pub(crate) joules_per_step: Option<f64>,
 }
 
-/// A layer without its children, or a reserved part of the step. The counts come from the first
-/// training step, and have no noise.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Row {
-    pub(crate) path: String,
-    pub(crate) kind: String,
-    /// An inferred layer that is in no other has `(unowned)` as its parent.
-    #[serde(skip)]
-    pub(crate) parent: Option<usize>,
-    /// The parent's path, if this layer is inferred.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub(crate) inferred_in: Option<String>,
-    pub(crate) parameters: u64,
-    pub(crate) nodes: u64,
-    pub(crate) activation_bytes: u64,
-    /// Empty if it is unknown.
-    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
-    pub(crate) nodes_by_operator: BTreeMap<String, u64>,
-    /// The same for the activation bytes.
-    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
-    pub(crate) bytes_by_operator: BTreeMap<String, u64>,
-}
-
-impl Row {
-    pub(crate) fn is_inferred(&self) -> bool {
-        self.inferred_in.is_some()
-    }
-
-    /// If this differs between the sides, the layer was replaced and not just reimplemented.
-    pub(crate) fn identity(&self) -> (&str, &str, u64) {
-        (&self.path, &self.kind, self.parameters)
-    }
-
-    pub(crate) fn reserved() -> Vec<Self> {
-        Vec::from(RESERVED.map(|path| Self {
-            path: path.into(),
-            kind: RESERVED_KIND.into(),
-            ..Self::default()
-        }))
-    }
-}
-
 impl Trial {
     /// Reads a run, or the only run in a folder.
     pub fn read(path: &Path) -> Result<Self, Error> {
@@ -108,7 +60,7 @@ impl Trial {
         reader.trial.joules_per_step = measured_joules_per_step(&rank.summary);
         reader.row_indices.insert(LayerId::UNOWNED, UNOWNED);
         rank.replay(&mut |record: &Record| reader.add(record))?;
-        reader.trial.operators = reader.operators.times(&reader.row_indices);
+        reader.trial.operators = reader.operators.times(&reader.row_indices, TIME_QUANTILE);
         match reader.trial.steps.is_empty() {
             true => Err(Error::unusable_run("the run has no detailed step")),
             false => Ok(reader.trial),

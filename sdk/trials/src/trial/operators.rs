@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 use candle_meter_analysis::quantile;
 use candle_meter_record::{Graph, LayerId, OperatorName, OperatorSums, StepOperators, UNTRACKED};
 
-use super::{Row, TIME_QUANTILE};
+use super::row::Row;
 
 /// A step has several times as many operators as layers, so fewer steps are kept of them.
 const MAX_STEPS: usize = 32;
@@ -59,7 +59,11 @@ impl OperatorSample {
         }
     }
 
-    pub(super) fn times(&self, row_indices: &HashMap<LayerId, usize>) -> Vec<OperatorTimes> {
+    pub(super) fn times(
+        &self,
+        row_indices: &HashMap<LayerId, usize>,
+        typical_quantile: f64,
+    ) -> Vec<OperatorTimes> {
         let mut by_operator = BTreeMap::<_, Vec<[f64; 2]>>::new();
         let mut steps_of_layer = HashMap::<LayerId, usize>::new();
         for sums in &self.steps {
@@ -78,7 +82,7 @@ impl OperatorSample {
             steps.resize(*steps_of_layer.get(layer)?, [0.0; 2]);
             let typical = |direction: usize| {
                 let times = steps.iter().map(|times| times[direction]).collect();
-                quantile(times, TIME_QUANTILE).unwrap_or(0.0)
+                quantile(times, typical_quantile).unwrap_or(0.0)
             };
             Some(OperatorTimes {
                 row: *row_indices.get(layer)?,

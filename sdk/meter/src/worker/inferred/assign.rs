@@ -10,6 +10,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::modules::Scope;
 use super::norms;
+use super::pass::Pass;
 use crate::worker::parameters::Parameters;
 use crate::worker::step_graph::StepGraph;
 
@@ -28,12 +29,10 @@ pub(super) enum Inferred {
     NoGradient,
 }
 
-/// The nodes of one forward pass that one call made, itself or in marked calls with no weights.
+/// The modules of the nodes of a pass.
 pub(super) struct Assignment<'a> {
-    pub(super) graph: &'a StepGraph<'a>,
+    pub(super) pass: Pass<'a>,
     pub(super) scope: Scope<'a>,
-    /// Their indices in the graph, in order.
-    pub(super) nodes: &'a [usize],
     /// The module of each node that is sure to be in one.
     pub(super) modules: Vec<Option<usize>>,
     /// The kind of each module that has one.
@@ -50,9 +49,8 @@ impl<'a> Assignment<'a> {
         is_from_other_layer: impl Fn(usize) -> bool,
     ) -> Self {
         let mut assignment = Self {
-            graph,
+            pass: Pass { graph, nodes },
             scope,
-            nodes,
             modules: vec![None; nodes.len()],
             kinds: FxHashMap::default(),
         };
@@ -74,21 +72,13 @@ impl<'a> Assignment<'a> {
         assignment
     }
 
-    pub(super) fn op(&self, position: usize) -> &'a Operator {
-        &self.graph.nodes[self.nodes[position]].op
-    }
-
-    pub(super) fn inputs(&self, position: usize) -> &'a [usize] {
-        self.graph.inputs(self.nodes[position])
-    }
-
     /// The tensor ids of the variables that a node combines with data or with each other. Adding a
     /// penalty to a loss does not count.
     pub(super) fn variables(&self, position: usize) -> impl Iterator<Item = usize> + use<'a> {
-        let (graph, index) = (self.graph, self.nodes[position]);
+        let (graph, index) = (self.pass.graph, self.pass.nodes[position]);
         let is_use = graph.nodes[index].variable.is_none()
             && !graph.dims(index).is_empty()
-            && *self.op(position) != Operator::Recompute;
+            && *self.pass.op(position) != Operator::Recompute;
         let weights = graph.inputs(index).iter().filter(move |_| is_use);
         weights.filter_map(move |&input| Some(graph.nodes[graph.nodes[input].variable?].tensor_id))
     }
@@ -97,12 +87,12 @@ impl<'a> Assignment<'a> {
         let scope = self.scope;
         let is_own = |&variable: &usize| parameters.user(variable) == Some(scope.layer);
         let (mut tables, mut tied) = (FxHashSet::default(), Vec::new());
-        for position in 0..self.nodes.len() {
+        for position in 0..self.pass.nodes.len() {
             let own = self.variables(position).filter(is_own);
             let modules = own.filter_map(|variable| scope.of_variable(variable));
             self.modules[position] = modules.reduce(|a, b| scope.common(a, b));
             let mut variables = self.variables(position);
-            match self.op(position) {
+            match self.pass.op(position) {
                 Operator::IndexSelect { .. } => tables.extend(variables),
                 Operator::Matmul if variables.any(|id| tables.contains(&id) || !is_own(&id)) => {
                     tied.push(position);
@@ -112,9 +102,9 @@ impl<'a> Assignment<'a> {
         }
         // A product with another layer's weight belongs with the bias that is added to it.
         for product in tied {
-            let next = (product + 1..self.nodes.len()).take(NODES_TO_BIAS);
+            let next = (product + 1..self.pass.nodes.len()).take(NODES_TO_BIAS);
             let mut uses =
-                next.filter_map(|position| Some((self.op(position), self.modules[position]?)));
+                next.filter_map(|position| Some((self.pass.op(position), self.modules[position]?)));
             if let Some((Operator::Add, module)) = uses.next() {
                 self.modules[product] = Some(module);
             }
@@ -123,13 +113,13 @@ impl<'a> Assignment<'a> {
 
     /// Backwards, so that a view that is used twice goes to its first use.
     fn assign_views(&mut self) {
-        for position in (0..self.nodes.len()).rev() {
+        for position in (0..self.pass.nodes.len()).rev() {
             let Some(module) = self.modules[position] else {
                 continue;
             };
-            for input in self.inputs(position) {
-                if self.graph.nodes[*input].variable.is_some()
-                    && let Ok(view) = self.nodes.binary_search(input)
+            for input in self.pass.inputs(position) {
+                if self.pass.graph.nodes[*input].variable.is_some()
+                    && let Ok(view) = self.pass.nodes.binary_search(input)
                 {
                     self.modules[view] = Some(module);
                 }
@@ -143,25 +133,25 @@ impl<'a> Assignment<'a> {
         else {
             return;
         };
-        let is_reshape = |&node: &usize| self.graph.nodes[node].op == Operator::Reshape;
-        let (kind, restores_shape) = match self.op(position) {
-            Operator::Matmul => ("linear", self.inputs(position).iter().any(is_reshape)),
+        let is_reshape = |&node: &usize| self.pass.graph.nodes[node].op == Operator::Reshape;
+        let (kind, restores_shape) = match self.pass.op(position) {
+            Operator::Matmul => ("linear", self.pass.inputs(position).iter().any(is_reshape)),
             Operator::IndexSelect { .. } => ("embedding", true),
-            Operator::Mul if norms::extend(self, position, module) => ("norm", false),
+            Operator::Mul if norms::extend(self.pass, &mut self.modules, position, module) => {
+                ("norm", false)
+            }
             convolution if convolution.is_product() => (convolution.into(), false),
             _ => return,
         };
         if self.scope.is_leaf(module) {
             self.kinds.entry(module).or_insert(kind);
         }
-        if restores_shape && self.follows(position) && is_reshape(&self.nodes[position + 1]) {
+        if restores_shape
+            && self.pass.follows(position)
+            && is_reshape(&self.pass.nodes[position + 1])
+        {
             self.modules[position + 1].get_or_insert(module);
         }
-    }
-
-    /// Whether the next node has this one as its only input.
-    pub(super) fn follows(&self, position: usize) -> bool {
-        position + 1 < self.nodes.len() && self.inputs(position + 1) == [self.nodes[position]]
     }
 
     /// The row of each node, or `None` where it stays with the marked layer.
@@ -177,12 +167,13 @@ impl<'a> Assignment<'a> {
         let is_top = scope.layer == LayerId::UNOWNED;
         let ends_in_loss = is_top
             && self
+                .pass
                 .nodes
                 .last()
-                .is_some_and(|&last| self.graph.is_loss(last));
+                .is_some_and(|&last| self.pass.graph.is_loss(last));
         // Where each tensor was made or last read.
         let mut seen_in = FxHashMap::default();
-        let (mut rows, mut before) = (Vec::with_capacity(self.nodes.len()), scope.base);
+        let (mut rows, mut before) = (Vec::with_capacity(self.pass.nodes.len()), scope.base);
         for run in self.modules.split_inclusive(Option::is_some) {
             let next = run.last().copied().flatten();
             let floor = next.map_or(scope.base, |next| scope.common(before, next));
@@ -192,7 +183,7 @@ impl<'a> Assignment<'a> {
                 around(before)
             };
             for own in run {
-                let (node, inputs) = (self.nodes[rows.len()], self.inputs(rows.len()));
+                let (node, inputs) = (self.pass.nodes[rows.len()], self.pass.inputs(rows.len()));
                 let sources = inputs.iter().filter_map(|input| seen_in.get(input));
                 current = sources.fold(current, |current, &source| scope.common(current, source));
                 if scope.depth(current) < scope.depth(floor) {
@@ -201,7 +192,7 @@ impl<'a> Assignment<'a> {
                 let module = own.unwrap_or(current);
                 let data = inputs
                     .iter()
-                    .filter(|&&input| self.graph.nodes[input].variable.is_none());
+                    .filter(|&&input| self.pass.graph.nodes[input].variable.is_none());
                 seen_in.extend(data.chain([&node]).map(|&tensor| (tensor, around(module))));
                 let follows_a_row = is_top && own.is_none() && before != scope.base;
                 rows.push(match module {

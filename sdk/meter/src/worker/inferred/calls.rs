@@ -4,12 +4,21 @@ use candle_meter_record::{LayerId, sort};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::assign::{Assignment, Inferred};
+use super::cuts::Cut;
 use super::modules::Modules;
-use super::{Cut, Layers, NodeSlots};
 use crate::capture::{Activity, Trace};
-use crate::worker::instances::{ROW_LIMIT, Slot};
-use crate::worker::parameters::Parameters;
+use crate::worker::instances::{Instances, Placement, ROW_LIMIT, Slot};
+use crate::worker::node_slots::NodeSlots;
+use crate::worker::parameters::{ParameterChanges, Parameters};
 use crate::worker::step_graph::StepGraph;
+
+/// What an inferred layer is added to.
+pub(in crate::worker) struct Layers<'a> {
+    pub(in crate::worker) instances: &'a mut Instances,
+    pub(in crate::worker) parameters: &'a mut Parameters,
+    pub(in crate::worker) changes: &'a mut ParameterChanges,
+    pub(in crate::worker) placement: &'a mut Placement,
+}
 
 pub(super) struct CallBuilder<'a> {
     layers: Layers<'a>,
@@ -92,12 +101,12 @@ impl<'a> CallBuilder<'a> {
         is_replay: bool,
         slots: &mut NodeSlots,
     ) {
-        let (graph, scope) = (assignment.graph, assignment.scope);
+        let (graph, scope) = (assignment.pass.graph, assignment.scope);
         let mut open = Vec::<(Inferred, usize)>::new();
         let loss_is_marked =
-            (assignment.nodes.last()).is_some_and(|&last| slots.of_node[last] != marked);
+            (assignment.pass.nodes.last()).is_some_and(|&last| slots.of_node[last] != marked);
         for (position, row) in assignment.rows().into_iter().enumerate() {
-            let node = assignment.nodes[position];
+            let node = assignment.pass.nodes[position];
             let child = self.child_towards(marked, slots.of_node[node]);
             let row = match row {
                 Some(Inferred::Module(leaf)) if child.is_some() && scope.is_leaf(leaf) => {

@@ -9,6 +9,7 @@ mod calls;
 mod cuts;
 mod modules;
 mod norms;
+mod pass;
 
 use std::sync::Arc;
 
@@ -16,39 +17,13 @@ use rustc_hash::FxHashMap;
 
 use self::assign::Assignment;
 use self::calls::CallBuilder;
+pub(super) use self::calls::Layers;
 pub(super) use self::cuts::{Cut, find_cuts};
 use self::modules::Modules;
-use super::instances::{Instances, Placement};
-use super::parameters::{ParameterChanges, Parameters};
+use super::node_slots::NodeSlots;
 use super::step_graph::StepGraph;
 use crate::capture::{Activity, Mark, Trace};
 use crate::graph::VariableNames;
-
-/// The stored call that each node of a step's graph belongs to.
-pub(super) struct NodeSlots {
-    pub(super) of_node: Vec<usize>,
-    /// The same for any untracked work just before each node.
-    pub(super) before_node: Vec<usize>,
-}
-
-impl NodeSlots {
-    pub(super) fn of_marked_calls(graph: &StepGraph<'_>, placement: &Placement) -> Self {
-        let slots = graph.nodes.iter().map(|node| placement.slot(node.owner));
-        let of_node: Vec<_> = slots.collect();
-        Self {
-            before_node: of_node.clone(),
-            of_node,
-        }
-    }
-}
-
-/// What an inferred layer is added to.
-pub(super) struct Layers<'a> {
-    pub(super) instances: &'a mut Instances,
-    pub(super) parameters: &'a mut Parameters,
-    pub(super) changes: &'a mut ParameterChanges,
-    pub(super) placement: &'a mut Placement,
-}
 
 #[derive(Default)]
 pub(super) struct LayerInference {

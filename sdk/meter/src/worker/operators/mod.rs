@@ -18,7 +18,7 @@ use self::reruns::RerunTimes;
 use self::sampled::SampledTimes;
 use self::sums::OperatorSummer;
 use self::tasks::{Task, TaskFinder};
-use super::inferred::NodeSlots;
+use super::node_slots::NodeSlots;
 use super::slices::{Content, Slice};
 use super::step_graph::StepGraph;
 use crate::capture::{Activity, IdSampler, Position, Sample, Trace};

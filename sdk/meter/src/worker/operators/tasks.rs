@@ -9,7 +9,7 @@ use std::ops::Range;
 use rustc_hash::{FxHashMap, FxHashSet, FxHasher};
 
 use crate::capture::{Activity, Trace};
-use crate::worker::inferred::NodeSlots;
+use crate::worker::node_slots::NodeSlots;
 use crate::worker::slices::{Content, Slice};
 use crate::worker::step_graph::StepGraph;
 

@@ -1,0 +1,28 @@
+//! The part of a step's graph in which layers are inferred at one time.
+
+use candle_meter_record::Operator;
+
+use crate::worker::step_graph::StepGraph;
+
+/// The nodes of one forward pass that one call made, itself or in marked calls with no weights.
+#[derive(Clone, Copy)]
+pub(super) struct Pass<'a> {
+    pub(super) graph: &'a StepGraph<'a>,
+    /// Their indices in the graph, in order.
+    pub(super) nodes: &'a [usize],
+}
+
+impl<'a> Pass<'a> {
+    pub(super) fn op(&self, position: usize) -> &'a Operator {
+        &self.graph.nodes[self.nodes[position]].op
+    }
+
+    pub(super) fn inputs(&self, position: usize) -> &'a [usize] {
+        self.graph.inputs(self.nodes[position])
+    }
+
+    /// Whether the next node has this one as its only input.
+    pub(super) fn follows(&self, position: usize) -> bool {
+        position + 1 < self.nodes.len() && self.inputs(position + 1) == [self.nodes[position]]
+    }
+}
