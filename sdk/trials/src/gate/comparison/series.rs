@@ -96,7 +96,7 @@ impl Series {
         let times = steps.iter().map(|step| match self.row {
             Some(row) if self.is_own => step.own[row][self.measure.direction()],
             Some(row) => step.inclusive[row][self.measure.direction()],
-            None => step.own.as_flattened().iter().sum(),
+            None => step.total,
         });
         // A step that did not call the layer says nothing about its speed.
         let times: Vec<_> = times.filter(|&ms| ms > 0.0).collect();
@@ -126,6 +126,8 @@ pub(super) fn add_pair(series: &mut Vec<Series>, pair: [&Trial; 2], tree: &Share
 struct TreeTimes {
     own: Vec<[f64; 2]>,
     inclusive: Vec<[f64; 2]>,
+    /// The whole step. It is not the sum of `own`, which has an inferred row in its marked row too.
+    total: f64,
 }
 
 /// Sums the times of each step of `trial` into the rows of `tree`.
@@ -140,6 +142,7 @@ fn tree_times(trial: &Trial, side: usize, tree: &SharedTree) -> Vec<TreeTimes> {
                 own[row] = add(own[row], times.map(f64::from));
             }
         }
+        let total = own.as_flattened().iter().sum();
         let mut inclusive = own.clone();
         for (row, &parent) in tree.parents.iter().enumerate().rev() {
             if let Some(parent) = parent {
@@ -151,7 +154,11 @@ fn tree_times(trial: &Trial, side: usize, tree: &SharedTree) -> Vec<TreeTimes> {
                 own[marked] = add(own[marked], own[row]);
             }
         }
-        TreeTimes { own, inclusive }
+        TreeTimes {
+            own,
+            inclusive,
+            total,
+        }
     });
     steps.collect()
 }
