@@ -37,6 +37,9 @@ const GOLDEN_RATIO: f64 = 0.618_033_988_749_895;
 /// positions would do only over thousands of groups.
 const MIN_REPEATED_LENGTH: f64 = 10.0;
 const SMALL_PRIMES: [u64; 4] = [2, 3, 5, 7];
+/// In a shorter group, the detailed step is chosen to even out the offsets of these periods, and so
+/// of their divisors.
+const BALANCED_PERIODS: [usize; 4] = [3, 5, 7, 8];
 /// The position changes after this many repeats, to cover any other period.
 const MAX_REPEATS: u32 = 24;
 /// Repeats also stop when the affordable length differs from the group's by more than this factor.
@@ -49,6 +52,8 @@ pub(super) struct DetailSampler {
     position: f64,
     /// The fraction of a step that rounding has cut from the groups so far.
     remainder: f64,
+    /// The weight that short groups have given to each offset of each of the [`BALANCED_PERIODS`].
+    offset_weights: [[u64; 8]; 4],
     mean_step_s: f64,
     recent_costs: [Duration; 3],
     debt_s: f64,
@@ -74,6 +79,7 @@ impl Default for DetailSampler {
             group: Group::default(),
             position,
             remainder: 0.0,
+            offset_weights: Default::default(),
             mean_step_s: 0.0,
             recent_costs: Default::default(),
             debt_s: 0.0,
@@ -172,6 +178,7 @@ impl DetailSampler {
             let steps = steps.max(1.0) + self.remainder;
             self.remainder = steps.fract();
             self.start_group(steps as u64);
+            self.balance_group();
         } else if still_fits && group.repeats < MAX_REPEATS && has_no_small_factor(group.weight) {
             group.end += group.weight;
             group.detailed_step += group.weight;
@@ -179,6 +186,25 @@ impl DetailSampler {
         } else {
             let length = (steps as u64..u64::MAX).find(|&length| has_no_small_factor(length));
             self.start_group(length.unwrap_or(u64::MAX));
+        }
+    }
+
+    /// Takes the step after the chosen one if its offsets have had less weight. A choice of only two
+    /// leaves the positions spread for any other period.
+    fn balance_group(&mut self) {
+        let (chosen, length) = (self.group.detailed_step, self.group.weight);
+        let next = self.steps + (chosen + 1 - self.steps) % length;
+        let offsets = |step: u64| BALANCED_PERIODS.map(|period| step as usize % period);
+        let weight_so_far = |step| -> u64 {
+            let periods = self.offset_weights.iter().zip(offsets(step));
+            periods.map(|(weights, offset)| weights[offset]).sum()
+        };
+        if weight_so_far(next) < weight_so_far(chosen) {
+            self.group.detailed_step = next;
+        }
+        let offsets = offsets(self.group.detailed_step);
+        for (weights, offset) in self.offset_weights.iter_mut().zip(offsets) {
+            weights[offset] += length;
         }
     }
 
