@@ -340,7 +340,41 @@ fn a_recurrent_layer_keeps_its_gates() -> Result<()> {
         ["lstm", "after_lstm", "head", "loss"]
     );
     let nodes = |path| row(&summary, path).nodes.unwrap();
+    assert_eq!(row(&summary, "lstm").kind, "module");
+    assert!(summary.to_string().contains("Some layers are inferred"));
     assert!(nodes("lstm") > 10 * nodes("after_lstm"), "{summary}");
+    Ok(())
+}
+
+#[test]
+fn a_frozen_product_is_in_the_layer_of_its_adapter() -> Result<()> {
+    let bench = Bench::new();
+    let ones = |dims: &[usize]| Tensor::ones(dims, DType::F32, &Device::Cpu);
+    let (frozen, stem) = (
+        Linear::new(ones(&[4, 4])?, Some(ones(&[4])?)),
+        bench.linear("stem"),
+    );
+    let adapters = [0, 1, 2].map(|block| {
+        [("a", 4, 2), ("b", 2, 4)].map(|(name, inputs, outputs)| {
+            let vb = bench.vb().pp(format!("layers.{block}.q.{name}"));
+            candle_nn::linear_no_bias(inputs, outputs, vb).unwrap()
+        })
+    });
+    let summary = bench.train(|| {
+        let mut x = ones(&[2, 3, 4])?.apply(&stem)?;
+        for [a, b] in &adapters {
+            x = (x.apply(&frozen)? + (x.apply(a)?.apply(b)? * 0.5)?)?;
+        }
+        x.sum_all()
+    });
+    for block in 0..3 {
+        let path = format!("layers.{block}.q");
+        assert_eq!(
+            own(&summary, &path),
+            "add*2 affine matmul reshape*2",
+            "{path}"
+        );
+    }
     Ok(())
 }
 

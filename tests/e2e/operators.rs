@@ -275,7 +275,7 @@ fn varying_shapes_add_only_so_much_and_lose_no_work() -> Result<()> {
         .operators
         .iter()
         .flat_map(|row| &row.shapes);
-    assert_eq!(shapes.filter(|row| row.shape.is_some()).count(), 500);
+    assert_eq!(shapes.filter(|row| row.shape.is_some()).count(), 600);
 
     let matmul = summary.training.operator("matmul").unwrap();
     assert_exact(matmul.flops, 6.0 * 8.0 * (STEPS + 1) as f64 / 2.0);
@@ -286,6 +286,25 @@ fn varying_shapes_add_only_so_much_and_lose_no_work() -> Result<()> {
         .sum::<f64>();
     assert_exact(matmul.flops, by_shape);
     assert_eq!(summary, summarize(bench.dir.path()).unwrap());
+    Ok(())
+}
+
+#[test]
+fn slices_at_many_offsets_are_one_shape() -> Result<()> {
+    let (bench, long) = (
+        Bench::new(),
+        candle_core::Var::ones(600, DType::F32, &Device::Cpu)?,
+    );
+    let summary = bench.train(|| {
+        let slices: Result<Vec<_>> = (0..600).map(|start| long.narrow(0, start, 1)).collect();
+        Tensor::cat(&slices?, 0)?.sum_all()
+    });
+    let shapes = |name| {
+        let rows = summary.training.operator(name).unwrap().shapes.iter();
+        rows.map(|row| row.shape.as_deref()).collect::<Vec<_>>()
+    };
+    assert_eq!(shapes("narrow"), [Some("f32 600 -> 1")]);
+    assert_eq!(shapes("sum"), [Some("f32 600 -> 1")]);
     Ok(())
 }
 

@@ -194,11 +194,11 @@ fn one_name_with_other_parameters_in_another_step_is_another_row() -> Result<()>
     let expected = [
         ("fresh", 1.0),
         ("moe", 1.0),
-        ("cls", 0.5),
         ("moe.a", 0.5),
         ("moe.router", 1.0),
-        ("reg", 0.5),
+        ("cls", 0.5),
         ("moe.b", 0.5),
+        ("reg", 0.5),
     ];
     assert_eq!(calls(&meter.finish()?.training.layers), expected);
     Ok(())

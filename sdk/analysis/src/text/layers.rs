@@ -53,6 +53,11 @@ pub(super) fn write(page: &mut Page, title: &str, layers: &[LayerSummary]) {
             "and {hidden} faster rows, which are in the JSON report"
         ));
     }
+    if layers.iter().any(|layer| layer.inferred) {
+        page.paragraph(
+            "Some layers are inferred from the graph. Their forward times are apportioned.",
+        );
+    }
 }
 
 fn figures(line: &Line<'_>, whole_ms: f64, recomputes: bool) -> [String; 8] {

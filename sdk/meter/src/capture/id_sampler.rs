@@ -22,8 +22,11 @@ use crate::sync::lock;
 const MIN_PERIOD: Duration = Duration::from_micros(250);
 /// After this many periods they grow with the pass, so that an hour has only ten times as many.
 const EVEN_PERIODS: u32 = 1000;
-/// Older samples are dropped. The worker reads them within a fraction of a second.
+/// Older samples are dropped. The worker reads a step's samples soon after it has ended.
 const MAX_SAMPLES: usize = 1 << 15;
+/// The shortest period doubles each time that a step has taken this many samples, so that those of
+/// any number of accumulated batches are kept.
+const SAMPLES_PER_DOUBLING: usize = MAX_SAMPLES / 32;
 const IDLE: Duration = Duration::from_secs(3600);
 
 /// One reading of the counter.
@@ -76,8 +79,9 @@ impl IdSampler {
     }
 
     /// Takes a sample about once in each `period`, or as often as it can if that is zero.
-    pub(super) fn start(&self, period: Duration) -> SamplingGuard {
-        (self.shared.period_ns).store(Nanos::from(period.max(MIN_PERIOD)).0, Relaxed);
+    pub(super) fn start(&self, period: Duration, samples_in_step: usize) -> SamplingGuard {
+        let period = period.max(shortest_period(samples_in_step));
+        (self.shared.period_ns).store(Nanos::from(period).0, Relaxed);
         if self.shared.requests.fetch_add(1, Relaxed) == 0 {
             self.shared.generation.fetch_add(1, Relaxed);
             clock::unpark(&self.thread);
@@ -103,6 +107,10 @@ impl IdSampler {
         self.shared.is_stopped.store(true, Relaxed);
         clock::unpark_to_end(&self.thread);
     }
+}
+
+fn shortest_period(samples_in_step: usize) -> Duration {
+    MIN_PERIOD * (1 << (samples_in_step / SAMPLES_PER_DOUBLING).min(20))
 }
 
 impl Drop for SamplingGuard {
@@ -170,5 +178,20 @@ impl SamplingLoop {
             is_first,
         });
         at
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_samples_of_a_step_with_a_thousand_passes_of_a_second_are_all_kept() {
+        let mut samples = 0;
+        for _ in 0..1000 {
+            samples +=
+                1 + Duration::from_secs(1).div_duration_f64(shortest_period(samples)) as usize;
+        }
+        assert!(samples < MAX_SAMPLES / 2, "{samples}");
     }
 }

@@ -16,7 +16,8 @@ pub(super) struct Reruns(FxHashMap<u64, u64>);
 
 impl Reruns {
     /// Runs one node of each signature that is in its 1st, 2nd, 4th, 8th graph and so on. A model's
-    /// equal layers therefore cost one, and a long run nearly nothing.
+    /// equal layers therefore cost one. Shapes that never repeat make each detailed step cost more,
+    /// and the sampler then details fewer.
     pub(super) fn run_due(
         &mut self,
         trace: &mut Trace,

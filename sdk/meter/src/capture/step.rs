@@ -44,6 +44,8 @@ pub(crate) struct OpenStep {
     pub(super) calls_at_update: Option<usize>,
     /// Set while a forward pass is sampled.
     pub(super) sampling: Option<SamplingGuard>,
+    /// How many samples of the ids the run had when this step asked for its first.
+    pub(super) samples_before: Option<usize>,
     losses: u32,
 }
 
@@ -58,6 +60,7 @@ impl OpenStep {
             },
             calls_at_update: None,
             sampling: None,
+            samples_before: None,
             losses: 0,
         }
     }

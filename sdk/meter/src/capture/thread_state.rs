@@ -244,9 +244,10 @@ impl ThreadState {
         let step = self.frame.step.as_mut()?;
         if trace.has_detail() && expects_pass {
             let (session, weight) = (&self.session, step.info.detail_weight);
-            let period =
-                (history.sampler).id_period(session.detail, weight, session.samples_taken());
-            step.sampling = Some(session.id_sampler.as_ref()?.start(period));
+            let taken = session.samples_taken();
+            let period = history.sampler.id_period(session.detail, weight, taken);
+            let in_step = taken - *step.samples_before.get_or_insert(taken);
+            step.sampling = Some(session.id_sampler.as_ref()?.start(period, in_step));
         }
         Some(())
     }

@@ -9,8 +9,8 @@ use candle_meter_record::{LayerId, Operator};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::modules::Scope;
-use super::norms;
 use super::pass::Pass;
+use super::{adapters, norms};
 use crate::worker::parameters::Parameters;
 use crate::worker::step_graph::StepGraph;
 
@@ -35,8 +35,8 @@ pub(super) struct Assignment<'a> {
     pub(super) scope: Scope<'a>,
     /// The module of each node that is sure to be in one.
     pub(super) modules: Vec<Option<usize>>,
-    /// The kind of each module that has one.
-    pub(super) kinds: FxHashMap<usize, &'static str>,
+    /// The kind of each innermost module that has one, with the variable that gave it.
+    kinds: FxHashMap<usize, (Option<&'static str>, usize)>,
 }
 
 impl<'a> Assignment<'a> {
@@ -58,6 +58,7 @@ impl<'a> Assignment<'a> {
         assignment.assign_views();
         for position in 0..nodes.len() {
             assignment.extend_layer(position);
+            adapters::extend(assignment.pass, scope, &mut assignment.modules, position);
         }
         for (module, &node) in assignment.modules.iter_mut().zip(nodes) {
             if module.is_none()
@@ -129,7 +130,8 @@ impl<'a> Assignment<'a> {
 
     /// Adds the nodes that candle-nn's layers have before their first weight or after their last.
     fn extend_layer(&mut self, position: usize) {
-        let (Some(module), Some(_)) = (self.modules[position], self.variables(position).next())
+        let (Some(module), Some(variable)) =
+            (self.modules[position], self.variables(position).next())
         else {
             return;
         };
@@ -144,7 +146,9 @@ impl<'a> Assignment<'a> {
             _ => return,
         };
         if self.scope.is_leaf(module) {
-            self.kinds.entry(module).or_insert(kind);
+            let (kind, first) = self.kinds.entry(module).or_insert((Some(kind), variable));
+            // With several such weights, as an LSTM has, it is more than any one kind.
+            kind.take_if(|_| *first != variable);
         }
         if restores_shape
             && self.pass.follows(position)
@@ -152,6 +156,10 @@ impl<'a> Assignment<'a> {
         {
             self.modules[position + 1].get_or_insert(module);
         }
+    }
+
+    pub(super) fn kind(&self, module: usize) -> Option<&'static str> {
+        self.kinds.get(&module)?.0
     }
 
     /// The row of each node, or `None` where it stays with the marked layer.

@@ -211,7 +211,7 @@ impl<'a> CallBuilder<'a> {
         let outer_row = &self.layers.instances.rows()[outer.layer.0 as usize];
         let (path, kind) = match row {
             Inferred::Module(module) => {
-                let kind = of.kinds.get(&module).copied();
+                let kind = of.kind(module);
                 (of.scope.path(module).to_owned(), kind.unwrap_or("module"))
             }
             Inferred::After(module) => (format!("after_{}", of.scope.path(module)), "functional"),

@@ -4,6 +4,7 @@
 //! every call. So marked layers keep their paths and their total times. One that runs inside an
 //! inferred layer, as a dropout does, is shown there.
 
+mod adapters;
 mod assign;
 mod calls;
 mod cuts;

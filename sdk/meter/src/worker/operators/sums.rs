@@ -7,7 +7,7 @@ use candle_core::DType;
 use candle_meter_record::{
     Call, Nanos, OperatorCost, OperatorName, OperatorSpan, Part, StepOperators, UNTRACKED, Work,
 };
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::capture::{Activity, Trace};
 use crate::worker::slices::{Content, Slice};
@@ -15,6 +15,10 @@ use crate::worker::step_graph::StepGraph;
 
 /// Further shapes, as a run with many sequence lengths has, are summed together.
 const MAX_SHAPES: usize = 500;
+/// Products, whose shapes tell the most, may have this many more.
+const EXTRA_PRODUCT_SHAPES: usize = 100;
+/// With more signatures than this, their texts are made again.
+const MAX_SIGNATURES: usize = 1 << 14;
 /// A shape names no more inputs than this.
 const MAX_INPUTS: usize = 3;
 /// A step with more spans than this stores none.
@@ -22,8 +26,9 @@ const MAX_SPANS: usize = 100_000;
 
 #[derive(Default)]
 pub(super) struct OperatorSummer {
-    /// The text of each signature's shape.
-    shapes: FxHashMap<u64, Arc<str>>,
+    shapes: FxHashSet<(OperatorName, Arc<str>)>,
+    /// The shape of each signature. Those that differ only in a stride or an offset share one.
+    shape_of_signature: FxHashMap<u64, Arc<str>>,
     /// The FLOPs of products so far, by their type.
     product_flops: FxHashMap<DType, f64>,
     has_summed: bool,
@@ -78,10 +83,21 @@ impl OperatorSummer {
             *self.product_flops.entry(node.dtype).or_default() += cost.flops;
         }
         let signature = graph.view(node).signature(node);
-        if self.shapes.len() < MAX_SHAPES {
-            (self.shapes.entry(signature)).or_insert_with(|| describe(graph, index).into());
+        if self.shape_of_signature.len() > MAX_SIGNATURES {
+            self.shape_of_signature.clear();
         }
-        self.shapes.get(&signature).cloned().unwrap_or_default()
+        let shape = self.shape_of_signature.entry(signature).or_insert_with(|| {
+            let key = (node.op.name(), Arc::from(describe(graph, index)));
+            let limit = MAX_SHAPES + usize::from(node.op.is_product()) * EXTRA_PRODUCT_SHAPES;
+            if self.shapes.len() < limit {
+                self.shapes.insert(key.clone());
+            }
+            self.shapes
+                .get(&key)
+                .map(|(_, shape)| shape.clone())
+                .unwrap_or_default()
+        });
+        shape.clone()
     }
 
     /// The type of most of the products' work, if there were any. `None` if nothing was summed.
