@@ -16,7 +16,7 @@ use crate::{
 const OPERATOR_SUMS_PER_ENTRY: usize = 4;
 const OPERATOR_SPANS_PER_ENTRY: usize = 18;
 /// Aggregation starts after this many entries have been stored.
-const MAX_UNAGGREGATED_ENTRIES: usize = 20_000;
+const MAX_UNAGGREGATED_ENTRIES: usize = 15_000;
 /// A period ends once it has this many steps for each entry that it stores.
 const STEPS_PER_ENTRY: usize = 12;
 /// A period also ends once it is longer than the run before it divided by this, and than

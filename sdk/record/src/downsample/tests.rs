@@ -56,10 +56,10 @@ fn a_long_run_keeps_every_total_every_sum_and_its_slow_steps() {
     }
     assert_eq!(found, truth);
     assert_eq!(indices, (0..10_000).collect::<Vec<_>>());
-    assert_eq!(whole[..200], (0..200).collect::<Vec<_>>());
-    assert!(whole.contains(&7777) && whole.len() < 250, "{whole:?}");
+    assert_eq!(whole[..150], (0..150).collect::<Vec<_>>());
+    assert!(whole.contains(&7777) && whole.len() < 200, "{whole:?}");
     assert!(
-        whole[201..]
+        whole[151..]
             .iter()
             .all(|&index| index == 7777 || millis(index) <= 103)
     );
