@@ -1,4 +1,4 @@
-//! candle's graph as plain data, and the [table](table) of what each of its operators does.
+//! candle's graph as plain data, and the [table] of what each of its operators does.
 
 mod kernels;
 mod operator;
