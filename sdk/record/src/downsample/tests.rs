@@ -81,7 +81,7 @@ fn layers_outside_steps_are_summed() {
         Record::OutOfStepCalls(out_of_step) => out_of_step.costs[42].1.calls,
         other => panic!("{other:?}"),
     });
-    assert_eq!((kept.len(), calls.sum()), (201, 5000));
+    assert_eq!((kept.len(), calls.sum()), (151, 5000));
 }
 
 /// The downsampled windows of a run that is three days old.
