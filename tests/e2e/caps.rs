@@ -5,10 +5,11 @@ use candle_meter::{MemoryPolicy, Meter, Recompute, backward, layer};
 use candle_meter_analysis::plan::Cap;
 use candle_meter_predict::Plan;
 use candle_meter_report::StoredRun;
-use candle_meter_tests::capped::{Counting, train};
+use candle_meter_tests::capped::{Counting, live_bytes, peak_bytes_in, train};
 use candle_nn::{Activation, Linear};
 
-use crate::support::{Bench, alone, assert_close, paths};
+use crate::operators::Planted;
+use crate::support::{Bench, alone, assert_close, on_manual_clock, paths};
 
 #[global_allocator]
 static ALLOCATOR: Counting = Counting;
@@ -48,6 +49,30 @@ fn a_bert_keeps_to_each_cap_with_the_same_gradients_and_the_same_rows() {
                 paths(&plain.summary.training.layers)
             );
         }
+    });
+}
+
+#[test]
+fn a_cap_leaves_room_for_the_meters_work_on_the_step_before() {
+    on_manual_clock(|| {
+        let x = Var::ones((64, 32), DType::F32, &Device::Cpu).unwrap();
+        let body = |x: &[Tensor]| (0..50).try_fold(x[0].clone(), |x, _| x.tanh());
+        let blocks: Vec<_> = (0..32).map(|_| Recompute::from_fn("block", body)).collect();
+        let (bench, cap) = (Bench::new(), live_bytes() + (14 << 20));
+        let meter = bench.builder().memory(MemoryPolicy::Bytes(cap as u64));
+        let (meter, before) = (meter.start().unwrap(), live_bytes());
+        let ((), peak) = peak_bytes_in(|| {
+            // The worker is no longer woken for each step, and so runs in the next one's pause.
+            (0..32).for_each(|_| drop(meter.step()));
+            for _ in 0..3 {
+                let _step = meter.step();
+                let call = |x: Tensor, block: &Recompute<_>| block.call(&[&x]);
+                let y = blocks.iter().try_fold(x.as_tensor().clone(), call);
+                backward(&y.unwrap().apply_op1(Planted("pause", 200, 0)).unwrap()).unwrap();
+            }
+        });
+        assert!(meter.finish().unwrap().finding("over-cap").is_none());
+        assert!(before + peak <= cap, "{before} + {peak} of {cap}");
     });
 }
 

@@ -42,6 +42,11 @@ unsafe impl GlobalAlloc for Counting {
     }
 }
 
+/// The bytes that are allocated now.
+pub fn live_bytes() -> usize {
+    LIVE.load(Relaxed)
+}
+
 /// Returns what `work` returns, and the most bytes that it had allocated at once.
 pub fn peak_bytes_in<T>(work: impl FnOnce() -> T) -> (T, usize) {
     let before = LIVE.load(Relaxed);

@@ -34,6 +34,7 @@ pub(crate) struct InnerGraph {
     /// Known after the block's backward pass.
     pub(crate) footprint: Arc<OnceLock<Footprint>>,
     pub(crate) is_dropped: bool,
+    pub(crate) node_count: usize,
 }
 
 impl BlockCall {

@@ -16,6 +16,9 @@ use crate::warning::Warning;
 
 /// Beyond this many input sizes, the oldest is forgotten.
 const MAX_PROFILES: usize = 256;
+/// The most heap that the meter takes for each node of a detailed step. Its worker may be busy with
+/// one step at the peak of the next.
+const METER_BYTES_PER_NODE: u64 = 3 << 10;
 
 #[derive(Default)]
 pub(super) struct CapPlanner {
@@ -36,6 +39,8 @@ struct SizeProfile {
     key: PassKey,
     memory: Memory,
     front: Front,
+    /// The part of the cap that is left to the meter.
+    meter_bytes: u64,
 }
 
 struct CurrentPass {
@@ -91,7 +96,15 @@ impl CapPlanner {
         if self.profiles.len() == MAX_PROFILES {
             self.profiles.remove(0);
         }
-        self.profiles.push(SizeProfile { key, memory, front });
+        let inner = blocks.iter().filter_map(|block| block.inner.as_ref());
+        let nodes = loss.sorted_nodes().len() + inner.map(|graph| graph.node_count).sum::<usize>();
+        let meter_bytes = u64::from(loss.device().is_cpu()) * METER_BYTES_PER_NODE * nodes as u64;
+        self.profiles.push(SizeProfile {
+            key,
+            memory,
+            front,
+            meter_bytes,
+        });
     }
 
     fn begin_pass(&mut self, cap: Cap, name: &BlockName, inputs: &[Tensor]) -> CurrentPass {
@@ -102,7 +115,13 @@ impl CapPlanner {
         };
         let covering = self.profiles.iter().filter(|known| known.key.covers(&key));
         let closest = covering.min_by_key(|profile| profile.front.smallest().variable_bytes);
-        let Some(SizeProfile { memory, front, .. }) = closest else {
+        let Some(SizeProfile {
+            memory,
+            front,
+            meter_bytes,
+            ..
+        }) = closest
+        else {
             return CurrentPass { key, kept: None };
         };
 
@@ -113,7 +132,7 @@ impl CapPlanner {
         let device = inputs.first().map(Tensor::device);
         let allocated = device.and_then(allocated_bytes).unwrap_or(0);
         let outside_pass = allocated.saturating_sub(in_this_pass) + memory.gradient_bytes;
-        let fixed = memory.fixed_bytes().max(outside_pass);
+        let fixed = memory.fixed_bytes().max(outside_pass) + meter_bytes;
         let cap_bytes = cap.bytes(fixed + memory.level(|_| false).peak_bytes);
         let room = cap_bytes.checked_sub(fixed);
         let choice = room.and_then(|room| front.within(room));

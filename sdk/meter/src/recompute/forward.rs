@@ -85,6 +85,7 @@ fn run_recomputed(
     let FirstRun {
         proxies,
         output,
+        node_count,
         draws,
         targets,
         fingerprint,
@@ -115,6 +116,7 @@ fn run_recomputed(
     let inner = InnerGraph {
         footprint: Arc::default(),
         is_dropped: matches!(activations, Activations::Dropped(_)),
+        node_count,
     };
     let block = Block {
         name: name.key().to_owned(),
