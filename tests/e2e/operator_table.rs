@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 
 use candle_core::{DType, Device, Module, Result, Tensor, Var};
 use candle_meter::Recompute;
-use candle_meter_record::{Graph, NodeWork, Operator, Record, RunReader, Work, find_run_files};
+use candle_meter_record::{Graph, NodeWork, Operator, Work};
 use candle_meter_tests::allocations::{Tensors, tensors_freed_in};
 
 use crate::support::{Bench, on_backward, variable};
@@ -117,15 +117,7 @@ impl Checker {
 fn stored_graphs(case: &dyn Fn() -> Result<Tensor>) -> Vec<Graph> {
     let bench = Bench::new();
     bench.train(case);
-    let mut graphs = Vec::new();
-    let mut keep = |record: &Record| {
-        if let Record::Graph(graph) = record {
-            graphs.push(graph.clone());
-        }
-    };
-    let file = &find_run_files(bench.dir.path()).unwrap()[0];
-    RunReader::open(file).unwrap().replay(&mut keep).unwrap();
-    graphs
+    bench.stored_graphs()
 }
 
 fn indices(dims: &[usize]) -> Result<Tensor> {

@@ -5,7 +5,7 @@ use std::sync::mpsc;
 use candle_core::{CpuStorage, CustomOp1, DType, Device, Layout, Result, Shape, Tensor};
 use candle_meter::summary::OperatorSummary;
 use candle_meter::{Recompute, Summary, backward, layer};
-use candle_meter_record::{Graph, Operator, Record, RunReader, find_run_files};
+use candle_meter_record::Operator;
 use candle_meter_report::summarize;
 
 use crate::support::{
@@ -52,18 +52,6 @@ fn assert_times(operators: &[OperatorSummary], name: &str, forward_ms: f64, back
     let found = find(operators, name);
     assert_close(Some(found.forward_ms), forward_ms, 0.04);
     assert_exact(found.backward_ms, backward_ms);
-}
-
-fn stored_graphs(bench: &Bench) -> Vec<Graph> {
-    let mut graphs = Vec::new();
-    let mut keep = |record: &Record| {
-        if let Record::Graph(graph) = record {
-            graphs.push(graph.clone());
-        }
-    };
-    let file = &find_run_files(bench.dir.path()).unwrap()[0];
-    RunReader::open(file).unwrap().replay(&mut keep).unwrap();
-    graphs
 }
 
 #[test]
@@ -176,6 +164,27 @@ fn the_tensors_of_another_thread_take_no_time_from_an_operator() {
 }
 
 #[test]
+fn a_tensor_for_the_next_step_does_not_hide_a_dead_end() {
+    on_manual_clock(|| {
+        for is_copy in [false, true] {
+            let (bench, weight, mut state) = (Bench::new(), variable(), input());
+            let summary = train(&bench, || {
+                let x = weight.mul(&state)?;
+                state = match is_copy {
+                    true => x.detach().copy()?,
+                    false => x.detach(),
+                };
+                let x = if is_copy { x.tanh()? } else { x };
+                x.detach().apply_op1(Planted("metric", 5, 0))?;
+                x.apply_op1(Planted("seen", 10, 0))?.sum_all()
+            });
+            assert_times(&summary.training.operators, "(untracked)", 5.0, 0.0);
+            assert_times(&summary.training.operators, "seen", 10.0, 0.0);
+        }
+    });
+}
+
+#[test]
 fn each_accumulated_batch_is_sampled() {
     on_manual_clock(|| {
         let (bench, weight) = (Bench::new(), variable());
@@ -215,7 +224,7 @@ fn a_graph_is_stored_once_with_its_layouts_inputs_storages_and_layers() {
         let turned = layer("turn", || weight.t())?;
         turned.ge(&turned)?.where_cond(&turned, &turned)?.sum_all()
     });
-    let [graph] = &stored_graphs(&bench)[..] else {
+    let [graph] = &bench.stored_graphs()[..] else {
         panic!("there is not one graph");
     };
     let names: Vec<_> = graph.nodes.iter().map(|node| node.op.name()).collect();
@@ -265,7 +274,8 @@ fn varying_shapes_add_only_so_much_and_lose_no_work() -> Result<()> {
         backward(&(0..100).try_fold(x, |x, _| x.neg())?.sum_all()?)?;
     }
     let summary = meter.finish()?;
-    let nodes: usize = stored_graphs(&bench)
+    let nodes: usize = bench
+        .stored_graphs()
         .iter()
         .map(|graph| graph.nodes.len())
         .sum();

@@ -5,7 +5,7 @@ use candle_core::backprop::GradStore;
 use candle_core::{CpuStorage, CustomOp1, DType, Device, Layout, Result, Shape, Tensor, Var};
 use candle_meter::summary::LayerSummary;
 use candle_meter::{Detail, Meter, MeterBuilder, Metered, Summary};
-use candle_meter_record::{Record, RunReader, Step, clock, find_run_files};
+use candle_meter_record::{Graph, Record, RunReader, Step, clock, find_run_files};
 use candle_meter_tests::manual_clock;
 use candle_nn::{Linear, Optimizer, VarBuilder, VarMap};
 use proptest::test_runner::{Config, RngSeed};
@@ -58,15 +58,25 @@ impl Bench {
     }
 
     pub(crate) fn stored_steps(&self) -> Vec<Step> {
-        let mut steps = Vec::new();
-        let mut keep = |record: &Record| {
-            if let Record::Step(step) = record {
-                steps.push(step.clone());
-            }
-        };
+        self.stored(|record| match record {
+            Record::Step(step) => Some(step),
+            _ => None,
+        })
+    }
+
+    pub(crate) fn stored_graphs(&self) -> Vec<Graph> {
+        self.stored(|record| match record {
+            Record::Graph(graph) => Some(graph),
+            _ => None,
+        })
+    }
+
+    fn stored<T: Clone>(&self, pick: impl Fn(&Record) -> Option<&T>) -> Vec<T> {
+        let mut picked = Vec::new();
+        let mut keep = |record: &Record| picked.extend(pick(record).cloned());
         let file = &find_run_files(self.dir.path()).unwrap()[0];
         RunReader::open(file).unwrap().replay(&mut keep).unwrap();
-        steps
+        picked
     }
 }
 

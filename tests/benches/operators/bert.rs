@@ -1,4 +1,4 @@
-//! The trainer's BERT without its marks, against the same BERT with them, in alternate steps.
+//! The trainer's BERT without its marks, against the same BERT with them, in turns.
 
 use std::path::Path;
 use std::time::{Duration, Instant};
@@ -15,6 +15,8 @@ use crate::model::MaskedLm;
 use crate::switchable::{MARKS, Marks};
 
 const TIME: Duration = Duration::from_secs(25);
+/// Most steps follow one of the same meter, as they do in a real loop.
+const STEPS_IN_TURN: usize = 4;
 
 pub(crate) fn run(scratch: &Path) -> Result<()> {
     for (what, marks) in [
@@ -53,8 +55,10 @@ fn train(scratch: &Path, marks: Marks) -> Result<[Summary; 2]> {
         turns.rotate_left(usize::from(rand::random::<bool>()));
         for (meter, marks) in turns {
             MARKS.set(marks);
-            let _step = meter.step();
-            meter::backward(&model.loss(&batch, true)?)?;
+            for _ in 0..STEPS_IN_TURN {
+                let _step = meter.step();
+                meter::backward(&model.loss(&batch, true)?)?;
+            }
         }
     }
     Ok([first.finish()?, second.finish()?])

@@ -68,7 +68,7 @@ impl OperatorSummary {
 #[non_exhaustive]
 pub struct ShapeSummary {
     /// The type, the inputs and the result, such as `f32 8x64, 64x16 -> 8x16`. Unknown for untracked
-    /// work, and for the shapes that came after a run's first 500.
+    /// work, and for the shapes beyond a run's limit.
     pub shape: Option<String>,
     /// How many calls had that shape.
     #[serde(deserialize_with = "non_finite::float")]

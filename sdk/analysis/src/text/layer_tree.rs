@@ -59,7 +59,7 @@ impl<'a> Tree<'a> {
         let children = parents
             .iter()
             .filter_map(|parent| self.children.remove(parent));
-        let key = |layer: &'a LayerSummary| (pattern(label(layer)), &layer.kind, layer.parameters);
+        let key = |layer: &'a LayerSummary| (pattern(layer), &layer.kind, layer.parameters);
         let mut keyed: Vec<_> = children
             .flatten()
             .map(|layer| (key(layer), layer))
@@ -124,8 +124,13 @@ fn label(layer: &LayerSummary) -> &str {
         .unwrap_or(&layer.path)
 }
 
-/// The label with a `*` for each number.
-fn pattern(label: &str) -> String {
+/// The label with a `*` for each number. One that is only a number, as in a `Sequential`, gets the
+/// layer's kind too.
+fn pattern(layer: &LayerSummary) -> String {
+    let label = label(layer);
+    if label.parse::<u64>().is_ok() {
+        return format!("* ({})", layer.kind);
+    }
     let mut pattern: Vec<char> = label
         .replace(|c: char| c.is_ascii_digit(), "*")
         .chars()

@@ -229,17 +229,20 @@ impl ThreadState {
         if (follows_slow_step || weight.is_some()) && !session.queue.is_congested() {
             frame.trace.enable_detail(self.id_source.clone());
         }
-        let traceparent = session.traceparent();
-        frame.trace.switch(Activity::Forward(CallId::UNOWNED));
-        let step = OpenStep::new(weight.unwrap_or(0), traceparent);
+        let step = OpenStep::new(weight.unwrap_or(0), session.traceparent());
         let id = frame.step.insert(step).id;
-        self.sample_forward_pass();
+        if frame.trace.has_detail() && session.id_sampler.is_some() {
+            // Waking the sampling thread can take longer than a model's first layers.
+            frame.trace.switch(Activity::Meter);
+            self.sample_forward_pass();
+        }
+        self.frame.trace.switch(Activity::Forward(CallId::UNOWNED));
         id
     }
 
     /// Starts to sample a detailed step, if a backward pass may still come and show its graph.
     pub(super) fn sample_forward_pass(&mut self) -> Option<()> {
-        let (trace, history) = (&self.frame.trace, &self.histories[self.frame.history]);
+        let (trace, history) = (&mut self.frame.trace, &self.histories[self.frame.history]);
         let expects_pass = history.sampler.steps() == 0 || trace.passes < history.most_passes;
         let step = self.frame.step.as_mut()?;
         if trace.has_detail() && expects_pass {
@@ -247,7 +250,25 @@ impl ThreadState {
             let taken = session.samples_taken();
             let period = history.sampler.id_period(session.detail, weight, taken);
             let in_step = taken - *step.samples_before.get_or_insert(taken);
-            step.sampling = Some(session.id_sampler.as_ref()?.start(period, in_step));
+            let sampling = session.id_sampler.as_ref()?.start(period, in_step);
+            if trace.passes == 0 {
+                trace.first_sample_period = sampling.period_from_start;
+            }
+            step.sampling = Some(sampling);
+        }
+        Some(())
+    }
+
+    /// Stops sampling, as a backward pass has begun. If it is likely the last before a detailed step,
+    /// that step is announced.
+    pub(super) fn end_forward_pass(&mut self) -> Option<()> {
+        self.frame.step.as_mut()?.sampling = None;
+        let (session, history) = (&self.session, &self.histories[self.frame.history]);
+        let id_sampler = session.id_sampler.as_ref()?;
+        let weight = history.sampler.weight_after_this(session.detail)?;
+        if self.frame.trace.passes >= history.most_passes {
+            let taken = session.samples_taken();
+            id_sampler.announce(history.sampler.id_period(session.detail, weight, taken));
         }
         Some(())
     }

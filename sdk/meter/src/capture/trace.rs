@@ -84,6 +84,8 @@ pub(crate) struct Trace {
     pub(crate) names: Arc<VariableNames>,
     /// Whether some nodes have no mark of their own, because there were too many.
     pub(crate) lacks_node_marks: bool,
+    /// The period of the id samples, if their thread was awake when the step began.
+    pub(crate) first_sample_period: Option<Duration>,
     /// The variables behind layers' results, where no backward pass was expected.
     pub(crate) observed: Option<Box<ObservedUses>>,
     /// Set if the step had the largest backward pass so far.

@@ -2,6 +2,7 @@
 
 use candle_meter_record::{Call, CallGraph, Operator};
 
+use super::inferred::merged_weight;
 use super::step_graph::{Source, StepGraph};
 use crate::graph::Role;
 
@@ -118,7 +119,9 @@ impl Attention {
         let is_activation = |&input: &usize| {
             let node = &graph.nodes[input];
             let is_batched = graph.dims(input).len() > 2 && !graph.is_broadcast(input);
-            let is_from_data = !node.op.is_leaf() && !self.is_from_variables[input];
+            let is_from_data = !node.op.is_leaf()
+                && !self.is_from_variables[input]
+                && merged_weight(graph, input).is_none();
             node.variable.is_none() && (is_batched || is_from_data)
         };
         graph.nodes[index].op == Operator::Matmul && graph.inputs(index).iter().all(is_activation)

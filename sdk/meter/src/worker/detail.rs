@@ -115,8 +115,8 @@ impl DetailBuilder {
         slices::add_times(trace, &slices, &mut calls);
         let (timeline, segment_of_slice) = slices::segments(&slices);
         let operators = has_operators.then(|| {
-            let slices = slices.iter().zip(segment_of_slice);
-            let mut operators = self.operators.sum(trace, &graph, &calls, slices);
+            let summer = &mut self.operators.summer;
+            let mut operators = summer.sum(trace, &graph, &calls, &slices, &segment_of_slice);
             let layer_of = |node: usize| calls[slots.of_node[node]].layer;
             operators.graphs = self.operators.graphs.store(&graph, layer_of, output);
             Arc::new(operators)

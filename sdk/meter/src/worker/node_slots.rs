@@ -1,5 +1,7 @@
 //! Places the nodes of a step's graph in its stored calls.
 
+use rustc_hash::FxHashSet;
+
 use super::instances::Placement;
 use super::step_graph::StepGraph;
 
@@ -8,6 +10,8 @@ pub(super) struct NodeSlots {
     pub(super) of_node: Vec<usize>,
     /// The same for any untracked work just before each node.
     pub(super) before_node: Vec<usize>,
+    /// The constants that are results of frozen layers. The work that made one is in its own call.
+    pub(super) frozen_products: FxHashSet<usize>,
 }
 
 impl NodeSlots {
@@ -17,6 +21,7 @@ impl NodeSlots {
         Self {
             before_node: of_node.clone(),
             of_node,
+            frozen_products: FxHashSet::default(),
         }
     }
 }

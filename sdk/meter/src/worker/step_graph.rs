@@ -8,6 +8,9 @@ use rustc_hash::FxHashMap;
 use crate::capture::{Activity, Position, Trace};
 use crate::graph::{Node, Role, SnapshotView};
 
+/// More than any layer puts between a weight and its use.
+const MAX_VIEWS: usize = 8;
+
 pub(super) struct StepGraph<'a> {
     /// Each tensor once, so every node comes after its inputs.
     pub(super) nodes: Vec<StepNode<'a>>,
@@ -133,6 +136,15 @@ impl<'a> StepGraph<'a> {
     /// The indices of a node's inputs.
     pub(super) fn inputs(&self, index: usize) -> &[usize] {
         &self.inputs[self.nodes[index].inputs.clone()]
+    }
+
+    /// A node, its input if it has only one, that one's, and so on for as long as views usually go.
+    pub(super) fn with_sole_inputs(&self, index: usize) -> impl Iterator<Item = usize> {
+        let sole_input = |&node: &usize| match *self.inputs(node) {
+            [only] => Some(only),
+            _ => None,
+        };
+        std::iter::successors(Some(index), sole_input).take(MAX_VIEWS)
     }
 
     /// The snapshot that a node is in.

@@ -143,20 +143,25 @@ pub(crate) fn totals(page: &mut Page, runs: [&Summary; 2]) {
     );
 }
 
-fn layers(page: &mut Page, runs: [&Summary; 2]) {
-    let pairs = pairs(runs);
-    if pairs.is_empty() {
-        return;
-    }
+/// A table of both runs' times, and of the change in each pass and in one `other` figure.
+fn time_table(title: &str, other: &'static str) -> Table {
     let columns = [
         ("A", 8),
         ("B", 8),
         ("change", 9),
         ("forward", 8),
         ("backward", 8),
-        ("retained", 8),
+        (other, 8),
     ];
-    let mut table = Table::new(Column::names("Layers, own ms per step", 44), columns);
+    Table::new(Column::names(title, 44), columns)
+}
+
+fn layers(page: &mut Page, runs: [&Summary; 2]) {
+    let pairs = pairs(runs);
+    if pairs.is_empty() {
+        return;
+    }
+    let mut table = time_table("Layers, own ms per step", "retained");
     for pair in pairs.iter().take(MAX_ROWS) {
         let [a, b] = pair.map(|layer| cell::millis(layer.map(|layer| layer.self_ms)));
         let row = table.row([path(pair).to_owned(), a, b]);

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use candle_meter_analysis::cell::change;
-use candle_meter_analysis::{Column, OperatorSummary, Page, Summary, Table, cell};
+use candle_meter_analysis::{OperatorSummary, Page, Summary, cell};
 use serde::Serialize;
 
 /// The most operators that the text and Markdown reports show: those that changed most.
@@ -69,15 +69,7 @@ pub(super) fn write(page: &mut Page, runs: [&Summary; 2]) {
     let Some(changes) = changes(runs) else {
         return;
     };
-    let columns = [
-        ("A", 8),
-        ("B", 8),
-        ("change", 9),
-        ("forward", 8),
-        ("backward", 8),
-        ("calls", 8),
-    ];
-    let mut table = Table::new(Column::names("Operators, ms per step", 44), columns);
+    let mut table = super::time_table("Operators, ms per step", "calls");
     for OperatorChange { op, sides, .. } in changes.iter().take(MAX_ROWS) {
         let [a, b] = sides.map(|side| cell::millis(side.map(OperatorSummary::total_ms)));
         let row = table.row([(*op).to_owned(), a, b]);

@@ -52,6 +52,10 @@ fn main() -> ExitCode {
             simulated_energy::run(&mut table);
             table.check("operators", operators::counts_are_the_launches);
             table.check("operator times", operator_times::are_the_devices);
+            table.check(
+                "custom times",
+                operator_times::of_custom_operations_are_not_guessed,
+            );
             limits::run(&mut table);
             simulated::run(&mut table);
         }

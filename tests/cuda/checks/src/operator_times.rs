@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use anyhow::Result;
 use candle_core::backend::BackendStorage;
 use candle_core::{CpuStorage, CudaStorage, CustomOp1, DType, Device, Layout, Shape, Tensor, Var};
-use candle_meter::backward;
+use candle_meter::{backward, layer};
 use candle_nn::{Init, VarBuilder, VarMap};
 
 use crate::driver::{busy_ms, set};
@@ -15,11 +15,11 @@ use crate::table::Table;
 const PLANTED_MS: [u64; 2] = [3, 2];
 
 /// Occupies the device for [`PLANTED_MS`], forward and backward.
-struct Planted;
+struct Planted(&'static str);
 
 impl CustomOp1 for Planted {
     fn name(&self) -> &'static str {
-        "planted"
+        self.0
     }
 
     fn cpu_fwd(&self, _: &CpuStorage, _: &Layout) -> candle_core::Result<(CpuStorage, Shape)> {
@@ -66,7 +66,7 @@ pub(crate) fn are_the_devices(table: &mut Table, device: &Device) -> Result<()> 
         ("reshape", Box::new(|x| x.flatten_from(1))),
         ("matmul", Box::new(|x| x.matmul(&first))),
         ("gelu_erf", Box::new(Tensor::gelu_erf)),
-        ("planted", Box::new(|x| x.apply_op1(Planted))),
+        ("planted", Box::new(|x| x.apply_op1(Planted("planted")))),
         ("matmul", Box::new(|x| x.matmul(&second))),
         ("exp", Box::new(Tensor::exp)),
         ("gather", Box::new(|x| x.gather(&labels.unsqueeze(1)?, 1))),
@@ -119,5 +119,38 @@ pub(crate) fn are_the_devices(table: &mut Table, device: &Device) -> Result<()> 
             .is_some_and(|limits| limits.flops_per_s > Some(0.0)),
         "the device's limits come from its driver",
     );
+    Ok(())
+}
+
+/// Only the sum of two custom operations in one layer is known, and the report must not divide it.
+pub(crate) fn of_custom_operations_are_not_guessed(
+    table: &mut Table,
+    device: &Device,
+) -> Result<()> {
+    let (small, large) = (
+        Var::ones(4, DType::F32, device)?,
+        Var::ones(4096, DType::F32, device)?,
+    );
+    let meter = table.meter(device).start()?;
+    set("occupy_ms", HEAD_START_MS)?;
+    for _ in 0..4 {
+        let _step = meter.step();
+        let (a, b) = layer("both", || {
+            (small.apply_op1(Planted("a")), large.apply_op1(Planted("b")))
+        });
+        let sum = (a?.sum_all()? + b?.sum_all()?)?;
+        backward(&layer("alone", || sum.apply_op1(Planted("c")))?)?;
+    }
+    let steps = meter.finish()?.training;
+    let [forward_ms, backward_ms] = PLANTED_MS.map(|ms| ms as f64);
+    let pairs = [
+        (
+            steps.operator("a+b").map(|row| row.forward_ms),
+            2.0 * forward_ms,
+        ),
+        (steps.operator("a").map(|row| row.total_ms()), backward_ms),
+        (steps.operator("c").map(|row| row.forward_ms), forward_ms),
+    ];
+    table.expect_close("custom operations in one layer", 2.0, &pairs);
     Ok(())
 }

@@ -10,6 +10,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::modules::Scope;
 use super::pass::Pass;
+use super::repeats::{self, Repeat};
 use super::{adapters, norms};
 use crate::worker::parameters::Parameters;
 use crate::worker::step_graph::StepGraph;
@@ -35,6 +36,10 @@ pub(super) struct Assignment<'a> {
     pub(super) scope: Scope<'a>,
     /// The module of each node that is sure to be in one.
     pub(super) modules: Vec<Option<usize>>,
+    /// The positions at which a module is called again, each with that module.
+    pub(super) repeats: FxHashMap<usize, usize>,
+    /// The positions that add an untracked frozen product to its adapter, each with that constant.
+    pub(super) frozen_products: FxHashMap<usize, usize>,
     /// The kind of each innermost module that has one, with the variable that gave it.
     kinds: FxHashMap<usize, (Option<&'static str>, usize)>,
 }
@@ -52,13 +57,23 @@ impl<'a> Assignment<'a> {
             pass: Pass { graph, nodes },
             scope,
             modules: vec![None; nodes.len()],
+            repeats: FxHashMap::default(),
+            frozen_products: FxHashMap::default(),
             kinds: FxHashMap::default(),
         };
         assignment.assign_uses(parameters);
         assignment.assign_views();
         for position in 0..nodes.len() {
             assignment.extend_layer(position);
-            adapters::extend(assignment.pass, scope, &mut assignment.modules, position);
+            let (pass, modules) = (assignment.pass, &mut assignment.modules);
+            adapters::extend_merged(pass, scope, modules, position);
+            if let Some(constant) = adapters::extend_parallel(pass, scope, modules, position) {
+                assignment.frozen_products.insert(position, constant);
+            }
+        }
+        for repeat in repeats::find(&assignment) {
+            assignment.repeats.insert(repeat.start, repeat.module);
+            assignment.extend_cell(&repeat);
         }
         for (module, &node) in assignment.modules.iter_mut().zip(nodes) {
             if module.is_none()
@@ -135,9 +150,8 @@ impl<'a> Assignment<'a> {
         else {
             return;
         };
-        let is_reshape = |&node: &usize| self.pass.graph.nodes[node].op == Operator::Reshape;
         let (kind, restores_shape) = match self.pass.op(position) {
-            Operator::Matmul => ("linear", self.pass.inputs(position).iter().any(is_reshape)),
+            Operator::Matmul => ("linear", true),
             Operator::IndexSelect { .. } => ("embedding", true),
             Operator::Mul if norms::extend(self.pass, &mut self.modules, position, module) => {
                 ("norm", false)
@@ -150,11 +164,23 @@ impl<'a> Assignment<'a> {
             // With several such weights, as an LSTM has, it is more than any one kind.
             kind.take_if(|_| *first != variable);
         }
-        if restores_shape
-            && self.pass.follows(position)
-            && is_reshape(&self.pass.nodes[position + 1])
-        {
+        if restores_shape && self.pass.is_unflattened(position) {
             self.modules[position + 1].get_or_insert(module);
+        }
+    }
+
+    /// A recurrent cell does most of its work after its last weight. Between two calls that work is
+    /// known to be its own, and so is the same work after the second.
+    fn extend_cell(&mut self, repeat: &Repeat) {
+        if !self.scope.is_leaf(repeat.module) || self.kind(repeat.module).is_some() {
+            return;
+        }
+        let earlier = repeat.previous_use + 1..repeat.start;
+        for (earlier, position) in earlier.zip(repeat.last_use + 1..self.modules.len()) {
+            if self.modules[position].is_some() || self.pass.op(earlier) != self.pass.op(position) {
+                break;
+            }
+            self.modules[position] = Some(repeat.module);
         }
     }
 
@@ -184,11 +210,14 @@ impl<'a> Assignment<'a> {
         let (mut rows, mut before) = (Vec::with_capacity(self.pass.nodes.len()), scope.base);
         for run in self.modules.split_inclusive(Option::is_some) {
             let next = run.last().copied().flatten();
-            let floor = next.map_or(scope.base, |next| scope.common(before, next));
-            let mut current = if next == Some(before) {
-                before
-            } else {
-                around(before)
+            // A layer of a known kind has no work between two of its calls.
+            let is_between_calls = self.kind(before).is_some()
+                && self.repeats.get(&(rows.len() + run.len() - 1)) == Some(&before);
+            let (floor, mut current) = match next {
+                _ if is_between_calls => (around(before), around(before)),
+                Some(next) if next == before => (before, before),
+                Some(next) => (scope.common(before, next), around(before)),
+                None => (scope.base, around(before)),
             };
             for own in run {
                 let (node, inputs) = (self.pass.nodes[rows.len()], self.pass.inputs(rows.len()));

@@ -129,10 +129,13 @@ impl<'a> CallBuilder<'a> {
             };
 
             let rows = with_outer_rows(assignment, row);
-            let kept = open
-                .iter()
-                .zip(&rows)
-                .take_while(|((open, _), row)| open == *row);
+            let repeated = assignment
+                .repeats
+                .get(&position)
+                .copied()
+                .map(Inferred::Module);
+            let kept = (open.iter().zip(&rows))
+                .take_while(|&(&(open, _), &row)| open == row && Some(row) != repeated);
             open.truncate(kept.count());
             let after_cut = child
                 .is_none()
@@ -157,6 +160,10 @@ impl<'a> CallBuilder<'a> {
                 continue;
             }
             (slots.before_node[node], slots.of_node[node]) = (before, innermost(&open));
+            if let Some(&constant) = assignment.frozen_products.get(&position) {
+                slots.of_node[constant] = innermost(&open);
+                slots.frozen_products.insert(constant);
+            }
 
             match row {
                 Some(Inferred::After(_) | Inferred::Loss) => {

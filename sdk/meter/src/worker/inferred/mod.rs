@@ -11,11 +11,13 @@ mod cuts;
 mod modules;
 mod norms;
 mod pass;
+mod repeats;
 
 use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 
+pub(super) use self::adapters::merged_weight;
 use self::assign::Assignment;
 use self::calls::CallBuilder;
 pub(super) use self::calls::Layers;

@@ -25,4 +25,12 @@ impl<'a> Pass<'a> {
     pub(super) fn follows(&self, position: usize) -> bool {
         position + 1 < self.nodes.len() && self.inputs(position + 1) == [self.nodes[position]]
     }
+
+    /// Whether the next node gives this one back its leading dimensions, such as batch and sequence.
+    pub(super) fn is_unflattened(&self, position: usize) -> bool {
+        let width = |position: usize| self.graph.dims(self.nodes[position]).last();
+        self.follows(position)
+            && *self.op(position + 1) == Operator::Reshape
+            && width(position) == width(position + 1)
+    }
 }

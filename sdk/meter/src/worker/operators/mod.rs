@@ -4,6 +4,9 @@
 //! so the time between two is apportioned among the [`tasks`] in it: by [`sampled`] tensor ids on
 //! the host's clock, and by the times of [`reruns`] on a device's.
 
+mod combined;
+mod delays;
+mod gaps;
 mod graph_store;
 mod limits;
 mod reruns;
@@ -11,13 +14,14 @@ mod sampled;
 mod sums;
 mod tasks;
 
-use candle_meter_record::{Call, DeviceLimits, Nanos, Run, StepOperators};
+use candle_meter_record::{Call, DeviceLimits, Nanos, Run};
 
+use self::gaps::GapHistory;
 use self::graph_store::GraphStore;
 use self::reruns::RerunTimes;
 use self::sampled::SampledTimes;
 use self::sums::OperatorSummer;
-use self::tasks::{Task, TaskFinder};
+use self::tasks::Task;
 use super::node_slots::NodeSlots;
 use super::slices::{Content, Slice};
 use super::step_graph::StepGraph;
@@ -30,10 +34,10 @@ pub(super) struct OperatorProfiler {
     id_sampler: Option<IdSampler>,
     /// Those of the trace in hand.
     samples: Vec<Sample>,
-    tasks: TaskFinder,
+    gaps: GapHistory,
     sampled: SampledTimes,
     reruns: RerunTimes,
-    summer: OperatorSummer,
+    pub(super) summer: OperatorSummer,
     pub(super) graphs: GraphStore,
 }
 
@@ -42,7 +46,7 @@ impl OperatorProfiler {
         Self {
             id_sampler,
             samples: Vec::new(),
-            tasks: TaskFinder::default(),
+            gaps: GapHistory::default(),
             sampled: SampledTimes::default(),
             reruns: RerunTimes::default(),
             summer: OperatorSummer::default(),
@@ -80,7 +84,8 @@ impl OperatorProfiler {
         calls: &[Call],
         by_mark: &[Slice],
     ) -> Vec<Slice> {
-        let tasks = self.tasks.find(trace, graph, slots, by_mark);
+        let gaps = self.gaps.gaps(trace, graph);
+        let tasks = tasks::find(trace, graph, slots, &gaps, by_mark);
         let times = match self.id_sampler {
             Some(_) => (self.sampled).estimate(trace, graph, calls, &tasks, &self.samples),
             None => self.reruns.estimate(trace, graph, &tasks, by_mark),
@@ -106,17 +111,6 @@ impl OperatorProfiler {
             }
         }
         slices
-    }
-
-    /// `slices` come with the indices of their segments.
-    pub(super) fn sum<'a>(
-        &mut self,
-        trace: &Trace,
-        graph: &StepGraph<'_>,
-        calls: &[Call],
-        slices: impl Iterator<Item = (&'a Slice, usize)>,
-    ) -> StepOperators {
-        self.summer.sum(trace, graph, calls, slices)
     }
 
     /// What the run's device can reach, if any step had operators. On a CPU this takes some

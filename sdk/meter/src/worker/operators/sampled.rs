@@ -10,6 +10,7 @@ use candle_meter_record::clock::Instant;
 use candle_meter_record::{Call, UNTRACKED};
 use rustc_hash::{FxBuildHasher, FxHashMap};
 
+use super::delays::{DelayFinder, Delays, Overlap};
 use super::tasks::Task;
 use crate::capture::{Activity, Sample, Trace};
 use crate::worker::slices::Content;
@@ -40,6 +41,7 @@ pub(super) struct SampledTimes {
     overall: Ratio,
     /// Of each operator, and of each operator of about one size in one layer.
     ratios: FxHashMap<u64, Ratio>,
+    delays: DelayFinder,
 }
 
 /// A sample, or the start or end of a mark's time.
@@ -63,19 +65,30 @@ impl SampledTimes {
     ) -> Vec<f64> {
         let keys: Vec<_> = tasks.iter().map(|task| keys(task, graph, calls)).collect();
         let by_mark = locate(trace, tasks, samples);
-        self.learn(trace, tasks, &keys, &by_mark);
+        let times = self.divide(trace, tasks, &keys, &by_mark);
+        let delays = self.delays.find(trace, samples, tasks, &times);
+        self.learn(trace, tasks, &keys, &by_mark, &delays);
+        self.divide(trace, tasks, &keys, &by_mark)
+    }
 
+    fn divide(
+        &self,
+        trace: &Trace,
+        tasks: &[Task],
+        keys: &[[u64; 2]],
+        by_mark: &[MarkSamples],
+    ) -> Vec<f64> {
         let overall = self.overall.with_prior(1.0);
         let refine = |prior, key| {
             self.ratios
                 .get(key)
                 .map_or(prior, |own| own.with_prior(prior))
         };
-        let expected: Vec<_> = (tasks.iter().zip(&keys))
+        let expected: Vec<_> = (tasks.iter().zip(keys))
             .map(|(task, keys)| task.modelled_ns * keys.iter().fold(overall, refine))
             .collect();
         let mut times = vec![0.0; tasks.len()];
-        for MarkSamples { first, last, hits } in &by_mark {
+        for MarkSamples { first, last, hits } in by_mark {
             let marks = &trace.marks[tasks[*first].mark..];
             let since_mark = |at: Instant| {
                 at.min(marks[1].at)
@@ -99,8 +112,16 @@ impl SampledTimes {
         times
     }
 
-    /// A task counts as observed only once the sampler has woken, which takes a while in each pass.
-    fn learn(&mut self, trace: &Trace, tasks: &[Task], keys: &[[u64; 2]], by_mark: &[MarkSamples]) {
+    /// A task counts as observed only while it could have been sampled: once the sampling thread has
+    /// woken, and outside its delays.
+    fn learn(
+        &mut self,
+        trace: &Trace,
+        tasks: &[Task],
+        keys: &[[u64; 2]],
+        by_mark: &[MarkSamples],
+        delays: &Delays,
+    ) {
         if self.ratios.len() > MAX_RATIOS {
             self.ratios.clear();
         }
@@ -114,7 +135,7 @@ impl SampledTimes {
                 add_to(self.ratios.entry(key).or_default());
             }
         };
-        let (mut period, mut last_mark) = (None, 0);
+        let (mut period, mut last_mark) = (trace.first_sample_period, 0);
         for MarkSamples { first, last, hits } in by_mark {
             let mark = tasks[*first].mark;
             let mut between = trace.marks[std::mem::replace(&mut last_mark, mark)..mark].iter();
@@ -124,11 +145,14 @@ impl SampledTimes {
             let mut hits = hits.iter().peekable();
             for (task, own) in (*first..).zip(&tasks[*first..=*last]) {
                 while let Some((_, sample)) = hits.next_if(|hit| hit.0 == task) {
-                    add(task, if sample.is_first { 0.0 } else { 1.0 }, 0.0);
+                    let is_random = !delays.samples.contains(&sample.tensor_id);
+                    add(task, f64::from(is_random), 0.0);
                     period = Some(sample.period);
                 }
                 if let Some(period) = period {
-                    add(task, 0.0, own.modelled_ns / period.as_nanos() as f64);
+                    let Overlap { begun, share } = delays.by_task[task];
+                    let observed_ns = own.modelled_ns * (1.0 - share);
+                    add(task, begun as f64, observed_ns / period.as_nanos() as f64);
                 }
             }
         }

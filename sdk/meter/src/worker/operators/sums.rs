@@ -9,6 +9,7 @@ use candle_meter_record::{
 };
 use rustc_hash::{FxHashMap, FxHashSet};
 
+use super::combined::CombinedRows;
 use crate::capture::{Activity, Trace};
 use crate::worker::slices::{Content, Slice};
 use crate::worker::step_graph::StepGraph;
@@ -25,7 +26,7 @@ const MAX_INPUTS: usize = 3;
 const MAX_SPANS: usize = 100_000;
 
 #[derive(Default)]
-pub(super) struct OperatorSummer {
+pub(in crate::worker) struct OperatorSummer {
     shapes: FxHashSet<(OperatorName, Arc<str>)>,
     /// The shape of each signature. Those that differ only in a stride or an offset share one.
     shape_of_signature: FxHashMap<u64, Arc<str>>,
@@ -35,19 +36,22 @@ pub(super) struct OperatorSummer {
 }
 
 impl OperatorSummer {
-    pub(super) fn sum<'a>(
+    /// `segments` has the index of each slice's segment.
+    pub(in crate::worker) fn sum(
         &mut self,
         trace: &Trace,
         graph: &StepGraph<'_>,
         calls: &[Call],
-        slices: impl Iterator<Item = (&'a Slice, usize)>,
+        slices: &[Slice],
+        segments: &[usize],
     ) -> StepOperators {
         self.has_summed = true;
         let (mut operators, mut spans) = (StepOperators::default(), Vec::new());
         let sums = &mut operators.sums;
         sums.steps = 1;
-        for (slice, segment) in slices {
-            let cost = cost(trace.marks[slice.mark].activity, slice, graph);
+        let combined = CombinedRows::find(trace, graph, slices);
+        for (slice, &segment) in slices.iter().zip(segments) {
+            let mut cost = cost(trace.marks[slice.mark].activity, slice, graph);
             if cost == OperatorCost::default() {
                 continue;
             }
@@ -55,9 +59,24 @@ impl OperatorSummer {
                 Content::Node(node) => (graph.nodes[node].op.name(), self.note(graph, node, &cost)),
                 Content::Untracked(_) => (UNTRACKED.into(), Arc::default()),
             };
-            let (layer, key) = (calls[slice.slot].layer, (name.clone(), shape));
-            *sums.by_layer.entry((layer, name)).or_default() += cost;
-            *sums.by_shape.entry(key.clone()).or_default() += cost;
+            let layer = calls[slice.slot].layer;
+            let mut add = |key: (OperatorName, Arc<str>), cost| {
+                *sums.by_layer.entry((layer, key.0.clone())).or_default() += cost;
+                *sums.by_shape.entry(key.clone()).or_default() += cost;
+                key
+            };
+            let key = match combined.row(graph, slice) {
+                None => add((name, shape), cost),
+                Some(row) => {
+                    let time = OperatorCost {
+                        forward_ns: std::mem::take(&mut cost.forward_ns),
+                        backward_ns: std::mem::take(&mut cost.backward_ns),
+                        ..OperatorCost::default()
+                    };
+                    add((name, shape), cost);
+                    add((row, Arc::default()), time)
+                }
+            };
             if slice.is_in_a_pass() && slice.time > Nanos::ZERO {
                 spans.push((segment, key, slice.time + slice.event_time));
             }

@@ -1,14 +1,18 @@
 //! Layers that the program does not mark.
 
+mod adapters;
+mod cuts;
+mod repeats;
+
 use candle_core::{D, DType, Device, Module, ModuleT, Result, Tensor};
 use candle_meter::{Dropout, Recompute, Summary, backward, instrument_layer, layer};
 use candle_meter_tests::models::plain_convnet;
-use candle_nn::{Embedding, Init, LayerNorm, Linear, RNN, VarBuilder, loss, ops};
-use candle_transformers::models::{mamba, resnet};
+use candle_nn::{Embedding, Init, Linear, VarBuilder, loss, ops};
+use candle_transformers::models::resnet;
 
-use crate::operators::{Planted, train};
+use crate::operators::Planted;
 use crate::support::{
-    Bench, alone, assert_close, assert_exact, calls, input, on_manual_clock, paths, row,
+    Bench, assert_close, assert_exact, calls, input, on_manual_clock, paths, row,
 };
 
 /// The operators of a row's own nodes, with their calls, in alphabetical order.
@@ -324,138 +328,4 @@ fn a_view_from_before_the_step_goes_to_its_layer_but_not_into_a_marked_one() -> 
     assert_eq!(unowned(bench.train(forward)), Some(0));
     assert_eq!(unowned(bench.train(|| layer("block", forward))), Some(1));
     Ok(())
-}
-
-#[test]
-fn a_recurrent_layer_keeps_its_gates() -> Result<()> {
-    let bench = Bench::new();
-    let lstm = candle_nn::lstm(4, 4, Default::default(), bench.vb().pp("lstm"))?;
-    let (head, sequence) = (
-        bench.linear("head"),
-        Tensor::ones((2, 10, 4), DType::F32, &Device::Cpu)?,
-    );
-    let summary = bench.train(|| lstm.seq(&sequence)?[9].h().apply(&head)?.sum_all());
-    assert_eq!(
-        paths(&summary.training.layers),
-        ["lstm", "after_lstm", "head", "loss"]
-    );
-    let nodes = |path| row(&summary, path).nodes.unwrap();
-    assert_eq!(row(&summary, "lstm").kind, "module");
-    assert!(summary.to_string().contains("Some layers are inferred"));
-    assert!(nodes("lstm") > 10 * nodes("after_lstm"), "{summary}");
-    Ok(())
-}
-
-#[test]
-fn a_frozen_product_is_in_the_layer_of_its_adapter() -> Result<()> {
-    let bench = Bench::new();
-    let ones = |dims: &[usize]| Tensor::ones(dims, DType::F32, &Device::Cpu);
-    let (frozen, stem) = (
-        Linear::new(ones(&[4, 4])?, Some(ones(&[4])?)),
-        bench.linear("stem"),
-    );
-    let adapters = [0, 1, 2].map(|block| {
-        [("a", 4, 2), ("b", 2, 4)].map(|(name, inputs, outputs)| {
-            let vb = bench.vb().pp(format!("layers.{block}.q.{name}"));
-            candle_nn::linear_no_bias(inputs, outputs, vb).unwrap()
-        })
-    });
-    let summary = bench.train(|| {
-        let mut x = ones(&[2, 3, 4])?.apply(&stem)?;
-        for [a, b] in &adapters {
-            x = (x.apply(&frozen)? + (x.apply(a)?.apply(b)? * 0.5)?)?;
-        }
-        x.sum_all()
-    });
-    for block in 0..3 {
-        let path = format!("layers.{block}.q");
-        assert_eq!(
-            own(&summary, &path),
-            "add*2 affine matmul reshape*2",
-            "{path}"
-        );
-    }
-    Ok(())
-}
-
-/// Only `head` is in the graph, as the fused norm has no backward pass.
-struct CutModel(Linear, LayerNorm, Linear);
-
-impl CutModel {
-    fn new(bench: &Bench) -> Self {
-        let body = bench.linear("body");
-        let norm = candle_nn::layer_norm(4, 1e-5, bench.vb().pp("norm")).unwrap();
-        Self(body, norm, bench.linear("head"))
-    }
-
-    fn unmarked(&self) -> Result<Tensor> {
-        let x = input().apply(&self.0)?.apply_op1(Planted("slow", 10, 0))?;
-        x.apply(&self.1)?.apply(&self.2)
-    }
-}
-
-#[instrument_layer]
-impl CutModel {
-    fn forward(&self) -> Result<Tensor> {
-        self.unmarked()
-    }
-}
-
-#[test]
-fn a_model_behind_a_cut_is_not_named_after_its_last_layer() {
-    on_manual_clock(|| {
-        let bench = Bench::new();
-        let model = CutModel::new(&bench);
-        let marked = train(&bench, || model.forward());
-        assert_eq!(paths(&marked.training.layers), ["cut_model", "head"]);
-        assert_close(Some(row(&marked, "cut_model").self_ms), 10.0, 0.03);
-
-        let plain = train(&bench, || model.unmarked());
-        assert_eq!(paths(&plain.training.layers), ["no_gradient", "head"]);
-        assert_close(Some(row(&plain, "no_gradient").self_ms), 10.0, 0.03);
-    });
-}
-
-#[test]
-fn a_head_on_detached_features_keeps_its_name() {
-    alone(|| {
-        let bench = Bench::new();
-        let (body, head) = (
-            ["a", "b", "c"].map(|name| bench.linear(name)),
-            bench.linear("classifier"),
-        );
-        let summary = bench.train(|| {
-            let features = body.iter().try_fold(input(), |x, layer| x.apply(layer))?;
-            let features = features.detach();
-            layer("head", || ops::dropout(&features, 0.5)?.apply(&head))
-        });
-        assert_eq!(paths(&summary.training.layers), ["classifier"]);
-    });
-}
-
-#[test]
-fn stock_mamba_is_cut_before_its_tied_head() {
-    alone(|| {
-        let bench = Bench::new();
-        let config = mamba::Config {
-            d_model: 16,
-            n_layer: 2,
-            vocab_size: 8,
-            pad_vocab_size_multiple: 1,
-        };
-        let model = mamba::Model::new(&config, bench.vb()).unwrap();
-        let forward = || {
-            let mut state = mamba::State::new(1, &config, DType::F32, &Device::Cpu)?;
-            let mut logits =
-                |token| model.forward(&tokens().get(0)?.narrow(0, token, 1)?, &mut state);
-            Tensor::stack(&[logits(0)?, logits(1)?], 0)?.sum_all()
-        };
-        let plain = bench.train(forward);
-        assert_eq!(
-            calls(&plain.training.layers),
-            [("no_gradient", 2.0), ("embedding", 2.0), ("loss", 1.0)]
-        );
-        let marked = bench.train(|| layer("mamba", forward));
-        assert_eq!(paths(&marked.training.layers), ["mamba", "embedding"]);
-    });
 }
