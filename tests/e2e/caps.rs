@@ -21,6 +21,7 @@ fn plan(bench: &Bench, cap: Cap, batch: Option<u64>) -> Plan {
         StoredRun::open(bench.dir.path()).unwrap().first(),
         cap,
         batch,
+        None,
     )
     .unwrap()
 }
@@ -30,7 +31,7 @@ fn a_bert_keeps_to_each_cap_with_the_same_gradients_and_the_same_rows() {
     alone(|| {
         let runs = tempfile::tempdir().unwrap();
         let plain = train(SHAPE, "off", 2, runs.path()).unwrap();
-        for share in [0.8, 0.6, 0.4] {
+        for share in [0.8, 0.6, 0.4, 0.25] {
             let cap = (share * plain.peak_bytes).floor();
             let capped = train(SHAPE, &cap.to_string(), 2, runs.path()).unwrap();
             assert!(

@@ -22,6 +22,7 @@ mod inferred;
 mod instances;
 mod long_runs;
 mod loops;
+mod memory;
 mod nvml;
 mod operator_flops;
 mod operator_table;

@@ -18,13 +18,17 @@ use crate::{allocations, elements, median};
 
 static LIVE: AtomicUsize = AtomicUsize::new(0);
 static PEAK: AtomicUsize = AtomicUsize::new(0);
+static LIMIT: AtomicUsize = AtomicUsize::new(usize::MAX);
 
 /// The system's allocator, counted. A program that calls [`train`] makes it its own.
 pub struct Counting;
 
-// SAFETY: every call goes on to the system's allocator unchanged.
+// SAFETY: every call goes on to the system's allocator unchanged, or fails.
 unsafe impl GlobalAlloc for Counting {
     unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
+        if layout.size() >= 1 << 20 && live_bytes() + layout.size() > LIMIT.load(Relaxed) {
+            return std::ptr::null_mut();
+        }
         allocations::note_allocation();
         PEAK.fetch_max(
             LIVE.fetch_add(layout.size(), Relaxed) + layout.size(),
@@ -40,6 +44,11 @@ unsafe impl GlobalAlloc for Counting {
         // SAFETY: as above.
         unsafe { System.dealloc(pointer, layout) }
     }
+}
+
+/// From now on, an allocation of a MiB or more fails if it would make the total exceed `bytes`.
+pub fn limit_heap(bytes: usize) {
+    LIMIT.store(bytes, Relaxed);
 }
 
 /// The bytes that are allocated now.
@@ -72,7 +81,7 @@ pub fn train(arguments: &str, memory: &str, steps: usize, runs: &Path) -> Result
     let mut checkpoint = Checkpoint::open("tiny", &text)?;
     checkpoint.config.num_hidden_layers = 12;
     let options = Options::parse_from(["bert-trainer"].into_iter().chain(arguments.split(' ')));
-    let batch = options.batch;
+    let (batch, seq) = (options.batch, options.seq);
     let mut trainer = Trainer::from_checkpoint(checkpoint, &text, options)?;
     let mut variables: Vec<_> = trainer
         .variables
@@ -99,7 +108,7 @@ pub fn train(arguments: &str, memory: &str, steps: usize, runs: &Path) -> Result
     PEAK.store(0, Relaxed);
     for _ in 0..steps {
         let (step, start) = (meter.step(), std::time::Instant::now());
-        step.samples(batch);
+        step.samples(batch).tokens(batch * seq);
         let loss = trainer.model.loss(&trainer.batches.draw()?, true)?;
         let gradients = candle_meter::backward(&loss)?;
         optimizer.step(&gradients)?;

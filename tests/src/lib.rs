@@ -6,6 +6,7 @@ pub mod capped;
 pub mod collector;
 pub mod invented;
 pub mod manual_clock;
+pub mod memory_cases;
 pub mod models;
 pub mod paired;
 

@@ -4,7 +4,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use candle_meter_record::{Layer, LayerCost, LayerId, Nanos, Parts, RESERVED_KIND};
+use candle_meter_record::{Layer, LayerCost, LayerId, Nanos, Parts, RESERVED_KIND, UNOWNED_PATH};
 use rustc_hash::FxHashMap;
 
 use crate::LayerSummary;
@@ -34,6 +34,14 @@ pub(crate) fn declared(layers: &Layers, id: LayerId) -> Arc<Layer> {
     layers
         .get(&id)
         .map_or_else(|| undeclared().into(), Arc::clone)
+}
+
+/// The path of a layer's row, which may be that of no layer.
+pub fn path_of(layers: &Layers, id: LayerId) -> String {
+    match id {
+        LayerId::UNOWNED => UNOWNED_PATH.to_owned(),
+        id => declared(layers, id).path.clone(),
+    }
 }
 
 /// The sums of a layer and all layers inside it.

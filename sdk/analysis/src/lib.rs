@@ -21,6 +21,7 @@ mod gpu;
 mod layer_rows;
 pub mod least_squares;
 mod markdown;
+mod memory_tracker;
 mod operator_rows;
 mod page;
 pub mod plan;
@@ -34,7 +35,7 @@ mod trace;
 pub use dtype::Dtype;
 pub use findings::{Diagnostics, headline, verdict};
 pub use gpu::{CPU, Device, Gpus};
-pub use layer_rows::{DATA_PATH, Layers, OPTIMIZER_PATH, OTHER_PATH};
+pub use layer_rows::{DATA_PATH, Layers, OPTIMIZER_PATH, OTHER_PATH, path_of};
 pub use page::{Column, Page, Row, Table, paragraph};
 pub use progress::Progress;
 pub use statistics::{quantile, spread};
@@ -42,8 +43,8 @@ pub use summarizer::{Summarizer, final_cost, is_own_work, job_cost, own_work_ms}
 pub use summary::{
     Breakdown, Component, Cost, CostPart, Emissions, Energy, ForecastCheck, ForecastSummary,
     GpuSummary, InferencePart, InferenceSummary, JobSummary, Latency, LayerSummary, MemorySummary,
-    OperatorSummary, PhaseSummary, Quantiles, RankSummary, Series, ShapeSummary, Steps, Summary,
-    Usage,
+    OperatorSummary, PhaseMemory, PhaseSummary, Quantiles, RankSummary, Series, ShapeSummary,
+    Steps, Summary, TensorSummary, Usage,
 };
 pub use text::{cell, page};
 pub use trace::{LayerCall, OperatorCall, Span, Traced, Tracer};

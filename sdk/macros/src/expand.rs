@@ -121,9 +121,9 @@ fn instrument(
         let result = Ident::new("result", Span::mixed_site());
         *body = parse_quote!({
             let #result = #private::run_once(|| -> #output #body);
-            if #guard.is_some() {
+            {
                 use #private::{WithTensors as _, WithoutTensors as _};
-                (&#private::Returned(&#result)).observe();
+                (&#private::Returned(&#result)).observe(#guard.is_some());
             }
             #result
         });

@@ -66,6 +66,7 @@ mod recompute;
 pub mod sink;
 pub mod summary;
 mod sync;
+mod time_slice;
 mod warning;
 mod worker;
 

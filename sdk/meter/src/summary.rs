@@ -15,7 +15,8 @@
 pub use candle_meter_analysis::{
     Breakdown, Component, Cost, CostPart, Emissions, Energy, ForecastCheck, ForecastSummary,
     GpuSummary, InferencePart, InferenceSummary, JobSummary, Latency, LayerSummary, MemorySummary,
-    OperatorSummary, PhaseSummary, Quantiles, RankSummary, Series, ShapeSummary, Steps, Usage,
+    OperatorSummary, PhaseMemory, PhaseSummary, Quantiles, RankSummary, Series, ShapeSummary,
+    Steps, TensorSummary, Usage,
 };
 pub use candle_meter_record::{
     Basis, Clock, DeviceLimits, Estimate, Finding, Gradients, Hardware, MemoryPeaks, Place,

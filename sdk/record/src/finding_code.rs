@@ -17,12 +17,20 @@ use strum::{AsRefStr, Display, EnumString, VariantArray};
 #[strum(serialize_all = "kebab-case")]
 #[non_exhaustive]
 pub enum FindingCode {
+    /// A GPU, the allocator or the kernel had no more memory for the process.
+    OutOfMemory,
     /// The loss is NaN or infinite.
     NonFiniteLoss,
     /// Parameters that should train get no gradient.
     GradientCut,
     /// Memory or the graph grows with every step.
     GraphGrowth,
+    /// Results that were kept from before the step hold their whole graphs.
+    CachedGraphs,
+    /// The peak of memory is a graph that no backward pass uses, as in evaluation.
+    UnusedGraph,
+    /// The peak of memory is outside training steps, for another or an unknown reason.
+    MemoryOutsideTraining,
     /// No choice of recomputed blocks keeps a step under its memory cap.
     OverCap,
     /// candle was compiled without optimisation.

@@ -104,6 +104,10 @@ pub struct CallGraph {
     pub nodes: u64,
     /// Bytes that their results keep alive until the backward pass ends, each storage once.
     pub activation_bytes: u64,
+    /// The same with the constants that it made, such as masks. A step's passes hold theirs one
+    /// after another, so it is 0 in all but the layer's largest. `None` if it is `activation_bytes`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub retained_bytes: Option<u64>,
     /// Bytes that the results would have kept alive without recomputation.
     #[serde(default, skip_serializing_if = "is_zero")]
     pub dropped_bytes: u64,
@@ -127,6 +131,13 @@ pub struct CallGraph {
     pub dtype: std::borrow::Cow<'static, str>,
 }
 
+impl CallGraph {
+    /// What the call adds to the memory that its layer holds at one time.
+    pub fn retained(&self) -> u64 {
+        self.retained_bytes.unwrap_or(self.activation_bytes)
+    }
+}
+
 fn is_zero(bytes: &u64) -> bool {
     *bytes == 0
 }
@@ -147,7 +158,7 @@ pub struct LayerCost {
     pub host: Option<Times>,
     /// The sum of [`CallGraph::nodes`].
     pub nodes: u64,
-    /// The sum of [`CallGraph::activation_bytes`].
+    /// The sum of [`CallGraph::retained`].
     pub activation_bytes: u64,
     /// The sum of [`CallGraph::flops`].
     #[serde(default)]
@@ -168,7 +179,7 @@ impl From<&Call> for LayerCost {
             own: call.own,
             host: call.host,
             nodes: graph.map_or(0, |graph| graph.nodes),
-            activation_bytes: graph.map_or(0, |graph| graph.activation_bytes),
+            activation_bytes: graph.map_or(0, CallGraph::retained),
             flops: graph.map_or(0.0, |graph| graph.flops),
             ..Self::default()
         }

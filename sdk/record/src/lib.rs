@@ -51,14 +51,17 @@ pub use finding::{Finding, Gradients};
 pub use finding_code::FindingCode;
 pub use folder::{Restart, file_name, find_run_files, join_run_folder, run_folder_name};
 pub use forecast::{Estimate, Forecast, Score};
-pub use graph::{Convolution, Graph, Node, NodeWork, Operator, Work};
+pub use graph::{Backend, Convolution, Graph, Node, NodeWork, Operator, Retained, Work};
 pub use grid::{Grid, Hourly, Intensity, Place};
 pub use host::Host;
 pub use inference::{
     DECODE_PHASE, FORWARD_PHASE, Inference, MemoryPeaks, PREFILL_PHASE, WAIT_PHASE,
 };
 pub use layer::{Call, CallGraph, Layer, LayerCost, LayerId, RESERVED_KIND, Times, UNOWNED_PATH};
-pub use memory::{Footprint, Memory, MemoryLevel, Peak, Stage};
+pub use memory::{
+    Footprint, HeldTensor, KillCount, Memory, MemoryCurve, MemoryLevel, MemoryPoint, MemoryResizer,
+    NodeLevel, OutOfMemory, Pass, Peak, PhasePeak, Shortage, Stage,
+};
 pub use number::Number;
 pub use operators::{
     DeviceLimits, OperatorCost, OperatorName, OperatorSpan, OperatorSums, StepOperators, UNTRACKED,

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     AggregatedDetail, DeviceLimits, Finding, Forecast, Gradients, Graph, Inference, Interval,
-    Layer, LayerCost, LayerId, Memory, Nanos, Peak, Run, Sensor, Step, Window,
+    Layer, LayerCost, LayerId, Memory, Nanos, Peak, PhasePeak, Run, Sensor, Step, Window,
 };
 
 /// One fact about a run, and one line of its file.
@@ -33,8 +33,10 @@ pub enum Record {
     Forecast(Forecast),
     Finding(Finding),
     Gradients(Gradients),
+    #[serde(rename = "account")]
     Memory(Memory),
     Peak(Peak),
+    PhasePeak(PhasePeak),
     Limits(DeviceLimits),
     Inference(Inference),
     Dropped(Dropped),

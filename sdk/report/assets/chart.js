@@ -13,7 +13,8 @@ function seriesColor(index, opacity = "") {
 
 /**
  * Each of `lines` has a `label` and `points`, which are lists of x, y and, for a band, low and high.
- * `options` has the axes' labels `x` and `y`, and may have `shades`, `marks`, a `range` of x and a `height`.
+ * `options` has the axes' labels `x` and `y`, and may have `shades`, `marks`, a `range` of x, a `height`,
+ * and a `readout` that names what is at an x.
  */
 function chart(title, lines, options) {
   lines = lines.filter((line) => line.points[1].some((value) => value != null));
@@ -37,7 +38,7 @@ function chartData(lines) {
   return uPlot.join(lines.map((line) => line.points));
 }
 
-function chartOptions(plot, lines, { x, y, shades = [], marks = [], range, fromZero = true, height = CHART_HEIGHT }) {
+function chartOptions(plot, lines, { x, y, shades = [], marks = [], readout, range, fromZero = true, height = CHART_HEIGHT }) {
   const axis = (label) => ({
     label,
     labelSize: 18,
@@ -47,7 +48,7 @@ function chartOptions(plot, lines, { x, y, shades = [], marks = [], range, fromZ
     grid: { stroke: themed("line"), width: 1 },
     ticks: { show: false },
   });
-  const series = [{ label: x, value: (_, value) => number(value) }];
+  const series = [{ label: x, value: (_, value) => [number(value), value != null && readout?.(value)].filter(Boolean).join(", in ") }];
   const bands = [];
   lines.forEach(({ label, points, dashed, dots, joined }, index) => {
     const stroke = seriesColor(index);

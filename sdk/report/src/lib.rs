@@ -5,6 +5,7 @@
 
 mod comparison;
 mod cost_report;
+mod crash;
 mod html;
 mod job;
 mod main_steps;

@@ -2,8 +2,10 @@
 
 use std::path::PathBuf;
 
-use candle_meter_analysis::{Layers, Summarizer, Summary, Traced, Tracer};
-use candle_meter_record::{Layer, Memory, ReadError, Record, RecordSink, Run, RunReader};
+use candle_meter_analysis::{Layers, Summarizer, Summary, Traced, Tracer, path_of};
+use candle_meter_record::{Layer, LayerId, Memory, ReadError, Record, RecordSink, Run, RunReader};
+
+use crate::crash;
 
 /// One process of a stored run.
 pub struct StoredRank {
@@ -31,13 +33,23 @@ impl StoredRank {
     pub(crate) fn read(reader: RunReader, file: PathBuf) -> Result<Self, ReadError> {
         let mut summarizer = Summarizer::default();
         reader.replay(&mut summarizer)?;
+        if let Some((note, was_killed)) = crash::read(&file) {
+            summarizer.record(&Record::Finding(
+                summarizer.out_of_memory(&note, was_killed),
+            ));
+        }
         Ok(Self {
             run: summarizer.run().clone(),
             summary: summarizer.summary(),
-            memory: summarizer.memory.take(),
+            memory: summarizer.memory(),
             layers: summarizer.into_layers(),
             file,
         })
+    }
+
+    /// The path of one of its layers.
+    pub fn path_of(&self, layer: LayerId) -> String {
+        path_of(&self.layers, layer)
     }
 
     /// Reads the file again into `sink`. Every declaration of a layer is replaced by its last one,

@@ -101,7 +101,7 @@ pub(crate) fn run(path: &Path) -> Outcome {
     }
 
     // A sound run may lack what any of the rest needs.
-    if let Ok(plan) = Plan::for_run(run.first(), CAP, Some(32)) {
+    if let Ok(plan) = Plan::for_run(run.first(), CAP, Some(32), None) {
         show_both(&plan);
     }
     let mut predictor = Predictor::default();

@@ -1,6 +1,7 @@
 //! Writes stored runs as a trace in Chrome's JSON format, which Perfetto opens. Phases, steps,
 //! layers and operators become slices, and sensor readings become counters.
 
+mod memory;
 mod tracks;
 
 use std::io::{self, Write};
@@ -33,6 +34,7 @@ pub fn write(runs: &[StoredRun], output: &mut dyn Write) -> Result<(), WriteErro
                 Visit::Step(traced) => Ok(writer.step(&traced)?),
                 Visit::Record(record) => writer.record(record),
             })?;
+            memory::write(&mut writer.process, rank)?;
         }
     }
     Ok(events.end()?)

@@ -17,6 +17,7 @@ pub(super) enum Track {
     Phases(usize),
     Host,
     Device,
+    Memory,
     Gaps,
 }
 
@@ -98,7 +99,8 @@ impl Process<'_, '_> {
             Track::Phases(_) => ("inner phases", 1),
             Track::Host => ("host", 2),
             Track::Device => ("device", 3),
-            Track::Gaps => ("sensor gaps", 4),
+            Track::Memory => ("memory by layer", 4),
+            Track::Gaps => ("sensor gaps", 5),
         };
         for (what, args) in [
             ("thread_name", json!({"name": name})),

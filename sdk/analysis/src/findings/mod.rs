@@ -18,6 +18,7 @@
 
 mod growth;
 mod loss;
+mod out_of_memory;
 mod throttling;
 mod verdict;
 mod waiting;
@@ -25,6 +26,7 @@ mod waiting;
 use candle_meter_record::{Finding, FindingCode, Record};
 
 use self::growth::GrowthDetector;
+pub(crate) use self::out_of_memory::out_of_memory;
 use self::throttling::ThrottlingDetector;
 use self::waiting::WaitDetector;
 use crate::Summary;
@@ -32,10 +34,14 @@ use crate::Summary;
 /// The headline of each problem with the training itself, the most serious first.
 #[rustfmt::skip]
 const HEADLINES: &[(FindingCode, &str)] = &[
+    (FindingCode::OutOfMemory, "Memory ran out"),
     (FindingCode::NonFiniteLoss, "The loss is not finite"),
     (FindingCode::GradientCut, "Part of the model does not train"),
     (FindingCode::GraphGrowth, "Memory grows with every step"),
     (FindingCode::OverCap, "The step does not fit its cap"),
+    (FindingCode::CachedGraphs, "Stored results keep their graphs"),
+    (FindingCode::UnusedGraph, "An unused graph sets the peak of memory"),
+    (FindingCode::MemoryOutsideTraining, "Memory peaks outside training"),
     (FindingCode::DebugBuild, "candle is not optimised"),
     (FindingCode::InputBound, "Training waits for data"),
     (FindingCode::LaunchBound, "The GPU waits for the host"),

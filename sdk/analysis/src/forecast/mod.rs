@@ -22,7 +22,7 @@ mod work;
 
 use std::sync::Arc;
 
-use candle_meter_record::{Estimate, Finding, Forecast, Nanos, Record, Run, Step};
+use candle_meter_record::{Estimate, Finding, Forecast, Memory, Nanos, Record, Run, Step};
 
 use self::concurrency::ConcurrencyEstimator;
 use self::energy::EnergyForecast;
@@ -34,6 +34,7 @@ pub use self::shape::{Shape, Sizes};
 use self::step_predictor::StepPredictor;
 pub use self::step_predictor::Z_90;
 pub use self::work::{KERNELS_PER_NODE, PARAMETER_PASSES, PASSES, Work};
+use crate::memory_tracker::MemoryTracker;
 
 /// A forecast is refreshed after a thousandth of the run so far, within this range, and whenever
 /// the number of steps behind it has doubled.
@@ -51,6 +52,7 @@ pub struct Forecaster {
     concurrency: ConcurrencyEstimator,
     pauses: Pauses,
     energy: EnergyForecast,
+    memory: MemoryTracker,
     /// When the last training step ended.
     now: Option<Nanos>,
     steps_done: u64,
@@ -81,6 +83,7 @@ impl Forecaster {
             concurrency: ConcurrencyEstimator::default(),
             pauses: Pauses::new(run.first_step, Vec::new()),
             energy: EnergyForecast::default(),
+            memory: MemoryTracker::default(),
             now: None,
             steps_done: run.first_step,
             longest_phase: None,
@@ -109,6 +112,7 @@ impl Forecaster {
                     self.longest_phase = Some((phase.path.clone(), phase.duration_ns));
                 }
             }
+            Record::Memory(_) | Record::PhasePeak(_) => self.memory.add(record),
             Record::End(_) => {
                 return ForecastUpdate {
                     forecast: self.now.map(|now| self.forecast(now)),
@@ -127,6 +131,13 @@ impl Forecaster {
             watts: self.energy.watts,
             total_steps: self.run.total_steps.or(Some(self.steps_done)),
             concurrency: Some(self.concurrency.mean()),
+            memory: (self.memory.account()).map(|memory| {
+                Memory {
+                    curve: None,
+                    ..memory
+                }
+                .into()
+            }),
             ..LatestRun::default()
         };
         let mut profile = self.predictor.into_profile(this_run)?;

@@ -1,7 +1,9 @@
 //! A profile: how the time of each layer of one model, on one device, depends on the size of a
 //! step. It is learnt from detailed steps, and saved between runs.
 
-use candle_meter_record::{Nanos, RESERVED_KIND, Run, Step};
+use std::sync::Arc;
+
+use candle_meter_record::{Memory, Nanos, RESERVED_KIND, Run, Step};
 use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
 
@@ -98,6 +100,9 @@ pub struct LatestRun {
     pub total_steps: Option<u64>,
     /// How many of its steps ran at once.
     pub concurrency: Option<f64>,
+    /// The account of its memory.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub memory: Option<Arc<Memory>>,
 }
 
 impl Profile {

@@ -100,13 +100,6 @@ impl Front {
         Self { choices, is_proven }
     }
 
-    /// The cheapest choice that needs at most `variable_bytes` on top of the fixed bytes.
-    pub fn within(&self, variable_bytes: u64) -> Option<&Choice> {
-        self.choices
-            .iter()
-            .rfind(|choice| choice.variable_bytes <= variable_bytes)
-    }
-
     /// The choice with the lowest peak.
     pub fn smallest(&self) -> &Choice {
         &self.choices[0]

@@ -4,7 +4,9 @@
 mod cap;
 mod file;
 mod front;
+mod room;
 
 pub use self::cap::Cap;
 pub use self::file::{FORMAT_VERSION, kept_blocks};
 pub use self::front::{Choice, Front};
+pub use self::room::{Room, largest_batch, name_blocks};

@@ -13,7 +13,7 @@ use std::sync::Arc;
 
 use candle_meter_record::{
     DEFAULT_PHASE, DeviceLimits, Dropped, End, Estimate, Finding, Gradients, Inference, Interval,
-    Memory, Nanos, Peak, Record, RecordSink, Run, Step, sort,
+    Memory, Nanos, OutOfMemory, Peak, Record, RecordSink, Run, Step, sort,
 };
 use rustc_hash::FxHashMap;
 
@@ -24,8 +24,10 @@ use self::step_stats::StepStats;
 use crate::coverage::Elapsed;
 use crate::energy::{BucketId, EnergyTracker};
 use crate::layer_rows::{self, Costs, Layers};
+use crate::memory_tracker::MemoryTracker;
 use crate::{
-    InferenceSummary, JobSummary, MemorySummary, PhaseSummary, Progress, Summary, findings,
+    InferenceSummary, JobSummary, MemorySummary, PhaseMemory, PhaseSummary, Progress, Summary,
+    findings,
 };
 
 /// A sink that accumulates records into a [`Summary`].
@@ -42,8 +44,7 @@ pub struct Summarizer {
     forecasts: ForecastLog,
     findings: Vec<Finding>,
     gradients: Option<Gradients>,
-    /// The memory of the largest detailed pass.
-    pub memory: Option<Memory>,
+    memory: MemoryTracker,
     peak: Option<Peak>,
     limits: Option<DeviceLimits>,
     inference: Option<Inference>,
@@ -115,7 +116,7 @@ impl RecordSink for Summarizer {
             Record::Forecast(forecast) => self.forecasts.add(forecast, &self.run),
             Record::Finding(finding) => self.findings.push(finding.clone()),
             Record::Gradients(gradients) => self.gradients = Some(gradients.clone()),
-            Record::Memory(memory) => self.memory = Some(memory.clone()),
+            Record::Memory(_) | Record::PhasePeak(_) => self.memory.add(record),
             Record::Peak(peak) => self.peak = Some(*peak),
             Record::Limits(limits) => self.limits = Some(*limits),
             Record::Graph(_) => {}
@@ -130,6 +131,17 @@ impl Summarizer {
     /// The run's header.
     pub fn run(&self) -> &Run {
         &self.run
+    }
+
+    /// The account of the largest detailed pass.
+    pub fn memory(&self) -> Option<Memory> {
+        self.memory.account()
+    }
+
+    /// The finding for a run that has come to this state. `was_killed` is whether the kernel is known
+    /// to have killed a process since.
+    pub fn out_of_memory(&self, note: &OutOfMemory, was_killed: bool) -> Finding {
+        findings::out_of_memory(note, was_killed, self.memory().as_ref(), &self.layers)
     }
 
     /// The layers that were declared.
@@ -202,10 +214,7 @@ impl Summarizer {
             job: JobSummary::default(),
             training: self.main_steps().summary(&self.layers, &self.energy),
             gradients: self.gradients.clone(),
-            memory: self
-                .memory
-                .as_ref()
-                .map(|memory| MemorySummary::new(memory, self.peak, &self.run().device)),
+            memory: MemorySummary::new(&self.memory, &self.layers, self.peak, &self.run().device),
             inference: None,
             cost: None,
             energy: self.energy.energy(&self.run, self.duration, &outermost),
@@ -217,7 +226,7 @@ impl Summarizer {
                 self.energy.total_j(),
             ),
             phases: (phases.into_iter())
-                .map(|(path, phase)| phase.summary(path, &self.layers, &self.energy))
+                .map(|(path, phase)| phase.summary(path, &self.layers, &self.energy, &self.memory))
                 .collect(),
             findings: self.findings.clone(),
         };
@@ -295,7 +304,13 @@ impl PhaseStats {
         }
     }
 
-    fn summary(&self, path: &str, layers: &Layers, energy: &EnergyTracker) -> PhaseSummary {
+    fn summary(
+        &self,
+        path: &str,
+        layers: &Layers,
+        energy: &EnergyTracker,
+        memory: &MemoryTracker,
+    ) -> PhaseSummary {
         let (shown, other_steps) = match self.training.count() {
             0 => (&self.other, 0),
             _ => (&self.training, self.other.count()),
@@ -315,6 +330,9 @@ impl PhaseStats {
             usage: energy.usage(buckets),
             steps: shown.summary(layers, energy),
             other_steps,
+            memory: memory
+                .peak_bytes(path)
+                .map(|peak_bytes| PhaseMemory { peak_bytes }),
             layers_outside_steps,
         }
     }

@@ -21,7 +21,7 @@ pub use self::energy::{Component, Emissions, Energy, GpuSummary, Usage};
 pub use self::forecast::{ForecastCheck, ForecastSummary};
 pub use self::inference::{InferencePart, InferenceSummary, Latency};
 pub use self::job::{JobSummary, RankSummary};
-pub use self::memory::MemorySummary;
+pub use self::memory::{MemorySummary, PhaseMemory, TensorSummary};
 pub use self::operators::{OperatorSummary, ShapeSummary};
 pub use self::steps::{Breakdown, LayerSummary, PhaseSummary, Quantiles, Series, Steps};
 

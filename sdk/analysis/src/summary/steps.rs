@@ -6,6 +6,7 @@ use candle_meter_record::{Basis, Nanos, Parts};
 use serde::{Deserialize, Serialize};
 
 use super::energy::Usage;
+use super::memory::PhaseMemory;
 use super::non_finite;
 use super::operators::OperatorSummary;
 
@@ -302,6 +303,8 @@ pub struct PhaseSummary {
     pub steps: Steps,
     /// How many steps are excluded from `steps` because they had no backward pass.
     pub other_steps: u64,
+    /// Its memory, where that can be measured or has an account.
+    pub memory: Option<PhaseMemory>,
     /// Layers that were called in the phase but outside its steps. These figures are totals, not
     /// means.
     pub layers_outside_steps: Vec<LayerSummary>,

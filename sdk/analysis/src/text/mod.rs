@@ -71,9 +71,7 @@ pub fn later_sections(page: &mut Page, summary: &Summary) {
     if let Some(benchmark) = &summary.inference {
         inference::write(page, benchmark);
     }
-    if let Some(usage) = &summary.memory {
-        memory::write(page, usage);
-    }
+    memory::write(page, summary);
     phases::write(page, summary);
     ranks::write(page, summary);
     energy::write(page, summary);

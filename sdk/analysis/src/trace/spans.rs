@@ -65,7 +65,7 @@ impl CallTree {
             parents.push(enclosing.last().copied().unwrap_or(0));
             enclosing.push(index);
         }
-        let own_bytes = |call: &Call| Some(call.graph.as_ref()?.activation_bytes);
+        let own_bytes = |call: &Call| Some(call.graph.as_ref()?.retained());
         let mut bytes: Vec<_> = calls.iter().map(own_bytes).collect();
         for index in (1..calls.len()).rev() {
             let both = bytes[parents[index]].into_iter().chain(bytes[index]);

@@ -32,6 +32,9 @@ pub(crate) struct Plan {
     /// Plan for this batch size instead of the run's
     #[arg(long, conflicts_with_all = ["chain", "graph"], value_parser = value_parser!(u64).range(1..=1 << 24))]
     batch: Option<u64>,
+    /// Plan for this sequence length instead of the run's
+    #[arg(long, conflicts_with_all = ["chain", "graph"], value_parser = value_parser!(u64).range(1..=1 << 24))]
+    seq: Option<u64>,
     /// The chain to use, if the --chain file has several
     #[arg(long, conflicts_with_all = ["run", "graph"], value_name = "NAME")]
     model: Option<String>,
@@ -51,7 +54,7 @@ impl Plan {
             (_, Some(graph)) => Problem::read_graph(graph)?.plan(self.memory),
             _ => {
                 let run = StoredRun::open(&self.run.unwrap_or_default())?;
-                candle_meter_predict::Plan::for_run(run.first(), self.memory, self.batch)?
+                candle_meter_predict::Plan::for_run(run.first(), self.memory, self.batch, self.seq)?
             }
         };
         spinner.finish_and_clear();

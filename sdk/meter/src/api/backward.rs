@@ -32,14 +32,24 @@ pub fn backward(loss: &Tensor) -> Result<GradStore> {
 
 /// Runs and times a backward pass, and returns candle's store as it is.
 pub(super) fn timed_backward(loss: &Tensor) -> Result<GradStore> {
-    gauge::sample_metal(loss.device());
-    let (pass, probed) = capture::begin_backward(loss, None);
-    let gradients = probed.as_ref().unwrap_or(loss).backward()?;
+    let (pass, probed) = begin_pass(loss, None);
+    let gradients = probed.as_ref().unwrap_or(loss).backward();
+    let gradients = gradients.inspect_err(capture::note_error)?;
     inspect_pass(&pass, loss, probed, GradientSource::Stored(&gradients));
     Ok(gradients)
 }
 
-/// Drops the probes of a finished pass, and records what it showed about gradients and memory.
+/// Like [`capture::begin_backward`]. It also notes the pass's memory, now, as the pass may fail.
+pub(super) fn begin_pass(loss: &Tensor, end: Option<&Tensor>) -> (BackwardGuard, Option<Tensor>) {
+    gauge::sample_metal(loss.device());
+    let (pass, probed) = capture::begin_backward(loss, end);
+    if probed.is_some() && !pass.is_nested {
+        recompute::with_blocks(|blocks| capture::record_memory(loss, blocks));
+    }
+    (pass, probed)
+}
+
+/// Drops the probes of a finished pass, and records what it showed about gradients.
 pub(super) fn inspect_pass(
     pass: &BackwardGuard,
     loss: &Tensor,
@@ -53,9 +63,8 @@ pub(super) fn inspect_pass(
     drop(probed);
     // A nested pass leaves this to the one around it.
     if !pass.is_nested {
-        let blocks = recompute::after_backward(loss, gradients);
+        recompute::after_backward(loss);
         capture::record_coverage(gradients);
-        capture::record_memory(loss, gradients, blocks);
     }
 }
 

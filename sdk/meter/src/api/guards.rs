@@ -137,7 +137,7 @@ impl Step {
     }
 
     fn update(&self, update: impl FnOnce(&mut OpenStep)) -> &Self {
-        self.0.with(|state, id| state.step_mut(id).map(update));
+        self.0.with(|state, id| state.update_step(id, update));
         self
     }
 }

@@ -8,16 +8,15 @@ use std::time::Duration;
 
 use candle_core::Device;
 use candle_meter_analysis::{Progress, Summary};
-use candle_meter_record::{FindingCode, Record, Reference, clock};
+use candle_meter_record::{FindingCode, Record, Reference, clock, file_name};
 use candle_nn::VarMap;
 use jiff::Timestamp;
 
 use super::guards::{Data, Phase, Step};
-use crate::capture::{self, IdSampler, Session, truncate_name};
+use crate::capture::{self, Instruments, Session, truncate_name};
 use crate::config::Settings;
 use crate::device::DeviceClock;
 use crate::error::Error;
-use crate::graph::{IdSource, can_read_operators};
 use crate::recompute::{PolicyGuard, WatchGuard};
 use crate::warning::{Logger, Warning};
 use crate::worker::{Destinations, Ending, Output, Worker, header};
@@ -282,31 +281,18 @@ impl Running {
         let sends_traces = destinations.export.sends_traces();
         let output = Output::new(folder.clone(), settings, destinations);
         let has_variables = !vars.is_empty();
-        // Checked now, as the check makes tensors and those of a step are counted.
-        let needs_sampler = can_read_operators() && clock.is_none();
-        // Without the sampler, the first detailed step gives a warning.
-        let ids = IdSource::new().filter(|_| needs_sampler);
-        let id_sampler = ids.and_then(|ids| IdSampler::spawn(ids).ok());
+        let run_file = folder.join(file_name(settings.job.job.rank));
+        let instruments = Instruments::start(device, clock, &run_file);
         let worker = Worker::spawn(
             header,
             output,
-            clock.clone(),
-            id_sampler.clone(),
+            instruments.clone(),
             settings,
             device,
             has_variables,
         );
-        let (worker, queue) =
-            worker.inspect_err(|_| id_sampler.iter().for_each(IdSampler::stop))?;
-        let session = Session::new(
-            settings,
-            sends_traces,
-            device,
-            clock,
-            id_sampler,
-            vars,
-            queue,
-        );
+        let (worker, queue) = worker.inspect_err(|_| instruments.stop())?;
+        let session = Session::new(settings, sends_traces, device, instruments, vars, queue);
         Ok(Self {
             session: capture::start_session(session),
             worker,

@@ -10,10 +10,9 @@ use candle_core::{DType, Result, Tensor, Var};
 use candle_meter_record::clock;
 use candle_nn::{AdamW, Optimizer, SGD};
 
-use super::backward::{inspect_pass, timed_backward};
+use super::backward::{begin_pass, inspect_pass, timed_backward};
 use crate::capture::{self, OptimizerParams};
 use crate::graph::GradientSource;
-use crate::memory::gauge;
 use crate::recompute::WatchGuard;
 
 /// An [`Optimizer`] whose backward passes and updates are timed.
@@ -131,7 +130,7 @@ impl<O: Optimizer> Optimizer for Metered<O> {
 
     fn step(&mut self, grads: &GradStore) -> Result<()> {
         let _update = capture::begin_update(grads, &self.params);
-        self.inner.step(grads)
+        self.inner.step(grads).inspect_err(capture::note_error)
     }
 
     fn learning_rate(&self) -> f64 {
@@ -154,12 +153,12 @@ impl<O: Optimizer> Optimizer for Metered<O> {
             self.end = Var::zeros((), DType::F32, device).ok();
         }
         let sort_time = self.sort_time(loss);
-        gauge::sample_metal(device);
-        let (pass, probed) = capture::begin_backward(loss, self.end.as_deref());
+        let (pass, probed) = begin_pass(loss, self.end.as_deref());
         if let (Some(sort_time), Some(_)) = (sort_time, &probed) {
             capture::begin_backward_step(sort_time);
         }
-        self.inner.backward_step(probed.as_ref().unwrap_or(loss))?;
+        let outcome = self.inner.backward_step(probed.as_ref().unwrap_or(loss));
+        outcome.inspect_err(capture::note_error)?;
         if probed.is_some() {
             capture::end_backward_step();
         }

@@ -17,7 +17,6 @@ use super::thread_state::ThreadState;
 use super::trace::{OpenSpan, Trace};
 use crate::device::device_label;
 use crate::graph::{CallId, GradientSource, GraphSnapshot};
-use crate::memory::BlockCall;
 use crate::warning::Warning;
 
 /// Backward time that belongs to no layer.
@@ -35,7 +34,7 @@ impl Drop for BackwardGuard {
     fn drop(&mut self) {
         IS_IN_BACKWARD.set(self.is_nested);
         if !self.is_nested {
-            local::with_active(ThreadState::sample_forward_pass);
+            local::with_active(ThreadState::begin_forward_pass);
         }
     }
 }
@@ -135,6 +134,7 @@ fn attach_node_probes(
         .map_err(|reason| trace.warn(Warning::WholeBackward(reason)))
         .ok()?;
     trace.names = state.session.variables().names();
+    (state.session.memory.running).update(|work| work.names = trace.names.clone());
     trace.snapshots.push(snapshot);
     Some(probed)
 }
@@ -198,32 +198,4 @@ pub(super) fn add_coverage(state: &mut ThreadState, gradients: GradientSource<'_
     }
     frame.trace.coverage.as_mut()?.add(gradients);
     Some(())
-}
-
-/// Adds a breakdown of a finished pass's memory to its step, if the pass is the largest so far.
-/// `blocks` are its calls of `Recompute` blocks.
-pub(crate) fn record_memory(
-    loss: &Tensor,
-    gradients: GradientSource<'_>,
-    mut blocks: Vec<BlockCall>,
-) {
-    local::with_active(|state| {
-        state.frame.step.as_ref()?;
-        let (memory, trace) = (&mut state.memory, &mut state.frame.trace);
-        if !memory.is_new_peak(&trace.snapshots, &trace.dropped_snapshots, &blocks) {
-            return None;
-        }
-        if blocks.is_empty() {
-            let layers = trace.calls.blocks().into_iter();
-            blocks.extend(layers.map(|(call, tensor_ids)| BlockCall::new(call, tensor_ids)));
-        }
-        let mapped = state.session.variables().parameters().unwrap_or_default();
-        let moments = local::optimizers().moments();
-        trace.memory = Some(
-            memory
-                .snapshot(loss, gradients, &blocks, &mapped, moments)
-                .into(),
-        );
-        Some(())
-    });
 }

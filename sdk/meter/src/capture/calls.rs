@@ -2,8 +2,6 @@
 
 use std::ops::{Deref, Range};
 
-use rustc_hash::FxHashMap;
-
 use super::site::{Origin, Site, truncate_name};
 use crate::graph::{CallId, TensorOwners};
 
@@ -91,27 +89,6 @@ impl Calls {
         }
         let calls = (0..).map(CallId).zip(created).skip(1);
         calls.filter(|(_, created)| created.count > 0)
-    }
-
-    /// The outermost calls that have a sibling of the same name and type, as a model's blocks do,
-    /// or else all the outermost calls. Each comes with the ids of its tensors.
-    pub(super) fn blocks(&self) -> Vec<(CallId, Range<usize>)> {
-        let group = |site: &CallSite| (site.parent.index(), self.name(site), site.origin.module);
-        let mut counts = FxHashMap::<_, usize>::default();
-        for site in self.sites.iter().skip(1) {
-            *counts.entry(group(site)).or_default() += 1;
-        }
-        let any_repeat = counts.values().any(|&count| count > 1);
-        let mut blocks = Vec::<(CallId, Range<usize>)>::new();
-        for (call, created) in self.tensors_created() {
-            let is_outermost = blocks
-                .last()
-                .is_none_or(|(_, last)| created.first >= last.end);
-            if is_outermost && (!any_repeat || counts[&group(&self.sites[call.index()])] > 1) {
-                blocks.push((call, created.first..created.end));
-            }
-        }
-        blocks
     }
 
     pub(super) fn id_at(&self, index: usize) -> Option<CallId> {

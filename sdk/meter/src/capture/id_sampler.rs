@@ -15,9 +15,9 @@ use std::time::Duration;
 use candle_meter_record::Nanos;
 use candle_meter_record::clock::{self, Instant};
 
-use super::time_slice;
 use crate::graph::IdSource;
 use crate::sync::lock;
+use crate::time_slice;
 
 /// The shortest mean time between samples.
 const MIN_PERIOD: Duration = Duration::from_micros(250);

@@ -11,7 +11,7 @@
 //! | [`thread_state`] | One thread's open steps and phases, for one meter |
 //! | [`session`], [`queue`] | What a meter's threads share, and the queue to the worker |
 //! | [`id_sampler`], [`reruns`] | Time forward operators, on a CPU and on a GPU |
-//! | [`trace`], [`mark`] | One step as a list of timestamped marks |
+//! | [`marking`], [`trace`], [`mark`] | One step as a list of timestamped marks |
 
 mod backward;
 mod calls;
@@ -20,6 +20,8 @@ mod id_sampler;
 mod loaders;
 mod local;
 mod mark;
+mod marking;
+mod memory;
 mod optimizers;
 mod phase;
 mod probe;
@@ -35,14 +37,12 @@ mod slow_steps;
 #[cfg(feature = "tracing")]
 mod spans;
 mod step;
+mod steps;
 mod thread_state;
-mod time_slice;
 mod trace;
 mod update;
 
-pub(crate) use backward::{
-    BackwardGuard, begin_backward, begin_probe_cleanup, record_coverage, record_memory,
-};
+pub(crate) use backward::{BackwardGuard, begin_backward, begin_probe_cleanup, record_coverage};
 pub(crate) use calls::CallSite;
 pub(crate) use coverage::GradientCoverage;
 pub(crate) use id_sampler::{IdSampler, Sample};
@@ -54,6 +54,7 @@ pub(crate) use local::{
     with_state,
 };
 pub(crate) use mark::{Activity, Mark, Position};
+pub(crate) use memory::{note_error, record_memory};
 pub(crate) use optimizers::OptimizerParams;
 pub(crate) use queue::{TraceReceiver, TraceSender, trace_queue};
 pub(crate) use replay::{
@@ -62,7 +63,7 @@ pub(crate) use replay::{
 pub(crate) use results::observe;
 pub use results::{Returned, WithTensors, WithoutTensors, run_once};
 pub(crate) use scope_id::ScopeId;
-pub(crate) use session::Session;
+pub(crate) use session::{Instruments, Session};
 pub use site::Site;
 pub(crate) use site::{Identity, Origin, truncate_name};
 pub(crate) use slow_steps::SlowStepDetector;

@@ -47,6 +47,7 @@ pub(super) struct PhaseHistory {
     /// Whether any training step has had a layer whose result was in no backward pass.
     pub(super) has_detached_layers: bool,
     pub(super) non_training_steps: u64,
+    pub(super) visits: u64,
 }
 
 impl PhaseFrame {

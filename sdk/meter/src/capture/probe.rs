@@ -39,20 +39,29 @@ pub(super) fn points<'a>(
     tensors: &[&'a Tensor],
     root: &Tensor,
 ) -> Option<Vec<ProbePoint<'a>>> {
-    let nodes = graph.nodes.iter().zip(tensors);
+    let nodes = (graph.nodes.iter().zip(tensors)).scan(None, |variable, (node, tensor)| {
+        *variable = (node.role == Role::Variable)
+            .then_some(node.tensor_id)
+            .or(*variable);
+        Some((node, tensor, *variable))
+    });
     let mut nodes = nodes
-        .filter(|(node, _)| node.role == Role::Differentiated)
+        .filter(|(node, ..)| node.role == Role::Differentiated)
         .peekable();
     let (mut points, device) = (Vec::with_capacity(tensors.len()), root.device().location());
-    while let Some((node, tensor)) = nodes.next() {
+    while let Some((node, tensor, variable)) = nodes.next() {
         let (tensor_id, owner) = (node.tensor_id, node.owner);
         if tensor.device().location() == device {
-            let node = ProbedNode { tensor_id, owner };
+            let node = ProbedNode {
+                tensor_id,
+                owner,
+                variable,
+            };
             points.push(ProbePoint { tensor, node });
             continue;
         }
         // As an input of the next node it keeps its place in the order, and is timed with that one.
-        let (next, _) = nodes.peek()?;
+        let (next, ..) = nodes.peek()?;
         if next.owner != owner || graph.inputs(next).all(|input| input.tensor_id != tensor_id) {
             return None;
         }

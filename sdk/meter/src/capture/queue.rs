@@ -182,7 +182,7 @@ mod tests {
     use candle_core::Device;
 
     use super::*;
-    use crate::capture::{self, Session, ThreadState};
+    use crate::capture::{self, Instruments, Session, ThreadState};
     use crate::config::Settings;
     use crate::{Detail, layer};
 
@@ -192,12 +192,12 @@ mod tests {
         let (sender, mut receiver) = trace_queue();
         let mut settings = Settings::new("stalled".into());
         settings.detail = Detail::All;
+        let folder = tempfile::tempdir().unwrap();
         let session = Session::new(
             &settings,
             false,
             &Device::Cpu,
-            None,
-            None,
+            Instruments::start(&Device::Cpu, None, &folder.path().join("run")),
             Vec::new(),
             sender,
         );

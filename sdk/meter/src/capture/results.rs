@@ -6,10 +6,15 @@ use std::any::TypeId;
 use candle_core::Tensor;
 
 use super::local::{self, SpanGuard};
+use super::memory::note_error;
 
 /// A result that may hold tensors.
 pub trait Tensors {
     fn visit(&self);
+
+    /// Notes an error that it holds. This is for every call, whether that is recorded or not.
+    #[inline]
+    fn check(&self) {}
 }
 
 impl Tensors for Tensor {
@@ -25,6 +30,13 @@ impl Tensors for Tensor {
 impl<T: Tensors, E> Tensors for Result<T, E> {
     fn visit(&self) {
         self.iter().for_each(T::visit);
+    }
+
+    #[inline]
+    fn check(&self) {
+        if let Some(error) = self.as_ref().err().and_then(downcast) {
+            note_error(error);
+        }
     }
 }
 
@@ -54,26 +66,30 @@ impl<T: Tensors, B, C> Tensors for (T, B, C) {
 }
 
 /// A layer's result in the attribute's expansion, which does not know its type.
-/// `(&Returned(&result)).observe()` resolves to [`WithTensors`] if that applies. Otherwise it takes
+/// `(&Returned(&result)).observe(..)` resolves to [`WithTensors`] if that applies. Otherwise it takes
 /// one more reference and resolves to [`WithoutTensors`].
 pub struct Returned<'a, T>(pub &'a T);
 
 /// See [`Returned`].
 pub trait WithTensors {
-    /// Observes the graphs of the result's tensors.
-    fn observe(&self);
+    /// Notes an error, and observes the graphs of the result's tensors if the call is recorded.
+    fn observe(&self, is_recorded: bool);
 }
 
 impl<T: Tensors> WithTensors for Returned<'_, T> {
-    fn observe(&self) {
-        self.0.visit();
+    #[inline]
+    fn observe(&self, is_recorded: bool) {
+        self.0.check();
+        if is_recorded {
+            self.0.visit();
+        }
     }
 }
 
 /// See [`Returned`].
 pub trait WithoutTensors {
     /// Does nothing.
-    fn observe(&self) {}
+    fn observe(&self, _is_recorded: bool) {}
 }
 
 impl<T> WithoutTensors for &Returned<'_, T> {}
@@ -84,13 +100,13 @@ pub fn run_once<T>(body: impl FnOnce() -> T) -> T {
     body()
 }
 
-/// Returns `result`. If the call is recorded and the result is a tensor, this first observes its
-/// graph.
+/// Returns `result`, which it first [observes](WithTensors::observe) if it is a tensor or an error.
 #[inline]
 pub(crate) fn observe<T>(call: &Option<SpanGuard>, result: T) -> T {
-    if call.is_some() {
-        downcast::<T, Tensor>(&result).inspect(|tensor| tensor.visit());
-        downcast::<T, candle_core::Result<Tensor>>(&result).inspect(|outcome| outcome.visit());
+    if let Some(tensor) = downcast::<T, Tensor>(&result) {
+        Returned(tensor).observe(call.is_some());
+    } else if let Some(outcome) = downcast::<T, candle_core::Result<Tensor>>(&result) {
+        Returned(outcome).observe(call.is_some());
     }
     result
 }
@@ -98,6 +114,6 @@ pub(crate) fn observe<T>(call: &Option<SpanGuard>, result: T) -> T {
 /// `Any` would need `T: 'static`, and a layer may return a borrow.
 #[inline]
 fn downcast<T, U: 'static>(value: &T) -> Option<&U> {
-    // SAFETY: the two types are equal but for lifetimes, and neither `U` above has a lifetime.
+    // SAFETY: the two types are equal but for lifetimes, and no `U` above has a lifetime.
     (typeid::of::<T>() == TypeId::of::<U>()).then(|| unsafe { &*std::ptr::from_ref(value).cast() })
 }

@@ -2,6 +2,7 @@
 //! its variables, and the queue to its worker.
 
 use std::hint::black_box;
+use std::path::Path;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
@@ -17,7 +18,8 @@ use super::queue::TraceSender;
 use super::trace::{ClockReading, Trace};
 use crate::config::{Detail, Settings};
 use crate::device::DeviceClock;
-use crate::graph::{IdSource, VariableMaps};
+use crate::graph::{IdSource, VariableMaps, can_read_operators};
+use crate::memory::MemoryWatch;
 use crate::sync::lock;
 
 const MAX_PHASES: usize = 1000;
@@ -33,6 +35,7 @@ pub(crate) struct Session {
     pub(super) queue: TraceSender,
     /// `None` on a device's clock.
     pub(super) id_sampler: Option<IdSampler>,
+    pub(super) memory: MemoryWatch,
     /// What a layer boundary costs on this host, not counting a device event.
     pub(super) mark_cost: Duration,
     variables: Mutex<VariableMaps>,
@@ -43,13 +46,52 @@ pub(crate) struct Session {
     running: AtomicBool,
 }
 
+/// What measures a run, besides the host's clock. Training threads and the worker share them.
+#[derive(Clone)]
+pub(crate) struct Instruments {
+    pub(crate) clock: Option<DeviceClock>,
+    /// `None` on a device's clock.
+    pub(crate) id_sampler: Option<IdSampler>,
+    pub(crate) memory: MemoryWatch,
+}
+
+impl Instruments {
+    pub(crate) fn start(device: &Device, clock: Option<DeviceClock>, run_file: &Path) -> Self {
+        // Checked now, as the check makes tensors and those of a step are counted.
+        let needs_sampler = can_read_operators() && clock.is_none();
+        let ids = IdSource::new();
+        // Without the sampler, the first detailed step gives a warning.
+        let id_sampler =
+            (ids.clone().filter(|_| needs_sampler)).and_then(|ids| IdSampler::spawn(ids).ok());
+        let sampler = id_sampler.clone();
+        let tensors = move || {
+            let samples = sampler.as_ref().map_or(0, IdSampler::samples_taken);
+            ids.as_ref()?.next().checked_sub(samples)
+        };
+        Self {
+            memory: MemoryWatch::start(device, run_file, Box::new(tensors)),
+            clock,
+            id_sampler,
+        }
+    }
+
+    /// Ends their threads.
+    pub(crate) fn stop(&self) {
+        self.id_sampler.iter().for_each(IdSampler::stop);
+        self.memory.stop();
+    }
+}
+
 impl Session {
     pub(crate) fn new(
         settings: &Settings,
         sends_traces: bool,
         device: &Device,
-        clock: Option<DeviceClock>,
-        id_sampler: Option<IdSampler>,
+        Instruments {
+            clock,
+            id_sampler,
+            memory,
+        }: Instruments,
         vars: Vec<VarMap>,
         queue: TraceSender,
     ) -> Self {
@@ -62,6 +104,7 @@ impl Session {
             variables: VariableMaps::new(vars).into(),
             queue,
             id_sampler,
+            memory,
             mark_cost: measure_mark_cost(),
             wants_coverage: true.into(),
             phases: Mutex::default(),
@@ -73,6 +116,7 @@ impl Session {
     pub(super) fn stop(&self) {
         self.running.store(false, Relaxed);
         self.id_sampler.iter().for_each(IdSampler::stop);
+        self.memory.stop();
         // A guard or another thread may keep the session alive, but must not keep the weights.
         *self.variables() = VariableMaps::default();
     }
@@ -100,6 +144,11 @@ impl Session {
         self.id_sampler.as_ref().map_or(0, IdSampler::samples_taken)
     }
 
+    /// The index that the next training step to end will have.
+    pub(super) fn step_index(&self) -> u64 {
+        self.next_step.load(Relaxed)
+    }
+
     pub(super) fn next_step_index(&self) -> u64 {
         self.next_step.fetch_add(1, Relaxed)
     }
@@ -120,6 +169,7 @@ impl Session {
         activity: Activity,
     ) -> Box<Trace> {
         let mut trace = self.queue.empty_trace();
+        trace.running = Some(self.memory.running.clone());
         trace.start(phase, self.clock.clone(), at, activity);
         trace
     }

@@ -1,6 +1,8 @@
 //! How a layer call describes itself. The attribute's expansion builds a [`Site`], and the worker
 //! later uses it to decide which layer the call belongs to.
 
+use crate::memory::short_type_name;
+
 /// What a layer call says about itself.
 #[derive(Clone, Copy)]
 pub struct Site<'a> {
@@ -30,8 +32,7 @@ pub(crate) struct Origin {
 impl Origin {
     /// `SelfAttention` for a method of `my::model::SelfAttention<T>`.
     pub(crate) fn type_name(&self) -> &'static str {
-        let without_generics = self.module.split('<').next().unwrap_or_default();
-        without_generics.rsplit("::").next().unwrap_or_default()
+        short_type_name(self.module)
     }
 }
 

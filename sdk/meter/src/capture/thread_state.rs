@@ -1,8 +1,7 @@
-//! One thread's open phases and steps, for one meter. It starts a [`Trace`] for each step, and
-//! sends it to the worker when the step ends.
+//! One thread's open phases and steps, for one meter. It starts a [`Trace`] for each phase, and
+//! [`steps`](super::steps) one for each step.
 
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use candle_core::Tensor;
@@ -16,9 +15,8 @@ use super::reruns::Reruns;
 use super::scope_id::ScopeId;
 use super::session::Session;
 use super::site::{Site, truncate_name};
-use super::step::OpenStep;
 use super::trace::{ClockReading, OpenSpan, Trace, TraceKind};
-use crate::graph::{CallId, IdSource};
+use crate::graph::IdSource;
 use crate::memory::MemoryProfiler;
 use crate::warning::Warning;
 
@@ -26,8 +24,8 @@ use crate::warning::Warning;
 const MAX_OUT_OF_STEP_AGE: Duration = Duration::from_millis(500);
 /// A trace of the time outside steps is also sent when it has more marks than this.
 const MAX_OUT_OF_STEP_MARKS: usize = 1 << 14;
-/// The worker is woken for each of a phase's first steps, as they change the forecast most.
-const URGENT_STEPS: u64 = 32;
+/// Memory is read often from the start of each phase's first visits.
+const WATCHED_VISITS: u64 = 2;
 /// The name that phases share once there are too many.
 const MORE_PHASES: &str = "(more phases)";
 
@@ -47,8 +45,8 @@ pub(crate) struct ThreadState {
     /// The innermost phase.
     pub(super) frame: PhaseFrame,
     /// The phases around it, outermost first.
-    outer_frames: Vec<PhaseFrame>,
-    histories: Vec<PhaseHistory>,
+    pub(super) outer_frames: Vec<PhaseFrame>,
+    pub(super) histories: Vec<PhaseHistory>,
     history_by_path: FxHashMap<Arc<str>, usize>,
     /// `None` if this version of candle has tensor ids that cannot be read.
     pub(super) id_source: Option<IdSource>,
@@ -199,134 +197,11 @@ impl ThreadState {
 
     /// Sends the trace so far. Time with layer calls in it is not a wait for data, so the gap
     /// before the next step starts again here. The worker adds marked loading to that step.
-    fn send_out_of_step(&mut self) {
+    pub(super) fn send_out_of_step(&mut self) {
         let trace = self
             .session
             .cut_trace(&mut self.frame.trace, Activity::Suspended);
         self.session.queue.send(trace);
-    }
-}
-
-/// Steps.
-impl ThreadState {
-    pub(crate) fn open_step(&mut self) -> ScopeId {
-        self.end_step();
-        self.memory.sample_baseline(&self.session.device);
-        if self.frame.trace.has_detail() {
-            self.send_out_of_step();
-        }
-        if self.frame.loaders.has_unknown_loader() {
-            self.frame.loaders.credit_latest(self.tensors_so_far());
-        }
-        let (session, frame) = (&*self.session, &mut self.frame);
-        let history = &mut self.histories[frame.history];
-        let follows_slow_step = session.sends_traces
-            && (history.last_was_slow || session.queue.take_slow_step())
-            && history.sampler.allows_extra();
-        let weight = history
-            .sampler
-            .next_weight(session.detail, session.warmup_steps);
-        if (follows_slow_step || weight.is_some()) && !session.queue.is_congested() {
-            frame.trace.enable_detail(self.id_source.clone());
-        }
-        let step = OpenStep::new(weight.unwrap_or(0), session.traceparent());
-        let id = frame.step.insert(step).id;
-        if frame.trace.has_detail() && session.id_sampler.is_some() {
-            // Waking the sampling thread can take longer than a model's first layers.
-            frame.trace.switch(Activity::Meter);
-            self.sample_forward_pass();
-        }
-        self.frame.trace.switch(Activity::Forward(CallId::UNOWNED));
-        id
-    }
-
-    /// Starts to sample a detailed step, if a backward pass may still come and show its graph.
-    pub(super) fn sample_forward_pass(&mut self) -> Option<()> {
-        let (trace, history) = (&mut self.frame.trace, &self.histories[self.frame.history]);
-        let expects_pass = history.sampler.steps() == 0 || trace.passes < history.most_passes;
-        let step = self.frame.step.as_mut()?;
-        if trace.has_detail() && expects_pass {
-            let (session, weight) = (&self.session, step.info.detail_weight);
-            let taken = session.samples_taken();
-            let period = history.sampler.id_period(session.detail, weight, taken);
-            let in_step = taken - *step.samples_before.get_or_insert(taken);
-            let sampling = session.id_sampler.as_ref()?.start(period, in_step);
-            if trace.passes == 0 {
-                trace.first_sample_period = sampling.period_from_start;
-            }
-            step.sampling = Some(sampling);
-        }
-        Some(())
-    }
-
-    /// Stops sampling, as a backward pass has begun. If it is likely the last before a detailed step,
-    /// that step is announced.
-    pub(super) fn end_forward_pass(&mut self) -> Option<()> {
-        self.frame.step.as_mut()?.sampling = None;
-        let (session, history) = (&self.session, &self.histories[self.frame.history]);
-        let id_sampler = session.id_sampler.as_ref()?;
-        let weight = history.sampler.weight_after_this(session.detail)?;
-        if self.frame.trace.passes >= history.most_passes {
-            let taken = session.samples_taken();
-            id_sampler.announce(history.sampler.id_period(session.detail, weight, taken));
-        }
-        Some(())
-    }
-
-    pub(crate) fn step_mut(&mut self, id: ScopeId) -> Option<&mut OpenStep> {
-        let frames = std::iter::once(&mut self.frame).chain(&mut self.outer_frames);
-        let mut steps = frames.filter_map(|frame| frame.step.as_mut());
-        steps.find(|step| step.id == id)
-    }
-
-    pub(crate) fn close_step(&mut self, id: ScopeId) {
-        let has_step = |frame: &PhaseFrame| frame.step.as_ref().is_some_and(|step| step.id == id);
-        self.close_in_frame(has_step, Self::end_step);
-    }
-
-    /// Ends the innermost phase's step, if it has one, and sends its trace to the worker.
-    fn end_step(&mut self) {
-        let (session, frame) = (&*self.session, &mut self.frame);
-        let Some(OpenStep { mut info, .. }) = frame.step.take() else {
-            return;
-        };
-        frame.trace.switch(Activity::Gap);
-        let mut trace = session.cut_trace(&mut frame.trace, Activity::Gap);
-
-        if trace.coverage.is_some() {
-            session.wants_coverage.store(false, Relaxed);
-        }
-        let history = &mut self.histories[frame.history];
-        if trace.has_detail() {
-            history.sampler.forward_time = trace.forward_time();
-        }
-        history.most_passes = history.most_passes.max(trace.passes);
-        let (time, cost) = trace.time_and_cost(session.mark_cost);
-        let is_warm = history.sampler.steps() >= session.warmup_steps;
-        // Either the host or the device may be the bottleneck, so both costs count.
-        let device_cost = session.queue.device_cost();
-        let detail = cost.map(|cost| (cost + device_cost, info.detail_weight));
-        history.sampler.add_step(time, detail, session.warmup_steps);
-        info.unrelated_loaders = frame.loaders.end_step();
-        info.detail_cost = cost;
-        let own_time = time.saturating_sub(cost.unwrap_or_default());
-        info.slow = is_warm && session.clock.is_none() && history.slow_steps.is_slow(own_time);
-        history.last_was_slow = info.slow;
-        history.last_was_training = info.is_training();
-        history.has_detached_layers =
-            history.has_detached_layers || (info.is_training() && trace.has_uses_outside_graphs());
-
-        if info.is_training() || *trace.phase == *DEFAULT_PHASE {
-            info.index = session.next_step_index();
-        } else {
-            info.index = history.non_training_steps;
-            history.non_training_steps += 1;
-        }
-        trace.kind = TraceKind::Step(info);
-        session.queue.send(trace);
-        if history.sampler.steps() <= URGENT_STEPS {
-            session.queue.wake_worker();
-        }
     }
 }
 
@@ -345,7 +220,7 @@ impl ThreadState {
 
     /// Runs `close` with the target as the innermost frame. Guards may be dropped in any order, as
     /// in `phase = meter.phase("next")`, so phases inside the target are ended and then restarted.
-    fn close_in_frame(
+    pub(super) fn close_in_frame(
         &mut self,
         is_target: impl Fn(&PhaseFrame) -> bool,
         close: impl FnOnce(&mut Self),
@@ -381,6 +256,12 @@ impl ThreadState {
             self.histories.len() - 1
         });
 
+        self.session.memory.end_of_work();
+        let visits = &mut self.histories[history].visits;
+        *visits += 1;
+        if *visits <= WATCHED_VISITS {
+            self.session.memory.expect_rise();
+        }
         let interrupted = self.frame.trace.activity();
         self.frame.trace.switch(Activity::Suspended);
         let opened = self.frame.trace.last_reading();
@@ -404,6 +285,7 @@ impl ThreadState {
     fn end_phase(&mut self) -> Option<OpenPhase> {
         self.frame.phase.as_ref()?;
         self.end_step();
+        self.session.memory.end_of_work();
         self.frame.trace.switch(Activity::Suspended);
         let outer = self.outer_frames.pop()?;
         let PhaseFrame { trace, phase, .. } = std::mem::replace(&mut self.frame, outer);
@@ -417,7 +299,7 @@ impl ThreadState {
         if trace.phase.ends_with(MORE_PHASES) {
             visit.warn(Warning::PhaseLimit);
         }
-        match trace.has_detail() {
+        match trace.has_detail() || trace.out_of_memory.is_some() {
             true => self.session.queue.send(trace),
             false => self.session.queue.discard(trace),
         }

@@ -5,35 +5,29 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use candle_core::Tensor;
-use candle_meter_record::Reference;
 use candle_meter_record::clock::{self, Instant};
+use candle_meter_record::{OutOfMemory, Reference};
 use rustc_hash::FxHashSet;
 
 use super::calls::Calls;
 use super::coverage::GradientCoverage;
-use super::mark::{Activity, Mark, Position};
+use super::mark::{Activity, Mark};
 use super::scope_id::ScopeId;
-use super::site::Site;
 use super::step::StepInfo;
 use crate::device::{DeviceClock, Event, Fault};
 use crate::graph::{
     CallId, IdSource, ObservedUses, Role, SnapshotList, SnapshotView, VariableNames,
 };
-use crate::memory::MemorySnapshot;
+use crate::memory::{MemorySnapshot, RunningWork};
 use crate::warning::Warning;
-
-const MAX_CALLS: usize = 100_000;
-const MAX_MARKS: usize = 1_000_000;
-/// Beyond this many marks, a probe writes one only where the layer changes.
-const MAX_NODE_MARKS: usize = 200_000;
-/// The host cannot launch a kernel in less time than this.
-const MIN_LAUNCH_TIME: Duration = Duration::from_micros(1);
 
 /// A node that has a probe.
 #[derive(Clone, Copy)]
 pub(super) struct ProbedNode {
     pub(super) tensor_id: usize,
     pub(super) owner: CallId,
+    /// The tensor id of the last variable before it in the forward pass.
+    pub(super) variable: Option<usize>,
 }
 
 /// What a finished trace covers.
@@ -51,14 +45,14 @@ pub(crate) enum TraceKind {
 /// One instant on the host's clock and, if the run uses it, on the device's.
 #[derive(Clone)]
 pub(super) struct ClockReading {
-    at: Instant,
-    event: Option<Event>,
+    pub(super) at: Instant,
+    pub(super) event: Option<Event>,
 }
 
 /// An activity that has begun. A [`SpanGuard`](super::local::SpanGuard) ends it on drop.
 #[must_use]
 pub(super) struct OpenSpan {
-    trace: ScopeId,
+    pub(super) trace: ScopeId,
     pub(super) interrupted: Activity,
 }
 
@@ -90,6 +84,8 @@ pub(crate) struct Trace {
     pub(crate) observed: Option<Box<ObservedUses>>,
     /// Set if the step had the largest backward pass so far.
     pub(crate) memory: Option<Box<MemorySnapshot>>,
+    /// Where a GPU's memory ran out, or may have.
+    pub(crate) out_of_memory: Option<Box<OutOfMemory>>,
     /// Set in the first training step.
     pub(crate) coverage: Option<Box<GradientCoverage>>,
     /// How many metered backward passes it has.
@@ -106,6 +102,8 @@ pub(crate) struct Trace {
     pub(super) activity: Activity,
     /// The nodes that the backward pass has yet to reach, the next one last.
     pub(super) pending_nodes: Vec<ProbedNode>,
+    /// The variable of the node that it has reached.
+    pub(super) last_variable: Option<usize>,
     /// Whether the latest backward pass has probes on its nodes.
     pub(super) pass_is_probed: bool,
     /// Whether the latest backward pass has reached its first probe.
@@ -113,7 +111,9 @@ pub(crate) struct Trace {
     /// How long candle takes to sort the graph of a pass that an optimizer has yet to start.
     pub(super) sort_time: Option<Duration>,
     pub(super) id_source: Option<IdSource>,
-    clock: Option<DeviceClock>,
+    pub(super) clock: Option<DeviceClock>,
+    /// Where it publishes each change of activity.
+    pub(super) running: Option<Arc<RunningWork>>,
     /// What layer detail has cost outside [`Activity::Meter`], not counting the marks themselves.
     pub(super) untimed_cost: Duration,
     /// The part of [`Activity::Meter`] spent in driver calls, which a full launch queue can block.
@@ -249,7 +249,16 @@ impl Trace {
             self.names = names();
         }
         let observed = self.observed.get_or_insert_default();
+        let (call, known) = (self.activity.call(), observed.uses.len());
         observed.add(result, &self.calls.owners);
+        let variable = observed.uses.get(known).map(|used| used.variable);
+        let bytes = observed.bytes_of_call.get(&call.index()).copied();
+        self.running.iter().for_each(|running| {
+            running.update(|work| {
+                (work.variable, work.names) = (variable.or(work.variable), self.names.clone());
+                work.retain(bytes.unwrap_or(0));
+            })
+        });
         self.untimed_cost += clock::now() - start;
     }
 
@@ -264,156 +273,6 @@ impl Trace {
                 .collect();
             (observed.uses.iter()).any(|used| !reached.contains(&used.variable))
         })
-    }
-
-    /// Writes a mark: from now on, the thread does `activity`.
-    #[inline]
-    pub(super) fn switch(&mut self, activity: Activity) {
-        self.write_mark(activity, self.boundary(), false);
-    }
-
-    #[inline]
-    fn boundary(&self) -> Position {
-        (self.id_source.as_ref()).map_or(Position::Unknown, |ids| Position::Boundary(ids.next()))
-    }
-
-    /// Writes the mark of a probe.
-    pub(super) fn start_next_node(&mut self) {
-        let Some(ProbedNode { tensor_id, owner }) = self.pending_nodes.pop() else {
-            return;
-        };
-        self.lacks_node_marks |= self.marks.len() >= MAX_NODE_MARKS;
-        if !self.lacks_node_marks || self.activity != Activity::Backward(owner) {
-            self.write_mark(
-                Activity::Backward(owner),
-                Position::Backward(tensor_id),
-                false,
-            );
-        }
-    }
-
-    /// Puts `rerun` between two marks. It returns whether it launched the node's kernels.
-    pub(super) fn time_rerun(&mut self, tensor_id: usize, rerun: impl FnOnce() -> bool) {
-        self.write_mark(Activity::Meter, Position::Rerun(tensor_id), false);
-        let start = clock::now();
-        if let (false, Some(mark)) = (rerun(), self.marks.last_mut()) {
-            mark.position = Position::Unknown;
-        }
-        self.launch_time += clock::since(start);
-        self.write_mark(Activity::Meter, Position::Unknown, false);
-    }
-
-    /// With `may_reuse_event`, the mark shares the last device event if no kernel can have been
-    /// launched since.
-    #[inline]
-    fn write_mark(&mut self, activity: Activity, position: Position, may_reuse_event: bool) {
-        let mut reading = ClockReading::on_host();
-        if let Some(clock) = &self.clock {
-            let last = self.last_reading();
-            if may_reuse_event && reading.at - last.at < MIN_LAUNCH_TIME {
-                reading.event = last.event;
-            } else {
-                let before = reading.at;
-                let event = clock.record().map_err(|fault| self.fault = Some(fault));
-                reading = ClockReading {
-                    at: clock::now(),
-                    event: event.ok().flatten(),
-                };
-                if reading.event.is_some() {
-                    self.untimed_cost += clock.cost_of_event(reading.at - before);
-                }
-                if self.activity == Activity::Meter {
-                    self.launch_time += reading.at - before;
-                }
-            }
-        }
-        self.push_mark(reading, activity, position);
-    }
-
-    /// Like [`switch`](Self::switch), at an instant that was read already.
-    #[inline]
-    pub(super) fn switch_at(&mut self, reading: ClockReading, activity: Activity) {
-        self.push_mark(reading, activity, self.boundary());
-    }
-
-    #[inline]
-    fn push_mark(&mut self, reading: ClockReading, activity: Activity, position: Position) {
-        self.activity = activity;
-        self.marks.push(Mark {
-            at: reading.at,
-            activity,
-            position,
-        });
-        if self.clock.is_some() {
-            self.events.push(reading.event);
-        }
-    }
-
-    /// Like [`switch`](Self::switch), and gives the tensors from now on to the layer call in `to`.
-    #[inline]
-    pub(super) fn cross_layer_boundary(&mut self, to: Activity) {
-        let position = self.boundary();
-        let no_new_tensor = matches!(position, Position::Boundary(id) if self.calls.owners.start_range(id, to.call()));
-        self.write_mark(to, position, no_new_tensor);
-    }
-
-    /// Begins an activity that is not a layer call.
-    pub(super) fn begin(&mut self, activity: Activity) -> Option<OpenSpan> {
-        if self.marks.len() >= MAX_MARKS {
-            self.warn(Warning::Limit("1,000,000 marks in one step"));
-            return None;
-        }
-        let span = self.open_span();
-        self.switch(activity);
-        Some(span)
-    }
-
-    /// Begins a layer call.
-    #[inline]
-    pub(super) fn enter(&mut self, site: &Site<'_>) -> Option<OpenSpan> {
-        if let Activity::Recompute(_) = self.activity {
-            return self.enter_replayed();
-        }
-        if self.calls.len() > MAX_CALLS {
-            self.warn(Warning::Limit("100,000 layer calls in one step"));
-            return None;
-        }
-        let (span, parent) = (self.open_span(), self.activity.call());
-        // The call is stored last: taking a tensor id is an atomic operation, which would wait for
-        // that store, and the store usually misses the cache.
-        self.cross_layer_boundary(Activity::Forward(self.calls.next_id()));
-        self.calls.add(site, parent, self.passes);
-        Some(span)
-    }
-
-    /// Begins a layer call in a block's second run, as a repeat of a call in its first.
-    fn enter_replayed(&mut self) -> Option<OpenSpan> {
-        let call = self.calls.id_at(self.next_replayed_call)?;
-        self.next_replayed_call += 1;
-        let span = self.open_span();
-        self.cross_layer_boundary(Activity::Recompute(call));
-        Some(span)
-    }
-
-    /// Ends `span` if it belongs to this trace, and returns whether it does.
-    #[inline]
-    pub(super) fn end(&mut self, span: &OpenSpan) -> bool {
-        match self.activity {
-            _ if span.trace != self.id => return false,
-            Activity::Forward(_) | Activity::Recompute(_) => {
-                self.cross_layer_boundary(span.interrupted)
-            }
-            _ => self.switch(span.interrupted),
-        }
-        true
-    }
-
-    #[inline]
-    fn open_span(&self) -> OpenSpan {
-        OpenSpan {
-            trace: self.id,
-            interrupted: self.activity,
-        }
     }
 }
 

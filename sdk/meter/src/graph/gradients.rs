@@ -4,12 +4,11 @@ use std::sync::LazyLock;
 
 use candle_core::Tensor;
 use candle_core::backprop::GradStore;
-use candle_core::op::{BinaryOp, Op};
+use candle_core::op::Op;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::ids::{id_value, tensor_id};
 use super::op_reader::{known_inputs, operator};
-use super::storage::bytes;
 
 /// Where the gradients of a pass can be read from.
 #[derive(Clone, Copy)]
@@ -24,9 +23,6 @@ pub(crate) enum GradientSource<'a> {
 #[derive(Debug, PartialEq)]
 pub(crate) struct Gradient {
     pub(crate) dims: Vec<usize>,
-    pub(crate) bytes: u64,
-    /// Whether a constant's gradient is a node of a graph, whose tensors it keeps alive.
-    pub(crate) is_tracked: bool,
 }
 
 impl GradientSource<'_> {
@@ -36,7 +32,7 @@ impl GradientSource<'_> {
             Self::Stored(store) => {
                 let entries = store.get_ids().filter_map(|&id| {
                     let gradient = store.get_id(id)?;
-                    Some((id_value(id), Gradient::like(gradient, gradient.track_op())))
+                    Some((id_value(id), Gradient::like(gradient)))
                 });
                 entries.collect()
             }
@@ -46,11 +42,9 @@ impl GradientSource<'_> {
 }
 
 impl Gradient {
-    fn like(tensor: &Tensor, is_tracked: bool) -> Self {
+    fn like(tensor: &Tensor) -> Self {
         Self {
             dims: tensor.dims().to_vec(),
-            bytes: bytes(tensor),
-            is_tracked,
         }
     }
 }
@@ -69,30 +63,19 @@ fn implied(loss: &Tensor) -> FxHashMap<usize, Gradient> {
     let in_graph: FxHashSet<_> = nodes.iter().map(|node| node.id()).collect();
     let mut gradients = FxHashMap::default();
     for node in nodes {
-        // The gradient of one factor is computed from the other, which is in the graph.
-        let is_product = match operator(node) {
-            None if node.is_variable() => {
-                gradients.insert(tensor_id(node), Gradient::like(node, false));
-                continue;
-            }
-            None | Some(Op::CustomOp2(..) | Op::CustomOp3(..)) => continue,
-            Some(Op::Binary(.., kind)) => !matches!(kind, BinaryOp::Add | BinaryOp::Sub),
-            Some(Op::WhereCond(mask, ..)) => mask.track_op(),
-            Some(op) => matches!(
-                op,
-                Op::Matmul(..)
-                    | Op::Conv1D { .. }
-                    | Op::Conv2D { .. }
-                    | Op::ConvTranspose1D { .. }
-                    | Op::ConvTranspose2D { .. }
-            ),
-        };
+        if node.is_variable() {
+            gradients.insert(tensor_id(node), Gradient::like(node));
+        }
+        if matches!(
+            operator(node),
+            None | Some(Op::CustomOp2(..) | Op::CustomOp3(..))
+        ) {
+            continue;
+        }
         let is_constant =
             |input: &&Tensor| input.dtype().is_float() && !in_graph.contains(&input.id());
         for constant in known_inputs(node).filter(is_constant) {
-            let gradient = gradients.entry(tensor_id(constant));
-            let gradient = gradient.or_insert_with(|| Gradient::like(constant, false));
-            gradient.is_tracked |= is_product;
+            gradients.insert(tensor_id(constant), Gradient::like(constant));
         }
     }
     gradients
@@ -116,8 +99,7 @@ mod tests {
         let kernel = Tensor::ones((1, 2, 2), DType::F32, &Device::Cpu)?;
         let loss = x.conv1d(&kernel, 0, 1, 1, 1)?.sum_all()?;
 
-        let mut stored = GradientSource::Stored(&loss.backward()?).list();
-        stored.get_mut(&tensor_id(&weight)).unwrap().is_tracked = false;
+        let stored = GradientSource::Stored(&loss.backward()?).list();
         assert_eq!(stored.len(), 9);
         assert_eq!(GradientSource::Implied(&loss).list(), stored);
         Ok(())

@@ -30,6 +30,6 @@ pub(crate) use parameter::Parameter;
 pub(crate) use rerun::{can_rerun, rerun};
 pub(crate) use snapshot::{GraphSnapshot, Node, Role, SnapshotView};
 pub(crate) use snapshot_list::SnapshotList;
-pub(crate) use storage::{bytes, storage_address};
+pub(crate) use storage::bytes;
 pub(crate) use variable_names::{VariableMaps, VariableNames};
 pub(crate) use variables::find_variables;

@@ -2,11 +2,12 @@
 //! worker needs them to tell two models of the same type apart.
 
 use candle_core::Tensor;
-use rustc_hash::FxHashSet;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::ids::tensor_id;
 use super::op_reader::known_inputs;
 use super::owners::TensorOwners;
+use super::storage::{bytes, storage_address};
 
 /// A variable as an input of one of a call's own operations.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -21,6 +22,11 @@ pub(crate) struct ObservedUses {
     pub(crate) uses: Vec<VariableUse>,
     /// The tensor id of the newest result.
     pub(crate) newest: usize,
+    /// The size of the tracked results of each call.
+    pub(crate) bytes_of_call: FxHashMap<usize, u64>,
+    /// The size of the largest graph, and of the latest.
+    pub(crate) largest_bytes: u64,
+    latest_bytes: u64,
     visited: FxHashSet<usize>,
 }
 
@@ -33,12 +39,18 @@ impl ObservedUses {
     /// Walks the nodes behind `result` that are newer than the first layer call, and that no
     /// earlier result led to.
     pub(crate) fn add(&mut self, result: &Tensor, owners: &TensorOwners) {
-        self.newest = self.newest.max(tensor_id(result));
+        let newest_before = self.newest;
+        self.newest = newest_before.max(tensor_id(result));
         let (oldest, mut owner_of) = (owners.first(), owners.cursor());
-        let mut waiting = vec![result];
+        let (mut waiting, mut new_bytes, mut extends_graph) = (vec![result], 0, false);
         while let Some(node) = waiting.pop() {
             let id = tensor_id(node);
+            extends_graph |= id > oldest && id <= newest_before;
             if id > oldest && self.visited.insert(id) {
+                if known_inputs(node).all(|input| storage_address(input) != storage_address(node)) {
+                    *self.bytes_of_call.entry(owner_of(id).index()).or_default() += bytes(node);
+                    new_bytes += bytes(node);
+                }
                 let variables = known_inputs(node).filter(|input| input.is_variable());
                 self.uses.extend(variables.map(|variable| VariableUse {
                     call: owner_of(id).index(),
@@ -48,5 +60,7 @@ impl ObservedUses {
                 waiting.extend(known_inputs(node).filter(|input| input.track_op()));
             }
         }
+        self.latest_bytes = u64::from(extends_graph) * self.latest_bytes + new_bytes;
+        self.largest_bytes = self.largest_bytes.max(self.latest_bytes);
     }
 }

@@ -7,7 +7,7 @@ use std::hash::{Hash, Hasher};
 use std::ops::Range;
 
 use candle_core::{DType, Tensor};
-use candle_meter_record::Operator;
+use candle_meter_record::{LayerId, Operator};
 use rustc_hash::{FxHashMap, FxHasher};
 
 use super::ids::tensor_id;
@@ -183,6 +183,19 @@ impl<'a> SnapshotView<'a> {
 
     pub(crate) fn is_view(self, node: &Node) -> bool {
         self.inputs(node).any(|input| input.storage == node.storage)
+    }
+
+    /// The node as a run stores it, without its inputs and its storage.
+    pub(crate) fn to_record(self, node: &Node, layer: LayerId) -> candle_meter_record::Node {
+        candle_meter_record::Node {
+            op: node.op.clone(),
+            inputs: Vec::new(),
+            dims: self.dims(node).to_vec(),
+            strides: self.strides(node).to_vec(),
+            dtype: node.dtype.as_str().into(),
+            storage: 0,
+            layer,
+        }
     }
 
     /// A hash of all that the node's kernels depend on: its operator, and the types and layouts of

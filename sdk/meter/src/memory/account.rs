@@ -1,188 +1,173 @@
-//! Works out the memory of a backward pass, block by block, from its graph and its gradients.
+//! Takes what the account of a pass needs from its tensors, and then draws it up without them.
 
 use std::ops::Range;
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, Weak};
 
 use candle_core::Tensor;
-use candle_meter_record::{Footprint, Memory, Stage};
-use rustc_hash::FxHashSet;
+use candle_meter_record::{Backend, Memory, Pass, Stage};
+use rustc_hash::FxHashMap;
 
-use crate::graph::{CallId, GradientSource, bytes, storage_address, tensor_id};
+use super::flatten::{BlockGraph, flatten};
+use crate::graph::{CallId, GraphSnapshot, TensorOwners};
 
-/// A constant's gradient that is itself in a graph keeps this many tensors of its size alive: also
-/// the zeros it was added to, the product, and the gradient it came from.
-const TRACKED_LEFTOVERS: u64 = 4;
-/// How many tensors of a variable's size `SGD` has at once during its update.
-const SGD_UPDATE_TENSORS: u64 = 2;
-/// How many tensors of a variable's size `AdamW` has at once during its update.
-const ADAMW_UPDATE_TENSORS: u64 = 15;
+/// The most heap that the meter takes for each node of a detailed step. Its worker may be busy with
+/// one step at the peak of the next.
+const METER_BYTES_PER_NODE: u64 = 3 << 10;
 
-/// One call of an outermost `Recompute` block, or of a layer that could be put in one.
+/// The `Recompute` blocks that a thread has called since its last backward pass.
+#[derive(Default)]
+pub(crate) struct Blocks {
+    /// The outermost, in order.
+    pub(crate) calls: Vec<BlockCall>,
+    /// The graphs of any that were recomputed, each with the id of the node that stands for it. That
+    /// node owns the graph.
+    pub(crate) graphs: Vec<(usize, Weak<BlockGraph>)>,
+}
+
 pub(crate) struct BlockCall {
     /// `None` if no plan decides whether it is recomputed.
     pub(crate) name: Option<String>,
     /// The ids of the tensors that it created.
-    tensor_ids: Range<usize>,
-    call: CallId,
-    /// Unknown for a layer that is in no `Recompute`.
-    pub(crate) output_bytes: Option<u64>,
-    pub(crate) inner: Option<InnerGraph>,
-}
-
-/// The graph that a block has of its own, apart from the loss's.
-pub(crate) struct InnerGraph {
-    /// Known after the block's backward pass.
-    pub(crate) footprint: Arc<OnceLock<Footprint>>,
-    pub(crate) is_dropped: bool,
-    pub(crate) node_count: usize,
-}
-
-impl BlockCall {
-    pub(crate) fn new(call: CallId, tensor_ids: Range<usize>) -> Self {
-        Self {
-            name: None,
-            tensor_ids,
-            call,
-            output_bytes: None,
-            inner: None,
-        }
-    }
-
-    pub(super) fn is_recomputed(&self) -> bool {
-        self.inner.as_ref().is_some_and(|inner| inner.is_dropped)
-    }
+    pub(crate) tensor_ids: Range<usize>,
+    pub(crate) call: CallId,
+    pub(crate) is_recomputed: bool,
+    pub(crate) drawn_bytes: u64,
 }
 
 /// What is known of the memory outside a pass's graph.
 #[derive(Default)]
-pub(crate) struct Baseline {
-    /// What was allocated before the pass.
+pub(crate) struct HeldOutside {
+    /// All that was allocated when the backward pass began, the graph included.
     pub(crate) allocated_bytes: Option<u64>,
     /// The size of the variables in the meter's maps.
     pub(crate) mapped_bytes: u64,
-    /// How many tensors the optimizer keeps for each variable.
-    pub(crate) optimizer_moments: Option<u64>,
+    pub(crate) optimizers: OptimizerMemory,
+    /// Whether the step has had a pass before.
+    pub(crate) is_accumulating: bool,
 }
 
-/// The memory breakdown of one backward pass.
-pub(crate) struct MemorySnapshot {
-    pub(crate) memory: Memory,
-    /// The layer call of each of `memory.stages`.
-    pub(crate) calls: Vec<CallId>,
-}
-
-/// One stage's share of a graph.
+/// The memory of a thread's optimizers.
 #[derive(Clone, Copy, Default)]
-struct StageShare {
-    footprint: Footprint,
-    /// The id and the size of its newest tensor.
-    newest: Option<(usize, u64)>,
+pub(crate) struct OptimizerMemory {
+    /// `None` unless the types and the variables of all are known.
+    pub(crate) state_bytes: Option<u64>,
+    /// The most tensors of a variable's size that an update has at once.
+    pub(crate) update_tensors: u64,
+    /// The largest variable, if all are known.
+    pub(crate) largest_bytes: Option<u64>,
+}
+
+/// One pass as plain data.
+pub(crate) struct MemorySnapshot {
+    pub(crate) pass: Pass,
+    /// The tensor id of each of its nodes.
+    pub(crate) tensor_ids: Vec<usize>,
+    pub(crate) stages: Vec<Stage>,
+    /// The layer call of each stage that is a `Recompute` block.
+    pub(crate) calls: Vec<Option<CallId>>,
+    held: HeldOutside,
 }
 
 impl MemorySnapshot {
-    pub(crate) fn new(
-        loss: &Tensor,
-        gradients: GradientSource<'_>,
-        blocks: &[BlockCall],
-        baseline: Baseline,
-    ) -> Self {
-        // Block n is stage 2n + 1. The even stages are the work between blocks.
-        let stage_of = |id: usize| {
-            let next = blocks.partition_point(|block| block.tensor_ids.end <= id);
-            let is_inside = (blocks.get(next)).is_some_and(|block| block.tensor_ids.contains(&id));
-            2 * next + usize::from(is_inside)
+    pub(crate) fn take(loss: &Tensor, blocks: &Blocks, held: HeldOutside) -> Self {
+        let (snapshot, _) = GraphSnapshot::take(loss, &TensorOwners::default(), &[]);
+        let alive =
+            (blocks.graphs.iter()).filter_map(|(node, graph)| Some((*node, graph.upgrade()?)));
+        let alive: Vec<_> = alive.collect();
+        let by_node: FxHashMap<_, _> = alive
+            .iter()
+            .map(|(node, graph)| (*node, &**graph))
+            .collect();
+        let (graph, tensor_ids) = flatten(snapshot.view(), &by_node);
+        let backend = match loss.device().is_cpu() {
+            true => Backend::Cpu(candle_core::utils::get_num_threads()),
+            false => Backend::Gpu,
         };
-        let nodes = loss.sorted_nodes();
-        let mut shares = vec![StageShare::default(); 2 * blocks.len() + 1];
-        divide(&nodes, gradients, &[], &mut shares, stage_of);
-
-        let stages = shares.iter().enumerate().filter_map(|(index, share)| {
-            let saves_memory = share.footprint.saved_bytes > 0;
-            let (_, result_bytes) = share.newest.or(saves_memory.then_some((0, 0)))?;
-            let block = blocks.get(index / 2).filter(|_| index % 2 == 1);
-            let inner = block.and_then(|block| block.inner.as_ref()?.footprint.get().copied());
-            let output_bytes = block.and_then(|block| block.output_bytes);
-            let stage = Stage {
-                name: block.and_then(|block| block.name.clone()),
-                path: None,
-                recomputed: inner.is_some() && block.is_some_and(BlockCall::is_recomputed),
-                output_bytes: output_bytes.unwrap_or(result_bytes),
-                footprint: inner.unwrap_or(share.footprint),
-            };
-            Some((stage, block.map_or(CallId::UNOWNED, |block| block.call)))
-        });
-        let (stages, calls) = stages.unzip();
-
-        let variables = nodes.iter().filter(|node| node.is_variable());
-        let variable_bytes = variables.map(|node| bytes(node));
-        let (gradient_bytes, moments) = (variable_bytes.clone().sum(), baseline.optimizer_moments);
-        let parameter_bytes = baseline.mapped_bytes.max(gradient_bytes);
-        let optimizer_bytes = moments.map(|moments| moments * gradient_bytes);
-        let known_bytes = parameter_bytes + optimizer_bytes.unwrap_or(0);
-        let update_tensors = match moments {
-            Some(0) => SGD_UPDATE_TENSORS,
-            _ => ADAMW_UPDATE_TENSORS,
+        let mut taken = Self {
+            pass: Pass {
+                graph,
+                stages: Vec::new(),
+                backend,
+            },
+            tensor_ids,
+            stages: Vec::new(),
+            calls: Vec::new(),
+            held,
         };
-        let memory = Memory {
-            parameter_bytes,
+
+        let calls = &blocks.calls;
+        let block_of = |id: usize| {
+            let next = calls.partition_point(|block| block.tensor_ids.end <= id);
+            calls.get(next)?.tensor_ids.contains(&id).then_some(next)
+        };
+        for block in taken.divide(block_of) {
+            let block = block.map(|block| &calls[block]);
+            taken.calls.push(block.map(|block| block.call));
+            taken
+                .stages
+                .push(block.map_or_else(Stage::default, |block| Stage {
+                    name: block.name.clone(),
+                    recomputed: block.is_recomputed,
+                    drawn_bytes: block.drawn_bytes,
+                    ..Stage::default()
+                }));
+        }
+        taken
+    }
+
+    /// Starts a new stage wherever the block of a tensor id changes. Returns each stage's block.
+    pub(crate) fn divide<B: PartialEq>(
+        &mut self,
+        block_of: impl Fn(usize) -> Option<B>,
+    ) -> Vec<Option<B>> {
+        let mut blocks = Vec::new();
+        let stage_of = |&id: &usize| {
+            let block = block_of(id);
+            if blocks.last() != Some(&block) {
+                blocks.push(block);
+            }
+            blocks.len() as u32 - 1
+        };
+        self.pass.stages = self.tensor_ids.iter().map(stage_of).collect();
+        blocks
+    }
+
+    /// Walks the graph, and finds what else was held.
+    pub(crate) fn account(mut self) -> Memory {
+        let (pass, held) = (&self.pass, self.held);
+        pass.measure(&mut self.stages);
+        let gradient_bytes = pass.variable_bytes().sum();
+        let frozen = pass
+            .graph
+            .retained()
+            .into_iter()
+            .map(|node| node.frozen_bytes as u64);
+        let largest_bytes = held
+            .optimizers
+            .largest_bytes
+            .or(pass.variable_bytes().max());
+        let mut memory = Memory {
+            parameter_bytes: held.mapped_bytes.max(gradient_bytes),
+            frozen_bytes: frozen.sum(),
             gradient_bytes,
-            optimizer_bytes,
-            // A program with an allocator of its own seems to hold less than its parameters.
-            other_bytes: (baseline.allocated_bytes).and_then(|all| all.checked_sub(known_bytes)),
-            update_bytes: variable_bytes.max().unwrap_or(0) * update_tensors,
-            samples: None,
-            stages,
+            optimizer_bytes: held.optimizers.state_bytes,
+            update_bytes: held.optimizers.update_tensors * largest_bytes.unwrap_or(0),
+            reserve_bytes: u64::from(pass.backend != Backend::Gpu)
+                * METER_BYTES_PER_NODE
+                * pass.graph.nodes.len() as u64,
+            stages: self.stages,
+            pass: Some(Arc::new(self.pass)),
+            ..Memory::default()
         };
-        Self { memory, calls }
-    }
-}
-
-/// The footprint of a block's own graph. `proxies` are the ids of the copies of its inputs.
-pub(crate) fn block_footprint(
-    output: &Tensor,
-    gradients: GradientSource<'_>,
-    proxies: &[usize],
-) -> Footprint {
-    let (nodes, mut whole) = (output.sorted_nodes(), [StageShare::default()]);
-    divide(&nodes, gradients, proxies, &mut whole, |_| 0);
-    whole[0].footprint
-}
-
-/// Adds each node, and each gradient of a constant, to the share of its stage.
-fn divide(
-    nodes: &[&Tensor],
-    gradients: GradientSource<'_>,
-    proxies: &[usize],
-    shares: &mut [StageShare],
-    stage_of: impl Fn(usize) -> usize,
-) {
-    let variables = || nodes.iter().copied().filter(|node| node.is_variable());
-    let parameters = variables().filter(|variable| !proxies.contains(&tensor_id(variable)));
-    let parameters: FxHashSet<_> = parameters.map(storage_address).collect();
-    let mut counted: FxHashSet<_> = variables().map(storage_address).collect();
-    for node in nodes.iter().rev().filter(|node| !node.is_variable()) {
-        let (storage, bytes) = (storage_address(node), bytes(node));
-        let StageShare { footprint, newest } = &mut shares[stage_of(tensor_id(node))];
-        *newest = (*newest).max(Some((tensor_id(node), bytes)));
-        footprint.saved_bytes += if counted.insert(storage) { bytes } else { 0 };
-        // A weight that is broadcast over the batch gets a gradient of that whole size.
-        let largest = match parameters.contains(&storage) && !node.stride().contains(&0) {
-            true => &mut footprint.largest_parameter_bytes,
-            false => &mut footprint.largest_bytes,
-        };
-        *largest = bytes.max(*largest);
-    }
-
-    let mut leftovers = gradients.list();
-    for variable in variables() {
-        leftovers.remove(&tensor_id(variable));
-    }
-    for (constant, gradient) in leftovers {
-        let footprint = &mut shares[stage_of(constant)].footprint;
-        footprint.saved_bytes += gradient.bytes;
-        footprint.leftover_bytes += match gradient.is_tracked {
-            true => TRACKED_LEFTOVERS * gradient.bytes,
-            false => gradient.bytes,
-        };
+        let known_bytes =
+            memory.held_bytes() + memory.level(|stage| stage.recomputed).retained_bytes;
+        let rest = held
+            .allocated_bytes
+            .map(|all| all.saturating_sub(known_bytes));
+        if held.is_accumulating {
+            memory.accumulated_bytes = gradient_bytes.min(rest.unwrap_or(u64::MAX));
+        }
+        memory.other_bytes = rest.map(|rest| rest - memory.accumulated_bytes);
+        memory
     }
 }

@@ -10,12 +10,22 @@ use crate::device::{pool_bytes, reset_pool_peaks};
 /// Metal does not track a peak, so this is the most that [`sample_metal`] has seen.
 static METAL_PEAK: AtomicU64 = AtomicU64::new(0);
 
-/// The bytes allocated now: in a CUDA device's pool, or on the heap if glibc reports that.
+/// The bytes allocated now: in a CUDA device's pool, or on the heap if that is glibc's.
 pub(crate) fn allocated_bytes(device: &Device) -> Option<u64> {
     match device {
         Device::Cpu => heap_bytes(),
         _ => pool_bytes(device).map(|[now, ..]| now),
     }
+}
+
+/// The most that has been allocated in a CUDA device's pool.
+pub(crate) fn pool_peak_bytes(device: &Device) -> Option<u64> {
+    pool_bytes(device).map(|[_, most, _]| most)
+}
+
+/// The process's resident memory.
+pub(crate) fn resident_bytes() -> Option<u64> {
+    memory_stats::memory_stats().map(|memory| memory.physical_mem as u64)
 }
 
 /// Samples what a Metal device has allocated, and returns the peak. `None` for other devices.
@@ -30,7 +40,7 @@ pub(crate) fn sample_metal(device: &Device) -> Option<u64> {
 
 /// The peak so far: of the GPU's allocations, or else of the process's resident memory on Linux.
 pub(crate) fn peak(device: &Device) -> Option<Peak> {
-    let pool = sample_metal(device).or_else(|| pool_bytes(device).map(|[_, most, _]| most));
+    let pool = sample_metal(device).or_else(|| pool_peak_bytes(device));
     Some(Peak {
         bytes: pool.or_else(resident_peak)?,
         is_device_memory: pool.is_some(),
@@ -79,10 +89,24 @@ fn heap_bytes() -> Option<u64> {
     struct MallInfo2([usize; 10]);
     const MAPPED: usize = 4;
     const IN_USE: usize = 7;
-    static MALLINFO2: LazyLock<Option<extern "C" fn() -> MallInfo2>> = LazyLock::new(|| {
+    /// Too large for glibc's cache of freed chunks, and too small to change its thresholds.
+    const PROBE_BYTES: usize = 100 << 10;
+    type Reader = extern "C" fn() -> MallInfo2;
+
+    fn read(mallinfo2: Reader) -> u64 {
+        let MallInfo2(figures) = mallinfo2();
+        (figures[MAPPED] + figures[IN_USE]) as u64
+    }
+    static MALLINFO2: LazyLock<Option<Reader>> = LazyLock::new(|| {
         // SAFETY: mallinfo2(3) takes nothing and returns ten `size_t`, and libc is never unloaded.
-        Some(*unsafe { Library::this().get(b"mallinfo2\0") }.ok()?)
+        let mallinfo2: Reader = *unsafe { Library::this().get(b"mallinfo2\0") }.ok()?;
+        // The program may have an allocator of its own. Other threads disturb some tries.
+        let sees_an_allocation = |_| {
+            let before = read(mallinfo2);
+            let _probe = std::hint::black_box(Vec::<u8>::with_capacity(PROBE_BYTES));
+            read(mallinfo2) >= before + PROBE_BYTES as u64
+        };
+        (0..16).any(sees_an_allocation).then_some(mallinfo2)
     });
-    let MallInfo2(figures) = (*MALLINFO2)?();
-    Some((figures[MAPPED] + figures[IN_USE]) as u64)
+    MALLINFO2.map(read)
 }

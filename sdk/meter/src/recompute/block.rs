@@ -1,10 +1,9 @@
 //! The backward pass of a recomputed block. When the gradient of its result arrives, the block runs
 //! again, and a backward pass of its own finds the gradients of its inputs and variables.
 
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 
 use candle_core::{Error, Result, Tensor};
-use candle_meter_record::Footprint;
 
 use super::compare::are_equal;
 use super::fingerprint::Fingerprint;
@@ -15,7 +14,7 @@ use super::proxies::{InputProxies, Target};
 use super::rng::replay_draws;
 use crate::capture::{self, BlockPosition};
 use crate::graph::{GradientSource, keeps_gradient_graphs};
-use crate::memory::block_footprint;
+use crate::memory::BlockGraph;
 
 const NOT_THE_SAME: &str = "did not do the same when it ran again, so its gradients would be \
     wrong. Use `candle_meter::Dropout`, put other random draws in `candle_meter::replayed`, and \
@@ -35,7 +34,8 @@ pub(super) struct Block {
     pub(super) targets: Vec<Target>,
     /// The order of the result's dimensions in memory.
     pub(super) order: Vec<usize>,
-    pub(super) footprint: Arc<OnceLock<Footprint>>,
+    /// Kept for the account of the pass, if that may be wanted.
+    pub(super) _graph: Option<Arc<BlockGraph>>,
 }
 
 pub(super) enum Activations {
@@ -76,9 +76,6 @@ impl Block {
         let mut gradients = start.backward()?;
         drop(probed);
 
-        let stored = GradientSource::Stored(&gradients);
-        let footprint = block_footprint(&output, stored, &proxies.tensor_ids());
-        let _ = self.footprint.set(footprint);
         let take = |target: &Target| match target {
             Target::Input(index) => {
                 let gradient = gradients.remove(proxies.copy_of(*index)?)?.detach();

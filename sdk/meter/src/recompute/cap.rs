@@ -4,21 +4,17 @@
 use std::collections::BTreeSet;
 
 use candle_core::Tensor;
-use candle_meter_analysis::plan::{Cap, Front};
+use candle_meter_analysis::plan::{Cap, Front, Room};
 use candle_meter_record::{Memory, Stage};
 
 use super::name::BlockName;
 use crate::capture;
-use crate::graph::GradientSource;
 use crate::memory::gauge::allocated_bytes;
-use crate::memory::{Baseline, BlockCall, MemorySnapshot};
+use crate::memory::{Blocks, HeldOutside, MemorySnapshot};
 use crate::warning::Warning;
 
 /// Beyond this many input sizes, the oldest is forgotten.
 const MAX_PROFILES: usize = 256;
-/// The most heap that the meter takes for each node of a detailed step. Its worker may be busy with
-/// one step at the peak of the next.
-const METER_BYTES_PER_NODE: u64 = 3 << 10;
 
 #[derive(Default)]
 pub(super) struct CapPlanner {
@@ -39,8 +35,6 @@ struct SizeProfile {
     key: PassKey,
     memory: Memory,
     front: Front,
-    /// The part of the cap that is left to the meter.
-    meter_bytes: u64,
 }
 
 struct CurrentPass {
@@ -73,21 +67,22 @@ impl CapPlanner {
         !kept.as_ref().is_some_and(|kept| kept.contains(block))
     }
 
+    /// Whether the pass in progress is the first of its size.
+    pub(super) fn is_measuring(&self) -> bool {
+        self.pass.as_ref().is_some_and(|pass| pass.kept.is_none())
+    }
+
     /// Measures a finished pass, if its input size is new.
-    pub(super) fn end_pass(
-        &mut self,
-        loss: &Tensor,
-        gradients: GradientSource<'_>,
-        blocks: &[BlockCall],
-    ) {
+    pub(super) fn end_pass(&mut self, loss: &Tensor, blocks: &Blocks) {
         let Some(CurrentPass { key, kept: None }) = self.pass.take() else {
             return;
         };
-        let baseline = Baseline {
-            optimizer_moments: capture::optimizers().moments(),
-            ..Baseline::default()
+        let held = HeldOutside {
+            optimizers: capture::optimizers().memory_to_allow(),
+            ..HeldOutside::default()
         };
-        let memory = MemorySnapshot::new(loss, gradients, blocks, baseline).memory;
+        let mut memory = MemorySnapshot::take(loss, blocks, held).account();
+        memory.pass = None;
         if !(memory.stages.iter()).any(|stage| stage.name.as_ref() == Some(&key.block)) {
             return;
         }
@@ -96,15 +91,7 @@ impl CapPlanner {
         if self.profiles.len() == MAX_PROFILES {
             self.profiles.remove(0);
         }
-        let inner = blocks.iter().filter_map(|block| block.inner.as_ref());
-        let nodes = loss.sorted_nodes().len() + inner.map(|graph| graph.node_count).sum::<usize>();
-        let meter_bytes = u64::from(loss.device().is_cpu()) * METER_BYTES_PER_NODE * nodes as u64;
-        self.profiles.push(SizeProfile {
-            key,
-            memory,
-            front,
-            meter_bytes,
-        });
+        self.profiles.push(SizeProfile { key, memory, front });
     }
 
     fn begin_pass(&mut self, cap: Cap, name: &BlockName, inputs: &[Tensor]) -> CurrentPass {
@@ -115,13 +102,7 @@ impl CapPlanner {
         };
         let covering = self.profiles.iter().filter(|known| known.key.covers(&key));
         let closest = covering.min_by_key(|profile| profile.front.smallest().variable_bytes);
-        let Some(SizeProfile {
-            memory,
-            front,
-            meter_bytes,
-            ..
-        }) = closest
-        else {
+        let Some(SizeProfile { memory, front, .. }) = closest else {
             return CurrentPass { key, kept: None };
         };
 
@@ -131,13 +112,16 @@ impl CapPlanner {
         let in_this_pass: u64 = before.map(|stage| stage.footprint.saved_bytes).sum();
         let device = inputs.first().map(Tensor::device);
         let allocated = device.and_then(allocated_bytes).unwrap_or(0);
-        let outside_pass = allocated.saturating_sub(in_this_pass) + memory.gradient_bytes;
-        let fixed = memory.fixed_bytes().max(outside_pass) + meter_bytes;
-        let cap_bytes = cap.bytes(fixed + memory.level(|_| false).peak_bytes);
-        let room = cap_bytes.checked_sub(fixed);
-        let choice = room.and_then(|room| front.within(room));
+        let fixed_bytes = memory
+            .fixed_bytes()
+            .max(allocated.saturating_sub(in_this_pass));
+        let room = Room::new(cap, memory, fixed_bytes);
+        let choice = room.best(front);
         if choice.is_none() && !std::mem::replace(&mut self.has_warned, true) {
-            let smallest_bytes = fixed + front.smallest().variable_bytes;
+            let (cap_bytes, smallest_bytes) = (
+                room.cap_bytes,
+                room.needed_bytes(front.smallest().variable_bytes),
+            );
             capture::warn(Warning::OverCap {
                 cap_bytes,
                 smallest_bytes,

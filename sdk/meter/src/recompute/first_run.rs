@@ -17,7 +17,6 @@ const UNREADABLE: &str = "it uses an operator that this release cannot check";
 pub(super) struct FirstRun {
     pub(super) proxies: InputProxies,
     pub(super) output: Tensor,
-    pub(super) node_count: usize,
     pub(super) draws: Vec<Tensor>,
     pub(super) targets: Vec<Target>,
     /// The error says why the block cannot run again. `None` if it has no targets, and so never has
@@ -57,7 +56,6 @@ impl FirstRun {
             };
         }
         Ok(Self {
-            node_count: nodes.len(),
             proxies,
             output,
             draws,
@@ -74,7 +72,6 @@ impl FirstRun {
         let output = replay_draws(&draws, || body(&proxies.inputs))?;
         let nodes = output.sorted_nodes();
         Ok(Self {
-            node_count: nodes.len(),
             targets: proxies.targets(&nodes),
             fingerprint: Some(proxies.fingerprint(&nodes)?.ok_or(UNREADABLE)),
             proxies,

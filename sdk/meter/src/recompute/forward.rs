@@ -11,13 +11,13 @@ use candle_core::{Result, Tensor};
 use super::block::{Activations, Block, Body, Rerun};
 use super::first_run::FirstRun;
 use super::layout::{inverse, order_in_memory, permuted};
-use super::local::{BlockScope, STATE, add_block_call};
+use super::local::{BlockScope, STATE, add_block_call, add_block_graph};
 use super::name::BlockName;
 use super::rng::drawn_bytes;
 use super::{nodes, policy};
 use crate::capture;
-use crate::graph::{CallId, bytes, next_tensor_id};
-use crate::memory::{BlockCall, InnerGraph};
+use crate::graph::{CallId, next_tensor_id, tensor_id};
+use crate::memory::BlockCall;
 use crate::warning::Warning;
 
 /// Runs a block, recomputed or not. `choice` is the program's own, which wins over the policy.
@@ -36,13 +36,13 @@ pub(super) fn run_block(
         None => scope.is_outermost && policy::should_recompute(name, &inputs)?,
     };
     let start = scope.is_outermost.then(CallStart::now).flatten();
-    let (output, inner) = match is_recomputed {
+    let (output, is_recomputed) = match is_recomputed {
         true => run_recomputed(name, is_training, inputs, body)?,
-        false => (body(&inputs)?, None),
+        false => (body(&inputs)?, false),
     };
     if let Some(start) = start {
         let is_planned = choice.is_none() && !name.is_kept(is_training);
-        add_block_call(start.finish(is_planned.then(|| name.key()), &output, inner));
+        add_block_call(start.finish(is_planned.then(|| name.key()), is_recomputed));
     }
     Ok(output)
 }
@@ -64,35 +64,38 @@ impl CallStart {
     }
 
     /// `name` is the block's, if a plan decides whether it is recomputed.
-    fn finish(self, name: Option<&str>, output: &Tensor, inner: Option<InnerGraph>) -> BlockCall {
-        let end = next_tensor_id().unwrap_or(self.tensor_id);
-        let mut call = BlockCall::new(self.call, self.tensor_id..end);
-        call.name = name.map(String::from);
-        call.output_bytes = Some(bytes(output) + drawn_bytes().wrapping_sub(self.drawn_bytes));
-        call.inner = inner;
-        call
+    fn finish(self, name: Option<&str>, is_recomputed: bool) -> BlockCall {
+        BlockCall {
+            name: name.map(String::from),
+            tensor_ids: self.tensor_id..next_tensor_id().unwrap_or(self.tensor_id),
+            call: self.call,
+            is_recomputed,
+            drawn_bytes: drawn_bytes().wrapping_sub(self.drawn_bytes),
+        }
     }
 }
 
-/// Returns the result and, if it needs a gradient, a handle to the block's own graph.
+/// Returns the result, and whether the block has dropped its graph.
 fn run_recomputed(
     name: &BlockName,
     is_training: bool,
     inputs: Vec<Tensor>,
     body: Body,
-) -> Result<(Tensor, Option<InnerGraph>)> {
+) -> Result<(Tensor, bool)> {
     let position = capture::block_position();
     let FirstRun {
         proxies,
         output,
-        node_count,
         draws,
         targets,
         fingerprint,
     } = FirstRun::new(name, is_training, &inputs, &body)?;
     let Some(fingerprint) = fingerprint else {
-        return Ok((output.detach(), None));
+        return Ok((output.detach(), false));
     };
+    let is_measured =
+        position.is_some() || STATE.with(|state| state.planner.borrow().is_measuring());
+    let graph = is_measured.then(|| Arc::new(proxies.graph(&output, &inputs)));
     let order = order_in_memory(&output);
     let dense = permuted(&output.detach(), &order)?;
     let activations = match fingerprint {
@@ -113,19 +116,16 @@ fn run_recomputed(
             Activations::Kept(proxies, permuted(&output, &order)?)
         }
     };
-    let inner = InnerGraph {
-        footprint: Arc::default(),
-        is_dropped: matches!(activations, Activations::Dropped(_)),
-        node_count,
-    };
+    let is_dropped = matches!(activations, Activations::Dropped(_));
     let block = Block {
         name: name.key().to_owned(),
         inputs,
         activations,
         targets,
         order: order.clone(),
-        footprint: inner.footprint.clone(),
+        _graph: graph.clone(),
     };
     let attached = nodes::attach(dense, block)?;
-    Ok((permuted(&attached, &inverse(&order))?, Some(inner)))
+    graph.inspect(|graph| add_block_graph(tensor_id(&attached), graph));
+    Ok((permuted(&attached, &inverse(&order))?, is_dropped))
 }

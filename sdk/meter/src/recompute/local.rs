@@ -2,13 +2,13 @@
 //! block's body runs, as blocks nest.
 
 use std::cell::{Cell, RefCell};
+use std::sync::Arc;
 
 use candle_core::Tensor;
 
 use super::cap::CapPlanner;
 use super::registry::VariableRegistry;
-use crate::graph::GradientSource;
-use crate::memory::BlockCall;
+use crate::memory::{BlockCall, BlockGraph, Blocks};
 
 /// Beyond this many calls with no backward pass, as in evaluation, the older half is forgotten.
 const MAX_BLOCK_CALLS: usize = 10_000;
@@ -24,8 +24,7 @@ pub(super) struct RecomputeState {
     /// Counts the calls that showed that their block cannot run twice. The blocks around such a
     /// call cannot see its graph, so they watch this counter.
     pub(super) kept_calls: Cell<u64>,
-    /// The calls of outermost blocks since the last metered backward pass.
-    calls: RefCell<Vec<BlockCall>>,
+    blocks: RefCell<Blocks>,
     pub(super) planner: RefCell<CapPlanner>,
     /// Kept per thread, as another thread's variables may change at any time.
     pub(super) variables: RefCell<VariableRegistry>,
@@ -63,22 +62,34 @@ impl Drop for BlockScope {
 
 /// Keeps a call of an outermost block until the next backward pass.
 pub(super) fn add_block_call(call: BlockCall) {
-    STATE.with(|state| {
-        let mut calls = state.calls.borrow_mut();
-        if calls.len() >= MAX_BLOCK_CALLS {
-            calls.drain(..MAX_BLOCK_CALLS / 2);
-        }
-        calls.push(call);
-    });
+    STATE.with(|state| push_bounded(&mut state.blocks.borrow_mut().calls, call));
 }
 
-/// Learns what it can from a finished backward pass, and returns the block calls that led up to it.
-pub(crate) fn after_backward(loss: &Tensor, gradients: GradientSource<'_>) -> Vec<BlockCall> {
-    let calls = STATE.try_with(|state| {
-        let calls = state.calls.take();
+/// Notes the graph of the block that the node with this id stands for.
+pub(super) fn add_block_graph(node: usize, graph: &Arc<BlockGraph>) {
+    let entry = (node, Arc::downgrade(graph));
+    STATE.with(|state| push_bounded(&mut state.blocks.borrow_mut().graphs, entry));
+}
+
+fn push_bounded<T>(all: &mut Vec<T>, entry: T) {
+    if all.len() >= MAX_BLOCK_CALLS {
+        all.drain(..MAX_BLOCK_CALLS / 2);
+    }
+    all.push(entry);
+}
+
+/// Acts on the blocks that the thread has called since its last metered backward pass.
+pub(crate) fn with_blocks(action: impl FnOnce(&Blocks)) {
+    let _ = STATE.try_with(|state| action(&state.blocks.borrow()));
+}
+
+/// Learns what it can from a finished backward pass.
+pub(crate) fn after_backward(loss: &Tensor) {
+    let _ = STATE.try_with(|state| {
         state.variables.borrow_mut().add_shared_weights(loss);
-        state.planner.borrow_mut().end_pass(loss, gradients, &calls);
-        calls
+        state
+            .planner
+            .borrow_mut()
+            .end_pass(loss, &state.blocks.take());
     });
-    calls.unwrap_or_default()
 }

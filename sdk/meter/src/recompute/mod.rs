@@ -24,7 +24,7 @@ mod rng;
 mod wrappers;
 
 pub use dropout::Dropout;
-pub(crate) use local::after_backward;
+pub(crate) use local::{after_backward, with_blocks};
 pub(crate) use mutation::WatchGuard;
 pub(crate) use policy::{Policy, PolicyGuard};
 pub use rng::replayed;

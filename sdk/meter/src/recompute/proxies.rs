@@ -6,7 +6,8 @@ use candle_meter_record::sort;
 
 use super::fingerprint::Fingerprint;
 use super::layout::{inverse, order_in_memory, permuted};
-use crate::graph::tensor_id;
+use crate::graph::{GraphSnapshot, TensorOwners, tensor_id};
+use crate::memory::BlockGraph;
 
 #[derive(Clone)]
 pub(super) struct InputProxies {
@@ -84,6 +85,16 @@ impl InputProxies {
 
     pub(super) fn copy_of(&self, input: usize) -> Option<&Tensor> {
         Some(&self.copies.iter().find(|(index, _)| *index == input)?.1)
+    }
+
+    /// The graph of `output`, which the block made from these copies of the `originals`.
+    pub(super) fn graph(&self, output: &Tensor, originals: &[Tensor]) -> BlockGraph {
+        let ids = |(index, copy): &(usize, Var)| (tensor_id(copy), tensor_id(&originals[*index]));
+        BlockGraph {
+            snapshot: GraphSnapshot::take(output, &TensorOwners::default(), &self.tensor_ids()).0,
+            output: tensor_id(output),
+            inputs: self.copies.iter().map(ids).collect(),
+        }
     }
 
     pub(super) fn tensor_ids(&self) -> Vec<usize> {

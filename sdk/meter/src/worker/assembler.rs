@@ -15,6 +15,7 @@ use super::clock_alignment::ClockAligner;
 use super::detail::{Detail, DetailBuilder};
 use super::gradient_cut;
 use super::graph_leak::GraphLeakDetector;
+use super::memory::MemoryRecorder;
 use super::output::Output;
 use super::pending::{PendingTime, unmark_unrelated_fetches};
 use super::step_counter::StepCounter;
@@ -23,6 +24,8 @@ use super::timelines::Timelines;
 use crate::capture::{
     Activity, IdSampler, SlowStepDetector, StepInfo, Trace, TraceKind, spans_are_missing,
 };
+use crate::graph::CallId;
+use crate::memory::MemorySampler;
 use crate::warning::Warning;
 
 pub(super) struct Assembler {
@@ -40,6 +43,7 @@ pub(super) struct Assembler {
     pub(super) device_cost: Nanos,
     detail: DetailBuilder,
     leak_detector: GraphLeakDetector,
+    pub(super) memory: MemoryRecorder,
 }
 
 impl Assembler {
@@ -48,6 +52,7 @@ impl Assembler {
         warmup_steps: u64,
         has_variables: bool,
         id_sampler: Option<IdSampler>,
+        memory_sampler: Option<MemorySampler>,
     ) -> Self {
         Self {
             started,
@@ -61,6 +66,7 @@ impl Assembler {
             device_cost: Nanos::ZERO,
             detail: DetailBuilder::new(id_sampler),
             leak_detector: GraphLeakDetector::default(),
+            memory: MemoryRecorder::new(memory_sampler),
         }
     }
 
@@ -90,10 +96,19 @@ impl Assembler {
                 return output.record(&Record::dropped_steps(steps));
             }
         };
-        match &trace.kind {
+        let detail = match &trace.kind {
             TraceKind::Step(info) => {
-                let step = self.step(trace, info, &timelines, output);
+                let (step, detail) = self.step(trace, info, &timelines, output);
+                if let Some(snapshot) = trace.memory.take() {
+                    (self.memory).add_account(
+                        *snapshot,
+                        (trace, &step),
+                        (&self.detail, &detail),
+                        output,
+                    );
+                }
                 output.record(&Record::Step(step));
+                detail
             }
             TraceKind::OutOfStepCalls => self.add_out_of_step(trace, &timelines, output),
             TraceKind::Phase(reference) => {
@@ -108,8 +123,11 @@ impl Assembler {
                     device_start_ns: timelines.host.is_some().then_some(timelines.start),
                     reference: reference.clone(),
                 }));
+                Detail::default()
             }
-        }
+        };
+        let path = |call: usize| self.detail.path(&detail, CallId(call as u32));
+        self.memory.add(trace, path, output);
     }
 
     pub(super) fn finish(&mut self, output: &mut Output) {
@@ -134,7 +152,7 @@ impl Assembler {
         info: &StepInfo,
         timelines: &Timelines,
         output: &mut Output,
-    ) -> Step {
+    ) -> (Step, Detail) {
         let earlier_steps = self.steps.count(trace, info);
         let unmetered = info
             .unmetered_backward
@@ -163,7 +181,7 @@ impl Assembler {
             Some(_) => !warmup && self.is_slow_on_device(trace, parts.total()),
             None => info.slow,
         };
-        let detail = match slow || trace.has_detail() {
+        let mut detail = match slow || trace.has_detail() {
             true => self.detail.build(trace, timelines, &attribution, output),
             false => Detail::default(),
         };
@@ -179,23 +197,10 @@ impl Assembler {
         for finding in leak.into_iter().chain(finding) {
             output.report(finding);
         }
-        if let Some(snapshot) = &trace.memory {
-            let mut memory = snapshot.memory.clone();
-            for (stage, &call) in memory.stages.iter_mut().zip(&snapshot.calls) {
-                stage.path = path(call).map(String::from);
-            }
-            let passes = u64::from(trace.passes.max(1));
-            memory.samples = info.values.samples.map(|samples| samples / passes);
-            if passes > 1 {
-                // Gradient accumulation keeps the sum so far in memory during the next pass.
-                *memory.other_bytes.get_or_insert(0) += memory.gradient_bytes;
-            }
-            output.record(&Record::Memory(memory));
-        }
         if earlier_steps == 0 && trace.calls.len() == 1 && spans_are_missing() {
             output.warn(Warning::NoSpans);
         }
-        Step {
+        let step = Step {
             index: info.index,
             phase: trace.phase.clone(),
             start_ns,
@@ -207,16 +212,17 @@ impl Assembler {
             host,
             data_basis: attribution.data_basis,
             values: info.values.clone(),
-            timeline: detail.timeline,
-            calls: detail.calls,
-            operators: detail.operators,
+            timeline: std::mem::take(&mut detail.timeline),
+            calls: std::mem::take(&mut detail.calls),
+            operators: detail.operators.take(),
             detail_cost_ns: info.detail_cost.map(Nanos::from),
             detail_weight: Some(info.detail_weight)
                 .filter(|&weight| trace.has_detail() && weight != 1),
             traceparent: (info.traceparent.as_deref())
                 .filter(|_| slow || trace.has_detail())
                 .map(Box::from),
-        }
+        };
+        (step, detail)
     }
 
     fn is_slow_on_device(&mut self, trace: &Trace, time: Nanos) -> bool {
@@ -226,19 +232,21 @@ impl Assembler {
         is_slow
     }
 
-    fn add_out_of_step(&mut self, trace: &Trace, timelines: &Timelines, output: &mut Output) {
+    fn add_out_of_step(
+        &mut self,
+        trace: &Trace,
+        timelines: &Timelines,
+        output: &mut Output,
+    ) -> Detail {
         let attribution = Attribution::new(trace, false);
         self.pending.add(trace, timelines);
 
         let mut costs = BTreeMap::<LayerId, LayerCost>::new();
-        for call in self
-            .detail
-            .build(trace, timelines, &attribution, output)
-            .calls
-        {
+        let detail = self.detail.build(trace, timelines, &attribution, output);
+        for call in &detail.calls {
             // Outside steps, only a backward pass has time that no layer owns.
             if call.layer != LayerId::UNOWNED || trace.passes > 0 {
-                *costs.entry(call.layer).or_default() += (&call).into();
+                *costs.entry(call.layer).or_default() += call.into();
             }
         }
         if !costs.is_empty() {
@@ -247,6 +255,7 @@ impl Assembler {
                 costs: costs.into_iter().collect(),
             }));
         }
+        detail
     }
 }
 

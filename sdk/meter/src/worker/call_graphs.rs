@@ -1,6 +1,7 @@
 //! Sums up each call's part of the graph: its nodes, their memory, and its products.
 
 use candle_meter_record::{Call, CallGraph, Operator};
+use rustc_hash::FxHashMap;
 
 use super::inferred::merged_weight;
 use super::step_graph::{Source, StepGraph};
@@ -30,10 +31,40 @@ pub(super) fn add(graph: &StepGraph<'_>, slot_of_node: &[usize], calls: &mut [Ca
             }
         }
     }
+    add_retained(graph, slot_of_node, calls);
     for (call, result) in calls.iter_mut().zip(results) {
-        if let Some(own) = &mut call.graph {
+        if let Some(own) = call.graph.as_mut().filter(|own| own.nodes > 0) {
             own.shape = graph.dims(result).to_vec();
             own.dtype = graph.nodes[result].dtype.as_str().into();
+        }
+    }
+}
+
+/// A step's passes hold their graphs one after another, so only each layer's largest counts. A
+/// constant from before the forward pass, such as a batch, is no layer's.
+fn add_retained(graph: &StepGraph<'_>, slot_of_node: &[usize], calls: &mut [Call]) {
+    let held = graph.nodes.iter().zip(slot_of_node).filter(|(node, _)| {
+        node.source == Source::Loss && (node.mark.is_some() || !node.op.is_leaf())
+    });
+    let mut by_pass = FxHashMap::<_, u64>::default();
+    for (node, &slot) in held.clone() {
+        *by_pass
+            .entry((calls[slot].layer, node.snapshot))
+            .or_default() += node.retained_bytes;
+    }
+    let mut largest = FxHashMap::<_, (u64, usize)>::default();
+    for ((layer, pass), bytes) in by_pass {
+        let most = largest.entry(layer).or_default();
+        *most = (bytes, pass).max(*most);
+    }
+    let mut retained = vec![0; calls.len()];
+    for (node, &slot) in held {
+        retained[slot] +=
+            u64::from(largest[&calls[slot].layer].1 == node.snapshot) * node.retained_bytes;
+    }
+    for (call, bytes) in calls.iter_mut().zip(retained) {
+        if bytes != call.graph.as_ref().map_or(0, |own| own.activation_bytes) {
+            call.graph.get_or_insert_default().retained_bytes = Some(bytes);
         }
     }
 }

@@ -8,6 +8,7 @@ use super::attribution::Attribution;
 use super::declarations::Declarations;
 use super::inferred::{self, LayerInference};
 use super::instances::{Instances, Row};
+use super::node_places::NodePlaces;
 use super::node_slots::NodeSlots;
 use super::operators::OperatorProfiler;
 use super::output::Output;
@@ -34,6 +35,8 @@ pub(super) struct Detail {
     pub(super) calls: Vec<Call>,
     pub(super) timeline: Vec<Segment>,
     pub(super) operators: Option<Arc<StepOperators>>,
+    /// Empty unless the trace has a snapshot of its memory.
+    pub(super) places: NodePlaces,
     /// The row of each of the trace's calls.
     row_of_call: Vec<LayerId>,
 }
@@ -55,8 +58,11 @@ impl DetailBuilder {
 
     /// The path of the layer of one of the calls that the program marked.
     pub(super) fn path(&self, detail: &Detail, call: CallId) -> Option<&str> {
-        self.declarations
-            .path(*detail.row_of_call.get(call.index())?)
+        self.path_of_row(*detail.row_of_call.get(call.index())?)
+    }
+
+    pub(super) fn path_of_row(&self, row: LayerId) -> Option<&str> {
+        self.declarations.path(row)
     }
 
     /// Also declares the layers that are new, or about which more is now known.
@@ -121,7 +127,11 @@ impl DetailBuilder {
             operators.graphs = self.operators.graphs.store(&graph, layer_of, output);
             Arc::new(operators)
         });
+        let (step, layers) = ((trace, &graph), (&*placement.slots, self.instances.rows()));
+        let places = (trace.memory.as_ref())
+            .map(|_| NodePlaces::new(step, &slots.of_node, layers, &calls, &slices));
         Detail {
+            places: places.unwrap_or_default(),
             calls,
             timeline,
             operators,

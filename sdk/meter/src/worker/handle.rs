@@ -16,7 +16,7 @@ use super::debug_build::debug_build_slowdown;
 use super::output::{Output, SharedSummary};
 use super::peaks::PeakRecorder;
 use super::run_loop::{Ending, RunLoop};
-use crate::capture::{self, IdSampler, TraceSender};
+use crate::capture::{self, Instruments, TraceSender};
 use crate::config::Settings;
 use crate::device::DeviceClock;
 use crate::warning::Warning;
@@ -39,8 +39,11 @@ impl Worker {
     pub(crate) fn spawn(
         header: Run,
         output: Output,
-        clock: Option<DeviceClock>,
-        id_sampler: Option<IdSampler>,
+        Instruments {
+            clock,
+            id_sampler,
+            memory,
+        }: Instruments,
         settings: &Settings,
         device: &Device,
         has_variables: bool,
@@ -56,7 +59,13 @@ impl Worker {
             queue,
             final_records: final_records_receiver,
             output,
-            assembler: Assembler::new(started, settings.warmup_steps, has_variables, id_sampler),
+            assembler: Assembler::new(
+                started,
+                settings.warmup_steps,
+                has_variables,
+                id_sampler,
+                memory.sampler,
+            ),
             ending: ending.clone(),
             started,
             peaks: PeakRecorder::new(device),

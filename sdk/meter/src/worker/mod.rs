@@ -20,6 +20,8 @@ mod handle;
 pub(crate) mod header;
 mod inferred;
 mod instances;
+mod memory;
+mod node_places;
 mod node_slots;
 mod operators;
 mod output;

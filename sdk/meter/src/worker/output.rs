@@ -11,12 +11,15 @@ use candle_meter_codecarbon as codecarbon;
 use candle_meter_codecarbon::Row;
 use candle_meter_energy::SamplerEvent;
 use candle_meter_record::clock::{self, Instant};
-use candle_meter_record::{End, Finding, Nanos, Record, RecordSink as _, Run, RunWriter};
+use candle_meter_record::{
+    End, Finding, Nanos, OutOfMemory, Record, RecordSink as _, Run, RunWriter,
+};
 
 use super::export::Export;
 use super::forecast::LiveForecast;
 use super::sinks::UserSinks;
 use crate::config::Settings;
+use crate::memory::gauge;
 use crate::sink::Sink;
 use crate::sync::lock;
 use crate::warning::{Logger, Warning};
@@ -176,6 +179,11 @@ impl Output {
         self.report_once("", finding);
     }
 
+    pub(super) fn report_shortage(&mut self, note: &OutOfMemory) {
+        let finding = self.summary.lock().out_of_memory(note, false);
+        self.report(finding);
+    }
+
     fn report_once(&mut self, cause: &'static str, finding: Finding) {
         let key = (finding.code.clone(), cause);
         if !self.reported.contains(&key) {
@@ -199,7 +207,7 @@ impl Output {
         if let Some(warning) = self.sinks.check() {
             self.warn(warning);
         }
-        let resident = memory_stats::memory_stats().map(|memory| memory.physical_mem as u64);
+        let resident = gauge::resident_bytes();
         if let Some(finding) =
             resident.and_then(|bytes| self.diagnostics.add_resident_memory(bytes))
         {

@@ -113,6 +113,7 @@ impl RunLoop {
         if self.strays() > 0 {
             self.output.warn(Warning::StrayLayers);
         }
+        self.assembler.memory.flush(&mut self.output);
         self.peaks.record_if_due(&mut self.output);
         self.output.tick(clock::since(self.started).into());
     }
@@ -130,6 +131,7 @@ impl RunLoop {
             self.output.record(&record);
         }
         self.peaks.record(&mut self.output);
+        (self.assembler.memory).finish(ending != Ending::Finished, &mut self.output);
         self.assembler.finish(&mut self.output);
         let layer_calls = self.strays();
         if layer_calls > 0 {

@@ -31,11 +31,13 @@ pub(super) enum Source {
 
 pub(super) struct StepNode<'a> {
     read: &'a Node,
-    snapshot: usize,
+    /// The index of the graph that it was read from.
+    pub(super) snapshot: usize,
     inputs: Range<usize>,
     pub(super) source: Source,
     pub(super) is_view: bool,
     pub(super) work: NodeWork,
+    pub(super) retained_bytes: u64,
     /// For a *weight*, which is a variable or a function of that alone, the variable's index.
     pub(super) variable: Option<usize>,
     /// The mark after which it was made, if that was in a forward pass of this trace.
@@ -75,7 +77,7 @@ impl<'a> StepGraph<'a> {
 
     fn add(&mut self, source: Source, view: SnapshotView<'a>) {
         let (graph, order) = to_record(view, |_| LayerId::UNOWNED);
-        for (read, work) in order.into_iter().zip(graph.work()) {
+        for ((read, work), retained) in order.into_iter().zip(graph.work()).zip(graph.retained()) {
             self.nodes.push(StepNode {
                 read,
                 snapshot: self.snapshots.len(),
@@ -83,6 +85,7 @@ impl<'a> StepGraph<'a> {
                 source,
                 is_view: view.is_view(read),
                 work,
+                retained_bytes: retained.bytes as u64,
                 variable: None,
                 mark: None,
             });
@@ -190,15 +193,11 @@ pub(super) fn to_record<'a>(
 
     let mut storages = FxHashMap::default();
     let record = |(position, node): (u32, &&Node)| candle_meter_record::Node {
-        op: node.op.clone(),
         inputs: (view.input_indices(node).iter())
             .map(|&input| positions[input as usize])
             .collect(),
-        dims: view.dims(node).to_vec(),
-        strides: view.strides(node).to_vec(),
-        dtype: node.dtype.as_str().into(),
         storage: *storages.entry(node.storage).or_insert(position),
-        layer: layer_of(node),
+        ..view.to_record(node, layer_of(node))
     };
     let nodes = (0..).zip(&order).map(record).collect();
     let walk = view.nodes.iter().zip(&positions).rev();
@@ -209,4 +208,12 @@ pub(super) fn to_record<'a>(
         backward: backward.map(|(_, &position)| position).collect(),
     };
     (graph, order)
+}
+
+/// Such as `8x64`.
+pub(super) fn dims_text(dims: &[usize]) -> String {
+    match dims {
+        [] => "scalar".to_owned(),
+        dims => (dims.iter().map(usize::to_string).collect::<Vec<_>>()).join("x"),
+    }
 }

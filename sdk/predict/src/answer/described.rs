@@ -62,6 +62,7 @@ pub(super) fn estimate(
         rows: Vec::new(),
         step_ms: Estimate::default(),
         launch_share: 0.0,
+        account: None,
         activation_bytes: lowered.total(|_, cost| cost.activation_bytes + cost.other_bytes),
         largest_bytes: largest.fold(0.0, f64::max),
         pause_ms: 0.0,

@@ -2,6 +2,7 @@
 //! if the request has a model, and from `recorded` if it is about a stored run's model.
 
 mod described;
+mod memory;
 mod prediction;
 mod recorded;
 mod request;
@@ -12,7 +13,8 @@ mod text;
 use candle_meter_analysis::{CPU, Device, Dtype};
 use candle_meter_input::{Error, require};
 
-pub use self::prediction::{LayerPrediction, Memory, Prediction};
+pub use self::memory::Memory;
+pub use self::prediction::{LayerPrediction, Prediction};
 pub(crate) use self::recorded::RUN_TO_RUN_VARIATION;
 pub use self::request::PredictionRequest;
 use self::request::nothing_to_predict;

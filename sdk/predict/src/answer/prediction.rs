@@ -1,19 +1,16 @@
 //! [`Prediction`], the result of `predict`. It extends the estimate of one step to an epoch and a
-//! run, and adds up the step's memory.
+//! run.
 
 use candle_meter_analysis::{DATA_PATH, Dtype, OTHER_PATH};
 use candle_meter_input::{Error, require};
 use candle_meter_record::Estimate;
 use serde::Serialize;
 
+use super::memory::Memory;
 use super::request::PredictionRequest;
 use super::step::{Row, StepEstimate, total_ms};
 use super::target::Target;
-use crate::lower::state_tensors;
 use crate::network::{Framework, Optimizer};
-
-/// How many temporary tensors of the largest size a pass is assumed to hold at once.
-const TRANSIENT_TENSORS: f64 = 4.0;
 
 /// The predicted time, energy and memory of a model's training. It prints as text.
 #[derive(Clone, Debug, Serialize)]
@@ -56,20 +53,6 @@ pub struct LayerPrediction {
     pub forward_ms: f64,
     pub backward_ms: f64,
     pub total_ms: Estimate,
-}
-
-/// A step's peak memory, and its parts.
-#[derive(Clone, Copy, Debug, Serialize)]
-#[allow(missing_docs, reason = "the manual says what each field is")]
-pub struct Memory {
-    pub parameter_bytes: u64,
-    pub gradient_bytes: u64,
-    pub optimizer_bytes: u64,
-    pub activation_bytes: u64,
-    pub transient_bytes: u64,
-    pub peak_bytes: u64,
-    pub available_bytes: Option<u64>,
-    pub fits: Option<bool>,
 }
 
 impl Prediction {
@@ -129,27 +112,5 @@ impl Prediction {
             basis: step.basis,
             extrapolations: step.extrapolations,
         })
-    }
-}
-
-impl Memory {
-    fn new(step: &StepEstimate, available_bytes: Option<f64>) -> Self {
-        let trains = f64::from(step.workload.trains());
-        let weights = step.parameters * step.workload.weight_dtype().bytes();
-        let gradients = trains * weights;
-        let optimizer = state_tensors(step.workload.optimizer) * weights;
-        let activations = trains * step.activation_bytes;
-        let transient = TRANSIENT_TENSORS * step.largest_bytes;
-        let peak = weights + gradients + optimizer + activations + transient;
-        Self {
-            parameter_bytes: weights as u64,
-            gradient_bytes: gradients as u64,
-            optimizer_bytes: optimizer as u64,
-            activation_bytes: activations as u64,
-            transient_bytes: transient as u64,
-            peak_bytes: peak as u64,
-            available_bytes: available_bytes.map(|bytes| bytes as u64),
-            fits: available_bytes.map(|available| peak <= available),
-        }
     }
 }

@@ -2,14 +2,15 @@
 //! another device. It starts from the times of the run's own layers.
 
 use candle_meter_analysis::forecast::{Profile, Shape, Sizes, Z_90};
-use candle_meter_analysis::{DATA_PATH, OPTIMIZER_PATH, OTHER_PATH};
+use candle_meter_analysis::{CPU, DATA_PATH, OPTIMIZER_PATH, OTHER_PATH};
 use candle_meter_input::{Error, require};
-use candle_meter_record::Estimate;
+use candle_meter_record::{Backend, Estimate};
 
+use super::memory::{Changes, changed_account};
 use super::request::PredictionRequest;
 use super::step::{Row, StepEstimate, total_ms};
 use super::target::Target;
-use crate::lower::{approximate_operators, optimizer_step};
+use crate::lower::{approximate_operators, optimizer_step, state_tensors};
 use crate::network::{Framework, Optimizer, Workload};
 use crate::time_model::{TimeBreakdown, TimeModel, TimeModels};
 
@@ -67,6 +68,25 @@ pub(super) fn estimate(
     };
 
     let (mut step, mut spread) = on_own_device(profile, workload, &sizes);
+    let changes = Changes {
+        batch_factor: request.batch.map(|_| batch / usual.batch),
+        seq: request.seq,
+        dtype_ratio: workload.dtype.bytes() / profile.dtype.bytes(),
+        state_tensors: request.optimizer.map(state_tensors),
+        backend: target.run.is_none().then(|| match target.name == CPU {
+            true => Backend::Cpu(1),
+            false => Backend::Gpu,
+        }),
+    };
+    // An account that does not know its batch cannot be resized.
+    let account = (profile.latest_run.memory.as_deref())
+        .filter(|account| {
+            workload.trains() && (account.samples.is_some() || request.batch.is_none())
+        })
+        .filter(|account| {
+            account.sequence().is_some() || request.seq.is_none_or(|seq| seq as f64 == usual.seq)
+        });
+    step.account = account.map(|account| changed_account(account, &changes));
     if target.run.is_none() {
         spread = spread.hypot(transfer(&mut step, profile, &sizes, target, time_models)?);
     }
@@ -126,6 +146,7 @@ fn on_own_device(profile: &Profile, workload: Workload, sizes: &Sizes) -> (StepE
         rows,
         step_ms: Estimate::default(),
         launch_share: 0.0,
+        account: None,
         activation_bytes: dtype_ratio * activation_bytes,
         largest_bytes: dtype_ratio * largest_bytes,
         pause_ms: pauses

@@ -1,7 +1,7 @@
 //! [`StepEstimate`], what `described` or `recorded` works out about one step. It is the input from
 //! which a whole prediction is built.
 
-use candle_meter_record::Estimate;
+use candle_meter_record::{Estimate, Memory};
 
 use crate::network::Workload;
 
@@ -14,6 +14,8 @@ pub(super) struct StepEstimate {
     pub(super) step_ms: Estimate,
     /// The share of the operators' time that is spent launching them, or 0 if that is not modelled.
     pub(super) launch_share: f64,
+    /// The memory of a run of the model, resized. The next two fields stand in where there is none.
+    pub(super) account: Option<Memory>,
     pub(super) activation_bytes: f64,
     /// The size of the largest tensor.
     pub(super) largest_bytes: f64,

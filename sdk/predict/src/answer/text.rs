@@ -6,7 +6,8 @@ use std::fmt::{self, Display, Formatter};
 use candle_meter_analysis::{cell, paragraph};
 use candle_meter_record::RESERVED_KIND;
 
-use super::prediction::{LayerPrediction, Memory, Prediction};
+use super::memory::Memory;
+use super::prediction::{LayerPrediction, Prediction};
 use crate::network::Optimizer;
 
 const MAX_LINES: usize = 15;
@@ -77,6 +78,7 @@ fn write_memory(f: &mut Formatter<'_>, memory: &Memory) -> fmt::Result {
         (memory.parameter_bytes, "weights"),
         (memory.gradient_bytes, "gradients"),
         (memory.optimizer_bytes, "optimizer"),
+        (memory.other_bytes, "other"),
         (memory.activation_bytes, "activations"),
         (memory.transient_bytes, "transient"),
     ];

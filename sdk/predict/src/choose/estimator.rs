@@ -9,14 +9,13 @@ use candle_meter_analysis::forecast::Z_90;
 use candle_meter_analysis::{Device, cell};
 use candle_meter_input::{Error, invalid, require};
 use candle_meter_prices::Shape;
-use candle_meter_record::{Estimate, JOULES_PER_KWH, Memory};
+use candle_meter_record::{Estimate, JOULES_PER_KWH};
 use candle_meter_report::StoredRun;
 
 use super::measured_run::MeasuredRun;
 use super::offers::Offer;
 use super::ranking::{Candidate, TimeBasis};
 use crate::answer::{Prediction, PredictionRequest, RUN_TO_RUN_VARIATION};
-use crate::plan::scale_memory;
 use crate::time_model::TimeModels;
 
 /// The bandwidth of an all-reduce over NVLink, which the SXM cards have.
@@ -42,8 +41,6 @@ pub(super) struct RunEstimator<'a, 'b> {
     request: PredictionRequest,
     time_models: &'a mut TimeModels<'b>,
     measured_runs: Vec<MeasuredRun>,
-    /// The memory that the latest run recorded, if the request differs from it only in the batch.
-    recorded_memory: Option<&'a Memory>,
     /// By [`cache_key`], since many machines have the same GPUs.
     predictions: BTreeMap<(String, u32), GpuPrediction>,
 }
@@ -85,7 +82,6 @@ impl<'a, 'b> RunEstimator<'a, 'b> {
             .filter(|run| batch_and_seq(run) == (batch, defaults.seq))
             .filter_map(|run| MeasuredRun::new(run, &predictor.gpus))
             .collect();
-        let recorded_memory = runs.last().and_then(|run| run.first().memory.as_ref());
         Ok(Self {
             model: defaults.model,
             steps,
@@ -98,7 +94,6 @@ impl<'a, 'b> RunEstimator<'a, 'b> {
             },
             time_models,
             measured_runs,
-            recorded_memory: recorded_memory.filter(|_| is_same_setup && request.seq.is_none()),
             predictions: BTreeMap::new(),
         })
     }
@@ -119,7 +114,7 @@ impl<'a, 'b> RunEstimator<'a, 'b> {
             .measured_runs
             .iter()
             .rfind(|run| run.ran_on(shape, gpu));
-        let peak_bytes = self.peak_bytes(prediction);
+        let peak_bytes = prediction.memory.peak_bytes;
         let available_bytes = prediction.memory.available_bytes;
         if measured.is_none() && available_bytes.is_some_and(|available| peak_bytes > available) {
             return Err("the step would not fit in their GPU's memory".to_owned());
@@ -179,17 +174,6 @@ impl<'a, 'b> RunEstimator<'a, 'b> {
         };
         let prediction = request.answer(self.time_models, None);
         Ok((gpu, prediction.map_err(|error| error.to_string())?))
-    }
-
-    /// One GPU's peak memory: the recorded one scaled to its batch, or else the predicted one.
-    fn peak_bytes(&self, prediction: &Prediction) -> u64 {
-        let recorded = self.recorded_memory.and_then(|memory| {
-            let growth = prediction.batch as f64 / memory.samples? as f64;
-            growth.is_finite().then(|| scale_memory(memory, growth))
-        });
-        recorded.map_or(prediction.memory.peak_bytes, |memory| {
-            memory.peak_bytes(|stage| stage.recomputed)
-        })
     }
 
     /// The run's seconds, and the share of them in which a GPU computes.

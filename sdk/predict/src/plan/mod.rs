@@ -16,7 +16,6 @@ mod topological;
 
 pub use self::problem::Problem;
 pub use self::result::{CurvePoint, Plan, RunPlan, Status};
-pub(crate) use self::run::scale_memory;
 
 #[cfg(test)]
 mod tests;

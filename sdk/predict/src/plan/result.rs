@@ -51,6 +51,11 @@ pub struct CurvePoint {
 pub struct RunPlan {
     pub batch: Option<u64>,
     pub measured_batch: Option<u64>,
+    pub seq: Option<u64>,
+    pub measured_seq: Option<u64>,
+    /// Whether the run's graph did not tell how each tensor grows.
+    #[serde(skip)]
+    pub(super) grows_with_tokens: bool,
     pub largest_batch: Option<u64>,
     pub largest_unplanned_batch: Option<u64>,
     pub step_us: f64,

@@ -1,23 +1,29 @@
-//! Plans which blocks of a stored run to recompute, at the run's own batch size or another. The
+//! Plans which blocks of a stored run to recompute, at the run's own shape or another. The
 //! search is the one that the meter uses under a cap, with the run's measured times as the costs.
 
 use std::collections::{BTreeSet, HashMap};
 use std::time::Instant;
 
-use candle_meter_analysis::plan::{Cap, Choice, FORMAT_VERSION, Front};
+use candle_meter_analysis::plan::{
+    Cap, Choice, FORMAT_VERSION, Front, Room, largest_batch, name_blocks,
+};
 use candle_meter_input::{Error, invalid, require};
-use candle_meter_record::{Memory, Stage};
+use candle_meter_record::{Memory, MemoryResizer, Stage};
 use candle_meter_report::StoredRank;
 
 use super::result::{CurvePoint, Plan, RunPlan, Status};
 
-const MAX_BATCH: u64 = 1 << 24;
 /// 10,000 blocks, and the stages between and around them.
 const MAX_STAGES: usize = 20_001;
 
 impl Plan {
     /// The plan within `cap` that adds the least time to a step of `run`.
-    pub fn for_run(run: &StoredRank, cap: Cap, batch: Option<u64>) -> Result<Self, Error> {
+    pub fn for_run(
+        run: &StoredRank,
+        cap: Cap,
+        batch: Option<u64>,
+        seq: Option<u64>,
+    ) -> Result<Self, Error> {
         let start = Instant::now();
         let (recorded, is_wrapped) = recorded_memory(run)?;
         let measured_batch = recorded.samples.filter(|&samples| samples > 0);
@@ -25,10 +31,18 @@ impl Plan {
             batch.is_none() || measured_batch.is_some(),
             "--batch needs the run's own batch size: call `step.samples` in its steps"
         );
-        let growth = batch
-            .zip(measured_batch)
-            .map_or(1.0, |(batch, measured)| batch as f64 / measured as f64);
-        let memory = scale_memory(&recorded, growth);
+        let measured_seq = recorded.sequence();
+        require!(
+            seq.is_none() || measured_seq.is_some(),
+            "--seq needs the run's own sequence length: call `step.samples` and `step.tokens` in its steps"
+        );
+        let factor = |new: Option<u64>, old: Option<f64>| {
+            new.zip(old).map_or(1.0, |(new, old)| new as f64 / old)
+        };
+        let growth =
+            factor(batch, measured_batch.map(|batch| batch as f64)) * factor(seq, measured_seq);
+        let resizer = MemoryResizer::new(&recorded);
+        let memory = resizer.resize(batch, seq);
 
         let layers = run.summary.training.layers.iter();
         let call_us: HashMap<_, _> = layers
@@ -44,10 +58,8 @@ impl Plan {
             extra: passes * choice.cost,
         };
         let baseline_peak_bytes = memory.peak_bytes(|_| false);
-        let mem_cap_bytes = cap.bytes(baseline_peak_bytes);
-        let choice = mem_cap_bytes
-            .checked_sub(fixed_bytes)
-            .and_then(|room| front.within(room));
+        let room = Room::new(cap, &memory, fixed_bytes);
+        let choice = room.best(&front);
 
         let blocks: Vec<_> = memory
             .stages
@@ -60,8 +72,9 @@ impl Plan {
         let distinct = blocks.iter().filter(|name| seen.insert(*name));
         let (recompute, keep) = distinct.cloned().partition(is_recomputed);
         let largest = |recomputed: &BTreeSet<String>| {
-            measured_batch
-                .map(|measured| largest_batch(&recorded, measured, recomputed, mem_cap_bytes))
+            let recomputes =
+                |stage: &Stage| stage.name.iter().any(|name| recomputed.contains(name));
+            measured_batch.map(|_| largest_batch(&resizer, seq, room, recomputes))
         };
         let mut plan = Self {
             format_version: FORMAT_VERSION,
@@ -71,15 +84,18 @@ impl Plan {
                 None => Status::Infeasible,
             },
             model: "run",
-            mem_cap_bytes,
+            mem_cap_bytes: room.cap_bytes,
             baseline_peak_bytes,
-            smallest_cap_bytes: point(front.smallest()).peak_bytes,
+            smallest_cap_bytes: room.needed_bytes(front.smallest().variable_bytes),
             peak_bytes: choice.map(|choice| point(choice).peak_bytes),
             extra_us: choice.map(|choice| point(choice).extra),
             curve: front.choices.iter().map(point).collect(),
             run: Some(RunPlan {
                 batch: batch.or(measured_batch),
                 measured_batch,
+                seq: seq.or(measured_seq.map(|seq| seq.round() as u64)),
+                measured_seq: measured_seq.map(|seq| seq.round() as u64),
+                grows_with_tokens: growth != 1.0 && !resizer.has_graph(),
                 largest_batch: largest(&front.smallest().recomputed)
                     .max(largest(&blocks.iter().cloned().collect())),
                 largest_unplanned_batch: largest(&BTreeSet::new()),
@@ -97,8 +113,7 @@ impl Plan {
     }
 }
 
-/// The memory that the run recorded, and whether its blocks were wrapped in `Recompute`. If they
-/// were not, each block is named after its layer's path.
+/// The memory that the run recorded, and whether its blocks were wrapped in `Recompute`.
 fn recorded_memory(run: &StoredRank) -> Result<(Memory, bool), Error> {
     let mut memory = run.memory.clone().ok_or_else(|| {
         invalid!(
@@ -109,12 +124,7 @@ fn recorded_memory(run: &StoredRank) -> Result<(Memory, bool), Error> {
         memory.stages.len() <= MAX_STAGES,
         "the run is over the limit of 10,000 blocks"
     );
-    let is_wrapped = memory.stages.iter().any(|stage| stage.name.is_some());
-    if !is_wrapped {
-        for stage in &mut memory.stages {
-            stage.name = stage.path.clone();
-        }
-    }
+    let is_wrapped = name_blocks(&mut memory);
     Ok((memory, is_wrapped))
 }
 
@@ -128,7 +138,7 @@ fn passes_per_step(run: &StoredRank, memory: &Memory) -> f64 {
     passes.unwrap_or(1.0)
 }
 
-/// The time of a step with `growth` times the batch, without any recomputation that the run did.
+/// The time of a step with `growth` times the tokens, without any recomputation that the run did.
 /// The optimizer takes as long at any batch size.
 fn unplanned_step_us(run: &StoredRank, growth: f64) -> f64 {
     let steps = &run.summary.training;
@@ -136,43 +146,4 @@ fn unplanned_step_us(run: &StoredRank, growth: f64) -> f64 {
     let outermost = steps.layers.iter().filter(|layer| layer.parent.is_none());
     let recompute_ms: f64 = outermost.filter_map(|layer| layer.recompute_ms).sum();
     1e3 * (growth * (steps.breakdown_ms.total() - optimizer_ms - recompute_ms) + optimizer_ms)
-}
-
-/// The memory of the same pass with `growth` times the batch.
-pub(crate) fn scale_memory(memory: &Memory, growth: f64) -> Memory {
-    let mut memory = memory.clone();
-    let scale = |bytes: &mut u64| *bytes = (*bytes as f64 * growth).ceil() as u64;
-    for stage in &mut memory.stages {
-        scale(&mut stage.output_bytes);
-        scale(&mut stage.footprint.saved_bytes);
-        scale(&mut stage.footprint.leftover_bytes);
-        scale(&mut stage.footprint.largest_bytes);
-    }
-    memory
-}
-
-/// The largest batch that fits `cap_bytes` with these blocks recomputed, or 0 if none does.
-fn largest_batch(
-    memory: &Memory,
-    measured_batch: u64,
-    recomputed: &BTreeSet<String>,
-    cap_bytes: u64,
-) -> u64 {
-    let is_recomputed = |stage: &Stage| {
-        stage
-            .name
-            .as_ref()
-            .is_some_and(|name| recomputed.contains(name))
-    };
-    let (mut fitting, mut too_large) = (0, MAX_BATCH + 1);
-    while too_large - fitting > 1 {
-        let batch = u64::midpoint(fitting, too_large);
-        let scaled = scale_memory(memory, batch as f64 / measured_batch as f64);
-        if scaled.peak_bytes(is_recomputed) <= cap_bytes {
-            fitting = batch;
-        } else {
-            too_large = batch;
-        }
-    }
-    fitting
 }

@@ -108,12 +108,11 @@ proptest! {
 
     #[test]
     fn the_front_of_a_runs_blocks_is_that_of_an_exhaustive_search(
-        sizes in prop::collection::vec([0..100_u64, 0..30, 0..4, 0..20, 1..9], 1..8),
+        sizes in prop::collection::vec([0..100_u64, 0..30, 0..80, 0..20, 1..9], 1..8),
     ) {
-        let stage = |(index, &[saved_bytes, leftover_bytes, largest_bytes, output_bytes, _]): (usize, &[u64; 5])| Stage {
+        let stage = |(index, &[saved_bytes, leftover_bytes, working_bytes, output_bytes, _]): (usize, &[u64; 5])| Stage {
             name: Some(index.to_string()),
-            output_bytes,
-            footprint: Footprint { saved_bytes, leftover_bytes, largest_bytes, ..Footprint::default() },
+            footprint: Footprint { saved_bytes, leftover_bytes, working_bytes, output_bytes, ..Footprint::default() },
             ..Stage::default()
         };
         let memory = Memory { stages: sizes.iter().enumerate().map(stage).collect(), ..Memory::default() };
@@ -125,7 +124,7 @@ proptest! {
         }).collect();
         for &(cap, _) in &all {
             let least = all.iter().filter(|&&(peak, _)| peak <= cap).map(|&(_, cost)| cost as f64).reduce(f64::min);
-            prop_assert_eq!(front.within(cap).map(|choice| choice.cost), least);
+            prop_assert_eq!(front.choices.iter().rfind(|choice| choice.variable_bytes <= cap).map(|choice| choice.cost), least);
         }
     }
 }

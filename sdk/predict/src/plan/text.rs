@@ -90,10 +90,19 @@ impl Plan {
 }
 
 fn add_advice(page: &mut Page, run: &RunPlan) {
-    if let Some((batch, measured)) = run.batch.zip(run.measured_batch).filter(|(a, b)| a != b) {
-        page.paragraph(format!(
-            "These figures are predicted for a batch of {batch}, from a run at {measured}."
-        ));
+    let changed = [
+        ("batch", run.batch, run.measured_batch),
+        ("sequence", run.seq, run.measured_seq),
+    ];
+    for (what, new, measured) in changed {
+        if let Some((new, measured)) = new.zip(measured).filter(|(a, b)| a != b) {
+            page.paragraph(format!(
+                "These figures are predicted for a {what} of {new}, from a run at {measured}."
+            ));
+        }
+    }
+    if run.grows_with_tokens {
+        page.paragraph("The run has no graph in which its batch can be found, so all activations are taken to grow with the tokens.");
     }
     if let Some((planned, unplanned)) = run.largest_batch.zip(run.largest_unplanned_batch) {
         page.paragraph(format!("The largest batch that fits the cap is {planned}, or {unplanned} with nothing recomputed."));

@@ -17,6 +17,8 @@ pub struct Work {
     pub tensors: u32,
     /// Their size.
     pub allocated_bytes: f64,
+    /// The part of that which is freed as soon as the next kernel has read it.
+    pub freed_bytes: f64,
 }
 
 impl AddAssign for Work {
@@ -25,6 +27,7 @@ impl AddAssign for Work {
         self.bytes += other.bytes;
         self.tensors = self.tensors.saturating_add(other.tensors);
         self.allocated_bytes += other.allocated_bytes;
+        self.freed_bytes += other.freed_bytes;
     }
 }
 
@@ -38,6 +41,8 @@ pub(super) enum Elementwise {
     Binary,
     /// A comparison, which gives a mask of bytes.
     Compare,
+    /// The same with a tensor of zeros that is made for it.
+    CompareWithZero,
     /// Converts a mask to the float type.
     FromMask,
     /// `where_cond`.
@@ -66,6 +71,7 @@ impl Work {
             bytes: read_bytes + result_bytes,
             tensors: parts,
             allocated_bytes: result_bytes,
+            freed_bytes: 0.0,
         };
     }
 
@@ -79,6 +85,10 @@ impl Work {
                 Elementwise::Affine => self.kernel(bytes, 2.0 * elements, bytes),
                 Elementwise::Binary => self.kernel(2.0 * bytes, elements, bytes),
                 Elementwise::Compare => self.kernel(2.0 * bytes, elements, elements),
+                Elementwise::CompareWithZero => {
+                    self.elementwise(like, &[Elementwise::Fill, Elementwise::Compare]);
+                    self.freed_bytes += bytes;
+                }
                 Elementwise::FromMask => self.kernel(elements, 0.0, bytes),
                 Elementwise::Select => self.kernel(2.0 * bytes + elements, 0.0, bytes),
                 Elementwise::Accumulate => self.kernel(2.0 * bytes, 0.0, bytes),

@@ -1,18 +1,25 @@
 //! candle's graph as plain data, and the [table] of what each of its operators does.
 
+mod backward;
+mod dimensions;
 mod kernels;
 mod operator;
+mod retained;
 mod table;
 #[cfg(test)]
 mod tests;
+mod walk;
 
 use std::borrow::Cow;
 
 use serde::{Deserialize, Serialize};
 
+pub(crate) use self::dimensions::Dimensions;
 pub use self::kernels::Work;
 pub use self::operator::{Convolution, Operator};
+pub use self::retained::Retained;
 pub use self::table::NodeWork;
+pub use self::walk::Backend;
 use crate::LayerId;
 
 /// The graph of one backward pass. A run stores equal graphs once.
@@ -45,6 +52,21 @@ pub struct Node {
     pub storage: u32,
     /// The layer that made it, or that first uses it if it is a variable.
     pub layer: LayerId,
+}
+
+impl Graph {
+    /// A damaged file may name an input that is no node. That and those after it are left out.
+    fn inputs(&self, node: &Node) -> Vec<&Node> {
+        (node.inputs.iter())
+            .map_while(|&index| self.nodes.get(index as usize))
+            .collect()
+    }
+
+    /// The nodes whose backward pass runs, in order, with their indices.
+    fn differentiated(&self) -> impl Iterator<Item = (usize, &Node)> {
+        let indices = self.backward.iter().map(|&index| index as usize);
+        indices.filter_map(|index| Some((index, self.nodes.get(index)?)))
+    }
 }
 
 impl Node {

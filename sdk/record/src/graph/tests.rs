@@ -6,6 +6,7 @@ use proptest::sample::select;
 use proptest::test_runner::{Config, RngSeed};
 
 use super::*;
+use crate::{Memory, MemoryResizer, Pass, Stage};
 
 fn sizes() -> impl Strategy<Value = usize> {
     prop_oneof![4 => 0..5_usize, 1 => Just(usize::MAX)]
@@ -44,6 +45,10 @@ fn operators() -> impl Strategy<Value = Operator> {
             Cat { dim },
             Narrow { dim, start },
             Copy,
+            Add,
+            Constant,
+            Reshape,
+            Transpose,
             Broadcast,
             ToDtype,
             Recompute,
@@ -94,5 +99,28 @@ proptest! {
             sum += pass;
         }
         prop_assert!(sum.flops.is_finite() && sum.bytes.is_finite());
+    }
+
+    #[test]
+    fn any_graph_has_an_account_at_any_size(
+        nodes in vec(nodes(), 0..7),
+        backward in vec(indices(), 0..8),
+        stages in vec(indices(), 0..7),
+        (batch, length) in (0..5_u64, 0..5_u64),
+    ) {
+        let graph = Graph { id: 0, nodes, backward };
+        let pass = Pass { graph, stages, backend: Backend::Cpu(2) };
+        let mut memory = Memory {
+            samples: Some(batch),
+            tokens: Some(batch * length),
+            stages: vec![Stage::default(); 4],
+            ..Memory::default()
+        };
+        pass.measure(&mut memory.stages);
+        let retained_bytes = memory.level(|_| false).retained_bytes;
+        prop_assert!(pass.levels(&memory.stages).len() <= pass.graph.nodes.len() + 8);
+        memory.pass = Some(pass.into());
+        let larger = MemoryResizer::new(&memory).resize(Some(1 << 24), Some(1 << 24));
+        prop_assert!(larger.own_peak_bytes() >= retained_bytes);
     }
 }

@@ -67,6 +67,13 @@ impl Host {
         limits.min()
     }
 
+    /// What all processes together can still take before the kernel kills one, swap included.
+    pub fn available_memory_bytes_here() -> Option<u64> {
+        let memory = RefreshKind::nothing().with_memory(MemoryRefreshKind::everything());
+        let system = System::new_with_specifics(memory);
+        (system.total_memory() > 0).then(|| system.available_memory() + system.free_swap())
+    }
+
     /// How many CPUs the run could keep busy. Older files have only the rounded number.
     pub fn cpu_limit(&self) -> Option<f64> {
         let whole = self.allowed_threads.map(|threads| threads as f64);

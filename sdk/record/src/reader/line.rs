@@ -7,6 +7,7 @@ use serde::{Deserialize, Deserializer};
 
 use crate::Record;
 use crate::compact_step::CompactStep;
+use crate::memory::ReleasedMemory;
 
 /// A line's record, or `None` if a later release added its kind. A derived enum would fail on that.
 pub(super) struct Line(pub(super) Option<Record>);
@@ -29,8 +30,10 @@ enum Kind {
     Forecast,
     Finding,
     Gradients,
+    Account,
     Memory,
     Peak,
+    PhasePeak,
     Limits,
     Inference,
     Dropped,
@@ -72,7 +75,9 @@ impl<'de> Visitor<'de> for LineVisitor {
                 Kind::Forecast => Record::Forecast(map.next_value()?),
                 Kind::Finding => Record::Finding(map.next_value()?),
                 Kind::Gradients => Record::Gradients(map.next_value()?),
-                Kind::Memory => Record::Memory(map.next_value()?),
+                Kind::Account => Record::Memory(map.next_value()?),
+                Kind::Memory => Record::Memory(map.next_value::<ReleasedMemory>()?.into()),
+                Kind::PhasePeak => Record::PhasePeak(map.next_value()?),
                 Kind::Peak => Record::Peak(map.next_value()?),
                 Kind::Inference => Record::Inference(map.next_value()?),
                 Kind::Dropped => Record::Dropped(map.next_value()?),

@@ -4,12 +4,14 @@
 //! page as text nodes.
 
 mod history;
+mod memory;
 
 use candle_meter_analysis::{Page, Summary, headline, text};
 use candle_meter_record::{Finding, ReadError};
 use serde::Serialize;
 
 use self::history::History;
+use self::memory::MemoryThroughStep;
 use crate::main_steps::with_main_steps;
 use crate::{StoredRun, comparison};
 
@@ -30,6 +32,7 @@ const SCRIPT: &str = concat!(
     include_str!("../../assets/table.js"),
     include_str!("../../assets/layers.js"),
     include_str!("../../assets/operators.js"),
+    include_str!("../../assets/memory.js"),
     include_str!("../../assets/report.js"),
 );
 
@@ -47,6 +50,7 @@ struct Run {
     scope: Option<String>,
     findings: Vec<FindingWithHeadline>,
     history: History,
+    memory: Option<MemoryThroughStep>,
     #[serde(rename = "accounts")]
     later_sections: Page,
 }
@@ -127,6 +131,7 @@ impl Run {
             introduction,
             scope,
             history,
+            memory: MemoryThroughStep::of(run.first()),
             later_sections,
         })
     }

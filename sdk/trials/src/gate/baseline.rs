@@ -26,6 +26,9 @@ pub struct Baseline {
     header: Header,
     samples: Option<u64>,
     tokens: Option<u64>,
+    /// Whether its activation bytes are those retained at one time, and not all results.
+    #[serde(default)]
+    has_constants: bool,
     /// A trial's rows from [`UNOWNED`] on, without their parents.
     layers: Vec<Row>,
 }
@@ -46,11 +49,16 @@ impl Baseline {
             format_version: FORMAT_VERSION,
         };
         let mut layers = trial.rows[UNOWNED..].to_vec();
-        layers.iter_mut().for_each(|row| row.parent = None);
+        let differs = |row: &Row| row.activation_bytes != row.result_bytes;
+        let has_constants = trial.has_operators() || layers.iter().any(differs);
+        layers
+            .iter_mut()
+            .for_each(|row| (row.parent, row.result_bytes) = (None, 0));
         Ok(Self {
             header,
             samples,
             tokens,
+            has_constants,
             layers,
         })
     }
@@ -98,7 +106,14 @@ impl Baseline {
         require_graph(trial)?;
         let stored = self.to_trial();
         let is_comparable = stored.infers_like(trial);
-        let [base, head] = [&stored, trial].map(|side| side.keeping_inferred(|_| is_comparable));
+        let [base, mut head] =
+            [&stored, trial].map(|side| side.keeping_inferred(|_| is_comparable));
+        if !self.has_constants {
+            head.to_mut()
+                .rows
+                .iter_mut()
+                .for_each(|row| row.activation_bytes = row.result_bytes);
+        }
         let mut matching = Matching::new(&base.rows, &head.rows, false);
         if !stored.has_operators() {
             let inferred = (trial.rows.iter().zip(marked_rows(&trial.rows)))

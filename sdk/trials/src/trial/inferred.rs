@@ -82,6 +82,7 @@ impl Row {
         add(&mut self.parameters, inner.parameters);
         add(&mut self.nodes, inner.nodes);
         add(&mut self.activation_bytes, inner.activation_bytes);
+        add(&mut self.result_bytes, inner.result_bytes);
         for (sums, more) in [
             (&mut self.nodes_by_operator, &inner.nodes_by_operator),
             (&mut self.bytes_by_operator, &inner.bytes_by_operator),

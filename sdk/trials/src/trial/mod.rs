@@ -234,7 +234,8 @@ impl Reader {
             if let (Some(&index), Some(graph)) = (self.row_indices.get(&call.layer), &call.graph) {
                 let row = &mut self.trial.rows[index];
                 row.nodes = row.nodes.saturating_add(graph.nodes);
-                row.activation_bytes = row.activation_bytes.saturating_add(graph.activation_bytes);
+                row.activation_bytes = row.activation_bytes.saturating_add(graph.retained());
+                row.result_bytes = row.result_bytes.saturating_add(graph.activation_bytes);
             }
         }
         if let Some(all) = &step.operators {

@@ -3,7 +3,9 @@
 use std::collections::{BTreeMap, HashMap, HashSet};
 
 use candle_meter_analysis::quantile;
-use candle_meter_record::{Graph, LayerId, OperatorName, OperatorSums, StepOperators, UNTRACKED};
+use candle_meter_record::{
+    Graph, LayerId, Operator, OperatorName, OperatorSums, StepOperators, UNTRACKED,
+};
 
 use super::row::Row;
 
@@ -104,16 +106,16 @@ pub(super) fn add_counts(
     operators: &StepOperators,
     graphs: &HashMap<u32, Graph>,
 ) {
-    // The nodes of each operator in the stored graphs, and the bytes of those that are no views.
-    let mut stored = HashMap::<_, [f64; 2]>::new();
-    let ids: HashSet<_> = operators.graphs.iter().collect();
-    for graph in ids.into_iter().filter_map(|id| graphs.get(id)) {
-        for &index in &graph.backward {
-            if let Some(node) = graph.nodes.get(index as usize) {
-                let [nodes, bytes] = stored.entry((node.layer, node.op.name())).or_default();
-                *nodes += 1.0;
-                *bytes += f64::from(node.storage == index) * node.bytes();
-            }
+    // The most that each operator of each layer retains in one of the stored graphs.
+    let mut stored = HashMap::<_, u64>::new();
+    for graph in operators.graphs.iter().filter_map(|id| graphs.get(id)) {
+        let mut own = HashMap::<_, f64>::new();
+        for (node, retained) in graph.nodes.iter().zip(graph.retained()) {
+            *own.entry((node.layer, node.op.name())).or_default() += retained.bytes;
+        }
+        for (key, bytes) in own {
+            let most = stored.entry(key).or_default();
+            *most = (bytes as u64).max(*most);
         }
     }
 
@@ -124,11 +126,26 @@ pub(super) fn add_counts(
         };
         let row = &mut rows[index];
         row.nodes_by_operator.insert(name.to_string(), cost.calls);
-        // The equal graphs of a step's micro-batches are stored once.
-        if let Some(&[nodes, bytes]) = stored.get(key).filter(|[_, bytes]| *bytes > 0.0) {
-            let bytes = (bytes * cost.calls as f64 / nodes).round() as u64;
+        if let Some(&bytes) = stored.get(key).filter(|&&bytes| bytes > 0) {
             row.bytes_by_operator.insert(name.to_string(), bytes);
         }
+    }
+    for (layer, &index) in row_indices {
+        let (row, constants) = (
+            &mut rows[index],
+            stored.get(&(*layer, Operator::Constant.name())),
+        );
+        let of_operators = row
+            .bytes_by_operator
+            .values()
+            .copied()
+            .fold(0, u64::saturating_add);
+        // A constant from before the forward pass is in the graph, but is not the row's.
+        let own = constants.map_or(0, |&bytes| {
+            bytes.min(row.activation_bytes.saturating_sub(of_operators))
+        });
+        row.bytes_by_operator
+            .extend((own > 0).then(|| (UNTRACKED.to_owned(), own)));
     }
     for row in rows {
         for (counts, total) in [

@@ -27,7 +27,11 @@ pub(crate) struct Row {
     pub(crate) inferred_in: Option<String>,
     pub(crate) parameters: u64,
     pub(crate) nodes: u64,
+    /// What it retains at one time, with its constants.
     pub(crate) activation_bytes: u64,
+    /// The results of its operators in all passes, which is what a baseline of release 0.1 has.
+    #[serde(skip)]
+    pub(crate) result_bytes: u64,
     /// Empty if it is unknown.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub(crate) nodes_by_operator: BTreeMap<String, u64>,

@@ -1,6 +1,6 @@
 //! Turns the rows that nodes were assigned to into calls, among those that the program marked.
 
-use candle_meter_record::{LayerId, sort};
+use candle_meter_record::{LayerId, Operator, sort};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::assign::{Assignment, Inferred};
@@ -288,17 +288,23 @@ impl<'a> CallBuilder<'a> {
         }
     }
 
-    /// Gives weights from before the step to their first use, and puts all calls in order of entry.
+    /// Gives constants, and weights from before the step, to their first use, and puts all calls in order of entry.
     pub(super) fn finish(mut self, graph: &StepGraph<'_>, slots: &mut NodeSlots) {
         for index in (0..graph.nodes.len()).rev() {
             for &input in graph.inputs(index) {
                 let (weight, user) = (&graph.nodes[input], slots.of_node[index]);
                 // It stays in its marked layer, whose totals must not change.
                 let marked = |call| self.layers.placement.slot(call);
-                let is_early_view = weight.mark.is_none()
-                    && weight.variable.is_some()
-                    && marked(weight.owner) == marked(graph.nodes[index].owner);
-                if weight.variable == Some(input) || (is_early_view && user >= self.marked_slots) {
+                let follows_use = match weight.mark {
+                    None => weight.variable.is_some(),
+                    Some(_) => {
+                        weight.op == Operator::Constant && !slots.frozen_products.contains(&input)
+                    }
+                };
+                let is_in_same_mark = marked(weight.owner) == marked(graph.nodes[index].owner);
+                if weight.variable == Some(input)
+                    || (follows_use && is_in_same_mark && user >= self.marked_slots)
+                {
                     slots.of_node[input] = user;
                 }
             }

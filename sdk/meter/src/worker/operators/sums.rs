@@ -12,7 +12,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use super::combined::CombinedRows;
 use crate::capture::{Activity, Trace};
 use crate::worker::slices::{Content, Slice};
-use crate::worker::step_graph::StepGraph;
+use crate::worker::step_graph::{StepGraph, dims_text};
 
 /// Further shapes, as a run with many sequence lengths has, are summed together.
 const MAX_SHAPES: usize = 500;
@@ -152,10 +152,7 @@ fn cost(activity: Activity, slice: &Slice, graph: &StepGraph<'_>) -> OperatorCos
 
 /// Such as `f32 8x64, 64x16 -> 8x16`, or `f32 8x16` for a function of each element.
 fn describe(graph: &StepGraph<'_>, index: usize) -> String {
-    let dims = |node: usize| match graph.dims(node) {
-        [] => "scalar".to_owned(),
-        dims => (dims.iter().map(usize::to_string).collect::<Vec<_>>()).join("x"),
-    };
+    let dims = |node: usize| dims_text(graph.dims(node));
     let (inputs, mut text) = (
         graph.inputs(index),
         graph.nodes[index].dtype.as_str().to_owned(),

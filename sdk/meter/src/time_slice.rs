@@ -4,7 +4,7 @@
 /// 6.12, one that asks for a shorter slice does not. That needs no privilege, gives the thread no
 /// more time, and is ignored by other versions. See sched_setattr(2).
 #[cfg(target_os = "linux")]
-pub(super) fn shorten_own() {
+pub(crate) fn shorten_own() {
     const SHORTEST_SLICE_NS: u64 = 100_000;
     const THIS_THREAD: libc::c_long = 0;
     const NO_FLAGS: libc::c_long = 0;
@@ -36,4 +36,4 @@ pub(super) fn shorten_own() {
 }
 
 #[cfg(not(target_os = "linux"))]
-pub(super) fn shorten_own() {}
+pub(crate) fn shorten_own() {}

@@ -1,0 +1,47 @@
+//! What capture tells of memory: the account of a pass, and where memory ran out.
+
+use candle_core::{Error, Tensor};
+use candle_meter_record::{OutOfMemory, Shortage};
+
+use super::local;
+use super::mark::Activity;
+use crate::memory::{Blocks, HeldOutside, MemorySnapshot};
+
+/// In the errors of CUDA's driver, and of cuBLAS.
+const OUT_OF_MEMORY: [&str; 2] = ["CUDA_ERROR_OUT_OF_MEMORY", "CUBLAS_STATUS_ALLOC_FAILED"];
+
+/// Gives the step a snapshot of the pass that is about to run, if that is the largest so far.
+pub(crate) fn record_memory(loss: &Tensor, blocks: &Blocks) {
+    local::with_active(|state| {
+        state.frame.step.as_ref()?;
+        let (session, trace) = (&state.session, &mut state.frame.trace);
+        let span = trace.has_detail().then(|| trace.begin(Activity::Meter))??;
+        let allocated_bytes = session.memory.read();
+        if state.memory.is_new_peak(&trace.snapshots, allocated_bytes) {
+            let mapped = session.variables().parameters().unwrap_or_default();
+            let held = HeldOutside {
+                allocated_bytes,
+                mapped_bytes: mapped.iter().map(|parameter| parameter.bytes).sum(),
+                optimizers: local::optimizers().memory(),
+                is_accumulating: trace.passes > 1,
+            };
+            trace.memory = Some(MemorySnapshot::take(loss, blocks, held).into());
+        }
+        trace.end(&span).then_some(())
+    });
+}
+
+/// Notes where the thread is, if the error is the first that says that a GPU's memory is full.
+#[cold]
+pub(crate) fn note_error(error: &Error) {
+    local::with_active(|state| {
+        let (text, noted) = (error.to_string(), &state.frame.trace.out_of_memory);
+        let is_device = |known: &OutOfMemory| known.shortage == Shortage::Device;
+        if !noted.as_deref().is_some_and(is_device)
+            && OUT_OF_MEMORY.iter().any(|code| text.contains(code))
+        {
+            state.note_shortage(Shortage::Device);
+        }
+        Some(())
+    });
+}

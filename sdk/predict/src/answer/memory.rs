@@ -1,0 +1,114 @@
+//! A step's predicted memory: from the account of a run of the model, or else from its sizes.
+
+use candle_meter_record::{self as record, Backend, MemoryResizer, Pass};
+use serde::Serialize;
+
+use super::step::StepEstimate;
+use crate::lower::state_tensors;
+
+/// With no account, a pass is assumed to hold so many temporary tensors of the largest size at once.
+const TRANSIENT_TENSORS: f64 = 4.0;
+
+/// A step's peak memory, and its parts.
+#[derive(Clone, Copy, Debug, Serialize)]
+#[allow(missing_docs, reason = "the manual says what each field is")]
+pub struct Memory {
+    pub parameter_bytes: u64,
+    pub gradient_bytes: u64,
+    pub optimizer_bytes: u64,
+    pub other_bytes: u64,
+    pub activation_bytes: u64,
+    pub transient_bytes: u64,
+    pub peak_bytes: u64,
+    pub available_bytes: Option<u64>,
+    pub fits: Option<bool>,
+}
+
+impl Memory {
+    pub(super) fn new(step: &StepEstimate, available_bytes: Option<f64>) -> Self {
+        let [weights, gradients, optimizer, other, activations, transient] = match &step.account {
+            Some(account) => parts_of(account),
+            None => {
+                let trains = f64::from(step.workload.trains());
+                let weights = step.parameters * step.workload.weight_dtype().bytes();
+                let optimizer = state_tensors(step.workload.optimizer) * weights;
+                let transient = TRANSIENT_TENSORS * step.largest_bytes;
+                [
+                    weights,
+                    trains * weights,
+                    optimizer,
+                    0.0,
+                    trains * step.activation_bytes,
+                    transient,
+                ]
+                .map(|bytes| bytes as u64)
+            }
+        };
+        let parts = [weights, gradients, optimizer, other, activations, transient];
+        let peak_bytes = parts.into_iter().fold(0, u64::saturating_add);
+        Self {
+            parameter_bytes: weights,
+            gradient_bytes: gradients,
+            optimizer_bytes: optimizer,
+            other_bytes: other,
+            activation_bytes: activations,
+            transient_bytes: transient,
+            peak_bytes,
+            available_bytes: available_bytes.map(|bytes| bytes as u64),
+            fits: available_bytes.map(|available| peak_bytes as f64 <= available),
+        }
+    }
+}
+
+fn parts_of(account: &record::Memory) -> [u64; 6] {
+    let weights = account.parameter_bytes.saturating_add(account.frozen_bytes);
+    let other = (account.other_bytes.unwrap_or(0)).saturating_add(account.unexplained_bytes);
+    let [activations, gradients, transient] = account.parts_of_peak();
+    [
+        weights,
+        gradients,
+        account.optimizer_bytes.unwrap_or(0),
+        other,
+        activations,
+        transient,
+    ]
+}
+
+/// How a request differs from a run.
+pub(super) struct Changes {
+    /// The passes of a step share its batch.
+    pub(super) batch_factor: Option<f64>,
+    pub(super) seq: Option<u64>,
+    /// The size of the new type, relative to the old.
+    pub(super) dtype_ratio: f64,
+    /// How many tensors another optimizer keeps for each variable.
+    pub(super) state_tensors: Option<f64>,
+    /// The kernels of the target, if that is not the run's own device.
+    pub(super) backend: Option<Backend>,
+}
+
+/// The account of a run, as it would be with these changes.
+pub(super) fn changed_account(run: &record::Memory, changes: &Changes) -> record::Memory {
+    let mut account = run.clone();
+    if let Some((backend, pass)) = changes.backend.zip(run.pass.as_deref())
+        && (backend == Backend::Gpu) != (pass.backend == Backend::Gpu)
+    {
+        let pass = Pass {
+            backend,
+            ..pass.clone()
+        };
+        pass.measure(&mut account.stages);
+        // What else was on the host's heap does not move to a GPU, or the other way.
+        account.other_bytes = None;
+        account.unexplained_bytes *= u64::from(account.peaks_in_forward);
+        account.pass = Some(pass.into());
+    }
+    let samples = changes.batch_factor.zip(run.samples);
+    let batch = samples.map(|(factor, samples)| (factor * samples as f64).round().max(1.0) as u64);
+    let mut account = MemoryResizer::new(&account).resize(batch, changes.seq);
+    if let Some(tensors) = changes.state_tensors {
+        account.optimizer_bytes = Some((tensors * account.gradient_bytes as f64) as u64);
+    }
+    account.scale_tensors(changes.dtype_ratio);
+    account
+}

@@ -1,0 +1,239 @@
+//! The account of a training step's peak memory, for any choice of recomputed blocks.
+//!
+//! candle keeps the whole graph until the backward pass returns. So the peak is all that the graph
+//! retains, plus the most that the backward pass or the optimizer's update then adds. A [`Pass`]
+//! gives those figures for each stage, from its graph.
+
+mod curve;
+mod measured;
+mod pass;
+mod released;
+mod resize;
+
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+pub use self::curve::{HeldTensor, MemoryCurve, MemoryPoint};
+pub use self::measured::{KillCount, OutOfMemory, Peak, PhasePeak, Shortage};
+pub use self::pass::{NodeLevel, Pass};
+pub(crate) use self::released::ReleasedMemory;
+pub use self::resize::MemoryResizer;
+
+/// The memory of one forward and backward pass.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Memory {
+    /// The model's variables.
+    pub parameter_bytes: u64,
+    /// The weights in the graph that are not variables.
+    pub frozen_bytes: u64,
+    /// The gradients of the variables in the graph.
+    pub gradient_bytes: u64,
+    /// The sum of those from the step's earlier passes.
+    pub accumulated_bytes: u64,
+    /// The optimizers' state, if the meter knows their types and their variables.
+    pub optimizer_bytes: Option<u64>,
+    /// Whatever else was held when the backward pass began, where that can be measured.
+    pub other_bytes: Option<u64>,
+    /// What the optimizer needs while it updates its largest variable.
+    pub update_bytes: u64,
+    /// How far the measured peak of training steps is above all the rest.
+    pub unexplained_bytes: u64,
+    /// Whether that peak was in a forward pass, and so before any gradient.
+    pub peaks_in_forward: bool,
+    /// What a cap must leave free for the meter's own work. It is no part of the peak.
+    pub reserve_bytes: u64,
+    /// The samples in the pass.
+    pub samples: Option<u64>,
+    /// Its tokens.
+    pub tokens: Option<u64>,
+    /// The stages, in the order of the forward pass.
+    pub stages: Vec<Stage>,
+    /// The graph that they come from, unless it is too large to store.
+    pub pass: Option<Arc<Pass>>,
+    /// Whether `pass` is left out because it equals that of the run's previous account.
+    pub repeats_pass: bool,
+    /// The memory through the step.
+    pub curve: Option<Arc<MemoryCurve>>,
+}
+
+/// A block that could be recomputed, or the work between two.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Stage {
+    /// Its name in a memory plan, if it is wrapped in a `Recompute`.
+    pub name: Option<String>,
+    /// The path of its layer, if it is a block.
+    pub path: Option<String>,
+    /// Whether it was recomputed.
+    pub recomputed: bool,
+    /// The random draws that it stores if it is recomputed.
+    pub drawn_bytes: u64,
+    /// The memory of its own graph, whether that was kept or not.
+    #[serde(flatten)]
+    pub footprint: Footprint,
+}
+
+/// The memory that a stage takes if it is not recomputed.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Footprint {
+    /// Its results and its constants.
+    pub saved_bytes: u64,
+    /// The tracked tensors from other stages that it reads.
+    pub input_bytes: u64,
+    /// Its last result, which is retained even if it is recomputed.
+    pub output_bytes: u64,
+    /// What its backward pass leaves behind: the gradients of constants, and what they keep alive.
+    pub leftover_bytes: u64,
+    /// The most that the backward pass holds during it, without the leftovers of later stages and
+    /// without `gradient_bytes`.
+    pub working_bytes: u64,
+    /// The gradients of variables at that time.
+    pub gradient_bytes: u64,
+}
+
+/// The memory of the stages so far, on top of [`Memory::fixed_bytes`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct MemoryLevel {
+    /// What they keep for the backward pass.
+    pub retained_bytes: u64,
+    /// The peak, if no stage followed.
+    pub peak_bytes: u64,
+}
+
+fn sum<const N: usize>(bytes: [u64; N]) -> u64 {
+    bytes.into_iter().fold(0, u64::saturating_add)
+}
+
+impl Memory {
+    /// The memory that does not depend on what is recomputed.
+    pub fn fixed_bytes(&self) -> u64 {
+        sum([self.held_bytes(), self.unexplained_bytes])
+    }
+
+    /// The memory that is held before the pass begins.
+    pub fn held_bytes(&self) -> u64 {
+        let [optimizer, other] =
+            [self.optimizer_bytes, self.other_bytes].map(|bytes| bytes.unwrap_or(0));
+        sum([
+            self.parameter_bytes,
+            self.frozen_bytes,
+            self.accumulated_bytes,
+            optimizer,
+            other,
+        ])
+    }
+
+    /// The level before the first stage. The update runs while the loss still holds its graph, unless
+    /// it comes after several passes.
+    pub fn floor(&self) -> MemoryLevel {
+        let update_bytes = if self.is_accumulating() {
+            0
+        } else {
+            self.update_bytes
+        };
+        MemoryLevel {
+            retained_bytes: 0,
+            peak_bytes: sum([self.gradient_bytes, update_bytes]),
+        }
+    }
+
+    /// The level after all stages, if those for which `recomputes` is true are recomputed.
+    pub fn level(&self, recomputes: impl Fn(&Stage) -> bool) -> MemoryLevel {
+        let add = |level: MemoryLevel, stage| level.then(stage, recomputes(stage));
+        let mut level = self.stages.iter().fold(self.floor(), add);
+        level.peak_bytes = level.peak_bytes.max(self.update_bytes);
+        level
+    }
+
+    /// The activations, the gradients and the temporary tensors at the pass's own peak.
+    pub fn parts_of_peak(&self) -> [u64; 3] {
+        let MemoryLevel {
+            retained_bytes,
+            peak_bytes,
+        } = self.level(|stage| stage.recomputed);
+        if self.is_accumulating() && peak_bytes == self.update_bytes {
+            return [0, self.accumulated_bytes, peak_bytes];
+        }
+        let transient_bytes = peak_bytes.saturating_sub(sum([retained_bytes, self.gradient_bytes]));
+        [
+            retained_bytes,
+            sum([self.gradient_bytes, self.accumulated_bytes]),
+            transient_bytes,
+        ]
+    }
+
+    /// Whether the pass is a step's second or later.
+    pub fn is_accumulating(&self) -> bool {
+        self.accumulated_bytes > 0
+    }
+
+    /// The total peak, if the stages for which `recomputes` is true are recomputed.
+    pub fn peak_bytes(&self, recomputes: impl Fn(&Stage) -> bool) -> u64 {
+        sum([self.fixed_bytes(), self.level(recomputes).peak_bytes])
+    }
+
+    /// The total peak with the blocks that the pass itself recomputed.
+    pub fn own_peak_bytes(&self) -> u64 {
+        self.peak_bytes(|stage| stage.recomputed)
+    }
+
+    /// The total during the optimizer's update, with the blocks that the pass itself recomputed.
+    pub fn bytes_in_update(&self) -> u64 {
+        if self.is_accumulating() {
+            return sum([self.held_bytes(), self.update_bytes]);
+        }
+        let kept = |stage: &Stage| match stage.recomputed {
+            true => stage.retained_bytes(true),
+            false => sum([stage.footprint.saved_bytes, stage.footprint.leftover_bytes]),
+        };
+        let before = sum([self.held_bytes(), self.floor().peak_bytes]);
+        self.stages
+            .iter()
+            .map(kept)
+            .fold(before, u64::saturating_add)
+    }
+
+    /// The tokens in each sample, if they are known.
+    pub fn sequence(&self) -> Option<f64> {
+        let length = self.tokens? as f64 / self.samples? as f64;
+        (length.is_finite() && length > 1.0).then_some(length)
+    }
+}
+
+impl Stage {
+    fn retained_bytes(&self, is_recomputed: bool) -> u64 {
+        match is_recomputed {
+            true => sum([self.footprint.output_bytes, self.drawn_bytes]),
+            false => self.footprint.saved_bytes,
+        }
+    }
+
+    /// The block runs again on copies of its inputs, and its own pass copies its result's gradient.
+    fn rebuilt_bytes(&self) -> u64 {
+        let own = self.footprint;
+        sum([own.saved_bytes, own.input_bytes, own.output_bytes])
+    }
+}
+
+impl MemoryLevel {
+    /// The level after one more stage, whose backward pass runs before those of all earlier stages.
+    pub fn then(self, stage: &Stage, is_recomputed: bool) -> Self {
+        let (own, retained) = (stage.footprint, stage.retained_bytes(is_recomputed));
+        let (leftover, rebuilt) = match is_recomputed {
+            true => (0, stage.rebuilt_bytes()),
+            false => (own.leftover_bytes, 0),
+        };
+        let retained_bytes = sum([self.retained_bytes, retained]);
+        let during_its_backward = sum([
+            retained_bytes,
+            rebuilt,
+            own.working_bytes,
+            own.gradient_bytes,
+        ]);
+        Self {
+            retained_bytes,
+            peak_bytes: sum([self.peak_bytes, retained, leftover]).max(during_its_backward),
+        }
+    }
+}

@@ -1,0 +1,119 @@
+//! Gives the account of the same pass at another batch size or sequence length.
+
+use super::{Footprint, Memory, Pass, Stage};
+use crate::graph::Dimensions;
+
+/// Resizes one account any number of times.
+pub struct MemoryResizer<'a> {
+    memory: &'a Memory,
+    graph: Option<(&'a Pass, Dimensions)>,
+}
+
+impl<'a> MemoryResizer<'a> {
+    /// Looks for the batch and the sequence in the account's graph.
+    pub fn new(memory: &'a Memory) -> Self {
+        let sequence = memory
+            .sequence()
+            .map_or(0, |length| length.round() as usize);
+        let graph = memory
+            .pass
+            .as_deref()
+            .zip(memory.samples)
+            .and_then(|(pass, batch)| {
+                Some((
+                    pass,
+                    Dimensions::find(&pass.graph, batch.max(1) as usize, sequence)?,
+                ))
+            });
+        Self { memory, graph }
+    }
+
+    /// Whether it resizes the graph. If not, all activations are taken to grow with the tokens.
+    pub fn has_graph(&self) -> bool {
+        self.graph.is_some()
+    }
+
+    /// The account at this batch size and sequence length. Either stays as it is if it is `None`, or
+    /// if the pass's own is unknown.
+    pub fn resize(&self, batch: Option<u64>, sequence: Option<u64>) -> Memory {
+        let old = self.memory;
+        let factor = |new: Option<u64>, old: Option<f64>| {
+            Some(new? as f64 / old?).filter(|factor| factor.is_finite())
+        };
+        let factors = [
+            factor(batch, old.samples.map(|samples| samples as f64)),
+            factor(sequence, old.sequence()),
+        ];
+        let factors = factors.map(|factor| factor.unwrap_or(1.0));
+        let (mut new, growth) = (old.clone(), factors[0] * factors[1]);
+        if factors == [1.0; 2] {
+            return new;
+        }
+        new.samples = old.samples.map(|samples| scale(samples, factors[0]));
+        new.tokens = old.tokens.map(|tokens| scale(tokens, growth));
+        (new.pass, new.curve) = (None, None);
+        for stage in &mut new.stages {
+            stage.footprint.scale_activations(growth);
+        }
+        if let Some((pass, dimensions)) = &self.graph {
+            let resized = Pass {
+                graph: dimensions.resize(&pass.graph, factors),
+                stages: pass.stages.clone(),
+                backend: pass.backend,
+            };
+            resized.measure(&mut new.stages);
+        }
+        for (stage, before) in new.stages.iter_mut().zip(&old.stages) {
+            // The masks of attention grow faster than the tokens, and are its block's largest draws.
+            let saved_growth =
+                stage.footprint.saved_bytes as f64 / before.footprint.saved_bytes.max(1) as f64;
+            stage.drawn_bytes = scale(before.drawn_bytes, saved_growth);
+        }
+        new.unexplained_bytes = match old.peaks_in_forward && old.unexplained_bytes > 0 {
+            true => {
+                let in_forward = scale(old.own_peak_bytes() - old.held_bytes(), growth);
+                in_forward.saturating_sub(new.level(|stage| stage.recomputed).peak_bytes)
+            }
+            false => scale(old.unexplained_bytes, growth),
+        };
+        new
+    }
+}
+
+impl Memory {
+    /// Multiplies the size of every tensor, as another type does.
+    pub fn scale_tensors(&mut self, factor: f64) {
+        let model = [
+            &mut self.parameter_bytes,
+            &mut self.frozen_bytes,
+            &mut self.gradient_bytes,
+            &mut self.accumulated_bytes,
+            &mut self.update_bytes,
+        ];
+        for bytes in model.into_iter().chain(&mut self.optimizer_bytes) {
+            *bytes = scale(*bytes, factor);
+        }
+        for Stage { footprint, .. } in &mut self.stages {
+            footprint.scale_activations(factor);
+            footprint.gradient_bytes = scale(footprint.gradient_bytes, factor);
+        }
+    }
+}
+
+impl Footprint {
+    fn scale_activations(&mut self, factor: f64) {
+        for bytes in [
+            &mut self.saved_bytes,
+            &mut self.input_bytes,
+            &mut self.output_bytes,
+            &mut self.leftover_bytes,
+            &mut self.working_bytes,
+        ] {
+            *bytes = scale(*bytes, factor);
+        }
+    }
+}
+
+fn scale(bytes: u64, factor: f64) -> u64 {
+    (bytes as f64 * factor).ceil() as u64
+}

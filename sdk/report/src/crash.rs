@@ -1,0 +1,40 @@
+//! Reads the note that a process leaves beside its run file when it may die for lack of memory, and
+//! decides whether it did.
+
+use std::path::Path;
+use std::time::Duration;
+
+use candle_meter_record::{KillCount, OutOfMemory, Shortage};
+
+/// A process that lives renews its note several times in this time.
+const SILENCE: Duration = Duration::from_secs(5);
+/// Without the kernel's count, only a process that needed this share of its limit is taken to have
+/// been killed for it.
+const AT_LIMIT: f64 = 0.9;
+
+/// Also returns whether the kernel is known to have killed a process since the note.
+pub(crate) fn read(run_file: &Path) -> Option<(OutOfMemory, bool)> {
+    let path = OutOfMemory::file_beside(run_file);
+    let note = OutOfMemory::read(&path)?;
+    let Shortage::NearLimit {
+        resident_bytes,
+        limit_bytes,
+        kills,
+    } = &note.shortage
+    else {
+        return Some((note, false));
+    };
+    match kills
+        .as_ref()
+        .zip(KillCount::now())
+        .filter(|(then, now)| then.boot == now.boot)
+    {
+        Some((then, now)) => (now.count > then.count).then_some((note, true)),
+        None => {
+            let needed_bytes = note.allocated_bytes.unwrap_or(0).max(*resident_bytes);
+            let age = path.metadata().ok()?.modified().ok()?.elapsed().ok()?;
+            (age > SILENCE && needed_bytes as f64 >= AT_LIMIT * *limit_bytes as f64)
+                .then_some((note, false))
+        }
+    }
+}
