@@ -138,9 +138,13 @@ fn caps(arguments: &str, runs: &Path) -> Result<()> {
         plain.peak_bytes / 1048576.0,
         100.0 * (predicted / plain.peak_bytes - 1.0)
     );
-    for percent in [80.0, 60.0, 40.0] {
+    for percent in [80.0, 60.0, 40.0, 25.0] {
         let cap = (plain.peak_bytes * percent / 100.0) as u64;
         let capped = train(arguments, &cap.to_string(), STEPS, runs)?;
+        if capped.summary.finding("over-cap").is_some() {
+            println!("  At {percent}%: skipped, as no plan exists");
+            continue;
+        }
         let memory = capped.summary.memory.context("no account")?;
         ensure!(capped.gradients == plain.gradients, "the gradients differ");
         judge(

@@ -110,8 +110,9 @@ fn totals_include_children_and_self_figures_do_not() {
         assert_eq!(inner.parent.as_deref(), Some("outer"));
         assert_eq!((outer.parameters, inner.parameters), (Some(20), Some(20)));
         // A transposed weight, a product, a broadcast bias and a sum: two are views of parameters.
-        assert_eq!((inner.nodes, inner.activation_bytes), (Some(4), Some(64)));
-        assert_eq!((outer.nodes, outer.activation_bytes), (Some(5), Some(96)));
+        // The layer also makes its input.
+        assert_eq!((inner.nodes, inner.activation_bytes), (Some(4), Some(96)));
+        assert_eq!((outer.nodes, outer.activation_bytes), (Some(5), Some(128)));
     });
 }
 

@@ -54,7 +54,7 @@ fn accumulation_sums_the_calls_of_a_step() -> Result<()> {
             let dense = row(&summary, "layers.0");
             assert_eq!(
                 (dense.parameters, dense.activation_bytes),
-                (Some(16), Some(3 * 64))
+                (Some(16), Some(if one_backward { 3 * 64 } else { 64 }))
             );
             let steps = &summary.training;
             assert_eq!(

@@ -44,13 +44,15 @@ fn the_described_bert_has_the_graph_of_the_real_one_and_both_predict_alike() {
         pass: Pass::Step,
         optimizer: Optimizer::AdamW,
     };
+    let calls = bench.stored_steps().remove(0).calls;
+    let graphs = calls.iter().filter_map(|call| call.graph.as_ref());
     let counts = count(&description("tiny").unwrap(), &workload).unwrap();
     assert_eq!(
         [counts.parameters, counts.nodes, counts.activation_bytes],
         [
             real(|row| row.parameters),
             real(|row| row.nodes),
-            real(|row| row.activation_bytes)
+            graphs.map(|graph| graph.activation_bytes as f64).sum()
         ]
     );
 

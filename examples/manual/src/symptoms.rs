@@ -1,8 +1,8 @@
 //! `docs/symptoms/`
 
-use candle_core::{Device, Module, Result, Tensor};
+use candle_core::{DType, Device, Module, Result, Tensor};
 use candle_meter::{Meter, Metered};
-use candle_nn::{AdamW, Linear, Optimizer};
+use candle_nn::{AdamW, Linear, Optimizer, VarBuilder, VarMap};
 
 use crate::stubs::Model;
 
@@ -39,6 +39,13 @@ fn keep_no_graph(loss: Tensor, mut total_loss: f32, new_state: Tensor) -> Result
     total_loss += loss.to_scalar::<f32>()?; // a number, not a sum of tensors
     let state = new_state.detach(); // the same values, without the graph
     Ok(total_loss)
+}
+
+#[rustfmt::skip]
+fn weights_for_evaluation(varmap: &VarMap, device: Device) {
+    let variables = varmap.data().lock().unwrap().clone();
+    let detached = variables.into_iter().map(|(name, var)| (name, var.as_detached_tensor()));
+    let vb = VarBuilder::from_tensors(detached.collect(), DType::F32, &device);
 }
 
 struct TrainableLayerNorm {

@@ -39,14 +39,10 @@ pub(super) fn timed_backward(loss: &Tensor) -> Result<GradStore> {
     Ok(gradients)
 }
 
-/// Like [`capture::begin_backward`]. It also notes the pass's memory, now, as the pass may fail.
+/// [`capture::begin_backward`], with the thread's `Recompute` blocks.
 pub(super) fn begin_pass(loss: &Tensor, end: Option<&Tensor>) -> (BackwardGuard, Option<Tensor>) {
     gauge::sample_metal(loss.device());
-    let (pass, probed) = capture::begin_backward(loss, end);
-    if probed.is_some() && !pass.is_nested {
-        recompute::with_blocks(|blocks| capture::record_memory(loss, blocks));
-    }
-    (pass, probed)
+    recompute::with_blocks(|blocks| capture::begin_backward(loss, end, blocks))
 }
 
 /// Drops the probes of a finished pass, and records what it showed about gradients.

@@ -12,11 +12,12 @@ use super::coverage::GradientCoverage;
 use super::local::{self, IS_IN_BACKWARD, SpanGuard};
 use super::mark::Activity;
 use super::phase::PhaseFrame;
-use super::probe;
 use super::thread_state::ThreadState;
 use super::trace::{OpenSpan, Trace};
+use super::{memory, probe};
 use crate::device::device_label;
 use crate::graph::{CallId, GradientSource, GraphSnapshot};
+use crate::memory::Blocks;
 use crate::warning::Warning;
 
 /// Backward time that belongs to no layer.
@@ -47,9 +48,11 @@ impl Drop for BackwardGuard {
 pub(crate) fn begin_backward(
     loss: &Tensor,
     end: Option<&Tensor>,
+    blocks: &Blocks,
 ) -> (BackwardGuard, Option<Tensor>) {
     let _outer_spans = local::begin_in_outer_steps(begin_in_outer_step);
-    let (span, probed) = local::with_active(|state| begin_in_active(state, loss, end)).unzip();
+    let (span, probed) =
+        local::with_active(|state| begin_in_active(state, loss, end, blocks)).unzip();
     let guard = BackwardGuard {
         _span: span.map(SpanGuard::new),
         _outer_spans,
@@ -62,6 +65,7 @@ fn begin_in_active(
     state: &mut ThreadState,
     loss: &Tensor,
     end: Option<&Tensor>,
+    blocks: &Blocks,
 ) -> Option<(OpenSpan, Option<Tensor>)> {
     try_begin_pass(state)?;
     let (session, trace) = (&state.session, &mut state.frame.trace);
@@ -74,6 +78,9 @@ fn begin_in_active(
     let (span, probed) = if trace.has_detail() {
         let span = trace.begin(Activity::Meter)?;
         let probed = attach_node_probes(state, loss, end);
+        if probed.is_some() {
+            memory::take_snapshot(state, loss, blocks);
+        }
         state.trace_mut().switch(UNOWNED_BACKWARD);
         (span, probed)
     } else {

@@ -4,31 +4,29 @@ use candle_core::{Error, Tensor};
 use candle_meter_record::{OutOfMemory, Shortage};
 
 use super::local;
-use super::mark::Activity;
+use super::thread_state::ThreadState;
 use crate::memory::{Blocks, HeldOutside, MemorySnapshot};
 
 /// In the errors of CUDA's driver, and of cuBLAS.
 const OUT_OF_MEMORY: [&str; 2] = ["CUDA_ERROR_OUT_OF_MEMORY", "CUBLAS_STATUS_ALLOC_FAILED"];
 
-/// Gives the step a snapshot of the pass that is about to run, if that is the largest so far.
-pub(crate) fn record_memory(loss: &Tensor, blocks: &Blocks) {
-    local::with_active(|state| {
-        state.frame.step.as_ref()?;
-        let (session, trace) = (&state.session, &mut state.frame.trace);
-        let span = trace.has_detail().then(|| trace.begin(Activity::Meter))??;
-        let allocated_bytes = session.memory.read();
-        if state.memory.is_new_peak(&trace.snapshots, allocated_bytes) {
-            let mapped = session.variables().parameters().unwrap_or_default();
-            let held = HeldOutside {
-                allocated_bytes,
-                mapped_bytes: mapped.iter().map(|parameter| parameter.bytes).sum(),
-                optimizers: local::optimizers().memory(),
-                is_accumulating: trace.passes > 1,
-            };
-            trace.memory = Some(MemorySnapshot::take(loss, blocks, held).into());
-        }
-        trace.end(&span).then_some(())
-    });
+/// Gives the step a snapshot of the pass that is about to run, if that is the largest so far. It is
+/// taken now because the pass may fail.
+pub(super) fn take_snapshot(state: &mut ThreadState, loss: &Tensor, blocks: &Blocks) -> Option<()> {
+    state.frame.step.as_ref()?;
+    let (session, trace) = (&state.session, &mut state.frame.trace);
+    let allocated_bytes = session.memory.read();
+    if state.memory.is_new_peak(&trace.snapshots, allocated_bytes) {
+        let mapped = session.variables().parameters().unwrap_or_default();
+        let held = HeldOutside {
+            allocated_bytes,
+            mapped_bytes: mapped.iter().map(|parameter| parameter.bytes).sum(),
+            optimizers: local::optimizers().memory(),
+            is_accumulating: trace.passes > 1,
+        };
+        trace.memory = Some(MemorySnapshot::take(loss, blocks, held).into());
+    }
+    Some(())
 }
 
 /// Notes where the thread is, if the error is the first that says that a GPU's memory is full.

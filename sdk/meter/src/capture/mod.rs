@@ -54,7 +54,7 @@ pub(crate) use local::{
     with_state,
 };
 pub(crate) use mark::{Activity, Mark, Position};
-pub(crate) use memory::{note_error, record_memory};
+pub(crate) use memory::note_error;
 pub(crate) use optimizers::OptimizerParams;
 pub(crate) use queue::{TraceReceiver, TraceSender, trace_queue};
 pub(crate) use replay::{

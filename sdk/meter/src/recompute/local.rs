@@ -79,8 +79,9 @@ fn push_bounded<T>(all: &mut Vec<T>, entry: T) {
 }
 
 /// Acts on the blocks that the thread has called since its last metered backward pass.
-pub(crate) fn with_blocks(action: impl FnOnce(&Blocks)) {
-    let _ = STATE.try_with(|state| action(&state.blocks.borrow()));
+pub(crate) fn with_blocks<T>(action: impl Fn(&Blocks) -> T) -> T {
+    let outcome = STATE.try_with(|state| action(&state.blocks.borrow()));
+    outcome.unwrap_or_else(|_| action(&Blocks::default()))
 }
 
 /// Learns what it can from a finished backward pass.

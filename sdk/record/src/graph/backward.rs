@@ -6,7 +6,7 @@
 use super::kernels::Elementwise::{
     self, Affine, Binary, Compare, CompareWithZero, Fill, FromMask, Select, Unary,
 };
-use super::table::product_flops;
+use super::kernels::product_flops;
 use super::{Convolution, Graph, Node, Operator, Work};
 
 /// What the backward pass of a node computes for one of its inputs.

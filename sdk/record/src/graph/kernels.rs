@@ -2,7 +2,7 @@
 
 use std::ops::AddAssign;
 
-use super::Node;
+use super::{Node, Operator};
 
 /// What some kernels compute, move and allocate. The figures are floats, as their sums over a long
 /// run overflow a `u64`.
@@ -94,5 +94,21 @@ impl Work {
                 Elementwise::Accumulate => self.kernel(2.0 * bytes, 0.0, bytes),
             }
         }
+    }
+}
+
+/// The FLOPs of a product's or a convolution's forward pass.
+pub(super) fn product_flops(node: &Node, inputs: &[&Node]) -> f64 {
+    let &[input, weight] = inputs else {
+        return 0.0;
+    };
+    let per_element = weight.elements() / weight.dim(0).max(1.0);
+    match node.op {
+        Operator::Matmul => 2.0 * node.elements() * input.dim(input.dims.len().wrapping_sub(1)),
+        // Each element of the input is spread over the result.
+        Operator::ConvTranspose1d(_) | Operator::ConvTranspose2d(_) => {
+            2.0 * input.elements() * per_element
+        }
+        _ => 2.0 * node.elements() * per_element,
     }
 }

@@ -3,6 +3,7 @@
 
 use super::backward::gradient_terms;
 use super::kernels::Elementwise::{Accumulate, Fill};
+use super::kernels::product_flops;
 use super::{Graph, Node, Operator, Work};
 
 /// The work of one node in each pass. It is zero for a custom operation, whose work is unknown.
@@ -123,20 +124,4 @@ fn forward(node: &Node, inputs: &[&Node]) -> Work {
     };
     work.kernel(read_bytes, flops, node.bytes());
     work
-}
-
-/// The FLOPs of a product's or a convolution's forward pass.
-pub(super) fn product_flops(node: &Node, inputs: &[&Node]) -> f64 {
-    let &[input, weight] = inputs else {
-        return 0.0;
-    };
-    let per_element = weight.elements() / weight.dim(0).max(1.0);
-    match node.op {
-        Operator::Matmul => 2.0 * node.elements() * input.dim(input.dims.len().wrapping_sub(1)),
-        // Each element of the input is spread over the result.
-        Operator::ConvTranspose1d(_) | Operator::ConvTranspose2d(_) => {
-            2.0 * input.elements() * per_element
-        }
-        _ => 2.0 * node.elements() * per_element,
-    }
 }

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{Footprint, Stage};
+use super::stage::{Footprint, Stage, sum};
 use crate::{Backend, Graph, Operator};
 
 /// The graph of a pass as it would be with no block recomputed.
@@ -104,7 +104,7 @@ impl Pass {
                 levels.push(NodeLevel {
                     node: level.node,
                     is_backward: true,
-                    bytes: super::sum([retained, rebuilt, working]),
+                    bytes: sum([retained, rebuilt, working]),
                 });
             }
         }
@@ -126,8 +126,8 @@ impl Pass {
     }
 }
 
-fn add(sum: &mut u64, bytes: f64) {
-    *sum = sum.saturating_add(bytes as u64);
+fn add(total: &mut u64, bytes: f64) {
+    *total = total.saturating_add(bytes as u64);
 }
 
 /// For each of the `sizes`, the sum of those after it.

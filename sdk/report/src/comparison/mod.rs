@@ -1,6 +1,7 @@
 //! Compares two runs side by side: their totals, each layer's own time, and their operators.
 
 mod operators;
+mod table;
 
 use std::collections::HashMap;
 
@@ -143,25 +144,12 @@ pub(crate) fn totals(page: &mut Page, runs: [&Summary; 2]) {
     );
 }
 
-/// A table of both runs' times, and of the change in each pass and in one `other` figure.
-fn time_table(title: &str, other: &'static str) -> Table {
-    let columns = [
-        ("A", 8),
-        ("B", 8),
-        ("change", 9),
-        ("forward", 8),
-        ("backward", 8),
-        (other, 8),
-    ];
-    Table::new(Column::names(title, 44), columns)
-}
-
 fn layers(page: &mut Page, runs: [&Summary; 2]) {
     let pairs = pairs(runs);
     if pairs.is_empty() {
         return;
     }
-    let mut table = time_table("Layers, own ms per step", "retained");
+    let mut table = table::time_table("Layers, own ms per step", "retained");
     for pair in pairs.iter().take(MAX_ROWS) {
         let [a, b] = pair.map(|layer| cell::millis(layer.map(|layer| layer.self_ms)));
         let row = table.row([path(pair).to_owned(), a, b]);

@@ -69,7 +69,7 @@ pub(super) fn write(page: &mut Page, runs: [&Summary; 2]) {
     let Some(changes) = changes(runs) else {
         return;
     };
-    let mut table = super::time_table("Operators, ms per step", "calls");
+    let mut table = super::table::time_table("Operators, ms per step", "calls");
     for OperatorChange { op, sides, .. } in changes.iter().take(MAX_ROWS) {
         let [a, b] = sides.map(|side| cell::millis(side.map(OperatorSummary::total_ms)));
         let row = table.row([(*op).to_owned(), a, b]);

@@ -27,7 +27,7 @@ pub struct Baseline {
     samples: Option<u64>,
     tokens: Option<u64>,
     /// Whether its activation bytes are those retained at one time, and not all results.
-    #[serde(default)]
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     has_constants: bool,
     /// A trial's rows from [`UNOWNED`] on, without their parents.
     layers: Vec<Row>,

@@ -26,6 +26,9 @@ pub(crate) fn run(table: &mut Table, rehearse: bool) {
         ("gradients", |table, _, _| gradients_are_unchanged(table)),
         ("layer times", layers_match_a_stopwatch),
         ("memory", accounting_matches_the_pool),
+        ("account", |table, device, _| {
+            crate::memory::peaks_are_the_pools(table, device)
+        }),
         ("caps", |table, _, sizes| {
             caps_are_kept(table, &sizes.bert, sizes.caps)
         }),

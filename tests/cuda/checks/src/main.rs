@@ -4,6 +4,7 @@ mod caps;
 mod driver;
 mod gpu;
 mod limits;
+mod memory;
 mod operator_times;
 mod operators;
 mod pool;
@@ -56,6 +57,8 @@ fn main() -> ExitCode {
                 "custom times",
                 operator_times::of_custom_operations_are_not_guessed,
             );
+            table.check("account", memory::peaks_are_the_pools);
+            table.check("out of memory", memory::running_out_names_the_layer);
             limits::run(&mut table);
             simulated::run(&mut table);
         }

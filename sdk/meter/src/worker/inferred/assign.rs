@@ -71,7 +71,7 @@ impl<'a> Assignment<'a> {
                 assignment.frozen_products.insert(position, constant);
             }
         }
-        for repeat in repeats::find(&assignment) {
+        for repeat in repeats::find(assignment.pass, scope, &assignment.modules) {
             assignment.repeats.insert(repeat.start, repeat.module);
             assignment.extend_cell(&repeat);
         }
@@ -88,26 +88,15 @@ impl<'a> Assignment<'a> {
         assignment
     }
 
-    /// The tensor ids of the variables that a node combines with data or with each other. Adding a
-    /// penalty to a loss does not count.
-    pub(super) fn variables(&self, position: usize) -> impl Iterator<Item = usize> + use<'a> {
-        let (graph, index) = (self.pass.graph, self.pass.nodes[position]);
-        let is_use = graph.nodes[index].variable.is_none()
-            && !graph.dims(index).is_empty()
-            && *self.pass.op(position) != Operator::Recompute;
-        let weights = graph.inputs(index).iter().filter(move |_| is_use);
-        weights.filter_map(move |&input| Some(graph.nodes[graph.nodes[input].variable?].tensor_id))
-    }
-
     fn assign_uses(&mut self, parameters: &Parameters) {
         let scope = self.scope;
         let is_own = |&variable: &usize| parameters.user(variable) == Some(scope.layer);
         let (mut tables, mut tied) = (FxHashSet::default(), Vec::new());
         for position in 0..self.pass.nodes.len() {
-            let own = self.variables(position).filter(is_own);
+            let own = self.pass.variables(position).filter(is_own);
             let modules = own.filter_map(|variable| scope.of_variable(variable));
             self.modules[position] = modules.reduce(|a, b| scope.common(a, b));
-            let mut variables = self.variables(position);
+            let mut variables = self.pass.variables(position);
             match self.pass.op(position) {
                 Operator::IndexSelect { .. } => tables.extend(variables),
                 Operator::Matmul if variables.any(|id| tables.contains(&id) || !is_own(&id)) => {
@@ -146,7 +135,7 @@ impl<'a> Assignment<'a> {
     /// Adds the nodes that candle-nn's layers have before their first weight or after their last.
     fn extend_layer(&mut self, position: usize) {
         let (Some(module), Some(variable)) =
-            (self.modules[position], self.variables(position).next())
+            (self.modules[position], self.pass.variables(position).next())
         else {
             return;
         };

@@ -171,7 +171,7 @@ impl<'a> CallBuilder<'a> {
                 }
                 Some(Inferred::Module(module)) => {
                     let holder = self.layer(innermost(&open));
-                    let own = assignment.variables(position);
+                    let own = assignment.pass.variables(position);
                     for variable in
                         own.filter(|&variable| scope.of_variable(variable) == Some(module))
                     {

@@ -21,6 +21,17 @@ impl<'a> Pass<'a> {
         self.graph.inputs(self.nodes[position])
     }
 
+    /// The tensor ids of the variables that a node combines with data or with each other. Adding a
+    /// penalty to a loss does not count.
+    pub(super) fn variables(&self, position: usize) -> impl Iterator<Item = usize> + use<'a> {
+        let (graph, index) = (self.graph, self.nodes[position]);
+        let is_use = graph.nodes[index].variable.is_none()
+            && !graph.dims(index).is_empty()
+            && *self.op(position) != Operator::Recompute;
+        let weights = graph.inputs(index).iter().filter(move |_| is_use);
+        weights.filter_map(move |&input| Some(graph.nodes[graph.nodes[input].variable?].tensor_id))
+    }
+
     /// Whether the next node has this one as its only input.
     pub(super) fn follows(&self, position: usize) -> bool {
         position + 1 < self.nodes.len() && self.inputs(position + 1) == [self.nodes[position]]

@@ -4,7 +4,8 @@
 use candle_meter_record::Operator;
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::assign::Assignment;
+use super::modules::Scope;
+use super::pass::Pass;
 
 /// A call that directly follows another of the same module. All are positions in the pass.
 pub(super) struct Repeat {
@@ -22,24 +23,36 @@ struct Use {
     module: usize,
 }
 
-pub(super) fn find(assignment: &Assignment<'_>) -> Vec<Repeat> {
+/// A pass, with the module of each node that is sure to be in one.
+struct Assigned<'a> {
+    pass: Pass<'a>,
+    scope: Scope<'a>,
+    modules: &'a [Option<usize>],
+}
+
+pub(super) fn find(pass: Pass<'_>, scope: Scope<'_>, modules: &[Option<usize>]) -> Vec<Repeat> {
+    let assigned = &Assigned {
+        pass,
+        scope,
+        modules,
+    };
     let used = |(position, module): (usize, &Option<usize>)| {
-        let variable = assignment.variables(position).next()?;
-        (!uses_later_slice(assignment, position)).then_some(Use {
+        let variable = pass.variables(position).next()?;
+        (!uses_later_slice(pass, position)).then_some(Use {
             position,
             variable,
             module: (*module)?,
         })
     };
-    let modules = assignment.modules.iter().enumerate();
+    let modules = assigned.modules.iter().enumerate();
     let (uses, mut repeats): (Vec<_>, _) = (modules.filter_map(used).collect(), Vec::new());
-    find_among(assignment, &uses, &mut repeats);
+    find_among(assigned, &uses, &mut repeats);
     repeats
 }
 
 /// Finds the repeats of the innermost module that has all the `uses`, and then of those inside it.
-fn find_among(assignment: &Assignment<'_>, uses: &[Use], repeats: &mut Vec<Repeat>) {
-    let common = |a, b| assignment.scope.common(a, b);
+fn find_among(assigned: &Assigned<'_>, uses: &[Use], repeats: &mut Vec<Repeat>) {
+    let common = |a, b| assigned.scope.common(a, b);
     let modules = uses.iter().map(|used| used.module);
     let Some(module) = modules.reduce(common).filter(|_| uses.len() > 1) else {
         return;
@@ -48,17 +61,17 @@ fn find_among(assignment: &Assignment<'_>, uses: &[Use], repeats: &mut Vec<Repea
     for call in calls(uses) {
         let last_use = call[call.len() - 1].position;
         if let Some(previous_use) = previous_use.replace(last_use)
-            && module != assignment.scope.base
+            && module != assigned.scope.base
         {
             repeats.push(Repeat {
                 module,
                 previous_use,
-                start: first_node(assignment, previous_use, &call[0]),
+                start: first_node(assigned, previous_use, &call[0]),
                 last_use,
             });
         }
         for inner in call.chunk_by(|a, b| common(a.module, b.module) != module) {
-            find_among(assignment, inner, repeats);
+            find_among(assigned, inner, repeats);
         }
     }
 }
@@ -81,8 +94,8 @@ fn calls(uses: &[Use]) -> Vec<&[Use]> {
 }
 
 /// The first node of the layer that has the `first` use, after the last of the layer before.
-fn first_node(assignment: &Assignment<'_>, previous_use: usize, first: &Use) -> usize {
-    let (modules, pass) = (&assignment.modules, assignment.pass);
+fn first_node(assigned: &Assigned<'_>, previous_use: usize, first: &Use) -> usize {
+    let (modules, pass) = (&assigned.modules, assigned.pass);
     let ends_previous = |&position: &usize| {
         modules[position] == modules[previous_use]
             && pass.graph.nodes[pass.nodes[position]].variable.is_none()
@@ -92,9 +105,9 @@ fn first_node(assignment: &Assignment<'_>, previous_use: usize, first: &Use) -> 
 }
 
 /// A grouped convolution uses its weight one slice at a time, all in one call.
-fn uses_later_slice(assignment: &Assignment<'_>, position: usize) -> bool {
-    let graph = assignment.pass.graph;
-    let weights = assignment.pass.inputs(position).iter();
+fn uses_later_slice(pass: Pass<'_>, position: usize) -> bool {
+    let graph = pass.graph;
+    let weights = pass.inputs(position).iter();
     weights
         .filter(|&&input| graph.nodes[input].variable.is_some())
         .flat_map(|&weight| graph.with_sole_inputs(weight))
