@@ -19,7 +19,7 @@ use crate::table::Table;
 type Check = fn(&mut Table, &Device, &Sizes) -> Result<()>;
 
 pub(crate) fn run(table: &mut Table, rehearse: bool) {
-    let checks: [(_, Check); 7] = [
+    let checks: [(_, Check); 8] = [
         ("operators", |table, device, sizes| {
             operators::sweep(table, device, sizes.operators)
         }),

@@ -142,15 +142,16 @@ pub(crate) fn of_custom_operations_are_not_guessed(
         backward(&layer("alone", || sum.apply_op1(Planted("c")))?)?;
     }
     let steps = meter.finish()?.training;
-    let [forward_ms, backward_ms] = PLANTED_MS.map(|ms| ms as f64);
+    let busy = |x: &Tensor| busy_ms(|| x.apply_op1(Planted("alone")));
+    let forward_ms = |name| steps.operator(name).map(|row| row.forward_ms);
     let pairs = [
-        (
-            steps.operator("a+b").map(|row| row.forward_ms),
-            2.0 * forward_ms,
-        ),
-        (steps.operator("a").map(|row| row.total_ms()), backward_ms),
-        (steps.operator("c").map(|row| row.forward_ms), forward_ms),
+        (forward_ms("a+b"), busy(&small)? + busy(&large)?),
+        (forward_ms("c"), busy(&small.sum_all()?)?),
     ];
+    table.expect(
+        forward_ms("a") == Some(0.0),
+        "one of several has no forward time of its own",
+    );
     table.expect_close("custom operations in one layer", 2.0, &pairs);
     Ok(())
 }
