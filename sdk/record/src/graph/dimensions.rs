@@ -302,8 +302,11 @@ impl<'a> Solver<'a> {
                 if size <= 1 || self.get(id).is_some() {
                     continue;
                 }
-                let lacks_batch =
-                    batch > 1 && self.powers_of(index).iter().all(|powers| powers[0] == 0);
+                let known = self.powers_of(index);
+                let lacks = |at: usize| known.iter().all(|powers| powers[at] == 0);
+                let lacks_batch = batch > 1 && lacks(0);
+                // Only a mask has a second sequence that no operator explains.
+                let may_be_sequence = lacks(1) || node.op == Operator::Constant;
                 // The program may have split its batch, or made several views of each sample.
                 let is_like_batch = dim == 0
                     && node.op == Operator::Constant
@@ -311,7 +314,7 @@ impl<'a> Solver<'a> {
                     && (size.is_multiple_of(batch) || batch.is_multiple_of(size));
                 let powers = match size {
                     _ if lacks_batch && size == batch => BATCH,
-                    _ if is_sequence(size) => SEQUENCE,
+                    _ if may_be_sequence && is_sequence(size) => SEQUENCE,
                     _ if lacks_batch && size.is_multiple_of(batch) && is_sequence(size / batch) => {
                         TOKENS
                     }
