@@ -35,6 +35,11 @@ impl MemoryTracker {
     pub(crate) fn account(&self) -> Option<Memory> {
         let mut memory = self.account.clone()?;
         if let Some(peak) = self.highest(|peak| peak.training) {
+            // An optimizer of another type has no account. Its update does not grow with the batch.
+            if peak.part == Part::Optimizer && peak.bytes > memory.own_peak_bytes() {
+                let missing_bytes = peak.bytes.saturating_sub(memory.bytes_in_update());
+                memory.update_bytes = memory.update_bytes.saturating_add(missing_bytes);
+            }
             memory.unexplained_bytes = peak.bytes.saturating_sub(memory.own_peak_bytes());
             memory.peaks_in_forward = peak.part == Part::Forward;
         }

@@ -33,7 +33,7 @@ impl StoredRank {
     pub(crate) fn read(reader: RunReader, file: PathBuf) -> Result<Self, ReadError> {
         let mut summarizer = Summarizer::default();
         reader.replay(&mut summarizer)?;
-        if let Some((note, was_killed)) = crash::read(&file) {
+        if let Some((note, was_killed)) = crash::read(&file).filter(|_| !summarizer.has_ended()) {
             summarizer.record(&Record::Finding(
                 summarizer.out_of_memory(&note, was_killed),
             ));

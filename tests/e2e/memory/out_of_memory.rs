@@ -195,7 +195,8 @@ fn a_run_that_stops_near_its_limit_was_killed_only_if_the_kernel_has_counted_a_k
     };
     let bench = Bench::new();
     bench.train(|| variable().sqr());
-    let path = OutOfMemory::file_beside(&find_run_files(bench.dir.path()).unwrap()[0]);
+    let file = find_run_files(bench.dir.path()).unwrap().remove(0);
+    let path = OutOfMemory::file_beside(&file);
     assert!(!path.exists());
     let finding = |kills: KillCount, resident_mib: u64, age_s: u64| {
         let note = OutOfMemory {
@@ -232,10 +233,13 @@ fn a_run_that_stops_near_its_limit_was_killed_only_if_the_kernel_has_counted_a_k
         boot: "another".into(),
         count: 0,
     };
+    assert_eq!(finding(elsewhere.clone(), 95, 60), None);
+    let whole = std::fs::read_to_string(&file).unwrap();
+    std::fs::write(&file, &whole[..whole.rfind("{\"end\"").unwrap()]).unwrap();
     assert_says(
         &finding(elsewhere.clone(), 95, 60).unwrap(),
         "attention",
-        &["probably killed it", "step 7"],
+        &["may have killed it", "step 7"],
     );
     assert_eq!(finding(elsewhere.clone(), 95, 0), None);
     assert_eq!(finding(elsewhere, 75, 60), None);

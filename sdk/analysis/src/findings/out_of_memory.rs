@@ -37,7 +37,7 @@ pub(crate) fn out_of_memory(
             if was_killed {
                 "and the kernel has killed a process for lack of memory"
             } else {
-                "so the kernel probably killed it"
+                "so the kernel may have killed it"
             },
         ),
     };

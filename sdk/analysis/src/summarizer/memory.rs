@@ -49,6 +49,7 @@ impl MemorySummary {
             frozen_bytes: memory.frozen_bytes,
             gradient_bytes,
             optimizer_bytes: memory.optimizer_bytes,
+            optimizer_is_counted: memory.optimizer_is_counted,
             other_bytes: memory.other_bytes,
             activation_bytes,
             transient_bytes: transient_bytes - excess,

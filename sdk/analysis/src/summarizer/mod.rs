@@ -133,6 +133,11 @@ impl Summarizer {
         &self.run
     }
 
+    /// Whether the run's end has been recorded.
+    pub fn has_ended(&self) -> bool {
+        self.end.is_some()
+    }
+
     /// The account of the largest detailed pass.
     pub fn memory(&self) -> Option<Memory> {
         self.memory.account()

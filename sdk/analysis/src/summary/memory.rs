@@ -26,6 +26,8 @@ pub struct MemorySummary {
     pub gradient_bytes: u64,
     /// The state of a metered `SGD` or `AdamW`. Any other optimizer's state is in `other_bytes`.
     pub optimizer_bytes: Option<u64>,
+    /// False if that is an estimate, as `Metered::wrap` does not tell the optimizer's variables.
+    pub optimizer_is_counted: bool,
     /// Everything else that the heap or the CUDA pool held when the backward pass began.
     pub other_bytes: Option<u64>,
     /// The activations and constants that the graph retains for the backward pass.

@@ -62,7 +62,15 @@ fn add_parts(table: &mut Table, memory: &MemorySummary) {
         ("parameters", Some(Some(memory.parameter_bytes)), "counted"),
         ("frozen weights", if_any(memory.frozen_bytes), "counted"),
         ("gradients", Some(Some(memory.gradient_bytes)), "counted"),
-        ("optimizer", Some(memory.optimizer_bytes), counted),
+        (
+            "optimizer",
+            Some(memory.optimizer_bytes),
+            if memory.optimizer_is_counted {
+                "counted"
+            } else {
+                "modelled"
+            },
+        ),
         ("other", Some(memory.other_bytes), "measured"),
         (
             "activations",

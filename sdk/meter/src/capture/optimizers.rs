@@ -94,7 +94,13 @@ impl Optimizers {
                 .map_or(unknown_update_tensors, |own| own.update)
         };
         let all_sizes: Option<Vec<_>> = self.0.iter().map(|params| sizes(params)).collect();
+        let states: Option<Vec<_>> = self
+            .0
+            .iter()
+            .map(|params| Some(params.tensors?.state))
+            .collect();
         OptimizerMemory {
+            state_tensors: states.and_then(|states| states.into_iter().max()),
             state_bytes: self.0.first().and(self.0.iter().map(state).sum()),
             update_tensors: self
                 .0

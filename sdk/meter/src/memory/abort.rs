@@ -69,11 +69,11 @@ mod linux {
     /// A failed allocation aborts outside the allocator, so ordinary code can then run here. Any
     /// other abort may be inside it, and is passed on at once.
     extern "C" fn handle(signal: c_int) {
+        // SAFETY: it takes only a number.
+        unsafe { libc::alarm(TIMEOUT_S) };
         if is_failed_allocation()
             && let Ok(mut known) = FILES.try_lock()
         {
-            // SAFETY: it takes only a number.
-            unsafe { libc::alarm(TIMEOUT_S) };
             let (files, reserve) = std::mem::take(&mut *known);
             drop(reserve);
             for file in files.iter().filter_map(Weak::upgrade) {

@@ -51,6 +51,8 @@ pub(crate) struct HeldOutside {
 pub(crate) struct OptimizerMemory {
     /// `None` unless the types and the variables of all are known.
     pub(crate) state_bytes: Option<u64>,
+    /// How many tensors one keeps for each variable at most, if all their types are known.
+    pub(crate) state_tensors: Option<u64>,
     /// The most tensors of a variable's size that an update has at once.
     pub(crate) update_tensors: u64,
     /// The largest variable, if all are known.
@@ -151,6 +153,7 @@ impl MemorySnapshot {
             frozen_bytes: frozen.sum(),
             gradient_bytes,
             optimizer_bytes: held.optimizers.state_bytes,
+            optimizer_is_counted: held.optimizers.state_bytes.is_some(),
             update_bytes: held.optimizers.update_tensors * largest_bytes.unwrap_or(0),
             reserve_bytes: u64::from(pass.backend != Backend::Gpu)
                 * METER_BYTES_PER_NODE
@@ -161,9 +164,15 @@ impl MemorySnapshot {
         };
         let known_bytes =
             memory.held_bytes() + memory.level(|stage| stage.recomputed).retained_bytes;
-        let rest = held
+        let mut rest = held
             .allocated_bytes
             .map(|all| all.saturating_sub(known_bytes));
+        // A wrapped optimizer is taken to hold every variable in the graph, as far as there is room.
+        if let (None, Some(tensors)) = (memory.optimizer_bytes, held.optimizers.state_tensors) {
+            let state_bytes = (tensors * gradient_bytes).min(rest.unwrap_or(u64::MAX));
+            memory.optimizer_bytes = Some(state_bytes);
+            rest = rest.map(|rest| rest - state_bytes);
+        }
         if held.is_accumulating {
             memory.accumulated_bytes = gradient_bytes.min(rest.unwrap_or(u64::MAX));
         }

@@ -81,6 +81,8 @@ pub(super) struct Changes {
     pub(super) seq: Option<u64>,
     /// The size of the new type, relative to the old.
     pub(super) dtype_ratio: f64,
+    /// The same for the weights, which training keeps in at least 32 bits.
+    pub(super) weight_ratio: f64,
     /// How many tensors another optimizer keeps for each variable.
     pub(super) state_tensors: Option<f64>,
     /// The kernels of the target, if that is not the run's own device.
@@ -109,6 +111,6 @@ pub(super) fn changed_account(run: &record::Memory, changes: &Changes) -> record
     if let Some(tensors) = changes.state_tensors {
         account.optimizer_bytes = Some((tensors * account.gradient_bytes as f64) as u64);
     }
-    account.scale_tensors(changes.dtype_ratio);
+    account.scale_tensors(changes.weight_ratio, changes.dtype_ratio);
     account
 }

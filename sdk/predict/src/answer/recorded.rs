@@ -72,6 +72,7 @@ pub(super) fn estimate(
         batch_factor: request.batch.map(|_| batch / usual.batch),
         seq: request.seq,
         dtype_ratio: workload.dtype.bytes() / profile.dtype.bytes(),
+        weight_ratio: workload.dtype.widened().bytes() / profile.dtype.widened().bytes(),
         state_tensors: request.optimizer.map(state_tensors),
         backend: target.run.is_none().then(|| match target.name == CPU {
             true => Backend::Cpu(1),

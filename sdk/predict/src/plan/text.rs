@@ -105,7 +105,10 @@ fn add_advice(page: &mut Page, run: &RunPlan) {
         page.paragraph("The run has no graph in which its batch can be found, so all activations are taken to grow with the tokens.");
     }
     if let Some((planned, unplanned)) = run.largest_batch.zip(run.largest_unplanned_batch) {
-        page.paragraph(format!("The largest batch that fits the cap is {planned}, or {unplanned} with nothing recomputed."));
+        page.paragraph(match planned {
+            0 => "No batch fits the cap.".to_owned(),
+            _ => format!("The largest batch that fits the cap is {planned}, or {unplanned} with nothing recomputed."),
+        });
     }
     if !run.recompute.is_empty() {
         if !run.is_wrapped {

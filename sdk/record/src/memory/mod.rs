@@ -35,8 +35,10 @@ pub struct Memory {
     pub gradient_bytes: u64,
     /// The sum of those from the step's earlier passes.
     pub accumulated_bytes: u64,
-    /// The optimizers' state, if the meter knows their types and their variables.
+    /// The optimizers' state, if the meter knows their types.
     pub optimizer_bytes: Option<u64>,
+    /// Whether it also knows their variables.
+    pub optimizer_is_counted: bool,
     /// Whatever else was held when the backward pass began, where that can be measured.
     pub other_bytes: Option<u64>,
     /// What the optimizer needs while it updates its largest variable.

@@ -81,8 +81,8 @@ impl<'a> MemoryResizer<'a> {
 }
 
 impl Memory {
-    /// Multiplies the size of every tensor, as another type does.
-    pub fn scale_tensors(&mut self, factor: f64) {
+    /// Multiplies the size of the model's tensors and of activations, as other types do.
+    pub fn scale_tensors(&mut self, of_weights: f64, of_activations: f64) {
         let model = [
             &mut self.parameter_bytes,
             &mut self.frozen_bytes,
@@ -91,11 +91,11 @@ impl Memory {
             &mut self.update_bytes,
         ];
         for bytes in model.into_iter().chain(&mut self.optimizer_bytes) {
-            *bytes = scale(*bytes, factor);
+            *bytes = scale(*bytes, of_weights);
         }
         for Stage { footprint, .. } in &mut self.stages {
-            footprint.scale_activations(factor);
-            footprint.gradient_bytes = scale(footprint.gradient_bytes, factor);
+            footprint.scale_activations(of_activations);
+            footprint.gradient_bytes = scale(footprint.gradient_bytes, of_weights);
         }
     }
 }

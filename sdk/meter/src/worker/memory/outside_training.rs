@@ -114,9 +114,9 @@ impl OutsideTraining {
                     .as_ref()
                     .map(|layer| format!(" `{layer}` was running then."));
                 let message = format!(
-                    "{facts}.{} Use a smaller batch there. A model whose weights are variables builds \
-                     a graph even in evaluation, so run it on `var.as_detached_tensor()`, and call \
-                     `detach()` on any result that is kept.",
+                    "{facts}.{} If that is loading or saving, do it in smaller parts. If it is an \
+                     evaluation, use a smaller batch, or weights from `var.as_detached_tensor()`, \
+                     which build no graph.",
                     running.unwrap_or_default(),
                 );
                 Finding::new(FindingCode::MemoryOutsideTraining, message).in_layer(layer)
