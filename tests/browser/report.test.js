@@ -60,7 +60,7 @@ test("a real run shows every part, with units on every axis", () =>
     const summary = JSON.parse(run("candle-meter", ["report", "b", "--format", "json"]));
     assert.equal(await page.textContent("h1"), summary.verdict.replaceAll("`", ""));
     assert.deepEqual((await paths(page, "layers")).sort(), summary.layers.map((layer) => layer.path).sort());
-    await page.waitForFunction(() => document.querySelectorAll("figure canvas").length === 4);
+    await page.waitForFunction(() => document.querySelectorAll("figure canvas").length === 5);
     const text = await page.innerText("main");
     for (const words of ["FLOP/s", "Retained", "Emissions:", "modelled", "validation", "Time, s", " ms", "predicted"]) {
       assert.ok(text.includes(words), words);
@@ -68,6 +68,18 @@ test("a real run shows every part, with units on every axis", () =>
     assert.doesNotMatch(text, /\[object|undefined|NaN/);
     await screenshot(page, "report");
     await screenshot(page, "readme", { fullPage: true, clip: { x: 0, y: 0, width: 1200, height: 1420 } });
+  }));
+
+test("the memory through a step names its layers and its largest tensors", () =>
+  visit("one.html", {}, async (page) => {
+    const { memory } = JSON.parse(run("candle-meter", ["report", "b", "--format", "json"]));
+    const tensors = memory.largest_tensors.map(({ layer, op, shape }) => [layer, op, shape]);
+    assert.deepEqual((await cells(page, "tensors")).map((row) => row.slice(0, 3)), tensors);
+    assert.ok((await paths(page, "memory-layers")).includes("bert.encoder.layer.0.gelu"));
+    const chart = page.locator('[data-chart^="Memory through step"]');
+    await chart.locator(".u-over").hover();
+    assert.match(await chart.locator(".u-legend").innerText(), /, in (bert|cls|loss)/);
+    if (process.env.SCREENSHOTS) await chart.locator("xpath=ancestor::section").screenshot({ path: `${process.env.SCREENSHOTS}/memory.png` });
   }));
 
 test("the table sorts both ways, goes back to the tree, and filters", () =>
