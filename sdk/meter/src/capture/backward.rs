@@ -118,13 +118,12 @@ fn try_begin_pass(state: &mut ThreadState) -> Option<()> {
             trace.missed_a_pass = true;
             return None;
         }
-        (_, Some(step), _) => step.info.backward = true,
+        (_, Some(step), _) => (step.info.backward, step.sampling) = (true, None),
         (_, None, Some(phase)) => phase.has_out_of_step_backward = true,
     }
     trace.passes += 1;
     trace.pending_nodes.clear();
     (trace.pass_has_started, trace.pass_is_probed) = (false, false);
-    state.end_forward_pass();
     Some(())
 }
 

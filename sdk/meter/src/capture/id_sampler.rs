@@ -6,8 +6,7 @@
 use std::collections::VecDeque;
 use std::io;
 use std::ops::Range;
-use std::sync::atomic::Ordering::{Relaxed, SeqCst};
-use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 use std::thread::Thread;
 use std::time::Duration;
@@ -15,6 +14,7 @@ use std::time::Duration;
 use candle_meter_record::Nanos;
 use candle_meter_record::clock::{self, Instant};
 
+use super::burst::Burst;
 use crate::graph::IdSource;
 use crate::sync::lock;
 use crate::time_slice;
@@ -28,8 +28,6 @@ const MAX_SAMPLES: usize = 1 << 15;
 /// The shortest period doubles each time that a step has taken this many samples, so that those of
 /// any number of accumulated batches are kept.
 const SAMPLES_PER_DOUBLING: usize = MAX_SAMPLES / 32;
-/// The thread is awake from this many periods before an announced pass is due, until as many after.
-const EARLY_PERIODS: u32 = 4;
 const IDLE: Duration = Duration::from_secs(3600);
 
 /// One reading of the counter.
@@ -40,7 +38,7 @@ pub(crate) struct Sample {
     pub(crate) at: Instant,
     /// The mean time between samples then.
     pub(crate) period: Duration,
-    /// The random time at which it was due. `None` if the start of a pass woke the thread for it.
+    /// The random time at which it was due. `None` if it was taken for the start of a pass.
     pub(crate) deadline: Option<Instant>,
 }
 
@@ -51,11 +49,11 @@ struct Shared {
     /// How many times that has risen from none.
     generation: AtomicUsize,
     period_ns: AtomicU64,
-    /// Whether a pass is expected that the thread has yet to prepare for.
-    is_announced: AtomicBool,
-    /// Whether the thread already wakes at random times, for an announced pass.
-    is_ready: AtomicBool,
+    /// The burst that the next pass should begin with.
+    burst: Mutex<Option<Arc<Burst>>>,
+    /// Those outside bursts, each of which wakes the thread.
     samples_taken: AtomicUsize,
+    ids_taken: AtomicUsize,
     is_stopped: AtomicBool,
     /// The training threads never lock this.
     samples: Mutex<VecDeque<Sample>>,
@@ -69,10 +67,26 @@ pub(crate) struct IdSampler {
 }
 
 /// Keeps the sampler running until it is dropped.
-pub(super) struct SamplingGuard {
-    shared: Arc<Shared>,
-    /// The period, if even the first instants of the pass can be sampled.
-    pub(super) period_from_start: Option<Duration>,
+pub(super) struct SamplingGuard(Arc<Shared>);
+
+/// How the start of a pass was sampled, if the thread was awake for it.
+pub(crate) struct PassStart {
+    pub(crate) burst: Arc<Burst>,
+    /// The period of the random samples after that.
+    pub(crate) period: Duration,
+}
+
+impl PassStart {
+    /// Those of its burst, in order.
+    pub(crate) fn samples(&self) -> Vec<Sample> {
+        let sample = |(tensor_id, at)| Sample {
+            tensor_id,
+            at,
+            period: self.period,
+            deadline: None,
+        };
+        self.burst.samples().into_iter().map(sample).collect()
+    }
 }
 
 impl IdSampler {
@@ -83,45 +97,44 @@ impl IdSampler {
             ids,
             // Its own generator: the program may have seeded the global one for its own draws.
             random: fastrand::Rng::with_seed(0),
-            announced_at: None,
-            notice: Duration::ZERO,
         };
         let thread = clock::spawn("candle-meter-ops", move || sampling.run())?;
         let thread = thread.thread().clone();
         Ok(Self { shared, thread })
     }
 
-    /// Says that a pass will soon be sampled. A thread that only the pass itself wakes would never
-    /// see its first operators.
-    pub(super) fn announce(&self, period: Duration) {
-        self.shared.set_period(period.max(MIN_PERIOD));
-        self.shared.is_announced.store(true, Relaxed);
+    /// Takes a sample about once in each `period`, or as often as it can if that is zero. With a
+    /// burst, this waits a moment for the thread to wake.
+    pub(super) fn start(
+        &self,
+        period: Duration,
+        samples_in_step: usize,
+        has_burst: bool,
+    ) -> (SamplingGuard, Option<PassStart>) {
+        let (shared, period) = (&self.shared, period.max(shortest_period(samples_in_step)));
+        shared.period_ns.store(Nanos::from(period).0, Relaxed);
+        let guard = SamplingGuard(shared.clone());
+        let burst = has_burst.then(Arc::<Burst>::default);
+        if let Ok(mut next) = shared.burst.try_lock() {
+            next.clone_from(&burst);
+        }
+        if shared.requests.fetch_add(1, Relaxed) > 0 {
+            return (guard, None);
+        }
+        shared.generation.fetch_add(1, Relaxed);
         clock::unpark(&self.thread);
+        let burst = burst.filter(|burst| burst.await_sampler());
+        (guard, burst.map(|burst| PassStart { burst, period }))
     }
 
-    /// Takes a sample about once in each `period`, or as often as it can if that is zero.
-    pub(super) fn start(&self, period: Duration, samples_in_step: usize) -> SamplingGuard {
-        let period = period.max(shortest_period(samples_in_step));
-        let shared = self.shared.clone();
-        shared.set_period(period);
-        // Sequentially consistent, so that a thread which stops being ready sees the request.
-        let is_first_request = shared.requests.fetch_add(1, SeqCst) == 0;
-        let is_ready = shared.is_ready.load(SeqCst);
-        if is_first_request {
-            shared.generation.fetch_add(1, Relaxed);
-            if !is_ready {
-                clock::unpark(&self.thread);
-            }
-        }
-        SamplingGuard {
-            shared,
-            period_from_start: is_ready.then_some(period),
-        }
+    /// How many samples it has taken outside bursts.
+    pub(super) fn samples_taken(&self) -> usize {
+        self.shared.samples_taken.load(Relaxed)
     }
 
     /// How many ids it has taken from the counter.
-    pub(super) fn samples_taken(&self) -> usize {
-        self.shared.samples_taken.load(Relaxed)
+    pub(super) fn ids_taken(&self) -> usize {
+        self.shared.ids_taken.load(Relaxed)
     }
 
     /// The samples that took these ids, in order.
@@ -143,19 +156,9 @@ fn shortest_period(samples_in_step: usize) -> Duration {
     MIN_PERIOD * (1 << (samples_in_step / SAMPLES_PER_DOUBLING).min(20))
 }
 
-impl Shared {
-    fn period(&self) -> Duration {
-        Duration::from_nanos(self.period_ns.load(Relaxed))
-    }
-
-    fn set_period(&self, period: Duration) {
-        self.period_ns.store(Nanos::from(period).0, Relaxed);
-    }
-}
-
 impl Drop for SamplingGuard {
     fn drop(&mut self) {
-        self.shared.requests.fetch_sub(1, Relaxed);
+        self.0.requests.fetch_sub(1, Relaxed);
     }
 }
 
@@ -163,10 +166,6 @@ struct SamplingLoop {
     shared: Arc<Shared>,
     ids: IdSource,
     random: fastrand::Rng,
-    /// When the pass that has yet to begin was announced.
-    announced_at: Option<Instant>,
-    /// How long after its announcement the last such pass began.
-    notice: Duration,
 }
 
 impl SamplingLoop {
@@ -174,52 +173,28 @@ impl SamplingLoop {
         // Otherwise samples that are due during a matrix product come only at its end.
         time_slice::shorten_own();
         while !self.shared.is_stopped.load(Relaxed) {
-            if self.shared.requests.load(SeqCst) > 0 {
-                self.sample_pass(None);
-            } else if !self.shared.is_announced.swap(false, Relaxed) {
-                clock::park_timeout(IDLE);
-            } else if let Some(deadline) = self.await_pass() {
-                self.sample_pass(Some(deadline));
+            match self.shared.requests.load(Relaxed) {
+                0 => clock::park_timeout(IDLE),
+                _ => self.sample_pass(),
             }
         }
     }
 
-    /// Keeps random deadlines around the time at which an announced pass is due. Returns the first
-    /// one after it has begun, unless it comes too early or too late.
-    fn await_pass(&mut self) -> Option<Instant> {
-        let (generation, period) = (self.shared.generation.load(Relaxed), self.shared.period());
-        let has_begun = |shared: &Shared| {
-            shared.requests.load(Relaxed) > 0 || shared.generation.load(Relaxed) != generation
-        };
-        let due = *self.announced_at.insert(clock::now()) + self.notice;
-        if !self.park_until(due.checked_sub(period * EARLY_PERIODS)?, has_begun) {
-            return None;
-        }
-        self.shared.is_ready.store(true, SeqCst);
-        let mut deadline = clock::now() + period.mul_f64(self.random.f64());
-        while self.park_until(deadline, |_| false)
-            && !has_begun(&self.shared)
-            && deadline < due + period * EARLY_PERIODS
-        {
-            deadline += self.interval(period);
-        }
-        self.shared.is_ready.store(false, SeqCst);
-        has_begun(&self.shared).then_some(deadline)
-    }
-
     /// The deadlines are random, so that they cannot keep step with a model of equal layers. They do
     /// not move when a sample is late, or the operator after a busy one would be sampled too rarely.
-    fn sample_pass(&mut self, first_deadline: Option<Instant>) {
-        let (generation, shortest) = (self.shared.generation.load(Relaxed), self.shared.period());
+    fn sample_pass(&mut self) {
+        let generation = self.shared.generation.load(Relaxed);
+        let shortest = Duration::from_nanos(self.shared.period_ns.load(Relaxed));
         let has_ended = |shared: &Shared| {
             shared.requests.load(Relaxed) == 0 || shared.generation.load(Relaxed) != generation
         };
-        let start = clock::now();
-        if let Some(announced_at) = self.announced_at.take() {
-            self.notice = start.saturating_duration_since(announced_at);
-        }
-        let mut deadline = first_deadline
-            .unwrap_or_else(|| self.sample(shortest, None) + shortest.mul_f64(self.random.f64()));
+        let burst = lock(&self.shared.burst).take();
+        let next_id = || (!has_ended(&self.shared)).then(|| self.take_id());
+        let start = match burst.is_some_and(|burst| burst.run(next_id)) {
+            true => clock::now(),
+            false => self.sample(shortest, None),
+        };
+        let mut deadline = start + shortest.mul_f64(self.random.f64());
         while self.park_until(deadline, has_ended) {
             let period = shortest.max(clock::since(start) / EVEN_PERIODS);
             let now = self.sample(period, Some(deadline));
@@ -227,6 +202,11 @@ impl SamplingLoop {
                 deadline += self.interval(period);
             }
         }
+    }
+
+    fn take_id(&self) -> usize {
+        self.shared.ids_taken.fetch_add(1, Relaxed);
+        self.ids.next()
     }
 
     fn interval(&mut self, period: Duration) -> Duration {
@@ -247,7 +227,7 @@ impl SamplingLoop {
     /// The id is taken under the lock, so the worker finds every sample up to a later id.
     fn sample(&self, period: Duration, deadline: Option<Instant>) -> Instant {
         let mut samples = lock(&self.shared.samples);
-        let (tensor_id, at) = (self.ids.next(), clock::now());
+        let (tensor_id, at) = (self.take_id(), clock::now());
         self.shared.samples_taken.fetch_add(1, Relaxed);
         if samples.len() == MAX_SAMPLES {
             samples.pop_front();

@@ -10,10 +10,11 @@
 //! | [`local`] | The thread-local state, and [`enter`], which opens a layer |
 //! | [`thread_state`] | One thread's open steps and phases, for one meter |
 //! | [`session`], [`queue`] | What a meter's threads share, and the queue to the worker |
-//! | [`id_sampler`], [`reruns`] | Time forward operators, on a CPU and on a GPU |
+//! | [`id_sampler`], [`burst`], [`reruns`] | Time forward operators, on a CPU and on a GPU |
 //! | [`marking`], [`trace`], [`mark`] | One step as a list of timestamped marks |
 
 mod backward;
+mod burst;
 mod calls;
 mod coverage;
 mod id_sampler;
@@ -45,7 +46,7 @@ mod update;
 pub(crate) use backward::{BackwardGuard, begin_backward, begin_probe_cleanup, record_coverage};
 pub(crate) use calls::CallSite;
 pub(crate) use coverage::GradientCoverage;
-pub(crate) use id_sampler::{IdSampler, Sample};
+pub(crate) use id_sampler::{IdSampler, PassStart, Sample};
 pub(crate) use loaders::LoaderId;
 pub use local::enter;
 pub(crate) use local::{

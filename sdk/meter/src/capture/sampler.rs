@@ -109,14 +109,6 @@ impl DetailSampler {
         (self.steps == self.group.detailed_step).then_some(self.group.weight)
     }
 
-    /// The weight of the step after the open one, if that is already chosen for detail.
-    pub(super) fn weight_after_this(&self, detail: Detail) -> Option<u64> {
-        match detail {
-            Detail::All => Some(1),
-            _ => (self.group.detailed_step == self.steps + 1).then_some(self.group.weight),
-        }
-    }
-
     /// The time between samples of the ids that a detailed step of this `weight` can afford.
     pub(super) fn id_period(&self, detail: Detail, weight: u64, samples_taken: usize) -> Duration {
         if detail != Detail::Auto || samples_taken < FREE_ID_SAMPLES {

@@ -65,7 +65,7 @@ impl Instruments {
             (ids.clone().filter(|_| needs_sampler)).and_then(|ids| IdSampler::spawn(ids).ok());
         let sampler = id_sampler.clone();
         let tensors = move || {
-            let samples = sampler.as_ref().map_or(0, IdSampler::samples_taken);
+            let samples = sampler.as_ref().map_or(0, IdSampler::ids_taken);
             ids.as_ref()?.next().checked_sub(samples)
         };
         Self {

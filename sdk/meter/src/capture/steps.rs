@@ -70,25 +70,12 @@ impl ThreadState {
             let taken = session.samples_taken();
             let period = history.sampler.id_period(session.detail, weight, taken);
             let in_step = taken - *step.samples_before.get_or_insert(taken);
-            let sampling = session.id_sampler.as_ref()?.start(period, in_step);
-            if trace.passes == 0 {
-                trace.first_sample_period = sampling.period_from_start;
-            }
+            let is_first = trace.passes == 0;
+            let (sampling, start) = session.id_sampler.as_ref()?.start(period, in_step, is_first);
             step.sampling = Some(sampling);
-        }
-        Some(())
-    }
-
-    /// Stops sampling, as a backward pass has begun. If it is likely the last before a detailed step,
-    /// that step is announced.
-    pub(super) fn end_forward_pass(&mut self) -> Option<()> {
-        self.frame.step.as_mut()?.sampling = None;
-        let (session, history) = (&self.session, &self.histories[self.frame.history]);
-        let id_sampler = session.id_sampler.as_ref()?;
-        let weight = history.sampler.weight_after_this(session.detail)?;
-        if self.frame.trace.passes >= history.most_passes {
-            let taken = session.samples_taken();
-            id_sampler.announce(history.sampler.id_period(session.detail, weight, taken));
+            if is_first {
+                trace.pass_start = start;
+            }
         }
         Some(())
     }

@@ -8,6 +8,7 @@ use candle_core::Tensor;
 use candle_meter_record::{DEFAULT_PHASE, Reference};
 use rustc_hash::FxHashMap;
 
+use super::id_sampler::IdSampler;
 use super::loaders::LoaderId;
 use super::mark::Activity;
 use super::phase::{OpenPhase, PhaseFrame, PhaseHistory};
@@ -97,7 +98,7 @@ impl ThreadState {
     /// How many tensors the process has made, or always 0 if ids cannot be read.
     pub(super) fn tensors_so_far(&self) -> usize {
         let ids = self.id_source.as_ref().map_or(0, IdSource::next);
-        ids.saturating_sub(self.session.samples_taken())
+        ids.saturating_sub(self.session.id_sampler.as_ref().map_or(0, IdSampler::ids_taken))
     }
 
     pub(super) fn close_all(&mut self) {

@@ -9,8 +9,10 @@ use candle_meter_record::clock::{self, Instant};
 use candle_meter_record::{OutOfMemory, Reference};
 use rustc_hash::FxHashSet;
 
+use super::burst::Burst;
 use super::calls::Calls;
 use super::coverage::GradientCoverage;
+use super::id_sampler::PassStart;
 use super::mark::{Activity, Mark};
 use super::scope_id::ScopeId;
 use super::step::StepInfo;
@@ -78,8 +80,8 @@ pub(crate) struct Trace {
     pub(crate) names: Arc<VariableNames>,
     /// Whether some nodes have no mark of their own, because there were too many.
     pub(crate) lacks_node_marks: bool,
-    /// The period of the id samples, if their thread was awake when the step began.
-    pub(crate) first_sample_period: Option<Duration>,
+    /// Set if the thread that samples ids was awake when the step began.
+    pub(crate) pass_start: Option<PassStart>,
     /// The variables behind layers' results, where no backward pass was expected.
     pub(crate) observed: Option<Box<ObservedUses>>,
     /// Set if the step had the largest backward pass so far.
@@ -186,7 +188,8 @@ impl Trace {
             &self.rebuilt_snapshots,
         ];
         let nodes: usize = lists.map(SnapshotList::node_count).iter().sum();
-        16 + values + self.marks.len() + self.calls.len() + nodes + observed
+        let samples = self.pass_start.as_ref().map_or(0, |_| Burst::SAMPLES);
+        16 + samples + values + self.marks.len() + self.calls.len() + nodes + observed
     }
 
     /// Whether its last mark has an event. None has on a CPU, or while a CUDA graph is captured.

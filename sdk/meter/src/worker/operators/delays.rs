@@ -38,11 +38,12 @@ pub(super) struct Overlap {
     pub(super) share: f64,
 }
 
-/// A time in which no sample could be taken.
+/// A time in which no random sample could be taken.
 struct Delay {
     /// In nanoseconds since the trace began.
     time: Range<f64>,
-    /// Whether a sample was due at its start. If not, the thread had yet to wake for the pass.
+    /// Whether a sample was due at its start. If not, the thread had yet to wake for the pass, or
+    /// was in a burst.
     was_due: bool,
 }
 
@@ -74,7 +75,7 @@ impl DelayFinder {
             start..end
         };
         let spans: Vec<_> = tasks.iter().zip(times).map(span).collect();
-        let (mut delays, mut not_random) = (Vec::new(), FxHashSet::default());
+        let (mut delays, mut not_random) = (Vec::<Delay>::new(), FxHashSet::default());
         for sample in samples {
             let delay = match (sample.deadline, self.overdue_since(sample)) {
                 (Some(_), None) => continue,
@@ -93,7 +94,12 @@ impl DelayFinder {
                     }
                 }
             };
-            delays.push(delay);
+            match delays.last_mut() {
+                Some(last) if !delay.was_due && delay.time.start <= last.time.end => {
+                    last.time.end = delay.time.end;
+                }
+                _ => delays.push(delay),
+            }
             not_random.insert(sample.tensor_id);
         }
         let by_task = spans

@@ -25,7 +25,7 @@ use self::tasks::Task;
 use super::node_slots::NodeSlots;
 use super::slices::{Content, Slice};
 use super::step_graph::StepGraph;
-use crate::capture::{Activity, IdSampler, Position, Sample, Trace};
+use crate::capture::{Activity, IdSampler, PassStart, Position, Sample, Trace};
 
 /// A view runs no kernel. Any more time than this went on something else just before it.
 const MAX_VIEW_TIME: Nanos = Nanos(20_000);
@@ -67,10 +67,11 @@ impl OperatorProfiler {
                 .iter()
                 .filter_map(|mark| mark.position.boundary()),
         );
-        self.samples = match (&self.id_sampler, ids.first().zip(ids.last())) {
-            (Some(sampler), Some((&first, &last))) => sampler.samples(first..last),
-            _ => Vec::new(),
-        };
+        self.samples = trace.pass_start.as_ref().map(PassStart::samples).unwrap_or_default();
+        if let (Some(sampler), [first, .., last]) = (&self.id_sampler, &ids[..]) {
+            self.samples.extend(sampler.samples(*first..*last));
+            self.samples.sort_by_key(|sample| sample.tensor_id);
+        }
         ids.extend(self.samples.iter().map(|sample| sample.tensor_id));
         ids.sort_unstable();
     }

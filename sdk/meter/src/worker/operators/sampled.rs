@@ -18,6 +18,8 @@ use crate::worker::step_graph::StepGraph;
 
 /// How much the speed of all tasks together varies from one moment to the next.
 const SPEED_DEVIATION: f64 = 0.15;
+/// So much time in a burst has the weight of one random sample.
+const BURST_NS_PER_SAMPLE: f64 = 2000.0;
 /// With more ratios than this, the learning starts again.
 const MAX_RATIOS: usize = 1 << 18;
 
@@ -68,6 +70,7 @@ impl SampledTimes {
         let times = self.divide(trace, tasks, &keys, &by_mark);
         let delays = self.delays.find(trace, samples, tasks, &times);
         self.learn(trace, tasks, &keys, &by_mark, &delays);
+        self.learn_from_burst(trace, tasks, &keys, &times);
         self.divide(trace, tasks, &keys, &by_mark)
     }
 
@@ -135,7 +138,8 @@ impl SampledTimes {
                 add_to(self.ratios.entry(key).or_default());
             }
         };
-        let (mut period, mut last_mark) = (trace.first_sample_period, 0);
+        let mut period = trace.pass_start.as_ref().map(|start| start.period);
+        let mut last_mark = 0;
         for MarkSamples { first, last, hits } in by_mark {
             let mark = tasks[*first].mark;
             let mut between = trace.marks[std::mem::replace(&mut last_mark, mark)..mark].iter();
@@ -155,6 +159,18 @@ impl SampledTimes {
                     add(task, begun as f64, observed_ns / period.as_nanos() as f64);
                 }
             }
+        }
+    }
+
+    /// The tasks that ended in a burst have their times. As they are the first of the pass and find
+    /// cold caches, that says little about any others.
+    fn learn_from_burst(&mut self, trace: &Trace, tasks: &[Task], keys: &[[u64; 2]], times: &[f64]) {
+        let last_id = (trace.pass_start.as_ref()).and_then(|start| start.burst.last_id());
+        let timed = tasks.iter().take_while(|task| Some(task.last_id) < last_id);
+        for ((task, [_, key]), time) in timed.zip(keys).zip(times) {
+            let ratio = self.ratios.entry(*key).or_default();
+            ratio.samples += time / BURST_NS_PER_SAMPLE;
+            ratio.modelled_samples += task.modelled_ns / BURST_NS_PER_SAMPLE;
         }
     }
 }
