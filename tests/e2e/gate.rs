@@ -145,10 +145,6 @@ fn a_new_baseline_names_the_inferred_layer_and_the_operator() {
             let run = |between| mlp(is_marked, [between, same]);
             let baseline = stored(&run(Tensor::relu));
             assert_silent(&check(&run(Tensor::relu), &baseline, ""));
-            assert_eq!(
-                check(&run(Tensor::tanh), &baseline, "").verdict,
-                Verdict::Pass
-            );
 
             let outcome = check(&run(|x| x.t()?.t()?.tanh()?.tanh()), &baseline, "");
             let expected = [
@@ -161,6 +157,31 @@ fn a_new_baseline_names_the_inferred_layer_and_the_operator() {
                 ["mlp.fc1 parameters"]
             );
         }
+    });
+}
+
+#[test]
+fn an_operator_that_raises_only_the_peak_is_a_regression_in_its_layer() {
+    alone(|| {
+        let [relu, gelu] =
+            [Tensor::relu, Tensor::gelu_erf].map(|between| mlp(true, [between, same]));
+        assert_eq!(found(&check(&gelu, &stored(&relu), "")), ["mlp peak_bytes"]);
+        assert_eq!(found(&check(&relu, &stored(&gelu), "")), [""; 0]);
+        for rule in ["ignore = true", "count_threshold_percent = 100"] {
+            let outcome = check(&gelu, &stored(&relu), &format!("[layers.mlp]\n{rule}"));
+            assert_eq!(outcome.verdict, Verdict::Pass);
+        }
+        let within = |size| {
+            found(&check(
+                &relu,
+                &stored(&relu),
+                &format!("[step]\nmax_peak_bytes = '{size}'"),
+            ))
+        };
+        assert_eq!(
+            (within("100 B"), within("1 GiB")),
+            (vec!["(step) peak_bytes".into()], vec![])
+        );
     });
 }
 

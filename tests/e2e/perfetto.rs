@@ -3,22 +3,25 @@
 use std::collections::HashMap;
 use std::sync::Barrier;
 
-use candle_core::Module;
+use candle_core::{DType, Device, Module, Var};
 use candle_meter::{backward, layer};
 use candle_meter_record::ReadError;
 use candle_meter_report::StoredRun;
 use candle_meter_tests::models::bert;
 use serde_json::Value;
 
-use crate::support::{Bench, input};
+use crate::support::{Bench, input, nap, on_manual_clock};
 
-/// Each slice's name, after those of the slices around it.
-fn nested_slices(bench: &Bench) -> Vec<Vec<String>> {
+fn trace_of(bench: &Bench) -> Value {
     let run = StoredRun::read(bench.dir.path(), |_| Ok::<_, ReadError>(None)).unwrap();
     let mut trace = Vec::new();
     candle_meter_formats::perfetto::write(&[run], &mut trace).unwrap();
-    let trace: Value = serde_json::from_slice(&trace).unwrap();
+    serde_json::from_slice(&trace).unwrap()
+}
 
+/// Each slice's name, after those of the slices around it.
+fn nested_slices(bench: &Bench) -> Vec<Vec<String>> {
+    let trace = trace_of(bench);
     let (mut open, mut slices) = (HashMap::<_, (f64, Vec<(f64, String)>)>::new(), Vec::new());
     for event in trace["traceEvents"]
         .as_array()
@@ -97,6 +100,41 @@ fn every_layer_and_operator_of_the_bert_is_inside_its_pass_and_its_parent() {
         slices.iter().filter(is_a_product).count() as f64,
         4.0 * products
     );
+}
+
+#[test]
+fn the_memory_of_a_step_starts_with_its_first_layer_and_names_its_peak() {
+    on_manual_clock(|| {
+        let (bench, weight) = (
+            Bench::new(),
+            Var::ones(1 << 18, DType::F32, &Device::Cpu).unwrap(),
+        );
+        let meter = bench.meter();
+        for _ in meter.data([()].into_iter().inspect(|()| nap(50))) {
+            let _step = meter.step();
+            let x = layer("first", || weight.sqr().inspect(|_| nap(1))).unwrap();
+            backward(&layer("second", || x.gelu_erf()?.sum_all()).unwrap()).unwrap();
+        }
+        meter.finish().unwrap();
+
+        let trace = trace_of(&bench);
+        let events = || trace["traceEvents"].as_array().unwrap().iter();
+        let slices: Vec<_> = events().filter(|event| event["cat"] == "memory").collect();
+        let names: Vec<_> = slices.iter().map(|slice| &slice["name"]).collect();
+        assert_eq!(names, ["first", "second", "second", "first"]);
+        let layer = events().find(|event| event["name"] == "first" && event["cat"] != "memory");
+        assert_eq!(slices[0]["ts"], layer.unwrap()["ts"]);
+        // The temporary tensors of `gelu_erf` live until the gradient of its input is passed on.
+        assert_eq!(slices[3]["args"]["peak_operator"], "sqr");
+        let counter = events().filter(|event| event["name"] == "allocated in step 0");
+        let highest = counter
+            .filter_map(|event| event["args"]["MiB"].as_f64())
+            .fold(0.0, f64::max);
+        assert_eq!(
+            slices[3]["args"]["allocated_bytes"],
+            (highest * 1_048_576.0) as u64
+        );
+    });
 }
 
 #[test]

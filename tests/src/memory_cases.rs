@@ -136,18 +136,7 @@ pub fn predicted_peaks(runs: &Path, factors: [usize; 2]) -> anyhow::Result<[u64;
         seq,
         ..PredictionRequest::default()
     };
-    // A plan's batch is that of one pass.
-    let of_pass = run
-        .first()
-        .memory
-        .as_ref()
-        .and_then(|memory| memory.samples);
-    let plan = Plan::for_run(
-        run.first(),
-        Cap::Percent(100.0),
-        batch.zip(of_pass).map(|(factor, batch)| factor * batch),
-        seq,
-    )?;
+    let plan = Plan::for_run(run.first(), Cap::Percent(100.0), request.batch, seq)?;
     Ok([
         plan.baseline_peak_bytes,
         request.answer(&mut time_models, None)?.memory.peak_bytes,

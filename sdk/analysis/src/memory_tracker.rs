@@ -23,6 +23,14 @@ impl MemoryTracker {
                     ..memory.clone()
                 });
             }
+            // An account comes just before its step.
+            Record::Step(step)
+                if let Some(memory @ Memory { passes: None, .. }) = &mut self.account =>
+            {
+                let both = step.values.samples.zip(memory.samples);
+                let passes = both.and_then(|(all, of_pass)| all.checked_div(of_pass));
+                memory.passes = Some(passes.unwrap_or(1).max(1));
+            }
             Record::PhasePeak(peak) => {
                 self.peaks
                     .insert((peak.phase.clone(), peak.training), peak.clone());

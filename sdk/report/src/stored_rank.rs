@@ -2,8 +2,10 @@
 
 use std::path::PathBuf;
 
-use candle_meter_analysis::{Layers, Summarizer, Summary, Traced, Tracer, path_of};
-use candle_meter_record::{Layer, LayerId, Memory, ReadError, Record, RecordSink, Run, RunReader};
+use candle_meter_analysis::{Layers, OPTIMIZER_PATH, Summarizer, Summary, Traced, Tracer, path_of};
+use candle_meter_record::{
+    Layer, LayerId, Memory, MemoryPoint, Part, ReadError, Record, RecordSink, Run, RunReader,
+};
 
 use crate::crash;
 
@@ -50,6 +52,14 @@ impl StoredRank {
     /// The path of one of its layers.
     pub fn path_of(&self, layer: LayerId) -> String {
         path_of(&self.layers, layer)
+    }
+
+    /// The path of the row that was running at a point of its memory's curve.
+    pub fn path_at(&self, MemoryPoint(_, part, layer, _): MemoryPoint) -> String {
+        match part {
+            Part::Optimizer => OPTIMIZER_PATH.to_owned(),
+            _ => self.path_of(layer),
+        }
     }
 
     /// Reads the file again into `sink`. Every declaration of a layer is replaced by its last one,

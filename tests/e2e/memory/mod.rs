@@ -8,14 +8,14 @@ use std::time::Duration;
 use candle_core::{DType, Device, Result, Tensor, Var};
 use candle_meter::{Metered, Recompute, Summary, backward, layer};
 use candle_meter_analysis::plan::Cap;
-use candle_meter_predict::Plan;
+use candle_meter_predict::{Plan, PredictionRequest, Predictor, Prior, TimeModels};
 use candle_meter_record::{MemoryPoint, Part};
 use candle_meter_report::{StoredRun, summarize};
 use candle_meter_tests::capped::{live_bytes, peak_bytes_in};
 use candle_meter_tests::memory_cases::{Case, Pause, cases, predicted_peaks};
 use candle_nn::{AdamW, Optimizer, SGD, ops};
 
-use crate::support::{Bench, alone, assert_close, on_manual_clock, row};
+use crate::support::{Bench, alone, assert_close, nap, on_manual_clock, row};
 
 const MIB: u64 = 1 << 20;
 
@@ -94,7 +94,7 @@ fn lora_over_tensors_has_its_peak_also_at_a_larger_batch() {
 
 #[test]
 fn accumulation_has_its_peak() {
-    check("16 accumulated batches", [2, 1], &[]);
+    check("16 accumulated batches", [2, 1], &[[2, 1]]);
 }
 
 #[test]
@@ -162,6 +162,84 @@ fn an_optimizers_state_and_update_are_those_of_the_variables_that_it_holds() {
     on_manual_clock(|| {
         check::<SGD>(0.1, 0);
         check::<AdamW>(Default::default(), 16);
+    });
+}
+
+/// Trains one of two variables, whose update needs more than the pass. Returns the real peak.
+fn train_one_of_two(
+    bench: &Bench,
+    dtype: DType,
+    mut update: impl FnMut(&Var, &Tensor) -> Result<()>,
+) -> f64 {
+    let before = live_bytes();
+    let ((), peak) = peak_bytes_in(|| {
+        let [held, frozen] =
+            [8, 4].map(|mib| Var::from_tensor(&ones(mib).to_dtype(dtype).unwrap()).unwrap());
+        let meter = bench.builder().warmup_steps(1).start().unwrap();
+        for _ in 0..3 {
+            let step = meter.step();
+            step.samples(1);
+            nap(200);
+            let sum = |all: &Var| layer("sum", || all.sum_keepdim((0, 1))).unwrap();
+            update(&held, &(sum(&held) + sum(&frozen)).unwrap()).unwrap();
+        }
+    });
+    (before + peak) as f64
+}
+
+fn train_with<O: Optimizer<Config: Clone>>(bench: &Bench, dtype: DType, config: O::Config) -> f64 {
+    let mut optimizer = None;
+    train_one_of_two(bench, dtype, |held, loss| {
+        let new = || Metered::<O>::new(vec![held.clone()], config.clone()).unwrap();
+        optimizer.get_or_insert_with(new).backward_step(loss)
+    })
+}
+
+fn predicted(bench: &Bench, request: PredictionRequest) -> Option<f64> {
+    let mut predictor = Predictor::default();
+    predictor
+        .learn_run(&StoredRun::open(bench.dir.path()).unwrap())
+        .unwrap();
+    let answer = request.answer(&mut TimeModels::new(&predictor, Prior::built_in()), None);
+    Some(answer.unwrap().memory.peak_bytes as f64)
+}
+
+#[test]
+fn the_peak_is_predicted_for_another_optimizer_and_from_weights_of_16_bits() {
+    on_manual_clock(|| {
+        let [sgd, adamw, half] = [(); 3].map(|()| Bench::new());
+        let sgd_peak = train_with::<SGD>(&sgd, DType::F32, 0.1);
+        let adamw_peak = train_with::<AdamW>(&adamw, DType::F32, Default::default());
+        train_with::<AdamW>(&half, DType::BF16, Default::default());
+        let with = |name: &str| PredictionRequest {
+            optimizer: name.parse().ok(),
+            ..Default::default()
+        };
+        assert_close(predicted(&sgd, with("adamw")), adamw_peak, 0.05);
+        assert_close(predicted(&adamw, with("sgd")), sgd_peak, 0.05);
+        let request = PredictionRequest {
+            dtype: "f32".parse().ok(),
+            device: Some("A100-80GB".into()),
+            ..Default::default()
+        };
+        assert_close(predicted(&half, request), adamw_peak, 0.05);
+    });
+}
+
+#[test]
+fn the_update_of_an_optimizer_that_is_not_metered_does_not_grow_with_the_batch() {
+    on_manual_clock(|| {
+        let bench = Bench::new();
+        let real = train_one_of_two(&bench, DType::F32, |_, loss| {
+            let _held = (backward(loss)?, ones(100));
+            nap(200);
+            Ok(())
+        });
+        let request = PredictionRequest {
+            batch: Some(4),
+            ..Default::default()
+        };
+        assert_close(predicted(&bench, request), real, 0.05);
     });
 }
 

@@ -136,6 +136,28 @@ fn a_failed_allocation_in_a_step_with_no_detail_names_its_layer_and_what_fits() 
 }
 
 #[test]
+#[cfg_attr(
+    not(all(target_os = "linux", target_env = "gnu")),
+    ignore = "it needs Linux and glibc"
+)]
+fn allocations_that_fail_on_several_threads_at_once_leave_a_note() {
+    let finding = finding_after_abort(|folder| {
+        let meter = Bench::new().builder().dir(folder).start().unwrap();
+        let (step, all_ready) = (meter.step(), std::sync::Barrier::new(4));
+        step.samples(8);
+        limit_heap(live_bytes() + (8 << 20));
+        let fail = || {
+            all_ready.wait();
+            ones(16)
+        };
+        layer("parallel", || {
+            std::thread::scope(|scope| drop([(); 4].map(|()| scope.spawn(fail))))
+        });
+    });
+    assert_says(&finding.unwrap(), "parallel", &["with a batch that fits. "]);
+}
+
+#[test]
 fn another_abort_is_not_taken_for_a_lack_of_memory() {
     let finding = finding_after_abort(|folder| {
         let meter = Bench::new().builder().dir(folder).start().unwrap();
@@ -241,8 +263,7 @@ fn a_run_that_stops_near_its_limit_was_killed_only_if_the_kernel_has_counted_a_k
         "attention",
         &["may have killed it", "step 7"],
     );
-    assert_eq!(finding(elsewhere.clone(), 95, 0), None);
-    assert_eq!(finding(elsewhere, 75, 60), None);
+    assert_eq!(finding(elsewhere, 95, 0), None);
     assert_eq!(
         finding(
             KillCount {

@@ -2,8 +2,8 @@
 
 use std::io;
 
-use candle_meter_analysis::{OPTIMIZER_PATH, cell};
-use candle_meter_record::{Interval, MemoryPoint, Part};
+use candle_meter_analysis::cell;
+use candle_meter_record::{Interval, MemoryPoint};
 use candle_meter_report::StoredRank;
 use serde_json::json;
 
@@ -22,7 +22,7 @@ pub(super) fn write(process: &mut Process<'_, '_>, rank: &StoredRank) -> io::Res
     let (name, peak) = (format!("allocated in step {}", curve.step), curve.peak());
     let mut start_ns = curve.start_ns;
     for points in curve.points.chunk_by(|a, b| (a.1, a.2) == (b.1, b.2)) {
-        let (MemoryPoint(_, part, layer, _), first_ns) = (points[0], start_ns);
+        let (MemoryPoint(_, part, ..), first_ns) = (points[0], start_ns);
         for &MemoryPoint(end_ns, .., bytes) in points {
             process.counter(&name, "MiB", start_ns, Some(bytes as f64 / MIB))?;
             start_ns = start_ns.max(curve.start_ns + end_ns);
@@ -45,10 +45,7 @@ pub(super) fn write(process: &mut Process<'_, '_>, rank: &StoredRank) -> io::Res
             end_ns: start_ns,
         };
         let thread = process.reserve_thread(Track::Memory, time)?;
-        let title = match part {
-            Part::Optimizer => OPTIMIZER_PATH.to_owned(),
-            _ => rank.path_of(layer),
-        };
+        let title = rank.path_at(points[0]);
         process.slice(thread, &title, "memory", time, arguments)?;
     }
     // A counter keeps showing its last value, and nothing is known after this step.

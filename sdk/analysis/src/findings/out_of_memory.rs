@@ -44,9 +44,13 @@ pub(crate) fn out_of_memory(
     let advice = account
         .and_then(|account| what_fits(note, account))
         .unwrap_or_else(|| {
-            "Run a few steps with a batch that fits, and call `step.samples` in them. \
-         `candle-meter plan` then gives the largest batch, and the blocks to recompute."
-                .to_owned()
+            let samples = match note.size[0].or(account.and_then(Memory::batch)) {
+                Some(_) => "",
+                None => ", and call `step.samples` in them",
+            };
+            format!(
+                "Run a few steps with a batch that fits{samples}. `candle-meter plan` then gives the largest batch, and the blocks to recompute."
+            )
         });
     let sentences = [Some(cause), place, held(note, account), Some(advice)];
     let message = sentences
@@ -174,7 +178,7 @@ fn what_fits(note: &OutOfMemory, account: &Memory) -> Option<String> {
     // An accumulating step reports the sum of its passes.
     let [samples, tokens] = note
         .size
-        .map(|size| size.filter(|_| has_completed && !account.is_accumulating()));
+        .map(|size| size.filter(|_| has_completed && account.passes <= Some(1)));
     let sequence = tokens
         .zip(samples)
         .and_then(|(tokens, samples)| tokens.checked_div(samples));
@@ -186,7 +190,7 @@ fn what_fits(note: &OutOfMemory, account: &Memory) -> Option<String> {
 
     let room = Room::new(Cap::Bytes(room_bytes), &failed, failed.fixed_bytes());
     let batch = failed
-        .samples
+        .batch()
         .map(|_| largest_batch(&resizer, sequence, room, |stage| stage.recomputed));
     let batch = batch
         .filter(|&batch| batch > 0)

@@ -95,6 +95,7 @@ impl Forecaster {
 
     /// Takes the run's next record.
     pub fn add(&mut self, record: &Record) -> ForecastUpdate {
+        self.memory.add(record);
         match record {
             Record::Layer(layer) => self.predictor.declare(layer),
             Record::Window(window) => self.energy.add(window, &self.run, self.now.is_some()),
@@ -112,7 +113,6 @@ impl Forecaster {
                     self.longest_phase = Some((phase.path.clone(), phase.duration_ns));
                 }
             }
-            Record::Memory(_) | Record::PhasePeak(_) => self.memory.add(record),
             Record::End(_) => {
                 return ForecastUpdate {
                     forecast: self.now.map(|now| self.forecast(now)),

@@ -79,6 +79,7 @@ impl PhaseTime {
 
 impl RecordSink for Summarizer {
     fn record(&mut self, record: &Record) {
+        self.memory.add(record);
         match record {
             Record::Run(run) => self.run = Run::clone(run),
             Record::Layer(layer) => drop(self.layers.insert(layer.id, layer.clone().into())),
@@ -116,10 +117,9 @@ impl RecordSink for Summarizer {
             Record::Forecast(forecast) => self.forecasts.add(forecast, &self.run),
             Record::Finding(finding) => self.findings.push(finding.clone()),
             Record::Gradients(gradients) => self.gradients = Some(gradients.clone()),
-            Record::Memory(_) | Record::PhasePeak(_) => self.memory.add(record),
             Record::Peak(peak) => self.peak = Some(*peak),
             Record::Limits(limits) => self.limits = Some(*limits),
-            Record::Graph(_) => {}
+            Record::Graph(_) | Record::Memory(_) | Record::PhasePeak(_) => {}
             Record::Inference(inference) => self.inference = Some(inference.clone()),
             Record::Dropped(gap) => self.dropped += *gap,
             Record::End(end) => (self.end, self.duration) = (Some(*end), end.duration_ns),

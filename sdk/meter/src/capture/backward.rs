@@ -35,7 +35,10 @@ impl Drop for BackwardGuard {
     fn drop(&mut self) {
         IS_IN_BACKWARD.set(self.is_nested);
         if !self.is_nested {
-            local::with_active(ThreadState::begin_forward_pass);
+            local::with_active(|state| {
+                state.session.memory.end_of_work();
+                state.begin_forward_pass()
+            });
         }
     }
 }
@@ -121,6 +124,7 @@ fn try_begin_pass(state: &mut ThreadState) -> Option<()> {
         (_, Some(step), _) => (step.info.backward, step.sampling) = (true, None),
         (_, None, Some(phase)) => phase.has_out_of_step_backward = true,
     }
+    state.session.memory.end_of_work();
     trace.passes += 1;
     trace.pending_nodes.clear();
     (trace.pass_has_started, trace.pass_is_probed) = (false, false);

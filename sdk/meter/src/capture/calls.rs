@@ -107,12 +107,7 @@ impl Calls {
     }
 
     #[inline]
-    pub(super) fn next_id(&self) -> CallId {
-        CallId(self.sites.len() as u32)
-    }
-
-    #[inline]
-    pub(super) fn add(&mut self, site: &Site<'_>, parent: CallId, passes_before: u32) {
+    pub(super) fn add(&mut self, site: &Site<'_>, parent: CallId, passes_before: u32) -> CallId {
         let name_start = self.names.len();
         if !site.name.is_empty() {
             self.names.push_str(truncate_name(site.name));
@@ -123,6 +118,7 @@ impl Calls {
             passes_before,
             name: name_start..self.names.len(),
         });
+        CallId(self.sites.len() as u32 - 1)
     }
 }
 

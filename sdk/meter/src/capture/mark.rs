@@ -1,5 +1,6 @@
 //! A mark: the instant at which a thread starts to do something else.
 
+use candle_meter_record::Part;
 use candle_meter_record::clock::Instant;
 
 use super::loaders::LoaderId;
@@ -49,6 +50,18 @@ impl Activity {
         match self {
             Self::Forward(call) | Self::Recompute(call) => call,
             _ => CallId::UNOWNED,
+        }
+    }
+
+    /// The part of a step that it is, and the layer call if it is in a pass.
+    #[inline]
+    pub(crate) fn part(self) -> (Part, CallId) {
+        match self {
+            Self::Forward(call) => (Part::Forward, call),
+            Self::Backward(call) | Self::Recompute(call) => (Part::Backward, call),
+            Self::Optimizer => (Part::Optimizer, CallId::UNOWNED),
+            Self::Data(_) => (Part::Data, CallId::UNOWNED),
+            Self::Gap | Self::Suspended | Self::Meter => (Part::Other, CallId::UNOWNED),
         }
     }
 

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use candle_meter_record::{Part, clock};
+use candle_meter_record::clock;
 
 use super::mark::{Activity, Mark, Position};
 use super::site::Site;
@@ -65,6 +65,8 @@ impl Trace {
     /// launched since.
     #[inline]
     fn write_mark(&mut self, activity: Activity, position: Position, may_reuse_event: bool) {
+        // First, so that a layer's time does not start with the meter's work.
+        self.publish(activity, position);
         let mut reading = ClockReading::on_host();
         if let Some(clock) = &self.clock {
             let last = self.last_reading();
@@ -91,7 +93,9 @@ impl Trace {
     /// Like [`switch`](Self::switch), at an instant that was read already.
     #[inline]
     pub(super) fn switch_at(&mut self, reading: ClockReading, activity: Activity) {
-        self.push_mark(reading, activity, self.boundary());
+        let position = self.boundary();
+        self.publish(activity, position);
+        self.push_mark(reading, activity, position);
     }
 
     #[inline]
@@ -105,34 +109,24 @@ impl Trace {
         if self.clock.is_some() {
             self.events.push(reading.event);
         }
-        self.publish(position);
     }
 
-    /// A call that is yet to be stored has no name.
     #[inline]
-    fn publish(&self, position: Position) {
-        let (part, call) = match self.activity {
-            Activity::Forward(call) => (Some(Part::Forward), call.index()),
-            Activity::Backward(call) | Activity::Recompute(call) => {
-                (Some(Part::Backward), call.index())
-            }
-            Activity::Optimizer => (Some(Part::Optimizer), 0),
-            Activity::Data(_) => (Some(Part::Data), 0),
-            Activity::Gap | Activity::Suspended | Activity::Meter => (None, 0),
-        };
+    fn publish(&self, activity: Activity, position: Position) {
         let Some(running) = &self.running else {
             return;
         };
+        let (part, call) = activity.part();
         running.update(|work| {
             work.tensors_before += usize::from(position.boundary().is_some());
-            work.part = part;
+            work.part = Some(part);
             if !Arc::ptr_eq(&work.phase, &self.phase) {
                 work.phase = self.phase.clone();
             }
             if let Position::Backward(_) = position {
                 work.variable = self.last_variable;
             }
-            let site = self.calls.get(call);
+            let site = self.calls.get(call.index());
             work.module = site.map_or("", |site| site.origin.module);
             site.map_or("", |site| self.calls.name(site))
                 .clone_into(&mut work.name);
@@ -169,11 +163,8 @@ impl Trace {
             return None;
         }
         let (span, parent) = (self.open_span(), self.activity.call());
-        // The call is stored last: taking a tensor id is an atomic operation, which would wait for
-        // that store, and the store usually misses the cache.
-        self.cross_layer_boundary(Activity::Forward(self.calls.next_id()));
-        self.calls.add(site, parent, self.passes);
-        self.publish(Position::Unknown);
+        let call = self.calls.add(site, parent, self.passes);
+        self.cross_layer_boundary(Activity::Forward(call));
         Some(span)
     }
 

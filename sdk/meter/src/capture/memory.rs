@@ -15,17 +15,16 @@ const OUT_OF_MEMORY: [&str; 2] = ["CUDA_ERROR_OUT_OF_MEMORY", "CUBLAS_STATUS_ALL
 pub(super) fn take_snapshot(state: &mut ThreadState, loss: &Tensor, blocks: &Blocks) -> Option<()> {
     state.frame.step.as_ref()?;
     let (session, trace) = (&state.session, &mut state.frame.trace);
-    let allocated_bytes = session.memory.read();
-    if state.memory.is_new_peak(&trace.snapshots, allocated_bytes) {
-        let mapped = session.variables().parameters().unwrap_or_default();
-        let held = HeldOutside {
-            allocated_bytes,
-            mapped_bytes: mapped.iter().map(|parameter| parameter.bytes).sum(),
-            optimizers: local::optimizers().memory(),
-            is_accumulating: trace.passes > 1,
-        };
-        trace.memory = Some(MemorySnapshot::take(loss, blocks, held).into());
-    }
+    let graph = trace.snapshots.iter().next_back()?;
+    let peak = state.memory.new_peak(graph, &session.memory)?;
+    let mapped = session.variables().parameters().unwrap_or_default();
+    let held = HeldOutside {
+        allocated_bytes: peak.allocated_bytes,
+        mapped_bytes: mapped.iter().map(|parameter| parameter.bytes).sum(),
+        optimizers: local::optimizers().memory(),
+        is_accumulating: trace.passes > 1,
+    };
+    trace.memory = Some(MemorySnapshot::new(graph, loss.device(), blocks, held).into());
     Some(())
 }
 

@@ -108,7 +108,8 @@ impl Optimizers {
                 .map(update)
                 .max()
                 .unwrap_or(unknown_update_tensors),
-            largest_bytes: all_sizes.and_then(|sizes| sizes.concat().into_iter().max()),
+            variables: (self.0.first().and(all_sizes))
+                .map(|sizes| sizes.into_iter().flatten().collect()),
         }
     }
 

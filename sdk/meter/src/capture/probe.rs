@@ -175,6 +175,7 @@ impl Probe {
             Self::StartNode => local::with_active_trace(Trace::start_next_node),
             Self::EndPass => local::with_active_and_outer(|state| {
                 if let Activity::Backward(_) = state.trace_mut().activity() {
+                    state.session.memory.end_of_work();
                     state.trace_mut().switch(Activity::Optimizer);
                 }
             }),

@@ -71,7 +71,10 @@ impl ThreadState {
             let period = history.sampler.id_period(session.detail, weight, taken);
             let in_step = taken - *step.samples_before.get_or_insert(taken);
             let is_first = trace.passes == 0;
-            let (sampling, start) = session.id_sampler.as_ref()?.start(period, in_step, is_first);
+            let (sampling, start) = session
+                .id_sampler
+                .as_ref()?
+                .start(period, in_step, is_first);
             step.sampling = Some(sampling);
             if is_first {
                 trace.pass_start = start;

@@ -67,7 +67,7 @@ impl ThreadState {
             histories: vec![PhaseHistory::default()],
             history_by_path: [(path, 0)].into_iter().collect(),
             id_source: IdSource::new(),
-            memory: MemoryProfiler::default(),
+            memory: MemoryProfiler::new(),
             reruns: Reruns::default(),
             has_fresh_gradients: false,
             session,
@@ -98,7 +98,12 @@ impl ThreadState {
     /// How many tensors the process has made, or always 0 if ids cannot be read.
     pub(super) fn tensors_so_far(&self) -> usize {
         let ids = self.id_source.as_ref().map_or(0, IdSource::next);
-        ids.saturating_sub(self.session.id_sampler.as_ref().map_or(0, IdSampler::ids_taken))
+        ids.saturating_sub(
+            self.session
+                .id_sampler
+                .as_ref()
+                .map_or(0, IdSampler::ids_taken),
+        )
     }
 
     pub(super) fn close_all(&mut self) {

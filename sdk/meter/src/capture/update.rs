@@ -17,6 +17,12 @@ pub(crate) struct UpdateGuard {
     _outer_spans: Vec<SpanGuard>,
 }
 
+impl Drop for UpdateGuard {
+    fn drop(&mut self) {
+        local::with_active_and_outer(|state| state.session.memory.end_of_work());
+    }
+}
+
 /// Counts the time until the guard is dropped as the optimizer's.
 pub(crate) fn begin_update(gradients: &GradStore, params: &OptimizerParams) -> UpdateGuard {
     let _outer_spans = local::begin_in_outer_steps(|state| {

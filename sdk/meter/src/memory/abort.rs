@@ -60,7 +60,6 @@ mod linux {
             let status = libc::sigaction(libc::SIGABRT, std::ptr::null(), &raw mut action);
             if status == 0 && action.sa_sigaction == libc::SIG_DFL {
                 action.sa_sigaction = handle as *const () as usize;
-                action.sa_flags = libc::SA_RESETHAND;
                 libc::sigaction(libc::SIGABRT, &raw const action, std::ptr::null_mut());
             }
         }
@@ -71,18 +70,24 @@ mod linux {
     extern "C" fn handle(signal: c_int) {
         // SAFETY: it takes only a number.
         unsafe { libc::alarm(TIMEOUT_S) };
-        if is_failed_allocation()
-            && let Ok(mut known) = FILES.try_lock()
-        {
-            let (files, reserve) = std::mem::take(&mut *known);
-            drop(reserve);
-            for file in files.iter().filter_map(Weak::upgrade) {
-                file.write(Shortage::Allocation);
-                std::thread::sleep(GRACE);
+        if is_failed_allocation() {
+            match FILES.try_lock() {
+                Ok(mut known) => {
+                    let (files, reserve) = std::mem::take(&mut *known);
+                    drop(reserve);
+                    let files = files.iter().filter_map(Weak::upgrade);
+                    files.for_each(|file| file.write(Shortage::Allocation));
+                    std::thread::sleep(GRACE);
+                }
+                // Another thread has failed too, and ends the process when it has written the files.
+                Err(_) => std::thread::sleep(Duration::from_secs((TIMEOUT_S - 1).into())),
             }
         }
-        // SAFETY: it takes only a number. `SA_RESETHAND` has restored the default action.
-        unsafe { libc::raise(signal) };
+        // SAFETY: they take only numbers.
+        unsafe {
+            libc::signal(signal, libc::SIG_DFL);
+            libc::raise(signal);
+        }
     }
 
     /// Whether the standard library's function for that is among the callers.

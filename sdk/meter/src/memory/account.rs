@@ -3,12 +3,12 @@
 use std::ops::Range;
 use std::sync::{Arc, Weak};
 
-use candle_core::Tensor;
-use candle_meter_record::{Backend, Memory, Pass, Stage};
+use candle_core::Device;
+use candle_meter_record::{Backend, Memory, Pass, Stage, VariableSizes};
 use rustc_hash::FxHashMap;
 
 use super::flatten::{BlockGraph, flatten};
-use crate::graph::{CallId, GraphSnapshot, TensorOwners};
+use crate::graph::{CallId, SnapshotView};
 
 /// The most heap that the meter takes for each node of a detailed step. Its worker may be busy with
 /// one step at the peak of the next.
@@ -55,8 +55,8 @@ pub(crate) struct OptimizerMemory {
     pub(crate) state_tensors: Option<u64>,
     /// The most tensors of a variable's size that an update has at once.
     pub(crate) update_tensors: u64,
-    /// The largest variable, if all are known.
-    pub(crate) largest_bytes: Option<u64>,
+    /// Their variables, if all are known.
+    pub(crate) variables: Option<VariableSizes>,
 }
 
 /// One pass as plain data.
@@ -71,8 +71,12 @@ pub(crate) struct MemorySnapshot {
 }
 
 impl MemorySnapshot {
-    pub(crate) fn take(loss: &Tensor, blocks: &Blocks, held: HeldOutside) -> Self {
-        let (snapshot, _) = GraphSnapshot::take(loss, &TensorOwners::default(), &[]);
+    pub(crate) fn new(
+        loss: SnapshotView<'_>,
+        device: &Device,
+        blocks: &Blocks,
+        held: HeldOutside,
+    ) -> Self {
         let alive =
             (blocks.graphs.iter()).filter_map(|(node, graph)| Some((*node, graph.upgrade()?)));
         let alive: Vec<_> = alive.collect();
@@ -80,8 +84,8 @@ impl MemorySnapshot {
             .iter()
             .map(|(node, graph)| (*node, &**graph))
             .collect();
-        let (graph, tensor_ids) = flatten(snapshot.view(), &by_node);
-        let backend = match loss.device().is_cpu() {
+        let (graph, tensor_ids) = flatten(loss, &by_node);
+        let backend = match device.is_cpu() {
             true => Backend::Cpu(candle_core::utils::get_num_threads()),
             false => Backend::Gpu,
         };
@@ -144,17 +148,16 @@ impl MemorySnapshot {
             .retained()
             .into_iter()
             .map(|node| node.frozen_bytes as u64);
-        let largest_bytes = held
-            .optimizers
-            .largest_bytes
-            .or(pass.variable_bytes().max());
+        let optimized =
+            (held.optimizers.variables).unwrap_or_else(|| pass.variable_bytes().collect());
         let mut memory = Memory {
             parameter_bytes: held.mapped_bytes.max(gradient_bytes),
             frozen_bytes: frozen.sum(),
             gradient_bytes,
             optimizer_bytes: held.optimizers.state_bytes,
             optimizer_is_counted: held.optimizers.state_bytes.is_some(),
-            update_bytes: held.optimizers.update_tensors * largest_bytes.unwrap_or(0),
+            update_bytes: held.optimizers.update_tensors * optimized.largest_bytes,
+            optimized,
             reserve_bytes: u64::from(pass.backend != Backend::Gpu)
                 * METER_BYTES_PER_NODE
                 * pass.graph.nodes.len() as u64,

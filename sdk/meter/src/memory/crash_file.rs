@@ -11,10 +11,11 @@ use candle_meter_record::{Host, KillCount, OutOfMemory, Shortage};
 
 use super::gauge;
 use super::running::RunningWork;
-use crate::sync::lock;
+use crate::sync::{lock, lock_unless_stuck};
 
-/// From this share of its limit on, a process could reach the rest before the next reading.
-const NEAR_LIMIT: f64 = 0.7;
+/// The kernel's count of kills includes other processes. So one is taken for this process's only if
+/// that needed this share of its limit.
+const NEAR_LIMIT: f64 = 0.9;
 /// While its memory does not rise, the limit and the note are renewed this often.
 const RENEWAL: Duration = Duration::from_millis(250);
 
@@ -53,13 +54,14 @@ impl CrashFile {
     }
 
     pub(super) fn write(&self, shortage: Shortage) {
-        let mut state = lock(&self.state);
-        if *state != State::Closed {
-            *state = if shortage == Shortage::Allocation {
-                State::Closed
-            } else {
-                State::Written
-            };
+        let mut state = lock_unless_stuck(&self.state);
+        if state.as_deref() != Some(&State::Closed) {
+            if let Some(state) = &mut state {
+                **state = match shortage {
+                    Shortage::Allocation => State::Closed,
+                    _ => State::Written,
+                };
+            }
             let heap_bytes = gauge::allocated_bytes(&Device::Cpu);
             let note = self
                 .running
@@ -104,12 +106,13 @@ impl LimitWatch {
     }
 
     /// The heap counts as soon as it is allocated, and the kernel's kill comes when it is written.
+    /// Returns the room that is left, which is at least that in which the file is kept.
     pub(super) fn check(
         &mut self,
         resident_bytes: Option<u64>,
         heap_bytes: Option<u64>,
-    ) -> Option<()> {
-        let resident_bytes = resident_bytes.filter(|_| cfg!(target_os = "linux"))?;
+    ) -> Option<u64> {
+        let resident_bytes = resident_bytes?;
         let needed_bytes = resident_bytes.max(heap_bytes.unwrap_or(0));
         self.renewed.take_if(|(at, ..)| clock::since(*at) > RENEWAL);
         let (at, most_bytes, reachable_bytes) = self.renewed.unwrap_or_else(|| {
@@ -127,6 +130,11 @@ impl LimitWatch {
                 kills: KillCount::now(),
             });
         }
-        Some(())
+        let margin_bytes = (1.0 - NEAR_LIMIT) * limit_bytes as f64;
+        Some(
+            limit_bytes
+                .saturating_sub(needed_bytes)
+                .max(margin_bytes as u64),
+        )
     }
 }

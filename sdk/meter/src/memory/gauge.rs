@@ -65,12 +65,23 @@ pub(crate) fn reset_peaks(device: &Device) {
     METAL_PEAK.store(0, Relaxed);
 }
 
+/// On Linux, the resident memory that is in no file. The kernel drops the rest before it kills.
+pub(crate) fn anonymous_bytes() -> Option<u64> {
+    status_bytes(&["RssAnon:", "RssShmem:"])
+}
+
 fn resident_peak() -> Option<u64> {
+    status_bytes(&["VmHWM:"])
+}
+
+/// The sum of these fields of proc_pid_status(5).
+fn status_bytes(fields: &[&str]) -> Option<u64> {
     let status = std::fs::read_to_string("/proc/self/status").ok()?;
-    let figure = status
-        .lines()
-        .find_map(|line| line.strip_prefix("VmHWM:")?.strip_suffix("kB"))?;
-    Some(figure.trim().parse::<u64>().ok()? << 10)
+    let bytes = |field: &&str| {
+        let kib = (status.lines()).find_map(|line| line.strip_prefix(field)?.strip_suffix("kB"))?;
+        Some(kib.trim().parse::<u64>().ok()? << 10)
+    };
+    fields.iter().map(bytes).sum()
 }
 
 #[cfg(not(all(target_os = "linux", target_env = "gnu")))]

@@ -7,7 +7,7 @@ use candle_meter_record::{OutOfMemory, Part, Shortage};
 use heck::ToSnakeCase;
 
 use crate::graph::VariableNames;
-use crate::sync::lock;
+use crate::sync::lock_unless_stuck;
 
 /// No more names than this are followed.
 const MAX_NAMES: usize = 64;
@@ -50,7 +50,8 @@ impl RunningWork {
         tensors: Option<usize>,
         allocated_bytes: Option<u64>,
     ) -> OutOfMemory {
-        let work = lock(&self.0);
+        let (locked, unknown) = (lock_unless_stuck(&self.0), Work::default());
+        let work = locked.as_deref().unwrap_or(&unknown);
         let part = work.part.unwrap_or(Part::Other);
         let made = tensors.and_then(|tensors| tensors.checked_sub(work.tensors_before + 1));
         let variable = work.variable.and_then(|variable| work.names.get(&variable));

@@ -27,6 +27,8 @@ const SLOWING: f64 = 1.03;
 /// Reading the heap locks it. A period is at least this many times as long as that takes: while
 /// memory rises, and at rest.
 const PERIOD_PER_COST: [u32; 2] = [10, 1000];
+/// Several times as fast as a process can fill new pages. So it is read again before its limit.
+const MAX_BYTES_PER_S: f64 = 20e9;
 /// With this many readings that no trace has claimed, pairs of them are merged.
 const MAX_READINGS: usize = 1 << 12;
 
@@ -107,8 +109,8 @@ impl Shared {
             let start = clock::now();
             let allocated = self.read();
             let cost = clock::since(start);
-            let resident = gauge::resident_bytes();
-            limit.check(resident, allocated.filter(|_| self.device.is_cpu()));
+            let resident = gauge::anonymous_bytes();
+            let room_bytes = limit.check(resident, allocated.filter(|_| self.device.is_cpu()));
 
             let mut rise = 0.0_f64;
             for (high, bytes) in highs
@@ -120,6 +122,9 @@ impl Shared {
             }
             let [shortest, longest] = PERIOD_PER_COST.map(|times| cost * times);
             period = period.mul_f64(SLOWING.min(RESOLUTION / rise));
+            if let Some(bytes) = room_bytes {
+                period = period.min(Duration::from_secs_f64(bytes as f64 / MAX_BYTES_PER_S));
+            }
             period = period.clamp(MIN_PERIOD.max(shortest), MAX_PERIOD.max(longest));
             clock::park_timeout(period);
         }

@@ -49,7 +49,7 @@ impl MemoryWatch {
         self.sampler.iter().for_each(MemorySampler::expect_rise);
     }
 
-    /// For the end of a step or a phase, so that a new peak of a CUDA pool counts towards that.
+    /// For the end of a pass, an update, a step or a phase, so that a new peak of a CUDA pool counts towards that.
     #[inline]
     pub(crate) fn end_of_work(&self) {
         if self.device.is_cuda() {

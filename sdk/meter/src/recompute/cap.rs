@@ -9,6 +9,7 @@ use candle_meter_record::{Memory, Stage};
 
 use super::name::BlockName;
 use crate::capture;
+use crate::graph::{GraphSnapshot, TensorOwners};
 use crate::memory::gauge::allocated_bytes;
 use crate::memory::{Blocks, HeldOutside, MemorySnapshot};
 use crate::warning::Warning;
@@ -81,7 +82,8 @@ impl CapPlanner {
             optimizers: capture::optimizers().memory_to_allow(),
             ..HeldOutside::default()
         };
-        let mut memory = MemorySnapshot::take(loss, blocks, held).account();
+        let (graph, _) = GraphSnapshot::take(loss, &TensorOwners::default(), &[]);
+        let mut memory = MemorySnapshot::new(graph.view(), loss.device(), blocks, held).account();
         memory.pass = None;
         if !(memory.stages.iter()).any(|stage| stage.name.as_ref() == Some(&key.block)) {
             return;

@@ -102,8 +102,10 @@ impl Assembler {
                 if let Some(snapshot) = trace.memory.take() {
                     (self.memory).add_account(
                         *snapshot,
-                        (trace, &step),
-                        (&self.detail, &detail),
+                        trace,
+                        &step,
+                        &self.detail,
+                        &detail,
                         output,
                     );
                 }

@@ -127,9 +127,17 @@ impl DetailBuilder {
             operators.graphs = self.operators.graphs.store(&graph, layer_of, output);
             Arc::new(operators)
         });
-        let (step, layers) = ((trace, &graph), (&*placement.slots, self.instances.rows()));
-        let places = (trace.memory.as_ref())
-            .map(|_| NodePlaces::new(step, &slots.of_node, layers, &calls, &slices));
+        let places = (trace.memory.as_ref()).map(|_| {
+            NodePlaces::new(
+                trace,
+                &graph,
+                &slots.of_node,
+                &placement.slots,
+                rows,
+                &calls,
+                &slices,
+            )
+        });
         Detail {
             places: places.unwrap_or_default(),
             calls,

@@ -12,8 +12,17 @@ use crate::capture::{Activity, Trace};
 pub(super) struct NodePlaces {
     /// In the order of their tensor ids.
     nodes: Vec<Place>,
-    /// The parent, the row, and what its like siblings have in common, for each stored call.
-    calls: Vec<(usize, LayerId, (String, String))>,
+    /// One for each stored call.
+    calls: Vec<PlacedCall>,
+    /// The part of the step's time that is before its guard was made.
+    pub(super) gap: Nanos,
+}
+
+struct PlacedCall {
+    parent: usize,
+    row: LayerId,
+    /// Its name and its kind without their numbers, which its like siblings have too.
+    like: [String; 2],
 }
 
 struct Place {
@@ -29,9 +38,11 @@ struct Place {
 
 impl NodePlaces {
     pub(super) fn new(
-        (trace, graph): (&Trace, &StepGraph<'_>),
+        trace: &Trace,
+        graph: &StepGraph<'_>,
         slot_of_node: &[usize],
-        (slots, rows): (&[Slot], &[Row]),
+        slots: &[Slot],
+        rows: &[Row],
         calls: &[Call],
         slices: &[Slice],
     ) -> Self {
@@ -54,8 +65,17 @@ impl NodePlaces {
             ends: [None; 2],
         };
         let mut nodes: Vec<_> = graph.nodes.iter().zip(slot_of_node).map(place).collect();
+        let is_before =
+            |slice: &&Slice| !matches!(trace.marks[slice.mark].activity, Activity::Forward(_));
+        let before = slices
+            .iter()
+            .take_while(is_before)
+            .filter(|slice| slice.part != Part::Away);
+        let gap = before.fold(Nanos::ZERO, |gap, slice| {
+            gap + slice.time + slice.event_time
+        });
         let mut time = Nanos::ZERO;
-        for slice in slices.iter().skip_while(|slice| slice.part == Part::Away) {
+        for slice in slices.iter().skip_while(is_before) {
             time += slice.time + slice.event_time;
             if let Content::Node(node) = slice.content {
                 nodes[node].ends[usize::from(slice.part == Part::Backward)] = Some(time);
@@ -71,17 +91,14 @@ impl NodePlaces {
             );
             open.extend((index > 0).then_some(index));
             let stem = row.name.trim_end_matches(|c: char| c.is_ascii_digit());
-            (
+            PlacedCall {
                 parent,
-                slot.layer,
-                (
-                    stem.to_owned(),
-                    row.kind.trim_end_matches(char::is_numeric).to_owned(),
-                ),
-            )
+                row: slot.layer,
+                like: [stem, row.kind.trim_end_matches(char::is_numeric)].map(String::from),
+            }
         };
         let calls = slots.iter().enumerate().map(call).collect();
-        Self { nodes, calls }
+        Self { nodes, calls, gap }
     }
 
     /// A tensor that the step's graphs lack is taken to be in the layer of the next one.
@@ -122,13 +139,13 @@ impl NodePlaces {
         let mut is_used = vec![false; self.calls.len()];
         operators.clone().for_each(|node| is_used[node.slot] = true);
         let mut counts = FxHashMap::<_, usize>::default();
-        for (slot, (parent, _, like)) in self.calls.iter().enumerate().skip(1).rev() {
+        for (slot, PlacedCall { parent, like, .. }) in self.calls.iter().enumerate().skip(1).rev() {
             is_used[*parent] |= is_used[slot];
             *counts.entry((parent, like)).or_default() += usize::from(is_used[slot]);
         }
         let any_repeat = counts.values().any(|&count| count > 1);
         let mut blocks = vec![None];
-        for (slot, (parent, row, like)) in self.calls.iter().enumerate().skip(1) {
+        for (slot, PlacedCall { parent, row, like }) in self.calls.iter().enumerate().skip(1) {
             let is_block = !any_repeat || counts[&(parent, like)] > 1;
             blocks.push(blocks[*parent].or(is_block.then_some((slot, *row))));
         }

@@ -1,10 +1,12 @@
 //! A step's predicted memory: from the account of a run of the model, or else from its sizes.
 
+use candle_meter_analysis::Dtype;
 use candle_meter_record::{self as record, Backend, MemoryResizer, Pass};
 use serde::Serialize;
 
 use super::step::StepEstimate;
-use crate::lower::state_tensors;
+use crate::lower::{state_tensors, update_tensors};
+use crate::network::Optimizer;
 
 /// With no account, a pass is assumed to hold so many temporary tensors of the largest size at once.
 const TRANSIENT_TENSORS: f64 = 4.0;
@@ -76,15 +78,11 @@ fn parts_of(account: &record::Memory) -> [u64; 6] {
 
 /// How a request differs from a run.
 pub(super) struct Changes {
-    /// The passes of a step share its batch.
-    pub(super) batch_factor: Option<f64>,
+    pub(super) batch: Option<u64>,
     pub(super) seq: Option<u64>,
-    /// The size of the new type, relative to the old.
-    pub(super) dtype_ratio: f64,
-    /// The same for the weights, which training keeps in at least 32 bits.
-    pub(super) weight_ratio: f64,
-    /// How many tensors another optimizer keeps for each variable.
-    pub(super) state_tensors: Option<f64>,
+    /// The type of the run's activations, and the new one.
+    pub(super) dtypes: [Dtype; 2],
+    pub(super) optimizer: Option<Optimizer>,
     /// The kernels of the target, if that is not the run's own device.
     pub(super) backend: Option<Backend>,
 }
@@ -105,12 +103,26 @@ pub(super) fn changed_account(run: &record::Memory, changes: &Changes) -> record
         account.unexplained_bytes *= u64::from(account.peaks_in_forward);
         account.pass = Some(pass.into());
     }
-    let samples = changes.batch_factor.zip(run.samples);
-    let batch = samples.map(|(factor, samples)| (factor * samples as f64).round().max(1.0) as u64);
-    let mut account = MemoryResizer::new(&account).resize(batch, changes.seq);
-    if let Some(tensors) = changes.state_tensors {
-        account.optimizer_bytes = Some((tensors * account.gradient_bytes as f64) as u64);
+    let mut account = MemoryResizer::new(&account).resize(changes.batch, changes.seq);
+    if let Some(optimizer) = changes.optimizer {
+        let times = |tensors: f64, bytes: u64| (tensors * bytes as f64) as u64;
+        account.optimizer_bytes = Some(times(state_tensors(optimizer), run.optimized.bytes));
+        account.update_bytes = times(update_tensors(optimizer), run.optimized.largest_bytes);
     }
-    account.scale_tensors(changes.weight_ratio, changes.dtype_ratio);
+    let [old, new] = changes.dtypes;
+    if old != new {
+        let weights = (run.pass.as_deref()).and_then(|pass| pass.weight_dtype()?.parse().ok());
+        let weights = weights.unwrap_or(old.widened());
+        // A run that kept no weights in 32 bits will keep none in another type.
+        let new_weights = if weights == weights.widened() {
+            new.widened()
+        } else {
+            new
+        };
+        account.scale_tensors(
+            new_weights.bytes() / weights.bytes(),
+            new.bytes() / old.bytes(),
+        );
+    }
     account
 }

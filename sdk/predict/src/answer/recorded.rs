@@ -10,7 +10,7 @@ use super::memory::{Changes, changed_account};
 use super::request::PredictionRequest;
 use super::step::{Row, StepEstimate, total_ms};
 use super::target::Target;
-use crate::lower::{approximate_operators, optimizer_step, state_tensors};
+use crate::lower::{approximate_operators, optimizer_step};
 use crate::network::{Framework, Optimizer, Workload};
 use crate::time_model::{TimeBreakdown, TimeModel, TimeModels};
 
@@ -69,11 +69,10 @@ pub(super) fn estimate(
 
     let (mut step, mut spread) = on_own_device(profile, workload, &sizes);
     let changes = Changes {
-        batch_factor: request.batch.map(|_| batch / usual.batch),
+        batch: request.batch,
         seq: request.seq,
-        dtype_ratio: workload.dtype.bytes() / profile.dtype.bytes(),
-        weight_ratio: workload.dtype.widened().bytes() / profile.dtype.widened().bytes(),
-        state_tensors: request.optimizer.map(state_tensors),
+        dtypes: [profile.dtype, workload.dtype],
+        optimizer: request.optimizer,
         backend: target.run.is_none().then(|| match target.name == CPU {
             true => Backend::Cpu(1),
             false => Backend::Gpu,

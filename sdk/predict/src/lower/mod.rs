@@ -11,7 +11,7 @@ mod recorded;
 use candle_meter_input::Error;
 
 pub(crate) use self::cost::{LayerCost, Operators};
-pub(crate) use self::optimizer::{optimizer_step, state_tensors};
+pub(crate) use self::optimizer::{optimizer_step, state_tensors, update_tensors};
 pub(crate) use self::recorded::approximate_operators;
 use crate::network::{Framework, Layer, LayerKind, Network, Pass, Workload};
 

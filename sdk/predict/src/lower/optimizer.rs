@@ -13,22 +13,34 @@ pub(crate) fn state_tensors(optimizer: Optimizer) -> f64 {
     }
 }
 
+/// The most tensors of a variable's size that candle has at once to update it. The state is made of
+/// variables, so a graph keeps each step of the formula but for the gradient's square.
+pub(crate) fn update_tensors(optimizer: Optimizer) -> f64 {
+    let [unary, binary, ..] = update_counts(optimizer);
+    unary + binary - state_tensors(optimizer).min(1.0)
+}
+
+/// candle's unary and binary operators, and then PyTorch's kernels and their total passes over memory.
+fn update_counts(optimizer: Optimizer) -> [f64; 4] {
+    match optimizer {
+        Optimizer::None => [0.0; 4],
+        Optimizer::Sgd => [1.0, 1.0, 1.0, 3.0],
+        Optimizer::Adam => [10.0, 4.0, 7.0, 18.0],
+        Optimizer::AdamW => [11.0, 4.0, 8.0, 20.0],
+        Optimizer::RmsProp => [6.0, 3.0, 5.0, 13.0],
+        Optimizer::Adagrad => [4.0, 3.0, 4.0, 11.0],
+        Optimizer::Adadelta => [11.0, 5.0, 11.0, 27.0],
+    }
+}
+
 /// The operators of one update. Each of `parameters` is a tensor's size and the number of such
 /// tensors.
 pub(crate) fn optimizer_step(parameters: &[(f64, f64)], workload: &Workload) -> Operators {
     let (mut operators, dtype) = (Operators::default(), workload.weight_dtype());
-    // candle's unary and binary operators, and then PyTorch's kernels and their total passes over
-    // memory.
-    let (unary, binary, kernels, passes) = match workload.optimizer {
-        _ if workload.pass != Pass::Step => return operators,
-        Optimizer::None => return operators,
-        Optimizer::Sgd => (1.0, 1.0, 1.0, 3.0),
-        Optimizer::Adam => (10.0, 4.0, 7.0, 18.0),
-        Optimizer::AdamW => (11.0, 4.0, 8.0, 20.0),
-        Optimizer::RmsProp => (6.0, 3.0, 5.0, 13.0),
-        Optimizer::Adagrad => (4.0, 3.0, 4.0, 11.0),
-        Optimizer::Adadelta => (11.0, 5.0, 11.0, 27.0),
-    };
+    if workload.pass != Pass::Step || workload.optimizer == Optimizer::None {
+        return operators;
+    }
+    let [unary, binary, kernels, passes] = update_counts(workload.optimizer);
     match workload.framework {
         // candle updates one variable at a time, and copies each result into place.
         Framework::Candle => {

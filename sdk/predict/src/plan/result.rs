@@ -51,6 +51,7 @@ pub struct CurvePoint {
 pub struct RunPlan {
     pub batch: Option<u64>,
     pub measured_batch: Option<u64>,
+    pub passes: u64,
     pub seq: Option<u64>,
     pub measured_seq: Option<u64>,
     /// Whether the run's graph did not tell how each tensor grows.

@@ -8,7 +8,7 @@ use candle_meter_analysis::plan::{
     Cap, Choice, FORMAT_VERSION, Front, Room, largest_batch, name_blocks,
 };
 use candle_meter_input::{Error, invalid, require};
-use candle_meter_record::{Memory, MemoryResizer, Stage};
+use candle_meter_record::{FindingCode, Memory, MemoryResizer, Stage};
 use candle_meter_report::StoredRank;
 
 use super::result::{CurvePoint, Plan, RunPlan, Status};
@@ -26,7 +26,7 @@ impl Plan {
     ) -> Result<Self, Error> {
         let start = Instant::now();
         let (recorded, is_wrapped) = recorded_memory(run)?;
-        let measured_batch = recorded.samples.filter(|&samples| samples > 0);
+        let measured_batch = recorded.batch();
         require!(
             batch.is_none() || measured_batch.is_some(),
             "--batch needs the run's own batch size: call `step.samples` in its steps"
@@ -36,11 +36,7 @@ impl Plan {
             seq.is_none() || measured_seq.is_some(),
             "--seq needs the run's own sequence length: call `step.samples` and `step.tokens` in its steps"
         );
-        let factor = |new: Option<u64>, old: Option<f64>| {
-            new.zip(old).map_or(1.0, |(new, old)| new as f64 / old)
-        };
-        let growth =
-            factor(batch, measured_batch.map(|batch| batch as f64)) * factor(seq, measured_seq);
+        let growth: f64 = recorded.growth(batch, seq).iter().product();
         let resizer = MemoryResizer::new(&recorded);
         let memory = resizer.resize(batch, seq);
 
@@ -93,6 +89,7 @@ impl Plan {
             run: Some(RunPlan {
                 batch: batch.or(measured_batch),
                 measured_batch,
+                passes: recorded.passes.unwrap_or(1),
                 seq: seq.or(measured_seq.map(|seq| seq.round() as u64)),
                 measured_seq: measured_seq.map(|seq| seq.round() as u64),
                 grows_with_tokens: growth != 1.0 && !resizer.has_graph(),
@@ -115,10 +112,9 @@ impl Plan {
 
 /// The memory that the run recorded, and whether its blocks were wrapped in `Recompute`.
 fn recorded_memory(run: &StoredRank) -> Result<(Memory, bool), Error> {
-    let mut memory = run.memory.clone().ok_or_else(|| {
-        invalid!(
-            "the run did not record its memory: that needs a metered backward pass inside a step"
-        )
+    let mut memory = run.memory.clone().ok_or_else(|| match run.summary.finding(FindingCode::OutOfMemory) {
+        Some(_) => invalid!("memory ran out before the run's first backward pass: run a smaller batch, and plan for this one with --batch"),
+        None => invalid!("the run did not record its memory: that needs a metered backward pass inside a step"),
     })?;
     require!(
         memory.stages.len() <= MAX_STAGES,

@@ -40,6 +40,9 @@ impl Plan {
             page.paragraph(format!(
                 "Nothing fits in {cap}. The smallest cap that does is {smallest} ({bytes} bytes)."
             ));
+            if self.run.is_some() {
+                page.paragraph("A cap must leave some room above the peak, for the buffers of matrix products and for the meter.");
+            }
             return;
         };
         let proof = match self.solver_status {
@@ -100,6 +103,12 @@ fn add_advice(page: &mut Page, run: &RunPlan) {
                 "These figures are predicted for a {what} of {new}, from a run at {measured}."
             ));
         }
+    }
+    if run.passes > 1 && run.batch.is_some() {
+        let passes = run.passes;
+        page.paragraph(format!(
+            "Each batch is that of a whole step, which has {passes} backward passes."
+        ));
     }
     if run.grows_with_tokens {
         page.paragraph("The run has no graph in which its batch can be found, so all activations are taken to grow with the tokens.");

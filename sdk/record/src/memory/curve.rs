@@ -44,9 +44,13 @@ pub struct HeldTensor {
 impl MemoryCurve {
     /// The highest point.
     pub fn peak(&self) -> Option<MemoryPoint> {
-        self.points
-            .iter()
-            .copied()
-            .max_by_key(|&MemoryPoint(.., bytes)| bytes)
+        MemoryPoint::highest(&self.points)
+    }
+}
+
+impl MemoryPoint {
+    /// The one of the `points` with the most bytes.
+    pub fn highest(points: &[Self]) -> Option<Self> {
+        points.iter().copied().max_by_key(|&Self(.., bytes)| bytes)
     }
 }

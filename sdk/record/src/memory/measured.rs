@@ -72,7 +72,7 @@ pub enum Shortage {
     /// The process was near the limit of its machine or its container. The kernel gives no notice
     /// of a kill, so this is noted beforehand.
     NearLimit {
-        /// What the process had resident.
+        /// What the process had resident, without the pages of files.
         resident_bytes: u64,
         /// The most that it could have had.
         limit_bytes: u64,
@@ -119,6 +119,8 @@ impl OutOfMemory {
     /// Replaces such a file at once, so that a kill cannot leave half of it.
     pub fn write(&self, path: &Path) -> io::Result<()> {
         let draft = path.with_extension("tmp");
+        // The run file, which would make the folder, may be yet to be written.
+        fs::create_dir_all(path.parent().unwrap_or(path))?;
         fs::write(&draft, serde_json::to_vec(self)?)?;
         fs::rename(draft, path)
     }

@@ -43,12 +43,16 @@ pub struct Memory {
     pub other_bytes: Option<u64>,
     /// What the optimizer needs while it updates its largest variable.
     pub update_bytes: u64,
+    /// The variables that it updates.
+    pub optimized: VariableSizes,
     /// How far the measured peak of training steps is above all the rest.
     pub unexplained_bytes: u64,
     /// Whether that peak was in a forward pass, and so before any gradient.
     pub peaks_in_forward: bool,
     /// What a cap must leave free for the meter's own work. It is no part of the peak.
     pub reserve_bytes: u64,
+    /// How many passes its step had. The record of release 0.1 does not say.
+    pub passes: Option<u64>,
     /// The samples in the pass.
     pub samples: Option<u64>,
     /// Its tokens.
@@ -61,6 +65,24 @@ pub struct Memory {
     pub repeats_pass: bool,
     /// The memory through the step.
     pub curve: Option<Arc<MemoryCurve>>,
+}
+
+/// The size of some variables.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct VariableSizes {
+    /// Of all together.
+    pub bytes: u64,
+    /// Of the largest.
+    pub largest_bytes: u64,
+}
+
+impl FromIterator<u64> for VariableSizes {
+    fn from_iter<I: IntoIterator<Item = u64>>(sizes: I) -> Self {
+        sizes.into_iter().fold(Self::default(), |all, bytes| Self {
+            bytes: all.bytes.saturating_add(bytes),
+            largest_bytes: all.largest_bytes.max(bytes),
+        })
+    }
 }
 
 impl Memory {
@@ -150,6 +172,25 @@ impl Memory {
             .iter()
             .map(kept)
             .fold(before, u64::saturating_add)
+    }
+
+    /// The samples in its step, if they are known.
+    pub fn batch(&self) -> Option<u64> {
+        Some(self.samples?.saturating_mul(self.passes.unwrap_or(1))).filter(|&batch| batch > 0)
+    }
+
+    /// How many times as large each pass is at this batch size, and at this sequence length. Either is 1
+    /// if it is `None`, or if the pass's own is unknown.
+    pub fn growth(&self, batch: Option<u64>, sequence: Option<u64>) -> [f64; 2] {
+        let factor = |new: Option<u64>, old: Option<f64>| {
+            Some(new? as f64 / old?).filter(|factor| factor.is_finite())
+        };
+        let of_pass = batch.map(|batch| batch.div_ceil(self.passes.unwrap_or(1).max(1)));
+        [
+            factor(of_pass, self.samples.map(|samples| samples as f64)),
+            factor(sequence, self.sequence()),
+        ]
+        .map(|factor| factor.unwrap_or(1.0))
     }
 
     /// The tokens in each sample, if they are known.

@@ -121,6 +121,16 @@ impl Pass {
         variables.map(|node| node.bytes() as u64)
     }
 
+    /// The element type of its largest variable.
+    pub fn weight_dtype(&self) -> Option<&str> {
+        let variables = self
+            .graph
+            .nodes
+            .iter()
+            .filter(|node| node.op == Operator::Variable);
+        Some(&variables.max_by_key(|node| node.bytes() as u64)?.dtype)
+    }
+
     fn stage(&self, node: usize, stages: &[Stage]) -> Option<usize> {
         Some(*self.stages.get(node)? as usize).filter(|&stage| stage < stages.len())
     }

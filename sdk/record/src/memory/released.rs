@@ -3,7 +3,7 @@
 
 use serde::Deserialize;
 
-use super::{Footprint, Memory, Stage, sum};
+use super::{Footprint, Memory, Stage, VariableSizes, sum};
 
 const WORKING_TENSORS: u64 = 13;
 const WORKING_WEIGHTS: u64 = 4;
@@ -57,7 +57,12 @@ impl From<ReleasedMemory> for Memory {
                 ]),
             },
         };
+        let largest = old.stages.iter().map(|stage| stage.largest_parameter_bytes);
         let mut memory = Self {
+            optimized: VariableSizes {
+                bytes: old.gradient_bytes,
+                largest_bytes: largest.max().unwrap_or(0),
+            },
             parameter_bytes: old.parameter_bytes,
             gradient_bytes: old.gradient_bytes,
             optimizer_bytes: old.optimizer_bytes,

@@ -33,18 +33,9 @@ impl<'a> MemoryResizer<'a> {
         self.graph.is_some()
     }
 
-    /// The account at this batch size and sequence length. Either stays as it is if it is `None`, or
-    /// if the pass's own is unknown.
+    /// The account at this batch size and sequence length, as in [`Memory::growth`].
     pub fn resize(&self, batch: Option<u64>, sequence: Option<u64>) -> Memory {
-        let old = self.memory;
-        let factor = |new: Option<u64>, old: Option<f64>| {
-            Some(new? as f64 / old?).filter(|factor| factor.is_finite())
-        };
-        let factors = [
-            factor(batch, old.samples.map(|samples| samples as f64)),
-            factor(sequence, old.sequence()),
-        ];
-        let factors = factors.map(|factor| factor.unwrap_or(1.0));
+        let (old, factors) = (self.memory, self.memory.growth(batch, sequence));
         let (mut new, growth) = (old.clone(), factors[0] * factors[1]);
         if factors == [1.0; 2] {
             return new;
@@ -89,6 +80,8 @@ impl Memory {
             &mut self.gradient_bytes,
             &mut self.accumulated_bytes,
             &mut self.update_bytes,
+            &mut self.optimized.bytes,
+            &mut self.optimized.largest_bytes,
         ];
         for bytes in model.into_iter().chain(&mut self.optimizer_bytes) {
             *bytes = scale(*bytes, of_weights);

@@ -1,6 +1,5 @@
 //! The memory through one step, as the page's chart takes it.
 
-use candle_meter_analysis::OPTIMIZER_PATH;
 use candle_meter_record::{MemoryPoint, Part};
 use serde::Serialize;
 
@@ -23,13 +22,10 @@ struct Point {
 impl MemoryThroughStep {
     pub(super) fn of(rank: &StoredRank) -> Option<Self> {
         let curve = rank.memory.as_ref()?.curve.as_deref()?;
-        let point = |&MemoryPoint(time, pass, layer, bytes): &MemoryPoint| Point {
+        let point = |&point @ MemoryPoint(time, pass, _, bytes): &MemoryPoint| Point {
             ms: time.as_millis(),
             pass,
-            path: match pass {
-                Part::Optimizer => OPTIMIZER_PATH.to_owned(),
-                _ => rank.path_of(layer),
-            },
+            path: rank.path_at(point),
             bytes,
         };
         Some(Self {

@@ -13,7 +13,7 @@ use super::matching::Matching;
 use super::outcome::Outcome;
 use super::rules::Rules;
 use crate::text_file::read_text;
-use crate::trial::{Row, UNOWNED, marked_rows};
+use crate::trial::{PassPeak, Row, UNOWNED, marked_rows};
 use crate::{Error, Trial};
 
 const FORMAT: &str = "candle-meter baseline";
@@ -29,6 +29,8 @@ pub struct Baseline {
     /// Whether its activation bytes are those retained at one time, and not all results.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     has_constants: bool,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    peak: Option<PassPeak>,
     /// A trial's rows from [`UNOWNED`] on, without their parents.
     layers: Vec<Row>,
 }
@@ -59,6 +61,7 @@ impl Baseline {
             samples,
             tokens,
             has_constants,
+            peak: trial.pass_peak,
             layers,
         })
     }
@@ -123,6 +126,9 @@ impl Baseline {
         }
 
         let mut outcome = counts::compare(&matching, rules);
+        if let (Some(base), Some(head)) = (self.peak, trial.pass_peak) {
+            counts::compare_peak([base, head], &matching, rules, &mut outcome);
+        }
         outcome.note_step_sizes(stored.step_size, trial.step_size);
         if base.rows.len() + head.rows.len() < stored.rows.len() + trial.rows.len() {
             outcome.note_merged_layers();

@@ -2,7 +2,7 @@
 //! and a time is that of the median step.
 
 use super::outcome::Measure::{
-    ActivationBytes, Backward, Energy, Forward, Nodes, Parameters, Step,
+    ActivationBytes, Backward, Energy, Forward, Nodes, Parameters, PeakBytes, Step,
 };
 use super::outcome::{Change, Measure, Outcome, STEP_PATH};
 use super::rules::Rules;
@@ -10,12 +10,13 @@ use crate::statistics::median;
 use crate::trial::{Row, StepTimes, UNOWNED};
 use crate::{Error, Trial};
 
-const BUDGETED: [Measure; 7] = [
+const BUDGETED: [Measure; 8] = [
     Step,
     Forward,
     Backward,
     Energy,
     ActivationBytes,
+    PeakBytes,
     Nodes,
     Parameters,
 ];
@@ -85,6 +86,10 @@ fn values(trial: &Trial, measure: Measure) -> Result<Vec<f64>, Error> {
         Energy => match trial.joules_per_step {
             Some(joules) => vec![joules; rows.len() + 1],
             None => return Err(Error::Unmeasured("the step's energy".into())),
+        },
+        PeakBytes => match trial.peak_bytes {
+            Some(bytes) => vec![bytes as f64; rows.len() + 1],
+            None => return Err(Error::Unmeasured("the step's peak memory".into())),
         },
         _ => median_times(trial, measure),
     })

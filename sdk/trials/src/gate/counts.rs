@@ -6,7 +6,7 @@ use super::causes;
 use super::matching::{BASE, HEAD, Matching};
 use super::outcome::{Change, Measure, OperatorStatus, Outcome, STEP_PATH};
 use super::rules::{LayerRules, Rules};
-use crate::trial::{Row, UNOWNED, adds_up, marked_rows};
+use crate::trial::{PassPeak, Row, UNOWNED, adds_up, marked_rows};
 
 type Count = fn(&Row) -> f64;
 const COUNTS: [(Measure, Count); 3] = [
@@ -71,6 +71,40 @@ pub(super) fn compare(matching: &Matching<'_>, rules: &Rules) -> Outcome {
         outcome.measurements.push(total);
     }
     outcome
+}
+
+/// A peak can rise while every count stays, when an operator is replaced by one with more temporary
+/// tensors. Only that is a regression here, as other causes are judged by their layers' counts.
+pub(super) fn compare_peak(
+    [base, head]: [PassPeak; 2],
+    matching: &Matching<'_>,
+    rules: &Rules,
+    outcome: &mut Outcome,
+) {
+    let change = |path| {
+        Change::exact(
+            path,
+            Measure::PeakBytes,
+            base.bytes as f64,
+            head.bytes as f64,
+        )
+    };
+    outcome.measurements.push(change(STEP_PATH));
+    let rise = (head.bytes.saturating_sub(base.bytes))
+        .min(head.transient_bytes.saturating_sub(base.transient_bytes));
+    let rows = matching.sides[HEAD];
+    let head_rules = rules.for_rows(rows);
+    let is_cause = |&(base_row, index): &(&Row, usize)| {
+        let (row, rules) = (&rows[index], &head_rules[index]);
+        row.nodes == base_row.nodes
+            && row.nodes_by_operator != base_row.nodes_by_operator
+            && !rules.is_ignored()
+            && rise as f64 > rules.count_threshold() * base.bytes as f64
+    };
+    let causes = matching.matched().filter(is_cause);
+    outcome
+        .regressions
+        .extend(causes.map(|(_, index)| change(&rows[index].path)));
 }
 
 /// Names the operators of a change between two rows, if both have that count by operator.

@@ -44,6 +44,8 @@ pub enum Measure {
     Energy,
     /// The bytes of activations that are kept for the backward pass.
     ActivationBytes,
+    /// The most bytes that are allocated at once.
+    PeakBytes,
     /// The number of graph nodes.
     Nodes,
     /// The number of parameters that get a gradient.

@@ -45,6 +45,7 @@ struct Rule {
     max_backward_ms: Option<f64>,
     max_joules: Option<f64>,
     max_activation_bytes: Option<ByteSize>,
+    max_peak_bytes: Option<ByteSize>,
     max_nodes: Option<u64>,
     min_parameters: Option<u64>,
 }
@@ -83,6 +84,12 @@ impl Rules {
             Some("count_threshold_percent must be a number of 0 or more")
         } else if self.layers.values().any(|rule| rule.max_joules.is_some()) {
             Some("max_joules is allowed only in [step], because a layer's energy is not measured")
+        } else if self
+            .layers
+            .values()
+            .any(|rule| rule.max_peak_bytes.is_some())
+        {
+            Some("max_peak_bytes is allowed only in [step]: a layer takes max_activation_bytes")
         } else if self.step.count_threshold_percent.is_some() {
             Some("count_threshold_percent is not allowed in [step]: counts are checked per layer")
         } else {
@@ -217,6 +224,7 @@ impl LayerRules<'_> {
             Measure::Backward => rule.max_backward_ms,
             Measure::Energy => rule.max_joules,
             Measure::ActivationBytes => rule.max_activation_bytes.map(|bytes| bytes.0 as f64),
+            Measure::PeakBytes => rule.max_peak_bytes.map(|bytes| bytes.0 as f64),
             Measure::Nodes => rule.max_nodes.map(|nodes| nodes as f64),
             Measure::Parameters => rule.min_parameters.map(|parameters| parameters as f64),
         })

@@ -3,6 +3,7 @@
 
 mod inferred;
 mod operators;
+mod peak;
 mod row;
 
 use std::collections::{BTreeSet, HashMap};
@@ -18,6 +19,7 @@ use candle_meter_report::{StoredRank, StoredRun};
 pub(crate) use self::inferred::marked_rows;
 use self::operators::OperatorSample;
 pub(crate) use self::operators::{OperatorTimes, adds_up};
+pub(crate) use self::peak::PassPeak;
 pub(crate) use self::row::{DATA, OPTIMIZER, OTHER, Row, UNOWNED};
 use crate::Error;
 use crate::statistics::median;
@@ -47,6 +49,10 @@ pub struct Trial {
     pub(crate) step_size: [Option<u64>; 2],
     /// The energy of a step, without what is only modelled.
     pub(crate) joules_per_step: Option<f64>,
+    /// The peak of all training steps, as the report has it.
+    pub(crate) peak_bytes: Option<u64>,
+    /// That of the first training step's pass.
+    pub(crate) pass_peak: Option<PassPeak>,
 }
 
 impl Trial {
@@ -58,6 +64,8 @@ impl Trial {
         reader.trial.run = rank.run.clone();
         reader.trial.rows = Row::reserved();
         reader.trial.joules_per_step = measured_joules_per_step(&rank.summary);
+        reader.trial.peak_bytes =
+            (rank.summary.memory.as_ref()).map(|memory| memory.training_peak_bytes);
         reader.row_indices.insert(LayerId::UNOWNED, UNOWNED);
         rank.replay(&mut |record: &Record| reader.add(record))?;
         reader.trial.operators = reader.operators.times(&reader.row_indices, TIME_QUANTILE);
@@ -189,6 +197,9 @@ impl Reader {
             Record::Layer(layer) => self.add_layer(layer),
             Record::Graph(graph) if self.counted_training != Some(true) => {
                 self.graphs.insert(graph.id, graph.clone());
+            }
+            Record::Memory(account) if self.counted_training != Some(true) => {
+                self.trial.pass_peak = PassPeak::of(account);
             }
             Record::Step(step) if !step.calls.is_empty() => {
                 self.add_counts(step);

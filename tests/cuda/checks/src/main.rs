@@ -58,6 +58,7 @@ fn main() -> ExitCode {
                 operator_times::of_custom_operations_are_not_guessed,
             );
             table.check("account", memory::peaks_are_the_pools);
+            table.check("account", memory::a_peak_is_in_its_own_part);
             table.check("out of memory", memory::running_out_names_the_layer);
             limits::run(&mut table);
             simulated::run(&mut table);

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use candle_core::{DType, Device, Tensor};
+use candle_core::{DType, Device, Tensor, Var};
 use candle_meter::summary::Finding;
 use candle_meter::{backward, layer};
 use candle_meter_report::{StoredRun, summarize};
@@ -31,6 +31,29 @@ pub(crate) fn peaks_are_the_pools(table: &mut Table, device: &Device) -> Result<
             .flatten()
             .map(|bytes| (Some(bytes as f64 / MIB), real_mib));
         table.expect_close(case.name, 5.0, &pairs.collect::<Vec<_>>());
+    }
+    Ok(())
+}
+
+/// The pool's peak shows only afterwards, and must still count towards the part in which it was set.
+pub(crate) fn a_peak_is_in_its_own_part(table: &mut Table, device: &Device) -> Result<()> {
+    let weight = Var::ones(64, DType::F32, device)?;
+    for is_in_forward in [true, false] {
+        let (_pool, runs) = (Pool::of(device)?, tempfile::tempdir()?);
+        let spike = |now: bool| Tensor::zeros(usize::from(now) << 24, DType::F32, device).map(drop);
+        let meter = table.meter(device).dir(runs.path()).start()?;
+        let step = meter.step();
+        spike(is_in_forward)?;
+        backward(&weight.sqr()?.sum_all()?)?;
+        spike(!is_in_forward)?;
+        drop((step, meter));
+        let stored = StoredRun::open(runs.path())?;
+        let account = stored.first().memory.as_ref().context("no account")?;
+        let found = [account.unexplained_bytes, account.update_bytes].map(|bytes| bytes > 60 << 20);
+        table.expect(
+            found == [is_in_forward, !is_in_forward],
+            format!("in the forward pass, and in the update: {found:?}"),
+        );
     }
     Ok(())
 }

@@ -44,15 +44,9 @@ pub(super) fn of(
         .zip(fill_in(ends.collect()))
         .map(point)
         .collect();
-    let highest = |points: &[MemoryPoint]| {
-        points
-            .iter()
-            .copied()
-            .max_by_key(|&MemoryPoint(.., bytes)| bytes)
-    };
     let mut points: Vec<_> = all
         .chunks(all.len().div_ceil(MAX_POINTS).max(1))
-        .filter_map(highest)
+        .filter_map(MemoryPoint::highest)
         .collect();
 
     let peak = levels.iter().max_by_key(|level| level.bytes)?;
@@ -79,7 +73,7 @@ pub(super) fn of(
     layer_starts.truncate(MAX_LAYER_STARTS);
     Some(MemoryCurve {
         step: step.index,
-        start_ns: step.extent().start_ns,
+        start_ns: step.extent().start_ns + places.gap,
         points,
         peak_operator: is_in_pass.then(|| pass.graph.nodes[peak.node].op.name().into_owned()),
         largest: largest(

@@ -15,7 +15,8 @@ use self::outside_training::OutsideTraining;
 use self::phase_peaks::PhasePeaks;
 use super::detail::{Detail, DetailBuilder};
 use super::output::Output;
-use crate::capture::{Activity, Trace, TraceKind};
+use crate::capture::{Activity, Mark, Trace, TraceKind};
+use crate::graph::CallId;
 use crate::memory::{MemorySampler, MemorySnapshot};
 
 /// A larger graph is not stored, at about 100 bytes for each node.
@@ -50,8 +51,10 @@ impl MemoryRecorder {
     pub(super) fn add_account(
         &mut self,
         mut snapshot: MemorySnapshot,
-        (trace, step): (&Trace, &Step),
-        (builder, detail): (&DetailBuilder, &Detail),
+        trace: &Trace,
+        step: &Step,
+        builder: &DetailBuilder,
+        detail: &Detail,
         output: &mut Output,
     ) {
         let path = |row| builder.path_of_row(row).map(String::from);
@@ -79,6 +82,7 @@ impl MemoryRecorder {
             return;
         }
         let passes = u64::from(trace.passes.max(1));
+        memory.passes = Some(passes);
         memory.samples = step.values.samples.map(|samples| samples / passes);
         memory.tokens = step.values.tokens.map(|tokens| tokens / passes);
         memory.curve = curve::of(&memory, &tensor_ids, &detail.places, step).map(Arc::new);
@@ -115,17 +119,19 @@ impl MemoryRecorder {
             .flat_map(|sampler| sampler.claim(time.clone()))
         {
             let mark = trace.marks.partition_point(|mark| mark.at < reading.at);
-            let activity = trace.marks[mark.saturating_sub(1)].activity;
+            let mark = mark.saturating_sub(1);
+            let activity = trace.marks[mark].activity;
             let is_training = match activity {
                 Activity::Gap | Activity::Suspended | Activity::Data(_) => false,
                 _ => training_step.is_some() || trace.passes > 0,
             };
-            let (part, layer) = match activity {
-                Activity::Forward(call) => (Part::Forward, path(call.index())),
-                Activity::Backward(_) | Activity::Recompute(_) => (Part::Backward, None),
-                Activity::Optimizer => (Part::Optimizer, None),
-                Activity::Data(_) => (Part::Data, None),
-                _ => (Part::Other, None),
+            let (part, call) = activity.part();
+            let layer = (part == Part::Forward)
+                .then(|| path(call.index()))
+                .flatten();
+            let part = match is_training && call == CallId::UNOWNED {
+                true => part_after_passes(&trace.marks, mark).unwrap_or(part),
+                false => part,
             };
             self.peaks
                 .add(&trace.phase, is_training, reading.bytes, part);
@@ -173,4 +179,18 @@ impl MemoryRecorder {
             output.report_shortage(&note);
         }
     }
+}
+
+/// The part of the work after this mark, if that follows the last backward pass outside any update.
+/// It is no forward pass, and is where an optimizer runs that is not metered.
+fn part_after_passes(marks: &[Mark], mark: usize) -> Option<Part> {
+    let is_backward = |mark: &Mark| matches!(mark.activity, Activity::Backward(_));
+    let last_pass = marks.iter().rposition(is_backward)?;
+    (mark > last_pass && matches!(marks[mark].activity, Activity::Forward(_))).then(|| {
+        let mut later = marks[last_pass..].iter();
+        match later.any(|mark| mark.activity == Activity::Optimizer) {
+            true => Part::Other,
+            false => Part::Optimizer,
+        }
+    })
 }

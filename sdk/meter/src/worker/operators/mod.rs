@@ -67,7 +67,11 @@ impl OperatorProfiler {
                 .iter()
                 .filter_map(|mark| mark.position.boundary()),
         );
-        self.samples = trace.pass_start.as_ref().map(PassStart::samples).unwrap_or_default();
+        self.samples = trace
+            .pass_start
+            .as_ref()
+            .map(PassStart::samples)
+            .unwrap_or_default();
         if let (Some(sampler), [first, .., last]) = (&self.id_sampler, &ids[..]) {
             self.samples.extend(sampler.samples(*first..*last));
             self.samples.sort_by_key(|sample| sample.tensor_id);

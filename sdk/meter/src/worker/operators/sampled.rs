@@ -164,7 +164,13 @@ impl SampledTimes {
 
     /// The tasks that ended in a burst have their times. As they are the first of the pass and find
     /// cold caches, that says little about any others.
-    fn learn_from_burst(&mut self, trace: &Trace, tasks: &[Task], keys: &[[u64; 2]], times: &[f64]) {
+    fn learn_from_burst(
+        &mut self,
+        trace: &Trace,
+        tasks: &[Task],
+        keys: &[[u64; 2]],
+        times: &[f64],
+    ) {
         let last_id = (trace.pass_start.as_ref()).and_then(|start| start.burst.last_id());
         let timed = tasks.iter().take_while(|task| Some(task.last_id) < last_id);
         for ((task, [_, key]), time) in timed.zip(keys).zip(times) {

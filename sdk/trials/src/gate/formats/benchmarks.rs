@@ -12,6 +12,7 @@ pub fn bencher(outcome: &Outcome) -> Value {
         let (measure, scale) = match change.measure {
             Measure::Energy => ("energy", 1.0),
             Measure::ActivationBytes => ("activation-bytes", 1.0),
+            Measure::PeakBytes => ("peak-bytes", 1.0),
             Measure::Nodes => ("nodes", 1.0),
             Measure::Parameters => ("parameters", 1.0),
             _ => ("latency", 1e6),

@@ -41,6 +41,7 @@ impl Change {
             Measure::Data => "wait",
             Measure::Energy => "energy",
             Measure::ActivationBytes => "activation bytes",
+            Measure::PeakBytes => "peak memory",
             Measure::Nodes => "graph nodes",
             Measure::Parameters => "parameters with a gradient",
         };
@@ -55,7 +56,7 @@ impl Change {
     pub(super) fn unit(&self) -> Option<&'static str> {
         match self.measure {
             Measure::Energy => Some("J"),
-            Measure::ActivationBytes => Some("bytes"),
+            Measure::ActivationBytes | Measure::PeakBytes => Some("bytes"),
             Measure::Nodes | Measure::Parameters => None,
             _ => Some("ms"),
         }
