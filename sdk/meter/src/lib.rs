@@ -34,6 +34,9 @@
 //! The meter changes no result, and never stops or stalls training: only a wrong setting is an
 //! error, and that at [`start`](MeterBuilder::start).
 //!
+//! It also reports training that is silently broken, such as a gradient cut or the origin of a NaN.
+//! [`check_gradients`] is the exact test of a model's gradients.
+//!
 //! A [`Sink`] receives each step and finding while the run goes on.
 //!
 //! With the feature `cuda`, a CUDA device is timed by its own clock. With `nvml`, which is on by
@@ -52,6 +55,7 @@
 //   worker      the meter's thread: traces to records, and records to the run file and sinks
 //   recompute   blocks that run again in the backward pass
 //   capture     the training thread's side: marks, probes and the thread-local state
+//   health      the values of a graph, its gradients and its weights
 //   memory      memory gauges and accounting
 //   graph       candle's graph as plain data
 //   config, device, error, sink, warning
@@ -61,6 +65,7 @@ mod config;
 mod device;
 mod error;
 mod graph;
+mod health;
 mod memory;
 mod recompute;
 pub mod sink;
@@ -71,8 +76,8 @@ mod warning;
 mod worker;
 
 pub use api::{
-    Benchmark, Data, Instrumented, InstrumentedT, Meter, MeterBuilder, Metered, Phase, Step, Turn,
-    backward, layer,
+    Benchmark, Data, GradientCheck, Instrumented, InstrumentedT, Meter, MeterBuilder, Metered,
+    Phase, Step, Turn, backward, check_gradients, layer,
 };
 #[doc(inline)]
 pub use candle_meter_analysis::Progress;

@@ -19,6 +19,6 @@ pub use candle_meter_analysis::{
     Steps, TensorSummary, Usage,
 };
 pub use candle_meter_record::{
-    Basis, Clock, DeviceLimits, Estimate, Finding, Gradients, Hardware, MemoryPeaks, Place,
+    Basis, Checks, Clock, DeviceLimits, Estimate, Finding, Gradients, Hardware, MemoryPeaks, Place,
     PriceOrigin, Scope, Tariff,
 };

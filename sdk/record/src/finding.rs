@@ -1,4 +1,4 @@
-//! Findings, which are warnings about a run, and the gradient coverage of its first training step.
+//! Findings, which are warnings about a run, and which of its parameters get a gradient.
 
 use std::fmt::{self, Display, Formatter};
 
@@ -61,7 +61,7 @@ impl Display for Finding {
     }
 }
 
-/// Which of the model's parameters got a gradient in the first training step. The counts are of
+/// Which of the model's parameters have had a gradient. The counts are of
 /// elements, not tensors.
 ///
 /// ```

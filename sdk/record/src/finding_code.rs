@@ -19,10 +19,18 @@ use strum::{AsRefStr, Display, EnumString, VariantArray};
 pub enum FindingCode {
     /// A GPU, the allocator or the kernel had no more memory for the process.
     OutOfMemory,
+    /// A backward pass or an update made NaN or an infinity, while the loss was still finite.
+    NonFiniteGradient,
     /// The loss is NaN or infinite.
     NonFiniteLoss,
-    /// Parameters that should train get no gradient.
+    /// The updates leave the weights, or some of them, as they are.
+    NotTraining,
+    /// An operation with no backward pass cuts off all or a part of some gradients.
     GradientCut,
+    /// The graph has an operator whose backward pass candle gets wrong.
+    WrongGradient,
+    /// The loss has risen and stayed up.
+    Diverging,
     /// Memory or the graph grows with every step.
     GraphGrowth,
     /// Results that were kept from before the step hold their whole graphs.
@@ -47,7 +55,7 @@ pub enum FindingCode {
     UnmeteredBackward,
     /// One rank slows the others down. Only a report on the stored run can find this.
     Straggler,
-    /// An optimizer has parameters that seem to be detached on purpose.
+    /// None of an optimizer's variables gets a gradient, while others train.
     NoGradient,
     /// Backward passes ran only outside steps.
     NoStep,

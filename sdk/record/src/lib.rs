@@ -27,6 +27,7 @@ mod folder;
 mod forecast;
 mod graph;
 mod grid;
+mod health;
 mod host;
 mod inference;
 mod layer;
@@ -53,6 +54,7 @@ pub use folder::{Restart, file_name, find_run_files, join_run_folder, run_folder
 pub use forecast::{Estimate, Forecast, Score};
 pub use graph::{Backend, Convolution, Graph, Node, NodeWork, Operator, Retained, Work};
 pub use grid::{Grid, Hourly, Intensity, Place};
+pub use health::{Checks, Health, LayerHealth};
 pub use host::Host;
 pub use inference::{
     DECODE_PHASE, FORWARD_PHASE, Inference, MemoryPeaks, PREFILL_PHASE, WAIT_PHASE,

@@ -6,8 +6,8 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    AggregatedDetail, DeviceLimits, Finding, Forecast, Gradients, Graph, Inference, Interval,
-    Layer, LayerCost, LayerId, Memory, Nanos, Peak, PhasePeak, Run, Sensor, Step, Window,
+    AggregatedDetail, Checks, DeviceLimits, Finding, Forecast, Gradients, Graph, Health, Inference,
+    Interval, Layer, LayerCost, LayerId, Memory, Nanos, Peak, PhasePeak, Run, Sensor, Step, Window,
 };
 
 /// One fact about a run, and one line of its file.
@@ -33,6 +33,8 @@ pub enum Record {
     Forecast(Forecast),
     Finding(Finding),
     Gradients(Gradients),
+    Health(Health),
+    Checks(Checks),
     #[serde(rename = "account")]
     Memory(Memory),
     Peak(Peak),

@@ -47,6 +47,17 @@ function layerTable({ layers }) {
   ], searchBox("Filter layers")), inferredNote(layers));
 }
 
+function healthTable({ layers }) {
+  const rows = asTree(layers).filter((row) => row.weight_norm != null);
+  const norm = (value) => (value === 0 ? "0" : value.toExponential(2));
+  return rows.length > 0 && card("Health", sortable("health", rows, [
+    LAYER_COLUMN,
+    { title: "Gradient norm", value: (row) => row.gradient_norm, show: norm },
+    { title: "Weight norm", value: (row) => row.weight_norm, show: norm },
+    { title: "Update ratio", help: "The norm of one update, over that of the weights", value: (row) => row.update_ratio, show: norm },
+  ]), el("p.detail", {}, "Means over sampled updates. Each layer includes those inside it."));
+}
+
 function comparedLayers(runs) {
   const pairs = new Map();
   runs.forEach(({ summary }, side) => {

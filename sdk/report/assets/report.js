@@ -74,6 +74,7 @@ function oneRun(run) {
     overTime(run),
     layerTable(summary),
     operatorTable(summary),
+    healthTable(summary),
     memoryCards(run),
     cards(run.accounts),
   ];

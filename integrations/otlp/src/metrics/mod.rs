@@ -59,6 +59,10 @@ impl RecordSink for Metrics {
                 self.steps.add_aggregated(aggregated, &mut self.store);
                 self.count_overhead("training", Some(aggregated.sums.detail_cost_ns));
             }
+            Record::Health(health) => {
+                self.steps.add_health(health, &mut self.store);
+                self.count_overhead("training", Some(health.cost_ns));
+            }
             Record::Sensor(sensor) => self.sensors.push(SensorMetrics::new(sensor, &self.run)),
             Record::Window(window) => {
                 for (index, sensor) in self.sensors.iter_mut().enumerate() {

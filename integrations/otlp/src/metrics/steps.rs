@@ -4,8 +4,8 @@
 use std::sync::Arc;
 
 use candle_meter_record::{
-    AggregatedDetail, Layer, LayerId, Nanos, Number, OperatorSums, Part, Step, StepGroup, Times,
-    UNOWNED_PATH,
+    AggregatedDetail, Health, Layer, LayerHealth, LayerId, Nanos, Number, OperatorSums, Part, Step,
+    StepGroup, Times, UNOWNED_PATH,
 };
 use opentelemetry::KeyValue;
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -123,6 +123,25 @@ impl StepMetrics {
             if let Some(time) = own.backward_ns {
                 attributes[2] = KeyValue::new(PART, Part::Backward.name());
                 store.record(LAYER_TIME, &attributes, time.as_secs());
+            }
+        }
+    }
+
+    /// Norms cannot be summed in one series, so the layers beyond the limit have none.
+    pub(super) fn add_health(&mut self, health: &Health, store: &mut Store) {
+        for &LayerHealth(layer, gradient, weights, update) in &health.layers {
+            let path = self.paths.get(&layer).map_or(UNOWNED_PATH, |path| path);
+            let Some(name) = self.layer_names.intern(path, MAX_LAYERS) else {
+                continue;
+            };
+            let of_layer = [attributes::name(LAYER, Some(name))];
+            let ratio = Some(update / weights).filter(|ratio| ratio.is_finite());
+            for (instrument, value) in [
+                (GRADIENT_NORM, gradient),
+                (WEIGHT_NORM, Some(weights)),
+                (UPDATE_RATIO, ratio),
+            ] {
+                store.record_or_remove(instrument, &of_layer, value.map(f64::from));
             }
         }
     }

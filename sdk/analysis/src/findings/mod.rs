@@ -35,8 +35,13 @@ use crate::Summary;
 #[rustfmt::skip]
 const HEADLINES: &[(FindingCode, &str)] = &[
     (FindingCode::OutOfMemory, "Memory ran out"),
+    (FindingCode::NonFiniteGradient, "A gradient or an update is not finite"),
     (FindingCode::NonFiniteLoss, "The loss is not finite"),
+    (FindingCode::NotTraining, "The weights do not change"),
     (FindingCode::GradientCut, "Part of the model does not train"),
+    (FindingCode::NoGradient, "An optimizer has nothing to train"),
+    (FindingCode::WrongGradient, "candle computes a wrong gradient"),
+    (FindingCode::Diverging, "The loss diverges"),
     (FindingCode::GraphGrowth, "Memory grows with every step"),
     (FindingCode::OverCap, "The step does not fit its cap"),
     (FindingCode::CachedGraphs, "Stored results keep their graphs"),

@@ -1,6 +1,6 @@
 //! Words the verdict: the first line of a report.
 
-use candle_meter_record::{FindingCode, RESERVED_KIND, UNTRACKED};
+use candle_meter_record::{Checks, FindingCode, RESERVED_KIND, UNTRACKED};
 use rustc_hash::FxHashMap;
 
 use crate::text::cell;
@@ -16,14 +16,27 @@ pub(super) fn with_problem(summary: &Summary, code: FindingCode, headline: &str)
 pub(super) fn without_problem(summary: &Summary) -> String {
     let warnings = with_count(summary.findings.len(), "warning");
     let benchmark = summary.inference.as_ref().map(latency);
+    let checks = summary.checks.as_ref().map(scope).unwrap_or_default();
     match benchmark.or_else(|| largest_part(&summary.training)) {
         Some(part) => {
             let operator = slowest_operator(&summary.training).unwrap_or_default();
-            format!("No problem found{warnings}. {part}{operator}.")
+            format!("No problem found{warnings}. {part}{operator}.{checks}")
         }
         None if summary.phases.is_empty() => format!("No steps were recorded{warnings}."),
         None => format!("No problem found{warnings}."),
     }
+}
+
+/// The sentences that say what "no problem" covers.
+fn scope(checks: &Checks) -> String {
+    let lists = [
+        ("Checked", &checks.checked),
+        ("Not checked", &checks.unchecked),
+    ];
+    let lists = lists.into_iter().filter(|(_, list)| !list.is_empty());
+    lists
+        .map(|(title, list)| format!(" {title}: {}.", list.join(", ")))
+        .collect()
 }
 
 fn with_count(count: usize, noun: &str) -> String {

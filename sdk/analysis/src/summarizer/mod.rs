@@ -3,6 +3,7 @@
 
 mod cost;
 mod forecast;
+mod health;
 mod inference;
 mod job;
 mod mean_step;
@@ -12,13 +13,14 @@ mod step_stats;
 use std::sync::Arc;
 
 use candle_meter_record::{
-    DEFAULT_PHASE, DeviceLimits, Dropped, End, Estimate, Finding, Gradients, Inference, Interval,
-    Memory, Nanos, OutOfMemory, Peak, Record, RecordSink, Run, Step, sort,
+    Checks, DEFAULT_PHASE, DeviceLimits, Dropped, End, Estimate, Finding, Gradients, Inference,
+    Interval, Memory, Nanos, OutOfMemory, Peak, Record, RecordSink, Run, Step, sort,
 };
 use rustc_hash::FxHashMap;
 
 pub use self::cost::{final_cost, job_cost};
 use self::forecast::ForecastLog;
+use self::health::HealthStats;
 pub use self::job::{is_own_work, own_work_ms};
 use self::step_stats::StepStats;
 use crate::coverage::Elapsed;
@@ -44,6 +46,8 @@ pub struct Summarizer {
     forecasts: ForecastLog,
     findings: Vec<Finding>,
     gradients: Option<Gradients>,
+    health: HealthStats,
+    checks: Option<Checks>,
     memory: MemoryTracker,
     peak: Option<Peak>,
     limits: Option<DeviceLimits>,
@@ -117,6 +121,8 @@ impl RecordSink for Summarizer {
             Record::Forecast(forecast) => self.forecasts.add(forecast, &self.run),
             Record::Finding(finding) => self.findings.push(finding.clone()),
             Record::Gradients(gradients) => self.gradients = Some(gradients.clone()),
+            Record::Health(health) => self.health.add(health, &self.layers),
+            Record::Checks(checks) => self.checks = Some(checks.clone()),
             Record::Peak(peak) => self.peak = Some(*peak),
             Record::Limits(limits) => self.limits = Some(*limits),
             Record::Graph(_) | Record::Memory(_) | Record::PhasePeak(_) => {}
@@ -219,6 +225,7 @@ impl Summarizer {
             job: JobSummary::default(),
             training: self.main_steps().summary(&self.layers, &self.energy),
             gradients: self.gradients.clone(),
+            checks: self.checks.clone(),
             memory: MemorySummary::new(&self.memory, &self.layers, self.peak, &self.run().device),
             inference: None,
             cost: None,
@@ -235,6 +242,7 @@ impl Summarizer {
                 .collect(),
             findings: self.findings.clone(),
         };
+        (self.health).fill_in(&mut summary.training.layers, &self.layers);
         summary.job = JobSummary::of_rank(&self.run, &summary);
         summary.inference = self
             .inference

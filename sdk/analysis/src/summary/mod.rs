@@ -13,7 +13,7 @@ mod steps;
 
 use std::collections::BTreeMap;
 
-use candle_meter_record::{Clock, DeviceLimits, Finding, Gradients};
+use candle_meter_record::{Checks, Clock, DeviceLimits, Finding, Gradients};
 use serde::{Deserialize, Serialize};
 
 pub use self::cost::{Cost, CostPart};
@@ -100,6 +100,8 @@ pub struct Summary {
     pub training: Steps,
     /// Which parameters got a gradient, if the meter knew the model's variables.
     pub gradients: Option<Gradients>,
+    /// The kinds of fault that were looked for in the training steps, and those that could not be.
+    pub checks: Option<Checks>,
     /// Where the memory of a training step goes.
     pub memory: Option<MemorySummary>,
     /// The results of an inference benchmark, if the run had one.

@@ -262,6 +262,13 @@ pub struct LayerSummary {
     pub flops: Option<f64>,
     /// `flops` divided by `total_ms`, per second.
     pub flops_per_s: Option<f64>,
+    /// The L2 norm of its variables' gradient, as a mean over sampled updates. Only the run's own
+    /// `layers` have this and the next two, and not those of a phase.
+    pub gradient_norm: Option<f64>,
+    /// The L2 norm of its variables.
+    pub weight_norm: Option<f64>,
+    /// The L2 norm of their change in one update, divided by `weight_norm`.
+    pub update_ratio: Option<f64>,
     /// Its share of the energy.
     pub energy_j: Option<f64>,
     /// `energy_j` without the layers inside it.

@@ -5,6 +5,7 @@ pub mod cell;
 pub mod cost;
 mod energy;
 mod forecast;
+mod health;
 mod inference;
 mod layer_tree;
 mod layers;
@@ -39,6 +40,7 @@ pub fn page(summary: &Summary) -> Page {
         let rows = &summary.training.layers;
         layers::write(page.section("Layers"), "Layers, ms per step", rows);
         operators::write(&mut page, summary);
+        health::write(&mut page, rows);
     }
     later_sections(&mut page, summary);
     for (index, finding) in summary.findings.iter().enumerate() {
@@ -177,7 +179,7 @@ fn untrained(gradients: &Gradients) -> Option<String> {
         .map(describe)
         .collect();
     let trained = count(gradients.trained);
-    (!groups.is_empty()).then(|| format!("Parameters in the first step: {trained} trained{groups}"))
+    (!groups.is_empty()).then(|| format!("Parameters: {trained} trained{groups}"))
 }
 
 fn breakdown(page: &mut Page, steps: &Steps) {

@@ -60,7 +60,7 @@ pub(super) fn inspect_pass(
     // A nested pass leaves this to the one around it.
     if !pass.is_nested {
         recompute::after_backward(loss);
-        capture::record_coverage(gradients);
+        capture::inspect_gradients(pass, loss, gradients);
     }
 }
 

@@ -4,6 +4,7 @@
 mod backward;
 mod benchmark;
 mod builder;
+mod gradient_check;
 mod guards;
 mod layer;
 mod meter;
@@ -12,6 +13,7 @@ mod optimizer;
 pub use backward::backward;
 pub use benchmark::{Benchmark, Turn};
 pub use builder::MeterBuilder;
+pub use gradient_check::{GradientCheck, check_gradients};
 pub use guards::{Data, Phase, Step};
 pub use layer::{Instrumented, InstrumentedT, layer};
 pub use meter::Meter;

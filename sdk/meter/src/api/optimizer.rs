@@ -11,7 +11,7 @@ use candle_meter_record::clock;
 use candle_nn::{AdamW, Optimizer, SGD};
 
 use super::backward::{begin_pass, inspect_pass, timed_backward};
-use crate::capture::{self, OptimizerParams};
+use crate::capture::{self, OptimizerParams, Update};
 use crate::graph::GradientSource;
 use crate::recompute::WatchGuard;
 
@@ -120,6 +120,17 @@ impl<O> Metered<O> {
     }
 }
 
+impl<O: Optimizer> Metered<O> {
+    /// Notes that it makes an update, and describes that.
+    fn update(&self) -> Update {
+        self.params.note_step();
+        Update {
+            params: self.params.clone(),
+            learning_rate: self.inner.learning_rate(),
+        }
+    }
+}
+
 impl<O: Optimizer> Optimizer for Metered<O> {
     type Config = O::Config;
 
@@ -129,7 +140,7 @@ impl<O: Optimizer> Optimizer for Metered<O> {
     }
 
     fn step(&mut self, grads: &GradStore) -> Result<()> {
-        let _update = capture::begin_update(grads, &self.params);
+        let _update = capture::begin_update(grads, &self.update());
         self.inner.step(grads).inspect_err(capture::note_error)
     }
 
@@ -163,7 +174,7 @@ impl<O: Optimizer> Optimizer for Metered<O> {
             capture::end_backward_step();
         }
         inspect_pass(&pass, loss, probed, GradientSource::Implied(loss));
-        capture::note_update(&self.params);
+        capture::note_update(&self.update());
         Ok(())
     }
 }

@@ -4,11 +4,8 @@
 //! that ends it. In a detailed step, [probes](super::probe) add a mark for each node in between.
 //! `Timeline::split`, in `worker/timeline.rs`, later adds up the time between these marks.
 
-use std::sync::atomic::Ordering::Relaxed;
-
 use candle_core::Tensor;
 
-use super::coverage::GradientCoverage;
 use super::local::{self, IS_IN_BACKWARD, SpanGuard};
 use super::mark::Activity;
 use super::phase::PhaseFrame;
@@ -25,7 +22,7 @@ const UNOWNED_BACKWARD: Activity = Activity::Backward(CallId::UNOWNED);
 
 /// A backward pass in progress, in every meter that has a step open on this thread.
 pub(crate) struct BackwardGuard {
-    _span: Option<SpanGuard>,
+    span: Option<SpanGuard>,
     _outer_spans: Vec<SpanGuard>,
     /// Whether it runs inside another metered pass, such as an optimizer's `backward_step`.
     pub(crate) is_nested: bool,
@@ -57,7 +54,7 @@ pub(crate) fn begin_backward(
     let (span, probed) =
         local::with_active(|state| begin_in_active(state, loss, end, blocks)).unzip();
     let guard = BackwardGuard {
-        _span: span.map(SpanGuard::new),
+        span: span.map(SpanGuard::new),
         _outer_spans,
         is_nested: IS_IN_BACKWARD.replace(true),
     };
@@ -71,6 +68,7 @@ fn begin_in_active(
     blocks: &Blocks,
 ) -> Option<(OpenSpan, Option<Tensor>)> {
     try_begin_pass(state)?;
+    state.check_loss(loss, &local::optimizers());
     let (session, trace) = (&state.session, &mut state.frame.trace);
     let (declared, found) = (session.device.location(), loss.device().location());
     if declared != found && !loss.device().is_cpu() {
@@ -138,7 +136,7 @@ fn attach_node_probes(
     loss: &Tensor,
     end: Option<&Tensor>,
 ) -> Option<Tensor> {
-    let probed = probe_graph(state, loss, end, CallId::UNOWNED);
+    let probed = probe_graph(state, loss, end, None);
     let trace = &mut state.frame.trace;
     let (probed, snapshot) = probed
         .map_err(|reason| trace.warn(Warning::WholeBackward(reason)))
@@ -149,22 +147,26 @@ fn attach_node_probes(
     Some(probed)
 }
 
-/// Returns a copy of `root` with probes, and a snapshot of its graph, or the reason why not. The
-/// nodes that no call created belong to the `enclosing` one.
+/// Returns a copy of `root` with probes, and a snapshot of its graph, or the reason why not. In a
+/// recomputed block, the nodes that no call created belong to the `enclosing` one.
 pub(super) fn probe_graph(
     state: &mut ThreadState,
     root: &Tensor,
     end: Option<&Tensor>,
-    enclosing: CallId,
+    enclosing: Option<CallId>,
 ) -> Result<(Tensor, GraphSnapshot), String> {
     let trace = &mut state.frame.trace;
     if trace.id_source.is_none() {
         return Err("the meter cannot read tensor ids in this version of candle".to_owned());
     }
     let (mut snapshot, tensors) = GraphSnapshot::take(root, &trace.calls.owners, &[]);
-    snapshot.give_unowned_to(enclosing);
+    snapshot.give_unowned_to(enclosing.unwrap_or_default());
     let points = probe::points(snapshot.view(), &tensors, root)
         .ok_or("its layers are on more than one device")?;
+    if enclosing.is_none() {
+        state.inspect_graph(snapshot.view(), &tensors, true);
+    }
+    let trace = &mut state.frame.trace;
     if state.frame.step.is_some() && trace.has_device_time() {
         state.reruns.run_due(trace, snapshot.view(), &tensors);
     }
@@ -192,20 +194,15 @@ pub(crate) fn begin_probe_cleanup() {
     });
 }
 
-/// Notes which tensors have a gradient, if this is the first training step.
-pub(crate) fn record_coverage(gradients: GradientSource<'_>) {
-    local::with_active(|state| add_coverage(state, gradients));
-}
-
-pub(super) fn add_coverage(state: &mut ThreadState, gradients: GradientSource<'_>) -> Option<()> {
-    let (session, frame) = (&state.session, &mut state.frame);
-    if !session.wants_coverage.load(Relaxed) || frame.step.is_none() || state.id_source.is_none() {
-        return None;
-    }
-    if frame.trace.coverage.is_none() {
-        let mapped = session.variables().parameters()?;
-        frame.trace.coverage = Some(GradientCoverage::new(mapped, &local::optimizers()).into());
-    }
-    frame.trace.coverage.as_mut()?.add(gradients);
-    Some(())
+/// Looks at the gradients of a pass that has ended.
+pub(crate) fn inspect_gradients(
+    pass: &BackwardGuard,
+    loss: &Tensor,
+    gradients: GradientSource<'_>,
+) {
+    local::with_active(|state| {
+        pass.span.as_ref().and(state.frame.step.as_ref())?;
+        state.check_gradients(loss, gradients, &local::optimizers());
+        state.add_coverage(gradients, local::optimizers)
+    });
 }

@@ -1,48 +1,34 @@
-//! Which tensors got a gradient in the first training step, and which should have. The worker
-//! looks for a `gradient-cut` in this.
+//! Which tensors got a gradient in a training step, and which should have.
+
+use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
-use smallvec::SmallVec;
 
 use super::optimizers::{OptimizerParams, Optimizers};
-use crate::graph::{GradientSource, Parameter};
+use crate::graph::{Dims, GradientSource, Parameter};
 
 pub(crate) struct GradientCoverage {
     /// The variables in the meter's maps.
     pub(crate) mapped: Vec<Parameter>,
-    /// The variables of all optimizers, if they are known.
-    pub(crate) optimized: Option<Vec<Parameter>>,
-    /// The variables of the optimizers that made an update, if any did and they are known.
-    pub(crate) stepped: Option<Vec<Parameter>>,
+    pub(crate) optimizers: Optimizers,
+    /// Those that made an update.
+    pub(crate) stepped: Vec<Arc<OptimizerParams>>,
     /// The gradients' shapes, by tensor id. candle leaves a gradient for each variable that it
     /// reached, and also for each constant that fed the graph, so these show where the graph ends.
-    /// They are inline because small allocations fragment the heap: see
-    /// [`SnapshotList`](crate::graph::SnapshotList).
-    pub(crate) gradients: FxHashMap<usize, SmallVec<[usize; 6]>>,
+    pub(crate) gradients: FxHashMap<usize, Dims>,
 }
 
 impl GradientCoverage {
-    pub(super) fn new(mapped: Vec<Parameter>, optimizers: &Optimizers) -> Self {
+    pub(super) fn new(mapped: Vec<Parameter>, optimizers: Optimizers) -> Self {
         Self {
             mapped,
-            optimized: optimizers.variables(),
-            stepped: None,
+            optimizers,
+            stepped: Vec::new(),
             gradients: FxHashMap::default(),
         }
     }
 
-    pub(super) fn note_update(&mut self, params: &OptimizerParams) {
-        if let Some(variables) = &params.variables {
-            self.stepped
-                .get_or_insert_default()
-                .extend_from_slice(variables);
-        }
-    }
-
     pub(super) fn add(&mut self, gradients: GradientSource<'_>) {
-        for (id, gradient) in gradients.list() {
-            self.gradients
-                .insert(id, SmallVec::from_slice(&gradient.dims));
-        }
+        self.gradients.extend(gradients.list());
     }
 }

@@ -32,7 +32,7 @@ const IDLE: Duration = Duration::from_secs(3600);
 
 /// One reading of the counter.
 #[derive(Clone, Copy)]
-pub(crate) struct Sample {
+pub(crate) struct IdSample {
     /// The id that the sample took.
     pub(crate) tensor_id: usize,
     pub(crate) at: Instant,
@@ -56,7 +56,7 @@ struct Shared {
     ids_taken: AtomicUsize,
     is_stopped: AtomicBool,
     /// The training threads never lock this.
-    samples: Mutex<VecDeque<Sample>>,
+    samples: Mutex<VecDeque<IdSample>>,
 }
 
 /// A handle to the sampling thread.
@@ -78,8 +78,8 @@ pub(crate) struct PassStart {
 
 impl PassStart {
     /// Those of its burst, in order.
-    pub(crate) fn samples(&self) -> Vec<Sample> {
-        let sample = |(tensor_id, at)| Sample {
+    pub(crate) fn samples(&self) -> Vec<IdSample> {
+        let sample = |(tensor_id, at)| IdSample {
             tensor_id,
             at,
             period: self.period,
@@ -138,7 +138,7 @@ impl IdSampler {
     }
 
     /// The samples that took these ids, in order.
-    pub(crate) fn samples(&self, ids: Range<usize>) -> Vec<Sample> {
+    pub(crate) fn samples(&self, ids: Range<usize>) -> Vec<IdSample> {
         let samples = lock(&self.shared.samples);
         let position = |id| samples.partition_point(|sample| sample.tensor_id < id);
         let (start, end) = (position(ids.start), position(ids.end));
@@ -232,7 +232,7 @@ impl SamplingLoop {
         if samples.len() == MAX_SAMPLES {
             samples.pop_front();
         }
-        samples.push_back(Sample {
+        samples.push_back(IdSample {
             tensor_id,
             at,
             period,

@@ -6,6 +6,7 @@
 //! | File | Job |
 //! |---|---|
 //! | [`backward`], [`update`], [`replay`] | Time backward passes, optimizer updates and recomputed blocks |
+//! | [`health`] | Looks for NaN and gradient cuts, and samples norms |
 //! | [`probe`] | Graph nodes that write a mark when the backward pass reaches them |
 //! | [`local`] | The thread-local state, and [`enter`], which opens a layer |
 //! | [`thread_state`] | One thread's open steps and phases, for one meter |
@@ -17,6 +18,8 @@ mod backward;
 mod burst;
 mod calls;
 mod coverage;
+mod health;
+mod health_notes;
 mod id_sampler;
 mod loaders;
 mod local;
@@ -43,10 +46,11 @@ mod thread_state;
 mod trace;
 mod update;
 
-pub(crate) use backward::{BackwardGuard, begin_backward, begin_probe_cleanup, record_coverage};
+pub(crate) use backward::{BackwardGuard, begin_backward, begin_probe_cleanup, inspect_gradients};
 pub(crate) use calls::CallSite;
-pub(crate) use coverage::GradientCoverage;
-pub(crate) use id_sampler::{IdSampler, PassStart, Sample};
+pub(crate) use health::COVERED_STEPS;
+pub(crate) use health_notes::{Sample, Update};
+pub(crate) use id_sampler::{IdSample, IdSampler, PassStart};
 pub(crate) use loaders::LoaderId;
 pub use local::enter;
 pub(crate) use local::{

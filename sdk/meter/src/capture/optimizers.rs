@@ -3,12 +3,13 @@
 
 use std::any::type_name;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use candle_core::{Tensor, Var};
 use candle_nn::{AdamW, SGD};
 use rustc_hash::FxHashSet;
 
-use crate::graph::{Parameter, tensor_id};
+use crate::graph::{Parameter, next_tensor_id, tensor_id};
 use crate::memory::OptimizerMemory;
 
 /// How many tensors of a variable's size an optimizer has, in `optim.rs` of candle-nn.
@@ -33,10 +34,14 @@ const ADAMW_TENSORS: TensorsPerVariable = TensorsPerVariable {
 #[derive(Debug)]
 pub(crate) struct OptimizerParams {
     /// `None` if the optimizer was created before it was metered.
-    pub(super) variables: Option<Vec<Parameter>>,
+    pub(crate) variables: Option<Vec<Parameter>>,
+    pub(crate) is_adamw: bool,
     /// Known only for candle's own optimizers.
     tensors: Option<TensorsPerVariable>,
     tensor_ids: FxHashSet<usize>,
+    /// The tensors that were created after it have higher ids than this.
+    created_at: Option<usize>,
+    has_stepped: AtomicBool,
 }
 
 impl OptimizerParams {
@@ -54,19 +59,52 @@ impl OptimizerParams {
             variables: variables
                 .map(|_| each().filter_map(|var| Parameter::new("", var)).collect()),
             tensors: known.map(|(_, tensors)| tensors),
+            is_adamw: type_name::<O>() == type_name::<AdamW>(),
             tensor_ids: each().map(|var| tensor_id(var)).collect(),
+            created_at: next_tensor_id(),
+            has_stepped: false.into(),
         }
+    }
+
+    pub(crate) fn holds(&self, tensor_id: usize) -> bool {
+        self.tensor_ids.contains(&tensor_id)
+    }
+
+    /// Also true if its variables are unknown.
+    pub(crate) fn may_hold(&self, tensor_id: usize) -> bool {
+        self.variables.is_none() || self.holds(tensor_id)
+    }
+
+    /// Whether it is known to have no variable that can train.
+    pub(crate) fn is_empty(&self) -> bool {
+        self.variables.as_ref().is_some_and(Vec::is_empty)
+    }
+
+    pub(crate) fn is_candles(&self) -> bool {
+        self.tensors.is_some()
+    }
+
+    pub(crate) fn is_older_than(&self, tensor_id: usize) -> bool {
+        self.created_at.is_some_and(|id| id < tensor_id)
+    }
+
+    pub(crate) fn note_step(&self) {
+        self.has_stepped.store(true, Relaxed);
+    }
+
+    pub(crate) fn has_stepped(&self) -> bool {
+        self.has_stepped.load(Relaxed)
     }
 }
 
 /// All the metered optimizers of one thread.
-pub(crate) struct Optimizers(pub(super) Vec<Arc<OptimizerParams>>);
+pub(crate) struct Optimizers(pub(crate) Vec<Arc<OptimizerParams>>);
 
 impl Optimizers {
     /// Whether one of them is known to update `variable`.
     pub(crate) fn has_weight(&self, variable: &Tensor) -> bool {
         let id = tensor_id(variable);
-        self.0.iter().any(|params| params.tensor_ids.contains(&id))
+        self.0.iter().any(|params| params.holds(id))
     }
 
     /// What they are known to need.
@@ -111,15 +149,5 @@ impl Optimizers {
             variables: (self.0.first().and(all_sizes))
                 .map(|sizes| sizes.into_iter().flatten().collect()),
         }
-    }
-
-    /// All their variables, if there are any and they are known for all.
-    pub(super) fn variables(&self) -> Option<Vec<Parameter>> {
-        let each: Option<Vec<_>> = self
-            .0
-            .iter()
-            .map(|params| params.variables.clone())
-            .collect();
-        Some(each?.concat()).filter(|all| !all.is_empty())
     }
 }

@@ -40,13 +40,17 @@ pub(crate) fn block_position() -> Option<BlockPosition> {
 /// Takes a snapshot of a block's graph before it is dropped. `proxies` are the ids of the variables
 /// that are only copies of the block's inputs, and so are not parameters.
 pub(crate) fn snapshot_dropped_graph(output: &Tensor, proxies: &[usize]) {
-    local::with_active_trace(|trace| {
-        if trace.has_detail() && matches!(trace.activity(), Activity::Forward(_)) {
+    local::with_active(|state| {
+        let trace = state.trace_mut();
+        (trace.has_detail() && matches!(trace.activity(), Activity::Forward(_))).then(|| {
             let start = clock::now();
-            let (snapshot, _) = GraphSnapshot::take(output, &trace.calls.owners, proxies);
+            let (snapshot, tensors) =
+                GraphSnapshot::take(output, &state.frame.trace.calls.owners, proxies);
+            state.inspect_graph(snapshot.view(), &tensors, false);
+            let trace = state.trace_mut();
             trace.untimed_cost += clock::since(start);
             trace.dropped_snapshots.push(snapshot);
-        }
+        })
     });
 }
 
@@ -81,7 +85,7 @@ pub(crate) fn attach_inner_probes(root: &Tensor) -> Option<(SpanGuard, Tensor)> 
             _ => return None,
         };
         let span = trace.begin(Activity::Meter)?;
-        let probed = probe_graph(state, root, None, call).map(|(probed, snapshot)| {
+        let probed = probe_graph(state, root, None, Some(call)).map(|(probed, snapshot)| {
             state.trace_mut().rebuilt_snapshots.push(snapshot);
             probed
         });

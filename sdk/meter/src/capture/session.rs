@@ -39,8 +39,6 @@ pub(crate) struct Session {
     /// What a layer boundary costs on this host, not counting a device event.
     pub(super) mark_cost: Duration,
     variables: Mutex<VariableMaps>,
-    /// True until a training step has shown which parameters get a gradient.
-    pub(super) wants_coverage: AtomicBool,
     phases: Mutex<FxHashSet<Arc<str>>>,
     next_step: AtomicU64,
     running: AtomicBool,
@@ -106,7 +104,6 @@ impl Session {
             id_sampler,
             memory,
             mark_cost: measure_mark_cost(),
-            wants_coverage: true.into(),
             phases: Mutex::default(),
             next_step: settings.first_step.into(),
             running: true.into(),

@@ -8,6 +8,7 @@ use super::id_sampler::SamplingGuard;
 use super::loaders::LoaderId;
 use super::scope_id::ScopeId;
 use super::site::truncate_name;
+use crate::graph::WeakTensor;
 
 /// Further names in one step are ignored.
 const MAX_NAMED_VALUES: usize = 1000;
@@ -27,6 +28,11 @@ pub(crate) struct StepInfo {
     pub(crate) detail_weight: u64,
     /// The loaders that fetched before it, but not for it.
     pub(crate) unrelated_loaders: Vec<LoaderId>,
+    /// How many metered optimizers its thread had.
+    pub(crate) optimizers: usize,
+    /// Whether its passes were read for NaN, and the sum of their losses if so.
+    pub(crate) is_watched: bool,
+    pub(crate) pass_loss: Option<f64>,
     pub(crate) values: Values,
     pub(crate) traceparent: Option<String>,
 }
@@ -46,6 +52,8 @@ pub(crate) struct OpenStep {
     pub(super) sampling: Option<SamplingGuard>,
     /// How many samples of the ids the run had when this step asked for its first.
     pub(super) samples_before: Option<usize>,
+    /// The loss of its last pass, if that is on a GPU.
+    pub(super) loss: Option<WeakTensor>,
     losses: u32,
 }
 
@@ -61,6 +69,7 @@ impl OpenStep {
             calls_at_update: None,
             sampling: None,
             samples_before: None,
+            loss: None,
             losses: 0,
         }
     }

@@ -1,7 +1,5 @@
 //! Opens a thread's steps, and sends the trace of each to the worker when it ends.
 
-use std::sync::atomic::Ordering::Relaxed;
-
 use candle_meter_record::{DEFAULT_PHASE, Shortage};
 
 use super::mark::Activity;
@@ -37,6 +35,7 @@ impl ThreadState {
             .next_weight(session.detail, session.warmup_steps);
         if (follows_slow_step || weight.is_some()) && !session.queue.is_congested() {
             frame.trace.enable_detail(self.id_source.clone());
+            frame.trace.is_inspected = self.health.inspects_next();
         }
         let step = OpenStep::new(weight.unwrap_or(0), session.traceparent());
         let id = frame.step.insert(step).id;
@@ -93,7 +92,16 @@ impl ThreadState {
         let step = steps.find(|step| step.id == id)?;
         update(step);
         let size = [step.info.values.samples, step.info.values.tokens];
+        let has_failed = step.loss.is_some()
+            && step
+                .info
+                .values
+                .loss
+                .is_some_and(|loss| !loss.0.is_finite());
         self.session.memory.running.update(|work| work.size = size);
+        if has_failed {
+            self.examine_given_loss();
+        }
         Some(())
     }
 
@@ -127,15 +135,15 @@ impl ThreadState {
         {
             self.note_shortage(Shortage::DeviceNearlyFull);
         }
+        self.session.memory.end_of_work();
+        if info.is_training() {
+            self.check_weights(info.optimizers);
+        }
         let (session, frame) = (&*self.session, &mut self.frame);
-        session.memory.end_of_work();
         session.memory.running.update(|work| work.step = None);
         frame.trace.switch(Activity::Gap);
         let mut trace = session.cut_trace(&mut frame.trace, Activity::Gap);
 
-        if trace.coverage.is_some() {
-            session.wants_coverage.store(false, Relaxed);
-        }
         let history = &mut self.histories[frame.history];
         if trace.has_detail() {
             history.sampler.forward_time = trace.forward_time();

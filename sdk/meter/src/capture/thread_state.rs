@@ -8,6 +8,7 @@ use candle_core::Tensor;
 use candle_meter_record::{DEFAULT_PHASE, Reference};
 use rustc_hash::FxHashMap;
 
+use super::health_notes::HealthState;
 use super::id_sampler::IdSampler;
 use super::loaders::LoaderId;
 use super::mark::Activity;
@@ -53,6 +54,7 @@ pub(crate) struct ThreadState {
     pub(super) id_source: Option<IdSource>,
     pub(super) memory: MemoryProfiler,
     pub(super) reruns: Reruns,
+    pub(super) health: HealthState,
     /// Whether a metered backward pass ran after the last metered update.
     pub(super) has_fresh_gradients: bool,
 }
@@ -69,6 +71,7 @@ impl ThreadState {
             id_source: IdSource::new(),
             memory: MemoryProfiler::new(),
             reruns: Reruns::default(),
+            health: HealthState::default(),
             has_fresh_gradients: false,
             session,
         }

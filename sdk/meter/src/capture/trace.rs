@@ -12,6 +12,7 @@ use rustc_hash::FxHashSet;
 use super::burst::Burst;
 use super::calls::Calls;
 use super::coverage::GradientCoverage;
+use super::health_notes::Sample;
 use super::id_sampler::PassStart;
 use super::mark::{Activity, Mark};
 use super::scope_id::ScopeId;
@@ -20,6 +21,7 @@ use crate::device::{DeviceClock, Event, Fault};
 use crate::graph::{
     CallId, IdSource, ObservedUses, Role, SnapshotList, SnapshotView, VariableNames,
 };
+use crate::health::{Origin, Suspect};
 use crate::memory::{MemorySnapshot, RunningWork};
 use crate::warning::Warning;
 
@@ -88,8 +90,16 @@ pub(crate) struct Trace {
     pub(crate) memory: Option<Box<MemorySnapshot>>,
     /// Where a GPU's memory ran out, or may have.
     pub(crate) out_of_memory: Option<Box<OutOfMemory>>,
-    /// Set in the first training step.
+    /// Set in the first training steps, and in those with a sample of norms.
     pub(crate) coverage: Option<Box<GradientCoverage>>,
+    pub(crate) sample: Option<Box<Sample>>,
+    /// Where NaN or an infinity began, if this step is the first to show that.
+    pub(crate) origins: Vec<Origin>,
+    /// Whether its graphs are searched for cuts and wrong gradients.
+    pub(crate) is_inspected: bool,
+    /// Whether that search could read values, and the constants that it would have tested.
+    pub(crate) has_read_values: bool,
+    pub(crate) suspects: Vec<Suspect>,
     /// How many metered backward passes it has.
     pub(crate) passes: u32,
     /// Whether a backward pass ran with no step or phase to record it in.
@@ -118,6 +128,8 @@ pub(crate) struct Trace {
     pub(super) running: Option<Arc<RunningWork>>,
     /// What layer detail has cost outside [`Activity::Meter`], not counting the marks themselves.
     pub(super) untimed_cost: Duration,
+    /// The part of [`Activity::Meter`] spent on the step's health, which is no cost of its detail.
+    pub(super) health_time: Duration,
     /// The part of [`Activity::Meter`] spent in driver calls, which a full launch queue can block.
     pub(super) launch_time: Duration,
 }
@@ -233,7 +245,7 @@ impl Trace {
                 _ => time += next.at - mark.at,
             }
         }
-        let probing = probing.saturating_sub(self.launch_time);
+        let probing = probing.saturating_sub(self.launch_time + self.health_time);
         let cost = probing + mark_cost * 2 * self.calls.len() as u32 + self.untimed_cost;
         (time, self.has_detail().then_some(cost))
     }

@@ -4,10 +4,9 @@ use std::time::Duration;
 
 use candle_core::backprop::GradStore;
 
-use super::backward::add_coverage;
+use super::health_notes::Update;
 use super::local::{self, SpanGuard};
 use super::mark::Activity;
-use super::optimizers::OptimizerParams;
 use super::thread_state::ThreadState;
 use crate::graph::GradientSource;
 
@@ -24,14 +23,18 @@ impl Drop for UpdateGuard {
 }
 
 /// Counts the time until the guard is dropped as the optimizer's.
-pub(crate) fn begin_update(gradients: &GradStore, params: &OptimizerParams) -> UpdateGuard {
+pub(crate) fn begin_update(gradients: &GradStore, update: &Update) -> UpdateGuard {
     let _outer_spans = local::begin_in_outer_steps(|state| {
         check_gradients_were_metered(state);
         state.trace_mut().begin(Activity::Optimizer)
     });
     let span = local::with_active(|state| {
-        add_coverage(state, GradientSource::Stored(gradients));
-        note_update_in(state, params);
+        // A metered pass has told its gradients already.
+        if !state.has_fresh_gradients {
+            state.add_coverage(GradientSource::Stored(gradients), local::optimizers);
+        }
+        check_gradients_were_metered(state);
+        state.note_update(update, Some(gradients));
         state.trace_mut().begin(Activity::Optimizer)
     });
     UpdateGuard {
@@ -41,8 +44,12 @@ pub(crate) fn begin_update(gradients: &GradStore, params: &OptimizerParams) -> U
 }
 
 /// Notes an update that an optimizer made inside its own `backward_step`.
-pub(crate) fn note_update(params: &OptimizerParams) {
-    local::with_active_and_outer(|state| note_update_in(state, params));
+pub(crate) fn note_update(update: &Update) {
+    local::with_active_and_outer(check_gradients_were_metered);
+    local::with_active(|state| {
+        state.note_update(update, None);
+        Some(())
+    });
 }
 
 /// For the start of a `backward_step`, in which an optimizer may do work of its own before the
@@ -62,13 +69,6 @@ pub(crate) fn end_backward_step() {
             (last.activity, trace.activity) = (Activity::Optimizer, Activity::Optimizer);
         }
     });
-}
-
-fn note_update_in(state: &mut ThreadState, params: &OptimizerParams) {
-    check_gradients_were_metered(state);
-    if let Some(coverage) = &mut state.trace_mut().coverage {
-        coverage.note_update(params);
-    }
 }
 
 /// Flags the step if an optimizer's gradients came from a pass that the meter did not see.

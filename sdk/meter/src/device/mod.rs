@@ -1,5 +1,5 @@
 //! What the meter reads from a CUDA device: a clock made of events, which are timestamped when the
-//! device reaches them, and its memory pool.
+//! device reaches them, its memory pool, and a few values.
 
 #[cfg(not(feature = "cuda"))]
 mod absent;
@@ -7,6 +7,7 @@ mod absent;
 mod cuda;
 #[cfg(feature = "cuda")]
 mod memory_pool;
+mod readback;
 
 use candle_core::DeviceLocation;
 
@@ -16,6 +17,7 @@ pub(crate) use absent::{DeviceClock, Event, PoolRetention, pool_bytes, reset_poo
 pub(crate) use cuda::{DeviceClock, Event};
 #[cfg(feature = "cuda")]
 pub(crate) use memory_pool::{PoolRetention, pool_bytes, reset_pool_peaks};
+pub(crate) use readback::Readback;
 
 /// Why the device could not be timed, in words for the user.
 pub(crate) type Fault = String;

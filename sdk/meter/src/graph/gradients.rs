@@ -6,6 +6,7 @@ use candle_core::Tensor;
 use candle_core::backprop::GradStore;
 use candle_core::op::Op;
 use rustc_hash::{FxHashMap, FxHashSet};
+use smallvec::SmallVec;
 
 use super::ids::{id_value, tensor_id};
 use super::op_reader::{known_inputs, operator};
@@ -19,32 +20,22 @@ pub(crate) enum GradientSource<'a> {
     Implied(&'a Tensor),
 }
 
-/// The gradient of a variable, or of a constant that fed the graph.
-#[derive(Debug, PartialEq)]
-pub(crate) struct Gradient {
-    pub(crate) dims: Vec<usize>,
-}
+/// A shape. It is inline because small allocations fragment the heap: see
+/// [`SnapshotList`](super::SnapshotList).
+pub(crate) type Dims = SmallVec<[usize; 6]>;
 
 impl GradientSource<'_> {
-    /// The gradients, by the id of the tensor that each belongs to.
-    pub(crate) fn list(self) -> FxHashMap<usize, Gradient> {
+    /// The shapes of the gradients, by the id of the tensor that each belongs to.
+    pub(crate) fn list(self) -> FxHashMap<usize, Dims> {
         match self {
             Self::Stored(store) => {
                 let entries = store.get_ids().filter_map(|&id| {
                     let gradient = store.get_id(id)?;
-                    Some((id_value(id), Gradient::like(gradient)))
+                    Some((id_value(id), gradient.dims().into()))
                 });
                 entries.collect()
             }
             Self::Implied(loss) => implied(loss),
-        }
-    }
-}
-
-impl Gradient {
-    fn like(tensor: &Tensor) -> Self {
-        Self {
-            dims: tensor.dims().to_vec(),
         }
     }
 }
@@ -58,13 +49,13 @@ pub(crate) fn keeps_gradient_graphs() -> bool {
 }
 
 /// The gradients that candle's backward pass would store for this graph.
-fn implied(loss: &Tensor) -> FxHashMap<usize, Gradient> {
+fn implied(loss: &Tensor) -> FxHashMap<usize, Dims> {
     let nodes = loss.sorted_nodes();
     let in_graph: FxHashSet<_> = nodes.iter().map(|node| node.id()).collect();
     let mut gradients = FxHashMap::default();
     for node in nodes {
         if node.is_variable() {
-            gradients.insert(tensor_id(node), Gradient::like(node));
+            gradients.insert(tensor_id(node), node.dims().into());
         }
         if matches!(
             operator(node),
@@ -75,7 +66,7 @@ fn implied(loss: &Tensor) -> FxHashMap<usize, Gradient> {
         let is_constant =
             |input: &&Tensor| input.dtype().is_float() && !in_graph.contains(&input.id());
         for constant in known_inputs(node).filter(is_constant) {
-            gradients.insert(tensor_id(constant), Gradient::like(constant));
+            gradients.insert(tensor_id(constant), constant.dims().into());
         }
     }
     gradients

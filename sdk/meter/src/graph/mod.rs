@@ -16,20 +16,22 @@ mod snapshot_list;
 mod storage;
 mod variable_names;
 mod variables;
+mod weak;
 
 pub(crate) use custom_op::{
     PLACEHOLDER, RECOMPUTATION, copy_of_second, copy_storage, zeros_of_shape,
 };
-pub(crate) use gradients::{GradientSource, keeps_gradient_graphs};
+pub(crate) use gradients::{Dims, GradientSource, keeps_gradient_graphs};
 pub(crate) use ids::{IdSource, next_tensor_id, tensor_id};
 pub(crate) use observed::{ObservedUses, VariableUse};
 pub(crate) use op_reader::{can_read_operators, operator};
 pub(crate) use operator::inputs;
 pub(crate) use owners::{CallId, TensorOwners};
-pub(crate) use parameter::Parameter;
-pub(crate) use rerun::{can_rerun, rerun};
+pub(crate) use parameter::{Parameter, is_statistic};
+pub(crate) use rerun::{apply, can_rerun, rerun};
 pub(crate) use snapshot::{GraphSnapshot, Node, Role, SnapshotView};
 pub(crate) use snapshot_list::SnapshotList;
 pub(crate) use storage::bytes;
 pub(crate) use variable_names::{VariableMaps, VariableNames};
 pub(crate) use variables::find_variables;
+pub(crate) use weak::WeakTensor;

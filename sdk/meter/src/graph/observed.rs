@@ -17,9 +17,19 @@ pub(crate) struct VariableUse {
     pub(crate) elements: usize,
 }
 
+/// A layer's result that is tracked.
+pub(crate) struct TrackedResult {
+    pub(crate) tensor_id: usize,
+    pub(crate) storage: usize,
+    pub(crate) bytes: u64,
+    pub(crate) rank: usize,
+}
+
 #[derive(Default)]
 pub(crate) struct ObservedUses {
     pub(crate) uses: Vec<VariableUse>,
+    /// In the order of their ids.
+    pub(crate) results: Vec<TrackedResult>,
     /// The tensor id of the newest result.
     pub(crate) newest: usize,
     /// The size of the tracked results of each call.
@@ -41,6 +51,14 @@ impl ObservedUses {
     pub(crate) fn add(&mut self, result: &Tensor, owners: &TensorOwners) {
         let newest_before = self.newest;
         self.newest = newest_before.max(tensor_id(result));
+        if self.newest > newest_before {
+            self.results.push(TrackedResult {
+                tensor_id: self.newest,
+                storage: storage_address(result),
+                bytes: bytes(result),
+                rank: result.rank(),
+            });
+        }
         let (oldest, mut owner_of) = (owners.first(), owners.cursor());
         let (mut waiting, mut new_bytes, mut extends_graph) = (vec![result], 0, false);
         while let Some(node) = waiting.pop() {

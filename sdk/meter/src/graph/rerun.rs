@@ -1,10 +1,10 @@
-//! Runs a node's operator again on its inputs, which the graph keeps alive. A GPU's forward times
-//! are known in no other way, as candle has no hook between two operators.
+//! Runs a node's operator again. candle has no hook between two operators, so there is no other way to
+//! a GPU's forward times, or to the gradients inside a graph.
 
 use candle_core::op::{BinaryOp, Op, ReduceOp, UnaryOp};
 use candle_core::{Result, Tensor};
 
-use super::op_reader::operator;
+use super::op_reader::{known_inputs, operator};
 
 /// Whether [`rerun`] can run it. A custom operation may have effects, and a copy to the host would
 /// wait for the device.
@@ -15,104 +15,114 @@ pub(crate) fn can_rerun(node: &Tensor) -> bool {
     )
 }
 
-/// Launches the same kernels as the node's forward pass. The node must not be a view.
+/// Launches the same kernels as the node's forward pass.
 pub(crate) fn rerun(node: &Tensor) -> Option<Result<Tensor>> {
+    apply(node, &known_inputs(node).collect::<Vec<_>>())
+}
+
+/// The node's operator on other inputs of the same shapes. `None` for a custom operation.
+pub(crate) fn apply(node: &Tensor, inputs: &[&Tensor]) -> Option<Result<Tensor>> {
+    let (x, second, third) = (*inputs.first()?, inputs.get(1), inputs.get(2));
     Some(match *operator(node)? {
-        Op::Binary(ref x, ref y, kind) => match kind {
-            BinaryOp::Add => x.add(y),
-            BinaryOp::Sub => x.sub(y),
-            BinaryOp::Mul => x.mul(y),
-            BinaryOp::Div => x.div(y),
-            BinaryOp::Maximum => x.maximum(y),
-            BinaryOp::Minimum => x.minimum(y),
+        Op::Binary(.., kind) => match kind {
+            BinaryOp::Add => x.add(second?),
+            BinaryOp::Sub => x.sub(second?),
+            BinaryOp::Mul => x.mul(second?),
+            BinaryOp::Div => x.div(second?),
+            BinaryOp::Maximum => x.maximum(*second?),
+            BinaryOp::Minimum => x.minimum(*second?),
             #[allow(unreachable_patterns, reason = "for a later operator")]
             _ => return None,
         },
-        Op::Unary(ref x, kind) => unary(kind)?(x),
-        Op::Cmp(ref x, kind) => x.cmp(x, kind),
-        Op::Reduce(ref x, kind, ref kept) => {
-            let dims = (0..x.rank()).filter(|&dim| kept.get(dim) != x.dims().get(dim));
-            let dims: Vec<_> = dims.collect();
-            match kind {
-                ReduceOp::Sum => x.sum_keepdim(dims),
-                // Where no dimension shrank, one of size 1 was reduced.
-                _ => x.max_keepdim(
-                    dims.first()
-                        .copied()
-                        .or(kept.iter().position(|&size| size == 1))?,
-                ),
-            }
+        Op::Unary(_, kind) => unary(kind)?(x),
+        Op::Cmp(_, kind) => x.cmp(x, kind),
+        Op::Reduce(_, kind, ref kept) => {
+            reduce(x, kind, kept)?.and_then(|all| all.reshape(node.shape()))
         }
-        Op::Matmul(ref x, ref y) => x.matmul(y),
-        Op::Gather(ref x, ref ids, dim) => x.gather(ids, dim),
-        Op::Scatter(ref x, ref ids, ref source, dim) => x.scatter(ids, source, dim),
-        Op::ScatterAdd(ref x, ref ids, ref source, dim) => x.scatter_add(ids, source, dim),
-        Op::IndexSelect(ref x, ref ids, dim) => x.index_select(ids, dim),
-        Op::IndexAdd(ref x, ref ids, ref source, dim) => x.index_add(ids, source, dim),
-        Op::WhereCond(ref mask, ref x, ref y) => mask.where_cond(x, y),
+        Op::Matmul(..) => x.matmul(second?),
+        Op::Gather(.., dim) => x.gather(second?, dim),
+        Op::Scatter(.., dim) => x.scatter(second?, third?, dim),
+        Op::ScatterAdd(.., dim) => x.scatter_add(second?, third?, dim),
+        Op::IndexSelect(.., dim) => x.index_select(second?, dim),
+        Op::IndexAdd(.., dim) => x.index_add(second?, third?, dim),
+        Op::WhereCond(..) => x.where_cond(second?, third?),
         Op::Conv1D {
-            ref arg,
-            ref kernel,
             padding,
             stride,
             dilation,
-        } => arg.conv1d(kernel, padding, stride, dilation, 1),
+            ..
+        } => x.conv1d(second?, padding, stride, dilation, 1),
         Op::Conv2D {
-            ref arg,
-            ref kernel,
             padding,
             stride,
             dilation,
-        } => arg.conv2d(kernel, padding, stride, dilation, 1),
+            ..
+        } => x.conv2d(second?, padding, stride, dilation, 1),
         Op::ConvTranspose1D {
-            ref arg,
-            ref kernel,
             padding,
             output_padding,
             stride,
             dilation,
-        } => arg.conv_transpose1d(kernel, padding, output_padding, stride, dilation, 1),
+            ..
+        } => x.conv_transpose1d(second?, padding, output_padding, stride, dilation, 1),
         Op::ConvTranspose2D {
-            ref arg,
-            ref kernel,
             padding,
             output_padding,
             stride,
             dilation,
-        } => arg.conv_transpose2d(kernel, padding, output_padding, stride, dilation),
+            ..
+        } => x.conv_transpose2d(second?, padding, output_padding, stride, dilation),
         Op::AvgPool2D {
-            ref arg,
             kernel_size,
             stride,
-        } => arg.avg_pool2d_with_stride(kernel_size, stride),
+            ..
+        } => x.avg_pool2d_with_stride(kernel_size, stride),
         Op::MaxPool2D {
-            ref arg,
             kernel_size,
             stride,
-        } => arg.max_pool2d_with_stride(kernel_size, stride),
-        Op::UpsampleNearest1D {
-            ref arg,
-            target_size,
-        } => arg.upsample_nearest1d(target_size),
+            ..
+        } => x.max_pool2d_with_stride(kernel_size, stride),
+        Op::UpsampleNearest1D { target_size, .. } => x.upsample_nearest1d(target_size),
         Op::UpsampleNearest2D {
-            ref arg,
-            target_h,
-            target_w,
-        } => arg.upsample_nearest2d(target_h, target_w),
+            target_h, target_w, ..
+        } => x.upsample_nearest2d(target_h, target_w),
         Op::UpsampleBilinear2D {
-            ref arg,
             target_h,
             target_w,
             align_corners,
-        } => arg.upsample_bilinear2d(target_h, target_w, align_corners),
-        Op::Cat(ref all, dim) => Tensor::cat(all, dim),
-        Op::Affine { ref arg, mul, add } => arg.affine(mul, add),
-        Op::ToDType(ref x) => x.to_dtype(node.dtype()),
-        Op::Copy(ref x) | Op::Reshape(ref x) => x.force_contiguous(),
-        Op::SliceScatter0(ref x, ref source, start) => x.slice_scatter0(source, start),
-        Op::Elu(ref x, alpha) => x.elu(alpha),
-        Op::Powf(ref x, exponent) => x.powf(exponent),
+            ..
+        } => x.upsample_bilinear2d(target_h, target_w, align_corners),
+        Op::Cat(_, dim) => Tensor::cat(inputs, dim),
+        Op::Affine { mul, add, .. } => x.affine(mul, add),
+        Op::ToDType(_) => x.to_dtype(node.dtype()),
+        Op::ToDevice(_) => x.to_device(node.device()),
+        Op::Copy(_) => x.force_contiguous(),
+        Op::Reshape(_) => x.reshape(node.shape()),
+        Op::Broadcast(_) => x.broadcast_as(node.shape()),
+        Op::Narrow(_, dim, start, length) => x.narrow(dim, start, length),
+        Op::Transpose(_, first, second) => x.transpose(first, second),
+        Op::Permute(_, ref order) => x.permute(&order[..]),
+        Op::SliceScatter0(.., start) => x.slice_scatter0(second?, start),
+        Op::Elu(_, alpha) => x.elu(alpha),
+        Op::Powf(_, exponent) => x.powf(exponent),
         _ => return None,
+    })
+}
+
+/// `kept` is the shape of the result, with the dimensions that were reduced.
+fn reduce(x: &Tensor, kind: ReduceOp, kept: &[usize]) -> Option<Result<Tensor>> {
+    let dims: Vec<_> = (0..x.rank())
+        .filter(|&dim| kept.get(dim) != x.dims().get(dim))
+        .collect();
+    // Where no dimension shrank, one of size 1 was reduced.
+    let only = dims
+        .first()
+        .copied()
+        .or(kept.iter().position(|&size| size == 1));
+    Some(match kind {
+        ReduceOp::Sum => x.sum_keepdim(dims),
+        ReduceOp::Min => x.min_keepdim(only?),
+        _ => x.max_keepdim(only?),
     })
 }
 

@@ -211,6 +211,27 @@ impl<'a> SnapshotView<'a> {
         hasher.finish()
     }
 
+    /// A hash of its operators and their inputs, which is the same for any size of batch.
+    pub(crate) fn structure(self) -> u64 {
+        let mut hasher = FxHasher::default();
+        for node in self.nodes {
+            (std::mem::discriminant(&node.op), self.input_indices(node)).hash(&mut hasher);
+        }
+        hasher.finish()
+    }
+
+    /// Whether each node is a variable, or is computed from one alone.
+    pub(crate) fn weights(self) -> Vec<bool> {
+        let mut is_weight = vec![false; self.nodes.len()];
+        for (index, node) in self.nodes.iter().enumerate() {
+            is_weight[index] = match *self.input_indices(node) {
+                [only] => is_weight[only as usize] && node.op != Operator::Recompute,
+                _ => node.role == Role::Variable,
+            };
+        }
+        is_weight
+    }
+
     /// Each variable that gets a gradient, with the call that first uses it.
     pub(crate) fn variables(self) -> impl Iterator<Item = (&'a Node, CallId)> {
         // In `penalty + loss` the walk meets the weights in the penalty first, so a use outside

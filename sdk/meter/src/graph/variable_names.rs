@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use candle_core::Tensor;
 use candle_meter_record::sort;
 use candle_nn::VarMap;
 use rustc_hash::FxHashMap;
@@ -53,13 +54,34 @@ impl VariableMaps {
     /// Every variable that can train, unless another thread has a map locked.
     pub(crate) fn parameters(&self) -> Option<Vec<Parameter>> {
         let mut all = Vec::new();
-        for (map, _) in &self.maps {
+        for (index, (map, _)) in self.maps.iter().enumerate() {
             let variables = map.data().try_lock().ok()?;
-            for (name, variable) in variables.iter() {
-                all.extend(Parameter::new(name, variable));
-            }
+            let parameters = variables
+                .iter()
+                .filter_map(|(name, variable)| Parameter::new(name, variable));
+            all.extend(parameters.map(|parameter| Parameter {
+                map: Some(index),
+                ..parameter
+            }));
         }
         Some(all)
+    }
+
+    /// The variables of the maps that no other thread has locked.
+    pub(crate) fn tensors(&self) -> Vec<Tensor> {
+        let mut all = Vec::new();
+        for variables in self
+            .maps
+            .iter()
+            .filter_map(|(map, _)| map.data().try_lock().ok())
+        {
+            all.extend(
+                variables
+                    .values()
+                    .map(|variable| variable.as_tensor().clone()),
+            );
+        }
+        all
     }
 
     fn merge(&self) -> VariableNames {

@@ -13,7 +13,7 @@ use super::ops::{fail_on_backward, seed_gradient};
 use super::proxies::{InputProxies, Target};
 use super::rng::replay_draws;
 use crate::capture::{self, BlockPosition};
-use crate::graph::{GradientSource, keeps_gradient_graphs};
+use crate::graph::keeps_gradient_graphs;
 use crate::memory::BlockGraph;
 
 const NOT_THE_SAME: &str = "did not do the same when it ran again, so its gradients would be \
@@ -84,7 +84,6 @@ impl Block {
             Target::Variable(variable) => Some(gradients.remove(variable)?.detach()),
         };
         let found: Option<Vec<_>> = self.targets.iter().map(take).collect();
-        capture::record_coverage(GradientSource::Stored(&gradients));
         let found = found.ok_or_else(|| self.error(OTHER_VARIABLES))?;
         self.targets()
             .zip(found)

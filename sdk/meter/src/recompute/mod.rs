@@ -28,4 +28,5 @@ pub(crate) use local::{after_backward, with_blocks};
 pub(crate) use mutation::WatchGuard;
 pub(crate) use policy::{Policy, PolicyGuard};
 pub use rng::replayed;
+pub(crate) use rng::{record_draws, replay_draws};
 pub use wrappers::{Recompute, RecomputeT};

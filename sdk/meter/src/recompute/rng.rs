@@ -56,7 +56,7 @@ fn without_recording(draw: impl FnOnce() -> Result<Tensor>) -> Result<Tensor> {
 }
 
 /// Runs `body`, and also returns its draws. They may depend on the `traced` variables.
-pub(super) fn record_draws<T>(traced: &[usize], body: impl FnOnce() -> T) -> (T, Vec<Tensor>) {
+pub(crate) fn record_draws<T>(traced: &[usize], body: impl FnOnce() -> T) -> (T, Vec<Tensor>) {
     with_traced(|all| all.extend(traced));
     let recorded = run_with(RngReplay::Recording(Vec::new()), body);
     with_traced(|all| all.retain(|id| !traced.contains(id)));
@@ -64,7 +64,7 @@ pub(super) fn record_draws<T>(traced: &[usize], body: impl FnOnce() -> T) -> (T,
 }
 
 /// Runs `body` with these draws, which take no more memory the second time.
-pub(super) fn replay_draws<T>(draws: &[Tensor], body: impl FnOnce() -> T) -> T {
+pub(crate) fn replay_draws<T>(draws: &[Tensor], body: impl FnOnce() -> T) -> T {
     let (draws, bytes) = (draws.to_vec(), drawn_bytes());
     let (result, _) = run_with(RngReplay::Playing(draws.into_iter()), body);
     set_drawn_bytes(bytes);

@@ -13,8 +13,8 @@ use rustc_hash::FxHashMap;
 use super::attribution::Attribution;
 use super::clock_alignment::ClockAligner;
 use super::detail::{Detail, DetailBuilder};
-use super::gradient_cut;
 use super::graph_leak::GraphLeakDetector;
+use super::health::HealthChecker;
 use super::memory::MemoryRecorder;
 use super::output::Output;
 use super::pending::{PendingTime, unmark_unrelated_fetches};
@@ -43,6 +43,7 @@ pub(super) struct Assembler {
     pub(super) device_cost: Nanos,
     detail: DetailBuilder,
     leak_detector: GraphLeakDetector,
+    health: HealthChecker,
     pub(super) memory: MemoryRecorder,
 }
 
@@ -66,6 +67,7 @@ impl Assembler {
             device_cost: Nanos::ZERO,
             detail: DetailBuilder::new(id_sampler),
             leak_detector: GraphLeakDetector::default(),
+            health: HealthChecker::default(),
             memory: MemoryRecorder::new(memory_sampler),
         }
     }
@@ -133,6 +135,7 @@ impl Assembler {
     }
 
     pub(super) fn finish(&mut self, output: &mut Output) {
+        self.health.finish(&self.detail, output);
         if let Some(limits) = self.detail.operators.limits(&output.run()) {
             output.record(&Record::Limits(limits));
         }
@@ -188,16 +191,11 @@ impl Assembler {
             false => Detail::default(),
         };
         let path = |call| self.detail.path(&detail, call);
-        let leak = self.leak_detector.add(trace, info.index, path);
-        let diagnosis = (trace.coverage.as_ref())
-            .and_then(|coverage| gradient_cut::diagnose(trace, coverage, path));
-        let (gradients, finding) = diagnosis.unzip();
-        if let Some(gradients) = gradients {
-            output.record(&Record::Gradients(gradients));
-        }
-        let finding = finding.flatten().map(|finding| finding.since(info.index));
-        for finding in leak.into_iter().chain(finding) {
+        if let Some(finding) = self.leak_detector.add(trace, info.index, path) {
             output.report(finding);
+        }
+        if info.is_training() {
+            self.health.add(trace, info, &self.detail, &detail, output);
         }
         if earlier_steps == 0 && trace.calls.len() == 1 && spans_are_missing() {
             output.warn(Warning::NoSpans);

@@ -8,6 +8,8 @@ use super::attribution::Attribution;
 use super::declarations::Declarations;
 use super::inferred::{self, LayerInference};
 use super::instances::{Instances, Row};
+use super::model::Model;
+use super::node_layers::NodeLayers;
 use super::node_places::NodePlaces;
 use super::node_slots::NodeSlots;
 use super::operators::OperatorProfiler;
@@ -27,6 +29,7 @@ pub(super) struct DetailBuilder {
     inference: LayerInference,
     declarations: Declarations,
     pub(super) operators: OperatorProfiler,
+    pub(super) nodes: NodeLayers,
 }
 
 /// The detail of one trace. All but the timeline is empty if it has none.
@@ -41,6 +44,16 @@ pub(super) struct Detail {
     row_of_call: Vec<LayerId>,
 }
 
+impl Detail {
+    /// The row of one of the calls that the program marked.
+    pub(super) fn row(&self, call: CallId) -> LayerId {
+        self.row_of_call
+            .get(call.index())
+            .copied()
+            .unwrap_or(LayerId::UNOWNED)
+    }
+}
+
 impl DetailBuilder {
     pub(super) fn new(id_sampler: Option<IdSampler>) -> Self {
         Self {
@@ -49,6 +62,7 @@ impl DetailBuilder {
             inference: LayerInference::default(),
             declarations: Declarations::default(),
             operators: OperatorProfiler::new(id_sampler),
+            nodes: NodeLayers::default(),
         }
     }
 
@@ -58,11 +72,24 @@ impl DetailBuilder {
 
     /// The path of the layer of one of the calls that the program marked.
     pub(super) fn path(&self, detail: &Detail, call: CallId) -> Option<&str> {
-        self.path_of_row(*detail.row_of_call.get(call.index())?)
+        self.path_of_row(detail.row(call))
     }
 
     pub(super) fn path_of_row(&self, row: LayerId) -> Option<&str> {
         self.declarations.path(row)
+    }
+
+    pub(super) fn stored_id(&self, row: LayerId) -> LayerId {
+        self.declarations.stored_id(row)
+    }
+
+    /// The layer of the first variable in the graph that was created after this one.
+    pub(super) fn next_layer(&self, variable: usize, model: &Model) -> Option<LayerId> {
+        let mut later = model
+            .parameters()
+            .iter()
+            .filter(|next| next.tensor_id > variable);
+        later.find_map(|next| self.nodes.of_variable(next.tensor_id))
     }
 
     /// Also declares the layers that are new, or about which more is now known.
@@ -105,6 +132,8 @@ impl DetailBuilder {
         }
         let rows = self.instances.rows();
         (self.declarations).update(rows, &placement, &self.parameters, changes, output);
+
+        self.nodes.update(&graph, &slots, &placement);
 
         let mut calls: Vec<Call> = (placement.slots.iter())
             .map(|slot| Call {

@@ -184,7 +184,8 @@ impl Output {
         self.report(finding);
     }
 
-    fn report_once(&mut self, cause: &'static str, finding: Finding) {
+    /// Reports it unless a finding has had the same code and `cause`.
+    pub(super) fn report_once(&mut self, cause: &'static str, finding: Finding) {
         let key = (finding.code.clone(), cause);
         if !self.reported.contains(&key) {
             self.reported.push(key);

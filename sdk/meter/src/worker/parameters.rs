@@ -5,11 +5,12 @@ use std::collections::BTreeMap;
 use candle_meter_record::LayerId;
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::gradient_cut::{is_statistic, module};
+use super::gradient_cut::module;
 use super::inferred::Cut;
 use super::instances::Placement;
 use crate::capture::Trace;
 use crate::graph::CallId;
+use crate::graph::is_statistic;
 
 type Shape = Vec<usize>;
 

@@ -1,170 +1,286 @@
-//! Gives each parameter a [`GradientStatus`], by one rule for each common cause of a cut.
+//! Gives each parameter a [`GradientStatus`], and picks the signs that explain those that are lost.
 
-use candle_meter_record::{Gradients, sort};
+use candle_meter_record::{Gradients, LayerId};
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::boundary::GraphBoundary;
-use super::fused_op::FusedOp;
+use super::evidence::{Constant, Evidence, Sign, Source};
 use super::names;
-use crate::capture::GradientCoverage;
-use crate::graph::Parameter;
+use super::operation::Operation;
+use crate::graph::{Parameter, is_statistic};
+use crate::worker::model::Model;
+
+/// The tensors that candle-nn's `rms_norm_slow` and `layer_norm_slow` make.
+const SLOW_NORM_TENSORS: [usize; 2] = [9, 15];
+/// About the fewest and the most tensors that any other layer makes for each of its variables.
+const TENSORS_PER_VARIABLE: [usize; 2] = [2, 5];
+/// Those that make a batch.
+const INPUT_TENSORS: usize = 8;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum GradientStatus {
-    /// It got a gradient.
+    /// It has had a gradient.
     Trained,
     /// It lies behind an operation that has no backward pass.
     Lost,
     /// No optimizer has it, or the program detached its result.
     Frozen,
-    /// The loss does not depend on it.
+    /// The loss has not depended on it.
     Unused,
 }
 
 pub(super) struct Diagnosis<'a> {
     /// The model's parameters, in the order in which they were created.
     parameters: Vec<(&'a Parameter, GradientStatus)>,
-    /// Whether the optimizers' variables are known. They show which parameters are meant to train.
-    pub(super) intent_is_known: bool,
-    /// The modules that look like layer norms or RMS norms.
-    norms: FxHashSet<&'a str>,
-    /// Whether some of an optimizer's parameters were guessed to be detached on purpose.
-    pub(super) is_uncertain: bool,
-    /// The fused operations that the parameters' names suggest, each with the module that does.
-    pub(super) suspects: Vec<(FusedOp, &'a str)>,
+    evidence: &'a Evidence,
+    /// The signs of the cuts.
+    pub(super) signs: Vec<&'a Sign>,
+    /// The operations that only the lost parameters' shapes and names suggest.
+    pub(super) guesses: Vec<Operation>,
+    /// Where the graph begins after those parameters.
+    pub(super) guessed_layer: Option<LayerId>,
 }
 
 impl<'a> Diagnosis<'a> {
-    /// Every parameter that lacks a gradient starts as frozen or unused.
-    pub(super) fn new(coverage: &'a GradientCoverage) -> Option<Self> {
-        // An optimizer that has not stepped yet, as a GAN's generator's, has nothing to train yet.
-        let active = coverage.stepped.as_ref().or(coverage.optimized.as_ref());
-        let active = active.into_iter().flatten();
-        let active_ids: FxHashSet<_> = active.map(|param| param.tensor_id).collect();
-        let optimized = coverage.optimized.iter().flatten();
-        let mut all: Vec<_> = coverage.mapped.iter().chain(optimized).collect();
-        sort::by(&mut all, |a, b| {
-            (a.tensor_id, a.name.is_empty(), &a.name).cmp(&(
-                b.tensor_id,
-                b.name.is_empty(),
-                &b.name,
-            ))
-        });
-        all.dedup_by_key(|param| param.tensor_id);
-        let norms = names::norms(&all);
-        all.retain(|param| !names::is_statistic(&param.name));
-        let status = |param: &Parameter| {
-            if coverage.optimized.is_some() && !active_ids.contains(&param.tensor_id) {
-                GradientStatus::Frozen
-            } else if coverage.gradients.contains_key(&param.tensor_id) {
-                GradientStatus::Trained
-            } else {
-                GradientStatus::Unused
-            }
+    /// Until the model `is_settled`, only firm evidence counts.
+    pub(super) fn new(model: &'a Model, evidence: &'a Evidence, is_settled: bool) -> Self {
+        let status = |parameter: &Parameter| match parameter.tensor_id {
+            id if !model.is_meant_to_train(id) => GradientStatus::Frozen,
+            id if model.is_reached(id) => GradientStatus::Trained,
+            _ => GradientStatus::Unused,
         };
-        (!all.is_empty()).then(|| Self {
-            parameters: all.iter().map(|&param| (param, status(param))).collect(),
-            intent_is_known: coverage.optimized.is_some(),
-            norms,
-            is_uncertain: false,
-            suspects: Vec::new(),
-        })
+        let trainable = model
+            .parameters()
+            .iter()
+            .filter(|parameter| !is_statistic(&parameter.name));
+        let mut diagnosis = Self {
+            parameters: trainable
+                .map(|parameter| (parameter, status(parameter)))
+                .collect(),
+            evidence,
+            signs: (evidence.signs.iter())
+                .filter(|sign| matches!(sign.source, Source::Bypassed))
+                .collect(),
+            guesses: Vec::new(),
+            guessed_layer: None,
+        };
+        diagnosis.check_norms(&names::norms(model.parameters()), is_settled);
+        diagnosis.check_signs();
+        diagnosis.check_attention(is_settled);
+        diagnosis.check_upstream(is_settled);
+        if is_settled && !model.has_gradients {
+            diagnosis.change_unused(GradientStatus::Lost, |_| true);
+        }
+        if diagnosis.is_cut() {
+            diagnosis.signs.extend(diagnosis.marked());
+        }
+        diagnosis
     }
 
-    pub(super) fn tensor_ids(&self) -> FxHashSet<usize> {
-        let parameters = self.parameters.iter();
-        parameters.map(|(param, _)| param.tensor_id).collect()
+    pub(super) fn is_cut(&self) -> bool {
+        !self.signs.is_empty() || self.with(GradientStatus::Lost).next().is_some()
     }
 
     /// The parameters that have this status.
     pub(super) fn with(
         &self,
         status: GradientStatus,
-    ) -> impl DoubleEndedIterator<Item = &'a Parameter> {
+    ) -> impl DoubleEndedIterator<Item = &'a Parameter> + Clone {
         let parameters = self.parameters.iter();
-        parameters.filter_map(move |&(param, own)| (own == status).then_some(param))
+        parameters.filter_map(move |&(parameter, own)| (own == status).then_some(parameter))
     }
 
-    fn change_unused(&mut self, to: GradientStatus, is_chosen: impl Fn(&Parameter) -> bool) {
-        for (param, status) in &mut self.parameters {
-            if *status == GradientStatus::Unused && is_chosen(param) {
-                *status = to;
+    fn marked(&self) -> impl Iterator<Item = &'a Sign> + use<'a> {
+        (self.evidence.signs.iter()).filter(|sign| matches!(sign.source, Source::Marked))
+    }
+
+    /// Returns whether it changed any.
+    fn change_unused(
+        &mut self,
+        to: GradientStatus,
+        is_chosen: impl Fn(&Parameter) -> bool,
+    ) -> bool {
+        let mut has_changed = false;
+        for (parameter, status) in &mut self.parameters {
+            if *status == GradientStatus::Unused && is_chosen(parameter) {
+                (*status, has_changed) = (to, true);
             }
         }
+        has_changed
+    }
+
+    /// The last constant that could be the result of a layer of one of these widths.
+    fn last_constant(&self, widths: &FxHashSet<usize>) -> Option<&'a Constant> {
+        let fits = |constant: &&Constant| {
+            constant
+                .dims
+                .iter()
+                .skip(1)
+                .any(|size| widths.contains(size))
+        };
+        self.evidence
+            .constants
+            .iter()
+            .filter(fits)
+            .max_by_key(|constant| constant.untracked_before)
     }
 
     /// A fused norm cuts off its own weights, and all before it that have no path around it.
-    pub(super) fn check_norms(&mut self, boundary: &GraphBoundary<'_>) {
-        let is_norm = |param: &Parameter| self.norms.contains(names::module(&param.name));
+    fn check_norms(&mut self, norms: &FxHashSet<&str>, is_settled: bool) {
+        let is_norm = |parameter: &Parameter| norms.contains(names::module(&parameter.name));
         let Some(last) = self
             .with(GradientStatus::Unused)
             .rfind(|last| is_norm(last))
         else {
             return;
         };
-        let saw_fused_norm = boundary.fused.iter().any(|(_, op)| op.is_norm());
-        let norms_train = boundary.has_slow_norm || self.with(GradientStatus::Trained).any(is_norm);
-        let nothing_trains = self.with(GradientStatus::Trained).next().is_none();
-        if saw_fused_norm || (!norms_train && (nothing_trains || boundary.has_width(last.dims[0])))
-        {
-            self.change_unused(GradientStatus::Lost, |param| {
-                param.tensor_id <= last.tensor_id
-            });
-            let module = names::module(&last.name);
-            let is_own = |param: &&Parameter| names::module(&param.name) == module;
-            let has_bias = self.with(GradientStatus::Lost).filter(is_own).count() > 1;
-            let norm = match has_bias {
-                true => FusedOp::LayerNorm,
-                false => FusedOp::RmsNorm,
-            };
-            self.suspects.push((norm, module));
-        }
-    }
-
-    /// With a fused softmax or rotary embedding, attention trains its values but not its queries,
-    /// and a mixture of experts trains its experts but not its router.
-    pub(super) fn check_attention(&mut self) {
-        fn attention(param: &Parameter) -> &str {
-            names::module(names::module(&param.name))
-        }
-        let trained: FxHashSet<_> = self.with(GradientStatus::Trained).map(attention).collect();
-        let cut: Vec<_> = self
+        let is_before = |parameter: &Parameter| parameter.tensor_id <= last.tensor_id;
+        let before: Vec<_> = self
             .with(GradientStatus::Unused)
-            .chain(self.with(GradientStatus::Lost))
-            .filter(|param| names::feeds_a_softmax(&param.name))
-            .map(attention)
-            .filter(|module| trained.contains(module))
+            .filter(|own| is_before(own))
             .collect();
-        if let Some(module) = cut.last() {
-            self.suspects.push((FusedOp::Softmax, module));
+        let constant = self.last_constant(&last.dims.iter().copied().collect());
+        let is_detached = self.evidence.has_slow_norm
+            || constant
+                .is_some_and(|constant| could_be_slow(&before, is_norm, constant.untracked_before));
+        let has_its_scale = |sign: &&Sign| match &sign.source {
+            Source::After(scales) => {
+                sign.operation.is_norm() && before.iter().any(|own| scales.contains(&own.tensor_id))
+            }
+            _ => false,
+        };
+        let tested = self.evidence.signs.iter().filter(has_its_scale);
+        self.signs.extend(tested.filter(|_| !is_detached));
+
+        if !self
+            .signs
+            .iter()
+            .copied()
+            .chain(self.marked())
+            .any(|sign| sign.operation.is_norm())
+        {
+            // A layer after the norm would train, so with no other evidence the norm must come last.
+            let mut later = self.parameters.iter().skip_while(|(own, _)| is_before(own));
+            let is_last = later
+                .next()
+                .is_none_or(|&(_, status)| status != GradientStatus::Unused);
+            let has_run =
+                constant.is_some_and(|constant| constant.untracked_before >= before.len());
+            if !(is_settled && is_last && has_run)
+                || is_detached
+                || self.with(GradientStatus::Trained).any(is_norm)
+            {
+                return;
+            }
+            let module = names::module(&last.name);
+            self.guesses.push(
+                match before
+                    .iter()
+                    .filter(|own| names::module(&own.name) == module)
+                    .count()
+                {
+                    1 => Operation::RmsNorm,
+                    _ => Operation::LayerNorm,
+                },
+            );
+            self.guessed_layer = constant.map(|constant| constant.layer);
         }
-        let cut: FxHashSet<_> = cut.into_iter().collect();
-        self.change_unused(GradientStatus::Lost, |param| cut.contains(attention(param)));
+        self.change_unused(GradientStatus::Lost, is_before);
     }
 
-    /// Looks at the unused parameters before the first that trains. If the graph ends at what looks
-    /// like their result, they were cut off inside a layer or detached by the program. Otherwise
-    /// they never ran.
-    pub(super) fn check_upstream(&mut self, boundary: &GraphBoundary<'_>) {
-        let Some(first) = self.with(GradientStatus::Trained).next() else {
-            return self.change_unused(GradientStatus::Lost, |_| true);
-        };
-        let is_upstream = |param: &Parameter| param.tensor_id < first.tensor_id;
-        let unused = self.with(GradientStatus::Unused);
-        let upstream: Vec<_> = unused.filter(|param| is_upstream(param)).collect();
-        let widths: FxHashSet<_> = upstream.iter().copied().filter_map(names::width).collect();
-        let mut constants = boundary.with_widths(&widths).peekable();
-        if constants.peek().is_some() {
-            let is_cut = !boundary.fused.is_empty()
-                || upstream.iter().any(|param| names::is_adapter(&param.name))
-                || (self.intent_is_known && constants.any(|constant| constant.is_layer_output));
-            self.is_uncertain = !is_cut && self.intent_is_known;
-            let status = match is_cut {
-                true => GradientStatus::Lost,
-                false => GradientStatus::Frozen,
+    fn check_signs(&mut self) {
+        for sign in self
+            .evidence
+            .signs
+            .iter()
+            .filter(|sign| !sign.operation.is_norm())
+        {
+            let Source::After(ids) = &sign.source else {
+                continue;
             };
-            self.change_unused(status, is_upstream);
+            let is_behind = |parameter: &&Parameter| ids.contains(&parameter.tensor_id);
+            let parameters = self.parameters.iter();
+            let missing = parameters.filter(|(own, status)| {
+                is_behind(own) && matches!(status, GradientStatus::Unused | GradientStatus::Lost)
+            });
+            let missing: Vec<_> = missing.map(|&(parameter, _)| parameter).collect();
+            let modules: FxHashSet<_> =
+                missing.iter().map(|own| names::module(&own.name)).collect();
+            self.signs.extend(missing.first().and(Some(sign)));
+            self.change_unused(GradientStatus::Lost, |own| {
+                let module = names::module(&own.name);
+                is_behind(&own) || (!module.is_empty() && modules.contains(module))
+            });
         }
+    }
+
+    /// Attention that trains its values but not its queries has a cut, as has a mixture of experts that
+    /// trains its experts but not its router.
+    fn check_attention(&mut self, is_settled: bool) {
+        fn outer(parameter: &Parameter) -> &str {
+            names::module(names::module(&parameter.name))
+        }
+        let is_known = self
+            .signs
+            .iter()
+            .copied()
+            .chain(self.marked())
+            .any(|sign| sign.operation.is_in_attention());
+        let trained: FxHashSet<_> = self.with(GradientStatus::Trained).map(outer).collect();
+        let missing = self
+            .with(GradientStatus::Unused)
+            .filter(|own| trained.contains(outer(own)));
+        let guesses = missing.filter_map(|own| Some((outer(own), Operation::after(&own.name)?)));
+        let cut: FxHashMap<_, _> = guesses.filter(|_| is_known || is_settled).collect();
+        self.guesses.extend(
+            cut.values()
+                .filter(|guess| !(is_known && guess.is_in_attention())),
+        );
+        // Experts that have yet to be chosen are further down.
+        self.change_unused(GradientStatus::Lost, |own| cut.contains_key(outer(own)));
+    }
+
+    /// Looks at the unused parameters before the first that trains. If the graph begins at what looks
+    /// like their result, they were cut off or detached. Otherwise they never ran.
+    fn check_upstream(&mut self, is_settled: bool) {
+        let first = self
+            .with(GradientStatus::Trained)
+            .next()
+            .map_or(usize::MAX, |first| first.tensor_id);
+        let is_upstream = |parameter: &Parameter| parameter.tensor_id < first;
+        let upstream: Vec<_> = self
+            .with(GradientStatus::Unused)
+            .filter(|own| is_upstream(own))
+            .collect();
+        let constant =
+            self.last_constant(&upstream.iter().copied().filter_map(names::width).collect());
+        let Some(constant) = constant.filter(|constant| {
+            constant.untracked_before >= TENSORS_PER_VARIABLE[0] * upstream.len()
+        }) else {
+            return;
+        };
+        let dead_result =
+            (self.evidence.signs.iter()).rfind(|sign| matches!(sign.source, Source::DeadResult));
+        // Nobody adds an adapter in order to freeze it.
+        let has_lost_adapters = upstream.iter().any(|own| names::is_adapter(&own.name))
+            && !self
+                .with(GradientStatus::Trained)
+                .any(|own| names::is_adapter(&own.name));
+        let is_cut = self.is_cut()
+            || (is_settled
+                && (self.marked().next().or(dead_result).is_some() || has_lost_adapters));
+        if is_cut && !self.is_cut() {
+            self.signs
+                .extend(dead_result.filter(|_| self.marked().next().is_none()));
+            self.guessed_layer = Some(constant.layer);
+        }
+        self.change_unused(
+            if is_cut {
+                GradientStatus::Lost
+            } else {
+                GradientStatus::Frozen
+            },
+            is_upstream,
+        );
     }
 
     pub(super) fn elements(&self, status: GradientStatus) -> u64 {
@@ -175,22 +291,26 @@ impl<'a> Diagnosis<'a> {
     pub(super) fn prefixes(&self, status: GradientStatus) -> Vec<String> {
         const MAX_PREFIXES: usize = 3;
         let mut is_mixed = FxHashMap::<&str, bool>::default();
-        for (param, own) in &self.parameters {
-            for prefix in names::prefixes(&param.name) {
+        for (parameter, own) in &self.parameters {
+            for prefix in names::prefixes(&parameter.name) {
                 *is_mixed.entry(prefix).or_default() |= *own != status;
             }
         }
         let mut seen = FxHashSet::default();
         self.with(status)
-            .filter(|param| !param.name.is_empty())
-            .filter_map(|param| names::prefixes(&param.name).find(|prefix| !is_mixed[prefix]))
+            .filter(|parameter| !parameter.name.is_empty())
+            .filter_map(|parameter| {
+                names::prefixes(&parameter.name).find(|prefix| !is_mixed[prefix])
+            })
             .filter(|prefix| seen.insert(*prefix))
             .take(MAX_PREFIXES)
             .map(String::from)
             .collect()
     }
 
-    pub(super) fn totals(&self) -> Gradients {
+    /// `None` if no variable is known.
+    pub(super) fn totals(&self) -> Option<Gradients> {
+        self.parameters.first()?;
         let mut gradients = Gradients::default();
         gradients.trained = self.elements(GradientStatus::Trained);
         gradients.lost = self.elements(GradientStatus::Lost);
@@ -198,6 +318,24 @@ impl<'a> Diagnosis<'a> {
         gradients.unused = self.elements(GradientStatus::Unused);
         gradients.frozen_names = self.prefixes(GradientStatus::Frozen);
         gradients.unused_names = self.prefixes(GradientStatus::Unused);
-        gradients
+        Some(gradients)
     }
+}
+
+/// Whether the layers of these `parameters` made as many `tensors` as they would with norms that have a
+/// backward pass. Attention makes too many of its own to tell.
+fn could_be_slow(
+    parameters: &[&Parameter],
+    is_norm: impl Fn(&Parameter) -> bool,
+    tensors: usize,
+) -> bool {
+    let (norms, others): (Vec<&Parameter>, Vec<_>) =
+        parameters.iter().partition(|own| is_norm(own));
+    let modules = norms.chunk_by(|a, b| names::module(&a.name) == names::module(&b.name));
+    let in_norms: usize = modules
+        .map(|own| SLOW_NORM_TENSORS[usize::from(own.len() > 1)])
+        .sum();
+    let [fewest, most] = TENSORS_PER_VARIABLE.map(|each| in_norms + each * others.len());
+    (fewest..=most + INPUT_TENSORS).contains(&tensors)
+        && !others.iter().any(|own| names::is_in_attention(&own.name))
 }

@@ -1,43 +1,67 @@
-//! Diagnoses why some parameters got no gradient in the first training step.
+//! Finds gradient cuts: operations with no backward pass between the variables and the loss.
 //!
-//! The graph beyond a cut cannot be seen, and a `detach` looks the same as an operation with no
-//! backward pass. So this goes by indirect evidence: the optimizers' variables, the layers that
-//! left no node in the graph, the names of parameters, and the order in which they were created,
-//! which is nearly always that of the forward pass.
+//! candle shows nothing beyond a cut, and a `detach` looks the same. So a cut is reported only on
+//! [`evidence`] from the graph and its values, and on the gradients of several steps.
 
-mod boundary;
 mod diagnosis;
-mod fused_op;
+mod evidence;
 mod message;
 mod names;
+mod operation;
 
-use candle_meter_record::{Finding, Gradients};
+use candle_meter_record::{Gradients, Record};
 
-use self::boundary::GraphBoundary;
 use self::diagnosis::Diagnosis;
-pub(super) use self::names::{is_statistic, module};
-use crate::capture::{GradientCoverage, Trace};
-use crate::graph::CallId;
+use self::evidence::Evidence;
+pub(super) use self::names::module;
+use super::detail::{Detail, DetailBuilder};
+use super::model::Model;
+use super::output::Output;
+use crate::capture::{COVERED_STEPS, Trace};
 
-/// Counts the parameters by their status, and gives a finding if some are cut off. `path` gives
-/// the layer of a call. Returns `None` if no variable is known.
-pub(super) fn diagnose<'a>(
-    trace: &Trace,
-    coverage: &GradientCoverage,
-    path: impl Fn(CallId) -> Option<&'a str>,
-) -> Option<(Gradients, Option<Finding>)> {
-    let mut diagnosis = Diagnosis::new(coverage)?;
-    let boundary = GraphBoundary::new(trace, coverage, diagnosis.tensor_ids());
-    diagnosis.check_norms(&boundary);
-    diagnosis.check_attention();
-    diagnosis.check_upstream(&boundary);
+#[derive(Default)]
+pub(super) struct CutDetector {
+    evidence: Evidence,
+    recorded: Option<Gradients>,
+}
 
-    let gradients = diagnosis.totals();
-    let finding = match gradients.lost {
-        0 => diagnosis
-            .is_uncertain
-            .then(|| message::no_gradient(&diagnosis)),
-        _ => Some(message::gradient_cut(&diagnosis, &boundary, path)),
-    };
-    Some((gradients, finding))
+impl CutDetector {
+    /// Takes each training step, after the `model` has.
+    pub(super) fn add(
+        &mut self,
+        trace: &Trace,
+        model: &Model,
+        layers: &DetailBuilder,
+        detail: &Detail,
+        output: &mut Output,
+    ) {
+        if trace.is_inspected {
+            self.evidence.add(trace, model, &layers.nodes, detail);
+        }
+        if trace.is_inspected || trace.coverage.is_some() {
+            self.conclude(model.covered_steps >= COVERED_STEPS, model, layers, output);
+        }
+    }
+
+    pub(super) fn finish(&mut self, model: &Model, layers: &DetailBuilder, output: &mut Output) {
+        self.conclude(true, model, layers, output);
+    }
+
+    /// Once the model `is_settled`, a variable with no gradient is not just waiting for its turn.
+    fn conclude(
+        &mut self,
+        is_settled: bool,
+        model: &Model,
+        layers: &DetailBuilder,
+        output: &mut Output,
+    ) {
+        let diagnosis = Diagnosis::new(model, &self.evidence, is_settled);
+        let totals = diagnosis.totals();
+        if let Some(gradients) = totals.filter(|totals| self.recorded.as_ref() != Some(totals)) {
+            output.record(&Record::Gradients(self.recorded.insert(gradients).clone()));
+        }
+        if let Some(finding) = message::gradient_cut(&diagnosis, model, layers) {
+            output.report(finding.since(model.first_step));
+        }
+    }
 }

@@ -3,7 +3,7 @@
 use heck::ToSnakeCase;
 use rustc_hash::FxHashSet;
 
-use crate::graph::Parameter;
+use crate::graph::{Parameter, is_statistic};
 
 /// The name without its last part: `a.b` for `a.b.weight`.
 pub(in crate::worker) fn module(name: &str) -> &str {
@@ -22,7 +22,7 @@ pub(super) fn words(name: &str) -> Vec<String> {
     name.to_snake_case().split('_').map(word).collect()
 }
 
-fn words_of_module(name: &str) -> Vec<String> {
+pub(super) fn words_of_module(name: &str) -> Vec<String> {
     words(
         module(name)
             .rsplit('.')
@@ -31,15 +31,10 @@ fn words_of_module(name: &str) -> Vec<String> {
     )
 }
 
-/// Whether it is a batch norm's running statistic, which is a variable but is not trained.
-pub(in crate::worker) fn is_statistic(name: &str) -> bool {
-    name.ends_with("running_mean") || name.ends_with("running_var")
-}
-
 /// The modules that look like layer norms or RMS norms: they have only vectors, one of them a
 /// scale, and their names do not say otherwise.
-pub(super) fn norms<'a>(parameters: &[&'a Parameter]) -> FxHashSet<&'a str> {
-    let is_scale = |param: &&&Parameter| {
+pub(super) fn norms(parameters: &[Parameter]) -> FxHashSet<&str> {
+    let is_scale = |param: &&Parameter| {
         ["weight", "gamma"]
             .iter()
             .any(|end| param.name.ends_with(end))
@@ -68,7 +63,7 @@ fn names_other_layer(words: &[String]) -> bool {
         .any(|word| others.iter().any(|other| word.starts_with(other)))
 }
 
-/// Whether it belongs to an adapter such as LoRA, which nobody adds in order to freeze it.
+/// Whether it belongs to an adapter such as LoRA.
 pub(super) fn is_adapter(name: &str) -> bool {
     words(name)
         .iter()
@@ -84,11 +79,10 @@ pub(super) fn says_norm(words: &[String]) -> bool {
         && !names_other_layer(words)
 }
 
-pub(super) fn feeds_a_softmax(name: &str) -> bool {
-    let words = words_of_module(name);
-    words
+pub(super) fn is_in_attention(name: &str) -> bool {
+    words(name)
         .iter()
-        .any(|word| ["q", "wq", "query", "router", "gate"].contains(&&**word))
+        .any(|word| ["attn", "attention", "q", "wq", "query", "qkv"].contains(&&**word))
 }
 
 /// The output size of its layer: an embedding table's second dimension, and any other weight's

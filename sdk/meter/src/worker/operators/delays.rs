@@ -10,7 +10,7 @@ use candle_meter_record::clock::Instant;
 use rustc_hash::FxHashSet;
 
 use super::tasks::Task;
-use crate::capture::{Sample, Trace};
+use crate::capture::{IdSample, Trace};
 
 /// Linux lets a timer be this late.
 const TIMER_SLACK: Duration = Duration::from_micros(50);
@@ -60,7 +60,7 @@ impl DelayFinder {
     pub(super) fn find(
         &mut self,
         trace: &Trace,
-        samples: &[Sample],
+        samples: &[IdSample],
         tasks: &[Task],
         times: &[f64],
     ) -> Delays {
@@ -113,7 +113,7 @@ impl DelayFinder {
     }
 
     /// When the sample would usually have been taken, if it was later. Updates what is usual.
-    fn overdue_since(&mut self, sample: &Sample) -> Option<Instant> {
+    fn overdue_since(&mut self, sample: &IdSample) -> Option<Instant> {
         let since = Some(sample.deadline? + self.usual_lateness).filter(|&usual| usual < sample.at);
         self.usual_lateness = match since {
             Some(_) => self.usual_lateness + LATENESS_STEP,

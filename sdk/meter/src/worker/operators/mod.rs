@@ -25,7 +25,7 @@ use self::tasks::Task;
 use super::node_slots::NodeSlots;
 use super::slices::{Content, Slice};
 use super::step_graph::StepGraph;
-use crate::capture::{Activity, IdSampler, PassStart, Position, Sample, Trace};
+use crate::capture::{Activity, IdSample, IdSampler, PassStart, Position, Trace};
 
 /// A view runs no kernel. Any more time than this went on something else just before it.
 const MAX_VIEW_TIME: Nanos = Nanos(20_000);
@@ -33,7 +33,7 @@ const MAX_VIEW_TIME: Nanos = Nanos(20_000);
 pub(super) struct OperatorProfiler {
     id_sampler: Option<IdSampler>,
     /// Those of the trace in hand.
-    samples: Vec<Sample>,
+    samples: Vec<IdSample>,
     gaps: GapHistory,
     sampled: SampledTimes,
     reruns: RerunTimes,

@@ -12,7 +12,7 @@ use rustc_hash::{FxBuildHasher, FxHashMap};
 
 use super::delays::{DelayFinder, Delays, Overlap};
 use super::tasks::Task;
-use crate::capture::{Activity, Sample, Trace};
+use crate::capture::{Activity, IdSample, Trace};
 use crate::worker::slices::Content;
 use crate::worker::step_graph::StepGraph;
 
@@ -63,7 +63,7 @@ impl SampledTimes {
         graph: &StepGraph<'_>,
         calls: &[Call],
         tasks: &[Task],
-        samples: &[Sample],
+        samples: &[IdSample],
     ) -> Vec<f64> {
         let keys: Vec<_> = tasks.iter().map(|task| keys(task, graph, calls)).collect();
         let by_mark = locate(trace, tasks, samples);
@@ -198,16 +198,16 @@ fn keys(task: &Task, graph: &StepGraph<'_>, calls: &[Call]) -> [u64; 2] {
 struct MarkSamples {
     first: usize,
     last: usize,
-    hits: Vec<(usize, Sample)>,
+    hits: Vec<(usize, IdSample)>,
 }
 
-fn locate(trace: &Trace, tasks: &[Task], samples: &[Sample]) -> Vec<MarkSamples> {
+fn locate(trace: &Trace, tasks: &[Task], samples: &[IdSample]) -> Vec<MarkSamples> {
     let (mut all, mut first) = (Vec::new(), 0);
     for own in tasks.chunk_by(|a, b| a.mark == b.mark) {
         let start = trace.marks[own[0].mark].position.boundary();
         let later =
             samples[samples.partition_point(|sample| Some(sample.tensor_id) < start)..].iter();
-        let hit = |sample: &Sample| {
+        let hit = |sample: &IdSample| {
             let task = own.partition_point(|task| task.last_id < sample.tensor_id);
             (task < own.len()).then_some((first + task, *sample))
         };

@@ -1,0 +1,114 @@
+//! The operators whose backward pass candle gets wrong, in the uses that go wrong.
+//!
+//! `tests/e2e/health/operators.rs` compares every operator with central differences. It fails if
+//! candle's faults and these rules ever differ.
+
+use std::fmt::{self, Display, Formatter};
+
+use candle_meter_record::Operator;
+
+use crate::graph::{Node, Role, SnapshotView};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct WrongGradient {
+    pub(crate) operator: &'static str,
+    fault: &'static str,
+    replacement: &'static str,
+}
+
+const MAX_POOL: WrongGradient = WrongGradient {
+    operator: "max_pool2d",
+    fault: "divides the gradient by the size of its window",
+    replacement: "For windows of k × k, use `x.reshape((n, c, h / k, k, w / k, k))?.max(5)?.max(3)`, \
+        after a `narrow` to multiples of k",
+};
+const AVG_POOL: WrongGradient = WrongGradient {
+    operator: "avg_pool2d",
+    fault: "gives the gradient to the wrong pixels if its window does not divide the image",
+    replacement: "For windows of k × k, first use `x.narrow(2, 0, h / k * k)?.narrow(3, 0, w / k * k)`",
+};
+const UPSAMPLE: WrongGradient = WrongGradient {
+    operator: "upsample_nearest",
+    fault: "overwrites the gradient that its input has from other uses",
+    replacement: "Upsample `x.copy()?` in place of `x`",
+};
+const SCATTER: WrongGradient = WrongGradient {
+    operator: "scatter",
+    fault: "gives a gradient to the elements that it has overwritten",
+    replacement: "Use `(x * x.ones_like()?.scatter(ids, &source.zeros_like()?, dim)?)? + \
+        x.zeros_like()?.scatter(ids, source, dim)?`",
+};
+const SCATTER_ADD: WrongGradient = WrongGradient {
+    operator: "scatter_add",
+    fault: "gives no gradient to the elements that it has added to",
+    replacement: "Use `x + x.zeros_like()?.scatter_add(ids, source, dim)?`",
+};
+
+const UNFOLD: WrongGradient = WrongGradient {
+    operator: "unfold",
+    fault: "is that of a `reshape`, which puts the gradient in the wrong order",
+    replacement: "For windows of k that do not overlap, `reshape` that dimension to (n / k, k), and `permute` the \
+        second of those to the end",
+};
+
+impl Display for WrongGradient {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        let Self {
+            operator,
+            fault,
+            replacement,
+        } = self;
+        write!(
+            f,
+            "candle's backward pass of `{operator}` {fault}. {replacement}."
+        )
+    }
+}
+
+/// Each such use with its node, in the order of the backward pass.
+pub(crate) fn wrong_gradients<'a>(graph: SnapshotView<'a>) -> Vec<(&'a Node, WrongGradient)> {
+    let (mut found, mut has_gradient) = (Vec::new(), vec![false; graph.nodes.len()]);
+    for node in graph.with_role(Role::Differentiated).rev() {
+        let inputs = graph.input_indices(node);
+        let Some(&first) = inputs.first() else {
+            continue;
+        };
+        let input = &graph.nodes[first as usize];
+        let divides = |kernel: &[usize; 2]| {
+            let image = graph.dims(input).iter().skip(2);
+            image
+                .zip(kernel)
+                .all(|(size, window)| size.is_multiple_of(*window))
+        };
+        let fault = match &node.op {
+            _ if input.role == Role::Input => None,
+            Operator::MaxPool2d { kernel } if *kernel != [1, 1] => Some(MAX_POOL),
+            Operator::AvgPool2d { kernel } if !divides(kernel) => Some(AVG_POOL),
+            Operator::UpsampleNearest1d | Operator::UpsampleNearest2d => {
+                has_gradient[first as usize].then_some(UPSAMPLE)
+            }
+            Operator::Scatter { .. } => Some(SCATTER),
+            Operator::ScatterAdd { .. } => Some(SCATTER_ADD),
+            Operator::Reshape => is_reordering(graph, node, input).then_some(UNFOLD),
+            _ => None,
+        };
+        found.extend(fault.map(|fault| (node, fault)));
+        inputs
+            .iter()
+            .for_each(|&input| has_gradient[input as usize] = true);
+    }
+    found
+}
+
+/// candle records `unfold` as a reshape. A real one is contiguous or changes only dimensions of size 1,
+/// and unfolding the last dimension keeps the order too.
+fn is_reordering(graph: SnapshotView<'_>, node: &Node, input: &Node) -> bool {
+    let sizes = |node| graph.dims(node).iter().filter(|&&size| size != 1);
+    let leading = graph
+        .dims(input)
+        .split_last()
+        .map_or(&[][..], |(_, leading)| leading);
+    !graph.strides(node).is_empty()
+        && sizes(node).ne(sizes(input))
+        && !graph.dims(node).starts_with(leading)
+}

@@ -1,0 +1,133 @@
+//! Detects a loss that rises and stays up.
+
+use candle_meter_analysis::cell;
+use candle_meter_record::{Finding, FindingCode};
+
+/// The loss has risen if it is this many times its start.
+const RISE: f64 = 3.0;
+/// The same with several optimizers. In a GAN, one's loss rises as the other learns.
+const ADVERSARIAL_RISE: f64 = 30.0;
+/// A loss that had fallen has also risen if it is back above this share of its start.
+const LOST_PROGRESS: f64 = 0.75;
+/// It has stayed up if every loss was high for a fifth of the steps so far, within this range.
+const STRETCH: [u64; 2] = [10, 500];
+/// The start is the higher of the first losses, in case that one batch was easy.
+const START_STEPS: u64 = 2;
+/// The lowest level is that of a moving mean over about so many steps.
+const MEAN_STEPS: f64 = 10.0;
+
+#[derive(Default)]
+pub(super) struct DivergenceDetector {
+    steps: u64,
+    start: f64,
+    mean: f64,
+    lowest: f64,
+    /// How many steps the mean took to fall below [`LOST_PROGRESS`].
+    steps_to_fall: Option<u64>,
+    /// The first step of the latest high losses, how many there are, and the lowest of them.
+    high: Option<(u64, u64, f64)>,
+}
+
+impl DivergenceDetector {
+    pub(super) fn has_enough(&self) -> bool {
+        self.steps >= START_STEPS + STRETCH[0]
+    }
+
+    pub(super) fn add(&mut self, step: u64, loss: f64, optimizers: usize) -> Option<Finding> {
+        if !loss.is_finite() {
+            return None;
+        }
+        self.steps += 1;
+        if self.steps <= START_STEPS {
+            self.start = self.start.max(loss);
+            (self.mean, self.lowest) = (self.start, self.start);
+            return None;
+        }
+        self.mean += (loss - self.mean) / MEAN_STEPS;
+        self.lowest = self.lowest.min(self.mean);
+        if self.mean < LOST_PROGRESS * self.start {
+            self.steps_to_fall.get_or_insert(self.steps);
+        }
+        let rise = if optimizers > 1 {
+            ADVERSARIAL_RISE
+        } else {
+            RISE
+        };
+        let threshold = (rise * self.lowest).max(LOST_PROGRESS * self.start);
+        // A loss that is not positive, such as a policy's, has no scale to rise on.
+        if loss <= threshold || self.lowest <= 0.0 {
+            self.high = None;
+            return None;
+        }
+
+        let (first, count, least) = self.high.get_or_insert((step, 0, loss));
+        (*count, *least) = (*count + 1, least.min(loss));
+        let mut stretch = (self.steps / 5).clamp(STRETCH[0], STRETCH[1]);
+        // A new task or a new model starts as high as the first did, and falls as fast.
+        if *least <= rise * self.start {
+            stretch = stretch.max(3 * self.steps_to_fall.unwrap_or(0));
+        }
+        let [from, to] = [self.lowest, loss].map(|loss| cell::number(Some(loss)));
+        (*count >= stretch).then(|| {
+            let message = format!(
+                "The loss has risen from {from} to {to}, and has been high for all {count} steps since step {first}. \
+                 Lower the learning rate, or clip the gradients. Check that the loss has the right sign."
+            );
+            Finding::new(FindingCode::Diverging, message).since(*first)
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn first_high_step(
+        steps: u64,
+        optimizers: usize,
+        mut loss: impl FnMut(f64) -> f64,
+    ) -> Option<u64> {
+        let mut detector = DivergenceDetector::default();
+        (0..steps).find_map(|step| detector.add(step, loss(step as f64), optimizers)?.step)
+    }
+
+    fn falling(step: f64) -> f64 {
+        1.0 + 5.0 * (-step / 30.0).exp()
+    }
+
+    #[test]
+    fn a_loss_that_explodes_or_loses_its_progress_is_found_where_it_rose() {
+        assert_eq!(
+            first_high_step(20, 1, |step| (6.0 * 1.5_f64.powf(step)).min(637.0)),
+            Some(4)
+        );
+        let collapse = |step| if step < 1000.0 { falling(step) } else { 6.0 };
+        assert_eq!(first_high_step(1300, 1, collapse), Some(1000));
+    }
+
+    #[test]
+    fn a_spike_a_new_task_a_gan_and_a_negative_loss_are_not() {
+        let spike = |step| {
+            if (200.0..220.0).contains(&step) {
+                50.0
+            } else {
+                falling(step)
+            }
+        };
+        assert_eq!(first_high_step(1000, 1, spike), None);
+        assert_eq!(first_high_step(1000, 1, |step| falling(step % 150.0)), None);
+        assert_eq!(
+            first_high_step(1000, 2, |step| (0.7 + step / 50.0).min(5.0)),
+            None
+        );
+        assert_eq!(first_high_step(1000, 1, |step| step - 500.0), None);
+    }
+
+    #[test]
+    fn the_noise_of_single_samples_is_not() {
+        let mut random = fastrand::Rng::with_seed(1);
+        let mut squared_error = |_| (0..4).map(|_| random.f64() - 0.5).sum::<f64>().powi(2);
+        let alarms = (0..1000).filter_map(|_| first_high_step(300, 1, &mut squared_error));
+        assert!(alarms.count() <= 2);
+    }
+}

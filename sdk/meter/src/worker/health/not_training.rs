@@ -1,0 +1,160 @@
+//! Detects optimizers that leave the weights as they are.
+
+use candle_meter_analysis::cell;
+use candle_meter_record::{Finding, FindingCode};
+
+use crate::capture::Sample;
+use crate::health::VariableNorms;
+use crate::worker::detail::DetailBuilder;
+use crate::worker::model::Model;
+
+/// A variable is stuck if under this share of its elements with a gradient change.
+const MIN_CHANGED: f64 = 0.1;
+/// So many samples must have over half of the parameters stuck, with no warm-up between them.
+const STUCK_SAMPLES: u32 = 3;
+/// A run of so many steps is expected to have had an update.
+const STEPS_TO_UPDATE: u64 = 64;
+
+#[derive(Default)]
+pub(super) struct UpdateDetector {
+    /// Once most weights have moved, updates that round away mean only that training has converged.
+    has_trained: bool,
+    stuck_samples: u32,
+    learning_rate: f64,
+    has_any_change: bool,
+    has_any_sample: bool,
+}
+
+impl UpdateDetector {
+    pub(super) fn add(
+        &mut self,
+        sample: &Sample,
+        norms: &[VariableNorms],
+        model: &Model,
+        layers: &DetailBuilder,
+    ) -> Option<Finding> {
+        self.has_any_sample = true;
+        self.has_any_change |= norms.iter().any(|variable| variable.changed > 0.0);
+        sample.updates.first()?;
+        let (variable, message) =
+            (left_out(sample, norms, model)).or_else(|| self.rounded_away(sample, norms, model))?;
+        let row = variable.and_then(|variable| layers.nodes.of_variable(variable));
+        Some(
+            Finding::new(FindingCode::NotTraining, message)
+                .in_layer(row.and_then(|row| layers.path_of_row(row))),
+        )
+    }
+
+    pub(super) fn finish(&self, model: &Model) -> Option<Finding> {
+        if model.has_idle_optimizers()
+            && model.steps >= STEPS_TO_UPDATE
+            && self.has_any_sample
+            && !self.has_any_change
+        {
+            let message = "No weight has changed, and the optimizer has made no update. Call its \
+                `backward_step`, or its `step` with the gradients.";
+            return Some(Finding::new(FindingCode::NotTraining, message));
+        }
+        let idle = model
+            .optimizer_without_gradients()
+            .filter(|_| self.has_any_change)?;
+        let message = format!(
+            "An optimizer makes updates, but none of its variables has had a gradient, such as {}. Look \
+             for a `detach` between them and the loss.",
+            model.describe(Some(idle.tensor_id)),
+        );
+        Some(Finding::new(FindingCode::NoGradient, message))
+    }
+
+    fn rounded_away(
+        &mut self,
+        sample: &Sample,
+        norms: &[VariableNorms],
+        model: &Model,
+    ) -> Option<(Option<usize>, String)> {
+        // Another optimizer may skip its updates on purpose, and a rate of 0 does.
+        let rate = |variable: &VariableNorms| {
+            let update =
+                (sample.updates.iter()).find(|update| update.params.holds(variable.tensor_id))?;
+            let is_plain = update.params.is_candles() || variable.dtype.size_in_bytes() < 4;
+            (is_plain && update.learning_rate > 0.0).then_some(update.learning_rate)
+        };
+        let with_gradient = |variable: &VariableNorms| match variable.gradient {
+            Some(_) => variable.with_gradient,
+            None => 0.0,
+        };
+        let updated: Vec<_> = norms
+            .iter()
+            .filter(|own| rate(own).is_some() && with_gradient(own) > 0.0)
+            .collect();
+        let stuck: Vec<_> = updated
+            .iter()
+            .filter(|own| own.changed < MIN_CHANGED * with_gradient(own))
+            .copied()
+            .collect();
+        let elements = |variables: &[&VariableNorms]| {
+            variables.iter().map(|own| own.elements as f64).sum::<f64>()
+        };
+        let learning_rate = updated
+            .iter()
+            .filter_map(|own| rate(own))
+            .reduce(f64::max)?;
+        self.has_trained |= elements(&stuck) <= 0.5 * elements(&updated);
+        let is_warming_up =
+            learning_rate > std::mem::replace(&mut self.learning_rate, learning_rate);
+        self.stuck_samples = if is_warming_up {
+            1
+        } else {
+            self.stuck_samples + 1
+        };
+        let largest = stuck.iter().max_by_key(|variable| variable.elements)?;
+        (!self.has_trained && self.stuck_samples >= STUCK_SAMPLES).then(|| {
+            let message = format!(
+                "The updates are too small for weights in {}, and round away in {} of the parameters, such as {}. \
+                 Raise the learning rate from {learning_rate:e}{}.",
+                largest.dtype.as_str(),
+                cell::share(elements(&stuck), elements(&updated)),
+                model.describe(Some(largest.tensor_id)),
+                if largest.dtype.size_in_bytes() < 4 { ", or keep the weights in f32 and cast them for the forward pass" } else { "" },
+            );
+            (Some(largest.tensor_id), message)
+        })
+    }
+}
+
+/// Variables that get a gradient and that no optimizer holds, unless they are frozen on purpose. Returns
+/// one of them, and the message.
+fn left_out(
+    sample: &Sample,
+    norms: &[VariableNorms],
+    model: &Model,
+) -> Option<(Option<usize>, String)> {
+    const ADVICE: &str =
+        "Create the optimizer after the whole model, from the `VarMap` that the model is built on.";
+    if sample.updates.iter().any(|update| update.params.is_empty()) {
+        return Some((
+            None,
+            format!("An optimizer has no variables, so its updates change nothing. {ADVICE}"),
+        ));
+    }
+    let is_unheld = |variable: &&VariableNorms| {
+        !model.may_be_held(variable.tensor_id) && variable.changed == 0.0
+    };
+    if norms.iter().all(|variable| is_unheld(&variable)) && !model.trains_any() {
+        let message = format!(
+            "The optimizer holds none of the variables that get a gradient, so nothing trains. {ADVICE}"
+        );
+        return Some((None, message));
+    }
+    let late: Vec<_> = (norms.iter().filter(is_unheld))
+        .filter(|variable| model.was_added_late(variable.tensor_id))
+        .collect();
+    let first = late.first()?.tensor_id;
+    let message = format!(
+        "{} parameters get a gradient but do not train, such as {}. They were created after the optimizer, which \
+         therefore does not hold them. {ADVICE}",
+        late.iter().map(|variable| variable.elements).sum::<usize>(),
+        model.describe(Some(first)),
+    );
+    Some((Some(first), message))
+}
