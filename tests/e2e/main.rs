@@ -15,6 +15,7 @@ mod fetches;
 mod findings;
 mod gate;
 mod gradients;
+mod health;
 #[cfg(feature = "hub")]
 mod hub;
 mod inference;

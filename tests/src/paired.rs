@@ -75,16 +75,25 @@ pub fn measure(
         .context("the meter is off")?
         .join(file_name(0));
     let summary = meter.finish()?;
-    let mut detail = Vec::new();
+    let (mut detail, mut sampled_steps, mut sampling_s) = (Vec::new(), Vec::new(), 0.0);
     RunReader::open(&file)?.replay(&mut |record: &Record| {
-        if let Record::Step(step) = record {
+        match record {
+            Record::Health(health) => {
+                sampled_steps.push(health.step);
+                sampling_s += health.cost_ns.as_secs();
+            }
             // Its calls may have been folded, but only a detailed step sets up probes.
-            detail.push(step.parts.meter_ns > Nanos::ZERO);
+            Record::Step(step) => {
+                let is_sampled = sampled_steps.last() == Some(&step.index);
+                detail.push(step.parts.meter_ns > Nanos::ZERO && !(is_sampled && step.calls.is_empty()));
+            }
+            _ => {}
         }
     })?;
     ensure!(detail.len() == added.len(), "steps were dropped");
 
-    let (mut added_s, mut variance) = (0.0, 0.0);
+    // Samples of norms are too rare for a median, so they count by the time that they took.
+    let (mut added_s, mut variance) = (sampling_s / added.len() as f64, 0.0);
     let mut added_by_kind_s = [None; 2];
     for (kind, added_to_kind) in [true, false].into_iter().zip(&mut added_by_kind_s) {
         let pairs = added

@@ -12,6 +12,7 @@ use std::time::Duration;
 use candle_core::backprop::GradStore;
 use candle_core::op::Op;
 use candle_core::{Device, Tensor};
+use candle_meter_record::Operator;
 use candle_meter_record::clock::{self, Instant};
 
 use super::coverage::GradientCoverage;
@@ -22,7 +23,7 @@ use super::thread_state::ThreadState;
 use crate::graph::{
     GradientSource, SnapshotView, WeakTensor, bytes, find_variables, operator, tensor_id,
 };
-use crate::health::{find_suspects, scalar};
+use crate::health::{conv1d_error, find_suspects, scalar};
 
 /// So many training steps all tell which variables got a gradient.
 pub(crate) const COVERED_STEPS: u64 = 16;
@@ -153,6 +154,18 @@ impl ThreadState {
             self.health.sent_suspects.extend_from_slice(&suspects);
             self.frame.trace.suspects.extend(suspects);
             self.frame.trace.has_read_values = true;
+            if device.is_cuda()
+                && graph
+                    .nodes
+                    .iter()
+                    .any(|node| matches!(node.op, Operator::Conv1d(_)))
+            {
+                let error = self
+                    .health
+                    .conv1d_error
+                    .get_or_insert_with(|| conv1d_error(device).ok());
+                self.frame.trace.conv1d_error = error.clone();
+            }
         }
         if is_loss {
             self.frame.trace.health_time += clock::since(start);

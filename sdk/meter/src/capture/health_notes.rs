@@ -7,6 +7,7 @@ use candle_core::{Device, Result, Tensor};
 use candle_meter_record::clock::Instant;
 
 use super::optimizers::OptimizerParams;
+use crate::device::Readback;
 use crate::health::{NonFiniteWatch, NormSample, OpenNormSample, Suspect};
 
 #[derive(Default)]
@@ -24,6 +25,8 @@ pub(super) struct HealthState {
     /// could fall into the capture of a CUDA graph.
     pub(super) sent_norms: Option<NormSample>,
     pub(super) sent_suspects: Vec<Suspect>,
+    /// Computed once, when it is first needed.
+    pub(super) conv1d_error: Option<Option<Readback>>,
 }
 
 /// One call of a metered optimizer.

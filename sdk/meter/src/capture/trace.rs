@@ -17,7 +17,7 @@ use super::id_sampler::PassStart;
 use super::mark::{Activity, Mark};
 use super::scope_id::ScopeId;
 use super::step::StepInfo;
-use crate::device::{DeviceClock, Event, Fault};
+use crate::device::{DeviceClock, Event, Fault, Readback};
 use crate::graph::{
     CallId, IdSource, ObservedUses, Role, SnapshotList, SnapshotView, VariableNames,
 };
@@ -100,6 +100,8 @@ pub(crate) struct Trace {
     /// Whether that search could read values, and the constants that it would have tested.
     pub(crate) has_read_values: bool,
     pub(crate) suspects: Vec<Suspect>,
+    /// Set if it has a `conv1d` on a GPU.
+    pub(crate) conv1d_error: Option<Readback>,
     /// How many metered backward passes it has.
     pub(crate) passes: u32,
     /// Whether a backward pass ran with no step or phase to record it in.

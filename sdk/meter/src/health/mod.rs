@@ -13,4 +13,4 @@ pub(crate) use finite::scalar;
 pub(crate) use non_finite::NonFiniteWatch;
 pub(crate) use norms::{NormSample, OpenNormSample, VariableNorms};
 pub(crate) use origin::{Cause, NodePosition, Origin};
-pub(crate) use wrong_gradient::{WrongGradient, wrong_gradients};
+pub(crate) use wrong_gradient::{WrongGradient, conv1d_error, wrong_gradients};

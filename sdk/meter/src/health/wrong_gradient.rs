@@ -5,8 +5,10 @@
 
 use std::fmt::{self, Display, Formatter};
 
+use candle_core::{Device, Result, Tensor};
 use candle_meter_record::Operator;
 
+use crate::device::Readback;
 use crate::graph::{Node, Role, SnapshotView};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -16,6 +18,12 @@ pub(crate) struct WrongGradient {
     replacement: &'static str,
 }
 
+const CONV1D: WrongGradient = WrongGradient {
+    operator: "conv1d",
+    fault: "scrambles the gradient of its kernel if the batch has several samples",
+    replacement: "Use `x.pad_with_zeros(2, padding, padding)?.unsqueeze(2)?.conv2d(&kernel.unsqueeze(2)?, 0, stride, \
+        dilation, groups)?.squeeze(2)`. With a stride, `narrow` the padded input to the part that is used",
+};
 const MAX_POOL: WrongGradient = WrongGradient {
     operator: "max_pool2d",
     fault: "divides the gradient by the size of its window",
@@ -51,6 +59,21 @@ const UNFOLD: WrongGradient = WrongGradient {
         second of those to the end",
 };
 
+impl WrongGradient {
+    /// Whether it is the one fault that depends on the device, as a build with cuDNN does not have it.
+    pub(crate) fn is_in_conv1d(self) -> bool {
+        self == CONV1D
+    }
+}
+
+/// How much `conv1d` is off on this device if its kernel is not contiguous.
+pub(crate) fn conv1d_error(device: &Device) -> Result<Readback> {
+    let x = Tensor::arange(0f32, 4.0, device)?.reshape((2, 2, 1))?;
+    let strided = x.transpose(0, 1)?;
+    let convolve = |kernel: &Tensor| x.conv1d(kernel, 0, 1, 1, 1);
+    Readback::new(&(convolve(&strided)? - convolve(&strided.contiguous()?)?)?)
+}
+
 impl Display for WrongGradient {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
         let Self {
@@ -81,6 +104,7 @@ pub(crate) fn wrong_gradients<'a>(graph: SnapshotView<'a>) -> Vec<(&'a Node, Wro
                 .all(|(size, window)| size.is_multiple_of(*window))
         };
         let fault = match &node.op {
+            Operator::Conv1d(_) => has_strided_kernel(graph, node).then_some(CONV1D),
             _ if input.role == Role::Input => None,
             Operator::MaxPool2d { kernel } if *kernel != [1, 1] => Some(MAX_POOL),
             Operator::AvgPool2d { kernel } if !divides(kernel) => Some(AVG_POOL),
@@ -111,4 +135,14 @@ fn is_reordering(graph: SnapshotView<'_>, node: &Node, input: &Node) -> bool {
     !graph.strides(node).is_empty()
         && sizes(node).ne(sizes(input))
         && !graph.dims(node).starts_with(leading)
+}
+
+/// `conv1d` reads any kernel as if it were contiguous. For a kernel's own gradient, its backward pass
+/// convolves with the result's gradient, with samples and channels transposed.
+fn has_strided_kernel(graph: SnapshotView<'_>, node: &Node) -> bool {
+    let is_transposed = graph.dims(node).iter().take(2).all(|&size| size > 1);
+    let kernel = graph.inputs(node).nth(1);
+    kernel.is_some_and(|kernel| {
+        !graph.strides(kernel).is_empty() || (kernel.role != Role::Input && is_transposed)
+    })
 }

@@ -19,7 +19,7 @@ use super::step_graph::StepGraph;
 use super::timelines::Timelines;
 use super::{call_graphs, slices};
 use crate::capture::{IdSampler, Trace};
-use crate::graph::CallId;
+use crate::graph::{CallId, Parameter};
 use crate::warning::Warning;
 
 /// What is known of the run's layers and operators so far.
@@ -83,13 +83,26 @@ impl DetailBuilder {
         self.declarations.stored_id(row)
     }
 
-    /// The layer of the first variable in the graph that was created after this one.
-    pub(super) fn next_layer(&self, variable: usize, model: &Model) -> Option<LayerId> {
+    /// For a variable that is in no graph: the innermost layer whose path its name begins with, or else
+    /// the layer of the next variable.
+    pub(super) fn nearest_layer(&self, variable: &Parameter, model: &Model) -> Option<LayerId> {
+        let rows = (1..self.rows().len() as u32).map(LayerId);
+        let paths = rows.filter_map(|row| Some((self.path_of_row(row)?, row)));
+        let is_around = |path: &str| {
+            variable
+                .name
+                .strip_prefix(path)
+                .is_some_and(|rest| rest.starts_with('.'))
+        };
+        let around = paths
+            .filter(|(path, _)| is_around(path))
+            .max_by_key(|(path, _)| path.len());
         let mut later = model
             .parameters()
             .iter()
-            .filter(|next| next.tensor_id > variable);
-        later.find_map(|next| self.nodes.of_variable(next.tensor_id))
+            .filter(|next| next.tensor_id > variable.tensor_id);
+        (around.map(|(_, row)| row))
+            .or_else(|| later.find_map(|next| self.nodes.of_variable(next.tensor_id)))
     }
 
     /// Also declares the layers that are new, or about which more is now known.

@@ -11,7 +11,7 @@ use super::saved::{SavedVariable, on_host};
 /// They are random, as one along the gradient would miss any part that is cut off.
 const DIRECTIONS: usize = 4;
 /// Each length is this power of [`STEP_RATIO`] times the first, in the order of trying.
-const STEP_POWERS: [i32; 8] = [0, -1, 1, 2, -2, 3, 4, -3];
+const STEP_POWERS: [i32; 10] = [0, -1, 1, 2, -2, 3, 4, 5, 6, -3];
 const STEP_RATIO: f64 = 3.0;
 /// A step is relative to the weights' RMS, or to this if they are smaller.
 const MIN_SCALE: f64 = 0.02;
@@ -24,6 +24,9 @@ const NOISE_MARGIN: f64 = 3.0;
 const MAX_NOISE: f64 = 0.1;
 /// A variable does not matter if the loss depends on it by under this share of a typical one.
 const NEGLIGIBLE: f64 = 1e-3;
+
+/// Nor does it if even a step of its own size changes the loss by under so many times its rounding in f32.
+const NEGLIGIBLE_ROUNDINGS: f64 = 100.0;
 
 type Slopes = [f64; DIRECTIONS];
 
@@ -121,10 +124,13 @@ impl<'a> Subject<'a> {
                 return Ok(outcome);
             }
         }
-        let is_unused =
-            self.effect == 0.0 && trials.iter().all(|trial| norm(trial.measured) == 0.0);
+        let floor = NEGLIGIBLE_ROUNDINGS * epsilon(DType::F32) * precision.loss.abs();
+        let is_flat = |trial: &Trial| {
+            let size = norm(trial.measured).max(norm(trial.claimed)) + trial.resolution;
+            size * self.scale <= floor
+        };
         Ok(match self.best_pair(&trials) {
-            _ if is_unused && !trials.is_empty() => Outcome::Right,
+            None | Some((_, Outcome::Unsure)) if trials.iter().any(is_flat) => Outcome::Right,
             Some((_, outcome)) => outcome,
             None => Outcome::Unsure,
         })

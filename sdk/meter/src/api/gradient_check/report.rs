@@ -68,12 +68,21 @@ impl GradientCheck {
     /// The last layer whose gradients are wrong, as the prefix of its variables' names. The fault is in
     /// that layer, or between it and the next one with variables.
     pub fn layer(&self) -> Option<&str> {
-        // The graph has no order for variables that it lacks, so there that of creation stands in.
-        let last_used = self.faulty().max_by_key(|variable| variable.order_of_use)?;
-        let is_candidate =
-            |own: &&Checked| own.order_of_use.is_none() || own.name == last_used.name;
-        let name = &*self.faulty().filter(is_candidate).last()?.name;
+        let last_used = self.faulty().max_by_key(|variable| self.order_of(variable))?;
+        // With nothing to go by, a variable is taken to be used in the order of its creation.
+        let is_candidate = |own: &&Checked| self.order_of(own).is_none() || own.name == last_used.name;
+        let name = &*self.faulty().rfind(is_candidate)?.name;
         Some(name.rsplit_once('.').map_or(name, |(layer, _)| layer))
+    }
+
+    /// A variable that the graph lacks counts as used just after the others of its module.
+    fn order_of(&self, variable: &Checked) -> Option<(usize, bool)> {
+        let last_in = |(dot, _): (usize, &str)| {
+            let inside = self.variables.iter().filter(|own| own.name.starts_with(&variable.name[..=dot]));
+            Some((inside.filter_map(|own| own.order_of_use).max()?, true))
+        };
+        let own = variable.order_of_use.map(|order| (order, false));
+        own.or_else(|| variable.name.rmatch_indices('.').find_map(last_in))
     }
 
     fn faulty(&self) -> impl DoubleEndedIterator<Item = &Checked> {

@@ -38,6 +38,8 @@ pub(super) struct Diagnosis<'a> {
     pub(super) guesses: Vec<Operation>,
     /// Where the graph begins after those parameters.
     pub(super) guessed_layer: Option<LayerId>,
+    /// Whether an optimizer has parameters that ran and are taken to be detached on purpose.
+    pub(super) has_detached: bool,
 }
 
 impl<'a> Diagnosis<'a> {
@@ -58,10 +60,11 @@ impl<'a> Diagnosis<'a> {
                 .collect(),
             evidence,
             signs: (evidence.signs.iter())
-                .filter(|sign| matches!(sign.source, Source::Bypassed))
+                .filter(|sign| matches!(sign.source, Source::Bypassed(_)))
                 .collect(),
             guesses: Vec::new(),
             guessed_layer: None,
+            has_detached: false,
         };
         diagnosis.check_norms(&names::norms(model.parameters()), is_settled);
         diagnosis.check_signs();
@@ -121,7 +124,7 @@ impl<'a> Diagnosis<'a> {
             .constants
             .iter()
             .filter(fits)
-            .max_by_key(|constant| constant.untracked_before)
+            .max_by_key(|constant| (constant.is_input, constant.untracked_before))
     }
 
     /// A fused norm cuts off its own weights, and all before it that have no path around it.
@@ -194,7 +197,7 @@ impl<'a> Diagnosis<'a> {
             .iter()
             .filter(|sign| !sign.operation.is_norm())
         {
-            let Source::After(ids) = &sign.source else {
+            let (Source::After(ids) | Source::Bypassed(ids)) = &sign.source else {
                 continue;
             };
             let is_behind = |parameter: &&Parameter| ids.contains(&parameter.tensor_id);
@@ -268,6 +271,7 @@ impl<'a> Diagnosis<'a> {
         let is_cut = self.is_cut()
             || (is_settled
                 && (self.marked().next().or(dead_result).is_some() || has_lost_adapters));
+        self.has_detached = !is_cut;
         if is_cut && !self.is_cut() {
             self.signs
                 .extend(dead_result.filter(|_| self.marked().next().is_none()));
@@ -323,7 +327,7 @@ impl<'a> Diagnosis<'a> {
 }
 
 /// Whether the layers of these `parameters` made as many `tensors` as they would with norms that have a
-/// backward pass. Attention makes too many of its own to tell.
+/// backward pass. That can be told only for plain layers, as attention and the like make many more.
 fn could_be_slow(
     parameters: &[&Parameter],
     is_norm: impl Fn(&Parameter) -> bool,
@@ -337,5 +341,5 @@ fn could_be_slow(
         .sum();
     let [fewest, most] = TENSORS_PER_VARIABLE.map(|each| in_norms + each * others.len());
     (fewest..=most + INPUT_TENSORS).contains(&tensors)
-        && !others.iter().any(|own| names::is_in_attention(&own.name))
+        && others.iter().all(|own| names::is_of_plain_layer(&own.name))
 }

@@ -36,8 +36,9 @@ pub(super) struct Sign {
 
 /// How a [`Sign`] is known.
 pub(super) enum Source {
-    /// A tracked tensor goes into it, and other paths lead on from there. So a part of the gradient is lost.
-    Bypassed,
+    /// A tracked tensor goes into it, and other paths lead on from there. So a part of the gradient is lost,
+    /// and perhaps all that of these variables.
+    Bypassed(Vec<usize>),
     /// It ran after these variables. That is a cut if any of them has no gradient.
     After(Vec<usize>),
     /// The name of a marked layer that made only a few tensors, none of them tracked.
@@ -50,6 +51,8 @@ pub(super) enum Source {
 pub(super) struct Constant {
     pub(super) dims: Dims,
     pub(super) layer: LayerId,
+    /// Whether it goes into a product, as a layer's input does and a target or a mask does not.
+    pub(super) is_input: bool,
     /// How many tensors the step had made before it that are in no graph.
     pub(super) untracked_before: usize,
 }
@@ -173,7 +176,12 @@ impl Evidence {
         let readers: FxHashMap<_, _> = read
             .filter(|(_, (input, _))| input.op == Operator::Constant)
             .collect();
-        for (id, dims) in constants {
+        let inputs = trace.graphs().flat_map(|graph| {
+            let products = graph.nodes.iter().filter(|node| node.op.is_product());
+            products.filter_map(move |node| Some(graph.inputs(node).next()?.tensor_id))
+        });
+        let inputs: FxHashSet<_> = inputs.collect();
+        for (index, (id, dims)) in constants.into_iter().enumerate() {
             let layer = match (readers.get(&id), creator(id)) {
                 (Some(&(_, reader)), _) => step.nodes.of_constant(id, reader),
                 (None, CallId::UNOWNED) => LayerId::UNOWNED,
@@ -201,11 +209,23 @@ impl Evidence {
                     position: step.position(id),
                 });
             }
-            self.constants.push(Constant {
+            let constant = Constant {
                 dims,
                 layer,
+                is_input: inputs.contains(&id),
                 untracked_before,
-            });
+            };
+            // Other threads' tensors count too, so of all steps the one with the fewest is right.
+            match self
+                .constants
+                .get_mut(index)
+                .filter(|known| (&known.dims, known.layer) == (&constant.dims, layer))
+            {
+                Some(known) => {
+                    known.untracked_before = known.untracked_before.min(untracked_before)
+                }
+                None => self.constants.push(constant),
+            }
         }
     }
 }
@@ -243,7 +263,7 @@ impl Step<'_> {
         };
         let (operation, source) = match &suspect.values {
             SuspectValues::Norm(values) => match values.norm_of_residual() {
-                Some(kind) => (norm(kind), Source::Bypassed),
+                Some(kind) => (norm(kind), Source::Bypassed(Vec::new())),
                 None => values
                     .norm_with_absent_scale()
                     .map(|(kind, scales)| (norm(kind), Source::After(scales)))?,
@@ -259,7 +279,7 @@ impl Step<'_> {
                     AttentionCut::Unknown => Operation::InAttention,
                 };
                 match (values.loses_gradient, values.matrices.len()) {
-                    (true, _) => (operation, Source::Bypassed),
+                    (true, _) => (operation, Source::Bypassed(values.matrices.clone())),
                     (false, 2) => (operation, Source::After(values.matrices.clone())),
                     _ => return None,
                 }

@@ -25,9 +25,9 @@ pub(super) fn gradient_cut(
         .max_by_key(|sign| (matches!(sign.source, Source::Marked), sign.position));
     let last_lost = diagnosis.with(GradientStatus::Lost).next_back();
     let layer = (last.map(|sign| sign.layer).or(diagnosis.guessed_layer))
-        .or_else(|| layers.next_layer(last_lost?.tensor_id, model))
+        .or_else(|| layers.nearest_layer(last_lost?, model))
         .and_then(|row| layers.path_of_row(row));
-    sentences.extend(layer.map(|layer| format!("The last cut is at `{layer}`.")));
+    sentences.extend(layer.map(|layer| format!("The last cut is in or just before `{layer}`.")));
 
     let mut known: BTreeSet<_> = diagnosis.signs.iter().map(|sign| sign.operation).collect();
     if known

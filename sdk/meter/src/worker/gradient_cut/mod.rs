@@ -23,6 +23,8 @@ use crate::capture::{COVERED_STEPS, Trace};
 pub(super) struct CutDetector {
     evidence: Evidence,
     recorded: Option<Gradients>,
+    /// Whether some parameters have no gradient for a reason that may be a `detach`.
+    pub(super) is_unsure: bool,
 }
 
 impl CutDetector {
@@ -56,6 +58,7 @@ impl CutDetector {
         output: &mut Output,
     ) {
         let diagnosis = Diagnosis::new(model, &self.evidence, is_settled);
+        self.is_unsure = diagnosis.has_detached;
         let totals = diagnosis.totals();
         if let Some(gradients) = totals.filter(|totals| self.recorded.as_ref() != Some(totals)) {
             output.record(&Record::Gradients(self.recorded.insert(gradients).clone()));

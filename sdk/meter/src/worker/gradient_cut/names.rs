@@ -79,10 +79,10 @@ pub(super) fn says_norm(words: &[String]) -> bool {
         && !names_other_layer(words)
 }
 
-pub(super) fn is_in_attention(name: &str) -> bool {
-    words(name)
-        .iter()
-        .any(|word| ["attn", "attention", "q", "wq", "query", "qkv"].contains(&&**word))
+/// Whether it is a weight or a bias, and not in attention.
+pub(super) fn is_of_plain_layer(name: &str) -> bool {
+    let is_attention = |word: &String| ["attn", "attention", "q", "wq", "query", "qkv"].contains(&&**word);
+    (name.ends_with("weight") || name.ends_with("bias")) && !words(name).iter().any(is_attention)
 }
 
 /// The output size of its layer: an embedding table's second dimension, and any other weight's

@@ -10,6 +10,7 @@ pub(super) struct Seen {
     pub(super) has_graph: bool,
     pub(super) has_values: bool,
     pub(super) has_variables: bool,
+    pub(super) has_detached: bool,
     pub(super) has_custom_operations: bool,
     /// Whether its passes were read for NaN, as they are on a CPU.
     pub(super) is_watched: bool,
@@ -52,7 +53,8 @@ impl Seen {
             .has_custom_operations
             .then_some(("custom operations", Some("use `check_gradients`")));
         let mut checks = Checks::default();
-        for (check, lack) in all.into_iter().chain(custom) {
+        let detached = self.has_detached.then_some(("whether the frozen parameters are detached on purpose", Some("if not, use `check_gradients`")));
+        for (check, lack) in all.into_iter().chain(custom).chain(detached) {
             match lack {
                 None => checks.checked.push(check.to_owned()),
                 Some(lack) => checks.unchecked.push(format!("{check} ({lack})")),

@@ -21,6 +21,7 @@ use super::gradient_cut::CutDetector;
 use super::model::Model;
 use super::output::Output;
 use crate::capture::{Sample, StepInfo, Trace};
+use crate::device::Readback;
 use crate::graph::Role;
 use crate::health::{VariableNorms, wrong_gradients};
 
@@ -85,6 +86,7 @@ impl HealthChecker {
         self.seen.has_losses |= loss.is_some();
         self.seen.is_watched |= info.is_watched;
         self.seen.has_variables = !self.model.parameters().is_empty();
+        self.seen.has_detached = self.cuts.is_unsure;
         self.seen.has_values |= trace.has_read_values;
         self.seen.record(before, output);
     }
@@ -103,13 +105,18 @@ impl HealthChecker {
         layers: &DetailBuilder,
         output: &mut Output,
     ) {
+        let conv1d_error = trace.conv1d_error.as_ref().and_then(Readback::values);
+        let is_conv1d_sound =
+            conv1d_error.is_some_and(|errors| errors.iter().all(|&error| error == 0.0));
         for graph in trace.graphs() {
-            for (node, wrong) in wrong_gradients(graph) {
+            let mut faults = wrong_gradients(graph);
+            faults.retain(|(_, wrong)| !(wrong.is_in_conv1d() && is_conv1d_sound));
+            for (node, wrong) in faults {
                 let layer = layers.path_of_row(layers.nodes.of_node(node.tensor_id));
-                let place = layer.map_or("it".to_owned(), |layer| format!("it, in `{layer}`,"));
-                let message = format!(
-                    "{wrong} Until then, all that comes before {place} has a wrong gradient."
-                );
+                let place = layer.map_or(String::new(), |layer| {
+                    format!(" The last such use is in `{layer}`.")
+                });
+                let message = format!("{wrong}{place}");
                 let finding = Finding::new(FindingCode::WrongGradient, message);
                 output.report_once(wrong.operator, finding.in_layer(layer).since(step));
             }
