@@ -142,7 +142,7 @@ fn only_the_chosen_findings_fail_a_run_and_a_code_that_does_not_exist_is_refused
         assert!(
             error
                 .to_string()
-                .contains("some of out-of-memory, non-finite-loss")
+                .contains("some of out-of-memory, non-finite-gradient")
         );
     });
 }

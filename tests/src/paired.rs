@@ -85,7 +85,9 @@ pub fn measure(
             // Its calls may have been folded, but only a detailed step sets up probes.
             Record::Step(step) => {
                 let is_sampled = sampled_steps.last() == Some(&step.index);
-                detail.push(step.parts.meter_ns > Nanos::ZERO && !(is_sampled && step.calls.is_empty()));
+                detail.push(
+                    step.parts.meter_ns > Nanos::ZERO && !(is_sampled && step.calls.is_empty()),
+                );
             }
             _ => {}
         }

@@ -71,6 +71,8 @@ class Rank:
         yield "layer", {"id": 2, "parent": 1, "path": "block.mlp", "kind": "dense"}
         yield "dropped", {"steps": 2, "layer_calls": 5}
         yield "finding", {"code": "gradient-cut", "layer": "block", "message": "Cut."}
+        norms = [[1, 0.5, 4, 0.5], [2, 2, 8, 0.25]]
+        yield "health", {"step": 0, "cost_ns": 0, "layers": norms}
         index = 0
         for second in range(SECONDS):
             trouble = self.trouble if second >= TROUBLE else ""

@@ -76,6 +76,9 @@ EXPECTED = {
     "Loss by phase": {"train": 3, "validation": 9},
     "Throughput": {"samples/s": 24, "tokens/s": 768},
     "Recorded values": {"rate": 0.5},
+    "Largest gradient norms": {"block": 0.5, "block.mlp": 2},
+    "Largest weight norms": {"block": 4, "block.mlp": 8},
+    "Largest update ratios": {"block": 0.125, "block.mlp": 0.03125},
     "Power": {"gpu, measured": 500, "cpu, modelled": 30},
     "Energy so far": {"gpu": 500 * HOURS, "cpu": 30 * HOURS},
     "Emissions so far": {

@@ -58,3 +58,9 @@ impl Module for TrainableLayerNorm {
         candle_nn::ops::layer_norm_slow(x, &self.weight, &self.bias, 1e-5)
     }
 }
+
+fn check_every_gradient(varmap: VarMap, model: Model, batch: Tensor) -> Result<()> {
+    let check = candle_meter::check_gradients(&varmap, || model.loss(&batch))?;
+    assert!(check.passed(), "{check}");
+    Ok(())
+}

@@ -71,7 +71,7 @@ instruments! {
     OPERATOR_TIME: Counter "candle_meter.operator.time" "s" "An operator's time in detailed steps",
     GRADIENT_NORM: Gauge "candle_meter.layer.gradient_norm" "" "The L2 norm of the gradient of a layer's own variables",
     WEIGHT_NORM: Gauge "candle_meter.layer.weight_norm" "" "The L2 norm of a layer's own variables",
-    UPDATE_RATIO: Gauge "candle_meter.layer.update" "1" "The L2 norm of their change in one update, relative to their own",
+    UPDATE_RATIO: Gauge "candle_meter.layer.update_ratio" "" "The L2 norm of their change in one update, relative to their own",
     SAMPLES: Counter "candle_meter.samples" "" "Samples processed",
     TOKENS: Counter "candle_meter.tokens" "" "Tokens processed",
     LOSS: Gauge "candle_meter.loss" "" "The latest finite loss",

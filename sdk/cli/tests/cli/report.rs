@@ -111,7 +111,8 @@ fn json_has_the_right_figures() {
         "forward_ms": 4.0, "backward_ms": 8.0, "self_forward_ms": 1.0, "self_backward_ms": 2.0,
         "host_forward_ms": null, "host_backward_ms": null,
         "parameters": 20, "activation_bytes": 2048, "nodes": 4, "recompute_ms": null, "flops": null, "flops_per_s": null,
-        "energy_j": null, "self_energy_j": null, "energy_basis": null, "inferred": false, "operators": [],
+        "energy_j": null, "self_energy_j": null, "gradient_norm": null, "weight_norm": null, "update_ratio": null,
+        "energy_basis": null, "inferred": false, "operators": [],
     });
     assert_eq!(report["layers"][2], block);
 }

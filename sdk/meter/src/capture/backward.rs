@@ -68,7 +68,8 @@ fn begin_in_active(
     blocks: &Blocks,
 ) -> Option<(OpenSpan, Option<Tensor>)> {
     try_begin_pass(state)?;
-    state.check_loss(loss, &local::optimizers());
+    let optimizers = local::optimizers();
+    let has_health_work = state.read_loss(loss, &optimizers);
     let (session, trace) = (&state.session, &mut state.frame.trace);
     let (declared, found) = (session.device.location(), loss.device().location());
     if declared != found && !loss.device().is_cpu() {
@@ -76,9 +77,12 @@ fn begin_in_active(
         trace.warn(Warning::OtherDevice { declared, found });
     }
 
-    let (span, probed) = if trace.has_detail() {
-        let span = trace.begin(Activity::Meter)?;
-        let probed = attach_node_probes(state, loss, end);
+    let (span, probed) = if trace.has_detail() || has_health_work {
+        let (span, has_detail) = (trace.begin(Activity::Meter)?, trace.has_detail());
+        state.prepare_pass(loss, &optimizers);
+        let probed = has_detail
+            .then(|| attach_node_probes(state, loss, end))
+            .flatten();
         if probed.is_some() {
             memory::take_snapshot(state, loss, blocks);
         }

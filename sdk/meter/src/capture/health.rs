@@ -73,33 +73,30 @@ impl ThreadState {
         Some(())
     }
 
-    /// For the start of a backward pass in a step.
-    pub(super) fn check_loss(&mut self, loss: &Tensor, optimizers: &Optimizers) -> Option<()> {
-        let unscaled = match operator(loss) {
-            Some(Op::Affine { arg, mul, add: 0.0 }) if *mul > 1.0 => arg,
-            _ => loss,
+    /// For the start of a backward pass. Returns whether [`prepare_pass`](Self::prepare_pass) has work.
+    pub(super) fn read_loss(&mut self, loss: &Tensor, optimizers: &Optimizers) -> bool {
+        let Some(step) = &mut self.frame.step else {
+            return false;
         };
-        let step = self.frame.step.as_mut()?;
+        let loss = unscaled(loss);
         step.info.optimizers = optimizers.0.len();
         if loss.device().is_cpu() {
             step.info.is_watched = true;
             step.info.pass_loss =
-                scalar(unscaled).map(|loss| loss + step.info.pass_loss.unwrap_or(0.0));
-            self.examine_loss(unscaled);
-        } else if step
-            .info
-            .values
-            .loss
-            .is_some_and(|loss| !loss.0.is_finite())
-        {
-            self.examine_loss(unscaled);
+                scalar(loss).map(|loss| loss + step.info.pass_loss.unwrap_or(0.0));
         } else {
-            step.loss = Some(WeakTensor::new(unscaled));
+            step.loss = Some(WeakTensor::new(loss));
         }
-
         if self.health.is_sample_due() && self.can_read(loss.device()) {
             self.health.begin_sample(loss.device());
         }
+        self.health.sample.is_some() || self.is_first_bad_loss(loss)
+    }
+
+    /// Searches for the origin of a loss that is not finite, and adds its variables to an open sample.
+    pub(super) fn prepare_pass(&mut self, loss: &Tensor, optimizers: &Optimizers) -> Option<()> {
+        self.frame.step.as_ref()?;
+        self.examine_loss(unscaled(loss));
         self.health.sample.as_ref()?;
         let names = self.session.variables().names();
         self.add_to_sample(|sample| {
@@ -121,8 +118,15 @@ impl ThreadState {
         Some(())
     }
 
+    /// A GPU's is read only once the program has waited for it.
+    fn is_first_bad_loss(&self, loss: &Tensor) -> bool {
+        let given = (self.frame.step.as_ref()).and_then(|step| step.info.values.loss);
+        (loss.device().is_cpu() || given.is_some_and(|given| !given.0.is_finite()))
+            && self.health.non_finite.is_first_bad_loss(loss)
+    }
+
     fn examine_loss(&mut self, loss: &Tensor) {
-        if self.health.non_finite.is_first_bad_loss(loss) {
+        if self.is_first_bad_loss(loss) {
             let step = self.session.step_index();
             let (origin, _) =
                 self.as_overhead(|state| state.health.non_finite.examine_loss(loss, step));
@@ -320,4 +324,12 @@ fn sampled_on_cpu(sample: Option<&OpenSample>) -> Vec<&Tensor> {
         .into_iter()
         .flat_map(|sample| sample.norms.variables())
         .collect()
+}
+
+/// The loss without the factor of loss scaling.
+fn unscaled(loss: &Tensor) -> &Tensor {
+    match operator(loss) {
+        Some(Op::Affine { arg, mul, add: 0.0 }) if *mul > 1.0 => arg,
+        _ => loss,
+    }
 }

@@ -92,11 +92,18 @@ pub fn check_gradients(
     }
     let precision = Precision::new(value, loss_dtype, noise, &subjects);
     let (mut variables, mut progress) = (Vec::new(), Progress::new(subjects.len()));
-    let used = graph
-        .view()
-        .with_role(Role::Variable)
-        .map(|node| node.tensor_id);
-    let order_of_use: FxHashMap<_, _> = used.zip(0..).collect();
+    let (view, mut order_of_use) = (graph.view(), FxHashMap::<usize, usize>::default());
+    for node in view.with_role(Role::Differentiated) {
+        for input in view
+            .inputs(node)
+            .filter(|input| input.role == Role::Variable)
+        {
+            let first = order_of_use
+                .entry(input.tensor_id)
+                .or_insert(node.tensor_id);
+            *first = node.tensor_id.min(*first);
+        }
+    }
     for subject in &subjects {
         progress.show(variables.len());
         let id = tensor_id(&subject.saved.variable);
@@ -109,7 +116,7 @@ pub fn check_gradients(
             },
         });
     }
-    let mut faults: Vec<_> = wrong_gradients(graph.view())
+    let mut faults: Vec<_> = wrong_gradients(view)
         .into_iter()
         .map(|(_, fault)| fault)
         .collect();

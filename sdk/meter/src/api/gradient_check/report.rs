@@ -27,7 +27,7 @@ pub struct GradientCheck {
 #[derive(Clone, Debug)]
 pub(super) struct Checked {
     pub(super) name: String,
-    /// `None` if it is not in the graph.
+    /// The id of the first tensor that is made from it, if it is in the graph.
     pub(super) order_of_use: Option<usize>,
     pub(super) outcome: Outcome,
 }
@@ -68,9 +68,12 @@ impl GradientCheck {
     /// The last layer whose gradients are wrong, as the prefix of its variables' names. The fault is in
     /// that layer, or between it and the next one with variables.
     pub fn layer(&self) -> Option<&str> {
-        let last_used = self.faulty().max_by_key(|variable| self.order_of(variable))?;
+        let last_used = self
+            .faulty()
+            .max_by_key(|variable| self.order_of(variable))?;
         // With nothing to go by, a variable is taken to be used in the order of its creation.
-        let is_candidate = |own: &&Checked| self.order_of(own).is_none() || own.name == last_used.name;
+        let is_candidate =
+            |own: &&Checked| self.order_of(own).is_none() || own.name == last_used.name;
         let name = &*self.faulty().rfind(is_candidate)?.name;
         Some(name.rsplit_once('.').map_or(name, |(layer, _)| layer))
     }
@@ -78,7 +81,10 @@ impl GradientCheck {
     /// A variable that the graph lacks counts as used just after the others of its module.
     fn order_of(&self, variable: &Checked) -> Option<(usize, bool)> {
         let last_in = |(dot, _): (usize, &str)| {
-            let inside = self.variables.iter().filter(|own| own.name.starts_with(&variable.name[..=dot]));
+            let inside = self
+                .variables
+                .iter()
+                .filter(|own| own.name.starts_with(&variable.name[..=dot]));
             Some((inside.filter_map(|own| own.order_of_use).max()?, true))
         };
         let own = variable.order_of_use.map(|order| (order, false));

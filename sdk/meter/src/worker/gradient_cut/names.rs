@@ -81,7 +81,8 @@ pub(super) fn says_norm(words: &[String]) -> bool {
 
 /// Whether it is a weight or a bias, and not in attention.
 pub(super) fn is_of_plain_layer(name: &str) -> bool {
-    let is_attention = |word: &String| ["attn", "attention", "q", "wq", "query", "qkv"].contains(&&**word);
+    let is_attention =
+        |word: &String| ["attn", "attention", "q", "wq", "query", "qkv"].contains(&&**word);
     (name.ends_with("weight") || name.ends_with("bias")) && !words(name).iter().any(is_attention)
 }
 

@@ -53,7 +53,10 @@ impl Seen {
             .has_custom_operations
             .then_some(("custom operations", Some("use `check_gradients`")));
         let mut checks = Checks::default();
-        let detached = self.has_detached.then_some(("whether the frozen parameters are detached on purpose", Some("if not, use `check_gradients`")));
+        let detached = self.has_detached.then_some((
+            "whether the frozen parameters are detached on purpose",
+            Some("if not, use `check_gradients`"),
+        ));
         for (check, lack) in all.into_iter().chain(custom).chain(detached) {
             match lack {
                 None => checks.checked.push(check.to_owned()),

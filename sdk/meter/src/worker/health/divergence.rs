@@ -11,6 +11,8 @@ const ADVERSARIAL_RISE: f64 = 30.0;
 const LOST_PROGRESS: f64 = 0.75;
 /// It has stayed up if every loss was high for a fifth of the steps so far, within this range.
 const STRETCH: [u64; 2] = [10, 500];
+/// Its level must exceed the rise by so many times its noise.
+const NOISE_MARGIN: f64 = 4.0;
 /// The start is the higher of the first losses, in case that one batch was easy.
 const START_STEPS: u64 = 2;
 /// The lowest level is that of a moving mean over about so many steps.
@@ -24,8 +26,17 @@ pub(super) struct DivergenceDetector {
     lowest: f64,
     /// How many steps the mean took to fall below [`LOST_PROGRESS`].
     steps_to_fall: Option<u64>,
-    /// The first step of the latest high losses, how many there are, and the lowest of them.
-    high: Option<(u64, u64, f64)>,
+    high: Option<Stretch>,
+}
+
+/// The latest losses, if they are all high.
+struct Stretch {
+    first_step: u64,
+    steps: u64,
+    last: f64,
+    /// The sums of their logarithms, and of the falls in those from one step to the next.
+    logs: f64,
+    falls: f64,
 }
 
 impl DivergenceDetector {
@@ -60,20 +71,32 @@ impl DivergenceDetector {
             return None;
         }
 
-        let (first, count, least) = self.high.get_or_insert((step, 0, loss));
-        (*count, *least) = (*count + 1, least.min(loss));
-        let mut stretch = (self.steps / 5).clamp(STRETCH[0], STRETCH[1]);
+        let high = self.high.get_or_insert(Stretch {
+            first_step: step,
+            steps: 0,
+            last: loss,
+            logs: 0.0,
+            falls: 0.0,
+        });
+        high.steps += 1;
+        high.logs += loss.ln();
+        high.falls += (std::mem::replace(&mut high.last, loss) / loss)
+            .ln()
+            .max(0.0);
+        let level = ((high.logs - NOISE_MARGIN * high.falls) / high.steps as f64).exp();
+        let mut needed = (self.steps / 5).clamp(STRETCH[0], STRETCH[1]);
         // A new task or a new model starts as high as the first did, and falls as fast.
-        if *least <= rise * self.start {
-            stretch = stretch.max(3 * self.steps_to_fall.unwrap_or(0));
+        if level <= rise * self.start {
+            needed = needed.max(3 * self.steps_to_fall.unwrap_or(0));
         }
-        let [from, to] = [self.lowest, loss].map(|loss| cell::number(Some(loss)));
-        (*count >= stretch).then(|| {
+        (high.steps >= needed && level > rise * self.lowest).then(|| {
+            let [from, to] = [self.lowest, loss].map(|loss| cell::number(Some(loss)));
+            let Stretch { first_step, steps, .. } = *high;
             let message = format!(
-                "The loss has risen from {from} to {to}, and has been high for all {count} steps since step {first}. \
+                "The loss has risen from {from} to {to}, and has been high for all {steps} steps since step {first_step}. \
                  Lower the learning rate, or clip the gradients. Check that the loss has the right sign."
             );
-            Finding::new(FindingCode::Diverging, message).since(*first)
+            Finding::new(FindingCode::Diverging, message).since(first_step)
         })
     }
 }
