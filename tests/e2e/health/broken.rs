@@ -448,6 +448,25 @@ fn optimizers() -> Vec<Broken> {
         ),
         broken(
             Program {
+                optimizer: |vars, is_fixed| adamw(vars, if is_fixed { "" } else { "body" }),
+                ..program("a list of variables from before the head", |vb, _| {
+                    let layers = linears(vb, ["body_in", "body_out", "head"]);
+                    Ok(Box::new(move |step| {
+                        error(
+                            &layers
+                                .iter()
+                                .try_fold(batch(step), |x, own| x.apply(own)?.tanh())?,
+                        )
+                    }))
+                })
+            },
+            "not-training",
+            "head",
+            &["before `head.weight`"],
+            "",
+        ),
+        broken(
+            Program {
                 optimizer: |vars, is_fixed| {
                     let other = candle_nn::VarMap::new();
                     linears(

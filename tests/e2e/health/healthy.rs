@@ -160,7 +160,7 @@ pub(super) fn all() -> Vec<(Program, bool)> {
         }),
         Program {
             optimizer: |vars, _| adamw(vars, "body"),
-            ..program("a frozen head", |vb, _| {
+            ..program("an adapter before a frozen model of its size", |vb, _| {
                 two_layers(vb, |body, head, x| error(&x.apply(body)?.apply(head)?))
             })
         },

@@ -270,6 +270,8 @@ impl ThreadState {
         if variables == 0 || !self.can_read(&sample.device) {
             return;
         }
+        // The step ends here, so nothing is resumed.
+        self.frame.trace.switch(Activity::Meter);
         let (norms, time) = self.as_overhead(|_| sample.norms.finish());
         let cost = (sample.cost + time).max(device_cost);
         self.health.schedule_sample(cost, variables);

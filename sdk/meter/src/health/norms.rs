@@ -13,6 +13,9 @@ use crate::graph::tensor_id;
 
 /// A subset has about this many elements, which gives a dense update's norm to about 2%.
 const SUBSET: usize = 1024;
+/// The elements that are squared at a time: what fits a CPU's cache, and what is worth a GPU's launches.
+const CPU_CHUNK: usize = 1 << 14;
+const GPU_CHUNK: usize = 1 << 22;
 
 /// A measurement that has begun before an update.
 #[derive(Default)]
@@ -145,9 +148,25 @@ fn subset(tensor: &Tensor) -> Result<Tensor> {
         .flatten_all()
 }
 
-/// Row by row, as one long sum is inexact on a CPU and slow on a GPU.
+/// In chunks, so that the squares do not raise the peak memory.
 fn sum_of_squares(tensor: &Tensor) -> Result<Tensor> {
-    let squares = tensor.detach().to_dtype(DType::F32)?.sqr()?;
+    let tensor = tensor.detach();
+    let limit = if tensor.device().is_cpu() {
+        CPU_CHUNK
+    } else {
+        GPU_CHUNK
+    };
+    if tensor.elem_count() <= limit {
+        return sum_of_squares_in(&tensor);
+    }
+    let chunks = tensor.chunk(tensor.elem_count().div_ceil(limit), 0)?;
+    let sums: Result<Vec<_>> = chunks.iter().map(sum_of_squares_in).collect();
+    Tensor::stack(&sums?, 0)?.sum_all()
+}
+
+/// Row by row, as one long sum is slow on a GPU.
+fn sum_of_squares_in(chunk: &Tensor) -> Result<Tensor> {
+    let squares = chunk.to_dtype(DType::F32)?.sqr()?;
     match squares.rank() {
         2.. => squares.flatten_from(1)?.sum(1)?.sum_all(),
         _ => squares.sum_all(),

@@ -154,6 +154,19 @@ impl Model {
             && self.parameters.iter().any(is_from_map)
     }
 
+    /// The end of a map, if the optimizers hold all that was created before it and none of it. A list
+    /// of variables that was taken too early does that. So does a prompt before a frozen model,
+    /// but that is the smaller part.
+    pub(super) fn unheld_end_of_map(&self) -> Option<Vec<&Parameter>> {
+        let is_held = |parameter: &&Parameter| self.may_be_held(parameter.tensor_id);
+        let map = self.parameters.iter().find(is_held)?.map?;
+        let in_map = (self.parameters.iter()).filter(|parameter| parameter.map == Some(map));
+        let (held, unheld): (Vec<_>, Vec<_>) = in_map.partition(is_held);
+        let bytes = |part: &[&Parameter]| part.iter().map(|own| own.bytes).sum::<u64>();
+        let is_end = held.last()?.tensor_id < unheld.first()?.tensor_id;
+        (is_end && bytes(&held) > bytes(&unheld)).then_some(unheld)
+    }
+
     pub(super) fn has_adamw(&self) -> bool {
         self.optimizers.iter().any(|params| params.is_adamw)
     }

@@ -24,6 +24,10 @@ pub(super) struct DivergenceDetector {
     start: f64,
     mean: f64,
     lowest: f64,
+    last: f64,
+    /// The sum of the falls in the loss's logarithm from one step to the next, which measure its noise.
+    falls: f64,
+
     /// How many steps the mean took to fall below [`LOST_PROGRESS`].
     steps_to_fall: Option<u64>,
     high: Option<Stretch>,
@@ -33,10 +37,8 @@ pub(super) struct DivergenceDetector {
 struct Stretch {
     first_step: u64,
     steps: u64,
-    last: f64,
-    /// The sums of their logarithms, and of the falls in those from one step to the next.
+    /// The sum of their logarithms.
     logs: f64,
-    falls: f64,
 }
 
 impl DivergenceDetector {
@@ -49,6 +51,10 @@ impl DivergenceDetector {
             return None;
         }
         self.steps += 1;
+        let last = std::mem::replace(&mut self.last, loss);
+        if 0.0 < loss && loss < last {
+            self.falls += (last / loss).ln();
+        }
         if self.steps <= START_STEPS {
             self.start = self.start.max(loss);
             (self.mean, self.lowest) = (self.start, self.start);
@@ -74,16 +80,16 @@ impl DivergenceDetector {
         let high = self.high.get_or_insert(Stretch {
             first_step: step,
             steps: 0,
-            last: loss,
             logs: 0.0,
-            falls: 0.0,
         });
         high.steps += 1;
         high.logs += loss.ln();
-        high.falls += (std::mem::replace(&mut high.last, loss) / loss)
-            .ln()
-            .max(0.0);
-        let level = ((high.logs - NOISE_MARGIN * high.falls) / high.steps as f64).exp();
+        let mut noise = self.falls / self.steps as f64;
+        // Until the loss has fallen, the rise is from single losses, which are as noisy themselves.
+        if self.steps_to_fall.is_none() {
+            noise *= 2.0;
+        }
+        let level = (high.logs / high.steps as f64 - NOISE_MARGIN * noise).exp();
         let mut needed = (self.steps / 5).clamp(STRETCH[0], STRETCH[1]);
         // A new task or a new model starts as high as the first did, and falls as fast.
         if level <= rise * self.start {
@@ -151,6 +157,7 @@ mod tests {
         let mut random = fastrand::Rng::with_seed(1);
         let mut squared_error = |_| (0..4).map(|_| random.f64() - 0.5).sum::<f64>().powi(2);
         let alarms = (0..1000).filter_map(|_| first_high_step(300, 1, &mut squared_error));
-        assert!(alarms.count() <= 2);
+        let alarms: Vec<_> = alarms.collect();
+        assert!(alarms.len() <= 2, "{alarms:?}");
     }
 }

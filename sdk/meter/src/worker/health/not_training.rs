@@ -22,7 +22,9 @@ pub(super) struct UpdateDetector {
     stuck_samples: u32,
     learning_rate: f64,
     has_any_change: bool,
-    has_any_sample: bool,
+    samples: u32,
+    /// Whether a variable has changed that no metered optimizer holds.
+    has_unmetered_updates: bool,
 }
 
 impl UpdateDetector {
@@ -33,11 +35,14 @@ impl UpdateDetector {
         model: &Model,
         layers: &DetailBuilder,
     ) -> Option<Finding> {
-        self.has_any_sample = true;
+        self.samples += 1;
+        self.has_unmetered_updates |= (norms.iter())
+            .any(|variable| variable.changed > 0.0 && !model.may_be_held(variable.tensor_id));
         self.has_any_change |= norms.iter().any(|variable| variable.changed > 0.0);
         sample.updates.first()?;
-        let (variable, message) =
-            (left_out(sample, norms, model)).or_else(|| self.rounded_away(sample, norms, model))?;
+        let (variable, message) = left_out(sample, norms, model)
+            .or_else(|| self.listed_too_early(norms, model))
+            .or_else(|| self.rounded_away(sample, norms, model))?;
         let row = variable.and_then(|variable| layers.nodes.of_variable(variable));
         Some(
             Finding::new(FindingCode::NotTraining, message)
@@ -48,7 +53,7 @@ impl UpdateDetector {
     pub(super) fn finish(&self, model: &Model) -> Option<Finding> {
         if model.has_idle_optimizers()
             && model.steps >= STEPS_TO_UPDATE
-            && self.has_any_sample
+            && self.samples > 0
             && !self.has_any_change
         {
             let message = "No weight has changed, and the optimizer has made no update. Call its \
@@ -64,6 +69,30 @@ impl UpdateDetector {
             model.describe(Some(idle.tensor_id)),
         );
         Some(Finding::new(FindingCode::NoGradient, message))
+    }
+
+    fn listed_too_early(
+        &self,
+        norms: &[VariableNorms],
+        model: &Model,
+    ) -> Option<(Option<usize>, String)> {
+        if self.samples < STUCK_SAMPLES || self.has_unmetered_updates {
+            return None;
+        }
+        let end = model.unheld_end_of_map()?;
+        let is_at_end = |variable: &&VariableNorms| {
+            (end.binary_search_by_key(&variable.tensor_id, |parameter| parameter.tensor_id)).is_ok()
+        };
+        let idle: Vec<_> = norms.iter().filter(is_at_end).collect();
+        let first = idle.first()?.tensor_id;
+        let message = format!(
+            "{} parameters get a gradient but do not train. The optimizer holds every variable that was created \
+             before {}, and none from there on. Call `all_vars()` after the whole model is built. If they are frozen \
+             on purpose, load them as plain tensors, or into a `VarMap` of their own.",
+            idle.iter().map(|variable| variable.elements).sum::<usize>(),
+            model.describe(end.first().map(|parameter| parameter.tensor_id)),
+        );
+        Some((Some(first), message))
     }
 
     fn rounded_away(
@@ -131,15 +160,17 @@ fn left_out(
 ) -> Option<(Option<usize>, String)> {
     const ADVICE: &str =
         "Create the optimizer after the whole model, from the `VarMap` that the model is built on.";
-    if sample.updates.iter().any(|update| update.params.is_empty()) {
+    let is_unheld = |variable: &&VariableNorms| {
+        !model.may_be_held(variable.tensor_id) && variable.changed == 0.0
+    };
+    // A parameter group may be empty, if the other optimizers hold everything.
+    let is_any_empty = sample.updates.iter().any(|update| update.params.is_empty());
+    if is_any_empty && norms.iter().any(|variable| is_unheld(&variable)) {
         return Some((
             None,
             format!("An optimizer has no variables, so its updates change nothing. {ADVICE}"),
         ));
     }
-    let is_unheld = |variable: &&VariableNorms| {
-        !model.may_be_held(variable.tensor_id) && variable.changed == 0.0
-    };
     if norms.iter().all(|variable| is_unheld(&variable)) && !model.trains_any() {
         let message = format!(
             "The optimizer holds none of the variables that get a gradient, so nothing trains. {ADVICE}"
