@@ -70,6 +70,16 @@ test("a real run shows every part, with units on every axis", () =>
     await screenshot(page, "readme", { fullPage: true, clip: { x: 0, y: 0, width: 1200, height: 1420 } });
   }));
 
+test("the health table has each layer's norms", () =>
+  visit("one.html", {}, async (page) => {
+    const layers = summaryOf("b").layers.filter((layer) => layer.weight_norm != null);
+    const [shown, rows] = [await paths(page, "health"), await cells(page, "health")];
+    assert.ok(layers.length > 50);
+    for (const { path, weight_norm } of layers) {
+      assert.equal(rows[shown.indexOf(path)][2], weight_norm.toExponential(2));
+    }
+  }));
+
 test("the memory through a step names its layers and its largest tensors", () =>
   visit("one.html", {}, async (page) => {
     const { memory } = JSON.parse(run("candle-meter", ["report", "b", "--format", "json"]));

@@ -197,10 +197,11 @@ pub(super) fn all() -> Vec<(Program, bool)> {
                             .is_finite()
                     };
                     optimizer.set_learning_rate(0.01 / scale);
-                    match all.iter().all(|own| is_finite(own)) {
-                        true => optimizer.step(&gradients),
-                        false => Ok(scale /= 1e4),
+                    if all.iter().all(|own| is_finite(own)) {
+                        return optimizer.step(&gradients);
                     }
+                    scale /= 1e4;
+                    Ok(())
                 }))
             },
             ..program("loss scaling", |vb, _| {

@@ -2,6 +2,7 @@
 
 mod broken;
 mod check;
+mod cuts;
 mod healthy;
 mod non_finite;
 mod norms;
@@ -117,6 +118,24 @@ struct Broken {
     words: &'static [&'static str],
     /// The layer that `check_gradients` names, if the gradients of the first step are wrong.
     last_wrong: Option<&'static str>,
+}
+
+fn broken(
+    program: Program,
+    code: &'static str,
+    layer: &'static str,
+    words: &'static [&'static str],
+    last_wrong: &'static str,
+) -> Broken {
+    let [layer, last_wrong] =
+        [layer, last_wrong].map(|name| Some(name).filter(|name| !name.is_empty()));
+    Broken {
+        program,
+        code,
+        layer,
+        words,
+        last_wrong,
+    }
 }
 
 impl Broken {

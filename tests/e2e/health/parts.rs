@@ -1,6 +1,7 @@
 //! The layers that the programs are built from.
 
 use candle_core::{D, Device, Module, Result, Shape, Tensor};
+use candle_meter::layer;
 use candle_nn::{Init, Linear, VarBuilder, ops, rotary_emb};
 use rand::rngs::StdRng;
 use rand::{Rng, SeedableRng};
@@ -174,4 +175,16 @@ impl candle_core::CustomOp1 for Identity {
     fn bwd(&self, _: &Tensor, _: &Tensor, gradient: &Tensor) -> Result<Option<Tensor>> {
         self.0(gradient).map(Some)
     }
+}
+
+/// Two linear layers, with a marked one between them.
+pub(super) fn around(
+    vb: &VarBuilder<'_>,
+    between: impl Fn(&Tensor, usize) -> Result<Tensor> + 'static,
+) -> Result<super::Loss> {
+    let ([stem, head], dtype) = (linears(vb, ["stem", "head"]), vb.dtype());
+    Ok(Box::new(move |step| {
+        let x = layer("dense", || batch(step).to_dtype(dtype)?.apply(&stem))?;
+        error(&layer("between", || between(&x, step))?.apply(&head)?)
+    }))
 }

@@ -13,11 +13,16 @@ pub(crate) struct Readback {
 impl Readback {
     /// Copies `values` as they are now, and does not wait for their device.
     pub(crate) fn new(values: &Tensor) -> Result<Self> {
-        let values = values
-            .detach()
-            .to_dtype(DType::F32)?
-            .force_contiguous()?
-            .flatten_all()?;
+        Self::of_result(&values.detach().force_contiguous()?)
+    }
+
+    /// With no copy, for the untracked result of an operator, which nothing else will write to.
+    pub(crate) fn of_result(result: &Tensor) -> Result<Self> {
+        let mut values = result.to_dtype(DType::F32)?.flatten_all()?;
+        // The copy to the host starts where the storage does.
+        if values.layout().contiguous_offsets() != Some((0, values.elem_count())) {
+            values = values.force_contiguous()?;
+        }
         Ok(Self {
             #[cfg(feature = "cuda")]
             address: cuda::address(&values),

@@ -1,9 +1,9 @@
 //! Measures each variable's gradient, weights and update, on their own device and with no wait.
 //!
 //! A copy of the weights would double their memory, so the update is measured on a regular *subset*
-//! of each variable's elements.
+//! of each variable's elements. The worker does the sums over subsets, which saves most launches.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, btree_map};
 
 use candle_core::backprop::GradStore;
 use candle_core::{DType, Result, Tensor};
@@ -23,16 +23,38 @@ pub(crate) struct OpenNormSample(BTreeMap<usize, Entry>);
 
 struct Entry {
     variable: Tensor,
+    /// Its subset before the update.
     before: Tensor,
-    /// The sum of the gradient's squares, and how many in its subset are not zero.
-    gradient: Option<[Tensor; 2]>,
+    gradient: Option<Gradient>,
 }
 
-/// A finished measurement, whose figures may still be on their device.
 #[derive(Clone)]
-pub(crate) struct NormSample {
-    variables: Vec<VariableNorms>,
-    figures: Readback,
+struct Gradient {
+    subset: Readback,
+    /// The sum of its squares, unless the subset is all of it.
+    squares: Option<Readback>,
+}
+
+/// A finished measurement, whose values may still be on their device.
+#[derive(Clone)]
+pub(crate) struct NormSample(Vec<Measured>);
+
+#[derive(Clone)]
+struct Measured {
+    tensor_id: usize,
+    elements: usize,
+    dtype: DType,
+    gradient: Option<Gradient>,
+    weights: Weights,
+    /// The change in the subset.
+    update: Readback,
+}
+
+#[derive(Clone)]
+enum Weights {
+    /// All those of a small variable.
+    BeforeUpdate(Readback),
+    SumOfSquares(Readback),
 }
 
 #[derive(Clone, Copy)]
@@ -47,8 +69,6 @@ pub(crate) struct VariableNorms {
     /// How many of its elements have a gradient other than zero, if it has one, and how many changed.
     pub(crate) with_gradient: f64,
     pub(crate) changed: f64,
-    /// How many elements each one in the subset stands for.
-    scale: f64,
 }
 
 impl OpenNormSample {
@@ -58,13 +78,12 @@ impl OpenNormSample {
 
     /// Includes a variable, unless it has it already.
     pub(crate) fn add(&mut self, variable: &Tensor) -> Result<()> {
-        if !self.0.contains_key(&tensor_id(variable)) {
-            let entry = Entry {
+        if let btree_map::Entry::Vacant(vacant) = self.0.entry(tensor_id(variable)) {
+            vacant.insert(Entry {
                 variable: variable.clone(),
-                before: subset(variable)?,
+                before: subset(variable)?.force_contiguous()?,
                 gradient: None,
-            };
-            self.0.insert(tensor_id(variable), entry);
+            });
         }
         Ok(())
     }
@@ -79,77 +98,109 @@ impl OpenNormSample {
             if let Some(gradient) = store.get(&entry.variable)
                 && (entry.gradient.is_none() || is_applied(id))
             {
-                entry.gradient = Some([
-                    sum_of_squares(gradient)?,
-                    count_non_zero(&subset(gradient)?)?,
-                ]);
+                entry.gradient = Some(Gradient {
+                    subset: Readback::new(&subset(gradient)?)?,
+                    squares: sum_of_squares(gradient)?,
+                });
             }
         }
         Ok(())
     }
 
     pub(crate) fn finish(self) -> Result<NormSample> {
-        let (mut variables, mut figures) = (Vec::new(), Vec::new());
-        for (tensor_id, entry) in self.0 {
-            let update = (subset(&entry.variable)? - entry.before)?;
-            let elements = entry.variable.elem_count();
-            variables.push(VariableNorms {
+        let measure = |(
+            tensor_id,
+            Entry {
+                variable,
+                before,
+                gradient,
+            },
+        )| {
+            let weights = match sum_of_squares(&variable)? {
+                Some(squares) => Weights::SumOfSquares(squares),
+                None => Weights::BeforeUpdate(Readback::of_result(&before)?),
+            };
+            Ok(Measured {
                 tensor_id,
-                elements,
-                dtype: entry.variable.dtype(),
-                gradient: entry.gradient.as_ref().map(|_| 0.0),
-                weights: 0.0,
-                update: 0.0,
-                with_gradient: 0.0,
-                changed: 0.0,
-                scale: elements as f64 / update.elem_count() as f64,
-            });
-            figures.extend([
-                sum_of_squares(&entry.variable)?,
-                sum_of_squares(&update)?,
-                count_non_zero(&update)?,
-            ]);
-            figures.extend(entry.gradient.into_iter().flatten());
-        }
-        let figures = Readback::new(&Tensor::stack(&figures, 0)?)?;
-        Ok(NormSample { variables, figures })
+                elements: variable.elem_count(),
+                dtype: variable.dtype(),
+                gradient,
+                weights,
+                update: Readback::of_result(&(subset(&variable)? - before)?)?,
+            })
+        };
+        self.0
+            .into_iter()
+            .map(measure)
+            .collect::<Result<_>>()
+            .map(NormSample)
     }
 }
 
 impl NormSample {
     /// For the worker, once the device has done the step.
     pub(crate) fn read(&self) -> Option<Vec<VariableNorms>> {
-        let mut figures = self.figures.values()?.into_iter().map(f64::from);
-        let read = |&(mut norms): &VariableNorms| {
-            norms.weights = figures.next()?;
-            norms.update = norms.scale * figures.next()?;
-            norms.changed = norms.scale * figures.next()?;
-            if norms.gradient.is_some() {
-                norms.gradient = Some(figures.next()?);
-                norms.with_gradient = norms.scale * figures.next()?;
-            }
-            Some(norms)
-        };
-        self.variables.iter().map(read).collect()
+        self.0.iter().map(Measured::read).collect()
     }
 }
 
-/// A copy. Its stride is odd, so that it does not keep to one column of a matrix.
+impl Measured {
+    fn read(&self) -> Option<VariableNorms> {
+        let square = |value: &f32| f64::from(*value).powi(2);
+        let scalar = |sum: &Readback| sum.values()?.first().copied().map(f64::from);
+        let update = self.update.values()?;
+        let scale = self.elements as f64 / update.len().max(1) as f64;
+        let non_zero =
+            |subset: &[f32]| scale * subset.iter().filter(|&&own| own != 0.0).count() as f64;
+        let (mut gradient, mut with_gradient) = (None, 0.0);
+        if let Some(Gradient { subset, squares }) = &self.gradient {
+            let subset = subset.values()?;
+            with_gradient = non_zero(&subset);
+            gradient = Some(match squares {
+                Some(squares) => scalar(squares)?,
+                None => subset.iter().map(square).sum(),
+            });
+        }
+        let weights = match &self.weights {
+            Weights::SumOfSquares(squares) => scalar(squares)?,
+            Weights::BeforeUpdate(before) => (before.values()?.iter().zip(&update))
+                .map(|(before, update)| square(&(before + update)))
+                .sum(),
+        };
+        Some(VariableNorms {
+            tensor_id: self.tensor_id,
+            elements: self.elements,
+            dtype: self.dtype,
+            gradient,
+            weights,
+            update: scale * update.iter().map(square).sum::<f64>(),
+            with_gradient,
+            changed: non_zero(&update),
+        })
+    }
+}
+
+/// It is odd, so that a subset does not keep to one column of a matrix.
+fn stride(tensor: &Tensor) -> usize {
+    (tensor.elem_count() / SUBSET) | 1
+}
+
+/// A view, in one column.
 fn subset(tensor: &Tensor) -> Result<Tensor> {
-    let stride = (tensor.elem_count() / SUBSET) | 1;
+    let stride = stride(tensor);
     let count = tensor.elem_count() / stride;
     let all = tensor
         .detach()
         .flatten_all()?
         .narrow(0, 0, count * stride)?;
-    all.reshape((count, stride))?
-        .narrow(1, 0, 1)?
-        .force_contiguous()?
-        .flatten_all()
+    all.reshape((count, stride))?.narrow(1, 0, 1)
 }
 
-/// In chunks, so that the squares do not raise the peak memory.
-fn sum_of_squares(tensor: &Tensor) -> Result<Tensor> {
+/// `None` if the subset has every element. It works in chunks, so that the squares do not raise the peak memory.
+fn sum_of_squares(tensor: &Tensor) -> Result<Option<Readback>> {
+    if stride(tensor) == 1 {
+        return Ok(None);
+    }
     let tensor = tensor.detach();
     let limit = if tensor.device().is_cpu() {
         CPU_CHUNK
@@ -157,11 +208,11 @@ fn sum_of_squares(tensor: &Tensor) -> Result<Tensor> {
         GPU_CHUNK
     };
     if tensor.elem_count() <= limit {
-        return sum_of_squares_in(&tensor);
+        return Readback::of_result(&sum_of_squares_in(&tensor)?).map(Some);
     }
     let chunks = tensor.chunk(tensor.elem_count().div_ceil(limit), 0)?;
     let sums: Result<Vec<_>> = chunks.iter().map(sum_of_squares_in).collect();
-    Tensor::stack(&sums?, 0)?.sum_all()
+    Readback::of_result(&Tensor::stack(&sums?, 0)?.sum_all()?).map(Some)
 }
 
 /// Row by row, as one long sum is slow on a GPU.
@@ -171,11 +222,4 @@ fn sum_of_squares_in(chunk: &Tensor) -> Result<Tensor> {
         2.. => squares.flatten_from(1)?.sum(1)?.sum_all(),
         _ => squares.sum_all(),
     }
-}
-
-fn count_non_zero(tensor: &Tensor) -> Result<Tensor> {
-    tensor
-        .ne(&tensor.zeros_like()?)?
-        .to_dtype(DType::F32)?
-        .sum_all()
 }

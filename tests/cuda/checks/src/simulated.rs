@@ -168,14 +168,14 @@ fn spans_of_the_last_step(folder: &Path) -> Result<Vec<Span>> {
     Ok(spans)
 }
 
-fn training_thread_never_waits(table: &mut Table, device: &Device) -> Result<()> {
+fn training_thread_never_waits(table: &mut Table, _: &Device) -> Result<()> {
     for dtype in ["f32", "f16", "bf16"] {
         let mut trainer = bert(&format!("--batch 2 --seq 8 --dtype {dtype}"))?;
-        let variables = trainer.variables.clone();
+        let (device, variables) = (trainer.device.clone(), trainer.variables.clone());
         let mut waits = |enabled| -> Result<(u64, Summary)> {
             let before = read("waits_on_this_thread")?;
             let meter = table
-                .meter(device)
+                .meter(&device)
                 .vars(&variables)
                 .enabled(enabled)
                 .start()?;
@@ -189,9 +189,11 @@ fn training_thread_never_waits(table: &mut Table, device: &Device) -> Result<()>
         };
         let ((without, _), (with, summary)) = (waits(false)?, waits(true)?);
         let query = summary.layer("bert.encoder.layer.3.attention.self.query");
+        let is_measured =
+            query.is_some_and(|row| row.backward_ms > Some(0.0) && row.weight_norm.is_some());
         table.expect(
-            with == without && query.and_then(|row| row.backward_ms) > Some(0.0),
-            format_args!("BERT in {dtype}: {with} synchronising calls, and {without} unmetered"),
+            with == without && is_measured,
+            format_args!("BERT in {dtype}, with times and norms: {with} synchronising calls, and {without} unmetered"),
         );
     }
     Ok(())
@@ -202,8 +204,13 @@ fn probes_launch_nothing(table: &mut Table, device: &Device) -> Result<()> {
         let stack = Stack::new(depth, SHAPE, device)?;
         let plain = rise("launches", || stack.loss()?.backward())?;
         let meter = table.meter(device).start()?;
-        let _step = meter.step();
-        Ok(rise("launches", || backward(&stack.loss()?))? - plain)
+        let metered = || {
+            let _step = meter.step();
+            rise("launches", || backward(&stack.loss()?))
+        };
+        // The first three steps also sample each variable's norms.
+        (0..3).try_for_each(|_| metered().map(drop))?;
+        Ok(metered()? - plain)
     };
     let (shallow, deep) = (added_launches(1)?, added_launches(40)?);
     table.expect(

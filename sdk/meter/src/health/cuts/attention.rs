@@ -4,7 +4,8 @@
 use candle_core::{D, DType, Result, Tensor};
 use candle_meter_record::Operator;
 
-use super::{LiveGraph, unexplained_share};
+use super::line_fit::unexplained_share;
+use super::live_graph::LiveGraph;
 use crate::device::Readback;
 use crate::graph::{Role, tensor_id};
 

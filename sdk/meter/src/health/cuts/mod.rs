@@ -5,6 +5,8 @@
 //! them.
 
 mod attention;
+mod line_fit;
+mod live_graph;
 mod norm;
 mod rounding;
 
@@ -14,6 +16,7 @@ use rustc_hash::FxHashSet;
 
 pub(crate) use self::attention::AttentionCut;
 use self::attention::AttentionValues;
+use self::live_graph::LiveGraph;
 pub(crate) use self::norm::NormKind;
 use self::norm::NormValues;
 use self::rounding::Rounding;
@@ -37,16 +40,6 @@ pub(crate) enum SuspectValues {
     Attention(AttentionValues),
     /// Here candle has kept the operator, so the "constant" is its node.
     Rounding(Rounding),
-}
-
-/// A graph with its tensors.
-#[derive(Clone, Copy)]
-struct LiveGraph<'a> {
-    view: SnapshotView<'a>,
-    tensors: &'a [&'a Tensor],
-    is_weight: &'a [bool],
-    /// The model's variables that are not in it, in the order of their creation.
-    absent: &'a [Tensor],
 }
 
 /// The last few of each kind. The step's tensors have ids from `first_id` on.
@@ -109,27 +102,4 @@ pub(crate) fn find_suspects(
         .chain(attentions)
         .chain(roundings)
         .collect()
-}
-
-/// The share of the variance of `y` that a straight line in `x` leaves unexplained, where each of
-/// the `groups` of points `[x, y]` has a line of its own. NaN if `y` never varies.
-fn unexplained_share(groups: impl Iterator<Item = Vec<[f64; 2]>>) -> f64 {
-    /// A line through fewer points fits by chance.
-    const MIN_POINTS: usize = 4;
-    let (mut unexplained, mut total) = (0.0, 0.0);
-    for points in groups.filter(|points| points.len() >= MIN_POINTS) {
-        let mean =
-            |axis: usize| points.iter().map(|point| point[axis]).sum::<f64>() / points.len() as f64;
-        let means = [mean(0), mean(1)];
-        let moment = |a: usize, b: usize| -> f64 {
-            points
-                .iter()
-                .map(|point| (point[a] - means[a]) * (point[b] - means[b]))
-                .sum()
-        };
-        let explained = moment(0, 1).powi(2) / moment(0, 0).max(f64::MIN_POSITIVE);
-        unexplained += (moment(1, 1) - explained).max(0.0);
-        total += moment(1, 1);
-    }
-    unexplained / total
 }

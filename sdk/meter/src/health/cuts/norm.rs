@@ -3,7 +3,8 @@
 use candle_core::{Result, Tensor};
 use candle_meter_record::Operator;
 
-use super::{LiveGraph, unexplained_share};
+use super::line_fit::unexplained_share;
+use super::live_graph::LiveGraph;
 use crate::device::Readback;
 use crate::graph::{Role, tensor_id};
 

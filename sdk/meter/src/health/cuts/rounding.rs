@@ -2,7 +2,7 @@
 
 use candle_meter_record::Operator;
 
-use super::LiveGraph;
+use super::live_graph::LiveGraph;
 use crate::graph::{Role, find_variables, tensor_id};
 
 #[derive(Clone)]
