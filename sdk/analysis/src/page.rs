@@ -182,6 +182,8 @@ impl Display for Table {
 
 /// Writes `text` wrapped to the width of a report, with its control characters escaped.
 pub fn paragraph(f: &mut Formatter<'_>, text: &str) -> fmt::Result {
-    let options = textwrap::Options::new(WIDTH).subsequent_indent("  ");
+    let options = textwrap::Options::new(WIDTH)
+        .subsequent_indent("  ")
+        .word_splitter(textwrap::WordSplitter::NoHyphenation);
     writeln!(f, "{}", textwrap::fill(&cell::printable(text), options))
 }

@@ -239,6 +239,38 @@ fn optimizers() -> Vec<Broken> {
             "",
         ),
         broken(
+            program("dead activations", |vb, is_fixed| {
+                around(vb, move |x, _| {
+                    (x - if is_fixed { 0.0 } else { 100.0 })?.relu()
+                })
+            }),
+            "not-training",
+            "head",
+            &["exactly 0", "activation"],
+            "",
+        ),
+        broken(
+            Program {
+                optimizer: |vars, is_fixed| {
+                    let (mut update, all) = (adamw(vars, "")?, vars.all_vars());
+                    let saved: Vec<_> = all
+                        .iter()
+                        .map(|own| own.detach().copy())
+                        .collect::<Result<_>>()?;
+                    Ok(Box::new(move |loss| {
+                        update(loss)?;
+                        let mut restored = all.iter().zip(&saved).filter(|_| !is_fixed);
+                        restored.try_for_each(|(own, saved)| own.set(saved))
+                    }))
+                },
+                ..plain("a checkpoint that is loaded in each step")
+            },
+            "not-training",
+            "head",
+            &["loads or sets", "!round away"],
+            "",
+        ),
+        broken(
             Program {
                 optimizer: |vars, is_fixed| adamw(vars, if is_fixed { "" } else { "body" }),
                 ..program("a list of variables from before the head", |vb, _| {

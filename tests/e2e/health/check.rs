@@ -1,9 +1,9 @@
 //! `check_gradients` by itself.
 
-use candle_core::{DType, ModuleT, Result, Tensor};
+use candle_core::{DType, Device, ModuleT, Result, Tensor};
 use candle_meter::check_gradients;
 use candle_meter_tests::models::bert;
-use candle_nn::ops;
+use candle_nn::{Init, VarMap, ops};
 
 use super::parts::{Identity, batch, conv, error, images, linears};
 use crate::support::Bench;
@@ -102,7 +102,7 @@ fn a_relu_at_exactly_zero_is_not_wrong() -> Result<()> {
 fn the_trainers_bert_passes_under_a_meter_that_records_none_of_it() -> anyhow::Result<()> {
     let mut trainer = bert("--batch 1 --seq 4")?;
     let (bench, batch) = (Bench::new(), trainer.batches.draw()?);
-    let some = candle_nn::VarMap::new();
+    let some = VarMap::new();
     let all = trainer.variables.data().lock().unwrap().clone();
     let is_checked = |name: &str| name.contains("layer.0.attention.self") && name.ends_with("bias");
     some.data()
@@ -115,5 +115,14 @@ fn the_trainers_bert_passes_under_a_meter_that_records_none_of_it() -> anyhow::R
     drop(step);
     assert!(check.passed(), "{check}");
     assert!(meter.finish()?.layer("bert.embeddings").is_none());
+    Ok(())
+}
+
+#[test]
+fn a_loss_too_large_for_its_differences_does_not_pass() -> Result<()> {
+    let vars = VarMap::new();
+    let weights = vars.get(8, "weight", Init::Const(1.0), DType::F32, &Device::Cpu)?;
+    let half_detached = || (&weights + weights.detach())?.sum_all()? + 1e12;
+    assert!(!check_gradients(&vars, half_detached)?.passed());
     Ok(())
 }

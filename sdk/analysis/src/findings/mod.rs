@@ -37,7 +37,7 @@ const HEADLINES: &[(FindingCode, &str)] = &[
     (FindingCode::OutOfMemory, "Memory ran out"),
     (FindingCode::NonFiniteGradient, "A gradient or an update is not finite"),
     (FindingCode::NonFiniteLoss, "The loss is not finite"),
-    (FindingCode::NotTraining, "The weights do not change"),
+    (FindingCode::NotTraining, "Weights that should train do not"),
     (FindingCode::GradientCut, "Part of the model does not train"),
     (FindingCode::NoGradient, "An optimizer has nothing to train"),
     (FindingCode::WrongGradient, "candle computes a wrong gradient"),

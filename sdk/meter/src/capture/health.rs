@@ -27,7 +27,8 @@ use crate::health::{conv1d_error, find_suspects, scalar};
 
 /// So many training steps all tell which variables got a gradient.
 pub(crate) const COVERED_STEPS: u64 = 16;
-const FREE_SAMPLES: u64 = 3;
+/// The first three steps have a sample at any cost, and so has the last that is covered.
+const FREE_SAMPLES: u64 = 4;
 const SAMPLING_SHARE: f64 = 0.0003;
 /// A sample stores about 20 bytes for each variable, so in a long run this adds 10 to a step.
 const STEPS_PER_VARIABLE: u64 = 2;
@@ -106,8 +107,14 @@ impl ThreadState {
                     || names.contains_key(&tensor_id(variable))
                     || optimizers.has_weight(variable)
             };
-            let mut variables = find_variables(loss).into_iter().filter(is_parameter);
-            variables.try_for_each(|variable| sample.add(variable))
+            let mut variables = find_variables(loss);
+            // With none, the model is built on another map than the optimizer.
+            if variables.iter().any(is_parameter) {
+                variables.retain(is_parameter);
+            }
+            variables
+                .into_iter()
+                .try_for_each(|variable| sample.add(variable))
         })
     }
 
@@ -315,6 +322,9 @@ impl HealthState {
             .saturating_sub(1)
             .min(STEPS_PER_VARIABLE * variables);
         self.next_step = self.steps + gap;
+        if self.samples == FREE_SAMPLES - 1 {
+            self.next_step = self.next_step.max(COVERED_STEPS - 1);
+        }
         self.next_time = Some(clock::now() + cost.div_f64(SAMPLING_SHARE));
     }
 }

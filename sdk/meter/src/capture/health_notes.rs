@@ -72,3 +72,9 @@ impl OpenSample {
         }
     }
 }
+
+impl Sample {
+    pub(crate) fn has_learning_rate(&self) -> bool {
+        self.updates.iter().any(|update| update.learning_rate > 0.0)
+    }
+}

@@ -106,6 +106,11 @@ impl Model {
         }
     }
 
+    pub(super) fn is_matrix(&self, tensor_id: usize) -> bool {
+        self.find(Some(tensor_id))
+            .is_some_and(|own| own.dims.len() > 1)
+    }
+
     pub(super) fn is_reached(&self, tensor_id: usize) -> bool {
         self.reached.contains(&tensor_id)
     }

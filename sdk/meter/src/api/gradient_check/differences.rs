@@ -46,6 +46,7 @@ pub(super) struct Precision {
     /// How much it varies with the same weights.
     noise: f64,
     typical_effect: f64,
+    largest_effect: f64,
 }
 
 /// The result of one length of step, along each direction.
@@ -73,6 +74,7 @@ impl Precision {
             rounding: epsilon(dtype) * loss.abs(),
             noise,
             typical_effect: effects.get(effects.len() / 2).copied().unwrap_or(0.0),
+            largest_effect: effects.last().copied().unwrap_or(0.0),
         }
     }
 
@@ -127,7 +129,8 @@ impl<'a> Subject<'a> {
         let floor = NEGLIGIBLE_ROUNDINGS * epsilon(DType::F32) * precision.loss.abs();
         let is_flat = |trial: &Trial| {
             let size = norm(trial.measured).max(norm(trial.claimed)) + trial.resolution;
-            size * self.scale <= floor
+            // If all variables are as flat, the loss is too large for its differences to show.
+            size * self.scale <= floor && precision.largest_effect > 10.0 * floor
         };
         Ok(match self.best_pair(&trials) {
             None | Some((_, Outcome::Unsure)) if trials.iter().any(is_flat) => Outcome::Right,

@@ -128,7 +128,12 @@ impl Display for GradientCheck {
                 for fault in &self.faults {
                     page.paragraph(fault.to_string());
                 }
-                if self.faults.is_empty() {
+                if self
+                    .faulty()
+                    .any(|variable| matches!(variable.outcome, Outcome::NotFinite))
+                {
+                    page.paragraph("Look for `sqrt`, `log` or a division at 0. A metered step on a CPU names the operator.");
+                } else if self.faults.is_empty() {
                     page.paragraph(
                         "Look for a fused operation or a custom `bwd`. A `detach` also fails this check, even if it is meant.",
                     );

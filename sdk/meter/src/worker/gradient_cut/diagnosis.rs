@@ -229,10 +229,16 @@ impl<'a> Diagnosis<'a> {
             .chain(self.marked())
             .any(|sign| sign.operation.is_in_attention());
         let trained: FxHashSet<_> = self.with(GradientStatus::Trained).map(outer).collect();
-        let missing = self
-            .with(GradientStatus::Unused)
-            .filter(|own| trained.contains(outer(own)));
-        let guesses = missing.filter_map(|own| Some((outer(own), Operation::after(&own.name)?)));
+        let has_experts = |module: &str| {
+            let mut inner = trained.iter().filter_map(|own| own.strip_prefix(module));
+            inner.any(|rest| rest.contains("expert") || (rest.is_empty() && !module.is_empty()))
+        };
+        let guesses = (self.with(GradientStatus::Unused))
+            .filter_map(|own| Some((outer(own), Operation::after(&own.name)?)))
+            .filter(|&(module, guess)| match guess {
+                Operation::Routing => has_experts(module),
+                _ => trained.contains(module),
+            });
         let cut: FxHashMap<_, _> = guesses.filter(|_| is_known || is_settled).collect();
         self.guesses.extend(
             cut.values()

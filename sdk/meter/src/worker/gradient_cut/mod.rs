@@ -11,7 +11,7 @@ mod operation;
 
 use candle_meter_record::{Gradients, Record};
 
-use self::diagnosis::Diagnosis;
+use self::diagnosis::{Diagnosis, GradientStatus};
 use self::evidence::Evidence;
 pub(super) use self::names::module;
 use super::detail::{Detail, DetailBuilder};
@@ -23,7 +23,7 @@ use crate::capture::{COVERED_STEPS, Trace};
 pub(super) struct CutDetector {
     evidence: Evidence,
     recorded: Option<Gradients>,
-    /// Whether some parameters have no gradient for a reason that may be a `detach`.
+    /// Whether some parameters have no gradient for a reason that may be a cut, a `detach` or that they never ran.
     pub(super) is_unsure: bool,
 }
 
@@ -58,7 +58,8 @@ impl CutDetector {
         output: &mut Output,
     ) {
         let diagnosis = Diagnosis::new(model, &self.evidence, is_settled);
-        self.is_unsure = diagnosis.has_detached;
+        self.is_unsure =
+            diagnosis.has_detached || diagnosis.with(GradientStatus::Unused).next().is_some();
         let totals = diagnosis.totals();
         if let Some(gradients) = totals.filter(|totals| self.recorded.as_ref() != Some(totals)) {
             output.record(&Record::Gradients(self.recorded.insert(gradients).clone()));

@@ -92,14 +92,15 @@ impl Operation {
                 or fused attention, which have no backward pass. candle-nn has `ops::softmax` and \
                 `rotary_emb::rope_slow` instead."
                 .to_owned(),
-            Self::Routing => "Experts train but their router does not. Look for `softmax_last_dim`, or for weights \
+            Self::Routing => "By its name this is a router, whose experts train. If so, look for `softmax_last_dim`, or for weights \
                 that are copied to a `Vec`. Take them from `candle_nn::ops::softmax` with `gather`."
                 .to_owned(),
             Self::Rounding(name) => format!(
                 "`{name}` has no gradient. To pass one straight through it, use `&x + (x.{name}()? - &x)?.detach()`."
             ),
             Self::Unknown => "The graph does not show which operation it is. Look for a `detach`, a cast to \
-                integers, a tensor that is rebuilt from its values, or an operation with no backward pass."
+                integers, a tensor that is rebuilt from its values, or an operation with no backward pass, such as \
+                `softmax_last_dim`."
                 .to_owned(),
         }
     }

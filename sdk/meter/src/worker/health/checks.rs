@@ -10,12 +10,14 @@ pub(super) struct Seen {
     pub(super) has_graph: bool,
     pub(super) has_values: bool,
     pub(super) has_variables: bool,
-    pub(super) has_detached: bool,
+    pub(super) has_unreached: bool,
     pub(super) has_custom_operations: bool,
     /// Whether its passes were read for NaN, as they are on a CPU.
     pub(super) is_watched: bool,
     pub(super) has_updates: bool,
+    pub(super) has_learning_rate: bool,
     pub(super) has_losses: bool,
+    pub(super) has_negative_loss: bool,
     pub(super) has_trend: bool,
 }
 
@@ -42,20 +44,23 @@ impl Seen {
                 "updates",
                 no_graph
                     .or(no_values)
-                    .or(unless(self.has_updates, "no `Metered` optimizer made one")),
+                    .or(unless(self.has_updates, "no `Metered` optimizer made one"))
+                    .or(unless(self.has_learning_rate, "the learning rate was 0")),
             ),
             (
                 "divergence",
-                no_loss.or(unless(self.has_trend, "too few steps")),
+                no_loss
+                    .or(unless(!self.has_negative_loss, "the loss is negative"))
+                    .or(unless(self.has_trend, "too few steps")),
             ),
         ];
         let custom = self
             .has_custom_operations
             .then_some(("custom operations", Some("use `check_gradients`")));
         let mut checks = Checks::default();
-        let detached = self.has_detached.then_some((
-            "whether the frozen parameters are detached on purpose",
-            Some("if not, use `check_gradients`"),
+        let detached = self.has_unreached.then_some((
+            "the parameters with no gradient",
+            Some("if they should train, use `check_gradients`"),
         ));
         for (check, lack) in all.into_iter().chain(custom).chain(detached) {
             match lack {

@@ -3,12 +3,16 @@
 use candle_meter_analysis::cell;
 use candle_meter_record::{Finding, FindingCode};
 
+use crate::health::VariableNorms;
+
 /// The loss has risen if it is this many times its start.
 const RISE: f64 = 3.0;
 /// The same with several optimizers. In a GAN, one's loss rises as the other learns.
 const ADVERSARIAL_RISE: f64 = 30.0;
 /// A loss that had fallen has also risen if it is back above this share of its start.
 const LOST_PROGRESS: f64 = 0.75;
+/// A loss that jumped up is being learnt if it falls to this share of where it jumped to.
+const LEARNT: f64 = 0.3;
 /// It has stayed up if every loss was high for a fifth of the steps so far, within this range.
 const STRETCH: [u64; 2] = [10, 500];
 /// Its level must exceed the rise by so many times its noise.
@@ -18,9 +22,17 @@ const START_STEPS: u64 = 2;
 /// The lowest level is that of a moving mean over about so many steps.
 const MEAN_STEPS: f64 = 10.0;
 
+/// An update of this share of the weights' norm leaves little of them.
+const LARGE_UPDATE: f64 = 0.3;
+/// A run that starts with such updates has so many steps to get back near its first loss.
+const STEPS_TO_RECOVER: u64 = 64;
+
 #[derive(Default)]
 pub(super) struct DivergenceDetector {
     steps: u64,
+    first: f64,
+    /// How many sampled updates have been large.
+    large_updates: u32,
     start: f64,
     mean: f64,
     lowest: f64,
@@ -36,6 +48,7 @@ pub(super) struct DivergenceDetector {
 /// The latest losses, if they are all high.
 struct Stretch {
     first_step: u64,
+    first: f64,
     steps: u64,
     /// The sum of their logarithms.
     logs: f64,
@@ -46,11 +59,40 @@ impl DivergenceDetector {
         self.steps >= START_STEPS + STRETCH[0]
     }
 
+    pub(super) fn is_negative(&self) -> bool {
+        self.lowest < 0.0 || self.mean < 0.0
+    }
+
+    pub(super) fn add_norms(&mut self, norms: &[VariableNorms]) {
+        let sum = |figure: fn(&VariableNorms) -> f64| norms.iter().map(figure).sum::<f64>().sqrt();
+        self.large_updates +=
+            u32::from(sum(|own| own.update) > LARGE_UPDATE * sum(|own| own.weights));
+    }
+
+    /// With such updates the second loss is high already, and all are too erratic for a stretch.
+    fn is_thrown_off(&self) -> bool {
+        self.large_updates >= 2
+            && self.steps == STEPS_TO_RECOVER
+            && self.first > 0.0
+            && self.mean > RISE.powi(2) * self.first
+    }
+
     pub(super) fn add(&mut self, step: u64, loss: f64, optimizers: usize) -> Option<Finding> {
         if !loss.is_finite() {
             return None;
         }
         self.steps += 1;
+        if self.steps == 1 {
+            self.first = loss;
+        }
+        if self.is_thrown_off() {
+            let [from, to] = [self.first, self.mean].map(|loss| cell::number(Some(loss)));
+            let message = format!(
+                "The loss has risen from {from} to about {to} in {STEPS_TO_RECOVER} steps, and the first updates were \
+                 nearly as large as the weights. Lower the learning rate."
+            );
+            return Some(Finding::new(FindingCode::Diverging, message).since(step));
+        }
         let last = std::mem::replace(&mut self.last, loss);
         if 0.0 < loss && loss < last {
             self.falls += (last / loss).ln();
@@ -79,9 +121,18 @@ impl DivergenceDetector {
 
         let high = self.high.get_or_insert(Stretch {
             first_step: step,
+            first: loss,
             steps: 0,
             logs: 0.0,
         });
+        // A loss that jumps and then falls far is being learnt: it has a new term, or new data.
+        if high.steps >= STRETCH[0]
+            && self.mean < LEARNT * high.first
+            && self.steps_to_fall.is_some()
+        {
+            (self.start, self.lowest, self.high) = (high.first, self.mean, None);
+            return None;
+        }
         high.steps += 1;
         high.logs += loss.ln();
         let mut noise = self.falls / self.steps as f64;
@@ -100,7 +151,8 @@ impl DivergenceDetector {
             let Stretch { first_step, steps, .. } = *high;
             let message = format!(
                 "The loss has risen from {from} to {to}, and has been high for all {steps} steps since step {first_step}. \
-                 Lower the learning rate, or clip the gradients. Check that the loss has the right sign."
+                 Lower the learning rate, or clip the gradients. Check that the loss has the right sign. \
+                 If you changed the loss or the data at that step, start a new phase there."
             );
             Finding::new(FindingCode::Diverging, message).since(first_step)
         })
@@ -145,6 +197,15 @@ mod tests {
         };
         assert_eq!(first_high_step(1000, 1, spike), None);
         assert_eq!(first_high_step(1000, 1, |step| falling(step % 150.0)), None);
+        let new_term = |step| {
+            falling(step)
+                + if step < 300.0 {
+                    0.0
+                } else {
+                    10.0 * falling(3.0 * (step - 300.0))
+                }
+        };
+        assert_eq!(first_high_step(1000, 1, new_term), None);
         assert_eq!(
             first_high_step(1000, 2, |step| (0.7 + step / 50.0).min(5.0)),
             None

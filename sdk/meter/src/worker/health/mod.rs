@@ -73,6 +73,8 @@ impl HealthChecker {
                 output.report(finding);
             }
             self.seen.has_updates |= !sample.updates.is_empty();
+            self.seen.has_learning_rate |= sample.has_learning_rate();
+            (self.divergence.entry(trace.phase.clone()).or_default()).add_norms(norms);
         }
 
         let loss = info.values.loss.map(|loss| loss.0).or(info.pass_loss);
@@ -82,11 +84,12 @@ impl HealthChecker {
                 output.report(finding);
             }
             self.seen.has_trend |= detector.has_enough();
+            self.seen.has_negative_loss |= detector.is_negative();
         }
         self.seen.has_losses |= loss.is_some();
         self.seen.is_watched |= info.is_watched;
         self.seen.has_variables = !self.model.parameters().is_empty();
-        self.seen.has_detached = self.cuts.is_unsure;
+        self.seen.has_unreached = self.cuts.is_unsure;
         self.seen.has_values |= trace.has_read_values;
         self.seen.record(before, output);
     }

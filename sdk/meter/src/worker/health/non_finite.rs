@@ -65,7 +65,7 @@ impl NonFiniteReporter {
                     format!("the backward pass gave {value} to {variable}{place}")
                 }
                 (Cause::Update, _) => format!(
-                    "the optimizer's update put {value} into {variable}{place}, from a finite gradient"
+                    "the optimizer's update put {value} into {variable}{place}. The backward pass had given it a finite gradient"
                 ),
                 _ => format!("the optimizer's `backward_step` put {value} into {variable}{place}"),
             };
@@ -170,7 +170,10 @@ fn advice(cause: Cause, operator: Option<&Operator>, has_half_adamw: bool) -> &'
             "The exponential has overflowed. Use `candle_nn::ops::sigmoid` or `softmax` in place of a formula \
              of your own, or clamp its argument."
         }
-        (_, Some(Operator::Sqrt | Operator::Div | Operator::Recip | Operator::Powf)) => {
+        (_, Some(Operator::Div | Operator::Recip)) => {
+            "Keep the divisor away from 0, as with `x.div(&(count + 1e-8)?)`."
+        }
+        (_, Some(Operator::Sqrt | Operator::Powf)) => {
             "Keep its argument away from 0, as with `(x + 1e-8)?.sqrt()`."
         }
         (Cause::Backward, Some(Operator::Custom(_))) => {
@@ -179,6 +182,9 @@ fn advice(cause: Cause, operator: Option<&Operator>, has_half_adamw: bool) -> &'
         (_, None) if has_half_adamw => {
             "AdamW keeps its state in the weights' type, and in f16 its default `eps` of 1e-8 is 0. Keep \
              the weights in f32, and cast them for the forward pass."
+        }
+        (Cause::Update, _) => {
+            "If you change the gradients before `step`, look there for a division by 0. Otherwise lower the learning rate."
         }
         _ => {
             "Lower the learning rate, or clip the gradients. In f16, which ends at 65,504, use bf16 or f32."

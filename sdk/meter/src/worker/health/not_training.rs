@@ -2,8 +2,9 @@
 
 use candle_meter_analysis::cell;
 use candle_meter_record::{Finding, FindingCode};
+use rustc_hash::FxHashSet;
 
-use crate::capture::Sample;
+use crate::capture::{COVERED_STEPS, Sample};
 use crate::health::VariableNorms;
 use crate::worker::detail::DetailBuilder;
 use crate::worker::model::Model;
@@ -12,6 +13,10 @@ use crate::worker::model::Model;
 const MIN_CHANGED: f64 = 0.1;
 /// So many samples must have over half of the parameters stuck, with no warm-up between them.
 const STUCK_SAMPLES: u32 = 3;
+/// A model is dead if this share of its parameters has had only gradients of 0.
+const DEAD_SHARE: f64 = 0.9;
+/// An update of this share of a weight is too large to round away, in 32 bits and in 16.
+const SURVIVING_UPDATE: [f64; 2] = [1e-5, 0.1];
 /// A run of so many steps is expected to have had an update.
 const STEPS_TO_UPDATE: u64 = 64;
 
@@ -25,6 +30,8 @@ pub(super) struct UpdateDetector {
     samples: u32,
     /// Whether a variable has changed that no metered optimizer holds.
     has_unmetered_updates: bool,
+    /// The variables of the latest sample that have had only gradients of 0.
+    dead: FxHashSet<usize>,
 }
 
 impl UpdateDetector {
@@ -39,9 +46,15 @@ impl UpdateDetector {
         self.has_unmetered_updates |= (norms.iter())
             .any(|variable| variable.changed > 0.0 && !model.may_be_held(variable.tensor_id));
         self.has_any_change |= norms.iter().any(|variable| variable.changed > 0.0);
+        let is_dead = |variable: &&VariableNorms| {
+            variable.gradient == Some(0.0)
+                && (self.samples == 1 || self.dead.contains(&variable.tensor_id))
+        };
+        self.dead = (norms.iter().filter(is_dead).map(|own| own.tensor_id)).collect();
         sample.updates.first()?;
         let (variable, message) = left_out(sample, norms, model)
             .or_else(|| self.listed_too_early(norms, model))
+            .or_else(|| self.zero_gradients(sample, norms, model))
             .or_else(|| self.rounded_away(sample, norms, model))?;
         let row = variable.and_then(|variable| layers.nodes.of_variable(variable));
         Some(
@@ -95,6 +108,47 @@ impl UpdateDetector {
         Some((Some(first), message))
     }
 
+    /// Layers that start at 0 on purpose let the gradient through within a few updates.
+    fn zero_gradients(
+        &self,
+        sample: &Sample,
+        norms: &[VariableNorms],
+        model: &Model,
+    ) -> Option<(Option<usize>, String)> {
+        if model.steps < COVERED_STEPS
+            || self.samples < STUCK_SAMPLES
+            || !sample.has_learning_rate()
+        {
+            return None;
+        }
+        let held = norms
+            .iter()
+            .filter(|own| own.gradient.is_some() && model.may_be_held(own.tensor_id));
+        let dead = held
+            .clone()
+            .filter(|own| self.dead.contains(&own.tensor_id));
+        let [all, lost] = [elements(held), elements(dead.clone())];
+        let last = dead
+            .clone()
+            .next_back()
+            .filter(|_| lost > DEAD_SHARE * all)?;
+        let advice = match dead
+            .clone()
+            .any(|own| own.weights == 0.0 && model.is_matrix(own.tensor_id))
+        {
+            true => {
+                "Some weights are all 0, as `VarBuilder::get` makes them. Use `get_with_hints` with a random `Init`."
+            }
+            false => "Look for an activation that is saturated or always 0, and for a factor of 0.",
+        };
+        let message = format!(
+            "The gradient has been exactly 0 in every sample for {} of the parameters, up to {}. {advice}",
+            cell::share(lost, all),
+            model.describe(Some(last.tensor_id)),
+        );
+        Some((Some(last.tensor_id), message))
+    }
+
     fn rounded_away(
         &mut self,
         sample: &Sample,
@@ -121,14 +175,12 @@ impl UpdateDetector {
             .filter(|own| own.changed < MIN_CHANGED * with_gradient(own))
             .copied()
             .collect();
-        let elements = |variables: &[&VariableNorms]| {
-            variables.iter().map(|own| own.elements as f64).sum::<f64>()
-        };
+        let [all, lost] = [&updated, &stuck].map(|own| elements(own.iter().copied()));
         let learning_rate = updated
             .iter()
             .filter_map(|own| rate(own))
             .reduce(f64::max)?;
-        self.has_trained |= elements(&stuck) <= 0.5 * elements(&updated);
+        self.has_trained |= lost <= 0.5 * all;
         let is_warming_up =
             learning_rate > std::mem::replace(&mut self.learning_rate, learning_rate);
         self.stuck_samples = if is_warming_up {
@@ -138,17 +190,42 @@ impl UpdateDetector {
         };
         let largest = stuck.iter().max_by_key(|variable| variable.elements)?;
         (!self.has_trained && self.stuck_samples >= STUCK_SAMPLES).then(|| {
+            if is_too_large_to_round_away(largest, learning_rate, model) {
+                let message = format!(
+                    "{} of the parameters end each step as they began it, such as {}, though their updates are large enough. \
+                     Look for code in the step that loads or sets the weights.",
+                    cell::share(lost, all),
+                    model.describe(Some(largest.tensor_id)),
+                );
+                return (Some(largest.tensor_id), message);
+            }
             let message = format!(
                 "The updates are too small for weights in {}, and round away in {} of the parameters, such as {}. \
                  Raise the learning rate from {learning_rate:e}{}.",
                 largest.dtype.as_str(),
-                cell::share(elements(&stuck), elements(&updated)),
+                cell::share(lost, all),
                 model.describe(Some(largest.tensor_id)),
                 if largest.dtype.size_in_bytes() < 4 { ", or keep the weights in f32 and cast them for the forward pass" } else { "" },
             );
             (Some(largest.tensor_id), message)
         })
     }
+}
+
+fn elements<'a>(variables: impl Iterator<Item = &'a VariableNorms>) -> f64 {
+    variables.map(|own| own.elements as f64).sum()
+}
+
+fn is_too_large_to_round_away(variable: &VariableNorms, learning_rate: f64, model: &Model) -> bool {
+    let rms = |squares: f64| (squares / variable.elements as f64).sqrt();
+    let gradient = rms(variable.gradient.unwrap_or(0.0));
+    let step = if model.has_adamw() {
+        gradient / (gradient + 1e-8)
+    } else {
+        gradient
+    };
+    let share = SURVIVING_UPDATE[usize::from(variable.dtype.size_in_bytes() < 4)];
+    learning_rate * step > share * rms(variable.weights)
 }
 
 /// Variables that get a gradient and that no optimizer holds, unless they are frozen on purpose. Returns
