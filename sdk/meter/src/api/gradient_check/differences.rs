@@ -130,7 +130,7 @@ impl<'a> Subject<'a> {
         let is_flat = |trial: &Trial| {
             let size = norm(trial.measured).max(norm(trial.claimed)) + trial.resolution;
             // If all variables are as flat, the loss is too large for its differences to show.
-            size * self.scale <= floor && precision.largest_effect > 10.0 * floor
+            size * self.scale <= floor && self.effect < 0.1 * precision.largest_effect
         };
         Ok(match self.best_pair(&trials) {
             None | Some((_, Outcome::Unsure)) if trials.iter().any(is_flat) => Outcome::Right,
