@@ -14,6 +14,8 @@ use crate::config::Detail;
 /// rest of the promised 0.5% is for step totals, and for what the estimate of a step's cost misses.
 const DETAIL_SHARE: f64 = 0.003;
 const ID_SAMPLING_SHARE: f64 = 0.001;
+/// What any step was measured to cost, with cold caches. On short steps it takes up to half of the share for detail.
+const STEP_COST_S: f64 = 4e-6;
 /// What waking a thread for one sample of the ids was measured to cost training, in a virtual
 /// machine with two cores.
 const ID_SAMPLE_COST_S: f64 = 16e-6;
@@ -165,11 +167,10 @@ impl DetailSampler {
     /// Starts a group that is long enough to pay for one detailed step. While there is a debt, half
     /// of the share goes to that.
     fn start_affordable_group(&mut self) {
-        let share = if self.debt_s > 0.0 {
-            DETAIL_SHARE / 2.0
-        } else {
-            DETAIL_SHARE
-        };
+        let mut share = (DETAIL_SHARE - STEP_COST_S / self.mean_step_s).max(DETAIL_SHARE / 2.0);
+        if self.debt_s > 0.0 {
+            share /= 2.0;
+        }
         let steps = self.median_cost_s() / (share * self.mean_step_s).max(1e-12);
         let group = &mut self.group;
         let ratio = steps / group.weight as f64;
@@ -254,7 +255,8 @@ mod tests {
     fn auto_spends_its_share_of_a_fast_run() {
         let detailed = detailed_steps(Detail::Auto, |_| 3000, |_| 360);
         assert_eq!(detailed[..5], [0, 1, 2, 3, 4].map(|step| (step, 1)));
-        assert!((240..=260).contains(&detailed.len()), "{}", detailed.len());
+        // Of the 9 µs that each step can afford, it takes 4 itself.
+        assert!((135..=150).contains(&detailed.len()), "{}", detailed.len());
     }
 
     #[test]
