@@ -142,7 +142,10 @@ fn caps(arguments: &str, runs: &Path) -> Result<()> {
         let cap = (plain.peak_bytes * percent / 100.0) as u64;
         let capped = train(arguments, &cap.to_string(), STEPS, runs)?;
         if capped.summary.finding("over-cap").is_some() {
-            println!("  At {percent}%: skipped, as no plan exists");
+            let share = 100.0 * capped.peak_bytes / cap as f64;
+            println!(
+                "  At {percent}%: skipped, as no plan exists. The smallest choice peaks at {share:.0}% of the cap"
+            );
             continue;
         }
         let memory = capped.summary.memory.context("no account")?;

@@ -207,7 +207,10 @@ fn a_larger_input_is_counted_afresh_and_a_cap_that_cannot_be_kept_is_a_finding()
             bench.stored_steps().iter().map(replays).collect::<Vec<_>>(),
             [true, false, false, true, false]
         );
-        assert!(run("1KiB").finding("over-cap").is_some());
+        // A later run on the same thread is told too.
+        for cap in ["1KiB", "2KiB"] {
+            assert!(run(cap).finding("over-cap").is_some());
+        }
     });
 }
 

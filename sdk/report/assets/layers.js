@@ -55,7 +55,7 @@ function healthTable({ layers }) {
     { title: "Gradient norm", value: (row) => row.gradient_norm, show: norm },
     { title: "Weight norm", value: (row) => row.weight_norm, show: norm },
     { title: "Update ratio", help: "The norm of one update, over that of the weights", value: (row) => row.update_ratio, show: norm },
-  ]), el("p.detail", {}, "Means over sampled updates. Each layer includes those inside it."));
+  ], searchBox("Filter norms")), el("p.detail", {}, "Means over sampled updates. Each layer includes those inside it."));
 }
 
 function comparedLayers(runs) {

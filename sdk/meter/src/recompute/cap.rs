@@ -21,7 +21,6 @@ const MAX_PROFILES: usize = 256;
 pub(super) struct CapPlanner {
     profiles: Vec<SizeProfile>,
     pass: Option<CurrentPass>,
-    has_warned: bool,
 }
 
 /// Identifies a forward pass by its first block, and by the shapes of that block's inputs.
@@ -119,7 +118,7 @@ impl CapPlanner {
             .max(allocated.saturating_sub(in_this_pass));
         let room = Room::new(cap, memory, fixed_bytes);
         let choice = room.best(front);
-        if choice.is_none() && !std::mem::replace(&mut self.has_warned, true) {
+        if choice.is_none() {
             let (cap_bytes, smallest_bytes) = (
                 room.cap_bytes,
                 room.needed_bytes(front.smallest().variable_bytes),
