@@ -77,7 +77,7 @@ impl Calls {
     /// Tensors that other threads created meanwhile count too.
     pub(crate) fn tensors_created(&self) -> impl Iterator<Item = (CallId, CreatedTensors)> {
         let mut created = vec![CreatedTensors::NONE; self.sites.len()];
-        for (call, range) in self.owners.ranges() {
+        for (call, range) in self.owners.ranges(&self.meter_ids) {
             if let count @ 1.. = self.count_tensors(range.clone()) {
                 let (first, end) = (range.start, range.end);
                 created[call.index()].include(CreatedTensors { first, end, count });

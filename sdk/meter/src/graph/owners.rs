@@ -48,9 +48,16 @@ impl TensorOwners {
     }
 
     /// Each range of ids with its owner. None of them is empty.
-    pub(crate) fn ranges(&self) -> impl Iterator<Item = (CallId, Range<usize>)> {
-        // The last range has no known end, as when a span outlives its step, so it gets one id.
-        let last = (self.0.last()).map(|&(from, call)| (call, from + 1..from + 2));
+    pub(crate) fn ranges(
+        &self,
+        meter_ids: &[usize],
+    ) -> impl Iterator<Item = (CallId, Range<usize>)> {
+        // The last range has no known end, as when a span outlives its step, so it gets one id
+        // that is not among the sorted `meter_ids`.
+        let last = self.0.last().and_then(|&(from, call)| {
+            let id = (from + 1..).find(|id| meter_ids.binary_search(id).is_err())?;
+            Some((call, id..id + 1))
+        });
         (self.0.windows(2))
             .map(|pair| (pair[0].1, pair[0].0 + 1..pair[1].0))
             .chain(last)
