@@ -2,8 +2,11 @@
 
 use candle_core::{DType, Device, Module, Tensor, Var};
 use candle_meter::{Error, FindingCode, Meter, backward, layer};
+use candle_meter_tests::manual_clock;
 
-use crate::support::{Bench, alone, assert_close, input, nap, on_manual_clock, variable, warnings};
+use crate::support::{
+    Bench, alone, alone_with, assert_close, input, nap, on_manual_clock, variable, warnings,
+};
 
 fn train_once() {
     backward(&variable().sqr().unwrap()).unwrap();
@@ -69,7 +72,9 @@ fn a_hidden_state_that_is_not_detached_grows_the_graph() {
 
 #[test]
 fn a_running_sum_of_losses_grows_the_memory() {
-    on_manual_clock(|| {
+    // Otherwise glibc's heap fragments, and grows by up to a third more than what is kept.
+    alone_with(&[("MALLOC_MMAP_THRESHOLD_", "1048576")], || {
+        manual_clock::install();
         let bench = Bench::new();
         let weights = Var::ones(1 << 20, DType::F32, &Device::Cpu).unwrap();
         let (meter, mut sum) = (bench.meter(), Tensor::new(0f32, &Device::Cpu).unwrap());

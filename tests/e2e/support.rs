@@ -89,6 +89,11 @@ pub(crate) fn with_spans<T>(body: impl FnOnce() -> T) -> T {
 /// Runs the calling test in a process of its own, where no other test makes tensors, takes
 /// memory or sets up a subscriber.
 pub(crate) fn alone(test: impl FnOnce()) {
+    alone_with(&[], test);
+}
+
+/// [`alone`], with these environment variables.
+pub(crate) fn alone_with(variables: &[(&str, &str)], test: impl FnOnce()) {
     if std::env::var_os("TEST_IS_ALONE").is_some() {
         return test();
     }
@@ -96,6 +101,7 @@ pub(crate) fn alone(test: impl FnOnce()) {
     let output = process
         .args(["--exact", std::thread::current().name().unwrap()])
         .env("TEST_IS_ALONE", "1")
+        .envs(variables.iter().copied())
         .output()
         .unwrap();
     let said = String::from_utf8_lossy(&output.stdout);

@@ -208,7 +208,8 @@ impl Output {
         if let Some(warning) = self.sinks.check() {
             self.warn(warning);
         }
-        let resident = gauge::resident_bytes();
+        // Pages of code and of mapped data are resident too, but are no leak.
+        let resident = gauge::anonymous_bytes().or_else(gauge::resident_bytes);
         if let Some(finding) =
             resident.and_then(|bytes| self.diagnostics.add_resident_memory(bytes))
         {
