@@ -274,7 +274,7 @@ fn optimizers() -> Vec<Broken> {
             Program {
                 optimizer: |vars, is_fixed| adamw(vars, if is_fixed { "" } else { "body" }),
                 ..program("a list of variables from before the head", |vb, _| {
-                    let layers = linears(vb, ["body_in", "body_out", "head"]);
+                    let layers = linears(vb, ["body_in", "body_out", "new_head"]);
                     Ok(Box::new(move |step| {
                         error(
                             &layers
@@ -285,8 +285,8 @@ fn optimizers() -> Vec<Broken> {
                 })
             },
             "not-training",
-            "head",
-            &["before `head.weight`"],
+            "new_head",
+            &["before `new_head.weight`", "initial values"],
             "",
         ),
         broken(
@@ -301,6 +301,27 @@ fn optimizers() -> Vec<Broken> {
                 },
                 ..plain("an optimizer of another model")
             },
+            "not-training",
+            "",
+            &["holds none"],
+            "",
+        ),
+        broken(
+            program(
+                "a model that each step builds on a new map",
+                |vb, is_fixed| {
+                    let [kept] = linears(vb, ["head"]);
+                    Ok(Box::new(move |step| {
+                        let other = VarBuilder::from_varmap(
+                            &candle_nn::VarMap::new(),
+                            DType::F32,
+                            &Device::Cpu,
+                        );
+                        let [rebuilt] = linears(&other, ["head"]);
+                        error(&batch(step).apply(if is_fixed { &kept } else { &rebuilt })?)
+                    }))
+                },
+            ),
             "not-training",
             "",
             &["holds none"],

@@ -165,6 +165,23 @@ pub(super) fn all() -> Vec<(Program, bool)> {
             })
         },
         Program {
+            optimizer: |vars, _| adamw(vars, "body"),
+            ..program("a frozen head with loaded weights", |vb, _| {
+                let body = candle_nn::linear(WIDTH, 64, vb.pp("body.0"))?;
+                let neck = candle_nn::linear(64, 32, vb.pp("body.1"))?;
+                let head = candle_nn::linear(32, WIDTH, vb.pp("head"))?;
+                Ok(Box::new(move |step| {
+                    error(
+                        &batch(step)
+                            .apply(&body)?
+                            .tanh()?
+                            .apply(&neck)?
+                            .apply(&head)?,
+                    )
+                }))
+            })
+        },
+        Program {
             optimizer: |vars, _| {
                 let (mut optimizer, mut steps) = (Metered::<SGD>::new(vars.all_vars(), 0.0)?, 0);
                 Ok(Box::new(move |loss| {
@@ -295,5 +312,37 @@ fn a_gan_has_no_finding_unless_its_generator_is_cut_off() {
             }
             assert_eq!(crate::support::warnings(&meter.finish().unwrap()), expected);
         }
+    });
+}
+
+#[test]
+fn rewards_that_begin_are_no_divergence_and_a_huge_learning_rate_is() {
+    crate::support::on_manual_clock(|| {
+        let train = |rate: f64, reward: f64| {
+            let bench = crate::support::Bench::new();
+            let network = program("", |vb, _| around(vb, |x, _| x.relu()));
+            let mut loss = network.build(&bench, false);
+            let params = candle_nn::ParamsAdamW {
+                lr: rate,
+                ..Default::default()
+            };
+            let mut update =
+                super::update::<candle_nn::AdamW>(bench.vars.all_vars(), params).unwrap();
+            let meter = bench.meter();
+            for index in 0..120 {
+                let _step = meter.step();
+                let noise = if index < 60 { 0.0 } else { reward };
+                update(&(loss(index).unwrap() + noise).unwrap()).unwrap();
+            }
+            meter.finish().unwrap()
+        };
+        let rewarded = train(3e-3, 20.0);
+        assert_eq!(crate::support::warnings(&rewarded), [""; 0]);
+        assert!(
+            rewarded.verdict.contains("the jump of the loss at step 60"),
+            "{}",
+            rewarded.verdict
+        );
+        assert_eq!(crate::support::warnings(&train(10.0, 0.0)), ["diverging"]);
     });
 }

@@ -73,6 +73,10 @@ impl Program {
                 .fold(0_u64, |seed, byte| seed.wrapping_mul(31) ^ u64::from(byte));
             let fan_in = (variable.elem_count() / variable.dims().first().unwrap_or(&1)) as f64;
             let values = match variable.rank() {
+                // Like candle-nn's. The others stand for weights that were loaded.
+                2.. if name.starts_with("new_") => {
+                    random(variable.dims(), seed) * (2.0 / fan_in).sqrt()
+                }
                 2.. => random(variable.dims(), seed) / fan_in.sqrt(),
                 _ if name.ends_with("bias") => random(variable.dims(), seed) * 0.1,
                 _ => (random(variable.dims(), seed) * 0.1).and_then(|noise| noise + 1.0),

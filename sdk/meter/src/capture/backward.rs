@@ -206,7 +206,8 @@ pub(crate) fn inspect_gradients(
 ) {
     local::with_active(|state| {
         pass.span.as_ref().and(state.frame.step.as_ref())?;
-        state.check_gradients(loss, gradients, &local::optimizers());
-        state.add_coverage(gradients, local::optimizers)
+        let optimizers = local::optimizers();
+        state.check_gradients(loss, gradients, &optimizers);
+        state.add_coverage(gradients, || optimizers)
     });
 }

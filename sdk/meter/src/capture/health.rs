@@ -233,6 +233,10 @@ impl ThreadState {
 
     /// For a metered update, with the gradients that it applies if they can be seen.
     pub(super) fn note_update(&mut self, update: &Update, gradients: Option<&GradStore>) {
+        if let Some(step) = &mut self.frame.step {
+            let highest = step.info.learning_rate.get_or_insert(update.learning_rate);
+            *highest = highest.max(update.learning_rate);
+        }
         if let Some(coverage) = &mut self.frame.trace.coverage {
             coverage.stepped.push(update.params.clone());
         }

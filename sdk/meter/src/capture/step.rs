@@ -30,6 +30,8 @@ pub(crate) struct StepInfo {
     pub(crate) unrelated_loaders: Vec<LoaderId>,
     /// How many metered optimizers its thread had.
     pub(crate) optimizers: usize,
+    /// The highest of its metered updates.
+    pub(crate) learning_rate: Option<f64>,
     /// Whether its passes were read for NaN, and the sum of their losses if so.
     pub(crate) is_watched: bool,
     pub(crate) pass_loss: Option<f64>,

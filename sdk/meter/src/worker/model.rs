@@ -160,8 +160,8 @@ impl Model {
     }
 
     /// The end of a map, if the optimizers hold all that was created before it and none of it. A list
-    /// of variables that was taken too early does that. So does a prompt before a frozen model,
-    /// but that is the smaller part.
+    /// of variables that was taken too early does that, and so does a frozen head. So does a prompt
+    /// before a frozen model, but that is the smaller part.
     pub(super) fn unheld_end_of_map(&self) -> Option<Vec<&Parameter>> {
         let is_held = |parameter: &&Parameter| self.may_be_held(parameter.tensor_id);
         let map = self.parameters.iter().find(is_held)?.map?;

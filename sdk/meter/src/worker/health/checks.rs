@@ -19,6 +19,8 @@ pub(super) struct Seen {
     pub(super) has_losses: bool,
     pub(super) has_negative_loss: bool,
     pub(super) has_trend: bool,
+    /// The first step at which the loss jumped for a reason other than the updates.
+    pub(super) task_change: Option<u64>,
 }
 
 impl Seen {
@@ -68,6 +70,9 @@ impl Seen {
                 Some(lack) => checks.unchecked.push(format!("{check} ({lack})")),
             }
         }
+        checks.unchecked.extend(self.task_change.map(|step| {
+            format!("the jump of the loss at step {step} (the updates were small, so the data or the loss probably changed)")
+        }));
         output.record(&Record::Checks(checks));
     }
 }

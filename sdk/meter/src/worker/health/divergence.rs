@@ -24,7 +24,9 @@ const MEAN_STEPS: f64 = 10.0;
 
 /// An update of this share of the weights' norm leaves little of them.
 const LARGE_UPDATE: f64 = 0.3;
-/// A run that starts with such updates has so many steps to get back near its first loss.
+/// One of under this share cannot multiply the loss in one step.
+const SMALL_UPDATE: f64 = 0.05;
+/// A run that starts with large updates has so many steps to get back near its first loss.
 const STEPS_TO_RECOVER: u64 = 64;
 
 #[derive(Default)]
@@ -33,6 +35,12 @@ pub(super) struct DivergenceDetector {
     first: f64,
     /// How many sampled updates have been large.
     large_updates: u32,
+    /// The learning rate up to which updates are small, by the latest sample.
+    safe_rate: Option<f64>,
+    /// That of the previous step's update, which gave the weights of this step's loss.
+    learning_rate: Option<f64>,
+    /// The latest step at which the loss rose for good, with no update that could have caused that.
+    pub(super) task_change: Option<u64>,
     start: f64,
     mean: f64,
     lowest: f64,
@@ -49,6 +57,8 @@ pub(super) struct DivergenceDetector {
 struct Stretch {
     first_step: u64,
     first: f64,
+    /// Whether the loss jumped there in one step, after a small update.
+    is_sudden: bool,
     steps: u64,
     /// The sum of their logarithms.
     logs: f64,
@@ -63,10 +73,13 @@ impl DivergenceDetector {
         self.lowest < 0.0 || self.mean < 0.0
     }
 
-    pub(super) fn add_norms(&mut self, norms: &[VariableNorms]) {
+    pub(super) fn add_norms(&mut self, norms: &[VariableNorms], learning_rate: Option<f64>) {
         let sum = |figure: fn(&VariableNorms) -> f64| norms.iter().map(figure).sum::<f64>().sqrt();
-        self.large_updates +=
-            u32::from(sum(|own| own.update) > LARGE_UPDATE * sum(|own| own.weights));
+        let ratio = sum(|own| own.update) / sum(|own| own.weights);
+        self.large_updates += u32::from(ratio > LARGE_UPDATE);
+        self.safe_rate = learning_rate
+            .map(|rate| rate * SMALL_UPDATE / ratio)
+            .filter(|_| ratio > 0.0);
     }
 
     /// With such updates the second loss is high already, and all are too erratic for a stretch.
@@ -77,7 +90,14 @@ impl DivergenceDetector {
             && self.mean > RISE.powi(2) * self.first
     }
 
-    pub(super) fn add(&mut self, step: u64, loss: f64, optimizers: usize) -> Option<Finding> {
+    pub(super) fn add(
+        &mut self,
+        step: u64,
+        loss: f64,
+        optimizers: usize,
+        learning_rate: Option<f64>,
+    ) -> Option<Finding> {
+        let last_rate = std::mem::replace(&mut self.learning_rate, learning_rate);
         if !loss.is_finite() {
             return None;
         }
@@ -102,6 +122,11 @@ impl DivergenceDetector {
             (self.mean, self.lowest) = (self.start, self.start);
             return None;
         }
+        let is_sudden = last < RISE * self.mean
+            && loss > RISE * last.max(self.mean)
+            && last_rate
+                .zip(self.safe_rate)
+                .is_some_and(|(rate, safe)| rate < safe);
         self.mean += (loss - self.mean) / MEAN_STEPS;
         self.lowest = self.lowest.min(self.mean);
         if self.mean < LOST_PROGRESS * self.start {
@@ -122,6 +147,7 @@ impl DivergenceDetector {
         let high = self.high.get_or_insert(Stretch {
             first_step: step,
             first: loss,
+            is_sudden,
             steps: 0,
             logs: 0.0,
         });
@@ -146,16 +172,25 @@ impl DivergenceDetector {
         if level <= rise * self.start {
             needed = needed.max(3 * self.steps_to_fall.unwrap_or(0));
         }
-        (high.steps >= needed && level > rise * self.lowest).then(|| {
-            let [from, to] = [self.lowest, loss].map(|loss| cell::number(Some(loss)));
-            let Stretch { first_step, steps, .. } = *high;
-            let message = format!(
-                "The loss has risen from {from} to {to}, and has been high for all {steps} steps since step {first_step}. \
-                 Lower the learning rate, or clip the gradients. Check that the loss has the right sign. \
-                 If you changed the loss or the data at that step, start a new phase there."
-            );
-            Finding::new(FindingCode::Diverging, message).since(first_step)
-        })
+        if high.steps < needed || level <= rise * self.lowest {
+            return None;
+        }
+        // Unstable updates would have gone on to raise it.
+        if high.is_sudden && self.mean < RISE * high.first {
+            self.task_change = Some(high.first_step);
+            (self.start, self.lowest, self.high) = (self.mean, self.mean, None);
+            return None;
+        }
+        let [from, to] = [self.lowest, loss].map(|loss| cell::number(Some(loss)));
+        let Stretch {
+            first_step, steps, ..
+        } = *high;
+        let message = format!(
+            "The loss has risen from {from} to {to}, and has been high for all {steps} steps since step {first_step}. \
+             Lower the learning rate, or clip the gradients. Check that the loss has the right sign. \
+             If you changed the loss or the data at that step, start a new phase there."
+        );
+        Some(Finding::new(FindingCode::Diverging, message).since(first_step))
     }
 }
 
@@ -169,7 +204,11 @@ mod tests {
         mut loss: impl FnMut(f64) -> f64,
     ) -> Option<u64> {
         let mut detector = DivergenceDetector::default();
-        (0..steps).find_map(|step| detector.add(step, loss(step as f64), optimizers)?.step)
+        (0..steps).find_map(|step| {
+            detector
+                .add(step, loss(step as f64), optimizers, None)?
+                .step
+        })
     }
 
     fn falling(step: f64) -> f64 {
@@ -211,6 +250,35 @@ mod tests {
             None
         );
         assert_eq!(first_high_step(1000, 1, |step| step - 500.0), None);
+    }
+
+    #[test]
+    fn a_jump_is_a_new_task_unless_the_updates_could_have_caused_it() {
+        let outcome = |rate_at_jump: f64, growth: f64| {
+            let mut detector = DivergenceDetector {
+                safe_rate: Some(0.01),
+                ..Default::default()
+            };
+            let found = (0..600).find_map(|step| {
+                let loss = if step < 300 {
+                    falling(step as f64)
+                } else {
+                    50.0 * growth.powi(step as i32 - 300)
+                };
+                detector
+                    .add(
+                        step,
+                        loss,
+                        1,
+                        Some(if step < 299 { 0.001 } else { rate_at_jump }),
+                    )?
+                    .step
+            });
+            (found, detector.task_change)
+        };
+        assert_eq!(outcome(0.001, 1.0), (None, Some(300)));
+        assert_eq!(outcome(1.0, 1.0), (Some(300), None));
+        assert_eq!(outcome(0.001, 1.1), (Some(300), None));
     }
 
     #[test]

@@ -74,15 +74,19 @@ impl HealthChecker {
             }
             self.seen.has_updates |= !sample.updates.is_empty();
             self.seen.has_learning_rate |= sample.has_learning_rate();
-            (self.divergence.entry(trace.phase.clone()).or_default()).add_norms(norms);
+            (self.divergence.entry(trace.phase.clone()).or_default())
+                .add_norms(norms, info.learning_rate);
         }
 
         let loss = info.values.loss.map(|loss| loss.0).or(info.pass_loss);
         if let Some(loss) = loss {
             let detector = self.divergence.entry(trace.phase.clone()).or_default();
-            if let Some(finding) = detector.add(info.index, loss, info.optimizers) {
+            if let Some(finding) =
+                detector.add(info.index, loss, info.optimizers, info.learning_rate)
+            {
                 output.report(finding);
             }
+            self.seen.task_change = self.seen.task_change.or(detector.task_change);
             self.seen.has_trend |= detector.has_enough();
             self.seen.has_negative_loss |= detector.is_negative();
         }

@@ -20,13 +20,32 @@ const SURVIVING_UPDATE: [f64; 2] = [1e-5, 0.1];
 /// A run of so many steps is expected to have had an update.
 const STEPS_TO_UPDATE: u64 = 64;
 
+/// New weights' size differs from what their `Init` gives by less than so many standard errors.
+const INIT_TOLERANCE: f64 = 3.5;
+
+/// Why some weights do not train, and the tensor id of one of them.
+struct Fault {
+    variable: Option<usize>,
+    message: String,
+}
+
+impl Fault {
+    fn at(tensor_id: usize, message: String) -> Self {
+        Self {
+            variable: Some(tensor_id),
+            message,
+        }
+    }
+}
+
 #[derive(Default)]
 pub(super) struct UpdateDetector {
     /// Once most weights have moved, updates that round away mean only that training has converged.
     has_trained: bool,
     stuck_samples: u32,
     learning_rate: f64,
-    has_any_change: bool,
+    /// The variables that have changed in any sample.
+    changed: FxHashSet<usize>,
     samples: u32,
     /// Whether a variable has changed that no metered optimizer holds.
     has_unmetered_updates: bool,
@@ -45,14 +64,16 @@ impl UpdateDetector {
         self.samples += 1;
         self.has_unmetered_updates |= (norms.iter())
             .any(|variable| variable.changed > 0.0 && !model.may_be_held(variable.tensor_id));
-        self.has_any_change |= norms.iter().any(|variable| variable.changed > 0.0);
+        let changed = norms.iter().filter(|variable| variable.changed > 0.0);
+        self.changed
+            .extend(changed.map(|variable| variable.tensor_id));
         let is_dead = |variable: &&VariableNorms| {
             variable.gradient == Some(0.0)
                 && (self.samples == 1 || self.dead.contains(&variable.tensor_id))
         };
         self.dead = (norms.iter().filter(is_dead).map(|own| own.tensor_id)).collect();
         sample.updates.first()?;
-        let (variable, message) = left_out(sample, norms, model)
+        let Fault { variable, message } = left_out(sample, norms, model)
             .or_else(|| self.listed_too_early(norms, model))
             .or_else(|| self.zero_gradients(sample, norms, model))
             .or_else(|| self.rounded_away(sample, norms, model))?;
@@ -67,7 +88,7 @@ impl UpdateDetector {
         if model.has_idle_optimizers()
             && model.steps >= STEPS_TO_UPDATE
             && self.samples > 0
-            && !self.has_any_change
+            && self.changed.is_empty()
         {
             let message = "No weight has changed, and the optimizer has made no update. Call its \
                 `backward_step`, or its `step` with the gradients.";
@@ -75,7 +96,7 @@ impl UpdateDetector {
         }
         let idle = model
             .optimizer_without_gradients()
-            .filter(|_| self.has_any_change)?;
+            .filter(|_| !self.changed.is_empty())?;
         let message = format!(
             "An optimizer makes updates, but none of its variables has had a gradient, such as {}. Look \
              for a `detach` between them and the loss.",
@@ -84,11 +105,7 @@ impl UpdateDetector {
         Some(Finding::new(FindingCode::NoGradient, message))
     }
 
-    fn listed_too_early(
-        &self,
-        norms: &[VariableNorms],
-        model: &Model,
-    ) -> Option<(Option<usize>, String)> {
+    fn listed_too_early(&self, norms: &[VariableNorms], model: &Model) -> Option<Fault> {
         if self.samples < STUCK_SAMPLES || self.has_unmetered_updates {
             return None;
         }
@@ -98,14 +115,26 @@ impl UpdateDetector {
         };
         let idle: Vec<_> = norms.iter().filter(is_at_end).collect();
         let first = idle.first()?.tensor_id;
+        // A head that is frozen on purpose has been loaded or trained.
+        let is_new = |own: &VariableNorms| {
+            !self.changed.contains(&own.tensor_id) && has_initial_size(own, model)
+        };
+        let mut matrices = idle
+            .iter()
+            .copied()
+            .filter(|own| model.is_matrix(own.tensor_id))
+            .peekable();
+        if matrices.peek().is_none() || !matrices.all(is_new) {
+            return None;
+        }
         let message = format!(
-            "{} parameters get a gradient but do not train. The optimizer holds every variable that was created \
-             before {}, and none from there on. Call `all_vars()` after the whole model is built. If they are frozen \
-             on purpose, load them as plain tensors, or into a `VarMap` of their own.",
+            "{} parameters get a gradient but do not train, and seem to have their initial values. The optimizer holds \
+             every variable that was created before {}, and none from there on. Call `all_vars()` after the whole model \
+             is built. If they are meant to stay random, make them plain tensors.",
             idle.iter().map(|variable| variable.elements).sum::<usize>(),
             model.describe(end.first().map(|parameter| parameter.tensor_id)),
         );
-        Some((Some(first), message))
+        Some(Fault::at(first, message))
     }
 
     /// Layers that start at 0 on purpose let the gradient through within a few updates.
@@ -114,7 +143,7 @@ impl UpdateDetector {
         sample: &Sample,
         norms: &[VariableNorms],
         model: &Model,
-    ) -> Option<(Option<usize>, String)> {
+    ) -> Option<Fault> {
         if model.steps < COVERED_STEPS
             || self.samples < STUCK_SAMPLES
             || !sample.has_learning_rate()
@@ -146,7 +175,7 @@ impl UpdateDetector {
             cell::share(lost, all),
             model.describe(Some(last.tensor_id)),
         );
-        Some((Some(last.tensor_id), message))
+        Some(Fault::at(last.tensor_id, message))
     }
 
     fn rounded_away(
@@ -154,7 +183,7 @@ impl UpdateDetector {
         sample: &Sample,
         norms: &[VariableNorms],
         model: &Model,
-    ) -> Option<(Option<usize>, String)> {
+    ) -> Option<Fault> {
         // Another optimizer may skip its updates on purpose, and a rate of 0 does.
         let rate = |variable: &VariableNorms| {
             let update =
@@ -197,7 +226,7 @@ impl UpdateDetector {
                     cell::share(lost, all),
                     model.describe(Some(largest.tensor_id)),
                 );
-                return (Some(largest.tensor_id), message);
+                return Fault::at(largest.tensor_id, message);
             }
             let message = format!(
                 "The updates are too small for weights in {}, and round away in {} of the parameters, such as {}. \
@@ -207,13 +236,24 @@ impl UpdateDetector {
                 model.describe(Some(largest.tensor_id)),
                 if largest.dtype.size_in_bytes() < 4 { ", or keep the weights in f32 and cast them for the forward pass" } else { "" },
             );
-            (Some(largest.tensor_id), message)
+            Fault::at(largest.tensor_id, message)
         })
     }
 }
 
 fn elements<'a>(variables: impl Iterator<Item = &'a VariableNorms>) -> f64 {
     variables.map(|own| own.elements as f64).sum()
+}
+
+/// Whether a matrix is as large as candle-nn's linear and convolution layers draw theirs, or is all 0.
+fn has_initial_size(matrix: &VariableNorms, model: &Model) -> bool {
+    let rows = model
+        .find(Some(matrix.tensor_id))
+        .and_then(|own| own.dims.first());
+    // Kaiming's variance is 2 / fan-in, so each row's squares add up to 2.
+    let ratio = matrix.weights / (2.0 * rows.map_or(1.0, |&rows| rows as f64));
+    let standard_error = (2.0 / matrix.elements as f64).sqrt();
+    matrix.weights == 0.0 || ratio.ln().abs() < INIT_TOLERANCE * standard_error
 }
 
 fn is_too_large_to_round_away(variable: &VariableNorms, learning_rate: f64, model: &Model) -> bool {
@@ -228,13 +268,8 @@ fn is_too_large_to_round_away(variable: &VariableNorms, learning_rate: f64, mode
     learning_rate * step > share * rms(variable.weights)
 }
 
-/// Variables that get a gradient and that no optimizer holds, unless they are frozen on purpose. Returns
-/// one of them, and the message.
-fn left_out(
-    sample: &Sample,
-    norms: &[VariableNorms],
-    model: &Model,
-) -> Option<(Option<usize>, String)> {
+/// Variables that get a gradient and that no optimizer holds, unless they are frozen on purpose.
+fn left_out(sample: &Sample, norms: &[VariableNorms], model: &Model) -> Option<Fault> {
     const ADVICE: &str =
         "Create the optimizer after the whole model, from the `VarMap` that the model is built on.";
     let is_unheld = |variable: &&VariableNorms| {
@@ -243,16 +278,21 @@ fn left_out(
     // A parameter group may be empty, if the other optimizers hold everything.
     let is_any_empty = sample.updates.iter().any(|update| update.params.is_empty());
     if is_any_empty && norms.iter().any(|variable| is_unheld(&variable)) {
-        return Some((
-            None,
-            format!("An optimizer has no variables, so its updates change nothing. {ADVICE}"),
-        ));
+        let message =
+            format!("An optimizer has no variables, so its updates change nothing. {ADVICE}");
+        return Some(Fault {
+            variable: None,
+            message,
+        });
     }
     if norms.iter().all(|variable| is_unheld(&variable)) && !model.trains_any() {
         let message = format!(
             "The optimizer holds none of the variables that get a gradient, so nothing trains. {ADVICE}"
         );
-        return Some((None, message));
+        return Some(Fault {
+            variable: None,
+            message,
+        });
     }
     let late: Vec<_> = (norms.iter().filter(is_unheld))
         .filter(|variable| model.was_added_late(variable.tensor_id))
@@ -264,5 +304,5 @@ fn left_out(
         late.iter().map(|variable| variable.elements).sum::<usize>(),
         model.describe(Some(first)),
     );
-    Some((Some(first), message))
+    Some(Fault::at(first, message))
 }
