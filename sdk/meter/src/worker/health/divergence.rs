@@ -26,6 +26,8 @@ const MEAN_STEPS: f64 = 10.0;
 const LARGE_UPDATE: f64 = 0.3;
 /// One of under this share cannot multiply the loss in one step.
 const SMALL_UPDATE: f64 = 0.05;
+/// Single losses are noisy, so so many show how high a jump went.
+const JUMP_STEPS: u64 = 3;
 /// A run that starts with large updates has so many steps to get back near its first loss.
 const STEPS_TO_RECOVER: u64 = 64;
 
@@ -51,14 +53,21 @@ pub(super) struct DivergenceDetector {
     /// How many steps the mean took to fall below [`LOST_PROGRESS`].
     steps_to_fall: Option<u64>,
     high: Option<Stretch>,
+    jump: Option<Jump>,
+}
+
+/// A rise of the loss in one step after a small update, from which its mean has not come back.
+struct Jump {
+    step: u64,
+    /// The highest of its first losses, and the mean before them.
+    to: f64,
+    from: f64,
 }
 
 /// The latest losses, if they are all high.
 struct Stretch {
     first_step: u64,
     first: f64,
-    /// Whether the loss jumped there in one step, after a small update.
-    is_sudden: bool,
     steps: u64,
     /// The sum of their logarithms.
     logs: f64,
@@ -88,6 +97,19 @@ impl DivergenceDetector {
             && self.steps == STEPS_TO_RECOVER
             && self.first > 0.0
             && self.mean > RISE.powi(2) * self.first
+    }
+
+    /// `rate` is that of the update between the two losses.
+    fn follow_jump(&mut self, step: u64, [last, loss]: [f64; 2], rate: Option<f64>) {
+        match &mut self.jump {
+            Some(jump) if step < jump.step + JUMP_STEPS => jump.to = jump.to.max(loss),
+            Some(jump) if self.mean > RISE * jump.from => {}
+            _ => {
+                let is_sudden = last < RISE * self.mean && loss > RISE * last.max(self.mean);
+                let is_safe = rate.zip(self.safe_rate).is_some_and(|(rate, safe)| rate < safe);
+                self.jump = (is_sudden && is_safe).then_some(Jump { step, to: loss, from: self.mean });
+            }
+        }
     }
 
     pub(super) fn add(
@@ -122,11 +144,7 @@ impl DivergenceDetector {
             (self.mean, self.lowest) = (self.start, self.start);
             return None;
         }
-        let is_sudden = last < RISE * self.mean
-            && loss > RISE * last.max(self.mean)
-            && last_rate
-                .zip(self.safe_rate)
-                .is_some_and(|(rate, safe)| rate < safe);
+        self.follow_jump(step, [last, loss], last_rate);
         self.mean += (loss - self.mean) / MEAN_STEPS;
         self.lowest = self.lowest.min(self.mean);
         if self.mean < LOST_PROGRESS * self.start {
@@ -147,7 +165,6 @@ impl DivergenceDetector {
         let high = self.high.get_or_insert(Stretch {
             first_step: step,
             first: loss,
-            is_sudden,
             steps: 0,
             logs: 0.0,
         });
@@ -176,8 +193,8 @@ impl DivergenceDetector {
             return None;
         }
         // Unstable updates would have gone on to raise it.
-        if high.is_sudden && self.mean < RISE * high.first {
-            self.task_change = Some(high.first_step);
+        if let Some(jump) = self.jump.take().filter(|jump| self.mean < RISE * jump.to) {
+            self.task_change = Some(jump.step);
             (self.start, self.lowest, self.high) = (self.mean, self.mean, None);
             return None;
         }
