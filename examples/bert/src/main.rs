@@ -1,5 +1,7 @@
 //! Trains a BERT and prints where each step went.
 
+mod process;
+
 use std::process::ExitCode;
 use std::sync::atomic::{AtomicBool, Ordering};
 
@@ -10,7 +12,11 @@ use clap::Parser;
 static INTERRUPTED: AtomicBool = AtomicBool::new(false);
 
 fn main() -> ExitCode {
-    match run(Options::parse()) {
+    let options = Options::parse();
+    // SAFETY: the program has only this thread so far.
+    unsafe { process::set_threads(&options) };
+    process::keep_freed_memory();
+    match run(options) {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
             eprintln!("error: {error}");

@@ -1,4 +1,4 @@
-//! Turns a run's records into a summary, findings, a forecast and plain text. The same code serves
+//! Turns a run's records into a summary, findings, advice, a forecast and plain text. The same code serves
 //! a live run and a stored one.
 //!
 //! Four types consume records, independently of each other:
@@ -12,6 +12,7 @@
 //!
 //! This crate is internal to `candle-meter`, which re-exports the types that users need.
 
+mod advice;
 mod coverage;
 mod dtype;
 mod energy;
@@ -32,6 +33,7 @@ mod summary;
 pub mod text;
 mod trace;
 
+pub use advice::{POOL_THREADS, RAYON_THREADS, allocator_variables};
 pub use dtype::Dtype;
 pub use findings::{Diagnostics, headline, verdict};
 pub use gpu::{CPU, Device, Gpus};
@@ -41,10 +43,10 @@ pub use progress::Progress;
 pub use statistics::{quantile, spread};
 pub use summarizer::{Summarizer, final_cost, is_own_work, job_cost, own_work_ms};
 pub use summary::{
-    Breakdown, Component, Cost, CostPart, Emissions, Energy, ForecastCheck, ForecastSummary,
-    GpuSummary, InferencePart, InferenceSummary, JobSummary, Latency, LayerSummary, MemorySummary,
-    OperatorSummary, PhaseMemory, PhaseSummary, Quantiles, RankSummary, Series, ShapeSummary,
-    Steps, Summary, TensorSummary, Usage,
+    Advice, Breakdown, Component, Cost, CostPart, Emissions, Energy, ForecastCheck,
+    ForecastSummary, GpuSummary, InferencePart, InferenceSummary, JobSummary, Latency,
+    LayerSummary, MemorySummary, OperatorSummary, PhaseMemory, PhaseSummary, Quantiles,
+    RankSummary, RuntimeSummary, Series, ShapeSummary, Steps, Summary, TensorSummary, Usage,
 };
 pub use text::{cell, page};
 pub use trace::{LayerCall, OperatorCall, Span, Traced, Tracer};

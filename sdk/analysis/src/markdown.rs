@@ -12,6 +12,7 @@ impl Page {
             blocks.extend(own.iter().map(|block| match block {
                 Block::Paragraph(text) => cell::markdown(text),
                 Block::Table(table) => table.markdown(),
+                Block::Code(code) => format!("```rust\n{code}\n```"),
             }));
         }
         blocks.join("\n\n") + "\n"

@@ -62,7 +62,8 @@ fn mean(name: &str, sum: &OperatorCost, steps: u64) -> OperatorSummary {
         backward_ms: sum.backward_ns.as_millis() / steps,
         flops: if_known(sum.flops),
         bytes: if_known(sum.bytes),
-        shapes: Vec::new(),
+        page_faults: Some(sum.page_faults as f64 / steps),
+        ..OperatorSummary::default()
     }
 }
 
@@ -96,6 +97,7 @@ fn add(sum: &mut OperatorSummary, more: &OperatorSummary) {
     sum.backward_ms += more.backward_ms;
     sum.flops = both(sum.flops, more.flops);
     sum.bytes = both(sum.bytes, more.bytes);
+    sum.page_faults = both(sum.page_faults, more.page_faults);
 }
 
 /// For a row that is named after its shape.

@@ -27,6 +27,8 @@ pub(crate) enum Block {
     /// Text, in which backticks mark code.
     Paragraph(String),
     Table(Table),
+    /// Lines of Rust.
+    Code(String),
 }
 
 /// Rows of text under a header.
@@ -69,6 +71,11 @@ impl Page {
         self.add(Block::Paragraph(text.into()))
     }
 
+    /// Adds lines of Rust.
+    pub(crate) fn code(&mut self, code: &str) -> &mut Self {
+        self.add(Block::Code(code.trim_end().to_owned()))
+    }
+
     /// Adds a table.
     pub fn table(&mut self, table: Table) -> &mut Self {
         self.add(Block::Table(table))
@@ -98,6 +105,9 @@ impl Display for Page {
             section.blocks.iter().try_for_each(|block| match block {
                 Block::Paragraph(text) => paragraph(f, text),
                 Block::Table(table) => table.fmt(f),
+                Block::Code(code) => code
+                    .lines()
+                    .try_for_each(|line| writeln!(f, "  {}", cell::printable(line))),
             })?;
         }
         Ok(())

@@ -15,7 +15,7 @@ use std::process::ExitCode;
 use clap::{CommandFactory, Parser, Subcommand};
 
 use crate::commands::{
-    choose, completions, cost, doctor, export, gate, plan, predict, report, sweep,
+    choose, completions, cost, doctor, export, gate, plan, predict, report, sweep, tune,
 };
 use crate::stderr::log;
 
@@ -44,6 +44,8 @@ enum Command {
     Cost(cost::Cost),
     /// Rank cloud machines for a training run. Exits with 1 if none meets the limits
     Choose(Box<choose::Choose>),
+    /// Find the thread and allocator settings with which a command trains fastest
+    Tune(tune::Tune),
     /// Run a command under many settings, and find the one that uses the least energy
     Sweep(Box<sweep::Sweep>),
     /// Check whether a layer has become slower or larger. Exits with 1 for a regression, and 3 if inconclusive
@@ -72,6 +74,7 @@ fn main() -> ExitCode {
         Command::Plan(plan) => plan.run(),
         Command::Cost(cost) => cost.run().map(done),
         Command::Choose(choose) => choose.run(),
+        Command::Tune(tune) => tune.run().map(done),
         Command::Sweep(sweep) => sweep.run().map(done),
         Command::Gate(gate) => gate.run(),
         Command::Doctor(doctor) => doctor.run().map(done),

@@ -1,4 +1,4 @@
-//! Passes Ctrl-C and other termination signals on to the trials of `gate` and `sweep`. A trial has
+//! Passes Ctrl-C and other termination signals on to the trials of `gate`, `sweep` and `tune`. A trial has
 //! its own process group, so the terminal's signals do not reach it.
 
 use std::sync::atomic::{AtomicBool, Ordering};

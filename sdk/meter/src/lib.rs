@@ -72,6 +72,7 @@ pub mod sink;
 pub mod summary;
 mod sync;
 mod time_slice;
+mod usage;
 mod warning;
 mod worker;
 

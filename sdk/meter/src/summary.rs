@@ -13,10 +13,10 @@
 //! ```
 
 pub use candle_meter_analysis::{
-    Breakdown, Component, Cost, CostPart, Emissions, Energy, ForecastCheck, ForecastSummary,
-    GpuSummary, InferencePart, InferenceSummary, JobSummary, Latency, LayerSummary, MemorySummary,
-    OperatorSummary, PhaseMemory, PhaseSummary, Quantiles, RankSummary, Series, ShapeSummary,
-    Steps, TensorSummary, Usage,
+    Advice, Breakdown, Component, Cost, CostPart, Emissions, Energy, ForecastCheck,
+    ForecastSummary, GpuSummary, InferencePart, InferenceSummary, JobSummary, Latency,
+    LayerSummary, MemorySummary, OperatorSummary, PhaseMemory, PhaseSummary, Quantiles,
+    RankSummary, RuntimeSummary, Series, ShapeSummary, Steps, TensorSummary, Usage,
 };
 pub use candle_meter_record::{
     Basis, Checks, Clock, DeviceLimits, Estimate, Finding, Gradients, Hardware, MemoryPeaks, Place,

@@ -38,6 +38,7 @@ mod power;
 mod reader;
 mod record;
 mod run;
+mod runtime;
 mod secrets;
 pub mod sort;
 mod step;
@@ -72,6 +73,10 @@ pub use power::{GpuState, Hardware, Reading, Scope, Sensor, Window};
 pub use reader::{ReadError, RunReader};
 pub use record::{Dropped, End, OutOfStepCalls, Phase, Record, RecordSink, Reference};
 pub use run::{Build, Clock, FORMAT_VERSION, GpuSpecs, Job, Run, StoredJob};
+pub use runtime::{
+    CpuCosts, MIN_PARALLEL_ELEMENTS, MIN_PARALLEL_PRODUCT, ParallelCosts, Runtime, ThreadTotals,
+    ThreadUsage,
+};
 pub use secrets::{Secrets, is_secret};
 pub use step::{DEFAULT_PHASE, Parts, Step, StepGroup, Values};
 pub use tariff::{PriceOrigin, Tariff};

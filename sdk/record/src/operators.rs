@@ -107,18 +107,24 @@ pub struct OperatorCost {
     pub flops: f64,
     /// The bytes that they read and wrote, in both passes. It is 0 if their work is unknown.
     pub bytes: f64,
+    /// The training thread's page faults in them, if it counted any.
+    pub page_faults: u64,
 }
 
-type StoredCost = (u64, Nanos, Nanos, f64, f64);
+#[derive(Serialize, Deserialize)]
+struct StoredCost(u64, Nanos, Nanos, f64, f64, #[serde(default)] u64);
 
 impl From<StoredCost> for OperatorCost {
-    fn from((calls, forward_ns, backward_ns, flops, bytes): StoredCost) -> Self {
+    fn from(
+        StoredCost(calls, forward_ns, backward_ns, flops, bytes, page_faults): StoredCost,
+    ) -> Self {
         Self {
             calls,
             forward_ns,
             backward_ns,
             flops,
             bytes,
+            page_faults,
         }
     }
 }
@@ -126,7 +132,14 @@ impl From<StoredCost> for OperatorCost {
 impl From<OperatorCost> for StoredCost {
     fn from(cost: OperatorCost) -> Self {
         let (forward_ns, backward_ns) = (cost.forward_ns, cost.backward_ns);
-        (cost.calls, forward_ns, backward_ns, cost.flops, cost.bytes)
+        Self(
+            cost.calls,
+            forward_ns,
+            backward_ns,
+            cost.flops,
+            cost.bytes,
+            cost.page_faults,
+        )
     }
 }
 
@@ -137,6 +150,7 @@ impl AddAssign for OperatorCost {
         self.backward_ns += other.backward_ns;
         self.flops += other.flops;
         self.bytes += other.bytes;
+        self.page_faults = self.page_faults.saturating_add(other.page_faults);
     }
 }
 
@@ -150,6 +164,7 @@ impl Mul<u64> for OperatorCost {
             backward_ns: self.backward_ns * factor,
             flops: self.flops * factor as f64,
             bytes: self.bytes * factor as f64,
+            page_faults: self.page_faults.saturating_mul(factor),
         }
     }
 }

@@ -7,7 +7,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     AggregatedDetail, Checks, DeviceLimits, Finding, Forecast, Gradients, Graph, Health, Inference,
-    Interval, Layer, LayerCost, LayerId, Memory, Nanos, Peak, PhasePeak, Run, Sensor, Step, Window,
+    Interval, Layer, LayerCost, LayerId, Memory, Nanos, Peak, PhasePeak, Run, Runtime, Sensor,
+    Step, Window,
 };
 
 /// One fact about a run, and one line of its file.
@@ -40,6 +41,7 @@ pub enum Record {
     Peak(Peak),
     PhasePeak(PhasePeak),
     Limits(DeviceLimits),
+    Runtime(Box<Runtime>),
     Inference(Inference),
     Dropped(Dropped),
     End(End),

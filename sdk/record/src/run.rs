@@ -174,4 +174,7 @@ pub struct Build {
     pub debug: bool,
     /// What candle was compiled with: `avx`, `neon`, `mkl`, `accelerate`, `cuda`, `metal`.
     pub candle_features: Vec<String>,
+    /// The allocator behind tensors on the CPU, where the meter can tell: `glibc` or `custom`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub allocator: Option<String>,
 }

@@ -35,7 +35,8 @@ function cards(sections) {
   return made;
 }
 
-function block({ paragraph, table }) {
+function block({ paragraph, table, code }) {
+  if (code) return el("pre.scroll", { tabindex: 0 }, code);
   if (!table) return el("p", {}, prose(paragraph));
   const hasNotes = table.rows.some((row) => row.note);
   const line = (tag, cells, note) =>

@@ -70,6 +70,7 @@ function oneRun(run) {
     el("div.introduction", {}, run.introduction.flatMap((section) => section.blocks.map(block))),
     tiles(summary),
     findings.map(finding),
+    run.advice.length > 0 && card("Advice", run.advice.flatMap((section) => section.blocks.map(block))),
     flameChart(summary),
     overTime(run),
     layerTable(summary),

@@ -1,4 +1,4 @@
-//! The errors of the gate and of sweeps. Their messages are shown to the user as they are.
+//! The errors of the gate, of sweeps and of `tune`. Their messages are shown to the user as they are.
 
 use std::io;
 use std::path::PathBuf;
@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use candle_meter_energy::ControlError;
 use candle_meter_record::ReadError;
 
-/// Why a gate or a sweep has no result.
+/// Why a command that runs trials has no result.
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
     /// A trial's command failed, hung or recorded no usable run.

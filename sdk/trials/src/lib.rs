@@ -3,6 +3,7 @@
 //!
 //! - [`gate`] compares two versions of a program, to catch regressions in CI.
 //! - [`sweep`] compares many settings of one program, to find the one that uses the least energy.
+//! - [`tune`] finds the environment variables with which one program is fastest.
 //!
 //! This crate is internal to `candle-meter`: its API may change in any release. The file formats
 //! of a baseline and of a sweep's folder are stable.
@@ -22,6 +23,7 @@ mod statistics;
 pub mod sweep;
 mod text_file;
 mod trial;
+pub mod tune;
 
 pub use error::Error;
 pub use runner::Runner;

@@ -1,7 +1,8 @@
 //! Runs one trial: starts a command in a fresh process, waits for it, and reads the run that it
-//! recorded. Both the gate and sweeps use it.
+//! recorded.
 
 use std::fs::{self, File};
+use std::ops::ControlFlow;
 use std::path::Path;
 use std::process::Command;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -60,15 +61,15 @@ impl Runner<'_> {
             folder: None,
         };
         trial.process.env("CANDLE_METER_DETAIL", "all");
-        self.run_trial(trial, |_| Ok(()), Trial::read)
+        self.run_trial(trial, |_| Ok(ControlFlow::Continue(())), Trial::read)
     }
 
     /// Runs `trial` with its meter on and export off, and returns what `read` makes of its runs.
-    /// While it runs, `on_poll` is called regularly with the elapsed time.
+    /// While it runs, `on_poll` is called regularly with the elapsed time, and may end it early.
     pub(crate) fn run_trial<T>(
         &self,
         mut trial: TrialCommand<'_>,
-        on_poll: impl FnMut(Duration) -> Result<(), Error>,
+        on_poll: impl FnMut(Duration) -> Result<ControlFlow<()>, Error>,
         read: impl FnOnce(&Path) -> Result<T, Error>,
     ) -> Result<T, Error> {
         let scratch = tempfile::tempdir()?;
@@ -111,11 +112,13 @@ impl Runner<'_> {
         &self,
         group: &mut ProcessGroup,
         log: &mut OutputLog<'_>,
-        mut on_poll: impl FnMut(Duration) -> Result<(), Error>,
+        mut on_poll: impl FnMut(Duration) -> Result<ControlFlow<()>, Error>,
     ) -> Result<Option<String>, Error> {
         let start = Instant::now();
         loop {
-            on_poll(start.elapsed())?;
+            if on_poll(start.elapsed())?.is_break() {
+                return Ok(None);
+            }
             if self.interrupted.load(Ordering::Relaxed) {
                 return Err(Error::Interrupted);
             }

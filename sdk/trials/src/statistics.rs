@@ -1,4 +1,4 @@
-//! The statistics that the gate and sweeps share.
+//! The statistics that the gate, sweeps and `tune` share.
 
 use candle_meter_analysis::quantile;
 use statrs::distribution::{ContinuousCDF, StudentsT};

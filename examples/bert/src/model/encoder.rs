@@ -1,10 +1,10 @@
 //! The transformer blocks, with the variable names of the Hugging Face checkpoints.
 
-use candle_core::{D, Module, ModuleT, Result, Tensor};
+use candle_core::{Module, ModuleT, Result, Tensor};
 use candle_meter::{Dropout, instrument_layer, layer};
-use candle_nn::{VarBuilder, ops};
+use candle_nn::VarBuilder;
 
-use super::layers::{Dense, DropoutSeeds, LayerNorm, at_least_f32};
+use super::layers::{Dense, DropoutSeeds, LayerNorm, at_least_f32, softmax};
 use crate::config::Config;
 
 pub(super) struct Block {
@@ -75,9 +75,8 @@ impl ModuleT for SelfAttention {
             by_head(&self.value)?,
         );
         let scores = (query.matmul(&key.t()?)? / (head_size as f64).sqrt())?;
-        // Not `softmax_last_dim`, which is faster and has no backward pass.
         let weights = layer("softmax", || {
-            ops::softmax(&at_least_f32(&scores)?, D::Minus1)?.to_dtype(x.dtype())
+            softmax(&at_least_f32(&scores)?)?.to_dtype(x.dtype())
         })?;
         let mixed = self.dropout.forward_t(&weights, train)?.matmul(&value)?;
         mixed.transpose(1, 2)?.reshape((batch, seq, hidden))

@@ -3,7 +3,7 @@
 
 use std::cell::RefCell;
 
-use candle_core::{DType, Module, Result, Tensor};
+use candle_core::{D, DType, Module, Result, Tensor};
 use candle_meter::{Dropout, instrument_layer};
 use candle_nn::{Init, Linear, VarBuilder, ops};
 use rand::rngs::SmallRng;
@@ -37,7 +37,8 @@ impl Module for Dense {
             self.weight.to_dtype(x.dtype())?,
             self.bias.to_dtype(x.dtype())?,
         );
-        Linear::new(weight, Some(bias)).forward(x)
+        let product = Linear::new(weight, None).forward(x)?;
+        &product + repeat_like(&bias, &product)?
     }
 }
 
@@ -80,8 +81,35 @@ impl LayerNorm {
 impl Module for LayerNorm {
     fn forward(&self, x: &Tensor) -> Result<Tensor> {
         let precise = x.to_dtype(self.weight.dtype())?;
-        ops::layer_norm_slow(&precise, &self.weight, &self.bias, self.epsilon)?.to_dtype(x.dtype())
+        let (weight, bias) = (repeat_like(&self.weight, x)?, repeat_like(&self.bias, x)?);
+        ops::layer_norm_slow(&precise, &weight, &bias, self.epsilon)?.to_dtype(x.dtype())
     }
+}
+
+/// Repeats `values` along the leading dimensions of `x`. On a CPU, the backward pass of a broadcast
+/// takes ten times as long as that of this lookup.
+fn repeat_like(values: &Tensor, x: &Tensor) -> Result<Tensor> {
+    if !x.device().is_cpu() {
+        return values.broadcast_as(x.shape());
+    }
+    let leading = &x.dims()[..x.rank() - values.rank()];
+    leading
+        .iter()
+        .rev()
+        .try_fold(values.clone(), |values, &size| {
+            values
+                .unsqueeze(0)?
+                .index_select(&Tensor::zeros(size, DType::U32, x.device())?, 0)
+        })
+}
+
+/// Over the last dimension. Not `softmax_last_dim`, which has no backward pass, and not
+/// `ops::softmax`, which also differentiates the maximum that it subtracts.
+pub(super) fn softmax(x: &Tensor) -> Result<Tensor> {
+    let exp = x
+        .broadcast_sub(&x.detach().max_keepdim(D::Minus1)?)?
+        .exp()?;
+    exp.broadcast_mul(&exp.sum_keepdim(D::Minus1)?.recip()?)
 }
 
 /// Gives each of a model's dropout layers a seed of its own.

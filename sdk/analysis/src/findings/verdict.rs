@@ -1,8 +1,8 @@
 //! Words the verdict: the first line of a report.
 
-use candle_meter_record::{Checks, FindingCode, RESERVED_KIND, UNTRACKED};
-use rustc_hash::FxHashMap;
+use candle_meter_record::{Checks, FindingCode, UNTRACKED};
 
+use crate::summary::Kind;
 use crate::text::cell;
 use crate::{InferenceSummary, Steps, Summary};
 
@@ -19,12 +19,25 @@ pub(super) fn without_problem(summary: &Summary) -> String {
     let checks = summary.checks.as_ref().map(scope).unwrap_or_default();
     match benchmark.or_else(|| largest_part(&summary.training)) {
         Some(part) => {
+            let saving = largest_saving(summary).unwrap_or_default();
             let operator = slowest_operator(&summary.training).unwrap_or_default();
-            format!("No problem found{warnings}. {part}{operator}.{checks}")
+            format!("{saving}No problem found{warnings}. {part}{operator}.{checks}")
         }
         None if summary.phases.is_empty() => format!("No steps were recorded{warnings}."),
         None => format!("No problem found{warnings}."),
     }
+}
+
+fn largest_saving(summary: &Summary) -> Option<String> {
+    let first = summary
+        .advice
+        .first()
+        .filter(|first| first.saving_percent.is_some())?;
+    Some(format!(
+        "About {} of the time can be saved: see the advice `{}`. ",
+        cell::percent(first.saving_percent),
+        first.code
+    ))
 }
 
 /// The sentences that say what "no problem" covers.
@@ -61,18 +74,15 @@ fn latency(inference: &InferenceSummary) -> String {
 /// Names the kind of layer, or the reserved row, that takes the most time.
 fn largest_part(steps: &Steps) -> Option<String> {
     let whole_ms = steps.breakdown_ms.total();
-    let mut kinds = FxHashMap::<_, f64>::default();
-    for row in &steps.layers {
-        let is_layer = row.kind != RESERVED_KIND;
-        let name = if is_layer { &row.kind } else { &row.path };
-        *kinds.entry((name, is_layer)).or_default() += row.self_ms;
-    }
-    let largest = (kinds.into_iter()).max_by(|a, b| a.1.total_cmp(&b.1).then(a.0.cmp(&b.0)));
-    let ((name, is_layer), part_ms) = largest?;
+    let Kind {
+        name,
+        is_layer,
+        self_ms,
+    } = steps.kinds().into_iter().next()?;
     Some(format!(
-        "{} of the {} step goes on `{}`{}",
-        cell::share(part_ms, whole_ms),
-        cell::duration(whole_ms / 1e3),
+        "{} of the {} ms step goes on `{}`{}",
+        cell::share(self_ms, whole_ms),
+        cell::millis(Some(whole_ms)),
         cell::name(name, 24).trim_end(),
         if is_layer { " layers" } else { "" },
     ))

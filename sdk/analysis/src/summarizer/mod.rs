@@ -8,13 +8,15 @@ mod inference;
 mod job;
 mod mean_step;
 mod memory;
+mod runtime;
 mod step_stats;
 
 use std::sync::Arc;
 
 use candle_meter_record::{
-    Checks, DEFAULT_PHASE, DeviceLimits, Dropped, End, Estimate, Finding, Gradients, Inference,
-    Interval, Memory, Nanos, OutOfMemory, Peak, Record, RecordSink, Run, Step, sort,
+    Checks, Clock, DEFAULT_PHASE, DeviceLimits, Dropped, End, Estimate, Finding, Gradients, Graph,
+    Inference, Interval, Memory, Nanos, OutOfMemory, Peak, Record, RecordSink, Run, Runtime, Step,
+    sort,
 };
 use rustc_hash::FxHashMap;
 
@@ -23,14 +25,18 @@ use self::forecast::ForecastLog;
 use self::health::HealthStats;
 pub use self::job::{is_own_work, own_work_ms};
 use self::step_stats::StepStats;
+use crate::advice::{self, Evidence};
 use crate::coverage::Elapsed;
 use crate::energy::{BucketId, EnergyTracker};
 use crate::layer_rows::{self, Costs, Layers};
 use crate::memory_tracker::MemoryTracker;
 use crate::{
-    InferenceSummary, JobSummary, MemorySummary, PhaseMemory, PhaseSummary, Progress, Summary,
-    findings,
+    InferenceSummary, JobSummary, MemorySummary, PhaseMemory, PhaseSummary, Progress,
+    RuntimeSummary, Summary, findings,
 };
+
+/// Advice reads no more graphs once it has this many nodes, which is all that the meter stores.
+const MAX_GRAPH_NODES: usize = 20_000;
 
 /// A sink that accumulates records into a [`Summary`].
 #[derive(Default)]
@@ -52,6 +58,9 @@ pub struct Summarizer {
     peak: Option<Peak>,
     limits: Option<DeviceLimits>,
     inference: Option<Inference>,
+    runtime: Runtime,
+    graphs: Vec<Graph>,
+    graph_nodes: usize,
 }
 
 #[derive(Default)]
@@ -125,6 +134,11 @@ impl RecordSink for Summarizer {
             Record::Checks(checks) => self.checks = Some(checks.clone()),
             Record::Peak(peak) => self.peak = Some(*peak),
             Record::Limits(limits) => self.limits = Some(*limits),
+            Record::Runtime(runtime) => self.runtime = Runtime::clone(runtime),
+            Record::Graph(graph) if self.graph_nodes < MAX_GRAPH_NODES => {
+                self.graph_nodes += graph.nodes.len().max(1);
+                self.graphs.push(graph.clone());
+            }
             Record::Graph(_) | Record::Memory(_) | Record::PhasePeak(_) => {}
             Record::Inference(inference) => self.inference = Some(inference.clone()),
             Record::Dropped(gap) => self.dropped += *gap,
@@ -241,6 +255,8 @@ impl Summarizer {
                 .map(|(path, phase)| phase.summary(path, &self.layers, &self.energy, &self.memory))
                 .collect(),
             findings: self.findings.clone(),
+            runtime: RuntimeSummary::new(&self.run, &self.runtime),
+            advice: Vec::new(),
         };
         (self.health).fill_in(&mut summary.training.layers, &self.layers);
         summary.job = JobSummary::of_rank(&self.run, &summary);
@@ -251,6 +267,19 @@ impl Summarizer {
         summary.cost = run
             .tariff
             .map(|tariff| job_cost(&tariff, &summary, &[&summary]));
+        let of_phases = summary.phases.iter_mut().map(|phase| &mut phase.steps);
+        for steps in of_phases.chain([&mut summary.training]) {
+            summary
+                .runtime
+                .apportion(steps, summary.clock == Clock::Host);
+        }
+        summary.advice = advice::advise(&Evidence::new(
+            &self.run,
+            &summary,
+            &self.runtime,
+            &self.graphs,
+            &self.layers,
+        ));
         summary.verdict = findings::verdict(&summary);
         summary
     }

@@ -1,6 +1,7 @@
 //! [`Summary`] and its parts: plain data, which `candle-meter` re-exports to users. `summarizer`
 //! computes them and `text` renders them. Their field names are those of the JSON report.
 
+mod advice;
 mod cost;
 mod energy;
 mod forecast;
@@ -16,6 +17,7 @@ use std::collections::BTreeMap;
 use candle_meter_record::{Checks, Clock, DeviceLimits, Finding, Gradients};
 use serde::{Deserialize, Serialize};
 
+pub use self::advice::{Advice, RuntimeSummary};
 pub use self::cost::{Cost, CostPart};
 pub use self::energy::{Component, Emissions, Energy, GpuSummary, Usage};
 pub use self::forecast::{ForecastCheck, ForecastSummary};
@@ -23,6 +25,7 @@ pub use self::inference::{InferencePart, InferenceSummary, Latency};
 pub use self::job::{JobSummary, RankSummary};
 pub use self::memory::{MemorySummary, PhaseMemory, TensorSummary};
 pub use self::operators::{OperatorSummary, ShapeSummary};
+pub(crate) use self::steps::Kind;
 pub use self::steps::{Breakdown, LayerSummary, PhaseSummary, Quantiles, Series, Steps};
 
 /// Where a run's time, memory, energy and money went.
@@ -55,7 +58,7 @@ pub use self::steps::{Breakdown, LayerSummary, PhaseSummary, Quantiles, Series, 
 pub struct Summary {
     /// The format version of the run file.
     pub format_version: u32,
-    /// One line that names the most serious finding or, if there is none, where the time goes.
+    /// One line that names the most serious finding or, if there is none, the largest saving and where the time goes.
     pub verdict: String,
     /// The name that the program gave the run.
     pub name: String,
@@ -118,6 +121,12 @@ pub struct Summary {
     pub phases: Vec<PhaseSummary>,
     /// Warnings about the training, or about these figures.
     pub findings: Vec<Finding>,
+    /// The threads, candle's features, the allocator, and the kernel's work.
+    #[serde(default)]
+    pub runtime: RuntimeSummary,
+    /// What would make the step faster, the largest saving first.
+    #[serde(default)]
+    pub advice: Vec<Advice>,
 }
 
 impl Summary {

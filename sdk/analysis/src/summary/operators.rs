@@ -35,6 +35,10 @@ pub struct OperatorSummary {
     pub flops: Option<f64>,
     /// Bytes read and written in both passes. Unknown for a custom operation.
     pub bytes: Option<f64>,
+    /// The training thread's page faults in both passes. Known on Linux, for a CPU's operators.
+    pub page_faults: Option<f64>,
+    /// The step's system time, apportioned by those faults.
+    pub system_ms: Option<f64>,
     /// The same figures for each shape, the slowest first. A layer's operators have none.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub shapes: Vec<ShapeSummary>,

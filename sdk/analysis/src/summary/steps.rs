@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use candle_meter_record::{Basis, Nanos, Parts};
+use candle_meter_record::{RESERVED_KIND, sort};
 use serde::{Deserialize, Serialize};
 
 use super::energy::Usage;
@@ -70,7 +71,32 @@ pub struct Steps {
     pub operators: Vec<OperatorSummary>,
 }
 
+/// The own time of all layers of one kind, or of a reserved row.
+pub(crate) struct Kind<'a> {
+    pub(crate) name: &'a str,
+    pub(crate) is_layer: bool,
+    pub(crate) self_ms: f64,
+}
+
 impl Steps {
+    /// The slowest comes first.
+    pub(crate) fn kinds(&self) -> Vec<Kind<'_>> {
+        let mut sums = BTreeMap::<_, f64>::new();
+        for row in &self.layers {
+            let is_layer = row.kind != RESERVED_KIND;
+            let name = if is_layer { &*row.kind } else { &*row.path };
+            *sums.entry((name, is_layer)).or_default() += row.self_ms;
+        }
+        let kind = |((name, is_layer), self_ms)| Kind {
+            name,
+            is_layer,
+            self_ms,
+        };
+        let mut kinds: Vec<_> = sums.into_iter().map(kind).collect();
+        sort::by(&mut kinds, |a, b| b.self_ms.total_cmp(&a.self_ms));
+        kinds
+    }
+
     /// The operator of this name.
     ///
     /// ```

@@ -76,6 +76,11 @@ pub fn share(part: f64, whole: f64) -> String {
     }
 }
 
+/// A predicted percentage, which is not exact enough for decimals.
+pub fn percent(percent: Option<f64>) -> String {
+    percent.map_or(UNKNOWN.to_owned(), |percent| format!("{percent:.0}%"))
+}
+
 /// The relative change, or nothing if `from` is 0.
 pub fn change(from: f64, to: f64) -> String {
     match (to - from) / from.abs() {

@@ -1,12 +1,14 @@
 //! Builds the report of a run as a [`Page`]. This file sets the order of the sections and writes
 //! the first ones, and each submodule writes one of the others.
 
+mod advice;
 pub mod cell;
 pub mod cost;
 mod energy;
 mod forecast;
 mod health;
 mod inference;
+mod kinds;
 mod layer_tree;
 mod layers;
 mod memory;
@@ -18,6 +20,7 @@ use std::fmt::{self, Display, Formatter};
 
 use candle_meter_record::{Basis, Clock, DEFAULT_PHASE, Gradients};
 
+pub use self::advice::{advice, settings};
 use crate::{Column, Page, Series, Steps, Summary, Table};
 
 const BAR_WIDTH: f64 = 40.0;
@@ -43,6 +46,7 @@ pub fn page(summary: &Summary) -> Page {
         health::write(&mut page, rows);
     }
     later_sections(&mut page, summary);
+    advice(&mut page, summary);
     for (index, finding) in summary.findings.iter().enumerate() {
         let title = if index == 0 { "Findings" } else { "" };
         page.section(title).paragraph(finding.to_string());
@@ -63,6 +67,12 @@ pub fn introduction(page: &mut Page, summary: &Summary) {
         page.paragraph(step_counts(summary))
             .paragraph(figures(&summary.training));
     }
+    for line in [settings(&summary.runtime), advice::load(&summary.runtime)]
+        .into_iter()
+        .flatten()
+    {
+        page.paragraph(line);
+    }
     if let Some(parameters) = summary.gradients.as_ref().and_then(untrained) {
         page.paragraph(parameters);
     }
@@ -70,6 +80,7 @@ pub fn introduction(page: &mut Page, summary: &Summary) {
 
 /// Adds the sections between the layer table and the findings.
 pub fn later_sections(page: &mut Page, summary: &Summary) {
+    kinds::write(page, &summary.training);
     if let Some(benchmark) = &summary.inference {
         inference::write(page, benchmark);
     }

@@ -22,6 +22,10 @@ pub(super) fn write(page: &mut Page, summary: &Summary) {
         ("achieved", 13),
         ("of limit", 8),
     ];
+    let has_faults = operators.iter().any(|row| row.page_faults.is_some());
+    let columns = columns
+        .into_iter()
+        .chain(has_faults.then_some(("faults", 8)));
     let mut table = Table::new(Column::names("Operators, ms per step", 32), columns);
     let times = |name: String, rows: &[OperatorSummary]| {
         let sum = |figure: fn(&OperatorSummary) -> f64| rows.iter().map(figure).sum::<f64>();
@@ -39,7 +43,8 @@ pub(super) fn write(page: &mut Page, summary: &Summary) {
         table.row(
             cells
                 .into_iter()
-                .chain(rate(row, limits.unwrap_or_default())),
+                .chain(rate(row, limits.unwrap_or_default()))
+                .chain(has_faults.then(|| cell::count(row.page_faults.map(f64::round)))),
         );
     }
     if !rest.is_empty() {

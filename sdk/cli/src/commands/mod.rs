@@ -11,3 +11,4 @@ pub(crate) mod plan;
 pub(crate) mod predict;
 pub(crate) mod report;
 pub(crate) mod sweep;
+pub(crate) mod tune;

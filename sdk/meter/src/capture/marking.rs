@@ -7,7 +7,8 @@ use candle_meter_record::clock;
 
 use super::mark::{Activity, Mark, Position};
 use super::site::Site;
-use super::trace::{ClockReading, OpenSpan, ProbedNode, Trace};
+use super::trace::{ClockReading, FaultCount, OpenSpan, ProbedNode, Trace};
+use crate::usage;
 use crate::warning::Warning;
 
 const MAX_CALLS: usize = 100_000;
@@ -21,7 +22,22 @@ impl Trace {
     /// Writes a mark: from now on, the thread does `activity`.
     #[inline]
     pub(super) fn switch(&mut self, activity: Activity) {
+        self.count_faults();
         self.write_mark(activity, self.boundary(), false);
+    }
+
+    /// For just before a mark. It is a system call, so layers' marks go without.
+    #[inline]
+    fn count_faults(&mut self) {
+        if self.id_source.is_some() && self.clock.is_none() {
+            let (start, mark) = (clock::now(), self.marks.len());
+            let count = usage::of_thread().map(|usage| FaultCount {
+                mark,
+                faults: usage.page_faults,
+            });
+            self.fault_counts.extend(count);
+            self.untimed_cost += clock::since(start);
+        }
     }
 
     #[inline]
@@ -42,6 +58,7 @@ impl Trace {
         self.last_variable = variable;
         self.lacks_node_marks |= self.marks.len() >= MAX_NODE_MARKS;
         if !self.lacks_node_marks || self.activity != Activity::Backward(owner) {
+            self.count_faults();
             self.write_mark(
                 Activity::Backward(owner),
                 Position::Backward(tensor_id),

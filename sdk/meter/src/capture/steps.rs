@@ -10,6 +10,7 @@ use super::thread_state::ThreadState;
 use super::trace::TraceKind;
 use crate::graph::CallId;
 use crate::memory::gauge;
+use crate::usage;
 
 /// The worker is woken for each of a phase's first steps, as they change the forecast most.
 const URGENT_STEPS: u64 = 32;
@@ -141,6 +142,8 @@ impl ThreadState {
         }
         let (session, frame) = (&*self.session, &mut self.frame);
         session.memory.running.update(|work| work.step = None);
+        self.usage.add_to(&mut frame.trace.usage);
+        frame.trace.is_off_main_thread = frame.trace.has_detail() && usage::is_off_main_thread();
         frame.trace.switch(Activity::Gap);
         let mut trace = session.cut_trace(&mut frame.trace, Activity::Gap);
 

@@ -20,6 +20,7 @@ use super::site::{Site, truncate_name};
 use super::trace::{ClockReading, OpenSpan, Trace, TraceKind};
 use crate::graph::IdSource;
 use crate::memory::MemoryProfiler;
+use crate::usage::UsageTimer;
 use crate::warning::Warning;
 
 /// A trace of the time outside steps is sent when it is older than this.
@@ -55,6 +56,7 @@ pub(crate) struct ThreadState {
     pub(super) memory: MemoryProfiler,
     pub(super) reruns: Reruns,
     pub(super) health: HealthState,
+    pub(super) usage: UsageTimer,
     /// Whether a metered backward pass ran after the last metered update.
     pub(super) has_fresh_gradients: bool,
 }
@@ -72,6 +74,7 @@ impl ThreadState {
             memory: MemoryProfiler::new(),
             reruns: Reruns::default(),
             health: HealthState::default(),
+            usage: UsageTimer::default(),
             has_fresh_gradients: false,
             session,
         }
@@ -207,6 +210,7 @@ impl ThreadState {
     /// Sends the trace so far. Time with layer calls in it is not a wait for data, so the gap
     /// before the next step starts again here. The worker adds marked loading to that step.
     pub(super) fn send_out_of_step(&mut self) {
+        self.usage.add_to(&mut self.frame.trace.usage);
         let trace = self
             .session
             .cut_trace(&mut self.frame.trace, Activity::Suspended);
@@ -271,6 +275,7 @@ impl ThreadState {
         if *visits <= WATCHED_VISITS {
             self.session.memory.expect_rise();
         }
+        self.usage.add_to(&mut self.frame.trace.usage);
         let interrupted = self.frame.trace.activity();
         self.frame.trace.switch(Activity::Suspended);
         let opened = self.frame.trace.last_reading();
@@ -295,6 +300,7 @@ impl ThreadState {
         self.frame.phase.as_ref()?;
         self.end_step();
         self.session.memory.end_of_work();
+        self.usage.add_to(&mut self.frame.trace.usage);
         self.frame.trace.switch(Activity::Suspended);
         let outer = self.outer_frames.pop()?;
         let PhaseFrame { trace, phase, .. } = std::mem::replace(&mut self.frame, outer);

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use candle_core::Tensor;
 use candle_meter_record::clock::{self, Instant};
-use candle_meter_record::{OutOfMemory, Reference};
+use candle_meter_record::{OutOfMemory, Reference, ThreadUsage};
 use rustc_hash::FxHashSet;
 
 use super::burst::Burst;
@@ -32,6 +32,12 @@ pub(super) struct ProbedNode {
     pub(super) owner: CallId,
     /// The tensor id of the last variable before it in the forward pass.
     pub(super) variable: Option<usize>,
+}
+
+/// The thread's page faults so far, just before the mark with this index.
+pub(crate) struct FaultCount {
+    pub(crate) mark: usize,
+    pub(crate) faults: u64,
 }
 
 /// What a finished trace covers.
@@ -72,6 +78,11 @@ pub(crate) struct Trace {
     /// The last time that the worker saw that the device had not reached the last event.
     pub(crate) pending_at: Option<Instant>,
     pub(crate) calls: Calls,
+    /// The kernel's work for its thread.
+    pub(crate) usage: Option<ThreadUsage>,
+    pub(crate) is_off_main_thread: bool,
+    /// Only a detailed trace on the host's clock has any.
+    pub(crate) fault_counts: Vec<FaultCount>,
     /// The graph of each backward pass that was split by layer.
     pub(crate) snapshots: SnapshotList,
     /// The graph of each call of a recomputed block.
@@ -235,6 +246,11 @@ impl Trace {
         let pairs = self.marks[..=end].windows(2);
         let forward = pairs.filter(|pair| matches!(pair[0].activity, Activity::Forward(_)));
         forward.map(|pair| pair[1].at - pair[0].at).sum()
+    }
+
+    /// The host's time in this trace, without the meter's.
+    pub(crate) fn own_time(&self) -> Duration {
+        self.time_and_cost(Duration::ZERO).0
     }
 
     /// The host's time in this trace, and an estimate of what its layer detail cost, if it has any.

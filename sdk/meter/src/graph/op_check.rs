@@ -61,7 +61,7 @@ fn cases() -> Result<Vec<Case>> {
         (x.t(), Transpose, &[x]),
         (x.permute([1, 0]), Permute, &[x]),
         (x.elu(1.), Elu, &[x]),
-        (x.powf(2.), Powf, &[x]),
+        (x.powf(2.), Powf { exponent: Some(2) }, &[x]),
         (x.apply_op1(Named), Custom(Named.name().into()), &[x]),
     ];
     let mut built = Vec::new();

@@ -97,7 +97,9 @@ pub(super) fn describe(op: &Op) -> Operator {
         Op::Transpose(..) => Operator::Transpose,
         Op::Permute(..) => Operator::Permute,
         Op::Elu(..) => Operator::Elu,
-        Op::Powf(..) => Operator::Powf,
+        Op::Powf(_, power) => Operator::Powf {
+            exponent: Some(power as u8).filter(|&whole| f64::from(whole) == power),
+        },
         Op::CustomOp1(_, ref own) => custom(own.name()),
         Op::CustomOp2(.., ref own) => custom(own.name()),
         Op::CustomOp3(.., ref own) => custom(own.name()),

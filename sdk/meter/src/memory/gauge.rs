@@ -5,6 +5,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use candle_core::Device;
 use candle_meter_record::{MemoryPeaks, Peak};
 
+use super::heap;
 use crate::device::{pool_bytes, reset_pool_peaks};
 
 /// Metal does not track a peak, so this is the most that [`sample_metal`] has seen.
@@ -13,7 +14,7 @@ static METAL_PEAK: AtomicU64 = AtomicU64::new(0);
 /// The bytes allocated now: in a CUDA device's pool, or on the heap if that is glibc's.
 pub(crate) fn allocated_bytes(device: &Device) -> Option<u64> {
     match device {
-        Device::Cpu => heap_bytes(),
+        Device::Cpu => heap::bytes(),
         _ => pool_bytes(device).map(|[now, ..]| now),
     }
 }
@@ -82,42 +83,4 @@ fn status_bytes(fields: &[&str]) -> Option<u64> {
         Some(kib.trim().parse::<u64>().ok()? << 10)
     };
     fields.iter().map(bytes).sum()
-}
-
-#[cfg(not(all(target_os = "linux", target_env = "gnu")))]
-fn heap_bytes() -> Option<u64> {
-    None
-}
-
-/// `mallinfo2` is looked up at run time, because glibc has had it only since 2.33.
-#[cfg(all(target_os = "linux", target_env = "gnu"))]
-fn heap_bytes() -> Option<u64> {
-    use std::sync::LazyLock;
-
-    use libloading::os::unix::Library;
-
-    #[repr(C)]
-    struct MallInfo2([usize; 10]);
-    const MAPPED: usize = 4;
-    const IN_USE: usize = 7;
-    /// Too large for glibc's cache of freed chunks, and too small to change its thresholds.
-    const PROBE_BYTES: usize = 100 << 10;
-    type Reader = extern "C" fn() -> MallInfo2;
-
-    fn read(mallinfo2: Reader) -> u64 {
-        let MallInfo2(figures) = mallinfo2();
-        (figures[MAPPED] + figures[IN_USE]) as u64
-    }
-    static MALLINFO2: LazyLock<Option<Reader>> = LazyLock::new(|| {
-        // SAFETY: mallinfo2(3) takes nothing and returns ten `size_t`, and libc is never unloaded.
-        let mallinfo2: Reader = *unsafe { Library::this().get(b"mallinfo2\0") }.ok()?;
-        // The program may have an allocator of its own. Other threads disturb some tries.
-        let sees_an_allocation = |_| {
-            let before = read(mallinfo2);
-            let _probe = std::hint::black_box(Vec::<u8>::with_capacity(PROBE_BYTES));
-            read(mallinfo2) >= before + PROBE_BYTES as u64
-        };
-        (0..16).any(sees_an_allocation).then_some(mallinfo2)
-    });
-    MALLINFO2.map(read)
 }

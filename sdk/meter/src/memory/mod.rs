@@ -6,6 +6,7 @@ mod account;
 mod crash_file;
 mod flatten;
 pub(crate) mod gauge;
+pub(crate) mod heap;
 mod profiler;
 mod running;
 mod sampler;

@@ -18,6 +18,7 @@ use super::health::HealthChecker;
 use super::memory::MemoryRecorder;
 use super::output::Output;
 use super::pending::{PendingTime, unmark_unrelated_fetches};
+use super::runtime::RuntimeRecorder;
 use super::step_counter::StepCounter;
 use super::timeline::Timeline;
 use super::timelines::Timelines;
@@ -44,6 +45,7 @@ pub(super) struct Assembler {
     detail: DetailBuilder,
     leak_detector: GraphLeakDetector,
     health: HealthChecker,
+    runtime: RuntimeRecorder,
     pub(super) memory: MemoryRecorder,
 }
 
@@ -68,6 +70,7 @@ impl Assembler {
             detail: DetailBuilder::new(id_sampler),
             leak_detector: GraphLeakDetector::default(),
             health: HealthChecker::default(),
+            runtime: RuntimeRecorder::default(),
             memory: MemoryRecorder::new(memory_sampler),
         }
     }
@@ -111,7 +114,14 @@ impl Assembler {
                         output,
                     );
                 }
+                let is_due = step.training && self.runtime.add_training(trace, &step);
+                if !step.training {
+                    self.runtime.add_evaluation(trace);
+                }
                 output.record(&Record::Step(step));
+                if is_due {
+                    self.record_runtime(false, output);
+                }
                 detail
             }
             TraceKind::OutOfStepCalls => self.add_out_of_step(trace, &timelines, output),
@@ -136,6 +146,7 @@ impl Assembler {
 
     pub(super) fn finish(&mut self, output: &mut Output) {
         self.health.finish(&self.detail, output);
+        self.record_runtime(true, output);
         if let Some(limits) = self.detail.operators.limits(&output.run()) {
             output.record(&Record::Limits(limits));
         }
@@ -149,6 +160,11 @@ impl Assembler {
         for warning in self.steps.warning_at_end().into_iter().chain(unused) {
             output.warn(warning);
         }
+    }
+
+    fn record_runtime(&mut self, has_ended: bool, output: &mut Output) {
+        let frozen = (self.detail.operators.graphs).variables(|id| self.health.is_frozen(id));
+        self.runtime.record(frozen, has_ended, output);
     }
 
     fn step(
@@ -240,6 +256,9 @@ impl Assembler {
     ) -> Detail {
         let attribution = Attribution::new(trace, false);
         self.pending.add(trace, timelines);
+        if trace.passes == 0 {
+            self.runtime.add_evaluation(trace);
+        }
 
         let mut costs = BTreeMap::<LayerId, LayerCost>::new();
         let detail = self.detail.build(trace, timelines, &attribution, output);

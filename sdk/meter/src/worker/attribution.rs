@@ -22,7 +22,7 @@ impl Attribution {
         // Time in a step but outside its layers is forward time if it leads up to a layer or a
         // backward pass, as computing a loss does, and otherwise is "other". In a step with no
         // metered pass it may hide an unmetered one, so there it is all "other".
-        let mut leads_to_work = false;
+        let (mut leads_to_work, mut next) = (false, Part::Other);
         let classify = |mark: &Mark| {
             let (part, call) = match mark.activity {
                 Activity::Suspended => return (Part::Away, CallId::UNOWNED),
@@ -42,7 +42,12 @@ impl Attribution {
                 Activity::Data(_) => (Part::Data, CallId::UNOWNED),
                 Activity::Optimizer => (Part::Optimizer, CallId::UNOWNED),
             };
-            leads_to_work = matches!(part, Part::Forward | Part::Backward);
+            // An optimizer's own `backward_step` may do some work before it starts the pass.
+            leads_to_work = matches!(
+                (part, next),
+                (Part::Forward | Part::Backward, _) | (Part::Optimizer, Part::Backward)
+            );
+            next = part;
             (part, call)
         };
         let mut by_mark: Vec<_> = marks.iter().rev().map(classify).collect();

@@ -13,6 +13,7 @@ use uuid::Uuid;
 
 use crate::config::Settings;
 use crate::device::{DeviceClock, device_label};
+use crate::memory::heap;
 
 /// A job's processes start within this time of each other, allowing for clock skew between their
 /// machines and the disk.
@@ -52,7 +53,7 @@ fn process_start() -> Option<Duration> {
     Some(Duration::from_secs(system.process(pid)?.start_time()))
 }
 
-/// The header without its [`host`], which takes I/O and is left to the worker.
+/// The header, which the worker has yet to [`complete`].
 pub(crate) fn describe(
     settings: &Settings,
 
@@ -94,8 +95,10 @@ fn redact(name: &str, value: &str) -> String {
     secrets.hide(value)
 }
 
-pub(super) fn host() -> Host {
-    Host::here(utils::get_num_threads())
+/// Adds what takes I/O or time.
+pub(super) fn complete(header: &mut Run) {
+    header.host = Host::here(utils::get_num_threads());
+    header.build.allocator = heap::allocator().map(String::from);
 }
 
 fn build() -> Build {
@@ -112,5 +115,6 @@ fn build() -> Build {
         meter: env!("CARGO_PKG_VERSION").to_owned(),
         debug: cfg!(debug_assertions),
         candle_features: present.map(|(name, _)| name.to_owned()).collect(),
+        allocator: None,
     }
 }

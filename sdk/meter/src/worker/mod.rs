@@ -33,6 +33,7 @@ mod paths;
 mod peaks;
 mod pending;
 mod run_loop;
+mod runtime;
 mod siblings;
 mod sinks;
 mod slices;

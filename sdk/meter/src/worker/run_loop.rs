@@ -62,7 +62,7 @@ impl RunLoop {
     }
 
     fn begin(&mut self, mut header: Run, clock: Option<DeviceClock>) {
-        header.host = header::host();
+        header::complete(&mut header);
         let untimed_gpu =
             (header.clock == Clock::Host && header.device != "cpu").then(|| header.device.clone());
         self.output.record(&Record::Run(header.into()));

@@ -83,7 +83,7 @@ fn derivative(op: &Operator, position: usize) -> &'static [Elementwise] {
         (Operator::Elu, _) => &[
             Fill, Compare, FromMask, Compare, FromMask, Affine, Binary, Binary, Binary,
         ],
-        (Operator::Powf, _) => &[Unary, Binary, Affine],
+        (Operator::Powf { .. }, _) => &[Unary, Binary, Affine],
         (Operator::WhereCond, 1) => &[Fill, Select],
         (Operator::WhereCond, _) => &[Select],
         _ => &[],

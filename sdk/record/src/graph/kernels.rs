@@ -19,6 +19,8 @@ pub struct Work {
     pub allocated_bytes: f64,
     /// The part of that which is freed as soon as the next kernel has read it.
     pub freed_bytes: f64,
+    /// How many functions of each element a CPU divides among its threads.
+    pub parallel_kernels: u32,
 }
 
 impl AddAssign for Work {
@@ -28,6 +30,7 @@ impl AddAssign for Work {
         self.tensors = self.tensors.saturating_add(other.tensors);
         self.allocated_bytes += other.allocated_bytes;
         self.freed_bytes += other.freed_bytes;
+        self.parallel_kernels = self.parallel_kernels.saturating_add(other.parallel_kernels);
     }
 }
 
@@ -71,7 +74,7 @@ impl Work {
             bytes: read_bytes + result_bytes,
             tensors: parts,
             allocated_bytes: result_bytes,
-            freed_bytes: 0.0,
+            ..Self::default()
         };
     }
 
@@ -79,6 +82,11 @@ impl Work {
     pub(super) fn elementwise(&mut self, like: &Node, kernels: &[Elementwise]) {
         let (elements, bytes) = (like.elements(), like.bytes());
         for kernel in kernels {
+            let is_divided = matches!(
+                kernel,
+                Elementwise::Unary | Elementwise::Binary | Elementwise::Accumulate
+            );
+            self.parallel_kernels += u32::from(is_divided && like.is_large());
             match kernel {
                 Elementwise::Fill => self.kernel(0.0, 0.0, bytes),
                 Elementwise::Unary => self.kernel(bytes, elements, bytes),

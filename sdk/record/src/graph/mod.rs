@@ -20,7 +20,7 @@ pub use self::operator::{Convolution, Operator};
 pub use self::retained::Retained;
 pub use self::table::NodeWork;
 pub use self::walk::Backend;
-use crate::LayerId;
+use crate::{LayerId, MIN_PARALLEL_ELEMENTS};
 
 /// The graph of one backward pass. A run stores equal graphs once.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -78,6 +78,11 @@ impl Node {
     /// The size of its elements, whether or not it shares them with another tensor.
     pub fn bytes(&self) -> f64 {
         self.elements() * self.element_bytes()
+    }
+
+    /// Whether a CPU divides a function of its elements among its threads.
+    pub fn is_large(&self) -> bool {
+        self.elements() >= MIN_PARALLEL_ELEMENTS as f64
     }
 
     /// The size of the elements that it reads, in which a broadcast dimension counts once.

@@ -44,7 +44,10 @@ pub enum Operator {
     Sign,
     Affine,
     Elu,
-    Powf,
+    /// The exponent is known if it is a small whole number.
+    Powf {
+        exponent: Option<u8>,
+    },
     /// A comparison. candle keeps only its left input.
     Cmp,
     WhereCond,

@@ -90,9 +90,12 @@ fn forward(node: &Node, inputs: &[&Node]) -> Work {
     let mut read_bytes: f64 = inputs.iter().map(|input| input.distinct_bytes()).sum();
     let flops = match &node.op {
         Variable | Constant | Custom(_) | Recompute | Unknown => return work,
+        Elu | Powf { .. } | Cmp => elements,
         Add | Sub | Mul | Div | Maximum | Minimum | Exp | Log | Sin | Cos | Abs | Neg | Recip
-        | Sqr | Sqrt | Gelu | GeluErf | Erf | Relu | Silu | Tanh | Floor | Ceil | Round | Sign
-        | Elu | Powf | Cmp => elements,
+        | Sqr | Sqrt | Gelu | GeluErf | Erf | Relu | Silu | Tanh | Floor | Ceil | Round | Sign => {
+            work.parallel_kernels = node.is_large().into();
+            elements
+        }
         Affine => 2.0 * elements,
         Sum | Min | Max | Argmin | Argmax => input_elements(0),
         Matmul | Conv1d(_) | Conv2d(_) | ConvTranspose1d(_) | ConvTranspose2d(_) => {

@@ -3,8 +3,20 @@
 #[cfg(target_os = "linux")]
 mod cgroup;
 
+use std::collections::BTreeMap;
+
 use serde::{Deserialize, Serialize};
 use sysinfo::{CpuRefreshKind, MemoryRefreshKind, RefreshKind, System};
+
+/// The environment variables that set candle's threads and glibc's allocator.
+const SPEED_VARIABLES: [&str; 6] = [
+    "RAYON_NUM_THREADS",
+    "CANDLE_NUM_THREADS",
+    "MALLOC_TRIM_THRESHOLD_",
+    "MALLOC_MMAP_THRESHOLD_",
+    "MALLOC_MMAP_MAX_",
+    "MALLOC_TOP_PAD_",
+];
 
 /// The machine that a run was on.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -25,6 +37,15 @@ pub struct Host {
     pub allowed_cpus: Option<f64>,
     /// Installed memory.
     pub memory_bytes: Option<u64>,
+    /// The processor's physical cores.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub cores: Option<usize>,
+    /// Whether it has AVX2, which candle uses only if it is compiled for that.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub has_avx2: bool,
+    /// The environment variables that set threads and the allocator.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub variables: BTreeMap<String, u64>,
 }
 
 impl Host {
@@ -36,6 +57,8 @@ impl Host {
                 .with_memory(MemoryRefreshKind::nothing().with_ram()),
         );
         let cpu = system.cpus().first().map(|cpu| cpu.brand().trim());
+        let variable =
+            |name: &str| Some((name.to_owned(), std::env::var(name).ok()?.parse().ok()?));
         Self {
             name: System::host_name(),
             os: std::env::consts::OS.to_owned(),
@@ -45,6 +68,12 @@ impl Host {
             allowed_threads: std::thread::available_parallelism().ok().map(usize::from),
             allowed_cpus: Self::allowed_cpus_here(),
             memory_bytes: Some(system.total_memory()).filter(|&bytes| bytes > 0),
+            cores: System::physical_core_count(),
+            #[cfg(target_arch = "x86_64")]
+            has_avx2: is_x86_feature_detected!("avx2"),
+            #[cfg(not(target_arch = "x86_64"))]
+            has_avx2: false,
+            variables: SPEED_VARIABLES.into_iter().filter_map(variable).collect(),
         }
     }
 
@@ -78,6 +107,12 @@ impl Host {
     pub fn cpu_limit(&self) -> Option<f64> {
         let whole = self.allowed_threads.map(|threads| threads as f64);
         self.allowed_cpus.or(whole).filter(|&cpus| cpus > 0.0)
+    }
+
+    /// The most threads that can each have a core of their own.
+    pub fn usable_threads(&self) -> Option<usize> {
+        let allowed = (self.cpu_limit()? as usize).max(1);
+        Some(allowed.min(self.cores.unwrap_or(allowed).max(1)))
     }
 
     /// The processor's name and thread count. Predictors store it, to tell whose timings they hold.

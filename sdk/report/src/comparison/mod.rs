@@ -83,6 +83,10 @@ pub(crate) fn verdict(runs: [&Summary; 2]) -> String {
             verdict += &format!(" and in the operator `{}`", cell::name(op, 24).trim_end());
         }
     }
+    let [a, b] = runs.map(|run| run.runtime.threads);
+    if a != b {
+        verdict += &format!(". The threads go from {a} to {b}");
+    }
     verdict + "."
 }
 
@@ -105,7 +109,7 @@ fn operator_behind<'a>(
 pub(crate) fn totals(page: &mut Page, runs: [&Summary; 2]) {
     let joules: Show = |joules| cell::metric(joules, "J");
     #[rustfmt::skip]
-    let figures: [(_, Figure, Show); 13] = [
+    let figures: [(_, Figure, Show); 16] = [
         ("median step, ms", |run| run.training.step_ms.median, cell::millis),
         ("p95 step, ms", |run| run.training.step_ms.p95, cell::millis),
         ("data, ms", |run| run.training.breakdown_ms.data, cell::millis),
@@ -113,6 +117,9 @@ pub(crate) fn totals(page: &mut Page, runs: [&Summary; 2]) {
         ("backward, ms", |run| run.training.breakdown_ms.backward, cell::millis),
         ("optimizer, ms", |run| run.training.breakdown_ms.optimizer, cell::millis),
         ("other, ms", |run| run.training.breakdown_ms.other, cell::millis),
+        ("page faults a step", |run| run.runtime.page_faults, cell::count),
+        ("system time, ms", |run| run.runtime.system_ms, cell::millis),
+        ("busy CPUs", |run| run.runtime.busy_cpus, cell::number),
         ("samples/s", |run| run.training.samples_per_s, cell::count),
         ("tokens/s", |run| run.training.tokens_per_s, cell::count),
         ("last loss", |run| run.training.loss.last, cell::number),
@@ -130,6 +137,13 @@ pub(crate) fn totals(page: &mut Page, runs: [&Summary; 2]) {
         }
     }
     page.section("A against B").table(table);
+    match runs.map(|run| text::settings(&run.runtime)) {
+        [Some(a), Some(b)] if a == b => page.paragraph(format!("Both have {a}.")),
+        [Some(a), Some(b)] => page
+            .paragraph(format!("A has {a}."))
+            .paragraph(format!("B has {b}.")),
+        _ => page,
+    };
     let [a, b] = runs.map(|run| (&run.device_name, run.clock, run.energy.basis));
     if a != b {
         page.paragraph(

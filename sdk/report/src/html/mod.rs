@@ -49,6 +49,7 @@ struct Run {
     /// Says which phase's steps the page shows, if the run does not train.
     scope: Option<String>,
     findings: Vec<FindingWithHeadline>,
+    advice: Page,
     history: History,
     memory: Option<MemoryThroughStep>,
     #[serde(rename = "accounts")]
@@ -111,6 +112,8 @@ impl Run {
         let (mut introduction, mut later_sections) = (Page::default(), Page::default());
         text::introduction(&mut introduction, &summary);
         text::later_sections(&mut later_sections, &summary);
+        let mut advice = Page::default();
+        text::advice(&mut advice, &summary);
 
         let (mut summary, phase) = with_main_steps(summary);
         let scope = phase.map(|phase| format!("The steps below are those of the phase `{phase}`."));
@@ -130,6 +133,7 @@ impl Run {
             summary,
             introduction,
             scope,
+            advice,
             history,
             memory: MemoryThroughStep::of(run.first()),
             later_sections,

@@ -14,6 +14,7 @@ mod results;
 mod store;
 mod text;
 
+use std::ops::ControlFlow;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::Duration;
@@ -183,7 +184,8 @@ impl Sweep<'_> {
             folder: Some(folder),
         };
         let read = |runs: &Path| Measurement::read(runs, gpu.is_some());
-        let mut measurement = self.runner.run_trial(trial, set_gpu, read)?;
+        let on_poll = |elapsed| set_gpu(elapsed).map(ControlFlow::Continue);
+        let mut measurement = self.runner.run_trial(trial, on_poll, read)?;
         measurement.add_idle(idle_before, idle()?);
         Ok(measurement)
     }

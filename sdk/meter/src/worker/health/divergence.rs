@@ -106,8 +106,14 @@ impl DivergenceDetector {
             Some(jump) if self.mean > RISE * jump.from => {}
             _ => {
                 let is_sudden = last < RISE * self.mean && loss > RISE * last.max(self.mean);
-                let is_safe = rate.zip(self.safe_rate).is_some_and(|(rate, safe)| rate < safe);
-                self.jump = (is_sudden && is_safe).then_some(Jump { step, to: loss, from: self.mean });
+                let is_safe = rate
+                    .zip(self.safe_rate)
+                    .is_some_and(|(rate, safe)| rate < safe);
+                self.jump = (is_sudden && is_safe).then_some(Jump {
+                    step,
+                    to: loss,
+                    from: self.mean,
+                });
             }
         }
     }

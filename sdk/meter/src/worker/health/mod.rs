@@ -105,6 +105,10 @@ impl HealthChecker {
         }
     }
 
+    pub(super) fn is_frozen(&self, tensor_id: usize) -> bool {
+        self.updates.is_frozen(tensor_id, &self.model)
+    }
+
     fn check_operators(
         &mut self,
         trace: &Trace,

@@ -173,7 +173,7 @@ fn advice(cause: Cause, operator: Option<&Operator>, has_half_adamw: bool) -> &'
         (_, Some(Operator::Div | Operator::Recip)) => {
             "Keep the divisor away from 0, as with `x.div(&(count + 1e-8)?)`."
         }
-        (_, Some(Operator::Sqrt | Operator::Powf)) => {
+        (_, Some(Operator::Sqrt | Operator::Powf { .. })) => {
             "Keep its argument away from 0, as with `(x + 1e-8)?.sqrt()`."
         }
         (Cause::Backward, Some(Operator::Custom(_))) => {

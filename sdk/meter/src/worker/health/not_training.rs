@@ -105,6 +105,15 @@ impl UpdateDetector {
         Some(Finding::new(FindingCode::NoGradient, message))
     }
 
+    /// Whether a variable of the model has kept its value while others trained, and is not meant to train.
+    pub(super) fn is_frozen(&self, tensor_id: usize, model: &Model) -> bool {
+        model.find(Some(tensor_id)).is_some()
+            && !self.changed.is_empty()
+            && !self.changed.contains(&tensor_id)
+            && model.knows_intent()
+            && !model.may_be_held(tensor_id)
+    }
+
     fn listed_too_early(&self, norms: &[VariableNorms], model: &Model) -> Option<Fault> {
         if self.samples < STUCK_SAMPLES || self.has_unmetered_updates {
             return None;

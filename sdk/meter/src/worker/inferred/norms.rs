@@ -100,7 +100,7 @@ fn can_normalise(op: &Operator) -> bool {
     use Operator::*;
     let is_arithmetic = matches!(
         op,
-        Add | Sub | Mul | Div | Sqr | Sqrt | Recip | Affine | Powf
+        Add | Sub | Mul | Div | Sqr | Sqrt | Recip | Affine | Powf { .. }
     );
     is_arithmetic || matches!(op, Sum | Broadcast) || changes_layout(op)
 }

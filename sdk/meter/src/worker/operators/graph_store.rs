@@ -3,6 +3,7 @@
 use candle_meter_record::{Graph, LayerId, Record};
 use rustc_hash::FxHashMap;
 
+use crate::graph::{Node, Role};
 use crate::worker::output::Output;
 use crate::worker::step_graph::{StepGraph, to_record};
 
@@ -14,6 +15,8 @@ const MAX_NODES: usize = 20_000;
 pub(in crate::worker) struct GraphStore {
     ids: FxHashMap<Graph, u32>,
     nodes: usize,
+    /// The tensor id of each variable, by its graph's id and its index there.
+    variables: Vec<((u32, u32), usize)>,
 }
 
 impl GraphStore {
@@ -26,7 +29,7 @@ impl GraphStore {
     ) -> Vec<u32> {
         let mut ids = Vec::new();
         for &(_, view) in &step.snapshots {
-            let (graph, _) = to_record(view, |node| {
+            let (graph, order) = to_record(view, |node| {
                 step.find(node.tensor_id)
                     .map_or(LayerId::UNOWNED, &layer_of)
             });
@@ -34,18 +37,35 @@ impl GraphStore {
                 .ids
                 .get(&graph)
                 .copied()
-                .or_else(|| self.add(graph, output));
+                .or_else(|| self.add(graph, &order, output));
             ids.extend(id.filter(|id| !ids.contains(id)));
         }
         ids
     }
 
-    fn add(&mut self, graph: Graph, output: &mut Output) -> Option<u32> {
+    /// The graph's id and the node's index of each variable whose tensor id `is_chosen`.
+    pub(in crate::worker) fn variables(
+        &self,
+        is_chosen: impl Fn(usize) -> bool,
+    ) -> Vec<(u32, u32)> {
+        let chosen = self
+            .variables
+            .iter()
+            .filter(|&&(_, tensor_id)| is_chosen(tensor_id));
+        chosen.map(|&(place, _)| place).collect()
+    }
+
+    fn add(&mut self, graph: Graph, order: &[&Node], output: &mut Output) -> Option<u32> {
         if self.nodes >= MAX_NODES {
             return None;
         }
         let id = self.ids.len() as u32;
         self.nodes += graph.nodes.len();
+        let variables = (0..)
+            .zip(order)
+            .filter(|(_, node)| node.role == Role::Variable);
+        self.variables
+            .extend(variables.map(|(index, node)| ((id, index), node.tensor_id)));
         output.record(&Record::Graph(Graph {
             id,
             ..graph.clone()

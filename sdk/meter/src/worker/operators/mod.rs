@@ -6,6 +6,7 @@
 
 mod combined;
 mod delays;
+mod faults;
 mod gaps;
 mod graph_store;
 mod limits;

@@ -10,6 +10,7 @@ use candle_meter_record::{
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::combined::CombinedRows;
+use super::faults;
 use crate::capture::{Activity, Trace};
 use crate::worker::slices::{Content, Slice};
 use crate::worker::step_graph::{StepGraph, dims_text};
@@ -50,11 +51,13 @@ impl OperatorSummer {
         let sums = &mut operators.sums;
         sums.steps = 1;
         let combined = CombinedRows::find(trace, graph, slices);
-        for (slice, &segment) in slices.iter().zip(segments) {
+        let faults = faults::by_slice(trace, graph, slices);
+        for ((slice, &segment), faults) in slices.iter().zip(segments).zip(faults) {
             let mut cost = cost(trace.marks[slice.mark].activity, slice, graph);
             if cost == OperatorCost::default() {
                 continue;
             }
+            cost.page_faults = faults;
             let (name, shape): (OperatorName, _) = match slice.content {
                 Content::Node(node) => (graph.nodes[node].op.name(), self.note(graph, node, &cost)),
                 Content::Untracked(_) => (UNTRACKED.into(), Arc::default()),
@@ -147,6 +150,7 @@ fn cost(activity: Activity, slice: &Slice, graph: &StepGraph<'_>) -> OperatorCos
         backward_ns: time_in(Part::Backward),
         flops: work.flops,
         bytes: work.bytes,
+        page_faults: 0,
     }
 }
 

@@ -1,0 +1,4 @@
+fn softmax(x: &Tensor, dim: usize) -> Result<Tensor> {
+    let exp = x.broadcast_sub(&x.detach().max_keepdim(dim)?)?.exp()?;
+    exp.broadcast_mul(&exp.sum_keepdim(dim)?.recip()?)
+}
