@@ -33,7 +33,7 @@ mod summary;
 pub mod text;
 mod trace;
 
-pub use advice::{POOL_THREADS, RAYON_THREADS, allocator_variables};
+pub use advice::allocator_variables;
 pub use dtype::Dtype;
 pub use findings::{Diagnostics, headline, verdict};
 pub use gpu::{CPU, Device, Gpus};

@@ -56,7 +56,7 @@ pub use forecast::{Estimate, Forecast, Score};
 pub use graph::{Backend, Convolution, Graph, Node, NodeWork, Operator, Retained, Work};
 pub use grid::{Grid, Hourly, Intensity, Place};
 pub use health::{Checks, Health, LayerHealth};
-pub use host::Host;
+pub use host::{Host, POOL_THREADS, RAYON_THREADS};
 pub use inference::{
     DECODE_PHASE, FORWARD_PHASE, Inference, MemoryPeaks, PREFILL_PHASE, WAIT_PHASE,
 };

@@ -174,6 +174,10 @@ pub struct Build {
     pub debug: bool,
     /// What candle was compiled with: `avx`, `neon`, `mkl`, `accelerate`, `cuda`, `metal`.
     pub candle_features: Vec<String>,
+    /// On x86-64, whether the compiler could use AVX2, as with `-C target-cpu=native`. candle's own `avx`
+    /// says only that the processor has it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub targets_avx2: Option<bool>,
     /// The allocator behind tensors on the CPU, where the meter can tell: `glibc` or `custom`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub allocator: Option<String>,

@@ -69,14 +69,12 @@ pub struct CpuCosts {
     pub parallel: Option<ParallelCosts>,
 }
 
-/// What using several threads adds to an operation, by the two sizes around the threshold for it.
+/// What candle's threads cost, from the sizes around the thresholds at which it uses them.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct ParallelCosts {
-    /// To a function of each element.
+    /// What they add to a function of each element.
     pub elementwise_ns: f64,
-    /// To a matrix product.
-    pub product_ns: f64,
     /// The rate of a product on one thread.
     pub serial_flops_per_s: f64,
 }

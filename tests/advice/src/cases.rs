@@ -17,11 +17,14 @@ pub struct Case {
     pub is_common: bool,
     /// The value of `RAYON_NUM_THREADS` that it starts with.
     pub threads: Option<usize>,
+    /// Whether it starts with glibc keeping freed memory. Otherwise any change to a small model can move
+    /// its heap across the threshold for trimming, which hides what the change itself does.
+    pub keeps_memory: bool,
     /// The samples in its step.
     pub batch: usize,
     model: Model,
     /// Whether an evaluation follows each step.
-    evaluates: bool,
+    pub evaluates: bool,
 }
 
 impl Case {
@@ -41,6 +44,7 @@ pub fn cases() -> Vec<Case> {
         name,
         is_common: true,
         threads: None,
+        keeps_memory: false,
         batch,
         model,
         evaluates: false,
@@ -48,6 +52,7 @@ pub fn cases() -> Vec<Case> {
     let special = |name, model, batch, threads| Case {
         is_common: false,
         threads: Some(threads),
+        keeps_memory: true,
         ..common(name, model, batch)
     };
     vec![
@@ -114,6 +119,7 @@ pub fn cases() -> Vec<Case> {
         ),
         Case {
             evaluates: true,
+            keeps_memory: false,
             ..special(
                 "evaluation",
                 |layers, batch| stack(layers, batch, 12, 64, |_, x| x.relu()),
@@ -173,11 +179,8 @@ fn copies(layers: &Layers, x: &Tensor) -> Result<Tensor> {
 }
 
 fn batched(layers: &Layers, batch: usize) -> Result<Loss> {
-    let (x, layers) = (noise(&[batch, 16, 64], "x")?, layers.clone());
-    let weight = layers.weight("weight", (noise(&[64, 64], "weight")? / 8.0)?)?;
-    Ok(Box::new(move || {
-        error(&layers.broadcast_matmul(&x, &weight)?)
-    }))
+    let (x, linear) = (noise(&[batch, 64, 16], "x")?, layers.linear("mix", 64, 64)?);
+    Ok(Box::new(move || error(&linear(&x.t()?)?)))
 }
 
 /// A small adapter before a frozen model, whose weights are variables or plain tensors.

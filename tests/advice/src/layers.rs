@@ -138,7 +138,7 @@ impl Layers {
                 x.clone()
             };
             let y = if is_transposed {
-                recipes::MATMUL_ROWS(x, &weight)?
+                x.broadcast_matmul(&weight)?
             } else if is_constant {
                 let shape = [&x.dims()[..x.rank() - 1], &dims[..1]].concat();
                 recipes::TIMES(&x.flatten_to(x.rank() - 2)?, &weight.t()?)?.reshape(shape)?
@@ -268,14 +268,6 @@ impl Layers {
             ops::softmax::<usize>
         };
         softmax(x, x.rank() - 1)
-    }
-
-    pub(crate) fn broadcast_matmul(&self, x: &Tensor, matrix: &Tensor) -> Result<Tensor> {
-        if self.follows("batched-weight") {
-            recipes::MATMUL_ROWS(x, matrix)
-        } else {
-            x.broadcast_matmul(matrix)
-        }
     }
 
     /// `AdamW` on the variables that are not frozen.

@@ -17,6 +17,11 @@ const MIN_STEPS: usize = 5;
 /// A promise above this percentage must be kept to within a third.
 const LARGE_PROMISE: f64 = 10.0;
 
+const KEEP_MEMORY: [(&str, &str); 2] = [
+    ("MALLOC_MMAP_THRESHOLD_", "33554432"),
+    ("MALLOC_TRIM_THRESHOLD_", "1099511627776"),
+];
+
 #[derive(Parser)]
 enum Action {
     /// Train one case, and print the meter's report
@@ -111,10 +116,12 @@ impl Measuring {
         let (mut speedups, mut promises) = (Vec::new(), Vec::new());
         for case in cases().into_iter().filter(chosen) {
             let (_, summary) = self.trial(&case, &[], 2.0)?;
-            let (items, skipped): (Vec<_>, Vec<_>) = summary
+            let (mut items, skipped): (Vec<_>, Vec<_>) = summary
                 .advice
                 .iter()
                 .partition(|advice| self.program(&[advice]).is_some());
+            // With an evaluation the stopwatch times both, and only this item promises a share of both.
+            items.retain(|advice| !case.evaluates || advice.code == "evaluation-graph");
             let mut sides: Vec<_> = items.iter().map(|&advice| vec![advice]).collect();
             sides.extend([items.clone(), Vec::new()]);
             let mut ms = self.medians(&case, &sides)?;
@@ -188,8 +195,12 @@ impl Measuring {
         let threads = case
             .threads
             .map(|threads| ("RAYON_NUM_THREADS".to_owned(), threads.to_string()));
-        let environment: BTreeMap<_, _> = threads
+        let allocator = KEEP_MEMORY
             .into_iter()
+            .filter(|_| case.keeps_memory)
+            .map(|(name, value)| (name.to_owned(), value.to_owned()));
+        let environment: BTreeMap<_, _> = allocator
+            .chain(threads)
             .chain(advice.iter().flat_map(|advice| advice.environment.clone()))
             .collect();
         let output = Command::new(self.program(advice).context("there is no such build")?)

@@ -5,7 +5,6 @@ use candle_meter::Metered;
 use candle_nn::{Optimizer, ParamsAdamW};
 
 include!("../../../sdk/analysis/recipes/adamw.rs");
-include!("../../../sdk/analysis/recipes/batched_weight.rs");
 include!("../../../sdk/analysis/recipes/broadcast_channels.rs");
 include!("../../../sdk/analysis/recipes/broadcast_rows.rs");
 include!("../../../sdk/analysis/recipes/constant_weight.rs");
@@ -19,7 +18,6 @@ type Binary = fn(&Tensor, &Tensor) -> Result<Tensor>;
 
 pub(crate) const REPEAT_LIKE: Binary = repeat_like;
 pub(crate) const ADD_CHANNEL_BIAS: Binary = add_channel_bias;
-pub(crate) const MATMUL_ROWS: Binary = matmul_rows;
 pub(crate) const TIMES: Binary = |x, weight| x.apply_op1(Times(weight.clone()));
 pub(crate) const CONV2D: fn(&Tensor, &Tensor, usize) -> Result<Tensor> = conv2d;
 pub(crate) const GELU: Unary = gelu;

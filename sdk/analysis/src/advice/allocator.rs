@@ -3,10 +3,7 @@
 
 use std::collections::BTreeMap;
 
-use candle_meter_record::{Nanos, ThreadTotals};
-
 use super::evidence::Evidence;
-use super::threads::core_counting_ms;
 use crate::{Advice, cell};
 
 /// The most that glibc accepts as its threshold before version 2.35.
@@ -14,12 +11,6 @@ const MMAP_THRESHOLD: u64 = 32 << 20;
 const TRIM_THRESHOLD: u64 = 1 << 40;
 /// The size of the heaps of other threads than the first. With less padding, glibc unmaps an empty one.
 const THREAD_HEAP: u64 = 64 << 20;
-/// Any more system time than this for each fault went on something else, such as reading files.
-const MAX_FAULT_MS: f64 = 8e-3;
-/// Faults also empty the caches, which costs time outside the kernel.
-const CACHE_FACTOR: f64 = 1.15;
-/// The kernel counts system time in ticks of some milliseconds.
-const MIN_DURATION: Nanos = Nanos(100_000_000);
 /// Without a graph, evaluation still faults for its largest tensors.
 const GRAPH_SHARE_OF_FAULTS: f64 = 0.8;
 
@@ -41,7 +32,7 @@ pub fn allocator_variables(
 }
 
 pub(super) fn advise(evidence: &Evidence<'_>) -> Option<Advice> {
-    let (runtime, totals) = (&evidence.summary.runtime, evidence.runtime.training);
+    let runtime = &evidence.summary.runtime;
     let has_large_tensors = evidence
         .nodes()
         .any(|node| node.bytes() >= MMAP_THRESHOLD as f64);
@@ -55,8 +46,7 @@ pub(super) fn advise(evidence: &Evidence<'_>) -> Option<Advice> {
     if runtime.allocator.as_deref() != Some("glibc") || environment.iter().all(is_set) {
         return None;
     }
-    let steps = totals.steps as f64;
-    let saving_ms = fault_ms(totals, steps * core_counting_ms(evidence))? / steps;
+    let saving_ms = evidence.fault_ms?;
     let settings: Vec<_> = environment
         .iter()
         .map(|(name, value)| format!("{name}={value}"))
@@ -78,7 +68,7 @@ pub(super) fn advise(evidence: &Evidence<'_>) -> Option<Advice> {
 pub(super) fn advise_on_evaluation(evidence: &Evidence<'_>) -> Option<Advice> {
     let (evaluation, training) = (evidence.runtime.evaluation, evidence.runtime.training);
     let whole_ms = (evaluation.duration_ns + training.duration_ns).as_millis();
-    let share = GRAPH_SHARE_OF_FAULTS * fault_ms(evaluation, 0.0)? / whole_ms;
+    let share = GRAPH_SHARE_OF_FAULTS * evidence.faults_cost_ms(evaluation, 0.0)? / whole_ms;
     let message = format!(
         "Evaluation takes {} of the time, and builds a graph of {} that no backward pass uses. Evaluate a copy of \
          the model whose weights are `var.as_detached_tensor()`. Those share their memory with the variables, and \
@@ -87,13 +77,4 @@ pub(super) fn advise_on_evaluation(evidence: &Evidence<'_>) -> Option<Advice> {
         cell::bytes(Some(evidence.runtime.evaluation_graph_bytes)),
     );
     Some(evidence.advice("evaluation-graph", Some(share * evidence.step_ms), message))
-}
-
-/// What page faults have cost in all these steps, if `other_ms` of their system time is known to be something else.
-fn fault_ms(totals: ThreadTotals, other_ms: f64) -> Option<f64> {
-    let usage = totals
-        .usage
-        .filter(|_| totals.duration_ns >= MIN_DURATION)?;
-    let system_ms = usage.system_ns.as_millis() - other_ms;
-    Some(CACHE_FACTOR * system_ms.min(usage.page_faults as f64 * MAX_FAULT_MS))
 }

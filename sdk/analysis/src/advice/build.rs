@@ -1,9 +1,9 @@
 //! Advises on how candle is compiled.
 //!
-//! Its own matrix product picks its instructions at run time, so these change less than one might expect.
+//! Its matrix product and its sums pick their instructions at run time, so these change less than one might expect.
 
 use super::evidence::Evidence;
-use super::threads::{CONVOLUTIONS, parallel_products};
+use super::threads::{CONVOLUTIONS, is_parallel_product};
 use crate::{Advice, cell};
 
 /// What the benchmark measured: the share of convolutions' time that AVX2 saves, and of these operators' that MKL does.
@@ -21,11 +21,11 @@ pub(super) fn advise(evidence: &Evidence<'_>) -> impl Iterator<Item = Advice> {
 fn target_cpu(evidence: &Evidence<'_>) -> Option<Advice> {
     let ms = evidence.operators_ms(&CONVOLUTIONS);
     let message = format!(
-        "Convolutions take {} ms a step, and candle was compiled without the AVX2 that this processor has. Build with \
+        "Convolutions take {} ms a step, and the compiler was not allowed the AVX2 that this processor has. Build with \
          `RUSTFLAGS=\"-C target-cpu=native\"`. The program then runs only on processors like the one that built it.",
         cell::millis(Some(ms)),
     );
-    (evidence.run.host.has_avx2 && !evidence.has_feature("avx"))
+    (evidence.has_feature("avx") && evidence.run.build.targets_avx2 == Some(false))
         .then(|| evidence.advice("target-cpu", Some(AVX_SAVING * ms), message))
 }
 
@@ -33,8 +33,8 @@ fn target_cpu(evidence: &Evidence<'_>) -> Option<Advice> {
 /// only with one thread, where no product needs more.
 fn mkl(evidence: &Evidence<'_>) -> Option<Advice> {
     let host = &evidence.run.host;
-    let is_serial = host.threads == 1 || parallel_products(evidence).0 == 0.0;
-    if !host.has_avx2
+    let is_serial = host.threads == 1 || !evidence.nodes().any(is_parallel_product);
+    if !evidence.has_feature("avx")
         || evidence.has_feature("mkl")
         || !is_serial
         || evidence.operators_ms(&CONVOLUTIONS) > 0.0

@@ -18,7 +18,6 @@ use candle_meter_record::sort;
 
 pub use self::allocator::allocator_variables;
 pub(crate) use self::evidence::Evidence;
-pub use self::threads::{POOL_THREADS, RAYON_THREADS};
 use crate::Advice;
 
 /// A smaller saving is lost in the noise of a benchmark, and is not worth a change.

@@ -7,7 +7,7 @@ use crate::{Advice, cell};
 const PARALLEL_KERNELS: f64 = 6.0;
 /// The recipe's loop and copies take as long for an element as this many calls of `exp`.
 const EXPS_PER_ELEMENT: f64 = 0.8;
-const TENSORS_PER_VARIABLE: f64 = 4.0;
+const TENSORS_PER_VARIABLE: f64 = 2.0;
 
 pub(super) fn advise(evidence: &Evidence<'_>) -> Option<Advice> {
     let optimizer_ms = evidence.summary.training.breakdown_ms.optimizer?;

@@ -42,7 +42,7 @@ pub(super) fn broadcast_rows(node: TimedNode<'_>, evidence: &Evidence<'_>) -> Op
         .slow_dims()
         .filter(|dims| dims.last() == Some(&(dims.len() - 1)))?;
     let cost = Cost {
-        bytes: 3.0 * node.bytes(),
+        bytes: 2.0 * node.bytes(),
         tensors: 8.0 * dims.len() as f64,
         ..Cost::default()
     };
@@ -172,6 +172,7 @@ pub(super) fn round_trip(node: TimedNode<'_>, _: &Evidence<'_>) -> Option<Match>
 pub(super) fn gelu(node: TimedNode<'_>, evidence: &Evidence<'_>) -> Option<Match> {
     let cost = Cost {
         bytes: 55.0 * node.bytes(),
+        retained_bytes: 12.0 * node.bytes(),
         exps: node.elements(),
         tensors: 24.0,
     };
@@ -181,6 +182,7 @@ pub(super) fn gelu(node: TimedNode<'_>, evidence: &Evidence<'_>) -> Option<Match
 pub(super) fn gelu_erf(node: TimedNode<'_>, evidence: &Evidence<'_>) -> Option<Match> {
     let cost = Cost {
         bytes: 10.0 * node.bytes(),
+        retained_bytes: node.bytes(),
         exps: 1.5 * node.elements(),
         tensors: 8.0,
     };
@@ -196,6 +198,7 @@ pub(super) fn small_power(node: TimedNode<'_>, evidence: &Evidence<'_>) -> Optio
     };
     let cost = Cost {
         bytes: passes * node.bytes(),
+        retained_bytes: passes / 4.0 * node.bytes(),
         tensors: passes / 2.0,
         ..Cost::default()
     };
@@ -203,14 +206,12 @@ pub(super) fn small_power(node: TimedNode<'_>, evidence: &Evidence<'_>) -> Optio
 }
 
 /// candle-nn's softmax differentiates the maximum that it subtracts, though that gradient is 0.
-pub(super) fn softmax(node: TimedNode<'_>, evidence: &Evidence<'_>) -> Option<Match> {
-    let spread = node.only_user().filter(|_| node.op == Operator::Max)?;
-    let difference = spread.only_user().filter(|user| user.op == Operator::Sub)?;
-    let exp = difference
-        .only_user()
-        .filter(|user| user.op == Operator::Exp)?;
-    let quotient = exp.users().find(|user| user.op == Operator::Div)?;
-    let old_ms = [node, spread, quotient]
+pub(super) fn softmax<'a>(node: TimedNode<'a>, evidence: &Evidence<'_>) -> Option<Match> {
+    let input =
+        |node: TimedNode<'a>, position, op| node.input(position).filter(|input| input.op == op);
+    let exp = input(node, 0, Operator::Exp).filter(|_| node.op == Operator::Div)?;
+    let spread = input(input(exp, 0, Operator::Sub)?, 1, Operator::Broadcast)?;
+    let old_ms = [node, spread, input(spread, 0, Operator::Max)?]
         .map(|node| node.facts().backward_ms)
         .iter()
         .sum();
@@ -219,6 +220,7 @@ pub(super) fn softmax(node: TimedNode<'_>, evidence: &Evidence<'_>) -> Option<Ma
         node,
         Cost {
             bytes: 13.0 * exp.bytes(),
+            retained_bytes: 2.0 * exp.bytes(),
             tensors: 8.0,
             ..Cost::default()
         },
@@ -257,6 +259,7 @@ pub(super) fn conv2d(node: TimedNode<'_>, evidence: &Evidence<'_>) -> Option<Mat
     let products_ms = 3e3 * node.facts().work.forward.flops / flops_per_s;
     let others_ms = evidence.estimate_ms(Cost {
         bytes,
+        retained_bytes: passes / 8.0 * taps * input.bytes(),
         tensors: 20.0 * taps,
         ..Cost::default()
     });

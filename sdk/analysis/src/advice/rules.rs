@@ -50,9 +50,8 @@ const RULES: [Rule; 13] = [
         code: "batched-weight",
         find: patterns::batched_weight,
         subject: "Repeating a weight for each sample of a product",
-        change: "`broadcast_matmul` does that, and so does a `Linear` whose input is not contiguous. Give the \
-            `Linear` `x.contiguous()`, and use this function in place of `broadcast_matmul`.",
-        recipe: recipe!("batched_weight"),
+        change: "`Linear` and `broadcast_matmul` do that if their input is not contiguous. Give them `x.contiguous()?`.",
+        recipe: None,
         is_portable: true,
     },
     Rule {
@@ -60,7 +59,7 @@ const RULES: [Rule; 13] = [
         find: patterns::transposed_weight,
         subject: "Transposing the gradients of weights",
         change: "`Linear` and the recurrent layers compute `x.matmul(&weight.t()?)`. Create the weight as \
-            `(inputs, outputs)`, and write `x.matmul(&weight)`. Transpose a checkpoint's weight once, as you load it.",
+            `(inputs, outputs)`, and write `x.broadcast_matmul(&weight)`. Transpose a checkpoint's weight once, as you load it.",
         recipe: None,
         is_portable: true,
     },
@@ -154,7 +153,8 @@ impl Rule {
         for node in evidence.nodes() {
             if let Some(found) = (self.find)(node, evidence) {
                 old_ms += found.old_ms;
-                *savings.entry(node.layer).or_default() += found.old_ms - found.new_ms;
+                *savings.entry(node.layer).or_default() +=
+                    evidence.gain_ms(node, found.old_ms) - found.new_ms;
             }
         }
         let (&layer, _) = savings.iter().max_by(|a, b| a.1.total_cmp(b.1))?;

@@ -3,24 +3,17 @@
 //! candle has two pools of that size. rayon's computes products. The other computes functions of each
 //! element, and its threads spin while they wait, so they must not outnumber the cores.
 
-use candle_meter_record::{MIN_PARALLEL_PRODUCT, Operator, ParallelCosts};
+use candle_meter_record::{MIN_PARALLEL_PRODUCT, Operator, POOL_THREADS, RAYON_THREADS};
 
-use super::evidence::Evidence;
+use super::evidence::{Cost, Evidence};
 use super::optimizer::parallel_update_kernels;
 use super::timed_graph::TimedNode;
 use crate::{Advice, cell};
-
-/// The variable that sets the size of both of candle's pools.
-pub const RAYON_THREADS: &str = "RAYON_NUM_THREADS";
-/// The variable that overrides it for the pool that computes functions of each element.
-pub const POOL_THREADS: &str = "CANDLE_NUM_THREADS";
 
 /// What a further thread adds to a kernel's speed, as a share of the first's.
 const EFFICIENCY: f64 = 0.5;
 /// Convolutions gain little from more than this.
 const MAX_SPEEDUP: f64 = 4.0;
-/// A convolution is one product for so many pixels of each sample.
-const TILE_PIXELS: f64 = 512.0;
 /// A product of this many FLOPs takes far longer than waking threads.
 const LARGE_PRODUCT: f64 = 1e8;
 /// One thread must gain this share of the step, as it loses any gain that the estimate misses.
@@ -40,7 +33,7 @@ struct Choice {
 pub(super) fn advise(evidence: &Evidence<'_>) -> Option<Advice> {
     let host = &evidence.run.host;
     let usable = host.usable_threads()?;
-    let counting_ms = core_counting_ms(evidence);
+    let counting_ms = evidence.core_counting_ms();
     let same = Choice {
         threads: host.threads,
         reason: String::new(),
@@ -82,31 +75,6 @@ pub(super) fn advise(evidence: &Evidence<'_>) -> Option<Advice> {
     })
 }
 
-/// The time of a step that goes on `get_num_threads`, which MKL's and Accelerate's products do not call.
-pub(super) fn core_counting_ms(evidence: &Evidence<'_>) -> f64 {
-    let host = &evidence.run.host;
-    if host.variables.contains_key(RAYON_THREADS)
-        || evidence.has_feature("mkl")
-        || evidence.has_feature("accelerate")
-    {
-        return 0.0;
-    }
-    let products = |node: TimedNode<'_>| match (&node.op, &node.dims[..], node.input(0)) {
-        (Operator::Matmul, ..) => 3.0,
-        (Operator::Conv2d(_), &[samples, _, height, width], Some(input)) => {
-            let tiles = samples as f64 * (height as f64 * width as f64 / TILE_PIXELS).ceil();
-            (tiles + input.dims.get(1).map_or(0.0, |&channels| channels as f64))
-                / host.threads.max(1) as f64
-        }
-        _ => 0.0,
-    };
-    let count: f64 = evidence
-        .nodes()
-        .map(|node| node.facts().calls * products(node))
-        .sum();
-    count * evidence.runtime.costs.count_cores_ns / 1e6
-}
-
 fn too_many(evidence: &Evidence<'_>, usable: usize) -> Option<Choice> {
     let host = &evidence.run.host;
     let threads = host
@@ -121,11 +89,8 @@ fn too_many(evidence: &Evidence<'_>, usable: usize) -> Option<Choice> {
         .map(|node| node.facts().calls * parallel_kernels(node))
         .sum();
     let kernels = in_passes + parallel_update_kernels(evidence);
-    let wait_ms = |costs: ParallelCosts| {
-        (kernels * costs.elementwise_ns + parallel_products(evidence).0 * costs.product_ns.max(0.0))
-            / 1e6
-    };
-    let saving_ms = evidence.runtime.costs.parallel.map(wait_ms);
+    let saving_ms =
+        (evidence.runtime.costs.parallel).map(|costs| kernels * costs.elementwise_ns / 1e6);
     Some(Choice {
         threads: usable,
         reason: format!(
@@ -137,15 +102,21 @@ fn too_many(evidence: &Evidence<'_>, usable: usize) -> Option<Choice> {
 
 fn one_is_faster(evidence: &Evidence<'_>) -> Option<Choice> {
     let (costs, threads) = (evidence.runtime.costs.parallel?, evidence.run.host.threads);
-    let (products, flops) = parallel_products(evidence);
-    let waking_ms = products * costs.product_ns / 1e6;
-    let parallel_flops_per_s = evidence
-        .summary
-        .device_limits?
-        .flops_per_s?
-        .max(costs.serial_flops_per_s);
-    let products_lose_ms =
-        1e3 * flops * (1.0 / costs.serial_flops_per_s - 1.0 / parallel_flops_per_s);
+    let (mut products_ms, mut serial_ms) = (0.0, 0.0);
+    for node in evidence.nodes().filter(|&node| is_parallel_product(node)) {
+        let (facts, work) = (node.facts(), node.facts().work);
+        let cost = Cost {
+            bytes: work.forward.bytes + work.backward.bytes,
+            ..Cost::default()
+        };
+        let counting_ms = 3.0 * evidence.runtime.costs.count_cores_ns / 1e6;
+        let arithmetic_ms =
+            1e3 * (work.forward.flops + work.backward.flops) / costs.serial_flops_per_s;
+        products_ms += node.total_ms();
+        // Faults and the counting of cores are no cost of the threads.
+        serial_ms += facts.calls * (arithmetic_ms + evidence.estimate_ms(cost) + counting_ms)
+            + facts.system_share * node.total_ms();
+    }
     let divided = evidence
         .nodes()
         .filter(|&node| parallel_kernels(node) > 0.0 && !node.op.is_product());
@@ -159,12 +130,12 @@ fn one_is_faster(evidence: &Evidence<'_>) -> Option<Choice> {
             .optimizer
             .unwrap_or(0.0);
     }
-    let saving_ms = waking_ms - products_lose_ms - divided_ms * (speedup(threads as f64) - 1.0);
+    let saving_ms = products_ms - serial_ms - divided_ms * (speedup(threads as f64) - 1.0);
     (saving_ms > MARGIN * evidence.step_ms).then(|| Choice {
         threads: 1,
         reason: format!(
-            "The products are too small for {threads} threads: waking those takes {} ms a step. ",
-            cell::millis(Some(waking_ms)),
+            "Products that are too small to gain from {threads} threads take {} ms a step. ",
+            cell::millis(Some(products_ms)),
         ),
         saving_ms: Some(saving_ms),
     })
@@ -222,14 +193,7 @@ fn batch(node: TimedNode<'_>) -> f64 {
         .product()
 }
 
-/// The products of a step that use threads, in both passes, and their FLOPs.
-pub(super) fn parallel_products(evidence: &Evidence<'_>) -> (f64, f64) {
-    let products = evidence.nodes().filter(|node| node.op == Operator::Matmul);
-    products.fold((0.0, 0.0), |(count, sum), node| {
-        let (calls, flops) = (3.0 * node.facts().calls, node.facts().work.forward.flops);
-        match flops / batch(node) >= 2.0 * MIN_PARALLEL_PRODUCT as f64 {
-            true => (count + calls * batch(node), sum + calls * flops),
-            false => (count, sum),
-        }
-    })
+pub(super) fn is_parallel_product(node: TimedNode<'_>) -> bool {
+    node.op == Operator::Matmul
+        && node.facts().work.forward.flops / batch(node) >= 2.0 * MIN_PARALLEL_PRODUCT as f64
 }

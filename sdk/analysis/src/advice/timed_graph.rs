@@ -27,6 +27,8 @@ pub(super) struct NodeFacts {
     pub(super) calls: f64,
     pub(super) forward_ms: f64,
     pub(super) backward_ms: f64,
+    /// The share of its time that is the kernel's.
+    pub(super) system_share: f64,
     pub(super) work: NodeWork,
     /// Whether it depends on a variable that trains.
     pub(super) is_trained: bool,
@@ -74,11 +76,20 @@ impl<'a> TimedGraph<'a> {
                 let row = rows.get(&(&*path, &*name))?;
                 let (own, sum) = (node.weights(), sums.get(&(node.layer, name.clone()))?);
                 let whole = [row.calls, row.forward_ms, row.backward_ms];
-                Some([0, 1, 2].map(|at| whole[at] * own[at] / sum[at].max(1.0)))
+                let system_share = row
+                    .system_ms
+                    .map_or(0.0, |ms| (ms / row.total_ms()).min(1.0));
+                Some((
+                    [0, 1, 2].map(|at| whole[at] * own[at] / sum[at].max(1.0)),
+                    system_share,
+                ))
             };
             let figures: Vec<_> = graph.nodes().map(figures).collect();
             for (facts, figures) in graph.facts.iter_mut().zip(figures) {
-                [facts.calls, facts.forward_ms, facts.backward_ms] = figures.unwrap_or_default();
+                (
+                    [facts.calls, facts.forward_ms, facts.backward_ms],
+                    facts.system_share,
+                ) = figures.unwrap_or_default();
             }
         }
         all

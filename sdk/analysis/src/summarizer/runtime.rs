@@ -13,6 +13,7 @@ impl RuntimeSummary {
             allowed_cpus: host.cpu_limit(),
             busy_cpus: runtime.busy_cpus,
             candle_features: run.build.candle_features.clone(),
+            targets_avx2: run.build.targets_avx2,
             allocator: run.build.allocator.clone(),
             variables: host.variables.clone(),
             page_faults: usage.map(|usage| usage.page_faults as f64 / totals.steps as f64),

@@ -52,6 +52,8 @@ pub struct RuntimeSummary {
     pub busy_cpus: Option<f64>,
     /// What candle was compiled with: `avx`, `neon`, `mkl`, `accelerate`, `cuda`, `metal`.
     pub candle_features: Vec<String>,
+    /// On x86-64, whether the compiler could use AVX2 everywhere, as with `-C target-cpu=native`.
+    pub targets_avx2: Option<bool>,
     /// `glibc` or `custom`. Known only on Linux with glibc.
     pub allocator: Option<String>,
     /// The environment variables that set threads and the allocator.

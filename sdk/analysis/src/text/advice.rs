@@ -54,6 +54,7 @@ pub fn settings(runtime: &RuntimeSummary) -> Option<String> {
         [] => "candle with no features".to_owned(),
         features => format!("candle with {}", features.join(" and ")),
     });
+    parts.extend((runtime.targets_avx2 == Some(true)).then(|| "compiled for AVX2".to_owned()));
     parts.extend(
         runtime
             .allocator

@@ -115,6 +115,7 @@ fn build() -> Build {
         meter: env!("CARGO_PKG_VERSION").to_owned(),
         debug: cfg!(debug_assertions),
         candle_features: present.map(|(name, _)| name.to_owned()).collect(),
+        targets_avx2: cfg!(target_arch = "x86_64").then_some(cfg!(target_feature = "avx2")),
         allocator: None,
     }
 }

@@ -8,10 +8,14 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 use sysinfo::{CpuRefreshKind, MemoryRefreshKind, RefreshKind, System};
 
+/// The variable that sets the size of both of candle's thread pools.
+pub const RAYON_THREADS: &str = "RAYON_NUM_THREADS";
+/// The variable that overrides it for the pool that computes functions of each element.
+pub const POOL_THREADS: &str = "CANDLE_NUM_THREADS";
 /// The environment variables that set candle's threads and glibc's allocator.
 const SPEED_VARIABLES: [&str; 6] = [
-    "RAYON_NUM_THREADS",
-    "CANDLE_NUM_THREADS",
+    RAYON_THREADS,
+    POOL_THREADS,
     "MALLOC_TRIM_THRESHOLD_",
     "MALLOC_MMAP_THRESHOLD_",
     "MALLOC_MMAP_MAX_",
@@ -40,9 +44,6 @@ pub struct Host {
     /// The processor's physical cores.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub cores: Option<usize>,
-    /// Whether it has AVX2, which candle uses only if it is compiled for that.
-    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
-    pub has_avx2: bool,
     /// The environment variables that set threads and the allocator.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub variables: BTreeMap<String, u64>,
@@ -69,10 +70,6 @@ impl Host {
             allowed_cpus: Self::allowed_cpus_here(),
             memory_bytes: Some(system.total_memory()).filter(|&bytes| bytes > 0),
             cores: System::physical_core_count(),
-            #[cfg(target_arch = "x86_64")]
-            has_avx2: is_x86_feature_detected!("avx2"),
-            #[cfg(not(target_arch = "x86_64"))]
-            has_avx2: false,
             variables: SPEED_VARIABLES.into_iter().filter_map(variable).collect(),
         }
     }

@@ -2,8 +2,8 @@
 
 use std::collections::BTreeSet;
 
-use candle_meter_analysis::{POOL_THREADS, RAYON_THREADS, allocator_variables};
-use candle_meter_record::Run;
+use candle_meter_analysis::allocator_variables;
+use candle_meter_record::{POOL_THREADS, RAYON_THREADS, Run};
 
 use super::Environment;
 

@@ -25,15 +25,11 @@ pub(super) fn parallel(serial: CpuCosts) -> Option<ParallelCosts> {
     const SIDE: usize = 96;
     let ones = |shape: &[usize]| Tensor::ones(shape, DType::F32, &Device::Cpu).ok();
     let sum_ns = |elements| ones(&[elements]).map(|x| median_ns(|| x.add(&x)));
-    let product_ns = |depth| {
-        let (x, y) = (ones(&[SIDE, depth])?, ones(&[depth, SIDE])?);
-        Some(median_ns(|| x.matmul(&y)) - serial.count_cores_ns)
-    };
-    let depth = MIN_PARALLEL_PRODUCT / SIDE.pow(2);
-    let serial_ns = product_ns(depth - 1)?;
+    let depth = MIN_PARALLEL_PRODUCT / SIDE.pow(2) - 1;
+    let (x, y) = (ones(&[SIDE, depth])?, ones(&[depth, SIDE])?);
+    let serial_ns = median_ns(|| x.matmul(&y)) - serial.count_cores_ns;
     (serial_ns > 0.0).then_some(ParallelCosts {
         elementwise_ns: sum_ns(MIN_PARALLEL_ELEMENTS)? - sum_ns(MIN_PARALLEL_ELEMENTS - 1)?,
-        product_ns: product_ns(depth + 1)? - serial_ns,
         serial_flops_per_s: 2e9 * MIN_PARALLEL_PRODUCT as f64 / serial_ns,
     })
 }
