@@ -60,6 +60,8 @@ pub fn cases() -> Vec<Case> {
         common("convnet", models::convnet, 16),
         common("lstm", models::lstm, 16),
         common("bert", models::bert, 8),
+        common("gpt", models::gpt, 4),
+        common("lora", models::lora, 4),
         special("many-threads", models::bert, 4, 16),
         special("one-thread", models::convnet, 16, 1),
         special(

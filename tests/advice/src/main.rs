@@ -123,19 +123,15 @@ impl Measuring {
             // With an evaluation the stopwatch times both, and only this item promises a share of both.
             items.retain(|advice| !case.evaluates || advice.code == "evaluation-graph");
             let mut sides: Vec<_> = items.iter().map(|&advice| vec![advice]).collect();
-            sides.extend([items.clone(), Vec::new()]);
-            let mut ms = self.medians(&case, &sides)?;
-            let (before, after) = (ms.remove(items.len() + 1), ms.remove(items.len()));
-            println!(
-                "{}: {before:.2} ms, and {after:.2} ms with all advice: {:.2} times as fast",
-                case.name,
-                before / after
-            );
-            speedups.extend(case.is_common.then_some(before / after));
-            for (advice, ms) in items.iter().zip(ms) {
+            sides.push(items.clone());
+            let (before_ms, mut ratios) = self.ratios(&case, &sides)?;
+            let speedup = 1.0 / ratios.remove(items.len());
+            println!("{}: {before_ms:.2} ms, and {speedup:.2} times as fast with all advice", case.name);
+            speedups.extend(case.is_common.then_some(speedup));
+            for (advice, ratio) in items.iter().zip(ratios) {
                 let (promised, saved) = (
                     advice.saving_percent.unwrap_or(f64::NAN),
-                    100.0 * (1.0 - ms / before),
+                    100.0 * (1.0 - ratio),
                 );
                 let is_kept = (promised > LARGE_PROMISE)
                     .then_some((saved - promised).abs() <= promised / 3.0);
@@ -169,15 +165,19 @@ impl Measuring {
         Ok(())
     }
 
-    /// The sides take turns, so that a drift of the machine's speed favours none.
-    fn medians(&self, case: &Case, sides: &[Vec<&Advice>]) -> Result<Vec<f64>> {
-        let mut times = vec![Vec::new(); sides.len()];
+    /// The plain step's time, and each side's as a share of it. A plain trial runs before and after each
+    /// other one, as the machine's speed drifts.
+    fn ratios(&self, case: &Case, sides: &[Vec<&Advice>]) -> Result<(f64, Vec<f64>)> {
+        let time = |advice: &[&Advice]| self.trial(case, advice, 0.3).map(|(ms, _)| ms);
+        let (mut plain, mut ratios) = (vec![time(&[])?], vec![Vec::new(); sides.len()]);
         for _ in 0..self.rounds {
-            for (own, side) in times.iter_mut().zip(sides) {
-                own.push(self.trial(case, side, 0.4)?.0);
+            for (own, side) in ratios.iter_mut().zip(sides) {
+                let (before, changed, after) = (plain[plain.len() - 1], time(side)?, time(&[])?);
+                own.push(changed / (before * after).sqrt());
+                plain.push(after);
             }
         }
-        Ok(times.into_iter().map(median).collect())
+        Ok((median(plain), ratios.into_iter().map(median).collect()))
     }
 
     /// The build that follows this advice, if there is one.

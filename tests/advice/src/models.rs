@@ -1,9 +1,9 @@
 //! Six common kinds of model.
 
-use candle_core::{Device, Result, Tensor};
+use candle_core::{DType, Device, Result, Tensor};
 use candle_nn::loss::cross_entropy;
 
-use crate::layers::noise;
+use crate::layers::{Layer, noise};
 use crate::{Layers, Loss};
 
 const CLASSES: usize = 10;
@@ -109,5 +109,78 @@ pub(crate) fn bert(layers: &Layers, batch: usize) -> Result<Loss> {
     Ok(Box::new(move || {
         let x = blocks.iter().try_fold(words(&ids)?, |x, block| block(x))?;
         cross_entropy(&head(&x.mean(1)?)?, &y)
+    }))
+}
+
+pub(crate) fn gpt(layers: &Layers, batch: usize) -> Result<Loss> {
+    decoder(layers, batch, 96, |_, projection| Ok(projection))
+}
+
+/// Adapters of rank 8 on the attention of a frozen decoder, which was loaded into the same map.
+pub(crate) fn lora(layers: &Layers, batch: usize) -> Result<Loss> {
+    const WIDTH: usize = 128;
+    decoder(&layers.frozen(), batch, WIDTH, |name, projection| {
+        let down = layers.linear_with(&format!("{name}.lora_a"), [8, WIDTH], false)?;
+        let up = layers.linear_with(&format!("{name}.lora_b"), [3 * WIDTH, 8], false)?;
+        Ok(Box::new(move |x| projection(x)? + (up(&down(x)?)? * 0.1)?))
+    })
+}
+
+/// Like GPT-2. `adapt` may wrap each block's projection to queries, keys and values.
+fn decoder(
+    layers: &Layers,
+    batch: usize,
+    width: usize,
+    adapt: impl Fn(&str, Layer) -> Result<Layer>,
+) -> Result<Loss> {
+    const LENGTH: usize = 64;
+    let (ids, positions) = (
+        labels(batch * LENGTH, WORDS)?.reshape((batch, ()))?,
+        labels(LENGTH, LENGTH)?,
+    );
+    let (words, places) = (
+        layers.embedding("wte", WORDS, width)?,
+        layers.embedding("wpe", LENGTH, width)?,
+    );
+    let block = |index| {
+        let name = |part| format!("h.{index}.{part}");
+        let (first, second) = (
+            layers.layer_norm(&name("ln_1"), width)?,
+            layers.layer_norm(&name("ln_2"), width)?,
+        );
+        let all = adapt(
+            &name("attn.c_attn"),
+            layers.linear(&name("attn.c_attn"), width, 3 * width)?,
+        )?;
+        let output = layers.linear(&name("attn.c_proj"), width, width)?;
+        let (up, down) = (
+            layers.linear(&name("mlp.c_fc"), width, 4 * width)?,
+            layers.linear(&name("mlp.c_proj"), 4 * width, width)?,
+        );
+        let (layers, mask) = (
+            layers.clone(),
+            Tensor::tril2(LENGTH, DType::F32, &Device::Cpu)?.log()?,
+        );
+        Ok(move |x: Tensor| {
+            let all = all(&first(&x)?)?;
+            let [query, key, value] = [0, 1, 2].map(|part| all.narrow(2, part * width, width));
+            let x = (output(&attention(&layers, [query?, key?, value?], Some(&mask))?)? + x)?;
+            down(&layers.gelu(&up(&second(&x)?)?)?)? + x
+        })
+    };
+    let blocks = (0..2).map(block).collect::<Result<Vec<_>>>()?;
+    let (norm, head) = (
+        layers.layer_norm("ln_f", width)?,
+        layers.linear_with("lm_head", [WORDS, width], false)?,
+    );
+    Ok(Box::new(move || {
+        let x = blocks.iter().try_fold(
+            words(&ids)?.broadcast_add(&places(&positions)?)?,
+            |x, block| block(x),
+        )?;
+        cross_entropy(
+            &head(&norm(&x)?)?.flatten_to(1)?,
+            &ids.flatten_all()?.roll(-1, 0)?,
+        )
     }))
 }
