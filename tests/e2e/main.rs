@@ -1,6 +1,7 @@
 //! The SDK as a program uses it. Tests of times run on a manual clock, which only their naps move.
 
 mod accumulation;
+mod advice;
 mod attribute;
 mod attribution;
 mod bert;

@@ -88,3 +88,41 @@ fn steps_of_evaluation_without_detail_count_as_forward_time() -> Result<()> {
         Ok(())
     })
 }
+
+#[test]
+fn unmarked_work_is_forward_time_even_if_the_optimizer_works_before_its_pass() -> Result<()> {
+    struct Preparing;
+    impl Optimizer for Preparing {
+        type Config = ();
+        fn new(_: Vec<candle_core::Var>, (): ()) -> candle_core::Result<Self> {
+            Ok(Self)
+        }
+        fn step(&mut self, _: &candle_core::backprop::GradStore) -> candle_core::Result<()> {
+            Ok(())
+        }
+        fn backward_step(&mut self, loss: &candle_core::Tensor) -> candle_core::Result<()> {
+            nap(1);
+            self.step(&loss.backward()?)
+        }
+        fn learning_rate(&self) -> f64 {
+            0.0
+        }
+        fn set_learning_rate(&mut self, _: f64) {}
+    }
+    try_on_manual_clock(|| {
+        let (bench, weight) = (Bench::new(), variable());
+        let mut optimizer = candle_meter::Metered::<Preparing>::new(vec![weight.clone()], ())?;
+        let meter = bench.builder().detail(Detail::Every(3)).start()?;
+        for _ in 0..9 {
+            let _step = meter.step();
+            nap(5);
+            optimizer.backward_step(&on_backward(&weight, || nap(2))?)?;
+        }
+        let parts = meter.finish()?.training.breakdown_ms;
+        assert_eq!(
+            [parts.forward, parts.backward, parts.optimizer],
+            [5.0, 2.0, 1.0].map(Some)
+        );
+        Ok(())
+    })
+}

@@ -71,7 +71,7 @@ impl Bench {
         })
     }
 
-    fn stored<T: Clone>(&self, pick: impl Fn(&Record) -> Option<&T>) -> Vec<T> {
+    pub(crate) fn stored<T: Clone>(&self, pick: impl Fn(&Record) -> Option<&T>) -> Vec<T> {
         let mut picked = Vec::new();
         let mut keep = |record: &Record| picked.extend(pick(record).cloned());
         let file = &find_run_files(self.dir.path()).unwrap()[0];

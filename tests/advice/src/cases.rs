@@ -22,7 +22,8 @@ pub struct Case {
     pub keeps_memory: bool,
     /// The samples in its step.
     pub batch: usize,
-    model: Model,
+    /// Builds it for a batch size.
+    pub model: Model,
     /// Whether an evaluation follows each step.
     pub evaluates: bool,
 }
@@ -181,8 +182,8 @@ fn copies(layers: &Layers, x: &Tensor) -> Result<Tensor> {
 }
 
 fn batched(layers: &Layers, batch: usize) -> Result<Loss> {
-    let (x, linear) = (noise(&[batch, 64, 16], "x")?, layers.linear("mix", 64, 64)?);
-    Ok(Box::new(move || error(&linear(&x.t()?)?)))
+    let (x, linear) = (noise(&[16, batch, 64], "x")?, layers.linear("mix", 64, 64)?);
+    Ok(Box::new(move || error(&linear(&x.transpose(0, 1)?)?)))
 }
 
 /// A small adapter before a frozen model, whose weights are variables or plain tensors.

@@ -126,7 +126,10 @@ impl Measuring {
             sides.push(items.clone());
             let (before_ms, mut ratios) = self.ratios(&case, &sides)?;
             let speedup = 1.0 / ratios.remove(items.len());
-            println!("{}: {before_ms:.2} ms, and {speedup:.2} times as fast with all advice", case.name);
+            println!(
+                "{}: {before_ms:.2} ms, and {speedup:.2} times as fast with all advice",
+                case.name
+            );
             speedups.extend(case.is_common.then_some(speedup));
             for (advice, ratio) in items.iter().zip(ratios) {
                 let (promised, saved) = (

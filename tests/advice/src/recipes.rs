@@ -1,6 +1,6 @@
 //! The code that the advice prints, exactly as it is printed, and the calls that it asks for.
 
-use candle_core::{CpuStorage, CustomOp1, DType, Layout, Result, Shape, Tensor, Var};
+use candle_core::{CpuStorage, CustomOp1, Layout, Result, Shape, Tensor, Var};
 use candle_meter::Metered;
 use candle_nn::{Optimizer, ParamsAdamW};
 

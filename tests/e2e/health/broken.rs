@@ -57,6 +57,18 @@ fn wrong_gradients() -> Vec<Broken> {
             "conv",
         ),
         wrong(
+            program("mixing tokens", |vb, is_fixed| {
+                let mix = candle_nn::linear(5, 5, vb.pp("mix"))?;
+                Ok(Box::new(move |step| {
+                    let x = sequences(step).t()?;
+                    error(&if is_fixed { x.contiguous()? } else { x }.apply(&mix)?)
+                }))
+            }),
+            "mix",
+            &["forward pass of `matmul`", "contiguous"],
+            "mix",
+        ),
+        wrong(
             program("max pooling", |vb, is_fixed| {
                 after_conv(vb, 4, move |x| match is_fixed {
                     true => x.reshape((2, 2, 2, 2, 2, 2))?.max(5)?.max(3),

@@ -2,7 +2,7 @@
 //! those that differ.
 
 use candle_core::{DType, Device, Result, Tensor, Var};
-use candle_nn::ops;
+use candle_nn::{Linear, ops};
 
 use super::parts::random;
 use crate::support::Bench;
@@ -42,6 +42,14 @@ const CASES: &[Case] = &[
     ("sum", |x| x.sum((0, 2))), ("sum_keepdim", |x| x.sum_keepdim(3)), ("min", |x| x.min(2)), ("max", |x| x.max_keepdim(3)),
     ("argmax", |x| x.gather(&x.argmax_keepdim(3)?, 3)), ("argmin", |x| x.gather(&x.argmin_keepdim(2)?, 2)),
     ("matmul", |x| x.matmul(&x.sin()?.t()?)), ("broadcast_matmul", |x| x.broadcast_matmul(&other(x, &[6, 3])?)),
+    ("linear of a transposed input", |x| x.t()?.apply(&Linear::new(other(x, &[3, 4])?, None))),
+    ("linear of a transposed input in three dimensions", |x| x.flatten_to(1)?.t()?.apply(&Linear::new(constant(&[3, 4])?, None))),
+    ("linear of a transposed sample", |x| x.reshape((1, 4, 24))?.t()?.apply(&Linear::new(other(x, &[3, 4])?, None))),
+    ("linear of a transposed copy", |x| x.t()?.contiguous()?.apply(&Linear::new(other(x, &[3, 4])?, None))),
+    ("linear of swapped samples", |x| x.flatten_to(1)?.transpose(0, 1)?.apply(&Linear::new(other(x, &[3, 6])?, None))),
+    ("linear of some columns", |x| x.narrow(3, 1, 4)?.apply(&Linear::new(other(x, &[3, 4])?, None))),
+    ("broadcast_matmul of a transposed input", |x| x.t()?.broadcast_matmul(&other(x, &[4, 3])?)),
+    ("one matrix times a batch", |x| other(x, &[3, 4])?.broadcast_left((2, 2))?.matmul(x)),
     ("conv1d", |x| x.flatten_from(2)?.conv1d(&other(x, &[3, 2, 3])?, 1, 1, 1, 1)),
     ("conv1d with a stride", |x| x.flatten_from(2)?.conv1d(&other(x, &[3, 2, 3])?, 0, 2, 1, 1)),
     ("conv1d with a dilation", |x| x.flatten_from(2)?.conv1d(&other(x, &[3, 2, 3])?, 2, 3, 2, 1)),

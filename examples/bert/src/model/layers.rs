@@ -86,21 +86,18 @@ impl Module for LayerNorm {
     }
 }
 
-/// Repeats `values` along the leading dimensions of `x`. On a CPU, the backward pass of a broadcast
-/// takes ten times as long as that of this lookup.
-fn repeat_like(values: &Tensor, x: &Tensor) -> Result<Tensor> {
+/// A view of `vector` in the shape of `x`. Its backward pass sums over the last dimensions, which on a
+/// CPU is several times as fast as the sum over leading ones that `broadcast_as` alone would need.
+fn repeat_like(vector: &Tensor, x: &Tensor) -> Result<Tensor> {
     if !x.device().is_cpu() {
-        return values.broadcast_as(x.shape());
+        return vector.broadcast_as(x.shape());
     }
-    let leading = &x.dims()[..x.rank() - values.rank()];
-    leading
-        .iter()
-        .rev()
-        .try_fold(values.clone(), |values, &size| {
-            values
-                .unsqueeze(0)?
-                .index_select(&Tensor::zeros(size, DType::U32, x.device())?, 0)
-        })
+    let (rows, width) = (&x.dims()[..x.rank() - 1], vector.dim(0)?);
+    let column = vector.reshape([vec![width], vec![1; rows.len()]].concat())?;
+    let order: Vec<_> = (1..x.rank()).chain([0]).collect();
+    column
+        .broadcast_as([&[width], rows].concat())?
+        .permute(order)
 }
 
 /// Over the last dimension. Not `softmax_last_dim`, which has no backward pass, and not

@@ -38,16 +38,17 @@ fn replaced(
 }
 
 pub(super) fn broadcast_rows(node: TimedNode<'_>, evidence: &Evidence<'_>) -> Option<Match> {
-    let dims = node
-        .slow_dims()
-        .filter(|dims| dims.last() == Some(&(dims.len() - 1)))?;
+    let is_vector = node.input(0)?.dims.len() == 1 && node.facts().is_trained;
+    node.slow_dims()
+        .filter(|dims| is_vector && dims.len() + 1 == node.dims.len())?;
+    // The recipe transposes the gradient, which takes about a third of an `exp` for each element.
     let cost = Cost {
-        bytes: 2.0 * node.bytes(),
-        tensors: 8.0 * dims.len() as f64,
+        bytes: 3.0 * node.bytes(),
+        exps: node.elements() / 3.0,
+        tensors: 8.0,
         ..Cost::default()
     };
-    let is_bias = node.facts().is_trained && product_of_weight(node).is_none();
-    replaced(node.facts().backward_ms, node, cost, evidence).filter(|_| is_bias)
+    replaced(node.facts().backward_ms, node, cost, evidence)
 }
 
 pub(super) fn broadcast_channels(node: TimedNode<'_>, evidence: &Evidence<'_>) -> Option<Match> {

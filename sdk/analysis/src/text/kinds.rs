@@ -17,6 +17,7 @@ pub(super) fn write(page: &mut Page, steps: &Steps) {
     let rows = kinds
         .iter()
         .take(MAX_LINES)
+        .filter(|kind| kind.self_ms > 0.0)
         .map(|kind| (kind.name, kind.self_ms));
     for (name, ms) in rows.chain([("whole step", whole_ms)]) {
         table.row([

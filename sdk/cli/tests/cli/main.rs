@@ -20,6 +20,7 @@ mod released;
 mod report;
 mod secrets;
 mod sweep;
+mod tune;
 mod vertex;
 
 use std::fs;

@@ -58,9 +58,20 @@ const UNFOLD: WrongGradient = WrongGradient {
     replacement: "For windows of k that do not overlap, `reshape` that dimension to (n / k, k), and `permute` the \
         second of those to the end",
 };
+const MATMUL: WrongGradient = WrongGradient {
+    operator: "matmul",
+    fault: "multiplies the wrong rows if a batch of transposed matrices meets one matrix for all, as in \
+        `linear.forward(&x.t()?)`. So the result is wrong, and the gradient is not that of the result",
+    replacement: "Pass `x.t()?.contiguous()?`",
+};
 
 impl WrongGradient {
-    /// Whether it is the one fault that depends on the device, as a build with cuDNN does not have it.
+    /// Whether it is a fault of candle's own product for CPUs, which MKL and Accelerate replace.
+    pub(crate) fn is_in_matmul(self) -> bool {
+        self == MATMUL
+    }
+
+    /// Whether it is the fault that a build with cuDNN does not have.
     pub(crate) fn is_in_conv1d(self) -> bool {
         self == CONV1D
     }
@@ -81,9 +92,14 @@ impl Display for WrongGradient {
             fault,
             replacement,
         } = self;
+        let pass = if self.is_in_matmul() {
+            "forward"
+        } else {
+            "backward"
+        };
         write!(
             f,
-            "candle's backward pass of `{operator}` {fault}. {replacement}."
+            "candle's {pass} pass of `{operator}` {fault}. {replacement}."
         )
     }
 }
@@ -105,6 +121,7 @@ pub(crate) fn wrong_gradients<'a>(graph: SnapshotView<'a>) -> Vec<(&'a Node, Wro
         };
         let fault = match &node.op {
             Operator::Conv1d(_) => has_strided_kernel(graph, node).then_some(CONV1D),
+            Operator::Matmul => stacks_strided_rows(graph, node).then_some(MATMUL),
             _ if input.role == Role::Input => None,
             Operator::MaxPool2d { kernel } if *kernel != [1, 1] => Some(MAX_POOL),
             Operator::AvgPool2d { kernel } if !divides(kernel) => Some(AVG_POOL),
@@ -144,5 +161,24 @@ fn has_strided_kernel(graph: SnapshotView<'_>, node: &Node) -> bool {
     let kernel = graph.inputs(node).nth(1);
     kernel.is_some_and(|kernel| {
         !graph.strides(kernel).is_empty() || (kernel.role != Role::Input && is_transposed)
+    })
+}
+
+/// If the right side is one matrix for all samples, and the samples of the left follow one another, `matmul`
+/// takes those for one tall matrix. It does not check that their rows follow one another too.
+fn stacks_strided_rows(graph: SnapshotView<'_>, node: &Node) -> bool {
+    let mut inputs = graph.inputs(node);
+    let Some((left, right)) = inputs.next().zip(inputs.next()) else {
+        return false;
+    };
+    let ([batch @ .., rows, columns], [.., row_stride, _]) =
+        (graph.dims(left), graph.strides(left))
+    else {
+        return false;
+    };
+    batch.iter().rposition(|&size| size > 1).is_some_and(|dim| {
+        graph.strides(right).get(dim) == Some(&0)
+            && graph.strides(left)[dim] == rows * columns
+            && row_stride != columns
     })
 }

@@ -9,6 +9,8 @@ mod not_training;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use candle_core::utils;
+use candle_meter_analysis::CPU;
 use candle_meter_record::{Finding, FindingCode, Health, LayerHealth, LayerId, Operator, Record};
 use rustc_hash::FxHashMap;
 
@@ -119,9 +121,12 @@ impl HealthChecker {
         let conv1d_error = trace.conv1d_error.as_ref().and_then(Readback::values);
         let is_conv1d_sound =
             conv1d_error.is_some_and(|errors| errors.iter().all(|&error| error == 0.0));
+        let has_own_matmul =
+            output.run().device == CPU && !(utils::has_mkl() || utils::has_accelerate());
         for graph in trace.graphs() {
             let mut faults = wrong_gradients(graph);
             faults.retain(|(_, wrong)| !(wrong.is_in_conv1d() && is_conv1d_sound));
+            faults.retain(|(_, wrong)| has_own_matmul || !wrong.is_in_matmul());
             for (node, wrong) in faults {
                 let layer = layers.path_of_row(layers.nodes.of_node(node.tensor_id));
                 let place = layer.map_or(String::new(), |layer| {
