@@ -70,6 +70,18 @@ test("a real run shows every part, with units on every axis", () =>
     await screenshot(page, "readme", { fullPage: true, clip: { x: 0, y: 0, width: 1200, height: 1420 } });
   }));
 
+test("advice is shown with its code, which scrolls on a phone", () => {
+  const file = path.join(__dirname, "../readers/seeds/advised-run.jsonl");
+  report("advice.html", file);
+  return visit("advice.html", { viewport: { width: 390, height: 800 } }, async (page) => {
+    const examples = summaryOf(file).advice.flatMap(({ example }) => example?.trimEnd() ?? []);
+    assert.ok(examples.length > 0);
+    assert.deepEqual(await page.locator("pre").allTextContents(), examples);
+    assert.ok(await page.evaluate(() => document.documentElement.scrollWidth <= window.innerWidth));
+    await screenshot(page, "advice");
+  });
+});
+
 test("the health table has each layer's norms", () =>
   visit("one.html", {}, async (page) => {
     const layers = summaryOf("b").layers.filter((layer) => layer.weight_norm != null);

@@ -1,4 +1,4 @@
-fn softmax(x: &Tensor, dim: usize) -> Result<Tensor> {
+fn softmax(x: &Tensor, dim: impl shape::Dim + Copy) -> Result<Tensor> {
     let exp = x.broadcast_sub(&x.detach().max_keepdim(dim)?)?.exp()?;
     exp.broadcast_mul(&exp.sum_keepdim(dim)?.recip()?)
 }

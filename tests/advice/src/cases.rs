@@ -107,6 +107,7 @@ pub fn cases() -> Vec<Case> {
             256,
             1,
         ),
+        special("vocabulary", vocabulary, 128, 1),
         special("batched", batched, 32, 1),
         special(
             "frozen",
@@ -179,6 +180,15 @@ fn copies(layers: &Layers, x: &Tensor) -> Result<Tensor> {
         .contiguous()?
         .matmul(&transposed.matmul(&x.narrow(1, 8, 8)?)?.t()?)?
         * 0.01
+}
+
+fn vocabulary(layers: &Layers, batch: usize) -> Result<Loss> {
+    let (x, y) = (noise(&[batch, 16], "x")?, models::labels(batch, 2000)?);
+    let (head, layers) = (
+        layers.linear_with("head", [2000, 16], false)?,
+        layers.clone(),
+    );
+    Ok(Box::new(move || layers.cross_entropy(&head(&x)?, &y)))
 }
 
 fn batched(layers: &Layers, batch: usize) -> Result<Loss> {

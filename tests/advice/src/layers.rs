@@ -183,7 +183,7 @@ impl Layers {
                 plain.forward(x)
             }?;
             match sums_twice {
-                true => recipes::ADD_CHANNEL_BIAS(&y, &bias),
+                true => &y + recipes::PER_CHANNEL(&bias, &y)?,
                 false => y.broadcast_add(&bias.reshape((1, outputs, 1, 1))?),
             }
         }))
@@ -268,6 +268,13 @@ impl Layers {
             ops::softmax::<usize>
         };
         softmax(x, x.rank() - 1)
+    }
+
+    pub(crate) fn cross_entropy(&self, logits: &Tensor, labels: &Tensor) -> Result<Tensor> {
+        match self.follows("log-softmax") {
+            true => candle_nn::loss::nll(&recipes::LOG_SOFTMAX(logits)?, labels),
+            false => candle_nn::loss::cross_entropy(logits, labels),
+        }
     }
 
     /// `AdamW` on the variables that are not frozen.

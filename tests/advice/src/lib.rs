@@ -7,6 +7,7 @@ mod recipes;
 
 pub use cases::{Case, cases};
 pub use layers::{Changes, Layers};
+pub use recipes::TRANSPOSED_WEIGHT;
 
 /// A model with its data. It returns a batch's loss.
 pub type Loss = Box<dyn Fn() -> candle_core::Result<candle_core::Tensor>>;

@@ -173,12 +173,13 @@ fn decoder(
         layers.layer_norm("ln_f", width)?,
         layers.linear_with("lm_head", [WORDS, width], false)?,
     );
+    let layers = layers.clone();
     Ok(Box::new(move || {
         let x = blocks.iter().try_fold(
             words(&ids)?.broadcast_add(&places(&positions)?)?,
             |x, block| block(x),
         )?;
-        cross_entropy(
+        layers.cross_entropy(
             &head(&norm(&x)?)?.flatten_to(1)?,
             &ids.flatten_all()?.roll(-1, 0)?,
         )

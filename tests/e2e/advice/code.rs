@@ -7,7 +7,7 @@ use super::{Recording, SLOW_MS, case, codes, find, layers};
 use crate::support::assert_close;
 
 /// Each rule, a case that has its pattern, and the operator that the pattern makes slow.
-const RULES: [(&str, &str, &str); 14] = [
+const RULES: [(&str, &str, &str); 15] = [
     ("broadcast-bias", "bert", "broadcast"),
     ("channel-bias", "convnet", "broadcast"),
     ("batched-weight", "batched", "broadcast"),
@@ -20,6 +20,7 @@ const RULES: [(&str, &str, &str); 14] = [
     ("gelu-erf", "bert", "gelu_erf"),
     ("small-power", "powers", "powf"),
     ("softmax", "softmax", "div"),
+    ("log-softmax", "vocabulary", "max"),
     ("conv2d", "convnet", "conv2d"),
     ("optimizer", "mlp", "optimizer"),
 ];
@@ -137,4 +138,22 @@ fn following_all_advice_changes_no_gradient_and_no_later_loss() {
         }
         assert_close(Some(changed_loss), plain_loss, 2e-3);
     }
+}
+
+#[test]
+fn a_transposed_weight_starts_at_the_scale_of_a_linear_layers() {
+    let bench = crate::support::Bench::new();
+    let usual = candle_nn::linear(16, 4000, bench.vb().pp("usual")).unwrap();
+    let transposed = advice_benchmark::TRANSPOSED_WEIGHT(16, 4000, bench.vb()).unwrap();
+    let variance = |x: &Tensor| {
+        f64::from(
+            x.sqr()
+                .unwrap()
+                .mean_all()
+                .unwrap()
+                .to_scalar::<f32>()
+                .unwrap(),
+        )
+    };
+    assert_close(Some(variance(&transposed)), variance(usual.weight()), 0.1);
 }

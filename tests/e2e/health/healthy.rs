@@ -99,6 +99,16 @@ pub(super) fn all() -> Vec<(Program, bool)> {
                 error(&x.avg_pool2d(2)?.upsample_nearest2d(4, 4)?.apply(&last)?)
             }))
         }),
+        program("padding beside a norm that is switched off", |vb, _| {
+            let (first, last) = (conv(vb, "first")?, conv(vb, "last")?);
+            candle_nn::group_norm(1, 2, 1e-5, vb.pp("gn"))?;
+            Ok(Box::new(move |step| {
+                let x = (0..4)
+                    .try_fold(images(4, step), |x, _| x * 1.1)?
+                    .apply(&first)?;
+                error(&x.pad_with_zeros(2, 1, 1)?.apply(&last)?)
+            }))
+        }),
         program("max pooling of the input", |vb, _| {
             let last = conv(vb, "last")?;
             Ok(Box::new(move |step| {

@@ -32,7 +32,8 @@ macro_rules! readers {
 }
 
 readers! {
-    run: "sdk/cli/tests/cli/fixtures/round-joules.jsonl", "tests/released/0.1/every-record.jsonl";
+    run: "sdk/cli/tests/cli/fixtures/round-joules.jsonl", "tests/released/0.1/every-record.jsonl",
+        "tests/readers/seeds/advised-run.jsonl";
     model: "tests/readers/seeds/config.json", "tests/readers/seeds/layers.json";
     table: "tests/readers/seeds/steps.csv", "tests/readers/seeds/operators.csv",
         "tests/readers/seeds/convolutions.csv";

@@ -30,7 +30,7 @@ fn target_cpu(evidence: &Evidence<'_>) -> Option<Advice> {
 }
 
 /// MKL's threads and candle's compete for the cores, and convolutions become slower. So it is advised
-/// only with one thread, where no product needs more.
+/// only if no product uses threads now.
 fn mkl(evidence: &Evidence<'_>) -> Option<Advice> {
     let host = &evidence.run.host;
     let is_serial = host.threads == 1 || !evidence.nodes().any(is_parallel_product);
@@ -41,12 +41,13 @@ fn mkl(evidence: &Evidence<'_>) -> Option<Advice> {
     {
         return None;
     }
+    let mut names = MKL_SAVINGS.map(|(name, _)| name).to_vec();
+    names.retain(|name| evidence.operators_ms(&[name]) > 0.0);
     let message = format!(
-        "`tanh` and `gelu` take {} ms a step, and Intel's MKL has faster kernels for them. Turn on the feature `mkl` of \
+        "{} ms of a step go on `{}`, for which Intel's MKL has faster kernels. Turn on the feature `mkl` of \
          candle-core and candle-nn, and run with `MKL_NUM_THREADS=1`, as MKL's threads would compete with candle's.",
-        cell::millis(Some(
-            evidence.operators_ms(&MKL_SAVINGS.map(|(name, _)| name))
-        )),
+        cell::millis(Some(evidence.operators_ms(&names))),
+        names.join("` and `"),
     );
     let saving_ms = MKL_SAVINGS
         .iter()

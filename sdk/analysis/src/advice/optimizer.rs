@@ -23,8 +23,8 @@ pub(super) fn advise(evidence: &Evidence<'_>) -> Option<Advice> {
         ..Cost::default()
     };
     let message = format!(
-        "`AdamW` takes {} ms a step, as it makes 14 tensors for each of {count} variables. This optimizer does the \
-         same update in one loop.",
+        "`AdamW` takes {} ms a step, as it makes 14 tensors for each of {count} variables. `Metered::<FusedAdamW>::new` \
+         takes the same arguments, and does the same update in one loop.",
         cell::millis(Some(optimizer_ms)),
     );
     Some(Advice {

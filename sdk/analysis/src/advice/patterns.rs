@@ -12,15 +12,18 @@ use super::timed_graph::TimedNode;
 const PRODUCT_EFFICIENCY: f64 = 0.3;
 
 /// Per step: the time of what a change removes, and of what it adds.
+#[derive(Default)]
 pub(super) struct Match {
     pub(super) old_ms: f64,
     pub(super) new_ms: f64,
+    /// What one call adds to the peak of memory, if that is much.
+    pub(super) added_bytes: f64,
 }
 
 fn removed(old_ms: f64) -> Option<Match> {
     Some(Match {
         old_ms,
-        new_ms: 0.0,
+        ..Match::default()
     })
 }
 
@@ -34,6 +37,7 @@ fn replaced(
     Some(Match {
         old_ms,
         new_ms: node.facts().calls * evidence.estimate_ms(cost),
+        ..Match::default()
     })
 }
 
@@ -207,26 +211,34 @@ pub(super) fn small_power(node: TimedNode<'_>, evidence: &Evidence<'_>) -> Optio
 }
 
 /// candle-nn's softmax differentiates the maximum that it subtracts, though that gradient is 0.
-pub(super) fn softmax<'a>(node: TimedNode<'a>, evidence: &Evidence<'_>) -> Option<Match> {
-    let input =
-        |node: TimedNode<'a>, position, op| node.input(position).filter(|input| input.op == op);
-    let exp = input(node, 0, Operator::Exp).filter(|_| node.op == Operator::Div)?;
-    let spread = input(input(exp, 0, Operator::Sub)?, 1, Operator::Broadcast)?;
-    let old_ms = [node, spread, input(spread, 0, Operator::Max)?]
-        .map(|node| node.facts().backward_ms)
-        .iter()
-        .sum();
-    replaced(
-        old_ms,
-        node,
-        Cost {
-            bytes: 13.0 * exp.bytes(),
-            retained_bytes: 2.0 * exp.bytes(),
-            tensors: 8.0,
-            ..Cost::default()
-        },
-        evidence,
-    )
+pub(super) fn softmax(node: TimedNode<'_>, evidence: &Evidence<'_>) -> Option<Match> {
+    let exp = node
+        .input(0)
+        .filter(|exp| node.op == Operator::Div && exp.op == Operator::Exp)?;
+    let old_ms = node.facts().backward_ms + maximum_ms(exp.input(0)?)?;
+    let cost = Cost {
+        bytes: 13.0 * exp.bytes(),
+        retained_bytes: 2.0 * exp.bytes(),
+        tensors: 8.0,
+        ..Cost::default()
+    };
+    replaced(old_ms, node, cost, evidence)
+}
+
+/// There, the shifted values are used twice: for the sum of their `exp`, and to subtract its logarithm from.
+pub(super) fn log_softmax(node: TimedNode<'_>, _: &Evidence<'_>) -> Option<Match> {
+    let is_used_by = |op| node.users().any(|user| user.op == op);
+    removed(maximum_ms(node)?).filter(|_| is_used_by(Operator::Exp) && is_used_by(Operator::Sub))
+}
+
+/// For a tensor less its own maximum, the backward time that goes on that maximum.
+fn maximum_ms(shifted: TimedNode<'_>) -> Option<f64> {
+    let spread = shifted
+        .input(1)
+        .filter(|own| shifted.op == Operator::Sub && own.op == Operator::Broadcast)?;
+    let maximum = spread.input(0).filter(|own| own.op == Operator::Max)?;
+    (maximum.input(0)?.is(shifted.input(0)?))
+        .then(|| spread.facts().backward_ms + maximum.facts().backward_ms)
 }
 
 pub(super) fn conv2d(node: TimedNode<'_>, evidence: &Evidence<'_>) -> Option<Match> {
@@ -256,16 +268,18 @@ pub(super) fn conv2d(node: TimedNode<'_>, evidence: &Evidence<'_>) -> Option<Mat
         34.0
     };
     let bytes = passes * (taps + 1.0) * input.bytes() + 14.0 * node.bytes();
+    let retained_bytes = passes / 8.0 * taps * input.bytes();
     let flops_per_s = PRODUCT_EFFICIENCY * evidence.summary.device_limits?.flops_per_s?;
     let products_ms = 3e3 * node.facts().work.forward.flops / flops_per_s;
     let others_ms = evidence.estimate_ms(Cost {
         bytes,
-        retained_bytes: passes / 8.0 * taps * input.bytes(),
+        retained_bytes,
         tensors: 20.0 * taps,
         ..Cost::default()
     });
     Some(Match {
         old_ms: node.total_ms(),
         new_ms: node.facts().calls * (products_ms + others_ms),
+        added_bytes: retained_bytes,
     })
 }

@@ -27,7 +27,7 @@ macro_rules! recipe {
     };
 }
 
-const RULES: [Rule; 13] = [
+const RULES: [Rule; 14] = [
     Rule {
         code: "broadcast-bias",
         find: patterns::broadcast_rows,
@@ -40,9 +40,10 @@ const RULES: [Rule; 13] = [
     Rule {
         code: "channel-bias",
         find: patterns::broadcast_channels,
-        subject: "Summing the gradients of convolutions' biases",
-        change: "candle sums quickly only over the last dimensions. Build each `Conv2d` with no bias, and add the \
-            bias with this function, which lets it sum over the pixels first.",
+        subject: "Summing the gradients of biases and scales for each channel",
+        change: "candle sums quickly only over the last dimensions, and this function lets it sum over the pixels \
+            first. Build each `Conv2d` with no bias, and add the bias with it. For a `GroupNorm`, copy that layer's \
+            `forward`, and use it for the weight and the bias.",
         recipe: recipe!("broadcast_channels"),
         is_portable: false,
     },
@@ -50,7 +51,8 @@ const RULES: [Rule; 13] = [
         code: "batched-weight",
         find: patterns::batched_weight,
         subject: "Repeating a weight for each sample of a product",
-        change: "`Linear` and `broadcast_matmul` do that if their input is not contiguous. Give them `x.contiguous()?`.",
+        change: "Use `x.contiguous()?.broadcast_matmul(&matrix)`, which is one product, in place of a `matmul` with a \
+            broadcast matrix. For a `Linear`, it is enough to make its input contiguous.",
         recipe: None,
         is_portable: true,
     },
@@ -58,9 +60,9 @@ const RULES: [Rule; 13] = [
         code: "transposed-weight",
         find: patterns::transposed_weight,
         subject: "Transposing the gradients of weights",
-        change: "`Linear` and the recurrent layers compute `x.matmul(&weight.t()?)`. Create the weight as \
-            `(inputs, outputs)`, and write `x.broadcast_matmul(&weight)`. Transpose a checkpoint's weight once, as you load it.",
-        recipe: None,
+        change: "candle-nn's `Linear`, `LSTM` and `GRU` compute `x.matmul(&weight.t()?)`. Copy the layer's code, and \
+            store its weight transposed. A checkpoint's weights must then be transposed once, as you load them.",
+        recipe: recipe!("transposed_weight"),
         is_portable: true,
     },
     Rule {
@@ -75,7 +77,7 @@ const RULES: [Rule; 13] = [
     Rule {
         code: "constant-weight",
         find: patterns::constant_weight,
-        subject: "Computing gradients for constant weights",
+        subject: "Computing gradients for the constant right sides of products, such as frozen weights,",
         change: "`matmul` does that even for a plain tensor, and nothing uses them. Multiply with this operation instead.",
         recipe: recipe!("constant_weight"),
         is_portable: false,
@@ -129,11 +131,18 @@ const RULES: [Rule; 13] = [
         is_portable: true,
     },
     Rule {
+        code: "log-softmax",
+        find: patterns::log_softmax,
+        subject: "The backward pass of the maximum in `log_softmax` or `cross_entropy`",
+        change: "That gradient is 0, and this function leaves it out.",
+        recipe: recipe!("log_softmax"),
+        is_portable: true,
+    },
+    Rule {
         code: "conv2d",
         find: patterns::conv2d,
         subject: "`conv2d` with a stride of 1",
-        change: "Its backward pass is slow on a CPU. This function is one matrix product instead. It needs more \
-            memory: several copies of the input for each tap of the kernel.",
+        change: "Its backward pass is slow on a CPU. This function is one matrix product instead.",
         recipe: recipe!("conv2d"),
         is_portable: false,
     },
@@ -149,10 +158,12 @@ pub(super) fn advise(evidence: &Evidence<'_>) -> Vec<Advice> {
 impl Rule {
     /// People change a kind of layer everywhere, so the nodes at which it loses count too.
     fn advise(&self, evidence: &Evidence<'_>) -> Option<Advice> {
-        let (mut old_ms, mut savings) = (0.0, BTreeMap::<LayerId, f64>::new());
+        let (mut old_ms, mut added_bytes, mut savings) =
+            (0.0, 0.0, BTreeMap::<LayerId, f64>::new());
         for node in evidence.nodes() {
             if let Some(found) = (self.find)(node, evidence) {
                 old_ms += found.old_ms;
+                added_bytes += node.facts().calls * found.added_bytes;
                 *savings.entry(node.layer).or_default() +=
                     evidence.gain_ms(node, found.old_ms) - found.new_ms;
             }
@@ -164,8 +175,18 @@ impl Rule {
             (Some(path), 1) => format!(" in `{path}`"),
             (Some(path), count) => format!(" in {count} layers, most of all in `{path}`"),
         };
+        let is_short_of_memory =
+            (evidence.summary.memory.as_ref()).is_some_and(|memory| memory.recomputed_blocks > 0);
+        let memory = match added_bytes > 0.0 {
+            true if is_short_of_memory => return None,
+            true => format!(
+                " It needs up to {} more memory.",
+                cell::bytes(Some(added_bytes as u64))
+            ),
+            false => String::new(),
+        };
         let message = format!(
-            "{} takes {} ms a step{place}. {}",
+            "{} takes {} ms a step{place}. {}{memory}",
             self.subject,
             cell::millis(Some(old_ms)),
             self.change

@@ -31,6 +31,9 @@ pub fn advice(page: &mut Page, summary: &Summary) {
             "Each saving is predicted for that change alone. They overlap, so they do not add up.",
         );
     }
+    if summary.advice.iter().any(|advice| advice.example.is_some()) {
+        page.paragraph("The code needs `use candle_core::*` and `use candle_nn::{Optimizer, ParamsAdamW, VarBuilder}`.");
+    }
     for advice in &summary.advice {
         page.section("")
             .paragraph(format!("advice[{}]: {}", advice.code, advice.message));

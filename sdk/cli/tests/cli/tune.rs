@@ -66,6 +66,21 @@ fn the_variables_that_help_are_printed_with_their_speedup_and_each_trial_is_cut_
 }
 
 #[test]
+fn a_program_that_never_trains_is_cut_short_too() {
+    let [slow, fast] =
+        [0, 200].map(|saved_ms| run(saved_ms).replace(r#""training":true"#, r#""training":false"#));
+    let outcome = tune(
+        &[
+            ("infer.sh", SCRIPT),
+            ("slow.jsonl", &slow),
+            ("fast.jsonl", &fast),
+        ],
+        &["sh", "infer.sh"],
+    );
+    assert_figure(&outcome.unwrap()["speedup"]["value"], 1.25);
+}
+
+#[test]
 fn a_command_that_fails_or_records_nothing_is_an_error() {
     assert!(tune(&[], &["false"]).unwrap_err().contains("failed"));
     assert!(

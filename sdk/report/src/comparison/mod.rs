@@ -38,6 +38,9 @@ pub fn compare(runs: [&Summary; 2]) -> Page {
         page.section("")
             .paragraph(format!("{name}: {}", text::title(run)));
         page.paragraph(&*run.verdict);
+        if !run.advice.is_empty() {
+            page.paragraph(format!("Its advice is in the report of {name} alone."));
+        }
     }
     totals(&mut page, runs);
     layers(&mut page, runs);
@@ -109,8 +112,9 @@ fn operator_behind<'a>(
 pub(crate) fn totals(page: &mut Page, runs: [&Summary; 2]) {
     let joules: Show = |joules| cell::metric(joules, "J");
     #[rustfmt::skip]
-    let figures: [(_, Figure, Show); 16] = [
+    let figures: [(_, Figure, Show); 17] = [
         ("median step, ms", |run| run.training.step_ms.median, cell::millis),
+        ("mean step, ms", |run| run.training.step_ms.mean, cell::millis),
         ("p95 step, ms", |run| run.training.step_ms.p95, cell::millis),
         ("data, ms", |run| run.training.breakdown_ms.data, cell::millis),
         ("forward, ms", |run| run.training.breakdown_ms.forward, cell::millis),

@@ -12,13 +12,15 @@ use candle_meter_record::{
 
 use super::Environment;
 use crate::runner::TrialCommand;
-use crate::statistics::median;
+use crate::statistics::mean;
 use crate::{Error, Runner};
 
 /// The meter writes its file this often.
 const READ_PERIOD: Duration = Duration::from_millis(100);
 /// The first trial has enough steps after the warm-up with either of these counts and times.
 const ENOUGH: [(usize, f64); 2] = [(10, 800.0), (3, 10_000.0)];
+/// A program may evaluate before it trains. After this long, it is taken not to train at all.
+const INFERENCE_MS: f64 = 5000.0;
 /// The sensors report once a second. A trial waits for them until its steps have taken this long.
 const ENERGY_WAIT_MS: f64 = 2500.0;
 /// Rounding errors grow with every update, so only the first losses are compared.
@@ -32,16 +34,24 @@ const REPEAT_TOLERANCE: f64 = 1e-5;
 pub(super) enum Length {
     /// Once its steps are enough to time. This sets the number for all other trials.
     Enough,
-    Steps(usize),
+    Steps(Steps),
     /// After that many steps, once their energy is known too.
-    WithEnergy(usize),
+    WithEnergy(Steps),
+}
+
+/// The steps that are timed, which are the same in every trial.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Steps {
+    pub(super) count: usize,
+    /// False only if the program has none with a backward pass.
+    are_training: bool,
 }
 
 #[derive(Clone, Default)]
 pub(super) struct Measurement {
     pub(super) run: Run,
-    /// How many steps are timed, and their median. They are the same steps in every trial.
-    pub(super) steps: usize,
+    pub(super) steps: Steps,
+    /// Their mean, as a median would miss work that only some steps do.
     pub(super) step_ms: f64,
     pub(super) losses: Vec<f64>,
     pub(super) joules_per_step: Option<f64>,
@@ -123,35 +133,53 @@ impl Reading {
         Ok(reading)
     }
 
+    /// The steps that a trial of this `length` times, and the times of all such steps so far.
+    fn timed(&self, length: Length) -> (Steps, &[f64]) {
+        let times = |are_training| {
+            if are_training {
+                &self.training_ms[..]
+            } else {
+                &self.other_ms
+            }
+        };
+        let steps = match length {
+            Length::Steps(steps) | Length::WithEnergy(steps) => steps,
+            Length::Enough => {
+                let are_training = !self.training_ms.is_empty();
+                Steps {
+                    count: times(are_training).len(),
+                    are_training,
+                }
+            }
+        };
+        (steps, times(steps.are_training))
+    }
+
     fn is_complete(&self, length: Length) -> bool {
-        let (steps, total_ms) = (self.training_ms.len(), self.training_ms.iter().sum::<f64>());
+        let (steps, times) = self.timed(length);
+        let total_ms: f64 = times.iter().sum();
+        let is_enough = |&(count, ms): &(usize, f64)| steps.count >= count && total_ms >= ms;
         let has_energy = || {
             total_ms >= ENERGY_WAIT_MS
                 || self.summarizer.summary().training.joules_per_step.is_some()
         };
         match length {
-            Length::Enough => ENOUGH
-                .iter()
-                .any(|&(count, ms)| steps >= count && total_ms >= ms),
-            Length::Steps(count) => steps >= count,
-            Length::WithEnergy(count) => steps >= count && has_energy(),
+            Length::Enough => {
+                ENOUGH.iter().any(is_enough) && (steps.are_training || total_ms >= INFERENCE_MS)
+            }
+            Length::Steps(_) => times.len() >= steps.count,
+            Length::WithEnergy(_) => times.len() >= steps.count && has_energy(),
         }
     }
 
     fn finish(self, length: Length) -> Result<Measurement, Error> {
-        let mut times = if self.training_ms.is_empty() {
-            self.other_ms
-        } else {
-            self.training_ms
-        };
-        if let Length::Steps(count) | Length::WithEnergy(count) = length {
-            times.truncate(count);
-        }
-        let step_ms = median(times.iter().copied()).filter(|ms| ms.is_normal());
+        let (steps, times) = self.timed(length);
+        let step_ms =
+            Some(mean(times.iter().copied().take(steps.count))).filter(|ms| ms.is_normal());
         let summary = self.summarizer.summary();
         Ok(Measurement {
             run: self.summarizer.run().clone(),
-            steps: times.len(),
+            steps,
             step_ms: step_ms
                 .ok_or_else(|| Error::unusable_run("it has no step after the warm-up"))?,
             losses: self.losses,

@@ -13,7 +13,7 @@ use std::collections::BTreeMap;
 
 use candle_meter_record::Estimate;
 
-use self::measurement::{Length, Measurement};
+use self::measurement::{Length, Measurement, Steps};
 pub use self::outcome::{LossCheck, Outcome, Tried, summarize};
 use crate::statistics::{mean, standard_error, t_critical};
 use crate::{Error, Runner};
@@ -72,7 +72,7 @@ struct Candidate {
 
 struct Search<F> {
     run: F,
-    steps: usize,
+    steps: Steps,
     /// The trials of the program as it is.
     unchanged: Vec<Measurement>,
     candidates: Vec<Candidate>,
@@ -233,7 +233,7 @@ impl<F: FnMut(&'static str, &Environment, Length) -> Result<Measurement, Error>>
             energy_basis: None,
             loss: self.loss_check(),
             pairs: pairs.len(),
-            steps: self.steps,
+            steps: self.steps.count,
             tried: self.candidates.iter().map(tried).collect(),
         };
         if let Some(speedup) =

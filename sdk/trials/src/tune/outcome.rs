@@ -15,7 +15,7 @@ pub struct Outcome {
     pub speedup: Estimate,
     /// Empty if nothing helps.
     pub environment: Environment,
-    /// The median step of the program as it is.
+    /// The mean step of the program as it is.
     pub step_ms_before: f64,
     /// The same with the variables.
     pub step_ms_after: f64,
@@ -66,7 +66,7 @@ impl Display for Outcome {
         if self.environment.is_empty() {
             page.paragraph(format!(
                 "No gain: none of the {} settings tried makes the {before} ms step measurably faster. For changes to \
-                 the code, see the advice in `candle-meter report`.",
+                 the code, run the program and read the advice in its report.",
                 self.tried.len(),
             ));
         } else {
@@ -88,7 +88,7 @@ impl Display for Outcome {
             let mut table = Table::of([
                 Column::figures("speed-up", 8),
                 Column::figures("trials", 6),
-                Column::names(" Tried, roughly", 82),
+                Column::names(" Setting", 82),
             ]);
             for tried in &self.tried {
                 let speedup = tried
@@ -104,7 +104,9 @@ impl Display for Outcome {
                     format!(" {}{problem}", summarize(&tried.environment)),
                 ]);
             }
-            page.section("").table(table);
+            page.section("")
+                .paragraph("The search's own figures, which are rough:")
+                .table(table);
         }
         page.fmt(f)
     }
@@ -116,8 +118,13 @@ pub fn summarize(environment: &Environment) -> String {
         .clone()
         .into_iter()
         .partition(|(name, _)| name.starts_with("MALLOC_"));
-    let allocator =
-        (!allocator.is_empty()).then(|| format!("{} MALLOC_ variables", allocator.len()));
+    let allocator = (!allocator.is_empty()).then(|| {
+        match allocator.contains_key("MALLOC_MMAP_MAX_") {
+            true => "keeping all freed memory",
+            false => "keeping freed memory",
+        }
+        .to_owned()
+    });
     let parts: Vec<_> = allocator
         .into_iter()
         .chain(others.iter().map(|(name, value)| format!("{name}={value}")))

@@ -17,7 +17,6 @@ fn tuned(
         };
         let step_ms = time(environment).ok_or(failed)? * (0.95 + 0.1 * random.f64());
         let mut trial = Measurement {
-            steps: 10,
             step_ms,
             losses: loss(environment).into_iter().collect(),
             joules_per_step: Some(step_ms / 10.0),
