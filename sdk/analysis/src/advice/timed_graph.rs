@@ -78,7 +78,7 @@ impl<'a> TimedGraph<'a> {
                 let whole = [row.calls, row.forward_ms, row.backward_ms];
                 let system_share = row
                     .system_ms
-                    .map_or(0.0, |ms| (ms / row.total_ms()).min(1.0));
+                    .map_or(0.0, |ms| ms / row.total_ms().max(ms).max(f64::MIN_POSITIVE));
                 Some((
                     [0, 1, 2].map(|at| whole[at] * own[at] / sum[at].max(1.0)),
                     system_share,

@@ -168,7 +168,11 @@ impl<'a> Diagnosis<'a> {
                 .is_none_or(|&(_, status)| status != GradientStatus::Unused);
             let has_run =
                 constant.is_some_and(|constant| constant.untracked_before >= before.len());
+            // With every other layer before it trained, the norm may just be switched off.
+            let is_spare = before.iter().all(|own| is_norm(own))
+                && self.with(GradientStatus::Trained).any(is_before);
             if !(is_settled && is_last && has_run)
+                || is_spare
                 || is_detached
                 || self.with(GradientStatus::Trained).any(is_norm)
             {

@@ -164,16 +164,6 @@ impl Evidence {
             .constants()
             .filter(|&(id, _)| model.find(Some(id)).is_none())
             .collect();
-        // What is joined to a tensor of the graph is padding, and no layer's result.
-        let joined = trace.graphs().flat_map(|graph| {
-            let joins = graph
-                .nodes
-                .iter()
-                .filter(|node| matches!(node.op, Operator::Cat { .. }));
-            joins.flat_map(move |node| graph.inputs(node).map(|input| input.tensor_id))
-        });
-        let joined: FxHashSet<_> = joined.collect();
-        constants.retain(|(id, _)| !joined.contains(id));
         constants.sort_by_key(|&(id, _)| id);
         let read = trace.graphs().flat_map(|graph| {
             let nodes = graph.with_role(Role::Differentiated).rev();
