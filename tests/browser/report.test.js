@@ -77,6 +77,8 @@ test("advice is shown with its code, which scrolls on a phone", () => {
     const examples = summaryOf(file).advice.flatMap(({ example }) => example?.trimEnd() ?? []);
     assert.ok(examples.length > 0);
     assert.deepEqual(await page.locator("pre").allTextContents(), examples);
+    await page.getByText("The code", { exact: true }).first().click();
+    assert.ok(await page.locator("pre").first().isVisible());
     assert.ok(await page.evaluate(() => document.documentElement.scrollWidth <= window.innerWidth));
     await screenshot(page, "advice");
   });
@@ -184,7 +186,7 @@ test("operators are grouped by name, shape or layer, and every grouping adds up 
 
     // The page and the text each choose between FLOP/s and bytes/s, and must agree.
     const text = run("candle-meter", ["report", "b"]).split("\nOperators")[1].split("\n").slice(1, 11);
-    const shares = (row) => [row[0], row[1], row.at(-1).replace("–", "-")];
+    const shares = (row) => [row[0], row[1], row.at(-2).replace("–", "-")];
     assert.deepEqual((await cells(page, "operators")).slice(0, 10).map(shares), text.map((line) => shares(line.split(/ +/))));
   }));
 

@@ -70,7 +70,6 @@ function operatorTable(summary) {
     { title: "Calls", value: (row) => row.calls, show: number },
     { title: "FLOPs", help: "Per step, in both passes", value: (row) => row.flops, show: (value) => metric(value, "") },
     { title: "Bytes", help: "Read and written per step, in both passes", value: (row) => row.bytes, show: bytes },
-    summary.operators.some((row) => row.page_faults != null) && { title: "Page faults", value: (row) => row.page_faults, show: number },
     {
       title: "Achieved",
       help: "FLOP/s or bytes/s, whichever is nearer to the device's limit",
@@ -81,6 +80,7 @@ function operatorTable(summary) {
       },
     },
     { title: "Of limit", help: "The achieved rate, as a share of what this device reaches", value: ofLimit, show: percent, bar: ofLimit },
+    summary.operators.some((row) => row.page_faults != null) && { title: "Page faults", value: (row) => row.page_faults, show: number },
   ].filter(Boolean);
   const table = (grouping, search) =>
     sortable("operators", operatorRows(grouping, summary), [OPERATOR_COLUMN, ...grouping.columns, ...figures], search);

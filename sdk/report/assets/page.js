@@ -36,7 +36,7 @@ function cards(sections) {
 }
 
 function block({ paragraph, table, code }) {
-  if (code) return el("pre.scroll", { tabindex: 0 }, code);
+  if (code) return el("details", {}, el("summary", {}, "The code"), el("pre.scroll", { tabindex: 0 }, code));
   if (!table) return el("p", {}, prose(paragraph));
   const hasNotes = table.rows.some((row) => row.note);
   const line = (tag, cells, note) =>

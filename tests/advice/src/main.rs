@@ -156,10 +156,12 @@ impl Measuring {
         let mean = (speedups.iter().map(|speedup| speedup.ln()).sum::<f64>()
             / speedups.len() as f64)
             .exp();
-        println!(
-            "Geometric mean of {} common models: {mean:.2}",
-            speedups.len()
-        );
+        if !speedups.is_empty() {
+            println!(
+                "Geometric mean of {} common models: {mean:.2}",
+                speedups.len()
+            );
+        }
         let kept = promises.iter().filter(|&&is_kept| is_kept).count();
         println!(
             "Promises over {LARGE_PROMISE}% that are kept within a third: {kept} of {}",

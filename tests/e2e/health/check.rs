@@ -88,13 +88,18 @@ fn dropout_leaves_it_unsure_and_an_empty_map_is_an_error() -> Result<()> {
 
 #[test]
 fn a_relu_at_exactly_zero_is_not_wrong() -> Result<()> {
-    let bench = Bench::new();
-    let (bias, [head]) = (bench.vb().get(8, "bias")?, linears(&bench.vb(), ["head"]));
-    let x = batch(0).relu()?.to_dtype(DType::F32)?;
-    let check = check_gradients(&bench.vars, || {
-        error(&x.broadcast_add(&bias)?.relu()?.apply(&head)?)
-    })?;
-    assert_eq!(check.wrong().count(), 0, "{check}");
+    for seed in 0..100 {
+        let bench = Bench::new();
+        let (bias, head) = (
+            bench.vb().get(8, "bias")?,
+            super::parts::random((8, 8), seed),
+        );
+        let x = batch(seed as usize).relu()?;
+        let check = check_gradients(&bench.vars, || {
+            error(&x.broadcast_add(&bias)?.relu()?.matmul(&head)?)
+        })?;
+        assert_eq!(check.wrong().count(), 0, "{seed}: {check}");
+    }
     Ok(())
 }
 

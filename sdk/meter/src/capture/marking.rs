@@ -15,6 +15,8 @@ const MAX_CALLS: usize = 100_000;
 const MAX_MARKS: usize = 1_000_000;
 /// Beyond this many marks, a probe writes one only where the layer changes.
 const MAX_NODE_MARKS: usize = 200_000;
+/// Reading the count of page faults takes most of a microsecond, so quick nodes share one reading.
+const FAULT_PERIOD: Duration = Duration::from_micros(50);
 /// The host cannot launch a kernel in less time than this.
 const MIN_LAUNCH_TIME: Duration = Duration::from_micros(1);
 
@@ -33,6 +35,7 @@ impl Trace {
             let (start, mark) = (clock::now(), self.marks.len());
             let count = usage::of_thread().map(|usage| FaultCount {
                 mark,
+                at: start,
                 faults: usage.page_faults,
             });
             self.fault_counts.extend(count);
@@ -58,7 +61,10 @@ impl Trace {
         self.last_variable = variable;
         self.lacks_node_marks |= self.marks.len() >= MAX_NODE_MARKS;
         if !self.lacks_node_marks || self.activity != Activity::Backward(owner) {
-            self.count_faults();
+            if (self.fault_counts.last()).is_some_and(|last| clock::since(last.at) >= FAULT_PERIOD)
+            {
+                self.count_faults();
+            }
             self.write_mark(
                 Activity::Backward(owner),
                 Position::Backward(tensor_id),

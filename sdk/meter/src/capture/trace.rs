@@ -37,6 +37,7 @@ pub(super) struct ProbedNode {
 /// The thread's page faults so far, just before the mark with this index.
 pub(crate) struct FaultCount {
     pub(crate) mark: usize,
+    pub(super) at: Instant,
     pub(crate) faults: u64,
 }
 

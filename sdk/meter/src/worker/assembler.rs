@@ -146,10 +146,10 @@ impl Assembler {
 
     pub(super) fn finish(&mut self, output: &mut Output) {
         self.health.finish(&self.detail, output);
-        self.record_runtime(true, output);
         if let Some(limits) = self.detail.operators.limits(&output.run()) {
             output.record(&Record::Limits(limits));
         }
+        self.record_runtime(true, output);
         for row in self.detail.rows() {
             self.calibrated_kinds.remove(&*row.kind);
         }

@@ -1,11 +1,12 @@
 //! The settings that need no rebuild.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use candle_meter_analysis::allocator_variables;
 use candle_meter_record::{POOL_THREADS, RAYON_THREADS, Run};
 
-use super::Environment;
+/// Variables and their values.
+pub type Environment = BTreeMap<String, String>;
 
 /// One thread, all that can have a core, a half and a quarter of those, and all for products alone.
 pub(super) fn threads(run: &Run) -> Vec<Environment> {

@@ -10,7 +10,7 @@ use candle_meter_record::{
     Basis, DEFAULT_PHASE, Record, RecordSink, Run, RunReader, Secrets, find_run_files,
 };
 
-use super::Environment;
+use super::candidates::Environment;
 use crate::runner::TrialCommand;
 use crate::statistics::mean;
 use crate::{Error, Runner};

@@ -9,10 +9,9 @@ mod outcome;
 #[cfg(test)]
 mod tests;
 
-use std::collections::BTreeMap;
-
 use candle_meter_record::Estimate;
 
+pub use self::candidates::Environment;
 use self::measurement::{Length, Measurement, Steps};
 pub use self::outcome::{LossCheck, Outcome, Tried, summarize};
 use crate::statistics::{mean, standard_error, t_critical};
@@ -30,9 +29,6 @@ const TAIL: f64 = 0.01;
 const MIN_SPEEDUP: f64 = 1.02;
 /// A gain is measured until its interval's ends differ by no more than this factor.
 const MAX_SPREAD: f64 = 1.25;
-
-/// Variables and their values.
-pub type Environment = BTreeMap<String, String>;
 
 /// A trial that is about to start.
 pub struct Progress<'a> {

@@ -6,7 +6,7 @@ use candle_meter_analysis::{Column, Page, Table, cell};
 use candle_meter_record::{Basis, Estimate};
 use serde::Serialize;
 
-use super::Environment;
+use super::candidates::Environment;
 
 /// The variables to set, and what they gain.
 #[derive(Debug, Serialize)]

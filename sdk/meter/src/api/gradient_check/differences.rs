@@ -20,6 +20,8 @@ const AGREEMENT: f64 = 0.02;
 /// It is wrong if it is off by this share, plus so many times the noise.
 const TOLERANCE: f64 = 0.04;
 const NOISE_MARGIN: f64 = 3.0;
+/// Kinks of opposite signs cancel in what shows of them, so they may explain this many times as much.
+const KINK_MARGIN: f64 = 10.0;
 /// With more noise than this share of the gradient, the check is unsure.
 const MAX_NOISE: f64 = 0.1;
 /// A variable does not matter if the loss depends on it by under this share of a typical one.
@@ -151,7 +153,10 @@ impl<'a> Subject<'a> {
                 long.asymmetry,
             ) / (STEP_RATIO - 1.0);
             let error = short.error().min(long.error());
-            let outcome = if error > TOLERANCE * size + NOISE_MARGIN * noise + 1.5 * kink {
+            let excess = error - TOLERANCE * size - NOISE_MARGIN * noise - 1.5 * kink;
+            let outcome = if excess > 0.0 && excess < KINK_MARGIN * (kink - noise) {
+                Outcome::Unsure
+            } else if excess > 0.0 {
                 match self.gradient {
                     Some(_) => Outcome::Wrong(error / norm(short.measured).max(f64::MIN_POSITIVE)),
                     None => Outcome::Missing,

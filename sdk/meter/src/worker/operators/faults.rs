@@ -1,7 +1,7 @@
 //! Divides a step's page faults among its slices.
 //!
-//! They are counted at each node of the backward pass, and only at both ends of a forward pass. There,
-//! an operator's share is that of the bytes which it allocates.
+//! They are counted after each slow node of the backward pass, and at both ends of a forward pass. Between
+//! two counts, an operator's share is that of the bytes which it allocates.
 
 use crate::capture::{Activity, Trace};
 use crate::worker::slices::{Content, Slice};

@@ -3,11 +3,12 @@
 
 mod costs;
 
+use std::sync::OnceLock;
 use std::time::Duration;
 
 use candle_meter_analysis::CPU;
 use candle_meter_record::clock::{self, Instant};
-use candle_meter_record::{Record, Runtime, Step};
+use candle_meter_record::{ParallelCosts, Record, Runtime, Step};
 
 use super::output::Output;
 use crate::capture::Trace;
@@ -67,7 +68,8 @@ impl RuntimeRecorder {
         if run.device == CPU {
             runtime.costs = costs::serial();
             if has_ended && run.host.threads > 1 {
-                runtime.costs.parallel = costs::parallel(runtime.costs);
+                static ONCE: OnceLock<Option<ParallelCosts>> = OnceLock::new();
+                runtime.costs.parallel = *ONCE.get_or_init(|| costs::parallel(runtime.costs));
             }
         }
         runtime.frozen = frozen;
