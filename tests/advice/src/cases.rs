@@ -1,4 +1,4 @@
-//! The benchmark's cases: the common [models](crate::models), and a small program for each rule that those leave out.
+//! The benchmark's cases: the common [models], and a small program for each rule that those leave out.
 
 use candle_core::{DType, Result, Tensor};
 use candle_meter::layer;
