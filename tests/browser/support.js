@@ -21,7 +21,7 @@ after(async () => {
 });
 
 function run(program, args, env = {}) {
-  const options = { cwd: scratch, env: { ...process.env, ...env }, stdio: "pipe" };
+  const options = { cwd: scratch, env: { ...process.env, ...env }, stdio: "pipe", maxBuffer: 1 << 26 };
   return execFileSync(path.join(process.env.PROGRAMS, program), args, options).toString();
 }
 

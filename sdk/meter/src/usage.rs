@@ -4,15 +4,29 @@ use std::time::Duration;
 
 use candle_meter_record::ThreadUsage;
 
+/// With cold caches a reading takes some microseconds, which is too much for each of many short steps.
+const PERIOD: Duration = Duration::from_millis(20);
+
 /// Measures the kernel's work for the calling thread, from one reading to the next.
 #[derive(Default)]
-pub(crate) struct UsageTimer(Option<ThreadUsage>);
+pub(crate) struct UsageTimer {
+    last: Option<ThreadUsage>,
+    /// The time of the steps that have had no reading since.
+    unread: Duration,
+}
 
 impl UsageTimer {
+    /// Counts a step's time. The counts are totals, so a later reading includes the steps that had none.
+    pub(crate) fn is_due_after(&mut self, step: Duration) -> bool {
+        self.unread += step;
+        self.unread >= PERIOD
+    }
+
     /// Adds the work since the last call to `sum`.
     pub(crate) fn add_to(&mut self, sum: &mut Option<ThreadUsage>) {
+        self.unread = Duration::ZERO;
         let now = of_thread();
-        if let Some((now, before)) = now.zip(std::mem::replace(&mut self.0, now)) {
+        if let Some((now, before)) = now.zip(std::mem::replace(&mut self.last, now)) {
             *sum.get_or_insert_default() += now - before;
         }
     }

@@ -142,7 +142,6 @@ impl ThreadState {
         }
         let (session, frame) = (&*self.session, &mut self.frame);
         session.memory.running.update(|work| work.step = None);
-        self.usage.add_to(&mut frame.trace.usage);
         frame.trace.is_off_main_thread = frame.trace.has_detail() && usage::is_off_main_thread();
         frame.trace.switch(Activity::Gap);
         let mut trace = session.cut_trace(&mut frame.trace, Activity::Gap);
@@ -154,6 +153,11 @@ impl ThreadState {
         history.most_passes = history.most_passes.max(trace.passes);
         let (time, cost) = trace.time_and_cost(session.mark_cost);
         let is_warm = history.sampler.steps() >= session.warmup_steps;
+        // Only training steps that follow one another can share a reading.
+        let may_share = is_warm && info.is_training() && !trace.has_detail();
+        if self.usage.is_due_after(time) || !may_share {
+            self.usage.add_to(&mut trace.usage);
+        }
         // Either the host or the device may be the bottleneck, so both costs count.
         let device_cost = session.queue.device_cost();
         let detail = cost.map(|cost| (cost + device_cost, info.detail_weight));
