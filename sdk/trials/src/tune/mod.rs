@@ -1,6 +1,6 @@
 //! Finds the environment variables with which a program trains fastest.
 //!
-//! A search tries the [`candidates`] alone and then together. Its winner is also its luckiest, so
+//! A search tries each setting alone and then together. Its winner is also its luckiest, so
 //! the reported speed-up comes only from new pairs of trials, which run in alternating order.
 
 mod candidates;
