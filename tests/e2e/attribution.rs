@@ -237,28 +237,29 @@ fn layers_and_passes_inside_a_backward_pass_belong_to_its_layer() {
     });
 }
 
+/// It works for 2 ms before its own backward pass, and for 3 ms after.
+struct Prepares;
+impl Optimizer for Prepares {
+    type Config = ();
+    fn new(_: Vec<Var>, (): ()) -> Result<Self> {
+        Ok(Self)
+    }
+    fn step(&mut self, _: &GradStore) -> Result<()> {
+        nap(3);
+        Ok(())
+    }
+    fn backward_step(&mut self, loss: &Tensor) -> Result<()> {
+        nap(2);
+        self.step(&loss.backward()?)
+    }
+    fn learning_rate(&self) -> f64 {
+        0.0
+    }
+    fn set_learning_rate(&mut self, _: f64) {}
+}
+
 #[test]
 fn what_an_optimizer_does_around_its_own_backward_pass_is_its_time() -> Result<()> {
-    struct Prepares;
-    impl Optimizer for Prepares {
-        type Config = ();
-        fn new(_: Vec<Var>, (): ()) -> Result<Self> {
-            Ok(Self)
-        }
-        fn step(&mut self, _: &GradStore) -> Result<()> {
-            nap(3);
-            Ok(())
-        }
-        fn backward_step(&mut self, loss: &Tensor) -> Result<()> {
-            nap(2);
-            self.step(&loss.backward()?)
-        }
-        fn learning_rate(&self) -> f64 {
-            0.0
-        }
-        fn set_learning_rate(&mut self, _: f64) {}
-    }
-
     try_on_manual_clock(|| {
         let (bench, weight) = (Bench::new(), variable());
         let meter = bench.builder().detail(Detail::Every(3)).start()?;
@@ -270,6 +271,26 @@ fn what_an_optimizer_does_around_its_own_backward_pass_is_its_time() -> Result<(
         let parts = meter.finish()?.training.breakdown_ms;
         assert_exact(parts.backward, 7.0);
         assert_exact(parts.optimizer, 5.0);
+        Ok(())
+    })
+}
+
+#[test]
+fn unmarked_work_is_forward_time_even_if_the_optimizer_works_before_its_pass() -> Result<()> {
+    try_on_manual_clock(|| {
+        let (bench, weight) = (Bench::new(), variable());
+        let mut optimizer = Metered::<Prepares>::new(vec![weight.clone()], ())?;
+        let meter = bench.builder().detail(Detail::Every(3)).start()?;
+        for _ in 0..9 {
+            let _step = meter.step();
+            nap(4);
+            optimizer.backward_step(&on_backward(&weight, || nap(2))?)?;
+        }
+        let parts = meter.finish()?.training.breakdown_ms;
+        assert_eq!(
+            [parts.forward, parts.backward, parts.optimizer],
+            [4.0, 2.0, 5.0].map(Some)
+        );
         Ok(())
     })
 }
