@@ -4,6 +4,7 @@ pub mod allocations;
 pub mod capped;
 #[cfg(feature = "collector")]
 pub mod collector;
+pub mod described;
 pub mod invented;
 pub mod manual_clock;
 pub mod memory_cases;

@@ -8,15 +8,20 @@ use candle_meter_input::{Error, Row, Sheet, gpu_key, in_file, invalid, require, 
 use candle_meter_record::GpuSpecs;
 use serde::{Deserialize, Serialize};
 
-use crate::Dtype;
+use crate::{Dtype, quantile};
 
 /// The name under which the CPU is listed among the GPUs.
 pub const CPU: &str = "cpu";
 
 const MIB: f64 = (1 << 20) as f64;
 const MAX_ADDED: usize = 1000;
-/// GPUs that draw no more than a PCIe slot supplies sustain much less of their boost clock.
-const LOW_POWER_W: f64 = 75.0;
+/// GDDR memory keeps its ECC bits among the data, which takes a sixteenth of its size.
+const SIZE_WITH_INLINE_ECC: f64 = 0.94;
+/// The share of its bandwidth that is then left. The CUDA best practices guide gives about 80%, and the
+/// P4, T4 and L4 each keep 85%.
+const BANDWIDTH_WITH_INLINE_ECC: f64 = 0.85;
+/// The voltage falls with the clock, so the clock falls less than the power. This fits the P4, T4, L4 and A100.
+const THROTTLING_EXPONENT: f64 = 0.85;
 static BUILT_IN: LazyLock<Vec<Device>> = LazyLock::new(|| {
     let sheet = Sheet::parse(include_str!("../data/gpus.csv"), is_header);
     let devices = |sheet: Sheet| sheet.each(Device::of_row).ok();
@@ -155,9 +160,26 @@ impl Device {
         self.name == CPU
     }
 
-    /// Whether it draws no more than a PCIe slot supplies.
-    pub fn is_low_power(&self) -> bool {
-        self.tdp_w.is_some_and(|watts| watts <= LOW_POWER_W)
+    /// By how much its power limit slows matrix products. A GPU's architecture sets the energy of a FLOP,
+    /// and its typical card has just the power for its boost clock. A card with less must lower its clock.
+    pub fn throttling(&self) -> f64 {
+        let per_watt = |gpu: &Self| Some(gpu.fp32_tflops / gpu.tdp_w?);
+        let peers = BUILT_IN
+            .iter()
+            .filter(|gpu| gpu.capability == self.capability);
+        let typical = quantile(peers.filter_map(per_watt).collect(), 0.5);
+        per_watt(self).zip(typical).map_or(1.0, |(own, typical)| {
+            (own / typical).max(1.0).powf(THROTTLING_EXPONENT)
+        })
+    }
+
+    /// The bandwidth that is left for data, in GB/s.
+    pub fn usable_gbs(&self) -> f64 {
+        let sizes = self.usable_mib.zip(self.mem_gb);
+        match sizes.is_some_and(|(usable, gb)| usable < SIZE_WITH_INLINE_ECC * 1024.0 * gb) {
+            true => BANDWIDTH_WITH_INLINE_ECC * self.bw_gbs,
+            false => self.bw_gbs,
+        }
     }
 
     /// Whether the two differ only in memory size, so that the timings of one apply to the other.
@@ -224,7 +246,15 @@ impl Gpus {
                 added.len() <= MAX_ADDED,
                 "it is over the limit of {MAX_ADDED} GPUs"
             );
-            for device in added {
+            for mut device in added {
+                // These two tell its architecture and its memory's ECC, and a user's file may lack them.
+                if let Some(listed) = BUILT_IN
+                    .iter()
+                    .find(|listed| listed.name == device.name && listed.mem_gb == device.mem_gb)
+                {
+                    device.capability = device.capability.or(listed.capability);
+                    device.usable_mib = device.usable_mib.or(listed.usable_mib);
+                }
                 self.0.retain(|known| known.name != device.name);
                 self.0.insert(0, device);
             }

@@ -26,8 +26,10 @@ impl<const N: usize> Equations<N> {
     /// Adds an observation, with this `weight`: the weighted sum of `terms` should be `target`.
     pub fn observe(&mut self, terms: &[f64], target: f64, weight: f64) {
         for ((row, moments), term) in self.gram.iter_mut().zip(&mut self.moments).zip(terms) {
-            *moments += weight * term * target;
-            add_scaled(row, terms, weight * term);
+            if *term != 0.0 {
+                *moments += weight * term * target;
+                add_scaled(row, terms, weight * term);
+            }
         }
     }
 

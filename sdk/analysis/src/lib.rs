@@ -13,6 +13,7 @@
 //! This crate is internal to `candle-meter`, which re-exports the types that users need.
 
 mod advice;
+pub mod cost_model;
 mod coverage;
 mod dtype;
 mod energy;

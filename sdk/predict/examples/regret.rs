@@ -14,7 +14,8 @@ use candle_meter_prices::Prices;
 
 /// For each measured GPU, by the start of its name: its machine on Google's cloud, and the cheapest
 /// anywhere that has it alone, on demand.
-const MACHINES: [(&str, [&str; 2]); 6] = [
+const MACHINES: [(&str, [&str; 2]); 7] = [
+    ("L4", ["gcp:g2-standard-8", "gcp:g2-standard-4"]),
     ("P4", ["gcp:n1-standard-8+P4", "gcp:n1-highmem-2+P4"]),
     ("P100", ["gcp:n1-standard-8+P100", "gcp:n1-highmem-2+P100"]),
     ("T4", ["gcp:n1-standard-8+T4", "aws:g5g.xlarge"]),

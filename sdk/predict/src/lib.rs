@@ -4,10 +4,12 @@
 //! A described model goes through these modules in order:
 //!
 //! 1. `network` parses it into a list of layers.
-//! 2. `lower` turns each layer into the `operator`s that candle or PyTorch would run.
-//! 3. `time_model` gives each operator a time, from the built-in `prior` and from a `fit` to the
-//!    user's own timings, which the `predictor` holds.
+//! 2. `lower` builds candle's graph of those layers, or lists the `operator`s that PyTorch would run.
+//! 3. `time_model` gives each kernel a time, from the built-in `prior` and from a `fit` to the
+//!    user's own timings and runs, which the `predictor` holds.
 //! 4. `answer` adds the times up to a [`Prediction`].
+//!
+//! A stored run has its graph already. `answer` resizes that, and carries its measured times over.
 //!
 //! `choose` repeats that for every machine with a price. `plan` picks the layers to recompute.
 //!

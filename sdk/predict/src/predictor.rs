@@ -5,11 +5,12 @@
 use std::path::Path;
 use std::sync::Arc;
 
+use candle_meter_analysis::cost_model::Cpu;
 use candle_meter_analysis::forecast::{Forecaster, Profile, Profiles, predictor_file};
 use candle_meter_analysis::{Device, Gpus};
 use candle_meter_input::{Error, in_file, invalid, require};
-use candle_meter_record::Run;
-use candle_meter_report::StoredRun;
+use candle_meter_record::{Host, Run};
+use candle_meter_report::{StoredRank, StoredRun};
 use serde::{Deserialize, Serialize};
 
 use crate::case::{Case, Subject, Timing};
@@ -27,10 +28,9 @@ const DRIVER_BYTES: f64 = (640 << 20) as f64;
 pub struct Predictor {
     /// The GPUs' spec sheets, including those that the user added.
     pub gpus: Gpus,
-    /// This machine's processor and its threads, as
-    /// [`Host::processor`](candle_meter_record::Host::processor) gives them.
+    /// This machine.
     #[serde(skip)]
-    pub processor: Option<String>,
+    pub host: Option<Host>,
     measured: Vec<DeviceTimings>,
     profiles: Profiles,
 }
@@ -59,10 +59,10 @@ impl DeviceTimings {
             })
     }
 
-    fn matches(&self, device: &Device, processor: &Option<String>, framework: Framework) -> bool {
+    fn matches(&self, device: &Device, processor: Option<&str>, framework: Framework) -> bool {
         self.framework == framework
             && self.device.has_same_speed(device)
-            && self.processor == *processor
+            && self.processor.as_deref() == processor
     }
 
     fn drop_oldest(&mut self) {
@@ -110,7 +110,11 @@ impl Predictor {
         self.gpus = other.gpus;
         for measured in other.measured {
             let matches = |known: &&mut DeviceTimings| {
-                known.matches(&measured.device, &measured.processor, measured.framework)
+                known.matches(
+                    &measured.device,
+                    measured.processor.as_deref(),
+                    measured.framework,
+                )
             };
             match self.measured.iter_mut().find(matches) {
                 Some(known) => {
@@ -126,11 +130,16 @@ impl Predictor {
 
     /// Learns from a table's measured rows.
     pub fn learn_timings<'a>(&mut self, timings: impl IntoIterator<Item = &'a Timing>) {
+        let here = self.processor();
         for Timing { case, ms, .. } in timings.into_iter().filter(|timing| !timing.is_suspect) {
-            let known = self.index_of(&case.device, case.framework);
+            let processor = here.as_deref().filter(|_| case.device.is_cpu());
+            let known = self
+                .measured
+                .iter()
+                .position(|measured| measured.matches(&case.device, processor, case.framework));
             let index = known.unwrap_or_else(|| {
                 let (device, framework) = (Device::clone(&case.device), case.framework);
-                let processor = self.processor.clone().filter(|_| device.is_cpu());
+                let processor = processor.map(String::from);
                 self.measured.push(DeviceTimings {
                     device,
                     processor,
@@ -166,7 +175,10 @@ impl Predictor {
 
     /// Learns from the first rank of a stored run.
     pub fn learn_run(&mut self, stored: &StoredRun) -> Result<(), Error> {
-        let rank = stored.first();
+        self.learn_rank(stored.first())
+    }
+
+    pub(crate) fn learn_rank(&mut self, rank: &StoredRank) -> Result<(), Error> {
         if rank.summary.complete && self.profiles.promote(&rank.run.id) {
             return Ok(());
         }
@@ -228,18 +240,44 @@ impl Predictor {
         &self.measured
     }
 
+    /// `processor` tells one CPU from another.
     pub(crate) fn measured_on(
         &self,
         device: &Device,
+        processor: Option<&str>,
         framework: Framework,
     ) -> Option<&DeviceTimings> {
-        self.measured.get(self.index_of(device, framework)?)
-    }
-
-    fn index_of(&self, device: &Device, framework: Framework) -> Option<usize> {
-        let processor = self.processor.clone().filter(|_| device.is_cpu());
         self.measured
             .iter()
-            .position(|measured| measured.matches(device, &processor, framework))
+            .find(|measured| measured.matches(device, processor, framework))
+    }
+
+    /// The profiles of the runs on a device, oldest first.
+    pub(crate) fn runs_on(&self, device: &Device, processor: Option<&str>) -> Vec<&Profile> {
+        let is_on_it = |run: &&Profile| {
+            let name = &run.identity.device;
+            run.identity.processor.as_deref() == processor
+                && (*name == device.name
+                    || self
+                        .spec_sheet(name)
+                        .is_ok_and(|own| own.has_same_speed(device)))
+        };
+        self.profiles.iter().filter(is_on_it).collect()
+    }
+
+    /// This machine's processor and its threads.
+    pub(crate) fn processor(&self) -> Option<String> {
+        self.host.as_ref().map(Host::processor)
+    }
+
+    /// Whether a run's `processor` is this machine's, with any number of threads.
+    pub(crate) fn is_here(&self, processor: &str) -> bool {
+        let model = |name: &str| name.rsplit_once(',').map(|(model, _)| model.to_owned());
+        self.processor()
+            .is_none_or(|own| model(&own) == model(processor))
+    }
+
+    pub(crate) fn own_cpu(&self) -> Option<Cpu> {
+        self.host.as_ref().map(Cpu::of_host)
     }
 }

@@ -53,7 +53,10 @@ pub use finding::{Finding, Gradients};
 pub use finding_code::FindingCode;
 pub use folder::{Restart, file_name, find_run_files, join_run_folder, run_folder_name};
 pub use forecast::{Estimate, Forecast, Score};
-pub use graph::{Backend, Convolution, Graph, Node, NodeWork, Operator, Retained, Work};
+pub use graph::{
+    Backend, Convolution, Dimensions, Function, Graph, Kernel, KernelKind, Layout, Node, NodeWork,
+    Operator, Reduction, Retained, SecondShape, Stride, Work,
+};
 pub use grid::{Grid, Hourly, Intensity, Place};
 pub use health::{Checks, Health, LayerHealth};
 pub use host::{Host, POOL_THREADS, RAYON_THREADS};

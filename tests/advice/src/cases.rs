@@ -6,7 +6,16 @@ use candle_meter::layer;
 use crate::layers::{Layer, noise};
 use crate::{Layers, Loss, models};
 
-type Model = fn(&Layers, usize) -> Result<Loss>;
+type Model = fn(&Layers, Size) -> Result<Loss>;
+
+/// The size of a step.
+#[derive(Clone, Copy, Debug)]
+pub struct Size {
+    /// Its samples.
+    pub batch: usize,
+    /// The tokens in each, or 1 for a model that takes no sequence.
+    pub seq: usize,
+}
 
 /// A program to advise on.
 #[derive(Clone, Copy)]
@@ -20,9 +29,9 @@ pub struct Case {
     /// Whether it starts with glibc keeping freed memory. Otherwise any change to a small model can move
     /// its heap across the threshold for trimming, which hides what the change itself does.
     pub keeps_memory: bool,
-    /// The samples in its step.
-    pub batch: usize,
-    /// Builds it for a batch size.
+    /// The size of its step.
+    pub size: Size,
+    /// Builds it for a size.
     pub model: Model,
     /// Whether an evaluation follows each step.
     pub evaluates: bool,
@@ -31,22 +40,26 @@ pub struct Case {
 impl Case {
     /// The loss for training, and any for evaluation.
     pub fn build(&self, layers: &Layers) -> Result<(Loss, Option<Loss>)> {
-        let training = (self.model)(layers, self.batch)?;
+        let training = (self.model)(layers, self.size)?;
+        let larger = Size {
+            batch: 16 * self.size.batch,
+            ..self.size
+        };
         let evaluation = self
             .evaluates
-            .then(|| (self.model)(&layers.for_evaluation(), 16 * self.batch));
+            .then(|| (self.model)(&layers.for_evaluation(), larger));
         Ok((training, evaluation.transpose()?))
     }
 }
 
 /// All cases, the common models first.
 pub fn cases() -> Vec<Case> {
-    let common = |name, model: Model, batch| Case {
+    let common = |name, model: Model, batch, seq| Case {
         name,
         is_common: true,
         threads: None,
         keeps_memory: false,
-        batch,
+        size: Size { batch, seq },
         model,
         evaluates: false,
     };
@@ -54,56 +67,59 @@ pub fn cases() -> Vec<Case> {
         is_common: false,
         threads: Some(threads),
         keeps_memory: true,
-        ..common(name, model, batch)
+        ..common(name, model, batch, 1)
     };
     vec![
-        common("mlp", models::mlp, 64),
-        common("convnet", models::convnet, 16),
-        common("lstm", models::lstm, 16),
-        common("bert", models::bert, 8),
-        common("gpt", models::gpt, 4),
-        common("lora", models::lora, 4),
-        special("many-threads", models::bert, 4, 16),
+        common("mlp", models::mlp, 64, 1),
+        common("convnet", models::convnet, 16, 1),
+        common("lstm", models::lstm, 16, 32),
+        common("bert", models::bert, 8, 64),
+        common("gpt", models::gpt, 4, 64),
+        common("lora", models::lora, 4, 64),
+        Case {
+            size: Size { batch: 4, seq: 64 },
+            ..special("many-threads", models::bert, 4, 16)
+        },
         special("one-thread", models::convnet, 16, 1),
         special(
             "small-products",
-            |layers, batch| stack(layers, batch, 4, 128, |_, x| x.relu()),
+            |layers, size| stack(layers, size.batch, 4, 128, |_, x| x.relu()),
             64,
             2,
         ),
         special(
             "small-variables",
-            |layers, batch| stack(layers, batch, 100, 8, |_, x| x.tanh()),
+            |layers, size| stack(layers, size.batch, 100, 8, |_, x| x.tanh()),
             4,
             1,
         ),
         special(
             "tanh",
-            |layers, batch| stack(layers, batch, 4, 32, |_, x| x.tanh()),
+            |layers, size| stack(layers, size.batch, 4, 32, |_, x| x.tanh()),
             256,
             1,
         ),
         special(
             "gelu",
-            |layers, batch| stack(layers, batch, 4, 64, Layers::gelu),
+            |layers, size| stack(layers, size.batch, 4, 64, Layers::gelu),
             256,
             1,
         ),
         special(
             "powers",
-            |layers, batch| stack(layers, batch, 4, 32, powers),
+            |layers, size| stack(layers, size.batch, 4, 32, powers),
             256,
             1,
         ),
         special(
             "copies",
-            |layers, batch| stack(layers, batch, 4, 64, copies),
+            |layers, size| stack(layers, size.batch, 4, 64, copies),
             256,
             1,
         ),
         special(
             "softmax",
-            |layers, batch| stack(layers, batch, 4, 64, Layers::softmax),
+            |layers, size| stack(layers, size.batch, 4, 64, Layers::softmax),
             256,
             1,
         ),
@@ -111,13 +127,13 @@ pub fn cases() -> Vec<Case> {
         special("batched", batched, 32, 1),
         special(
             "frozen",
-            |layers, batch| frozen(layers, batch, false),
+            |layers, size| frozen(layers, size.batch, false),
             64,
             1,
         ),
         special(
             "constant",
-            |layers, batch| frozen(layers, batch, true),
+            |layers, size| frozen(layers, size.batch, true),
             64,
             1,
         ),
@@ -126,7 +142,7 @@ pub fn cases() -> Vec<Case> {
             keeps_memory: false,
             ..special(
                 "evaluation",
-                |layers, batch| stack(layers, batch, 12, 64, |_, x| x.relu()),
+                |layers, size| stack(layers, size.batch, 12, 64, |_, x| x.relu()),
                 64,
                 1,
             )
@@ -182,7 +198,7 @@ fn copies(layers: &Layers, x: &Tensor) -> Result<Tensor> {
         * 0.01
 }
 
-fn vocabulary(layers: &Layers, batch: usize) -> Result<Loss> {
+fn vocabulary(layers: &Layers, Size { batch, .. }: Size) -> Result<Loss> {
     let (x, y) = (noise(&[batch, 16], "x")?, models::labels(batch, 2000)?);
     let (head, layers) = (
         layers.linear_with("head", [2000, 16], false)?,
@@ -191,7 +207,7 @@ fn vocabulary(layers: &Layers, batch: usize) -> Result<Loss> {
     Ok(Box::new(move || layers.cross_entropy(&head(&x)?, &y)))
 }
 
-fn batched(layers: &Layers, batch: usize) -> Result<Loss> {
+fn batched(layers: &Layers, Size { batch, .. }: Size) -> Result<Loss> {
     let (x, linear) = (noise(&[16, batch, 64], "x")?, layers.linear("mix", 64, 64)?);
     Ok(Box::new(move || error(&linear(&x.transpose(0, 1)?)?)))
 }

@@ -5,7 +5,7 @@ mod layers;
 mod models;
 mod recipes;
 
-pub use cases::{Case, cases};
+pub use cases::{Case, Size, cases};
 pub use layers::{Changes, Layers};
 pub use recipes::TRANSPOSED_WEIGHT;
 

@@ -4,7 +4,7 @@ use candle_core::{DType, Device, Result, Tensor};
 use candle_nn::loss::cross_entropy;
 
 use crate::layers::{Layer, noise};
-use crate::{Layers, Loss};
+use crate::{Layers, Loss, Size};
 
 const CLASSES: usize = 10;
 const WORDS: usize = 512;
@@ -17,7 +17,7 @@ pub(crate) fn labels(count: usize, classes: usize) -> Result<Tensor> {
     )
 }
 
-pub(crate) fn mlp(layers: &Layers, batch: usize) -> Result<Loss> {
+pub(crate) fn mlp(layers: &Layers, Size { batch, .. }: Size) -> Result<Loss> {
     let (x, y) = (noise(&[batch, 784], "x")?, labels(batch, CLASSES)?);
     let hidden = [
         layers.linear("fc1", 784, 256)?,
@@ -32,7 +32,7 @@ pub(crate) fn mlp(layers: &Layers, batch: usize) -> Result<Loss> {
     }))
 }
 
-pub(crate) fn convnet(layers: &Layers, batch: usize) -> Result<Loss> {
+pub(crate) fn convnet(layers: &Layers, Size { batch, .. }: Size) -> Result<Loss> {
     let (x, y) = (noise(&[batch, 3, 32, 32], "x")?, labels(batch, CLASSES)?);
     let convolutions = [
         layers.conv2d("conv1", 3, 16)?,
@@ -47,8 +47,8 @@ pub(crate) fn convnet(layers: &Layers, batch: usize) -> Result<Loss> {
     }))
 }
 
-pub(crate) fn lstm(layers: &Layers, batch: usize) -> Result<Loss> {
-    let (x, y) = (noise(&[batch, 32, 32], "x")?, labels(batch, CLASSES)?);
+pub(crate) fn lstm(layers: &Layers, Size { batch, seq }: Size) -> Result<Loss> {
+    let (x, y) = (noise(&[batch, seq, 32], "x")?, labels(batch, CLASSES)?);
     let (cell, head) = (layers.lstm(32, 96)?, layers.linear("head", 96, CLASSES)?);
     Ok(Box::new(move || cross_entropy(&head(&cell(&x)?)?, &y)))
 }
@@ -69,10 +69,10 @@ fn attention(layers: &Layers, parts: [Tensor; 3], mask: Option<&Tensor>) -> Resu
         .reshape((batch, length, width))
 }
 
-pub(crate) fn bert(layers: &Layers, batch: usize) -> Result<Loss> {
+pub(crate) fn bert(layers: &Layers, Size { batch, seq }: Size) -> Result<Loss> {
     const WIDTH: usize = 64;
     let (ids, y) = (
-        labels(batch * 64, WORDS)?.reshape((batch, ()))?,
+        labels(batch * seq, WORDS)?.reshape((batch, ()))?,
         labels(batch, CLASSES)?,
     );
     let words = layers.embedding("words", WORDS, WIDTH)?;
@@ -112,14 +112,14 @@ pub(crate) fn bert(layers: &Layers, batch: usize) -> Result<Loss> {
     }))
 }
 
-pub(crate) fn gpt(layers: &Layers, batch: usize) -> Result<Loss> {
-    decoder(layers, batch, 96, |_, projection| Ok(projection))
+pub(crate) fn gpt(layers: &Layers, size: Size) -> Result<Loss> {
+    decoder(layers, size, 96, |_, projection| Ok(projection))
 }
 
 /// Adapters of rank 8 on the attention of a frozen decoder, which was loaded into the same map.
-pub(crate) fn lora(layers: &Layers, batch: usize) -> Result<Loss> {
+pub(crate) fn lora(layers: &Layers, size: Size) -> Result<Loss> {
     const WIDTH: usize = 128;
-    decoder(&layers.frozen(), batch, WIDTH, |name, projection| {
+    decoder(&layers.frozen(), size, WIDTH, |name, projection| {
         let down = layers.linear_with(&format!("{name}.lora_a"), [8, WIDTH], false)?;
         let up = layers.linear_with(&format!("{name}.lora_b"), [3 * WIDTH, 8], false)?;
         Ok(Box::new(move |x| projection(x)? + (up(&down(x)?)? * 0.1)?))
@@ -129,18 +129,17 @@ pub(crate) fn lora(layers: &Layers, batch: usize) -> Result<Loss> {
 /// Like GPT-2. `adapt` may wrap each block's projection to queries, keys and values.
 fn decoder(
     layers: &Layers,
-    batch: usize,
+    Size { batch, seq }: Size,
     width: usize,
     adapt: impl Fn(&str, Layer) -> Result<Layer>,
 ) -> Result<Loss> {
-    const LENGTH: usize = 64;
     let (ids, positions) = (
-        labels(batch * LENGTH, WORDS)?.reshape((batch, ()))?,
-        labels(LENGTH, LENGTH)?,
+        labels(batch * seq, WORDS)?.reshape((batch, ()))?,
+        labels(seq, seq)?,
     );
     let (words, places) = (
         layers.embedding("wte", WORDS, width)?,
-        layers.embedding("wpe", LENGTH, width)?,
+        layers.embedding("wpe", seq, width)?,
     );
     let block = |index| {
         let name = |part| format!("h.{index}.{part}");
@@ -159,7 +158,7 @@ fn decoder(
         );
         let (layers, mask) = (
             layers.clone(),
-            Tensor::tril2(LENGTH, DType::F32, &Device::Cpu)?.log()?,
+            Tensor::tril2(seq, DType::F32, &Device::Cpu)?.log()?,
         );
         Ok(move |x: Tensor| {
             let all = all(&first(&x)?)?;

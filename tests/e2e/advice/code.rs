@@ -1,6 +1,6 @@
 //! The advice that changes a model's code.
 
-use advice_benchmark::{Case, cases};
+use advice_benchmark::{Case, Size, cases};
 use candle_core::Tensor;
 
 use super::{Recording, SLOW_MS, case, codes, find, layers};
@@ -26,7 +26,13 @@ const RULES: [(&str, &str, &str); 15] = [
 ];
 
 fn small(case: Case) -> Case {
-    Case { batch: 2, ..case }
+    Case {
+        size: Size {
+            batch: 2,
+            ..case.size
+        },
+        ..case
+    }
 }
 
 #[test]

@@ -3,6 +3,7 @@
 use candle_meter_record::{Graph, Nanos, Operator, RAYON_THREADS, Run, Runtime, ThreadTotals};
 
 use super::timed_graph::{TimedGraph, TimedNode};
+use crate::cost_model::FAULT_FACTORS;
 use crate::layer_rows::Layers;
 use crate::{Advice, CPU, OperatorSummary, Summary};
 
@@ -18,9 +19,6 @@ const MIN_BYTES_SHARE: f64 = 0.05;
 const MIN_OWN_SHARE: f64 = 0.15;
 /// Any more system time than this for each fault went on something else, such as reading files.
 const MAX_FAULT_MS: f64 = 8e-3;
-/// Faults cost this many times their system time, as they also empty the caches. With several threads,
-/// the training thread waits for the others' faults too.
-const FAULT_FACTORS: [f64; 2] = [1.15, 1.35];
 /// The kernel counts system time in ticks of some milliseconds.
 const MIN_DURATION: Nanos = Nanos(100_000_000);
 /// A convolution is one product for so many pixels of each sample.

@@ -4,36 +4,44 @@
 //! The time left is the predicted time of the remaining steps (`step_predictor`), divided by how
 //! many steps run at once (`concurrency`), plus the pauses expected between them (`pauses`). What a
 //! run has shown is kept as a [`Profile`], which can be saved to start the next run's forecast.
+//!
+//! A profile also keeps a step's graphs with the times of their operators. [`ScalableStep`] gives the kernels
+//! of that step in any shape, and [`MeasuredStep`] carries the measured times over to it.
 
 mod change_detector;
 mod concurrency;
 mod energy;
+mod graph_samples;
 mod layer_index;
 mod layer_profile;
 mod locked_file;
+mod measured_step;
 mod pauses;
 pub mod predictor_file;
 mod profile;
 mod profiles;
+mod scalable_step;
 mod shape;
 mod slow_start;
+mod splits;
 mod step_predictor;
-mod work;
+mod totals;
 
 use std::sync::Arc;
 
-use candle_meter_record::{Estimate, Finding, Forecast, Memory, Nanos, Record, Run, Step};
+use candle_meter_record::{Estimate, Finding, Forecast, Nanos, Record, Run, Step};
 
 use self::concurrency::ConcurrencyEstimator;
 use self::energy::EnergyForecast;
+pub use self::measured_step::MeasuredStep;
 use self::pauses::{Pauses, STALL};
 use self::profile::LatestRun;
 pub use self::profile::Profile;
 pub use self::profiles::Profiles;
+pub use self::scalable_step::{ScalableStep, StepCost};
 pub use self::shape::{Shape, Sizes};
 use self::step_predictor::StepPredictor;
 pub use self::step_predictor::Z_90;
-pub use self::work::{KERNELS_PER_NODE, PARAMETER_PASSES, PASSES, Work};
 use crate::memory_tracker::MemoryTracker;
 
 /// A forecast is refreshed after a thousandth of the run so far, within this range, and whenever
@@ -53,6 +61,7 @@ pub struct Forecaster {
     pauses: Pauses,
     energy: EnergyForecast,
     memory: MemoryTracker,
+    has_new_account: bool,
     /// When the last training step ended.
     now: Option<Nanos>,
     steps_done: u64,
@@ -79,11 +88,12 @@ impl Forecaster {
         Self {
             run: run.clone(),
             earlier,
-            predictor: StepPredictor::new(Profile::key_of(run), Profile::gpu_of(run)),
+            predictor: StepPredictor::new(run),
             concurrency: ConcurrencyEstimator::default(),
             pauses: Pauses::new(run.first_step, Vec::new()),
             energy: EnergyForecast::default(),
             memory: MemoryTracker::default(),
+            has_new_account: false,
             now: None,
             steps_done: run.first_step,
             longest_phase: None,
@@ -98,6 +108,9 @@ impl Forecaster {
         self.memory.add(record);
         match record {
             Record::Layer(layer) => self.predictor.declare(layer),
+            Record::Memory(_) => self.has_new_account = true,
+            Record::Graph(graph) => self.predictor.add_graph(graph),
+            Record::Runtime(runtime) => self.predictor.set_runtime(runtime),
             Record::Window(window) => self.energy.add(window, &self.run, self.now.is_some()),
             Record::Step(step) if step.training => return self.add_step(step),
             Record::AggregatedDetail(aggregated)
@@ -125,19 +138,13 @@ impl Forecaster {
     }
 
     /// The profile of this run, unless it was too short to have one.
-    pub fn into_profile(self) -> Option<Profile> {
+    pub fn into_profile(mut self) -> Option<Profile> {
+        self.predictor.set_memory(self.memory.account());
         let this_run = LatestRun {
             pauses: self.pauses.periodic(self.steps_done as f64),
             watts: self.energy.watts,
             total_steps: self.run.total_steps.or(Some(self.steps_done)),
             concurrency: Some(self.concurrency.mean()),
-            memory: (self.memory.account()).map(|memory| {
-                Memory {
-                    curve: None,
-                    ..memory
-                }
-                .into()
-            }),
             ..LatestRun::default()
         };
         let mut profile = self.predictor.into_profile(this_run)?;
@@ -170,6 +177,9 @@ impl Forecaster {
         self.steps_done = self.steps_done.max(step.index.saturating_add(1));
         self.concurrency
             .add(step.extent(), own.as_secs(), own.min(passed).as_secs());
+        if std::mem::take(&mut self.has_new_account) {
+            self.predictor.set_memory(self.memory.account());
+        }
         let outcome = self.predictor.add_step(step);
         if let Some(seconds) = outcome.stall_s {
             let seconds = seconds / self.concurrency.mean();

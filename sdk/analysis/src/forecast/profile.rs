@@ -3,15 +3,18 @@
 
 use std::sync::Arc;
 
-use candle_meter_record::{Memory, Nanos, RESERVED_KIND, Run, Step};
+use candle_meter_record::{Memory, Nanos, RESERVED_KIND, Run, SecondShape, Step};
 use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
 
+use super::graph_samples::{DetailedStep, GraphSamples};
 use super::layer_index::LayerIndex;
 use super::layer_profile::LayerProfile;
 use super::pauses::PeriodicPause;
 use super::shape::{RowScaling, Shape, SizeRange, Sizes};
-use super::work::{Rates, Work};
+use super::splits::SplitEstimator;
+use super::totals::Totals;
+use crate::cost_model::{Cpu, PageFaults};
 use crate::least_squares::{add_scaled, dot};
 use crate::{CPU, DATA_PATH, Device, Dtype, Gpus, OPTIMIZER_PATH, OTHER_PATH};
 
@@ -46,14 +49,20 @@ pub struct Profile {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[serde(rename = "card")]
     pub gpu: Option<Device>,
+    /// The process, if it ran on a CPU.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub cpu: Option<Cpu>,
     /// The narrowest floating-point type in the model's first step.
     pub dtype: Dtype,
     /// The parameters in that step. With `dtype`, this tells models of the same name apart.
-    first_parameters: u64,
+    pub(super) first_parameters: u64,
     /// The ids of the latest runs that it has learnt from.
     pub runs: Vec<String>,
     /// The parts of a step that are no layer, and then each layer.
     pub rows: Vec<LayerProfile>,
+    /// Its graphs, and the times of their operators.
+    #[serde(default)]
+    pub samples: GraphSamples,
     /// How many detailed steps it has learnt from.
     pub steps_seen: u64,
     /// Their effective number, after older steps have been given less weight.
@@ -74,11 +83,9 @@ pub struct Profile {
     /// The seconds per unit of each size, summed over all rows.
     #[serde(skip)]
     whole: Sizes,
-    /// The device's fitted rates, forward and backward.
+    /// It is made again whenever the graphs change.
     #[serde(skip)]
-    pub rates: [Rates; 2],
-    #[serde(skip, default = "Device::cpu")]
-    spec_sheet: Device,
+    splits: Option<Arc<SplitEstimator>>,
 }
 
 /// The figures of a profile's latest run as a whole.
@@ -103,20 +110,22 @@ pub struct LatestRun {
     /// The account of its memory.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub memory: Option<Arc<Memory>>,
+    /// Its page faults, if it counted them.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub page_faults: Option<PageFaults>,
 }
 
 impl Profile {
-    pub(super) fn new(
-        identity: ProfileKey,
-        card: Option<Device>,
-        dtype: Dtype,
-        first_parameters: u64,
-    ) -> Self {
-        let mut profile = Self {
-            identity,
-            gpu: card,
-            dtype,
-            first_parameters,
+    /// The profile of a model that is not yet known.
+    pub(super) fn new(run: &Run) -> Self {
+        let driver = run.device_name.as_ref().zip(run.device_specs.as_ref());
+        Self {
+            identity: Self::key_of(run),
+            gpu: driver.and_then(|(name, specs)| Device::of_driver(name, specs)),
+            cpu: (run.device == CPU).then(|| Cpu::of_run(run)),
+            dtype: Dtype::F32,
+            first_parameters: 0,
+            samples: GraphSamples::default(),
             runs: Vec::new(),
             rows: RESERVED_ROWS
                 .iter()
@@ -130,11 +139,8 @@ impl Profile {
             steps_saved: 0,
             is_unsaved: false,
             whole: Sizes::default(),
-            rates: Default::default(),
-            spec_sheet: Device::cpu(),
-        };
-        profile.rebuild();
-        profile
+            splits: None,
+        }
     }
 
     pub(super) fn key_of(run: &Run) -> ProfileKey {
@@ -147,21 +153,20 @@ impl Profile {
         }
     }
 
-    pub(super) fn gpu_of(run: &Run) -> Option<Device> {
-        Device::of_driver(run.device_name.as_ref()?, run.device_specs.as_ref()?)
+    /// Its device's spec sheet: the built-in one, or else the driver's, or else round figures.
+    pub fn spec_sheet(&self) -> Device {
+        let name = &self.identity.device;
+        let sheet = Gpus::default().find(name).ok().or_else(|| self.gpu.clone());
+        sheet.unwrap_or_else(|| Device::unknown_gpu(name))
     }
 
     /// Computes the fields that are not stored.
     pub(super) fn rebuild(&mut self) {
         self.steps_saved = self.steps_seen;
-        let name = &self.identity.device;
-        self.spec_sheet = (Gpus::default().find(name).ok())
-            .or_else(|| self.gpu.clone())
-            .unwrap_or_else(|| Device::unknown_gpu(name));
-        self.rates =
-            [0, 1].map(|direction| Rates::of_spec_sheet(&self.spec_sheet, self.dtype, direction));
-        // The rates and the rows depend on each other, so iterate.
-        (0..3).for_each(|_| self.refit());
+        self.splits = None;
+        // With no graph, the rates are fitted to the rows' own times, which the first round gives.
+        (0..2).for_each(|_| self.refit());
+        self.splits = None;
     }
 
     /// Whether both are profiles of the same model, on any device and in any type.
@@ -181,6 +186,20 @@ impl Profile {
             .drain(..self.runs.len().saturating_sub(MAX_RUN_IDS));
     }
 
+    /// A graph of the model in another shape than that of the `account`'s pass.
+    pub fn second_shape(&self, account: &Memory) -> Option<SecondShape<'_>> {
+        let (batch, seq) = (account.batch()? as f64, account.sequence().unwrap_or(1.0));
+        let other = self
+            .samples
+            .other_than(Shape { batch, seq })
+            .filter(|_| account.passes.is_none_or(|passes| passes == 1))?;
+        let factors = [other.shape.batch / batch, other.shape.seq / seq];
+        Some(SecondShape {
+            graph: other.graphs.first()?,
+            factors,
+        })
+    }
+
     /// The number of the model's parameters.
     pub fn parameters(&self) -> u64 {
         self.rows
@@ -195,8 +214,13 @@ impl Profile {
         Some(dot(&self.whole, sizes)).filter(|seconds| seconds.is_normal())
     }
 
-    /// Updates the work of each row that a detailed step called.
-    pub(super) fn update_work(&mut self, step: &Step, shape: Shape, layer_index: &mut LayerIndex) {
+    /// Updates the totals of each row that a detailed step called.
+    pub(super) fn update_totals(
+        &mut self,
+        step: &Step,
+        shape: Shape,
+        layer_index: &mut LayerIndex,
+    ) {
         let mut is_seen = Vec::new();
         for call in &step.calls {
             let Some((index, layer)) = layer_index.find(call.layer, &mut self.rows) else {
@@ -205,16 +229,31 @@ impl Profile {
             is_seen.resize(self.rows.len(), false);
             let row = &mut self.rows[index];
             if !std::mem::replace(&mut is_seen[index], true) {
-                (row.work, row.sizes) = (Work::default(), shape.sizes());
+                (row.totals, row.sizes) = (Totals::default(), shape.sizes());
                 row.parameters = layer.parameters.unwrap_or(0);
             }
             if let Some(graph) = &call.graph {
-                row.work.add(graph, &layer.parameter_shapes);
+                row.totals.add(graph, &layer.parameter_shapes);
                 row.rows = RowScaling::of(&graph.shape, shape);
             }
         }
         for row in self.rows.iter_mut().take(RESERVED_ROWS.len()) {
             row.sizes = shape.sizes();
+        }
+        if self.samples.main().is_none() {
+            self.splits = None;
+        }
+    }
+
+    /// Adds the times of a detailed step's operators.
+    pub(super) fn learn_operators(
+        &mut self,
+        step: &DetailedStep<'_>,
+        layer_index: &mut LayerIndex,
+    ) {
+        let row_of = |layer| Some(layer_index.find(layer, &mut self.rows)?.0);
+        if self.samples.add(step, row_of) {
+            self.splits = None;
         }
     }
 
@@ -271,6 +310,7 @@ impl Profile {
             }
         }
         self.steps *= kept;
+        self.samples.decay(steps, factor);
         self.refit();
     }
 
@@ -325,22 +365,26 @@ impl Profile {
         if self.steps <= 0.0 {
             return;
         }
+        let estimator = self
+            .splits
+            .take()
+            .unwrap_or_else(|| SplitEstimator::new(self).into());
+        let splits = estimator.splits(self);
         self.whole = Sizes::default();
-        for direction in 0..2 {
-            for (index, row) in self.rows.iter_mut().enumerate() {
-                let split = Some(self.rates[direction].split(&row.work))
-                    .filter(|split| split.iter().sum::<f64>() > 0.0);
-                let reserved = RESERVED_ROWS.get(index).map(|(_, split)| *split);
-                let split = reserved.or(split).unwrap_or(DEFAULT_SPLIT);
+        for (index, (row, splits)) in self.rows.iter_mut().zip(splits).enumerate() {
+            for (direction, split) in splits.into_iter().enumerate() {
+                let split = match (
+                    RESERVED_ROWS.get(index),
+                    split.iter().sum::<f64>().is_normal(),
+                ) {
+                    (Some(&(_, split)), _) => (split, row.sizes),
+                    (None, true) => (split, estimator.sizes),
+                    (None, false) => (DEFAULT_SPLIT, row.sizes),
+                };
                 row.refit(&self.moments, self.steps, direction, split);
                 add_scaled(&mut self.whole, &row.fitted[direction], 1.0);
             }
-            let layers = self
-                .rows
-                .iter()
-                .map(|row| (&row.work, row.seconds(&row.sizes)[direction]));
-            self.rates[direction] =
-                Rates::of_spec_sheet(&self.spec_sheet, self.dtype, direction).fitted_to(layers);
         }
+        self.splits = Some(estimator);
     }
 }

@@ -12,6 +12,8 @@ use super::{Profile, predictor_file};
 
 /// The most profiles that are kept. The oldest are dropped first.
 const MAX_PROFILES: usize = 64;
+/// Older profiles keep only their totals once the newer ones have so many nodes, of about 100 bytes each.
+const MAX_NODES: usize = 200_000;
 
 /// One profile for each model and device, the newest last.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -117,5 +119,12 @@ impl Profiles {
 
     fn trim(&mut self) {
         self.0.drain(..self.len().saturating_sub(MAX_PROFILES));
+        let mut nodes = 0;
+        for profile in self.0.iter_mut().rev() {
+            if nodes > MAX_NODES {
+                profile.samples = Default::default();
+            }
+            nodes += profile.samples.nodes();
+        }
     }
 }

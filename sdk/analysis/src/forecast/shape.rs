@@ -117,6 +117,15 @@ impl SizeRange {
         }
     }
 
+    /// The nearest shape whose batch and sequence are both within the range.
+    pub fn nearest(&self, shape: Shape) -> Shape {
+        let within = |size: f64, index: usize| size.min(self.max[index]).max(self.min[index]);
+        Shape {
+            batch: within(shape.batch, RowScaling::Samples as usize),
+            seq: within(shape.seq, RowScaling::Positions as usize),
+        }
+    }
+
     /// How far a step's sequence length or tokens lie outside the range, as the log of the factor.
     pub fn distance(&self, sizes: &Sizes) -> f64 {
         let beyond =

@@ -4,16 +4,20 @@
 use std::collections::VecDeque;
 
 use candle_meter_record::{
-    AggregatedDetail, Estimate, Finding, FindingCode, Layer, Score, Step, sort,
+    AggregatedDetail, Estimate, Finding, FindingCode, Graph, Layer, Memory, Run, Runtime, Score,
+    Step, sort,
 };
+use rustc_hash::FxHashMap;
 
 use super::change_detector::{ChangeDetector, StepSums};
+use super::graph_samples::DetailedStep;
 use super::layer_index::LayerIndex;
-use super::profile::{LatestRun, Profile, ProfileKey};
+use super::profile::{LatestRun, Profile};
 use super::shape::{Shape, Sizes, TOKENS};
 use super::slow_start::SlowStart;
+use crate::cost_model::PageFaults;
 use crate::least_squares::{add_scaled, dot};
-use crate::{Device, Dtype, cell, spread};
+use crate::{Dtype, cell, spread};
 
 /// The half-width of a normal distribution's 90% interval, in standard deviations.
 pub const Z_90: f64 = 1.645;
@@ -57,6 +61,8 @@ pub(super) struct StepOutcome {
 pub(super) struct StepPredictor {
     profile: Profile,
     layer_index: LayerIndex,
+    /// The run's graphs, by their ids.
+    graphs: FxHashMap<u32, Graph>,
     /// The sequence length in the graph, divided by the one that the program's token count implies.
     padding: f64,
     /// The steps since the speed last changed.
@@ -76,9 +82,10 @@ pub(super) struct StepPredictor {
 }
 
 impl StepPredictor {
-    pub(super) fn new(identity: ProfileKey, gpu: Option<Device>) -> Self {
+    pub(super) fn new(run: &Run) -> Self {
         Self {
-            profile: Profile::new(identity, gpu, Dtype::F32, 0),
+            profile: Profile::new(run),
+            graphs: FxHashMap::default(),
             layer_index: LayerIndex::default(),
             padding: 1.0,
             times: ChangeDetector::default(),
@@ -95,6 +102,27 @@ impl StepPredictor {
 
     pub(super) fn declare(&mut self, layer: &Layer) {
         self.layer_index.declare(layer);
+    }
+
+    pub(super) fn add_graph(&mut self, graph: &Graph) {
+        self.graphs.insert(graph.id, graph.clone());
+    }
+
+    pub(super) fn set_memory(&mut self, account: Option<Memory>) {
+        self.profile.latest_run.memory = account.map(|account| {
+            Memory {
+                curve: None,
+                ..account
+            }
+            .into()
+        });
+    }
+
+    pub(super) fn set_runtime(&mut self, runtime: &Runtime) {
+        self.profile.latest_run.page_faults = PageFaults::of(runtime);
+        if let Some(cpu) = &mut self.profile.cpu {
+            cpu.set_core_counting(runtime.costs.count_cores_ns / 1e9);
+        }
     }
 
     /// Takes a training step.
@@ -193,6 +221,8 @@ impl StepPredictor {
             sizes,
             time_factor: all.seconds / self.profile.seconds(&all.sizes)?,
             drift: self.drift(),
+            memory: self.profile.latest_run.memory.take(),
+            page_faults: self.profile.latest_run.page_faults,
             ..run
         };
         Some(self.profile)
@@ -204,18 +234,18 @@ impl StepPredictor {
         let graphs = first.calls.iter().filter_map(|call| call.graph.as_ref());
         let dtypes = graphs.filter_map(|graph| graph.dtype.parse::<Dtype>().ok());
         let narrowest = dtypes.min_by_key(|dtype| dtype.bytes() as u8);
-        let gpu = self.profile.gpu.take();
-        let fresh = Profile::new(
-            self.profile.identity.clone(),
-            gpu.clone(),
-            narrowest.unwrap_or(Dtype::F32),
-            self.layer_index.parameters(),
-        );
-        self.profile = earlier
+        self.profile.dtype = narrowest.unwrap_or(Dtype::F32);
+        self.profile.first_parameters = self.layer_index.parameters();
+        if let Some(earlier) = earlier
             .into_iter()
-            .rfind(|earlier| fresh.is_same_setup(earlier))
-            .unwrap_or(fresh);
-        self.profile.gpu = gpu.or(self.profile.gpu.take());
+            .rfind(|earlier| self.profile.is_same_setup(earlier))
+        {
+            let fresh = std::mem::replace(&mut self.profile, earlier);
+            self.profile.gpu = fresh.gpu.or(self.profile.gpu.take());
+            self.profile.cpu = fresh.cpu;
+            self.profile.latest_run.page_faults = None;
+            self.profile.samples.inherit();
+        }
         self.profile.decay(INHERITED_STEPS, |_| 1.0);
         self.layer_index.inherit(&self.profile.rows);
         &self.profile.latest_run
@@ -272,7 +302,8 @@ impl StepPredictor {
     }
 
     fn learn_detail(&mut self, step: &Step, shape: Shape, typical_s: f64) {
-        self.profile.update_work(step, shape, &mut self.layer_index);
+        self.profile
+            .update_totals(step, shape, &mut self.layer_index);
         let times = self.profile.times(step, &mut self.layer_index);
         let sizes = shape.sizes();
         if self.times.has_pending() {
@@ -284,6 +315,16 @@ impl StepPredictor {
             }
         }
         if !self.times.is_change_likely() {
+            if let Some(operators) = &step.operators {
+                let has_samples = step.values.samples.is_some();
+                let step = DetailedStep {
+                    shape,
+                    has_samples,
+                    operators,
+                    graphs: &self.graphs,
+                };
+                self.profile.learn_operators(&step, &mut self.layer_index);
+            }
             self.profile.learn(1, sizes, &times, typical_s);
         }
     }

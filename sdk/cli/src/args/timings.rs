@@ -34,7 +34,7 @@ impl TimingArgs {
             (None, Some(path)) => Predictor::open_or_new(path)?,
             (None, None) => Predictor::default(),
         };
-        predictor.processor = Some(Host::here(candle_meter_calibrate::threads()).processor());
+        predictor.host = Some(Host::here(candle_meter_calibrate::threads()));
         if let Some(path) = &self.gpus {
             predictor.gpus.add_file(path)?;
         }

@@ -1,11 +1,13 @@
-//! `cost`: prices recorded runs, or the jobs that Vertex AI reports.
+//! `cost`: prices recorded runs, a predicted run, or the jobs that Vertex AI reports.
 
 use std::path::PathBuf;
 
 use candle_meter_formats::vertex::Jobs;
-use candle_meter_prices::PriceSettings;
+use candle_meter_predict::{PredictionRequest, Predictor, Prior, TimeModels};
+use candle_meter_prices::{PriceSettings, Prices};
+use candle_meter_record::Tariff;
 use candle_meter_report::{CostReport, StoredRun};
-use clap::Args;
+use clap::{ArgGroup, Args, value_parser};
 use jiff::Timestamp;
 
 use crate::args::parse;
@@ -15,7 +17,10 @@ use crate::stderr::log;
 
 const PRICES: &str = "Prices, overriding those that a run recorded";
 
+const PREDICTED: &str = "The cost of a longer or larger run, as `predict` times it";
+
 #[derive(Args)]
+#[command(group(ArgGroup::new("predicted").multiple(true).conflicts_with("vertex")))]
 pub(crate) struct Cost {
     /// Run folders. With --vertex, the runs that those jobs recorded
     #[arg(value_name = "RUN", required_unless_present = "vertex")]
@@ -44,6 +49,15 @@ pub(crate) struct Cost {
     /// Add prices from your own CSV file, a SkyPilot catalog or Cloud Billing SKUs. Can be repeated
     #[arg(long, help_heading = PRICES, value_name = "FILE")]
     prices: Vec<PathBuf>,
+    /// The number of training steps [default: the number that RUN planned]
+    #[arg(long, help_heading = PREDICTED, group = "predicted", value_name = "N", value_parser = value_parser!(u64).range(1..))]
+    steps: Option<u64>,
+    /// The batch size of each rank
+    #[arg(long, help_heading = PREDICTED, group = "predicted", value_name = "N")]
+    batch: Option<u64>,
+    /// The sequence length
+    #[arg(long, help_heading = PREDICTED, group = "predicted", value_name = "N")]
+    seq: Option<u64>,
     #[command(flatten)]
     output: OutputArgs,
 }
@@ -78,13 +92,50 @@ impl Cost {
             usd_per_kwh: self.usd_per_kwh,
             files: self.prices.clone(),
         };
+        let tariff = |run: &StoredRun| {
+            let header = &run.first().run;
+            terms
+                .tariff(&prices, header.tariff.as_ref())?
+                .ok_or_else(|| Error::NoPrice(header.label().to_owned()))
+        };
+        if let Some(last) = runs
+            .last()
+            .filter(|_| self.steps.or(self.batch).or(self.seq).is_some())
+        {
+            return self.price_prediction(&runs, &tariff(last)?, &prices);
+        }
         let mut costs = CostReport::default();
         for run in &runs {
-            let header = &run.first().run;
-            let tariff = terms.tariff(&prices, header.tariff.as_ref())?;
-            let tariff = tariff.ok_or_else(|| Error::NoPrice(header.label().to_owned()))?;
-            costs.add(run, &tariff);
+            costs.add(run, &tariff(run)?);
         }
         self.output.print(&costs)
+    }
+
+    /// Predicts the last run's model, on the GPU of `--machine` if that is given.
+    fn price_prediction(
+        &self,
+        runs: &[StoredRun],
+        tariff: &Tariff,
+        prices: &Prices,
+    ) -> Result<(), Error> {
+        let mut predictor = Predictor::default();
+        runs.iter().try_for_each(|run| predictor.learn_run(run))?;
+        let machine = self
+            .machine
+            .as_ref()
+            .and_then(|name| prices.find(name, None, self.spot).ok());
+        let request = PredictionRequest {
+            device: machine.and_then(|machine| machine.spec_sheet_name().map(String::from)),
+            steps: self.steps,
+            batch: self.batch,
+            seq: self.seq,
+            ..PredictionRequest::default()
+        };
+        let mut prediction =
+            request.answer(&mut TimeModels::new(&predictor, Prior::built_in()), None)?;
+        runs.last()
+            .map(|run| prediction.price(run, tariff))
+            .transpose()?;
+        self.output.print(&prediction)
     }
 }

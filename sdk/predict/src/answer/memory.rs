@@ -1,15 +1,13 @@
 //! A step's predicted memory: from the account of a run of the model, or else from its sizes.
 
 use candle_meter_analysis::Dtype;
+use candle_meter_analysis::forecast::Profile;
 use candle_meter_record::{self as record, Backend, MemoryResizer, Pass};
 use serde::Serialize;
 
 use super::step::StepEstimate;
 use crate::lower::{state_tensors, update_tensors};
 use crate::network::Optimizer;
-
-/// With no account, a pass is assumed to hold so many temporary tensors of the largest size at once.
-const TRANSIENT_TENSORS: f64 = 4.0;
 
 /// A step's peak memory, and its parts.
 #[derive(Clone, Copy, Debug, Serialize)]
@@ -34,14 +32,13 @@ impl Memory {
                 let trains = f64::from(step.workload.trains());
                 let weights = step.parameters * step.workload.weight_dtype().bytes();
                 let optimizer = state_tensors(step.workload.optimizer) * weights;
-                let transient = TRANSIENT_TENSORS * step.largest_bytes;
                 [
                     weights,
                     trains * weights,
                     optimizer,
                     0.0,
                     trains * step.activation_bytes,
-                    transient,
+                    step.transient_bytes,
                 ]
                 .map(|bytes| bytes as u64)
             }
@@ -88,7 +85,11 @@ pub(super) struct Changes {
 }
 
 /// The account of a run, as it would be with these changes.
-pub(super) fn changed_account(run: &record::Memory, changes: &Changes) -> record::Memory {
+pub(super) fn changed_account(
+    run: &record::Memory,
+    profile: &Profile,
+    changes: &Changes,
+) -> record::Memory {
     let mut account = run.clone();
     if let Some((backend, pass)) = changes.backend.zip(run.pass.as_deref())
         && (backend == Backend::Gpu) != (pass.backend == Backend::Gpu)
@@ -103,7 +104,8 @@ pub(super) fn changed_account(run: &record::Memory, changes: &Changes) -> record
         account.unexplained_bytes *= u64::from(account.peaks_in_forward);
         account.pass = Some(pass.into());
     }
-    let mut account = MemoryResizer::new(&account).resize(changes.batch, changes.seq);
+    let mut account = MemoryResizer::with_second_shape(&account, profile.second_shape(run))
+        .resize(changes.batch, changes.seq);
     if let Some(optimizer) = changes.optimizer {
         let times = |tensors: f64, bytes: u64| (tensors * bytes as f64) as u64;
         account.optimizer_bytes = Some(times(state_tensors(optimizer), run.optimized.bytes));

@@ -9,8 +9,9 @@ mod request;
 mod step;
 mod target;
 mod text;
+mod transfer;
 
-use candle_meter_analysis::{CPU, Device, Dtype};
+use candle_meter_analysis::Dtype;
 use candle_meter_input::{Error, require};
 
 pub use self::memory::Memory;
@@ -28,7 +29,11 @@ impl PredictionRequest {
     pub fn dtypes_to_calibrate(&self, time_models: &TimeModels<'_>) -> Result<Vec<Dtype>, Error> {
         let predictor = time_models.predictor;
         let target = Target::new(self, predictor)?;
-        if target.name != CPU || target.run.is_some() {
+        let processor = target.processor.as_deref();
+        let has_run = target
+            .run
+            .is_some_and(|run| self.model.is_none() || run.samples.main().is_some());
+        if !target.device.is_cpu() || has_run || target.processor != predictor.processor() {
             return Ok(Vec::new());
         }
         let latest_dtype = predictor.profiles().last().map(|latest| latest.dtype);
@@ -39,14 +44,21 @@ impl PredictionRequest {
         };
         let mut needed = vec![dtype, dtype.widened()];
         needed.dedup();
-        if let Some(measured) = predictor.measured_on(&Device::cpu(), self.framework()) {
+        if let Some(measured) = predictor.measured_on(&target.device, processor, self.framework()) {
             needed.retain(|&dtype| measured.operators().all(|(timed, _)| timed.dtype != dtype));
+        }
+        let runs = predictor.runs_on(&target.device, processor);
+        for run in runs
+            .iter()
+            .filter(|run| run.samples.main().is_some() && self.framework() == Framework::Candle)
+        {
+            needed.retain(|&dtype| dtype != run.dtype);
         }
         require!(
             needed.is_empty() || self.framework() == Framework::Candle,
             "only candle can be timed on this processor: give --gpu"
         );
-        Device::cpu().check(dtype).map(|()| needed)
+        target.check(dtype).map(|()| needed)
     }
 
     /// Makes the prediction. `host_bytes` is the memory that a run on this machine's CPU may use.
@@ -62,16 +74,19 @@ impl PredictionRequest {
             (None, Some(latest)) => recorded::estimate(self, latest, &target, time_models)?,
             (None, None) => return Err(nothing_to_predict()),
         };
-        if target.run.is_some() && !matches!(self.optimizer, None | Some(Optimizer::None)) {
+        if self.model.is_none()
+            && target.run.is_some()
+            && !matches!(self.optimizer, None | Some(Optimizer::None))
+        {
             let note =
                 "the time of that run's own optimizer, so --optimizer affects only the memory";
             step.basis.push(note.to_owned());
         }
-        if target.spec_sheet.is_none() {
+        if !target.is_known {
             step.extrapolations.push(format!(
                 "the specifications of {} are unknown, so how time grows on it is inferred only \
-                 from the runs' own shapes. --gpus FILE.csv adds them",
-                target.name
+                 from the runs' own operators. --gpus FILE.csv adds them",
+                target.device.name
             ));
         }
         Prediction::new(

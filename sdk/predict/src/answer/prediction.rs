@@ -1,9 +1,12 @@
 //! [`Prediction`], the result of `predict`. It extends the estimate of one step to an epoch and a
 //! run.
 
-use candle_meter_analysis::{DATA_PATH, Dtype, OTHER_PATH};
-use candle_meter_input::{Error, require};
-use candle_meter_record::Estimate;
+use std::collections::BTreeSet;
+
+use candle_meter_analysis::{DATA_PATH, Dtype, OTHER_PATH, cell};
+use candle_meter_input::{Error, invalid, require};
+use candle_meter_record::{Estimate, Tariff};
+use candle_meter_report::StoredRun;
 use serde::Serialize;
 
 use super::memory::Memory;
@@ -31,6 +34,8 @@ pub struct Prediction {
     pub run_steps: Option<u64>,
     pub run_s: Option<Estimate>,
     pub energy_j: Option<Estimate>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cost_usd: Option<Estimate>,
     pub memory: Memory,
     pub layers: Vec<LayerPrediction>,
     pub basis: Vec<String>,
@@ -56,6 +61,48 @@ pub struct LayerPrediction {
 }
 
 impl Prediction {
+    /// Adds the cost of the whole run, on as many machines as `run` had.
+    pub fn price(&mut self, run: &StoredRun, tariff: &Tariff) -> Result<(), Error> {
+        let run_s = self
+            .run_s
+            .ok_or_else(|| invalid!("the length of the run is not known: give --steps"))?;
+        let summary = run.summary();
+        let machines = summary
+            .job
+            .ranks
+            .iter()
+            .map(|rank| &rank.host)
+            .collect::<BTreeSet<_>>()
+            .len()
+            .max(1) as f64;
+        // The prediction's energy is one rank's, and the power is known only on the run's own device.
+        let watts = (summary.energy.total_j.filter(|_| self.energy_j.is_some()))
+            .map(|joules| joules / summary.duration_s * summary.emissions.pue.unwrap_or(1.0));
+        let usd_per_s = tariff
+            .usd(machines, watts)
+            .ok_or_else(|| match &tariff.unpriced {
+                Some(reason) => invalid!("the cost is unknown, as {reason}"),
+                None => invalid!(
+                    "the cost of electricity is unknown, as no run measured the power of {}",
+                    self.device
+                ),
+            })?;
+        self.cost_usd = Some(run_s.map(|seconds| seconds * usd_per_s));
+        let machine = tariff
+            .machine
+            .as_ref()
+            .map_or(String::new(), |name| format!(" on `{name}`"));
+        let origin = tariff
+            .price_origin
+            .as_ref()
+            .map_or(String::new(), |origin| format!(", {origin}"));
+        self.basis.push(format!(
+            "{} an hour{machine}{origin}",
+            cell::usd(Some(3600.0 * usd_per_s))
+        ));
+        Ok(())
+    }
+
     pub(super) fn new(
         request: &PredictionRequest,
         step: StepEstimate,
@@ -90,7 +137,7 @@ impl Prediction {
         Ok(Self {
             busy_share: (1.0 - host_share) * (1.0 - step.launch_share),
             has_run_on_device: target.run.is_some(),
-            device: target.name.clone(),
+            device: target.device.name.clone(),
             framework: workload.framework,
             dtype: workload.dtype,
             optimizer: workload.optimizer,
@@ -106,6 +153,7 @@ impl Prediction {
             energy_j: run_s
                 .zip(step.watts)
                 .map(|(run_s, watts)| run_s.map(|seconds| seconds * watts)),
+            cost_usd: None,
             memory: Memory::new(&step, available_bytes),
             layers: step.rows.iter().map(layer).collect(),
             model: step.model,

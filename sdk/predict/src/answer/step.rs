@@ -17,8 +17,7 @@ pub(super) struct StepEstimate {
     /// The memory of a run of the model, resized. The next two fields stand in where there is none.
     pub(super) account: Option<Memory>,
     pub(super) activation_bytes: f64,
-    /// The size of the largest tensor.
-    pub(super) largest_bytes: f64,
+    pub(super) transient_bytes: f64,
     /// The time of periodic pauses, such as validation, averaged over the steps.
     pub(super) pause_ms: f64,
     pub(super) watts: Option<f64>,
@@ -26,6 +25,28 @@ pub(super) struct StepEstimate {
     pub(super) run_steps: Option<u64>,
     pub(super) basis: Vec<String>,
     pub(super) extrapolations: Vec<String>,
+}
+
+impl StepEstimate {
+    /// A step that has no times and no memory yet.
+    pub(super) fn new(model: String, workload: Workload, parameters: f64) -> Self {
+        Self {
+            model,
+            workload,
+            parameters,
+            rows: Vec::new(),
+            step_ms: Estimate::default(),
+            launch_share: 0.0,
+            account: None,
+            activation_bytes: 0.0,
+            transient_bytes: 0.0,
+            pause_ms: 0.0,
+            watts: None,
+            run_steps: None,
+            basis: Vec::new(),
+            extrapolations: Vec::new(),
+        }
+    }
 }
 
 /// The layers of one path, or a part of the step such as the optimizer.

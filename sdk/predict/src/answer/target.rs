@@ -2,7 +2,7 @@
 //! that the prediction can be based on.
 
 use candle_meter_analysis::forecast::Profile;
-use candle_meter_analysis::{CPU, Device};
+use candle_meter_analysis::{CPU, Device, Dtype};
 use candle_meter_input::Error;
 
 use super::request::{PredictionRequest, nothing_to_predict};
@@ -13,12 +13,13 @@ use crate::predictor::Predictor;
 const CUDA_CONTEXT_BYTES: f64 = (512 << 20) as f64;
 
 pub(super) struct Target<'a> {
-    /// The name in its spec sheet, or else `given_name`.
-    pub(super) name: String,
+    /// It has round figures if `is_known` is false: for a device that is known only from a run on it.
+    pub(super) device: Device,
+    pub(super) is_known: bool,
     /// The name as the user or the run spells it.
     given_name: String,
-    /// `None` for a device that is known only from a run on it.
-    pub(super) spec_sheet: Option<Device>,
+    /// For a CPU, its name and threads.
+    pub(super) processor: Option<String>,
     /// The latest run on it in the requested framework and dtype. If the request has no model, this
     /// run is also of the same model as the latest run of all.
     pub(super) run: Option<&'a Profile>,
@@ -36,38 +37,55 @@ impl<'a> Target<'a> {
             (None, None) if request.model.is_some() => CPU,
             (None, None) => return Err(nothing_to_predict()),
         };
-        let spec_sheet = match predictor.spec_sheet(given_name) {
-            Ok(device) => Some(device),
-            Err(_) if profiles.iter().any(|run| run.identity.device == given_name) => None,
-            Err(unknown) => return Err(unknown),
+        let (device, is_known) = match predictor.spec_sheet(given_name) {
+            Ok(device) => (device, true),
+            Err(unknown) => (
+                profiles
+                    .iter()
+                    .rfind(|run| run.identity.device == given_name)
+                    .ok_or(unknown)?
+                    .spec_sheet(),
+                false,
+            ),
         };
-        let name = spec_sheet.as_ref().map_or(given_name, |sheet| &sheet.name);
-        let is_same_device = |other_name: &str| {
-            let sheets = predictor
-                .spec_sheet(other_name)
-                .ok()
-                .zip(spec_sheet.as_ref());
-            other_name == name || sheets.is_some_and(|(other, own)| other.has_same_speed(own))
+        let processor = match (&request.device, latest) {
+            _ if !device.is_cpu() => None,
+            (None, Some(latest)) => latest.identity.processor.clone(),
+            // This machine's, with the threads that a run on it had.
+            _ => (profiles.iter().rev())
+                .find_map(|run| {
+                    run.identity
+                        .processor
+                        .clone()
+                        .filter(|name| predictor.is_here(name))
+                })
+                .or(predictor.processor()),
         };
-        let run = profiles.iter().rfind(|run| {
-            is_same_device(&run.identity.device)
-                && request.framework() == Framework::Candle
-                && request.dtype.is_none_or(|dtype| dtype == run.dtype)
-                && (request.model.is_some()
-                    || latest.is_some_and(|latest| run.is_same_model(latest)))
-        });
+        let run = predictor
+            .runs_on(&device, processor.as_deref())
+            .into_iter()
+            .rfind(|run| {
+                request.framework() == Framework::Candle
+                    && request.dtype.is_none_or(|dtype| dtype == run.dtype)
+                    && (request.model.is_some()
+                        || latest.is_some_and(|latest| run.is_same_model(latest)))
+            });
         Ok(Self {
-            name: name.to_owned(),
+            device,
+            is_known,
             given_name: given_name.to_owned(),
-            spec_sheet,
+            processor,
             run,
         })
     }
 
-    /// Its spec sheet, or the error that names the nearest known GPUs.
-    pub(super) fn required_spec_sheet(&self, predictor: &Predictor) -> Result<Device, Error> {
-        let known = self.spec_sheet.clone();
-        known.map_or_else(|| predictor.spec_sheet(&self.name), Ok)
+    /// Fails if the device is known not to have this dtype.
+    pub(super) fn check(&self, dtype: Dtype) -> Result<(), Error> {
+        if self.is_known {
+            self.device.check(dtype)
+        } else {
+            Ok(())
+        }
     }
 
     /// The memory that a step may use. `host_bytes` counts only for the CPU of this machine.
@@ -76,13 +94,13 @@ impl<'a> Target<'a> {
         predictor: &Predictor,
         host_bytes: Option<u64>,
     ) -> Option<f64> {
-        let device = self.spec_sheet.as_ref()?;
-        if device.is_cpu() {
+        if self.device.is_cpu() {
             let is_here = self
-                .run
-                .is_none_or(|run| run.identity.processor == predictor.processor);
+                .processor
+                .as_ref()
+                .is_none_or(|name| predictor.is_here(name));
             return host_bytes.filter(|_| is_here).map(|bytes| bytes as f64);
         }
-        Some(predictor.usable_bytes(&self.given_name, device)? - CUDA_CONTEXT_BYTES)
+        Some(predictor.usable_bytes(&self.given_name, &self.device)? - CUDA_CONTEXT_BYTES)
     }
 }

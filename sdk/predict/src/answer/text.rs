@@ -32,6 +32,13 @@ impl Display for Prediction {
             let energy = cell::estimate(joules, |joules| cell::metric(Some(joules), "J"));
             writeln!(f, "energy  {energy}")?;
         }
+        if let Some(usd) = self.cost_usd {
+            writeln!(
+                f,
+                "cost    {}",
+                cell::estimate(usd, |usd| cell::usd(Some(usd)))
+            )?;
+        }
         write_memory(f, &self.memory)?;
         write_layers(f, &self.layers, self.step_ms.value)?;
 

@@ -109,6 +109,23 @@ pub(crate) fn median(values: impl Iterator<Item = f64>) -> f64 {
     candle_meter_analysis::quantile(values.collect(), 0.5).unwrap_or(0.0)
 }
 
+/// The median of values with these weights, interpolated between the middles of the two nearest.
+pub(crate) fn weighted_median(mut values: Vec<(f64, f64)>) -> f64 {
+    values.sort_by(|a, b| a.0.total_cmp(&b.0));
+    let half = values.iter().map(|(_, weight)| weight).sum::<f64>() / 2.0;
+    let (mut sum, mut below) = (0.0, None);
+    for (value, weight) in values {
+        let middle = sum + weight / 2.0;
+        match below {
+            Some((lower, place)) if middle > half => {
+                return lower + (value - lower) * (half - place) / (middle - place);
+            }
+            _ => (sum, below) = (sum + weight, Some((value, middle))),
+        }
+    }
+    below.map_or(0.0, |(value, _)| value)
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -148,6 +165,22 @@ mod tests {
         for size in [20.5, 50.5] {
             assert!((fit.predict(&features(size)) / truth(size) - 1.0).abs() < 0.02);
         }
+    }
+
+    #[test]
+    fn a_weighted_median_leans_to_the_heavier_values() {
+        let of = |weights: &[f64]| {
+            weighted_median([1.0, 2.0, 9.0].into_iter().zip(weights.to_vec()).collect())
+        };
+        assert_eq!(
+            [
+                of(&[1.0]),
+                of(&[1.0; 2]),
+                of(&[1.0; 3]),
+                of(&[1.0, 1.0, 3.0])
+            ],
+            [1.0, 1.5, 2.0, 5.5]
+        );
     }
 
     #[test]

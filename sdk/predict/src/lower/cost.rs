@@ -1,18 +1,26 @@
 //! [`LayerCost`], the result of lowering one layer: its operators and its memory.
 
 use candle_meter_analysis::Dtype;
+use candle_meter_record::{Kernel, KernelKind};
 
 use crate::operator::{Family, Operator};
 
-/// Operators, each with how often it runs.
+/// The calls that a framework makes, each with how often it runs.
 #[derive(Clone, Debug, Default)]
-pub(crate) struct Operators(pub(crate) Vec<(Operator, f64)>);
+pub(crate) struct Operators {
+    pub(crate) pytorch: Vec<(Operator, f64)>,
+    pub(crate) candle: Vec<(Kernel, f64)>,
+}
 
 impl Operators {
     pub(crate) fn add(&mut self, operator: Operator, times: f64) {
-        match self.0.iter_mut().find(|(known, _)| *known == operator) {
+        match self
+            .pytorch
+            .iter_mut()
+            .find(|(known, _)| *known == operator)
+        {
             Some((_, count)) => *count += times,
-            None if times > 0.0 => self.0.push((operator, times)),
+            None if times > 0.0 => self.pytorch.push((operator, times)),
             None => {}
         }
     }
@@ -40,15 +48,19 @@ impl Operators {
         }
     }
 
-    /// The matrix products and convolutions, each with how often it runs.
-    pub(crate) fn products(&self) -> impl Iterator<Item = &(Operator, f64)> {
-        self.0
+    /// How many kernels candle launches for them on a GPU.
+    pub(super) fn launches(&self) -> f64 {
+        let launches = |kernel: &Kernel| match kernel.kind {
+            KernelKind::View => 0.0,
+            KernelKind::Join { parts, .. } => parts,
+            // It works on a copy.
+            KernelKind::IndexAdd { .. } => 2.0,
+            _ => 1.0,
+        };
+        self.candle
             .iter()
-            .filter(|(operator, _)| operator.family.is_product())
-    }
-
-    pub(super) fn count(&self) -> f64 {
-        self.0.iter().map(|(_, count)| count).sum()
+            .map(|(kernel, times)| times * launches(kernel))
+            .sum()
     }
 }
 
@@ -65,4 +77,18 @@ pub(crate) struct LayerCost {
     pub(crate) other_bytes: f64,
     /// The size of the largest tensor.
     pub(crate) largest_bytes: f64,
+    /// The most temporary memory during its backward pass, if it has a graph.
+    pub(crate) working_bytes: Option<f64>,
+}
+
+impl LayerCost {
+    /// `direction` is 0 for the forward pass and 1 for the backward.
+    pub(super) fn add_kernel(&mut self, direction: usize, kernel: Kernel, times: f64) {
+        let operators = if direction == 0 {
+            &mut self.forward
+        } else {
+            &mut self.backward
+        };
+        operators.candle.push((kernel, times));
+    }
 }

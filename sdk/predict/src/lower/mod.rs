@@ -3,17 +3,19 @@
 
 mod candle;
 mod cost;
-mod graph;
 mod optimizer;
 mod pytorch;
-mod recorded;
 
 use candle_meter_input::Error;
+use candle_meter_record::Backend;
 
 pub(crate) use self::cost::{LayerCost, Operators};
 pub(crate) use self::optimizer::{optimizer_step, state_tensors, update_tensors};
-pub(crate) use self::recorded::approximate_operators;
 use crate::network::{Framework, Layer, LayerKind, Network, Pass, Workload};
+use crate::operator::check_elements;
+
+/// With no graph, a pass is assumed to hold so many temporary tensors of the largest size at once.
+pub(crate) const TRANSIENT_TENSORS: f64 = 4.0;
 
 /// The operators of a whole step.
 pub(crate) struct LoweredStep {
@@ -22,19 +24,36 @@ pub(crate) struct LoweredStep {
 }
 
 impl LoweredStep {
-    pub(crate) fn new(network: &Network, workload: &Workload) -> Result<Self, Error> {
-        let (mut layers, mut parameters) = (Vec::new(), Vec::new());
-        for layer in network.layers(workload)? {
-            let mut cost = match workload.framework {
-                Framework::Candle => candle::cost(&layer, workload),
-                Framework::Pytorch => pytorch::cost(&layer, workload),
+    /// `backend` tells which of candle's kernels need buffers of their own.
+    pub(crate) fn new(
+        network: &Network,
+        workload: &Workload,
+        backend: Backend,
+    ) -> Result<Self, Error> {
+        let (all, mut layers, mut parameters) = (network.layers(workload)?, Vec::new(), Vec::new());
+        for layer in &all {
+            let scores = match layer.kind {
+                LayerKind::Attention(attention) => attention.heads * attention.keys_for(layer),
+                _ => 0.0,
             };
-            cost.forward
-                .products()
-                .try_for_each(|(product, _)| product.check())?;
+            check_elements(
+                layer
+                    .parameters()
+                    .into_iter()
+                    .fold(layer.rows * layer.width.max(scores), f64::max),
+            )?;
+        }
+        let costs = match workload.framework {
+            Framework::Candle => candle::costs(&all, workload, backend),
+            Framework::Pytorch => all
+                .iter()
+                .map(|layer| pytorch::cost(layer, workload))
+                .collect(),
+        };
+        for (layer, mut cost) in all.into_iter().zip(costs) {
             match (workload.pass, layer.kind) {
-                (Pass::Forward, _) => cost.backward.0.clear(),
-                (Pass::Gradient, LayerKind::CrossEntropy) => cost.forward.0.clear(),
+                (Pass::Forward, _) => cost.backward = Operators::default(),
+                (Pass::Gradient, LayerKind::CrossEntropy) => cost.forward = Operators::default(),
                 _ => {}
             }
             for size in layer.parameters() {
@@ -56,6 +75,22 @@ impl LoweredStep {
             .sum()
     }
 
+    /// The most temporary memory of a step. With no graph, that is a few of its largest tensors.
+    pub(crate) fn transient_bytes(&self, workload: &Workload) -> f64 {
+        let of_layer = |(layer, cost): &(Layer, LayerCost)| match cost
+            .working_bytes
+            .filter(|_| workload.trains())
+        {
+            Some(working_bytes) => {
+                let largest = layer.parameters().into_iter().fold(0.0, f64::max)
+                    * workload.weight_dtype().bytes();
+                working_bytes.max(update_tensors(workload.optimizer) * largest)
+            }
+            None => TRANSIENT_TENSORS * cost.largest_bytes,
+        };
+        self.layers.iter().map(of_layer).fold(0.0, f64::max)
+    }
+
     pub(crate) fn parameters(&self) -> f64 {
         self.total(|layer, _| layer.parameters().iter().sum())
     }
@@ -75,11 +110,11 @@ pub struct Counts {
 
 /// Lowers a step, and counts its operators, nodes, bytes and parameters.
 pub fn count(network: &Network, workload: &Workload) -> Result<Counts, Error> {
-    let step = LoweredStep::new(network, workload)?;
+    let step = LoweredStep::new(network, workload, Backend::Gpu)?;
     Ok(Counts {
-        forward_operators: step.total(|_, cost| cost.forward.count()),
-        backward_operators: step.total(|_, cost| cost.backward.count()),
-        optimizer_operators: step.optimizer.count(),
+        forward_operators: step.total(|_, cost| cost.forward.launches()),
+        backward_operators: step.total(|_, cost| cost.backward.launches()),
+        optimizer_operators: step.optimizer.launches(),
         nodes: step.total(|_, cost| cost.nodes),
         activation_bytes: step.total(|_, cost| cost.activation_bytes),
         parameters: step.parameters(),

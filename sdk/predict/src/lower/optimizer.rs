@@ -1,8 +1,9 @@
 //! Lowers the optimizer's update of the weights, and counts the state that it keeps.
 
+use candle_meter_record::{Function, Kernel};
+
 use super::cost::Operators;
 use crate::network::{Framework, Optimizer, Pass, Workload};
-use crate::operator::{Family, Operator};
 
 /// The number of state tensors that an optimizer keeps for each parameter.
 pub(crate) fn state_tensors(optimizer: Optimizer) -> f64 {
@@ -45,21 +46,18 @@ pub(crate) fn optimizer_step(parameters: &[(f64, f64)], workload: &Workload) -> 
         // candle updates one variable at a time, and copies each result into place.
         Framework::Candle => {
             let copies = 1.0 + state_tensors(workload.optimizer);
-            // Equal sizes are merged by sorting, since `Operators::add` would take quadratic time.
-            let mut sorted = parameters.to_vec();
-            sorted.sort_by(|a, b| a.0.total_cmp(&b.0));
-            for same_size in sorted.chunk_by(|a, b| a.0 == b.0) {
-                let size = same_size[0].0;
-                let tensors: f64 = same_size.iter().map(|(_, tensors)| tensors).sum();
-                for (family, count) in [
-                    (Family::AddScalar, unary),
-                    (Family::Add, binary),
-                    (Family::Copy, copies),
+            for &(size, tensors) in parameters {
+                for (function, count) in [
+                    (Function::Affine, unary),
+                    (Function::Binary, binary),
+                    (Function::Copy, copies),
                 ] {
-                    let operator = Operator::elementwise(family, dtype, [1.0, size]);
-                    if tensors > 0.0 {
-                        operators.0.push((operator, count * tensors));
+                    let mut kernel = Kernel::map(function, size, dtype.bytes());
+                    // A copy into a variable allocates nothing.
+                    if function == Function::Copy {
+                        kernel.read_bytes += std::mem::take(&mut kernel.written_bytes);
                     }
+                    operators.candle.push((kernel, count * tensors));
                 }
             }
         }

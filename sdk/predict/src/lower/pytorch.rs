@@ -23,26 +23,28 @@ pub(super) fn cost(layer: &Layer, workload: &Workload) -> LayerCost {
         workload,
         dtype: workload.dtype,
     };
-    lowering.lower(layer.kind, [layer.rows, layer.width]);
+    lowering.lower(layer);
     lowering.cost
 }
 
 impl Lowering<'_> {
-    fn lower(&mut self, kind: LayerKind, shape @ [rows, width]: [f64; 2]) {
+    fn lower(&mut self, layer: &Layer) {
+        let shape @ [rows, width] = [layer.rows, layer.width];
         self.save(shape, 1.0);
-        match kind {
+        match layer.kind {
             LayerKind::Dense { inputs, bias, .. } => {
                 self.weighted(Family::Linear, [rows, inputs, width], bias, 1.0)
             }
             LayerKind::Convolution(conv) => {
-                let inputs = conv.window * conv.input_channels;
-                self.weighted(Family::Conv, [rows, inputs, width], conv.bias, 1.0);
+                self.weighted(Family::Conv, [rows, conv.inputs(), width], conv.bias, 1.0);
             }
             LayerKind::Embedding { entries } => {
                 self.traffic(shape, &[2.0], &[3.0]);
                 self.traffic([entries, width], &[], &[1.0]);
             }
-            LayerKind::Attention(attention) => self.attention(shape, attention),
+            LayerKind::Attention(attention) => self.attention(layer, attention),
+            // Each pass reads its tensors once for the statistics, and once more for the result.
+            LayerKind::BatchNorm => self.traffic(shape, &[3.0], &[5.0]),
             LayerKind::LayerNorm => self.fused(Family::LayerNorm, shape, &[3.0, 2.0]),
             LayerKind::RmsNorm => {
                 let backward = [2.0, 3.0, 1.0, 2.0, 3.0, 1.0, 2.0, 2.0, 3.0, 3.0];
@@ -55,7 +57,8 @@ impl Lowering<'_> {
             LayerKind::Add { .. } => self.fused(Family::Add, shape, &[3.0]),
             LayerKind::Gate => self.fused(Family::Mul, shape, &[3.0, 3.0]),
             LayerKind::Select { from } => self.traffic([from, width], &[], &[1.0]),
-            LayerKind::Pool { window } => {
+            LayerKind::Pool { kernel, .. } => {
+                let window = kernel[0] * kernel[1];
                 self.traffic(shape, &[window + 3.0], &[2.0 * window + 3.0])
             }
             LayerKind::Recurrent { cell, inputs } => {
@@ -143,14 +146,15 @@ impl Lowering<'_> {
         }
     }
 
-    fn attention(&mut self, shape @ [rows, width]: [f64; 2], attention: Attention) {
+    fn attention(&mut self, layer: &Layer, attention: Attention) {
         let Attention { style, heads, .. } = attention;
-        let Workload { batch, seq, .. } = *self.workload;
-        let (size, scores) = (width / heads, [rows * heads, seq]);
+        let (shape @ [rows, width], seq) = ([layer.rows, layer.width], layer.extent.positions());
+        let (batch, keys) = (rows / seq, attention.keys_for(layer));
+        let (size, scores) = (width / heads, [rows * heads, keys]);
         // The queries, keys, values and result are each copied to be contiguous by head.
         self.traffic(shape, &[2.0; 4], &[2.0; 4]);
-        self.product(Family::Bmm, [batch * heads, seq, size, seq], 1.0);
-        self.product(Family::Bmm, [batch * heads, seq, seq, size], 1.0);
+        self.product(Family::Bmm, [batch * heads, seq, size, keys], 1.0);
+        self.product(Family::Bmm, [batch * heads, seq, keys, size], 1.0);
         match style {
             // A division, and the sum with a mask.
             Architecture::Bert | Architecture::Llama => self.traffic(scores, &[2.0, 2.0], &[2.0]),

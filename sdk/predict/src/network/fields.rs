@@ -44,6 +44,55 @@ impl<'a> Fields<'a> {
             .ok_or_else(|| invalid!("it has no {}", names[0]))
     }
 
+    /// A list of sizes. A single one is a list of one.
+    pub(super) fn sizes(self, names: &[&str]) -> Result<Option<Vec<f64>>, Error> {
+        let Some(list) = self.get(names).and_then(Value::as_array) else {
+            return Ok(self.size(names)?.map(|size| vec![size]));
+        };
+        let read = |value: &Value| {
+            let size = value
+                .as_f64()
+                .ok_or_else(|| invalid!("its {} are not numbers", names[0]))?;
+            check_sizes([(names[0], size)]).map(|()| size)
+        };
+        list.iter().map(read).collect::<Result<_, _>>().map(Some)
+    }
+
+    /// A height and a width, or one size for both.
+    pub(super) fn pair(self, names: &[&str]) -> Result<Option<[f64; 2]>, Error> {
+        let read = |sizes: Vec<f64>| match sizes[..] {
+            [side] => Ok([side; 2]),
+            [height, width] => Ok([height, width]),
+            _ => Err(invalid!("its {} must be one size or two", names[0])),
+        };
+        self.sizes(names)?.map(read).transpose()
+    }
+
+    pub(super) fn is_positive(self, names: &[&str], default: bool) -> Result<bool, Error> {
+        Ok(self.number(names)?.map_or(default, |number| number > 0.0))
+    }
+
+    /// The class that a `config.json` names, such as `BertForMaskedLM`.
+    pub(super) fn class(self) -> Option<&'a str> {
+        self.get(&["architectures"])?.get(0)?.as_str()
+    }
+
+    /// The number of a classifier's labels.
+    pub(super) fn labels(self) -> Result<f64, Error> {
+        let named = self.get(&["id2label"]).and_then(Value::as_object);
+        Ok(self
+            .size(&["num_labels"])?
+            .or(named.map(|labels| labels.len().max(1) as f64))
+            .unwrap_or(2.0))
+    }
+
+    pub(super) fn text(self, names: &[&str]) -> Result<Option<&'a str>, Error> {
+        let not_text = || invalid!("its {} is not text", names[0]);
+        self.get(names)
+            .map(|value| value.as_str().ok_or_else(not_text))
+            .transpose()
+    }
+
     pub(super) fn flag(self, names: &[&str]) -> Result<Option<bool>, Error> {
         let not_a_flag = || invalid!("its {} must be true or false", names[0]);
         let read = |value: &Value| value.as_bool().ok_or_else(not_a_flag);
@@ -51,8 +100,6 @@ impl<'a> Fields<'a> {
     }
 
     pub(super) fn name<T: FromStr<Err = Error>>(self, names: &[&str]) -> Result<Option<T>, Error> {
-        let not_text = || invalid!("its {} is not text", names[0]);
-        let read = |value: &Value| value.as_str().ok_or_else(not_text)?.parse();
-        self.get(names).map(read).transpose()
+        self.text(names)?.map(str::parse).transpose()
     }
 }

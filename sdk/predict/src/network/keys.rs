@@ -33,6 +33,7 @@ named! {
         Attention = "attention" | "self_attention" | "multi_head_attention",
         LayerNorm = "layer_norm",
         RmsNorm = "rms_norm",
+        BatchNorm = "batch_norm" | "batch_norm2d",
         Embedding = "embedding",
         Convolution = "convolution" | "conv" | "conv2d",
         Recurrent = "recurrent" | "lstm" | "gru" | "rnn",
@@ -40,6 +41,7 @@ named! {
         Dropout = "dropout",
         Residual = "residual" | "add",
         Pool = "pool" | "max_pool" | "max_pool2d",
+        MeanPool = "avg_pool" | "avg_pool2d" | "average_pool",
         Flatten = "flatten",
     }
 }
@@ -67,8 +69,8 @@ impl Kind {
             Self::Recurrent => &[&["cell"]],
             Self::Activation => &[FUNCTION],
             Self::Dropout => &[&["p", "rate"]],
-            Self::Pool => &[KERNEL, &["stride"]],
-            Self::LayerNorm | Self::RmsNorm => &[&["eps"]],
+            Self::Pool | Self::MeanPool => &[KERNEL, &["stride"]],
+            Self::LayerNorm | Self::RmsNorm | Self::BatchNorm => &[&["eps"]],
             Self::Residual | Self::Flatten => &[],
         }
     }

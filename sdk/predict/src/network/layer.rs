@@ -1,6 +1,6 @@
 //! [`Layer`], the common form that every description of a model is reduced to.
 
-use candle_meter_input::named;
+use candle_meter_input::{Error, named, require};
 
 named! {
     /// A family of transformers whose blocks run the same operators.
@@ -68,8 +68,34 @@ pub(crate) struct Layer {
     pub(crate) rows: f64,
     /// The length of each row.
     pub(crate) width: f64,
+    pub(crate) extent: Extent,
     /// How many such layers the model has.
     pub(crate) repeats: f64,
+}
+
+/// How the rows of one sample are arranged.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Extent {
+    /// Each row stands alone.
+    Rows,
+    /// So many tokens.
+    Sequence(f64),
+    /// Pixels, by height and width. A signal is an image of height 1.
+    Image([f64; 2]),
+}
+
+impl Extent {
+    pub(crate) fn positions(self) -> f64 {
+        self.image().iter().product()
+    }
+
+    pub(super) fn image(self) -> [f64; 2] {
+        match self {
+            Self::Rows => [1.0; 2],
+            Self::Sequence(length) => [1.0, length],
+            Self::Image(size) => size,
+        }
+    }
 }
 
 /// What a layer computes, with the sizes that its output does not show.
@@ -88,6 +114,7 @@ pub(crate) enum LayerKind {
     Attention(Attention),
     LayerNorm,
     RmsNorm,
+    BatchNorm,
     Activation(Activation),
     Dropout,
     /// Adds a tensor with this many rows, which is broadcast if the output has more.
@@ -101,9 +128,11 @@ pub(crate) enum LayerKind {
         from: f64,
     },
     Convolution(Convolution),
-    /// Max pooling over `window` elements.
+    /// The maximum or the mean of each window of an image of the size `input`.
     Pool {
-        window: f64,
+        input: [f64; 2],
+        kernel: [f64; 2],
+        is_mean: bool,
     },
     Recurrent {
         cell: Cell,
@@ -114,20 +143,59 @@ pub(crate) enum LayerKind {
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Attention {
-    /// The architecture whose scaling and masking it uses.
+    /// The architecture whose kernels it runs in PyTorch.
     pub(crate) style: Architecture,
     pub(crate) heads: f64,
     pub(crate) key_heads: f64,
+    /// Whether one projection gives its queries, keys and values, and whether a mask is added to its scores.
+    pub(crate) is_fused: bool,
+    pub(crate) is_masked: bool,
+    /// The positions that it attends to, if they are not its own.
+    pub(crate) keys: Option<f64>,
     pub(crate) dropout: bool,
+}
+
+impl Attention {
+    pub(crate) fn keys_for(self, layer: &Layer) -> f64 {
+        self.keys.unwrap_or(layer.extent.positions())
+    }
 }
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Convolution {
-    pub(crate) input_rows: f64,
+    /// The height and width of its input, and of its kernel.
+    pub(crate) input: [f64; 2],
+    pub(crate) kernel: [f64; 2],
     pub(crate) input_channels: f64,
-    /// The kernel's height times its width.
-    pub(crate) window: f64,
+    pub(crate) stride: f64,
+    /// A signal is not padded in its height.
+    pub(crate) padding: f64,
     pub(crate) bias: bool,
+}
+
+impl Convolution {
+    /// The inputs of each result.
+    pub(crate) fn inputs(self) -> f64 {
+        self.kernel[0] * self.kernel[1] * self.input_channels
+    }
+
+    /// The height and width of its result.
+    pub(super) fn output(self) -> Result<[f64; 2], Error> {
+        let ([height, width], kernel) = (self.input, self.kernel[1]);
+        let side = |dim: usize| {
+            let padding = if self.kernel[dim] < kernel {
+                0.0
+            } else {
+                self.padding
+            };
+            ((self.input[dim] + 2.0 * padding - self.kernel[dim]) / self.stride).floor() + 1.0
+        };
+        require!(
+            side(0).min(side(1)) >= 1.0,
+            "a kernel of {kernel} does not fit an image of {height} by {width}"
+        );
+        Ok([side(0), side(1)])
+    }
 }
 
 impl LayerKind {
@@ -144,6 +212,7 @@ impl LayerKind {
             Self::Attention(_) => "attention",
             Self::LayerNorm => "layer_norm",
             Self::RmsNorm => "rms_norm",
+            Self::BatchNorm => "batch_norm",
             Self::Activation(_) => "activation",
             Self::Dropout => "dropout",
             Self::Add { .. } => "add",
@@ -158,6 +227,22 @@ impl LayerKind {
 }
 
 impl Layer {
+    /// The shape of its output.
+    pub(crate) fn dims(&self) -> Vec<usize> {
+        self.dims_with(self.width, self.extent)
+    }
+
+    /// The shape of its batch, with another width and extent.
+    pub(crate) fn dims_with(&self, width: f64, extent: Extent) -> Vec<usize> {
+        let batch = self.rows / self.extent.positions();
+        let dims = match extent {
+            Extent::Rows => vec![batch, width],
+            Extent::Sequence(length) => vec![batch, length, width],
+            Extent::Image([height, length]) => vec![batch, width, height, length],
+        };
+        dims.into_iter().map(|size| size as usize).collect()
+    }
+
     /// The number of elements in each of its parameter tensors.
     pub(crate) fn parameters(&self) -> Vec<f64> {
         let width = self.width;
@@ -168,11 +253,9 @@ impl Layer {
             LayerKind::Dense { inputs, bias, tied } => {
                 with_bias((!tied).then_some(inputs * width), bias)
             }
-            LayerKind::Convolution(conv) => {
-                with_bias(Some(conv.window * conv.input_channels * width), conv.bias)
-            }
+            LayerKind::Convolution(conv) => with_bias(Some(conv.inputs() * width), conv.bias),
             LayerKind::Embedding { entries } => vec![entries * width],
-            LayerKind::LayerNorm => vec![width; 2],
+            LayerKind::LayerNorm | LayerKind::BatchNorm => vec![width; 2],
             LayerKind::RmsNorm => vec![width],
             LayerKind::Recurrent { cell, inputs } => [inputs, width, 1.0, 1.0]
                 .map(|size| size * cell.gates() * width)

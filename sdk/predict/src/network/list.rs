@@ -5,7 +5,9 @@ use serde_json::Value;
 
 use super::fields::Fields;
 use super::keys::{ENTRIES, FUNCTION, HEADS, INPUTS, KERNEL, KIND, Kind, OUTPUTS, REPEAT};
-use super::layer::{Activation, Architecture, Attention, Cell, Convolution, Layer, LayerKind};
+use super::layer::{
+    Activation, Architecture, Attention, Cell, Convolution, Extent, Layer, LayerKind,
+};
 use super::sizes::{MAX_SIZE, check_sizes};
 use super::workload::Workload;
 
@@ -92,10 +94,11 @@ impl LayerList {
         let (mut layers, tokens) = (self.layers.clone(), workload.batch * workload.seq);
         for layer in &mut layers {
             layer.rows *= tokens;
-            match &mut layer.kind {
-                LayerKind::Add { rows } => *rows *= tokens,
-                LayerKind::Convolution(conv) => conv.input_rows *= tokens,
-                _ => {}
+            if let LayerKind::Add { rows } = &mut layer.kind {
+                *rows *= tokens;
+            }
+            if layer.extent == Extent::Rows && workload.seq > 1.0 {
+                layer.extent = Extent::Sequence(workload.seq);
             }
         }
         layers
@@ -170,7 +173,9 @@ impl LayerList {
                 self.push(path, LayerKind::Recurrent { cell, inputs });
             }
             Kind::Attention => self.add_attention(entry, path)?,
-            Kind::Convolution | Kind::Pool => self.add_sliding_window(entry, path, kind, bias)?,
+            Kind::Convolution | Kind::Pool | Kind::MeanPool => {
+                self.add_sliding_window(entry, path, kind, bias)?
+            }
             Kind::Flatten => self.flatten(),
             _ => return self.add_shape_preserving(entry, path, kind),
         }
@@ -204,6 +209,7 @@ impl LayerList {
         let kind = match kind {
             Kind::LayerNorm => LayerKind::LayerNorm,
             Kind::RmsNorm => LayerKind::RmsNorm,
+            Kind::BatchNorm => LayerKind::BatchNorm,
             Kind::Dropout => LayerKind::Dropout,
             Kind::Residual => LayerKind::Add { rows },
             _ => LayerKind::Activation(function.ok_or_else(|| invalid!("it has no function"))?),
@@ -221,13 +227,18 @@ impl LayerList {
             inputs % heads == 0.0,
             "a width of {inputs} cannot be split among {heads} heads"
         );
+        let is_masked = entry.flag(&["causal"])?.unwrap_or(false);
         let attention = Attention {
-            style: match entry.flag(&["causal"])? {
-                Some(true) => Architecture::Gpt2,
-                _ => Architecture::TorchMha,
+            style: if is_masked {
+                Architecture::Gpt2
+            } else {
+                Architecture::TorchMha
             },
+            is_fused: false,
+            is_masked,
             heads,
             key_heads: heads,
+            keys: None,
             dropout: entry.number(&["dropout"])?.is_some_and(|rate| rate > 0.0),
         };
         for name in ["query", "key", "value"] {
@@ -252,7 +263,7 @@ impl LayerList {
             ));
         };
         self.input_width(entry.size(INPUTS)?)?;
-        let (kernel, is_pool) = (entry.required_size(KERNEL)?, kind == Kind::Pool);
+        let (kernel, is_pool) = (entry.required_size(KERNEL)?, kind != Kind::Convolution);
         let default_stride = if is_pool { kernel } else { 1.0 };
         let stride = entry.size(&["stride"])?.unwrap_or(default_stride);
         let padding_name = entry.get(&["padding"]).and_then(Value::as_str).map(plain);
@@ -265,23 +276,26 @@ impl LayerList {
             (0.0..=kernel).contains(&padding),
             "its padding must be from 0 to the size of its kernel"
         );
-        let [rows, columns] =
-            [height, width].map(|side| ((side + 2.0 * padding - kernel) / stride).floor() + 1.0);
-        require!(
-            rows.min(columns) >= 1.0,
-            "a kernel of {kernel} does not fit an image of {height} by {width}"
-        );
-        let window = kernel * kernel;
-        let (outputs, kind) = if is_pool {
-            (channels, LayerKind::Pool { window })
-        } else {
-            let conv = Convolution {
-                input_rows: height * width,
-                input_channels: channels,
-                window,
-                bias,
-            };
-            (entry.required_size(OUTPUTS)?, LayerKind::Convolution(conv))
+        let (input, kernel) = ([height, width], [kernel; 2]);
+        let conv = Convolution {
+            input,
+            kernel,
+            input_channels: channels,
+            stride,
+            padding,
+            bias,
+        };
+        let [rows, columns] = conv.output()?;
+        let (outputs, kind) = match is_pool {
+            true => (
+                channels,
+                LayerKind::Pool {
+                    input,
+                    kernel,
+                    is_mean: kind == Kind::MeanPool,
+                },
+            ),
+            false => (entry.required_size(OUTPUTS)?, LayerKind::Convolution(conv)),
         };
         self.sample = SampleShape::Image([outputs, rows, columns]);
         self.push(path, kind);
@@ -319,6 +333,10 @@ impl LayerList {
             kind,
             rows,
             width,
+            extent: match self.sample {
+                SampleShape::Image([_, height, width]) => Extent::Image([height, width]),
+                _ => Extent::Rows,
+            },
             repeats: self.repeats,
         });
     }

@@ -2,27 +2,32 @@
 //! layers, and lays it out as [`Layer`]s for a [`Workload`]. The `lower` module takes those from
 //! there.
 
+mod encoder_decoder;
 mod fields;
 mod hugging_face;
 mod keys;
 mod layer;
 mod list;
 mod sizes;
+mod stack;
 mod transformer;
+mod vision;
 mod workload;
 
 use std::path::Path;
 
-use candle_meter_input::{Error, in_file, read_file};
+use candle_meter_input::{Error, in_file, invalid, read_file};
 use serde_json::Value;
 
+use self::encoder_decoder::EncoderDecoder;
 use self::fields::Fields;
 pub(crate) use self::layer::{
-    Activation, Architecture, Attention, Cell, Convolution, Layer, LayerKind,
+    Activation, Architecture, Attention, Cell, Convolution, Extent, Layer, LayerKind,
 };
 use self::list::LayerList;
 pub(crate) use self::transformer::Head;
 pub use self::transformer::Transformer;
+use self::vision::{ResNet, Vit};
 pub use self::workload::{Framework, Optimizer, Pass, Workload};
 
 /// A classifier's `config.json` with a hundred thousand labels is about 6 MiB.
@@ -35,6 +40,9 @@ pub struct Network(Description);
 #[derive(Clone, Debug)]
 enum Description {
     Transformer(Transformer),
+    EncoderDecoder(Box<EncoderDecoder>),
+    Vit(Vit),
+    ResNet(ResNet),
     List(LayerList),
 }
 
@@ -56,7 +64,7 @@ impl Network {
             json.is_array() || Fields(&json).get(&["layers"]).is_some_and(Value::is_array);
         Ok(Self(match is_list {
             true => Description::List(LayerList::parse(&json)?),
-            false => Description::Transformer(hugging_face::parse(Fields(&json))?),
+            false => hugging_face::parse(Fields(&json))?,
         }))
     }
 
@@ -66,13 +74,17 @@ impl Network {
                 "{} of {} blocks, with the head {}",
                 model.architecture, model.layers, model.head
             ),
+            Description::EncoderDecoder(model) => model.name(),
+            Description::Vit(model) => model.name(),
+            Description::ResNet(model) => model.name(),
             Description::List(_) => "a list of layers".to_owned(),
         }
     }
 
     pub(crate) fn takes_sequences(&self) -> bool {
         match &self.0 {
-            Description::Transformer(_) => true,
+            Description::Transformer(_) | Description::EncoderDecoder(_) => true,
+            Description::Vit(_) | Description::ResNet(_) => false,
             Description::List(list) => list.takes_sequences(),
         }
     }
@@ -82,6 +94,14 @@ impl Network {
         workload.check()?;
         let mut layers = match &self.0 {
             Description::Transformer(model) => model.lay_out(workload)?,
+            Description::EncoderDecoder(model) => model.lay_out(workload)?,
+            Description::Vit(_) | Description::ResNet(_) if workload.seq > 1.0 => {
+                return Err(invalid!(
+                    "--seq does not apply to a model of images: their size is the file's image_size"
+                ));
+            }
+            Description::Vit(model) => model.lay_out(workload.batch)?,
+            Description::ResNet(model) => model.lay_out(workload.batch)?,
             Description::List(list) => list.lay_out(workload),
         };
         if let Some(last) = layers.last().filter(|_| workload.trains()) {

@@ -3,8 +3,9 @@
 use candle_meter_input::{Error, named, require};
 use serde::{Deserialize, Serialize};
 
-use super::layer::{Activation, Architecture, Attention, Layer, LayerKind};
+use super::layer::{Activation, Architecture, Attention, Extent, Layer, LayerKind};
 use super::sizes::check_sizes;
+use super::stack::{Block, LayerStack};
 use super::workload::{Framework, Workload};
 
 /// The share of tokens that BERT masks. The BERT trainer scores only those, while PyTorch's models
@@ -47,31 +48,6 @@ pub struct Transformer {
     pub(crate) labels: f64,
 }
 
-/// Collects layers. Its other fields apply to each layer that is added next.
-struct LayerBuilder {
-    all: Vec<Layer>,
-    prefix: &'static str,
-    rows: f64,
-    repeats: f64,
-    bias: bool,
-}
-
-impl LayerBuilder {
-    fn add(&mut self, name: &str, kind: LayerKind, width: f64) {
-        self.all.push(Layer {
-            path: format!("{}{name}", self.prefix),
-            kind,
-            rows: self.rows,
-            width,
-            repeats: self.repeats,
-        });
-    }
-
-    fn dense(&mut self, name: &str, inputs: f64, width: f64) {
-        self.add(name, LayerKind::dense(inputs, self.bias), width);
-    }
-}
-
 impl Transformer {
     /// Whether both have the same blocks, and so count as one model whatever their heads and
     /// dropout.
@@ -110,133 +86,80 @@ impl Transformer {
                 "a sequence of {seq} is longer than the model's {positions} positions"
             );
         }
-        let mut layers = LayerBuilder {
-            all: Vec::new(),
-            prefix: "embeddings.",
-            rows: workload.batch * seq,
-            repeats: 1.0,
-            bias: !is_llama,
-        };
+        let (mut layers, block) = (
+            LayerStack::new(workload.batch, Extent::Sequence(seq), !is_llama),
+            self.block(),
+        );
+        layers.begin("embeddings.", 1.0);
         self.embeddings(&mut layers, seq);
-        (layers.prefix, layers.repeats) = ("blocks.*.", self.layers);
-        self.block(&mut layers);
-        (layers.prefix, layers.repeats) = ("head.", 1.0);
+        layers.begin("blocks.*.", self.layers);
+        block.lay_out(&mut layers, None);
+        layers.begin("head.", 1.0);
+        if !block.is_post_norm {
+            layers.add("norm", block.norm, self.hidden);
+        }
         self.head(&mut layers, workload);
         Ok(layers.all)
     }
 
-    fn norm(&self) -> LayerKind {
-        match self.architecture {
-            Architecture::Llama => LayerKind::RmsNorm,
-            _ => LayerKind::LayerNorm,
+    fn block(&self) -> Block {
+        let (style, heads, key_heads) = (self.architecture, self.heads, self.key_heads);
+        let is_llama = style == Architecture::Llama;
+        let is_encoder = matches!(style, Architecture::Bert | Architecture::TorchMha);
+        Block {
+            attention: Attention {
+                style,
+                heads,
+                key_heads,
+                is_fused: matches!(style, Architecture::Gpt2 | Architecture::TorchMha),
+                is_masked: !is_encoder,
+                keys: None,
+                dropout: self.attention_dropout,
+            },
+            head_size: self.head_size.unwrap_or(self.hidden / heads),
+            is_gated: is_llama,
+            norm: if is_llama {
+                LayerKind::RmsNorm
+            } else {
+                LayerKind::LayerNorm
+            },
+            is_post_norm: is_encoder,
+            dropout: self.dropout,
+            ..Block::plain(self.hidden, heads, self.ffn, self.activation)
         }
     }
 
-    /// Whether a block normalises after each residual connection, and not before the sublayer.
-    fn is_post_norm(&self) -> bool {
-        matches!(
-            self.architecture,
-            Architecture::Bert | Architecture::TorchMha
-        )
-    }
-
-    fn embeddings(&self, layers: &mut LayerBuilder, seq: f64) {
-        let (hidden, tokens) = (self.hidden, layers.rows);
+    fn embeddings(&self, layers: &mut LayerStack, seq: f64) {
+        let hidden = self.hidden;
         let (entries, word_size) = (self.vocab, self.word_size.unwrap_or(hidden));
         layers.add("words", LayerKind::Embedding { entries }, word_size);
         if let Some(inputs) = self.word_size {
             layers.add("projection", LayerKind::dense(inputs, false), hidden);
         }
-        if self.architecture == Architecture::Llama {
-            return;
-        }
-        layers.rows = seq;
         let entries = self.positions.unwrap_or(seq);
-        layers.add("positions", LayerKind::Embedding { entries }, hidden);
-        if self.architecture == Architecture::Bert {
-            layers.add(
-                "segments",
-                LayerKind::Embedding { entries: SEGMENTS },
-                hidden,
-            );
-            layers.add("places", LayerKind::Add { rows: seq }, hidden);
-        }
-        layers.rows = tokens;
-        layers.add("sum", LayerKind::Add { rows: seq }, hidden);
-        if self.architecture == Architecture::Bert {
-            layers.add("norm", self.norm(), hidden);
+        match self.architecture {
+            Architecture::Llama => return,
+            Architecture::Bert => {
+                layers.table("positions", entries, hidden);
+                layers.table("segments", SEGMENTS, hidden);
+                (layers.rows, layers.extent) = (seq, Extent::Rows);
+                layers.residual("places", hidden);
+                layers.reshape(Extent::Sequence(seq));
+                layers.add("sum", LayerKind::Add { rows: seq }, hidden);
+                layers.add("norm", LayerKind::LayerNorm, hidden);
+            }
+            _ => layers.positions(entries, hidden),
         }
         if self.dropout {
             layers.add("dropout", LayerKind::Dropout, hidden);
         }
     }
 
-    fn block(&self, layers: &mut LayerBuilder) {
-        let (style, hidden, ffn) = (self.architecture, self.hidden, self.ffn);
-        let (heads, key_heads) = (self.heads, self.key_heads);
-        let head_size = self.head_size.unwrap_or(hidden / heads);
-        let sublayer = |layers: &mut LayerBuilder, name: &str, body: &dyn Fn(&mut LayerBuilder)| {
-            let norm = |layers: &mut LayerBuilder| {
-                layers.add(&format!("{name}.norm"), self.norm(), hidden)
-            };
-            if !self.is_post_norm() {
-                norm(layers);
-            }
-            body(layers);
-            if self.dropout {
-                layers.add(&format!("{name}.dropout"), LayerKind::Dropout, hidden);
-            }
-            let rows = layers.rows;
-            layers.add(&format!("{name}.residual"), LayerKind::Add { rows }, hidden);
-            if self.is_post_norm() {
-                norm(layers);
-            }
-        };
-        sublayer(layers, "attention", &|layers| {
-            let (width, key_width) = (heads * head_size, key_heads * head_size);
-            if matches!(style, Architecture::Gpt2 | Architecture::TorchMha) {
-                layers.dense("attention.qkv", hidden, width + 2.0 * key_width);
-            } else {
-                layers.dense("attention.query", hidden, width);
-                layers.dense("attention.key", hidden, key_width);
-                layers.dense("attention.value", hidden, key_width);
-            }
-            let attention = Attention {
-                style,
-                heads,
-                key_heads,
-                dropout: self.attention_dropout,
-            };
-            layers.add("attention", LayerKind::Attention(attention), width);
-            layers.dense("attention.output", width, hidden);
-        });
-        sublayer(layers, "mlp", &|layers| {
-            layers.dense("mlp.up", hidden, ffn);
-            layers.add(
-                "mlp.activation",
-                LayerKind::Activation(self.activation),
-                ffn,
-            );
-            if style == Architecture::Llama {
-                layers.dense("mlp.gate", hidden, ffn);
-                layers.add("mlp.product", LayerKind::Gate, ffn);
-            }
-            layers.dense("mlp.down", ffn, hidden);
-        });
-    }
-
-    fn head(&self, layers: &mut LayerBuilder, workload: &Workload) {
-        let (hidden, from) = (self.hidden, layers.rows);
-        if !self.is_post_norm() {
-            layers.add("norm", self.norm(), hidden);
-        }
-        let select = |layers: &mut LayerBuilder, rows| {
-            layers.rows = rows;
-            layers.add("select", LayerKind::Select { from }, hidden);
-        };
+    fn head(&self, layers: &mut LayerStack, workload: &Workload) {
+        let hidden = self.hidden;
         let (bias, tied) = match self.head {
             Head::Classifier => {
-                select(layers, workload.batch);
+                layers.select(workload.batch, hidden);
                 if self.architecture == Architecture::Bert {
                     layers.dense("pooler", hidden, hidden);
                     layers.add(
@@ -251,7 +174,7 @@ impl Transformer {
             Head::MaskedLm => {
                 if workload.framework == Framework::Candle {
                     let words = (workload.seq - 2.0).max(1.0);
-                    select(layers, workload.batch * (MASKED_SHARE * words).ceil());
+                    layers.select(workload.batch * (MASKED_SHARE * words).ceil(), hidden);
                 }
                 layers.dense("transform", hidden, hidden);
                 layers.add("activation", LayerKind::Activation(self.activation), hidden);

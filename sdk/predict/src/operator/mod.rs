@@ -1,13 +1,14 @@
 //! [`Operator`], the unit of work that is timed and predicted: one call that a framework makes to
 //! the device, with its sizes.
 
+mod kernel;
 mod terms;
 
 use candle_meter_analysis::Dtype;
 use candle_meter_input::{Error, named, require};
 use serde::{Deserialize, Serialize};
 
-pub(crate) use self::terms::{FIXED_TERM, Kernel};
+pub(crate) use self::terms::{FIXED_TERM, OnDevice};
 
 /// More elements than any device holds.
 const MAX_ELEMENTS: f64 = 1e13;
@@ -123,10 +124,6 @@ impl Operator {
         [self.b, self.m, self.k, self.n]
     }
 
-    pub(crate) fn flops(&self) -> f64 {
-        2.0 * self.b * self.m * self.k * self.n
-    }
-
     pub(crate) fn check(&self) -> Result<(), Error> {
         let (family, [b, m, k, n]) = (self.family, self.sizes());
         let k = if family.is_product() { k } else { 1.0 };
@@ -134,11 +131,14 @@ impl Operator {
             b.min(m).min(k).min(n) >= 1.0,
             "{family} cannot have a size of 0"
         );
-        let largest = b * (m * n).max(m * k).max(k * n);
-        require!(
-            largest <= MAX_ELEMENTS,
-            "a tensor of {largest:.0e} elements is too large for any device"
-        );
-        Ok(())
+        check_elements(b * (m * n).max(m * k).max(k * n))
     }
+}
+
+pub(crate) fn check_elements(elements: f64) -> Result<(), Error> {
+    require!(
+        elements <= MAX_ELEMENTS,
+        "a tensor of {elements:.0e} elements is too large for any device"
+    );
+    Ok(())
 }

@@ -1,7 +1,7 @@
 //! The physical terms whose weighted sum models an operator's time. Each is in milliseconds at the
 //! spec sheet's rates, so that weights fitted on one GPU carry over to another.
 
-use candle_meter_analysis::{Device, Dtype};
+use candle_meter_analysis::Device;
 
 use super::{Family, Operator};
 use crate::fit::Features;
@@ -14,20 +14,14 @@ const HIDDEN_MS: f64 = 0.02;
 const SECTOR_BYTES: f64 = 32.0;
 /// Beyond this a row no longer fits in a warp's registers.
 const WIDE_ROW: f64 = 1024.0;
-/// The most threads that a multiprocessor holds.
-const THREADS_PER_SM: f64 = 2048.0;
-/// A load that misses the caches takes about 400 cycles (Jia et al. 2018, on Volta).
-const LOAD_LATENCY_MS: f64 = 3e-4;
-/// A multiprocessor issues the loads of one warp in each cycle.
-const LOADS_PER_CYCLE: f64 = 32.0;
 
 /// An operator on a device.
-pub(crate) struct Kernel<'a> {
+pub(crate) struct OnDevice<'a> {
     operator: &'a Operator,
     device: &'a Device,
 }
 
-impl<'a> Kernel<'a> {
+impl<'a> OnDevice<'a> {
     pub(crate) fn new(operator: &'a Operator, device: &'a Device) -> Self {
         Self { operator, device }
     }
@@ -63,27 +57,8 @@ impl<'a> Kernel<'a> {
         Features { terms, position }
     }
 
-    /// A lower bound on the time of candle's CUDA kernel, for those whose launch geometry keeps
-    /// them far below the device's peak rates. It is 0 for the others.
-    pub(crate) fn candle_lower_bound_ms(&self) -> f64 {
-        let Self { operator, device } = self;
-        match operator.family {
-            // A thread for each column goes through the rows one by one, and waits for each load.
-            Family::IndexAdd => {
-                let waves = (operator.n / (device.sms * THREADS_PER_SM)).ceil();
-                waves * operator.b * operator.m * LOAD_LATENCY_MS
-            }
-            // A thread for each result loads both factors of every product, with no tensor cores.
-            Family::ConvTransposed => {
-                let share_of_peak = LOADS_PER_CYCLE / 2.0 / device.lanes();
-                operator.flops() / (1e9 * device.tflops(Dtype::F32) * share_of_peak)
-            }
-            _ => 0.0,
-        }
-    }
-
     fn millis_to_move(&self, elements: f64) -> f64 {
-        elements * self.operator.dtype.bytes() / (1e6 * self.device.bw_gbs)
+        elements * self.operator.dtype.bytes() / (1e6 * self.device.usable_gbs())
     }
 
     fn product_terms(&self) -> Vec<f64> {
@@ -94,7 +69,8 @@ impl<'a> Kernel<'a> {
         } else {
             (1.0, b * m)
         };
-        let millis = |products: f64| 2.0 * products / (1e9 * device.tflops(dtype));
+        let tflops = device.tflops(dtype) / device.throttling();
+        let millis = |products: f64| 2.0 * products / (1e9 * tflops);
         let up = |size: f64, unit: f64| (size / unit).ceil() * unit;
         let tiled = |rows, columns| millis(b * up(m, rows) * up(n, columns) * up(k, 8.0));
         let in_waves = |side: f64| {
@@ -134,7 +110,7 @@ impl<'a> Kernel<'a> {
         let (family, device) = (self.operator.family, self.device);
         let [b, m, _, n] = self.operator.sizes();
         let moved = self.millis_to_move(b * m * n * family.passes());
-        let cached = device.l2_mb * 1.048_576 / device.bw_gbs;
+        let cached = device.l2_mb * 1.048_576 / device.usable_gbs();
         let mut terms = vec![FIXED_TERM, moved, (moved - cached).max(0.0)];
         if !device.is_cpu() {
             terms.push((moved - HIDDEN_MS).max(0.0));

@@ -10,6 +10,7 @@ mod problem;
 mod result;
 mod run;
 mod schedule;
+mod slowdown;
 mod solver;
 mod text;
 mod topological;

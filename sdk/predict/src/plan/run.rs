@@ -12,6 +12,8 @@ use candle_meter_record::{FindingCode, Memory, MemoryResizer, Stage};
 use candle_meter_report::StoredRank;
 
 use super::result::{CurvePoint, Plan, RunPlan, Status};
+use super::slowdown::Slowdown;
+use crate::predictor::Predictor;
 
 /// 10,000 blocks, and the stages between and around them.
 const MAX_STAGES: usize = 20_001;
@@ -37,16 +39,30 @@ impl Plan {
             "--seq needs the run's own sequence length: call `step.samples` and `step.tokens` in its steps"
         );
         let growth: f64 = recorded.growth(batch, seq).iter().product();
-        let resizer = MemoryResizer::new(&recorded);
+        let mut predictor = Predictor::default();
+        let slowdown = (growth != 1.0)
+            .then(|| Slowdown::predict(&mut predictor, run, batch, seq).ok())
+            .flatten();
+        let slowdown = slowdown.unwrap_or_else(|| Slowdown::by_tokens(run, growth));
+        let second = predictor
+            .profiles()
+            .last()
+            .and_then(|profile| profile.second_shape(&recorded));
+        let resizer = MemoryResizer::with_second_shape(&recorded, second);
         let memory = resizer.resize(batch, seq);
 
         let layers = run.summary.training.layers.iter();
         let call_us: HashMap<_, _> = layers
-            .map(|layer| (&layer.path, 1e3 * layer.forward_ms / layer.calls))
+            .map(|layer| {
+                (
+                    &layer.path,
+                    slowdown.forward(&layer.path) * 1e3 * layer.forward_ms / layer.calls,
+                )
+            })
             .collect();
         let front = Front::new(&memory, |stage: &Stage| {
             let measured_us = stage.path.as_ref().and_then(|path| call_us.get(path));
-            growth * measured_us.unwrap_or(&0.0)
+            measured_us.copied().unwrap_or(0.0)
         });
         let (fixed_bytes, passes) = (memory.fixed_bytes(), passes_per_step(run, &memory));
         let point = |choice: &Choice| CurvePoint {
@@ -96,7 +112,7 @@ impl Plan {
                 largest_batch: largest(&front.smallest().recomputed)
                     .max(largest(&blocks.iter().cloned().collect())),
                 largest_unplanned_batch: largest(&BTreeSet::new()),
-                step_us: unplanned_step_us(run, growth),
+                step_us: slowdown.step * unplanned_step_us(run),
                 is_wrapped,
                 recompute,
                 keep: choice.and(Some(keep)),
@@ -134,12 +150,10 @@ fn passes_per_step(run: &StoredRank, memory: &Memory) -> f64 {
     passes.unwrap_or(1.0)
 }
 
-/// The time of a step with `growth` times the tokens, without any recomputation that the run did.
-/// The optimizer takes as long at any batch size.
-fn unplanned_step_us(run: &StoredRank, growth: f64) -> f64 {
+/// The time of a step without any recomputation that the run did.
+fn unplanned_step_us(run: &StoredRank) -> f64 {
     let steps = &run.summary.training;
-    let optimizer_ms = steps.breakdown_ms.optimizer.unwrap_or(0.0);
     let outermost = steps.layers.iter().filter(|layer| layer.parent.is_none());
     let recompute_ms: f64 = outermost.filter_map(|layer| layer.recompute_ms).sum();
-    1e3 * (growth * (steps.breakdown_ms.total() - optimizer_ms - recompute_ms) + optimizer_ms)
+    1e3 * (steps.breakdown_ms.total() - recompute_ms)
 }

@@ -7,11 +7,11 @@ use candle_meter_analysis::least_squares::{add_scaled, dot};
 use candle_meter_analysis::{Dtype, spread};
 use candle_meter_input::Error;
 
-use super::{Prior, PriorCurve, PriorGpu};
+use super::{Prior, PriorCurve, PriorGpu, power_class};
 use crate::case::Subject;
 use crate::fit::{Features, Fit, median};
 use crate::network::Transformer;
-use crate::operator::{Family, Kernel};
+use crate::operator::{Family, OnDevice};
 use crate::predictor::{DeviceTimings, Predictor};
 use crate::time_model::TimeModel;
 
@@ -85,7 +85,7 @@ impl Prior {
         for measured in measured {
             let others = self.without(measured);
             let mut time_model =
-                TimeModel::new(&others, &measured.device, measured.framework, None)?;
+                TimeModel::new(&others, &measured.device, measured.framework, None, None)?;
             for (operator, ms) in measured.operators() {
                 let key = (measured.framework, operator.family, operator.dtype);
                 // This fails if no other GPU has timings that could predict it.
@@ -111,7 +111,7 @@ impl Prior {
         for measured in measured {
             let errors_with = |prior: &Self| {
                 let mut time_model =
-                    TimeModel::new(prior, &measured.device, measured.framework, None)?;
+                    TimeModel::new(prior, &measured.device, measured.framework, None, None)?;
                 let mut errors = Vec::new();
                 for (subject, ms) in &measured.timings {
                     if let Subject::Step(model, _) = subject {
@@ -122,7 +122,7 @@ impl Prior {
             };
             let left_out = errors_with(&self.without(measured)).unwrap_or_default();
             let included = errors_with(self)?;
-            let class = usize::from(measured.device.is_low_power());
+            let class = power_class(&measured.device);
             known[class].push(against_other_models(&included));
             learnt[class].push(against_other_models(&left_out));
             unseen.push(left_out.iter().map(|(_, error)| *error).collect());
@@ -143,7 +143,7 @@ impl Prior {
 fn by_family(measured: &DeviceTimings) -> FamilyTimings {
     let mut timings = FamilyTimings::new();
     for (operator, ms) in measured.operators() {
-        let features = Kernel::new(operator, &measured.device).features();
+        let features = OnDevice::new(operator, &measured.device).features();
         timings
             .entry((operator.family, operator.dtype))
             .or_default()

@@ -15,10 +15,15 @@ static BUILT_IN: LazyLock<Prior> = LazyLock::new(|| {
     serde_json::from_str(include_str!("../../data/prior.json")).unwrap_or_default()
 });
 
+/// 1 for a GPU that its power limit slows by half or more, and otherwise 0.
+pub(crate) fn power_class(device: &Device) -> usize {
+    usize::from(device.throttling() >= 1.5)
+}
+
 /// The fitted weights of each GPU that was measured, and the errors that they gave on the others.
 ///
-/// A spread is the log error that nine in ten predictions stay within. An array holds one for GPUs
-/// of usual power and one for those of low power, which slow down as they heat up.
+/// A spread is the log error that nine in ten predictions stay within. An array holds one for each
+/// [`power_class`], since GPUs that are short of power slow down as they heat up.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Prior {
     #[serde(rename = "cards")]

@@ -1,6 +1,8 @@
 //! [`TimeBreakdown`], the summed time of operators by kind. Its parts are the terms of the
 //! regression that corrects a whole step.
 
+use candle_meter_analysis::cost_model::Allocations;
+
 use crate::fit::Features;
 use crate::network::Workload;
 
@@ -14,6 +16,8 @@ pub(crate) struct TimeBreakdown {
     pub(crate) other_ms: f64,
     /// The launches of all of those.
     pub(crate) launch_ms: f64,
+    /// What they allocate on a CPU.
+    pub(crate) allocations: Allocations,
 }
 
 impl TimeBreakdown {
@@ -40,6 +44,7 @@ impl TimeBreakdown {
         self.batched_ms += times * other.batched_ms;
         self.other_ms += times * other.other_ms;
         self.launch_ms += times * other.launch_ms;
+        self.allocations.add(other.allocations, times);
     }
 
     /// The features of a whole step that has this breakdown.

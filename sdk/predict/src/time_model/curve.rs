@@ -7,11 +7,11 @@ use candle_meter_analysis::least_squares::{add_scaled, dot};
 use candle_meter_analysis::{Device, Dtype};
 use candle_meter_input::{Error, invalid};
 
-use crate::fit::{Features, Fit, median};
+use crate::fit::{Features, Fit, weighted_median};
 use crate::network::Framework;
-use crate::operator::{FIXED_TERM, Family, Kernel, Operator};
+use crate::operator::{FIXED_TERM, Family, OnDevice, Operator};
 use crate::predictor::DeviceTimings;
-use crate::prior::{Prior, PriorCurve, PriorGpu};
+use crate::prior::{Prior, PriorGpu};
 
 /// The spread that is assumed where none was measured: a factor of two either way.
 pub(super) const DEFAULT_SPREAD: f64 = LN_2;
@@ -30,9 +30,9 @@ pub(super) enum Source {
 }
 
 pub(super) struct Curve {
-    /// One set of weights, or one for each GPU that stands in for this one. The prediction is the
-    /// median over them.
-    weight_sets: Vec<Vec<f64>>,
+    /// One set of weights, or one for each GPU that stands in for this one. Each has a weight in the median
+    /// that is the prediction.
+    weight_sets: Vec<(Vec<f64>, f64)>,
     /// The fit, if this same family and dtype were timed on the device.
     fit: Option<Fit>,
     /// The log error that nine in ten predictions stay within.
@@ -43,7 +43,7 @@ pub(super) struct Curve {
 }
 
 impl Curve {
-    fn from_prior(weight_sets: Vec<Vec<f64>>, spread: Option<f64>, source: Source) -> Self {
+    fn from_prior(weight_sets: Vec<(Vec<f64>, f64)>, spread: Option<f64>, source: Source) -> Self {
         Self {
             weight_sets,
             fit: None,
@@ -69,14 +69,27 @@ impl Curve {
             .fit
             .as_ref()
             .map_or(1.0, |fit| fit.correction(features));
-        correction * median(self.weight_sets.iter().map(|weights| time(weights)))
+        correction
+            * weighted_median(
+                self.weight_sets
+                    .iter()
+                    .map(|(weights, share)| (time(weights), *share))
+                    .collect(),
+            )
     }
 
     /// The weights for a fit to start from, and their spread. Only the weights' ratios matter.
     fn starting_point(&self) -> (Vec<f64>, f64) {
-        let mut sum = vec![0.0; self.weight_sets.iter().map(Vec::len).max().unwrap_or(0)];
-        for weights in &self.weight_sets {
-            add_scaled(&mut sum, weights, 1.0);
+        let mut sum = vec![
+            0.0;
+            self.weight_sets
+                .iter()
+                .map(|(weights, _)| weights.len())
+                .max()
+                .unwrap_or(0)
+        ];
+        for (weights, share) in &self.weight_sets {
+            add_scaled(&mut sum, weights, *share);
         }
         (sum, self.spread)
     }
@@ -154,7 +167,7 @@ impl CurveBuilder<'_> {
     fn fitted_curve(&self, family: Family, dtype: Dtype, start: Option<&Curve>) -> Option<Curve> {
         let timings: Vec<_> = self
             .timings_of(family, dtype)
-            .map(|(operator, ms)| (Kernel::new(operator, &self.device).features(), ms))
+            .map(|(operator, ms)| (OnDevice::new(operator, &self.device).features(), ms))
             .collect();
         let terms = timings.first()?.0.terms.len();
         // A CPU has no prior. A call on it costs about a tenth of the fixed term.
@@ -164,7 +177,7 @@ impl CurveBuilder<'_> {
         let fit = Fit::new(&timings, &start);
         let sizes = timings.iter().map(|(features, _)| features.peak_rate_ms());
         Some(Curve {
-            weight_sets: vec![fit.weights.clone()],
+            weight_sets: vec![(fit.weights.clone(), 1.0)],
             fit: Some(fit),
             spread: Fit::held_out_spread(&timings, &start).unwrap_or(start_spread),
             source: Source::Timings,
@@ -172,8 +185,7 @@ impl CurveBuilder<'_> {
         })
     }
 
-    /// The prior's curve for this GPU. A GPU that is not in the prior gets the curves of the GPUs
-    /// in its power class, or else the scaled curves of the other class.
+    /// The prior's curve for this GPU. A GPU that is not in the prior gets those of all the others.
     fn prior_curve(&self, framework: Framework, family: Family, dtype: Dtype) -> Option<Curve> {
         let curves = self.prior.curves(framework, family, dtype);
         let (_, first) = curves.first().filter(|_| !self.device.is_cpu())?;
@@ -182,19 +194,20 @@ impl CurveBuilder<'_> {
             .find(|(gpu, _)| gpu.device.has_same_speed(&self.device))
         {
             return Some(Curve::from_prior(
-                vec![own.weights.clone()],
+                vec![(own.weights.clone(), 1.0)],
                 own.spread,
                 Source::SameGpu,
             ));
         }
-        let mut weight_sets = weights_in_class(&curves, self.device.is_low_power());
-        if weight_sets.is_empty() {
-            let factor = self.power_class_factor(framework);
-            weight_sets = weights_in_class(&curves, !self.device.is_low_power());
-            for weight in weight_sets.iter_mut().flatten() {
-                *weight *= factor;
-            }
-        }
+        // cuBLAS has other kernels for each architecture, so a nearer one has more say in a product.
+        let nearness = |gpu: &PriorGpu| match gpu.device.capability.zip(self.device.capability) {
+            Some((other, own)) if family.is_product() => (-(other - own).abs()).exp(),
+            _ => 1.0,
+        };
+        let weight_sets = curves
+            .iter()
+            .map(|(gpu, curve)| (curve.weights.clone(), nearness(gpu)))
+            .collect();
         let spread = first
             .unseen_spread
             .map(|spread| spread * self.new_design_factor());
@@ -209,26 +222,4 @@ impl CurveBuilder<'_> {
             false => 1.0,
         }
     }
-
-    /// How many times slower a large product is in this GPU's power class than in the other.
-    fn power_class_factor(&self, framework: Framework) -> f64 {
-        let large = Operator::product(Family::Linear, Dtype::F32, [1.0, 4096.0, 4096.0, 4096.0]);
-        let terms = Kernel::new(&large, &self.device).features().terms;
-        let curves = self.prior.curves(framework, large.family, large.dtype);
-        let time = |is_low_power| {
-            let weight_sets = weights_in_class(&curves, is_low_power);
-            median(weight_sets.iter().map(|weights| dot(weights, &terms)))
-        };
-        let factor = time(self.device.is_low_power()) / time(!self.device.is_low_power());
-        if factor.is_normal() { factor } else { 1.0 }
-    }
-}
-
-/// The weights of the low-power GPUs, or of the others.
-fn weights_in_class(curves: &[(&PriorGpu, &PriorCurve)], is_low_power: bool) -> Vec<Vec<f64>> {
-    curves
-        .iter()
-        .filter(|(gpu, _)| gpu.device.is_low_power() == is_low_power)
-        .map(|(_, curve)| curve.weights.clone())
-        .collect()
 }

@@ -1,29 +1,30 @@
-//! [`TimeModel`], which predicts for one framework on one device. It sums each operator's time from
-//! the [`Curve`] of its family, and then corrects the sum by any whole steps that were timed.
+//! [`TimeModel`], which predicts for one framework on one device. It sums PyTorch's operators from
+//! the [`Curve`] of their family, or candle's kernels from the [`CandleModel`]. It then corrects the sum by any whole steps that were timed.
 
 use std::collections::BTreeSet;
 
+use candle_meter_analysis::cost_model::{CostModel, LAUNCH_S, Term};
 use candle_meter_analysis::{Device, Dtype};
 use candle_meter_input::Error;
-use candle_meter_record::Estimate;
+use candle_meter_record::{Estimate, KernelKind};
 use rustc_hash::FxHashMap;
 
 use super::breakdown::TimeBreakdown;
+use super::candle::{CandleModel, Evidence};
 use super::curve::{Curve, CurveBuilder, DEFAULT_SPREAD, Source};
 use crate::case::Subject;
 use crate::fit::{Features, Fit, median};
 use crate::lower::{LoweredStep, Operators};
 use crate::network::{Framework, Transformer, Workload};
-use crate::operator::{Family, Kernel, Operator};
+use crate::operator::{Family, OnDevice, Operator};
 use crate::predictor::DeviceTimings;
-use crate::prior::Prior;
+use crate::prior::{Prior, power_class};
 
-/// The cost of a launch inside a step. There the host queues kernels ahead of the GPU, so a launch
-/// costs far less than when an operator is timed alone.
-const LAUNCH_MS: f64 = 0.005;
-/// The spread of a step on a CPU. Its operators were timed with their data in the caches, and in a
-/// step the data is often not there.
-const CPU_STEP_SPREAD: f64 = 0.35;
+/// The spread of a step on a CPU, after a run of another model there.
+const CPU_RUN_SPREAD: f64 = 0.25;
+/// That after its operators were timed alone, and so with their data in the caches. It is also assumed for a GPU
+/// on which candle was timed in any way.
+const TIMED_SPREAD: f64 = 0.35;
 /// If measured steps differ from their operators' sum, this share of the log difference is added to
 /// the spread, since it may depend on the model.
 const CORRECTION_UNCERTAINTY: f64 = 0.25;
@@ -32,6 +33,9 @@ const EXTRAPOLATION_FACTOR: f64 = 4.0;
 
 pub(crate) struct TimeModel<'a> {
     builder: CurveBuilder<'a>,
+    pub(crate) candle: CandleModel<'a>,
+    /// The dtypes of candle's products so far.
+    dtypes: BTreeSet<Dtype>,
     /// The curves that predictions have needed so far.
     curves: FxHashMap<(Family, Dtype), Curve>,
     step_fit: Option<StepFit>,
@@ -54,6 +58,7 @@ impl<'a> TimeModel<'a> {
         device: &Device,
         framework: Framework,
         measured: Option<&'a DeviceTimings>,
+        candle: Option<CandleModel<'a>>,
     ) -> Result<Self, Error> {
         let mut this = Self {
             builder: CurveBuilder {
@@ -62,6 +67,10 @@ impl<'a> TimeModel<'a> {
                 framework,
                 measured,
             },
+            candle: candle.unwrap_or_else(|| {
+                CandleModel::nominal(prior, device, CostModel::new(device, None), None)
+            }),
+            dtypes: BTreeSet::new(),
             curves: FxHashMap::default(),
             step_fit: None,
             has_extrapolated: false,
@@ -94,17 +103,47 @@ impl<'a> TimeModel<'a> {
 
     /// The milliseconds of one operator that is run alone, with its launch.
     pub(crate) fn predict_operator(&mut self, operator: &Operator) -> Result<Estimate, Error> {
-        let lower_bound_ms = self.lower_bound_ms(operator);
+        let is_timed = self
+            .builder
+            .timings_of(operator.family, operator.dtype)
+            .next()
+            .is_some();
+        if let Some(kernel) = operator
+            .kernel()
+            .filter(|_| self.is_candle() && !is_timed && self.can_model_candle())
+        {
+            self.note_dtype(operator.dtype);
+            let cost = self.candle.cost(&kernel, operator.dtype);
+            return Ok(Estimate::around(
+                1e3 * self.candle.rates.seconds(&cost),
+                DEFAULT_SPREAD,
+            ));
+        }
         let (curve, features) = self.curve(operator)?;
-        let ms = curve.standalone_ms(&features).max(lower_bound_ms);
-        Ok(Estimate::around(ms, curve.spread))
+        Ok(Estimate::around(
+            curve.standalone_ms(&features),
+            curve.spread,
+        ))
     }
 
-    /// The time of these operators inside a step, before the step is corrected as a whole.
-    pub(crate) fn breakdown(&mut self, operators: &Operators) -> Result<TimeBreakdown, Error> {
+    fn is_candle(&self) -> bool {
+        self.builder.framework == Framework::Candle
+    }
+
+    /// A CPU's nominal speeds are another machine's, so they are no prediction until something is timed.
+    fn can_model_candle(&self) -> bool {
+        let Evidence { runs, timings, .. } = &self.candle.evidence;
+        !self.builder.device.is_cpu() || !runs.is_empty() || *timings > 0
+    }
+
+    /// The time of these operators inside a step in `dtype`, before the step is corrected as a whole.
+    pub(crate) fn breakdown(
+        &mut self,
+        operators: &Operators,
+        dtype: Dtype,
+    ) -> Result<TimeBreakdown, Error> {
         let (mut breakdown, is_cpu) = (TimeBreakdown::default(), self.builder.device.is_cpu());
-        for (operator, count) in &operators.0 {
-            let lower_bound_ms = self.lower_bound_ms(operator);
+        for (operator, count) in &operators.pytorch {
             let (curve, features) = self.curve(operator)?;
             let part_ms = match operator.family {
                 Family::Bmm => &mut breakdown.batched_ms,
@@ -114,11 +153,42 @@ impl<'a> TimeModel<'a> {
             if is_cpu {
                 *part_ms += count * curve.standalone_ms(&features);
             } else {
-                *part_ms += count * curve.kernel_ms(&features).max(lower_bound_ms);
-                breakdown.launch_ms += count * LAUNCH_MS;
+                *part_ms += count * curve.kernel_ms(&features);
+                breakdown.launch_ms += count * 1e3 * LAUNCH_S;
             }
         }
+        self.note_dtype(dtype);
+        for (kernel, count) in &operators.candle {
+            let (cost, rates) = (self.candle.cost(kernel, dtype), &self.candle.rates);
+            let launch_ms = count * 1e3 * rates.seconds_of(&cost, Term::Call);
+            *match kernel.kind {
+                KernelKind::Matmul([b, ..]) if b > 1.0 => &mut breakdown.batched_ms,
+                KernelKind::Matmul(_)
+                | KernelKind::Convolution(_)
+                | KernelKind::TransposedConvolution(_) => &mut breakdown.dense_ms,
+                _ => &mut breakdown.other_ms,
+            } += count * 1e3 * rates.seconds(&cost) - launch_ms;
+            breakdown.launch_ms += launch_ms;
+            breakdown.allocations.add(cost.allocations, *count);
+        }
         Ok(breakdown)
+    }
+
+    /// Notes that a step of candle's in this dtype was predicted.
+    pub(crate) fn note_dtype(&mut self, dtype: Dtype) {
+        if self.is_candle() {
+            self.dtypes.insert(dtype);
+        }
+    }
+
+    /// The spread of a step of candle's that has not run on the device.
+    pub(crate) fn candle_spread(&self) -> f64 {
+        let Evidence { runs, timings, .. } = &self.candle.evidence;
+        match (runs.is_empty(), timings) {
+            (false, _) if self.builder.device.is_cpu() => CPU_RUN_SPREAD,
+            (true, 0) => DEFAULT_SPREAD,
+            _ => TIMED_SPREAD,
+        }
     }
 
     fn step_features(
@@ -126,11 +196,17 @@ impl<'a> TimeModel<'a> {
         model: Transformer,
         workload: &Workload,
     ) -> Result<Features, Error> {
-        let step = LoweredStep::new(&model.into(), workload)?;
-        let mut total = self.breakdown(&step.optimizer)?;
+        let step = LoweredStep::new(&model.into(), workload, self.candle.backend())?;
+        let mut total = self.breakdown(&step.optimizer, workload.dtype)?;
         for (layer, cost) in &step.layers {
-            total.add(self.breakdown(&cost.forward)?, layer.repeats);
-            total.add(self.breakdown(&cost.backward)?, layer.repeats);
+            total.add(
+                self.breakdown(&cost.forward, workload.dtype)?,
+                layer.repeats,
+            );
+            total.add(
+                self.breakdown(&cost.backward, workload.dtype)?,
+                layer.repeats,
+            );
         }
         Ok(total.step_features(step.parameters(), workload))
     }
@@ -139,7 +215,7 @@ impl<'a> TimeModel<'a> {
     pub(crate) fn predict_step(&self, features: &Features) -> Estimate {
         let CurveBuilder { prior, device, .. } = &self.builder;
         let sum: f64 = features.terms.iter().sum();
-        let class = usize::from(device.is_low_power());
+        let class = power_class(device);
         let or_default = |spread: Option<f64>| spread.unwrap_or(DEFAULT_SPREAD);
         if let Some(steps) = &self.step_fit {
             let ms = steps.fit.predict(features);
@@ -153,7 +229,8 @@ impl<'a> TimeModel<'a> {
         let unseen_spread = or_default(prior.unseen_step_spread);
         let in_prior = prior.gpu(device, self.builder.framework);
         let (scale, spread) = match (self.weakest_source(), in_prior) {
-            (Source::Timings, _) if device.is_cpu() => (1.0, CPU_STEP_SPREAD),
+            _ if self.is_candle() => (1.0, self.candle_spread()),
+            (Source::Timings, _) if device.is_cpu() => (1.0, TIMED_SPREAD),
             (Source::Timings, _) => (1.0, unseen_spread),
             (Source::OtherFramework, _) => (1.0, DEFAULT_SPREAD),
             // A scale of exactly 1 means that the prior has no whole steps of this GPU.
@@ -178,13 +255,51 @@ impl<'a> TimeModel<'a> {
                 "{name}: its spec sheet, and timings of {framework}'s operators on other GPUs"
             ),
             Source::OtherFramework => format!(
-                "{name}: candle's operators, but at the speed of PyTorch's kernels, as no timings of candle on a GPU are known"
+                "{name}: timings of PyTorch's fused operators, as none of candle's are known"
             ),
         };
         let sources: BTreeSet<_> = self.curves.values().map(|curve| curve.source).collect();
         let mut basis: Vec<_> = sources.into_iter().map(describe).collect();
+        if !self.dtypes.is_empty() {
+            basis.extend(
+                self.candle_basis()
+                    .into_iter()
+                    .map(|source| format!("{name}: {source}")),
+            );
+            basis.dedup();
+        }
         if let Some(StepFit { count, .. }) = self.step_fit {
             basis.push(format!("{name}: timings of whole steps on it ({count})"));
+        }
+        basis
+    }
+
+    fn candle_basis(&self) -> Vec<String> {
+        let Evidence {
+            runs,
+            timings,
+            has_other_gpus,
+        } = &self.candle.evidence;
+        let mut basis = Vec::new();
+        if let [.., latest] = &runs[..] {
+            let others = if runs.len() > 1 {
+                " and of earlier models"
+            } else {
+                ""
+            };
+            basis.push(format!(
+                "the times of the operators in the run of {latest:?}{others}"
+            ));
+        }
+        if *timings > 0 {
+            basis.push(format!("timings of candle's operators on it ({timings})"));
+        }
+        if basis.is_empty() {
+            basis.push(match (self.builder.device.is_cpu(), has_other_gpus) {
+                (true, _) => "the speeds of another processor, as no operator was timed on this one",
+                (false, true) => "its spec sheet, and the times of candle's operators on other GPUs",
+                (false, false) => "cuBLAS's products as timed under PyTorch, and candle's other kernels from their launch shapes, as no timings of candle on a GPU are known",
+            }.to_owned());
         }
         basis
     }
@@ -195,7 +310,10 @@ impl<'a> TimeModel<'a> {
         let (name, framework, factor) =
             (&device.name, self.builder.framework, EXTRAPOLATION_FACTOR);
         let mut notes = Vec::new();
-        let uses_other_gpus = self.weakest_source() >= Source::OtherGpus && self.step_fit.is_none();
+        let is_untimed =
+            !self.dtypes.is_empty() && !device.is_cpu() && self.candle_spread() == DEFAULT_SPREAD;
+        let uses_other_gpus =
+            (is_untimed || self.weakest_source() >= Source::OtherGpus) && self.step_fit.is_none();
         if uses_other_gpus && prior.predates(device) {
             notes.push(format!(
                 "{name} is newer than the GPUs of the built-in timings"
@@ -218,30 +336,17 @@ impl<'a> TimeModel<'a> {
                 "the timings of {name} were not used, as they are not of {framework} on this device"
             ));
         }
-        let lacks_rate = |&(family, dtype): &(Family, Dtype)| {
-            family.is_product()
-                && !matches!(dtype, Dtype::F32 | Dtype::F64)
-                && !device.has_tensor_cores_for(dtype)
+        let products = self.curves.keys().filter(|(family, _)| family.is_product());
+        let mut dtypes = products.map(|(_, dtype)| dtype).chain(&self.dtypes);
+        let lacks_rate = |&dtype: &Dtype| {
+            !matches!(dtype, Dtype::F32 | Dtype::F64) && !device.has_tensor_cores_for(dtype)
         };
-        if !device.is_cpu() && self.curves.keys().any(lacks_rate) {
+        if !device.is_cpu() && dtypes.any(lacks_rate) {
             notes.push(format!(
                 "no tensor-core rate is known for this dtype on {name}, so the rate of f32 is used. --gpus FILE.csv can give one"
             ));
         }
         notes
-    }
-
-    /// A lower bound for candle's slow GPU kernels, which timings of other operators would miss. It
-    /// is 0 if this family was itself timed.
-    fn lower_bound_ms(&self, operator: &Operator) -> f64 {
-        let device = &self.builder.device;
-        let bound_ms = Kernel::new(operator, device).candle_lower_bound_ms();
-        let mut timings = self.builder.timings_of(operator.family, operator.dtype);
-        let is_candle_on_gpu = self.builder.framework == Framework::Candle && !device.is_cpu();
-        match is_candle_on_gpu && bound_ms > 0.0 && timings.next().is_none() {
-            true => bound_ms,
-            false => 0.0,
-        }
     }
 
     fn weakest_source(&self) -> Source {
@@ -256,7 +361,7 @@ impl<'a> TimeModel<'a> {
             self.curves.insert(key, self.builder.build(family, dtype)?);
         }
         let curve = &self.curves[&key];
-        let features = Kernel::new(operator, &self.builder.device).features();
+        let features = OnDevice::new(operator, &self.builder.device).features();
         let is_far_beyond = |largest| features.peak_rate_ms() > EXTRAPOLATION_FACTOR * largest;
         self.has_extrapolated |= curve.largest_timed.is_some_and(is_far_beyond);
         Ok((curve, features))

@@ -3,17 +3,20 @@
 //! models.
 
 mod breakdown;
+mod candle;
 mod curve;
 mod device;
 
 use std::collections::hash_map::Entry;
 
 use candle_meter_analysis::Device;
+use candle_meter_analysis::forecast::Profile;
 use candle_meter_input::Error;
 use candle_meter_record::Estimate;
 use rustc_hash::FxHashMap;
 
 pub(crate) use self::breakdown::TimeBreakdown;
+pub(crate) use self::candle::CandleModel;
 pub(crate) use self::device::TimeModel;
 use crate::case::Case;
 use crate::network::Framework;
@@ -24,7 +27,7 @@ use crate::prior::Prior;
 pub struct TimeModels<'a> {
     pub(crate) predictor: &'a Predictor,
     prior: &'a Prior,
-    fitted: FxHashMap<(String, Framework), TimeModel<'a>>,
+    fitted: FxHashMap<(String, Option<String>, Framework), TimeModel<'a>>,
 }
 
 impl<'a> TimeModels<'a> {
@@ -39,7 +42,12 @@ impl<'a> TimeModels<'a> {
 
     /// Predicts a case's time in milliseconds.
     pub fn predict(&mut self, case: &Case) -> Result<Estimate, Error> {
-        self.get(&case.device, case.framework)?
+        let processor = case
+            .device
+            .is_cpu()
+            .then(|| self.predictor.processor())
+            .flatten();
+        self.get(&case.device, processor.as_deref(), case.framework)?
             .predict(&case.subject)
     }
 
@@ -53,21 +61,44 @@ impl<'a> TimeModels<'a> {
         notes
     }
 
+    /// That of the device on which a run was.
+    pub(crate) fn of_run(&mut self, run: &Profile) -> Result<&mut TimeModel<'a>, Error> {
+        let device = self
+            .predictor
+            .spec_sheet(&run.identity.device)
+            .unwrap_or_else(|_| run.spec_sheet());
+        self.get(
+            &device,
+            run.identity.processor.as_deref(),
+            Framework::Candle,
+        )
+    }
+
+    /// `processor` tells one CPU from another.
     pub(crate) fn get(
         &mut self,
         device: &Device,
+        processor: Option<&str>,
         framework: Framework,
     ) -> Result<&mut TimeModel<'a>, Error> {
-        Ok(match self.fitted.entry((device.name.clone(), framework)) {
-            Entry::Occupied(entry) => entry.into_mut(),
-            Entry::Vacant(entry) => {
-                let measured = self.predictor.measured_on(device, framework);
-                let mut model = TimeModel::new(self.prior, device, framework, measured)?;
-                let mut all = self.predictor.measured().iter();
-                model.has_unused_timings =
-                    measured.is_none() && all.any(|other| other.device.has_same_speed(device));
-                entry.insert(model)
-            }
-        })
+        Ok(
+            match self
+                .fitted
+                .entry((device.name.clone(), processor.map(String::from), framework))
+            {
+                Entry::Occupied(entry) => entry.into_mut(),
+                Entry::Vacant(entry) => {
+                    let measured = self.predictor.measured_on(device, processor, framework);
+                    let candle = (framework == Framework::Candle)
+                        .then(|| CandleModel::new(self.prior, self.predictor, device, processor));
+                    let mut model =
+                        TimeModel::new(self.prior, device, framework, measured, candle)?;
+                    let mut all = self.predictor.measured().iter();
+                    model.has_unused_timings =
+                        measured.is_none() && all.any(|other| other.device.has_same_speed(device));
+                    entry.insert(model)
+                }
+            },
+        )
     }
 }

@@ -2,24 +2,26 @@
 
 mod backward;
 mod dimensions;
-mod kernels;
+mod kernel;
 mod operator;
 mod retained;
 mod table;
 #[cfg(test)]
 mod tests;
 mod walk;
+mod work;
 
 use std::borrow::Cow;
 
 use serde::{Deserialize, Serialize};
 
-pub(crate) use self::dimensions::Dimensions;
-pub use self::kernels::Work;
+pub use self::dimensions::{Dimensions, SecondShape};
+pub use self::kernel::{Function, Kernel, KernelKind, Layout, Reduction, Stride};
 pub use self::operator::{Convolution, Operator};
 pub use self::retained::Retained;
 pub use self::table::NodeWork;
 pub use self::walk::Backend;
+pub use self::work::Work;
 use crate::{LayerId, MIN_PARALLEL_ELEMENTS};
 
 /// The graph of one backward pass. A run stores equal graphs once.
@@ -98,6 +100,30 @@ impl Node {
     /// The number of elements in one channel of an image, or of taps in a convolution's kernel.
     fn spatial_size(&self) -> f64 {
         self.dims.iter().skip(2).map(|&size| size as f64).product()
+    }
+
+    /// The number of elements for each index of the dimension `dim` and of those before it.
+    fn size_after(&self, dim: usize) -> f64 {
+        self.dims
+            .iter()
+            .skip(dim.saturating_add(1))
+            .map(|&size| size as f64)
+            .product()
+    }
+
+    /// The last dimension that has more than one element.
+    fn row_dim(&self) -> Option<usize> {
+        self.dims.iter().rposition(|&size| size > 1)
+    }
+
+    /// Its last two dimensions.
+    fn matrix_dims(&self) -> [f64; 2] {
+        [2, 1].map(|back| self.dim(self.dims.len().wrapping_sub(back)))
+    }
+
+    /// Whether it is one matrix that is broadcast over a batch.
+    fn is_shared_matrix(&self) -> bool {
+        self.dims.len() > 2 && self.strides.first() == Some(&0)
     }
 
     fn element_bytes(&self) -> f64 {

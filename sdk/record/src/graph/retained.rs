@@ -16,7 +16,12 @@ impl Graph {
     pub fn retained(&self) -> Vec<Retained> {
         let is_frozen = self.frozen_weights();
         let mut all = vec![Retained::default(); self.nodes.len()];
-        for (index, (node, work)) in self.nodes.iter().zip(self.forward_work()).enumerate() {
+        for (index, (node, work)) in self
+            .nodes
+            .iter()
+            .zip(self.forward_work(|_, _| {}))
+            .enumerate()
+        {
             let storage = (node.storage as usize).min(index);
             match node.op {
                 Operator::Variable => {}

@@ -44,6 +44,9 @@ pub struct Host {
     /// The processor's physical cores.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub cores: Option<usize>,
+    /// The size of each level of the first core's caches, the nearest first. Known only on Linux.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub cache_bytes: Vec<u64>,
     /// The environment variables that set threads and the allocator.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub variables: BTreeMap<String, u64>,
@@ -70,6 +73,7 @@ impl Host {
             allowed_cpus: Self::allowed_cpus_here(),
             memory_bytes: Some(system.total_memory()).filter(|&bytes| bytes > 0),
             cores: System::physical_core_count(),
+            cache_bytes: cache_bytes(),
             variables: SPEED_VARIABLES.into_iter().filter_map(variable).collect(),
         }
     }
@@ -117,4 +121,25 @@ impl Host {
         let name = self.cpu.as_deref().unwrap_or(&self.arch);
         format!("{}, {} threads", name.trim(), self.threads)
     }
+}
+
+/// The kernel writes each size as a number of KiB, such as `512K`.
+fn cache_bytes() -> Vec<u64> {
+    let read = |index: usize, name: &str| {
+        std::fs::read_to_string(format!(
+            "/sys/devices/system/cpu/cpu0/cache/index{index}/{name}"
+        ))
+        .ok()
+    };
+    let caches = (0..).map_while(|index| Some((read(index, "type")?, read(index, "size")?)));
+    caches
+        .filter(|(kind, _)| kind.trim() != "Instruction")
+        .filter_map(|(_, size)| {
+            size.trim()
+                .strip_suffix('K')?
+                .parse::<u64>()
+                .ok()?
+                .checked_mul(1024)
+        })
+        .collect()
 }

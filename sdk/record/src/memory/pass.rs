@@ -27,6 +27,19 @@ pub struct NodeLevel {
     pub bytes: u64,
 }
 
+impl Graph {
+    /// The most that a forward and a backward pass of it hold together, without the variables.
+    pub fn peak_bytes(&self, backend: Backend) -> f64 {
+        let levels = self.walk(backend).levels.into_iter();
+        levels.map(|level| level.bytes).fold(0.0, f64::max) + self.retained_bytes()
+    }
+
+    /// What it holds at the end of its forward pass.
+    pub fn retained_bytes(&self) -> f64 {
+        self.retained().iter().map(|own| own.bytes).sum()
+    }
+}
+
 impl Pass {
     /// Sets the footprints of the `stages`.
     pub fn measure(&self, stages: &mut [Stage]) {

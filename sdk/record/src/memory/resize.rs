@@ -1,7 +1,7 @@
 //! Gives the account of the same pass at another batch size or sequence length.
 
 use super::{Footprint, Memory, Pass, Stage};
-use crate::graph::Dimensions;
+use crate::{Dimensions, SecondShape};
 
 /// Resizes one account any number of times.
 pub struct MemoryResizer<'a> {
@@ -12,6 +12,11 @@ pub struct MemoryResizer<'a> {
 impl<'a> MemoryResizer<'a> {
     /// Looks for the batch and the sequence in the account's graph.
     pub fn new(memory: &'a Memory) -> Self {
+        Self::with_second_shape(memory, None)
+    }
+
+    /// The same, with another graph of the model to tell its dimensions apart.
+    pub fn with_second_shape(memory: &'a Memory, second: Option<SecondShape<'_>>) -> Self {
         let sequence = memory
             .sequence()
             .map_or(0, |length| length.round() as usize);
@@ -22,7 +27,8 @@ impl<'a> MemoryResizer<'a> {
             .and_then(|(pass, batch)| {
                 Some((
                     pass,
-                    Dimensions::find(&pass.graph, batch.max(1) as usize, sequence)?,
+                    Dimensions::find(&pass.graph, batch.max(1) as usize, sequence, second)?
+                        .for_memory(),
                 ))
             });
         Self { memory, graph }

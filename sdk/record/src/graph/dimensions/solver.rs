@@ -1,28 +1,19 @@
-//! Finds which dimensions of a graph are the batch and the sequence, so that it can be resized.
-//!
-//! Sizes alone do not tell, as a sequence may be as long as the model is wide. So the operators
-//! first join the dimensions that must grow together, and those of weights are fixed. Only what is
-//! left is recognised by its size.
+//! Joins the dimensions of a graph that must grow together, and works out what follows for a reshape.
 
-use std::collections::HashMap;
-
-use super::{Graph, Node, Operator};
+use crate::{Graph, Node, Operator};
 
 /// The powers of the batch and of the sequence to which a size is proportional.
-type Powers = [i32; 2];
+pub(super) type Powers = [i32; 2];
 
-const FIXED: Powers = [0, 0];
-const BATCH: Powers = [1, 0];
-const SEQUENCE: Powers = [0, 1];
-const TOKENS: Powers = [1, 1];
-
-/// How each dimension of a graph grows.
-pub(crate) struct Dimensions(Vec<Vec<Powers>>);
+pub(super) const FIXED: Powers = [0, 0];
+pub(super) const BATCH: Powers = [1, 0];
+pub(super) const SEQUENCE: Powers = [0, 1];
+pub(super) const TOKENS: Powers = [1, 1];
 
 /// Sets of dimensions that grow together. A dimension's id is its node's `first` plus its index.
-struct Solver<'a> {
-    graph: &'a Graph,
-    first: Vec<usize>,
+pub(super) struct Solver<'a> {
+    pub(super) graph: &'a Graph,
+    pub(super) first: Vec<usize>,
     parents: Vec<usize>,
     /// Of each set's root.
     powers: Vec<Option<Powers>>,
@@ -30,100 +21,8 @@ struct Solver<'a> {
     products: Vec<[Vec<usize>; 2]>,
 }
 
-impl Dimensions {
-    /// `None` if no dimension is the batch.
-    pub(crate) fn find(graph: &Graph, batch: usize, sequence: usize) -> Option<Self> {
-        let mut solver = Solver::new(graph);
-        (0..graph.nodes.len()).for_each(|index| solver.join_with_inputs(index));
-        let (is_weight, is_frozen) = (graph.weights(), graph.frozen_weights());
-        for (index, node) in graph.nodes.iter().enumerate() {
-            if node.op == Operator::Variable || is_frozen[index] {
-                let own = (0..node.dims.len()).filter(|&dim| !is_repeated(node, dim));
-                own.for_each(|dim| solver.set(solver.first[index] + dim, FIXED));
-            }
-        }
-        solver.recognise(batch, sequence);
-
-        let mut found = Self(
-            (0..graph.nodes.len())
-                .map(|index| solver.powers_of(index))
-                .collect(),
-        );
-        if batch == 1 {
-            for (index, node) in graph.nodes.iter().enumerate() {
-                let is_data = !is_weight[index] && !is_frozen[index] && node.elements() > 1.0;
-                if let Some([of_batch, _]) = found.0[index].first_mut() {
-                    *of_batch = i32::from(is_data || node.op == Operator::Broadcast);
-                }
-            }
-        }
-        found.add_unrolled_sequence(graph, sequence);
-        let has_batch = found.0.iter().flatten().any(|&[of_batch, _]| of_batch > 0);
-        has_batch.then_some(found)
-    }
-
-    /// A recurrent layer has more nodes for a longer sequence, not larger ones. For their memory
-    /// that is the same as a larger batch.
-    fn add_unrolled_sequence(&mut self, graph: &Graph, sequence: usize) {
-        let mut uses = vec![0; graph.nodes.len()];
-        let inputs = graph.nodes.iter().flat_map(|node| &node.inputs);
-        inputs.for_each(|&input| {
-            uses.get_mut(input as usize)
-                .into_iter()
-                .for_each(|uses| *uses += 1)
-        });
-        let is_recurrent =
-            |(node, &uses): (&Node, &usize)| node.op == Operator::Variable && uses >= sequence;
-        if sequence <= 2 || !graph.nodes.iter().zip(&uses).any(is_recurrent) {
-            return;
-        }
-        let mut counts = HashMap::<_, usize>::new();
-        graph
-            .nodes
-            .iter()
-            .for_each(|node| *counts.entry(&node.dims).or_default() += 1);
-        for (node, powers) in graph.nodes.iter().zip(&mut self.0) {
-            if counts[&node.dims] >= sequence
-                && powers.iter().all(|&[_, of_sequence]| of_sequence == 0)
-                && let Some(batch) = powers.iter_mut().find(|powers| **powers == BATCH)
-            {
-                *batch = TOKENS;
-            }
-        }
-    }
-
-    /// The same graph with the batch and the sequence multiplied by these factors. Its strides tell
-    /// only which dimensions are broadcast.
-    pub(crate) fn resize(&self, graph: &Graph, factors: [f64; 2]) -> Graph {
-        let scale = |size: usize, [of_batch, of_sequence]: Powers| {
-            (size as f64 * factors[0].powi(of_batch) * factors[1].powi(of_sequence)).round()
-                as usize
-        };
-        let mut graph = graph.clone();
-        for (node, powers) in graph.nodes.iter_mut().zip(&self.0) {
-            for (size, &powers) in node.dims.iter_mut().zip(powers) {
-                *size = scale(*size, powers).max((*size).min(1));
-            }
-            if let Operator::Narrow { dim, start } = &mut node.op {
-                let input = node
-                    .inputs
-                    .first()
-                    .and_then(|&input| self.0.get(input as usize));
-                *start = scale(
-                    *start,
-                    input
-                        .and_then(|powers| powers.get(*dim))
-                        .copied()
-                        .unwrap_or(FIXED),
-                );
-            }
-        }
-        graph
-    }
-}
-
 impl<'a> Solver<'a> {
-    fn new(graph: &'a Graph) -> Self {
+    pub(super) fn new(graph: &'a Graph) -> Self {
         let mut count = 0;
         let mut first = Vec::with_capacity(graph.nodes.len());
         for node in &graph.nodes {
@@ -147,17 +46,17 @@ impl<'a> Solver<'a> {
         id
     }
 
-    fn get(&mut self, id: usize) -> Option<Powers> {
+    pub(super) fn get(&mut self, id: usize) -> Option<Powers> {
         let root = self.root(id);
         self.powers[root]
     }
 
-    fn set(&mut self, id: usize, powers: Powers) {
+    pub(super) fn set(&mut self, id: usize, powers: Powers) {
         let root = self.root(id);
         self.powers[root].get_or_insert(powers);
     }
 
-    fn powers_of(&mut self, node: usize) -> Vec<Powers> {
+    pub(super) fn powers_of(&mut self, node: usize) -> Vec<Powers> {
         let ids = self.first[node]..self.first[node] + self.graph.nodes[node].dims.len();
         ids.map(|id| self.get(id).unwrap_or(FIXED)).collect()
     }
@@ -172,7 +71,7 @@ impl<'a> Solver<'a> {
         Some(())
     }
 
-    fn join_with_inputs(&mut self, index: usize) {
+    pub(super) fn join_with_inputs(&mut self, index: usize) {
         use Operator::*;
         let (graph, node) = (self.graph, &self.graph.nodes[index]);
         let (inputs, rank) = (graph.inputs(node), node.dims.len());
@@ -253,7 +152,7 @@ impl<'a> Solver<'a> {
     }
 
     /// Settles what follows from the reshapes, going through them until nothing more does.
-    fn propagate(&mut self) {
+    pub(super) fn propagate(&mut self) {
         let mut open = std::mem::take(&mut self.products);
         loop {
             let count = open.len();
@@ -285,52 +184,6 @@ impl<'a> Solver<'a> {
         }
         is_settled
     }
-
-    /// A tensor that has both sizes is the best evidence, so those come first.
-    fn recognise(&mut self, batch: usize, sequence: usize) {
-        let graph = self.graph;
-        let is_sequence = |size: usize| sequence > 1 && (sequence - 1..=sequence).contains(&size);
-        let has_both =
-            |node: &Node| matches!(node.dims[..], [a, b, ..] if a == batch && is_sequence(b));
-        let (best, others): (Vec<_>, Vec<_>) =
-            (0..graph.nodes.len()).partition(|&index| has_both(&graph.nodes[index]));
-        self.propagate();
-        for index in best.into_iter().chain(others) {
-            let node = &graph.nodes[index];
-            for (dim, &size) in node.dims.iter().enumerate() {
-                let id = self.first[index] + dim;
-                if size <= 1 || self.get(id).is_some() {
-                    continue;
-                }
-                let known = self.powers_of(index);
-                let lacks = |at: usize| known.iter().all(|powers| powers[at] == 0);
-                let lacks_batch = batch > 1 && lacks(0);
-                // Only a mask has a second sequence that no operator explains.
-                let may_be_sequence = lacks(1) || node.op == Operator::Constant;
-                // The program may have split its batch, or made several views of each sample.
-                let is_like_batch = dim == 0
-                    && node.op == Operator::Constant
-                    && node.dims.len() > 1
-                    && (size.is_multiple_of(batch) || batch.is_multiple_of(size));
-                let powers = match size {
-                    _ if lacks_batch && size == batch => BATCH,
-                    _ if may_be_sequence && is_sequence(size) => SEQUENCE,
-                    _ if lacks_batch && size.is_multiple_of(batch) && is_sequence(size / batch) => {
-                        TOKENS
-                    }
-                    _ if lacks_batch && is_like_batch => BATCH,
-                    _ => continue,
-                };
-                self.set(id, powers);
-                self.propagate();
-            }
-        }
-    }
-}
-
-/// Whether the node repeats its elements along this dimension.
-fn is_repeated(node: &Node, dim: usize) -> bool {
-    node.strides.get(dim) == Some(&0)
 }
 
 /// The dimension of its input that a transposed view has at `dim`: the one of that size and stride.

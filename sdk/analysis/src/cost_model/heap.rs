@@ -1,0 +1,164 @@
+//! The page faults of a step on a CPU.
+//!
+//! glibc maps each very large tensor afresh. It also returns the top of its heap to the kernel when a graph
+//! is freed, so a share of the step's peak is faulted in again. Small tensors are scattered among blocks that
+//! stay, and keep their pages.
+
+use candle_meter_record::{Host, Runtime};
+use serde::{Deserialize, Serialize};
+
+use super::{Cpu, Term};
+use crate::cost_model::Cost;
+
+const PAGE_BYTES: f64 = 4096.0;
+/// glibc's default thresholds for trimming, and its largest for mapping. See mallopt(3).
+const SMALL_BYTES: f64 = (128 << 10) as f64;
+const MAPPED_BYTES: f64 = (32 << 20) as f64;
+/// The share of the peak that is faulted in again with glibc's defaults. It is 0.5 to 1 in our benchmarks.
+const USUAL_SHARE: f64 = 0.7;
+/// With less than this, the heap is not trimmed.
+const MIN_TRIMMED_SHARE: f64 = 0.1;
+/// The usual share has the weight of a run with such a peak.
+const PRIOR_BYTES: f64 = (256 << 10) as f64;
+/// The time of a fault where none was measured, and the range of a measured one.
+const USUAL_FAULT_S: f64 = 2e-6;
+const FAULT_RANGE_S: [f64; 2] = [0.2e-6, 10e-6];
+/// Faults cost this many times their system time, as they also empty the caches. With several threads,
+/// the training thread waits for the others' faults too.
+pub(crate) const FAULT_FACTORS: [f64; 2] = [1.15, 1.35];
+/// Fewer faults in a step are too small a part of the system time to be timed by it.
+const MIN_TIMED_FAULTS: f64 = 100.0;
+
+/// What the allocator does with freed tensors.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub(super) struct Allocator {
+    trims: bool,
+    maps: bool,
+}
+
+impl Allocator {
+    pub(super) fn of(host: &Host, is_glibc: bool) -> Self {
+        let variable = |name: &str| host.variables.get(name).copied();
+        Self {
+            trims: is_glibc
+                && variable("MALLOC_TRIM_THRESHOLD_")
+                    .is_none_or(|bytes| bytes as f64 <= MAPPED_BYTES),
+            maps: is_glibc && variable("MALLOC_MMAP_MAX_") != Some(0),
+        }
+    }
+}
+
+/// Allocated bytes, by the size of their tensors.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Allocations {
+    small: f64,
+    medium: f64,
+    mapped: f64,
+}
+
+impl Allocations {
+    pub(super) fn of(bytes: f64) -> Self {
+        let mut all = Self::default();
+        *match bytes {
+            ..SMALL_BYTES => &mut all.small,
+            MAPPED_BYTES.. => &mut all.mapped,
+            _ => &mut all.medium,
+        } = bytes;
+        all
+    }
+
+    /// Adds `other` so many `times`.
+    pub fn add(&mut self, other: Self, times: f64) {
+        self.small += times * other.small;
+        self.medium += times * other.medium;
+        self.mapped += times * other.mapped;
+    }
+
+    /// All of them.
+    pub fn bytes(self) -> f64 {
+        self.small + self.medium + self.mapped
+    }
+
+    /// The part of a step's peak that is tensors which make the heap grow and shrink.
+    fn medium_part_of(self, peak_bytes: f64) -> f64 {
+        peak_bytes * self.medium / self.bytes().max(1.0)
+    }
+}
+
+/// The kernel's work for the training thread in a mean step.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct PageFaults {
+    count: f64,
+    system_s: f64,
+}
+
+impl PageFaults {
+    pub(crate) fn of(runtime: &Runtime) -> Option<Self> {
+        let (usage, steps) = (
+            runtime.training.usage?,
+            runtime.training.steps.max(1) as f64,
+        );
+        Some(Self {
+            count: usage.page_faults as f64 / steps,
+            system_s: usage.system_ns.as_secs() / steps,
+        })
+    }
+}
+
+/// How many page faults a step has, and what they cost. The default has none, as on a GPU.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Heap {
+    /// The time of one fault.
+    pub fault_s: f64,
+    /// The share of the peak in medium tensors that is faulted in, and that of all mapped tensors.
+    shares: [f64; 2],
+    /// One of the [`FAULT_FACTORS`].
+    factor: f64,
+}
+
+impl Heap {
+    /// What the allocator's settings suggest.
+    pub fn expected(cpu: &Cpu) -> Self {
+        let Allocator { trims, maps } = cpu.allocator;
+        Self {
+            fault_s: USUAL_FAULT_S,
+            shares: [f64::from(trims) * USUAL_SHARE, f64::from(maps)],
+            factor: FAULT_FACTORS[usize::from(cpu.threads > 1)],
+        }
+    }
+
+    /// Takes the `measured` faults of a step with this cost and peak. A program may have changed its
+    /// allocator's settings itself.
+    pub fn fitted(self, measured: PageFaults, step: &Cost, peak_bytes: f64) -> Self {
+        let ([medium_share, mapped_share], all) = (self.shares, step.allocations);
+        let bytes = measured.count * PAGE_BYTES;
+        let mapped_share = mapped_share.min((bytes + 1.0) / all.mapped);
+        let medium_bytes = (bytes - mapped_share * all.mapped).max(0.0);
+        let medium_share = (medium_bytes + medium_share * PRIOR_BYTES)
+            / (all.medium_part_of(peak_bytes) + PRIOR_BYTES);
+        let timed_s = (measured.system_s - step[Term::CoreCounting]) / measured.count;
+        Self {
+            fault_s: match measured.count >= MIN_TIMED_FAULTS {
+                true => self.factor * timed_s.clamp(FAULT_RANGE_S[0], FAULT_RANGE_S[1]),
+                false => self.fault_s,
+            },
+            shares: [medium_share.min(1.5), mapped_share],
+            ..self
+        }
+    }
+
+    /// The heap of a step that has this `likeness`, from 0 to 1, to the measured one. Where the heap is trimmed at
+    /// all, a few small blocks decide how far, so another step's share is nearer to the usual one.
+    pub fn for_other_step(mut self, likeness: f64) -> Self {
+        if self.shares[0] >= MIN_TRIMMED_SHARE {
+            self.shares[0] = USUAL_SHARE + likeness * (self.shares[0] - USUAL_SHARE);
+        }
+        self
+    }
+
+    /// The time of the faults in a `part` of a step with these allocations and this peak.
+    pub fn seconds(&self, part: Allocations, step: Allocations, peak_bytes: f64) -> f64 {
+        let medium_bytes = peak_bytes * part.medium / step.bytes().max(1.0);
+        (self.shares[0] * medium_bytes + self.shares[1] * part.mapped) / PAGE_BYTES * self.fault_s
+    }
+}

@@ -1,0 +1,53 @@
+//! Estimates how each row's time grows with the size of a step, before steps of other sizes have shown it.
+
+use super::measured_step::MeasuredStep;
+use super::profile::Profile;
+use super::scalable_step::{ScalableStep, StepCost};
+use super::shape::{Shape, Sizes};
+use crate::cost_model::{CostModel, RateFit, Rates};
+
+/// The costs of a profile's step. They depend only on its graphs, so each refit reuses them.
+#[derive(Debug)]
+pub(super) struct SplitEstimator {
+    /// In its own shape, at twice the batch, and at twice the sequence.
+    costs: [StepCost; 3],
+    pub(super) sizes: Sizes,
+}
+
+impl SplitEstimator {
+    pub(super) fn new(profile: &Profile) -> Self {
+        let step = ScalableStep::new(profile);
+        let model = CostModel::new(&profile.spec_sheet(), profile.cpu.as_ref());
+        let Shape { batch, seq } = step.shape;
+        let shapes = [(batch, seq), (2.0 * batch, seq), (batch, 2.0 * seq)];
+        let cost = |(batch, seq)| {
+            step.cost(Shape { batch, seq }, model.backend(), |kernel| {
+                model.cost(&kernel)
+            })
+        };
+        Self {
+            costs: shapes.map(cost),
+            sizes: step.shape.sizes(),
+        }
+    }
+
+    /// Refits the device's rates to the operators' times so far. Returns the constant, the per-row and the
+    /// per-pair part of each row's time, forward and backward.
+    pub(super) fn splits(&self, profile: &Profile) -> Vec<[[f64; 3]; 2]> {
+        let (measured, mut fit) = (
+            MeasuredStep::new(profile, &self.costs[0]),
+            RateFit::new(Rates::default()),
+        );
+        measured.teach(&mut fit);
+        let rates = fit.solve();
+        let times = self
+            .costs
+            .each_ref()
+            .map(|cost| measured.scaled(cost, &rates));
+        let rows = profile.rows.iter().enumerate();
+        rows.map(|(index, row)| {
+            [0, 1].map(|direction| row.split(times.each_ref().map(|all| all[index][direction])))
+        })
+        .collect()
+    }
+}

@@ -1,0 +1,42 @@
+//! The predictor on real candle, and what it costs:
+//! `cargo bench -p candle-meter-tests --bench predict [-- default|advised|busy|runs|cost]`.
+
+mod cost;
+mod errors;
+mod models;
+mod runs;
+mod shapes;
+
+use anyhow::{Result, bail};
+
+use self::shapes::Setting;
+
+fn main() -> Result<()> {
+    let scratch = tempfile::tempdir()?;
+    let scratch = scratch.path();
+    // SAFETY: no other thread has started yet.
+    unsafe {
+        std::env::set_var("CANDLE_METER_DIR", scratch);
+        std::env::set_var("CANDLE_METER_QUIET", "1");
+    }
+    let words: Vec<_> = std::env::args()
+        .skip(1)
+        .filter(|word| word != "--bench")
+        .collect();
+    let words: Vec<_> = words.iter().map(String::as_str).collect();
+    let parts = match words[..] {
+        ["train", name, batch, seq, folder] => {
+            return models::train(name, [batch.parse()?, seq.parse()?], folder);
+        }
+        [] => &["cost", "default", "advised", "busy", "runs"],
+        _ => &words[..],
+    };
+    parts.iter().try_for_each(|&part| match part {
+        "default" => shapes::measure(scratch, Setting::Default),
+        "advised" => shapes::measure(scratch, Setting::Advised),
+        "busy" => shapes::measure(scratch, Setting::Busy),
+        "runs" => runs::runs(scratch),
+        "cost" => cost::cost(scratch),
+        other => bail!("there is no part called {other}"),
+    })
+}
