@@ -33,6 +33,7 @@ mod paths;
 mod perfetto;
 mod phases;
 mod predict;
+mod predict_graphs;
 #[cfg(target_os = "linux")]
 mod processes;
 mod recompute;

@@ -412,6 +412,21 @@ mod tests {
     }
 
     #[test]
+    fn only_cards_with_little_power_for_their_architecture_are_throttled() {
+        let card = |name| Gpus::default().find(name).unwrap();
+        for (name, range) in [
+            ("V100", 1.0..1.01),
+            ("H100", 1.0..1.01),
+            ("T4", 1.7..2.1),
+            ("L4", 2.1..2.7),
+        ] {
+            assert!(range.contains(&card(name).throttling()), "{name}");
+        }
+        let share = |name| card(name).usable_gbs() / card(name).bw_gbs;
+        assert_eq!(["L4", "H100", "RTX-4090"].map(share), [0.85, 1.0, 1.0]);
+    }
+
+    #[test]
     fn a_slice_is_not_taken_for_its_card() {
         for name in [
             "NVIDIA H100 80GB HBM3 MIG 1g.10gb",

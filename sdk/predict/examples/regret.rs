@@ -34,7 +34,7 @@ fn main() -> Result<(), Error> {
             Table::read(path.as_ref(), &Default::default(), Framework::Pytorch)?.timings()?,
         );
     }
-    // For each list of prices and each step: every GPU's predicted and true cost.
+    // For each list of prices and each step: every GPU's predicted and true cost, its name, and whether it is suspect.
     let (mut priors, mut costs) = (BTreeMap::new(), BTreeMap::<_, Vec<_>>::new());
     for timing in timings
         .iter()
@@ -58,18 +58,21 @@ fn main() -> Result<(), Error> {
         for (list, machine) in machines.iter().enumerate() {
             let [predicted, truth] = cost(timing, machine, &priors[&gpu.name])?;
             let step = format!("{:?}", timing.case.subject);
-            costs
-                .entry((list, step))
-                .or_default()
-                .push((predicted, truth, &gpu.name));
+            costs.entry((list, step)).or_default().push((
+                predicted,
+                truth,
+                &gpu.name,
+                timing.is_suspect,
+            ));
         }
     }
-    for list in 0..2 {
+    for (list, with_suspects) in [(0, true), (1, true), (0, false), (1, false)] {
         let mut regrets = Vec::new();
-        for (_, gpus) in costs
-            .iter()
-            .filter(|((own, _), gpus)| *own == list && gpus.len() > 1)
-        {
+        for (_, gpus) in costs.iter().filter(|((own, _), _)| *own == list) {
+            let gpus: Vec<_> = gpus.iter().filter(|gpu| with_suspects || !gpu.3).collect();
+            if gpus.len() < 2 {
+                continue;
+            }
             let chosen = gpus
                 .iter()
                 .min_by(|a, b| a.0.total_cmp(&b.0))
@@ -92,8 +95,9 @@ fn main() -> Result<(), Error> {
             regrets.iter().copied().fold(0.0, f64::max),
         );
         println!(
-            "Prices {}: {} steps, {mean:.1}% more on average and {worst:.1}% at worst\n",
+            "Prices {}, {} suspect timings: {} steps, {mean:.1}% more on average and {worst:.1}% at worst\n",
             list + 1,
+            if with_suspects { "with" } else { "without" },
             regrets.len()
         );
     }

@@ -232,7 +232,8 @@ impl Predictor {
             .is_some_and(|(own, latest)| own.dtype == latest.dtype && own.is_same_model(latest))
     }
 
-    pub(crate) fn profiles(&self) -> &[Profile] {
+    /// What the runs have taught, the latest last.
+    pub fn profiles(&self) -> &[Profile] {
         &self.profiles
     }
 

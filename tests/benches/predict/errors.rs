@@ -16,17 +16,21 @@ impl Errors {
     }
 
     pub(crate) fn judge(&self, what: &str, target: f64) {
-        let (count, covered) = (
-            self.0.len(),
-            self.0.iter().filter(|(_, covered)| *covered).count(),
-        );
-        let mean = |figure: fn(f64) -> f64| {
-            self.0.iter().map(|&(error, _)| figure(error)).sum::<f64>() / count as f64
-        };
-        judge(what, mean(f64::abs), "%", target);
+        judge(what, self.mean(f64::abs), "%", target);
+        self.print("  that is");
+    }
+
+    pub(crate) fn print(&self, what: &str) {
         println!(
-            "  {:+.1}% with signs, and {covered} of {count} in their intervals",
-            mean(|error| error)
+            "{what}: {:.1}%, or {:+.1}% with signs, and {} of {} in their intervals",
+            self.mean(f64::abs),
+            self.mean(|error| error),
+            self.0.iter().filter(|(_, covered)| *covered).count(),
+            self.0.len()
         );
+    }
+
+    fn mean(&self, figure: fn(f64) -> f64) -> f64 {
+        self.0.iter().map(|&(error, _)| figure(error)).sum::<f64>() / self.0.len() as f64
     }
 }

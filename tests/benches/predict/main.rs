@@ -12,6 +12,18 @@ use anyhow::{Result, bail};
 use self::shapes::Setting;
 
 fn main() -> Result<()> {
+    let words: Vec<_> = std::env::args()
+        .skip(1)
+        .filter(|word| word != "--bench")
+        .collect();
+    let words: Vec<_> = words.iter().map(String::as_str).collect();
+    let parts = match words[..] {
+        ["train", name, batch, seq] => {
+            return models::train(name, [batch.parse()?, seq.parse()?]);
+        }
+        [] => &["cost", "default", "advised", "busy", "runs"],
+        _ => &words[..],
+    };
     let scratch = tempfile::tempdir()?;
     let scratch = scratch.path();
     // SAFETY: no other thread has started yet.
@@ -19,18 +31,6 @@ fn main() -> Result<()> {
         std::env::set_var("CANDLE_METER_DIR", scratch);
         std::env::set_var("CANDLE_METER_QUIET", "1");
     }
-    let words: Vec<_> = std::env::args()
-        .skip(1)
-        .filter(|word| word != "--bench")
-        .collect();
-    let words: Vec<_> = words.iter().map(String::as_str).collect();
-    let parts = match words[..] {
-        ["train", name, batch, seq, folder] => {
-            return models::train(name, [batch.parse()?, seq.parse()?], folder);
-        }
-        [] => &["cost", "default", "advised", "busy", "runs"],
-        _ => &words[..],
-    };
     parts.iter().try_for_each(|&part| match part {
         "default" => shapes::measure(scratch, Setting::Default),
         "advised" => shapes::measure(scratch, Setting::Advised),

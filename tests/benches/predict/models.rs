@@ -19,8 +19,6 @@ pub(crate) struct Model {
     pub(crate) shape: [usize; 2],
     /// What `predict --model` would be given.
     pub(crate) description: Option<&'static str>,
-    /// Whether it was written after the nominal speeds had been chosen.
-    pub(crate) is_held_out: bool,
 }
 
 pub(crate) fn all() -> Vec<Model> {
@@ -48,19 +46,17 @@ pub(crate) fn all() -> Vec<Model> {
             name: case.name,
             shape: [case.size.batch, case.size.seq],
             description: description(case.name),
-            is_held_out: false,
         });
-    let held_out = described::MODELS.iter().map(|model| Model {
+    let described = described::MODELS.iter().map(|model| Model {
         name: model.name,
         shape: model.shape,
         description: Some(model.description),
-        is_held_out: true,
     });
-    common.chain(held_out).collect()
+    common.chain(described).collect()
 }
 
-/// Records a run in `folder`, and prints a stopwatch's mean step in milliseconds.
-pub(crate) fn train(name: &str, shape @ [batch, seq]: [usize; 2], folder: &str) -> Result<()> {
+/// Records a run, and prints a stopwatch's mean step in milliseconds.
+pub(crate) fn train(name: &str, shape @ [batch, seq]: [usize; 2]) -> Result<()> {
     let layers = Layers::new(Default::default());
     let loss = match cases().into_iter().find(|case| case.name == name) {
         Some(case) => (case.model)(&layers, Size { batch, seq })?,
@@ -77,7 +73,6 @@ pub(crate) fn train(name: &str, shape @ [batch, seq]: [usize; 2], folder: &str) 
     };
     let mut update = layers.optimizer()?;
     let meter = Meter::builder(name)
-        .dir(folder)
         .vars(&layers.variables)
         .warmup_steps(WARMUP_STEPS as u64)
         .start()?;

@@ -31,8 +31,9 @@ const JOINING_A_PANEL: f64 = 20_000.0 * NS;
 const WAKING_FOR_A_MAP: f64 = 10_000.0 * NS;
 const COUNTING_CORES: f64 = 30_000.0 * NS;
 const UNFOLDED_ELEMENT: f64 = 4.0 * NS;
-const SHORT_DOT_PRODUCT: f64 = 3.7 * NS;
-const DOT_PRODUCT_TERM: f64 = 0.5 * NS;
+const DOT_PRODUCT: f64 = 12.0 * NS;
+const VECTORISED_TERM: f64 = 0.09 * NS;
+const SCALAR_TERM: f64 = 0.45 * NS;
 const LOOKUP: f64 = 1.5 * NS;
 
 /// The cores share the memory, so traffic gains less from threads than arithmetic does. The speed-up is
@@ -43,6 +44,8 @@ const PRODUCT_SCALING: f64 = 0.6;
 /// The elements in one thread's part of a function, and the pixels in one of a convolution.
 const CHUNK_ELEMENTS: f64 = 16_384.0;
 const TILE_PIXELS: f64 = 512.0;
+/// A dot product takes so many terms at a time with AVX2, and the rest one by one.
+const DOT_STEP: f64 = 32.0;
 /// `gemm` works on blocks of about so many rows and columns.
 const BLOCK: f64 = 8.0;
 /// Its threads join after each panel of so many terms.
@@ -133,14 +136,16 @@ impl Cpu {
                     kernel.element_bytes,
                     &mut cost,
                 );
-                cost[Term::Unfolding] =
-                    images * positions * (inputs + channels) * UNFOLDED_ELEMENT / speed_up;
-                cost[Term::CoreCounting] = tasks * self.core_counting_s / speed_up;
+                // One thread reorders the weights first.
+                let unfolded = images * positions * (inputs + channels) / speed_up;
+                // The tasks count the cores too, but not in the training thread's system time.
+                cost[Term::Unfolding] = (unfolded + inputs * channels) * UNFOLDED_ELEMENT
+                    + tasks * self.core_counting_s / speed_up;
             }
             // Each channel of the result is a task, with a short dot product for each tap and position.
             KernelKind::TransposedConvolution([taps, positions, inputs, channels]) => {
                 let speed_up = self.threads_for(channels).powf(ARITHMETIC_SCALING);
-                let each = SHORT_DOT_PRODUCT + inputs * DOT_PRODUCT_TERM;
+                let each = DOT_PRODUCT + inputs * VECTORISED_TERM + inputs % DOT_STEP * SCALAR_TERM;
                 cost[Term::TransposedConvolutions] = taps * positions * channels * each / speed_up;
                 cost[Term::Strides] = positions * inputs * STRIDED_ELEMENT;
             }

@@ -14,20 +14,22 @@ const PAGE_BYTES: f64 = 4096.0;
 /// glibc's default thresholds for trimming, and its largest for mapping. See mallopt(3).
 const SMALL_BYTES: f64 = (128 << 10) as f64;
 const MAPPED_BYTES: f64 = (32 << 20) as f64;
-/// The share of the peak that is faulted in again with glibc's defaults. It is 0.5 to 1 in our benchmarks.
-const USUAL_SHARE: f64 = 0.7;
+/// The share of the peak that is faulted in again with glibc's defaults. It is 0.3 to 1.3 in our benchmarks.
+const USUAL_SHARE: f64 = 0.6;
 /// With less than this, the heap is not trimmed.
 const MIN_TRIMMED_SHARE: f64 = 0.1;
 /// The usual share has the weight of a run with such a peak.
 const PRIOR_BYTES: f64 = (256 << 10) as f64;
-/// The time of a fault where none was measured, and the range of a measured one.
+/// The system time of a fault where none was measured, and the most that a measured one can take.
 const USUAL_FAULT_S: f64 = 2e-6;
-const FAULT_RANGE_S: [f64; 2] = [0.2e-6, 10e-6];
+const MAX_FAULT_S: f64 = 10e-6;
 /// Faults cost this many times their system time, as they also empty the caches. With several threads,
 /// the training thread waits for the others' faults too.
 pub(crate) const FAULT_FACTORS: [f64; 2] = [1.15, 1.35];
-/// Fewer faults in a step are too small a part of the system time to be timed by it.
-const MIN_TIMED_FAULTS: f64 = 100.0;
+/// The usual time has the weight of so many faults in a step, as few are too small a part of the system time.
+const PRIOR_FAULTS: f64 = 50.0;
+/// It also has that of this share of the time in counting the cores, which has to be taken from the system time.
+const COUNTING_ERROR: f64 = 0.3;
 
 /// What the allocator does with freed tensors.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -117,13 +119,17 @@ pub struct Heap {
 }
 
 impl Heap {
+    /// The relative standard deviation of the faults' time in a step unlike any that has run.
+    pub const UNCERTAINTY: f64 = 0.5;
+
     /// What the allocator's settings suggest.
     pub fn expected(cpu: &Cpu) -> Self {
         let Allocator { trims, maps } = cpu.allocator;
+        let factor = FAULT_FACTORS[usize::from(cpu.threads > 1)];
         Self {
-            fault_s: USUAL_FAULT_S,
+            fault_s: factor * USUAL_FAULT_S,
             shares: [f64::from(trims) * USUAL_SHARE, f64::from(maps)],
-            factor: FAULT_FACTORS[usize::from(cpu.threads > 1)],
+            factor,
         }
     }
 
@@ -136,12 +142,12 @@ impl Heap {
         let medium_bytes = (bytes - mapped_share * all.mapped).max(0.0);
         let medium_share = (medium_bytes + medium_share * PRIOR_BYTES)
             / (all.medium_part_of(peak_bytes) + PRIOR_BYTES);
-        let timed_s = (measured.system_s - step[Term::CoreCounting]) / measured.count;
+        let counting_s = step[Term::CoreCounting];
+        let prior_faults = PRIOR_FAULTS + COUNTING_ERROR * counting_s / USUAL_FAULT_S;
+        let timed_s = ((measured.system_s - counting_s).max(0.0) + prior_faults * USUAL_FAULT_S)
+            / (measured.count + prior_faults);
         Self {
-            fault_s: match measured.count >= MIN_TIMED_FAULTS {
-                true => self.factor * timed_s.clamp(FAULT_RANGE_S[0], FAULT_RANGE_S[1]),
-                false => self.fault_s,
-            },
+            fault_s: self.factor * timed_s.min(MAX_FAULT_S),
             shares: [medium_share.min(1.5), mapped_share],
             ..self
         }
@@ -154,6 +160,11 @@ impl Heap {
             self.shares[0] = USUAL_SHARE + likeness * (self.shares[0] - USUAL_SHARE);
         }
         self
+    }
+
+    /// The time of the faults in a whole step with these allocations and this peak.
+    pub fn step_seconds(&self, step: Allocations, peak_bytes: f64) -> f64 {
+        self.seconds(step, step, peak_bytes)
     }
 
     /// The time of the faults in a `part` of a step with these allocations and this peak.

@@ -136,11 +136,7 @@ impl<'a> MeasuredStep<'a> {
             .heap
             .for_other_step(old.tokens.min(new.tokens) / old.tokens.max(new.tokens));
         let faults_s = |heap: Heap, step: &StepCost| {
-            heap.seconds(
-                step.total.allocations,
-                step.total.allocations,
-                step.peak_bytes,
-            )
+            heap.step_seconds(step.total.allocations, step.peak_bytes)
         };
         let (new_faults_s, own_faults_s) = (
             faults_s(heap, new),

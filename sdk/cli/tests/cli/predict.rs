@@ -85,9 +85,9 @@ fn a_model_gets_its_layers_epoch_run_and_memory() {
         [&pytorch["memory"]["fits"], &candle["memory"]["fits"]],
         [true, false]
     );
-    let text = folder.predict(question).unwrap();
+    let text = folder.predict(question).unwrap().replace("\n  ", " ");
     assert!(
-        text.contains("DOES NOT FIT") && text.contains("at the speed of PyTorch's kernels"),
+        text.contains("DOES NOT FIT") && text.contains("from their launch shapes"),
         "{text}"
     );
     assert!(
@@ -213,6 +213,35 @@ fn a_run_answers_for_another_batch_and_so_does_its_saved_predictor() {
                 .contains("2.0 times beyond")
         );
         assert!(value(&folder.json(&format!("{source} --gpu H100"))["step_ms"]) <= 1000.0);
+    }
+}
+
+#[test]
+fn cost_prices_the_run_that_predict_times() {
+    let folder = Folder::new(&[]);
+    let lines = ALONE.lines().replace(
+        r#""device":"cuda:0""#,
+        r#""device":"cuda:0","device_name":"Tesla T4""#,
+    );
+    crate::store(folder.0.path(), "run", lines);
+    for (machine, gpu) in [("", "T4"), (" --machine gcp:a2-highgpu-1g", "A100")] {
+        let arguments =
+            format!("run --steps 3600 --batch 16 --usd-per-hour 2 --format json{machine}");
+        let priced: Value = run(
+            folder.0.path(),
+            "cost",
+            &arguments.split(' ').collect::<Vec<_>>(),
+        )
+        .unwrap()
+        .parse()
+        .unwrap();
+        let predicted = folder.json(&format!("run --steps 3600 --batch 16 --gpu {gpu}"));
+        assert_eq!(priced["run_s"], predicted["run_s"]);
+        assert_near(
+            value(&priced["cost_usd"]),
+            value(&predicted["run_s"]) / 1800.0,
+            1e-9,
+        );
     }
 }
 

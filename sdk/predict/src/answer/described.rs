@@ -1,9 +1,10 @@
 //! Estimates a step of a model that is only described, by adding up the times of its operators.
 
-use candle_meter_analysis::forecast::{Profile, Shape};
+use candle_meter_analysis::cost_model::Heap;
+use candle_meter_analysis::forecast::{Profile, Shape, Z_90};
 use candle_meter_analysis::{DATA_PATH, Dtype, OPTIMIZER_PATH, OTHER_PATH};
 use candle_meter_input::{Error, require};
-use candle_meter_record::{Backend, RESERVED_KIND};
+use candle_meter_record::{Backend, Estimate, RESERVED_KIND};
 
 use super::recorded;
 use super::request::PredictionRequest;
@@ -105,7 +106,15 @@ pub(super) fn estimate(
         })
         .collect();
     step.launch_share = total.launch_share();
-    step.step_ms = time_model.predict_step(&total.step_features(step.parameters, &workload));
+    let Estimate { value, high, .. } =
+        time_model.predict_step(&total.step_features(step.parameters, &workload));
+    let fault_share = 1e3 * heap.step_seconds(allocations, peak_bytes) / total.total_ms();
+    step.step_ms = Estimate::around(
+        value,
+        (high / value)
+            .ln()
+            .hypot(Z_90 * Heap::UNCERTAINTY * fault_share),
+    );
     (step.basis, step.extrapolations) = (time_model.basis(), time_model.extrapolations());
     if let Some(run) = target.run {
         add_host_work(&mut step, run);

@@ -2,6 +2,7 @@
 //! layers, and multiplies each by the growth of its operators in the resized graph.
 
 use candle_meter_analysis::OPTIMIZER_PATH;
+use candle_meter_analysis::cost_model::Heap;
 use candle_meter_analysis::forecast::{MeasuredStep, Profile, ScalableStep, Shape, Sizes, Z_90};
 use candle_meter_input::{Error, require};
 use candle_meter_record::{Backend, Estimate};
@@ -142,11 +143,18 @@ fn on_own_device(
     // Within the shapes that ran, the layers' own times tell. The graph gives the growth beyond them.
     let mut seconds: Vec<_> = profile.rows.iter().map(|row| row.seconds(sizes)).collect();
     let nearest = profile.range.map_or(shape, |range| range.nearest(shape));
+    let mut fault_share = 0.0;
     if nearest != shape {
         let model = &mut time_models.of_run(profile)?.candle;
         let [own, near, new] = [scalable.shape, nearest, shape]
             .map(|shape| model.step_cost(scalable, shape, [profile.dtype; 2]));
         let measured = MeasuredStep::new(profile, &own);
+        let faults_s = measured
+            .heap
+            .for_other_step(0.0)
+            .step_seconds(new.total.allocations, new.peak_bytes);
+        fault_share =
+            faults_s / (faults_s + model.rates.seconds(&new.total)).max(f64::MIN_POSITIVE);
         let [near, new] = [near, new].map(|cost| measured.scaled(&cost, &model.rates));
         for (index, row) in profile.rows.iter().enumerate() {
             for direction in (0..2).filter(|&direction| near[index][direction] > 0.0) {
@@ -181,8 +189,7 @@ fn on_own_device(
         .sum();
     (step.watts, step.run_steps) = (run.watts, run.total_steps);
     let variation = run.drift.max(RUN_TO_RUN_VARIATION);
-    Ok((
-        step,
-        Z_90 * variation.hypot(UNCERTAINTY_PER_DISTANCE * distance),
-    ))
+    let of_growth = (UNCERTAINTY_PER_DISTANCE * distance)
+        .hypot(Heap::UNCERTAINTY * fault_share * distance.min(1.0));
+    Ok((step, Z_90 * variation.hypot(of_growth)))
 }

@@ -44,11 +44,50 @@ fn well_known_models_have_their_published_sizes() {
             r#""model_type": "llama", "hidden_size": 4096, "num_attention_heads": 32, "num_key_value_heads": 8, "num_hidden_layers": 32, "intermediate_size": 14336, "vocab_size": 128256"#,
             8_030_261_248_u64,
         ),
+        (
+            r#""model_type": "t5", "d_model": 512, "d_ff": 2048, "num_heads": 8, "num_layers": 6, "vocab_size": 32128"#,
+            60_506_624,
+        ),
+        (
+            r#""architectures": ["T5ForConditionalGeneration"], "d_model": 512, "d_ff": 1024, "num_heads": 6, "num_layers": 8, "vocab_size": 32128, "feed_forward_proj": "gated-gelu", "tie_word_embeddings": false"#,
+            76_961_152,
+        ),
+        (
+            r#""model_type": "whisper", "d_model": 384, "encoder_layers": 4, "decoder_layers": 4, "encoder_attention_heads": 6, "decoder_attention_heads": 6, "encoder_ffn_dim": 1536, "decoder_ffn_dim": 1536, "vocab_size": 51865"#,
+            37_760_640,
+        ),
     ] {
         assert_eq!(
             parameters(&format!("{{{config}}}"), STEP).unwrap(),
             expected as f64,
             "{config}"
+        );
+    }
+}
+
+#[test]
+fn well_known_models_of_images_have_their_published_sizes() {
+    for (config, expected) in [
+        (
+            r#""vit", "hidden_size": 768, "num_attention_heads": 12, "num_hidden_layers": 12"#,
+            86_567_656,
+        ),
+        (r#""resnet""#, 25_557_032),
+        (
+            r#""resnet", "depths": [2, 2, 2, 2], "hidden_sizes": [64, 128, 256, 512], "layer_type": "basic""#,
+            11_689_512,
+        ),
+    ] {
+        let json = format!(r#"{{"model_type": {config}, "num_labels": 1000}}"#);
+        assert_eq!(
+            parameters(&json, Workload { seq: 1.0, ..STEP }).unwrap(),
+            f64::from(expected)
+        );
+        assert!(
+            parameters(&json, STEP)
+                .unwrap_err()
+                .to_string()
+                .contains("--seq does not apply")
         );
     }
 }
@@ -117,6 +156,15 @@ fn an_impossible_model_is_refused_with_its_cause() {
             "does not fit",
         ),
         ("[]", "no layers"),
+        (r#"{"model_type": "mamba"}"#, "record one small step"),
+        (
+            r#"{"model_type": "resnet", "depths": [2, 2]}"#,
+            "must be as many",
+        ),
+        (
+            r#"{"model_type": "vit", "hidden_size": 8, "num_attention_heads": 3}"#,
+            "cannot be split among 3",
+        ),
     ] {
         let message = parameters(json, STEP).unwrap_err().to_string();
         assert!(message.contains(cause), "{message}");
@@ -128,7 +176,7 @@ proptest! {
 
     #[test]
     fn any_list_is_refused_or_takes_longer_with_a_larger_batch(
-        layers in prop::collection::vec((0..12_usize, prop::sample::select(&[1, 2, 4, 96, 1_000_000_000][..])), 1..5),
+        layers in prop::collection::vec((0..14_usize, prop::sample::select(&[1, 2, 4, 96, 1_000_000_000][..])), 1..5),
         is_an_image: bool,
         is_candle: bool,
         gpu in prop::sample::select(&["P4", "T4", "V100", "H100", "RTX 4090"][..]),
@@ -138,6 +186,7 @@ proptest! {
             r#""dense", "out": N"#, r#""attention", "heads": N"#, r#""layer_norm""#, r#""rms_norm""#, r#""gelu""#,
             r#""embedding", "vocab": N, "dim": 8"#, r#""conv", "out": N, "kernel": 3"#, r#""lstm", "hidden": N"#,
             r#""pool", "size": N"#, r#""softmax""#, r#""dropout""#, r#""residual""#,
+            r#""batch_norm""#, r#""avg_pool", "size": N"#,
         ];
         let layer = |&(kind, size): &(usize, u32)| format!(r#"{{"kind": {}}}"#, kinds[kind].replace('N', &size.to_string()));
         let (input, layers) = (if is_an_image { "[4, 8, 8]" } else { "8" }, layers.iter().map(layer).collect::<Vec<_>>().join(","));

@@ -21,7 +21,7 @@ use crate::predictor::DeviceTimings;
 use crate::prior::{Prior, power_class};
 
 /// The spread of a step on a CPU, after a run of another model there.
-const CPU_RUN_SPREAD: f64 = 0.25;
+const CPU_RUN_SPREAD: f64 = 0.3;
 /// That after its operators were timed alone, and so with their data in the caches. It is also assumed for a GPU
 /// on which candle was timed in any way.
 const TIMED_SPREAD: f64 = 0.35;
