@@ -3,6 +3,7 @@
 
 use std::collections::BTreeMap;
 
+use candle_meter_analysis::forecast::Z_90;
 use candle_meter_analysis::least_squares::{add_scaled, dot};
 use candle_meter_analysis::{Dtype, spread};
 use candle_meter_input::Error;
@@ -166,14 +167,15 @@ fn against_other_models(errors: &[(Transformer, f64)]) -> Vec<f64> {
 }
 
 /// The spread of the errors of all GPUs. Errors on one GPU are strongly correlated, so it is
-/// widened when there are few GPUs.
+/// widened as a prediction interval from so few GPUs is, with the first term of Student's t.
 fn spread_over_gpus(gpus: Vec<Vec<f64>>) -> Option<f64> {
     let count = gpus.iter().filter(|errors| !errors.is_empty()).count() as f64;
     let errors = gpus.concat();
     let worst = errors.iter().map(|error| error.abs()).reduce(f64::max);
+    let student = 1.0 + (Z_90.powi(2) + 1.0) / (4.0 * (count - 1.0).max(1.0));
     spread(errors)
         .or(worst)
-        .map(|spread| rounded(spread * (1.0 + 1.0 / count).sqrt()))
+        .map(|spread| rounded(spread * student * (1.0 + 1.0 / count).sqrt()))
 }
 
 /// Rounds to four decimals, so that the same timings give the same file on any machine.
