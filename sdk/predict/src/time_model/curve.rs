@@ -11,10 +11,12 @@ use crate::fit::{Features, Fit, weighted_median};
 use crate::network::Framework;
 use crate::operator::{FIXED_TERM, Family, OnDevice, Operator};
 use crate::predictor::DeviceTimings;
-use crate::prior::{Prior, PriorGpu};
+use crate::prior::{Prior, PriorGpu, power_class};
 
 /// The spread that is assumed where none was measured: a factor of two either way.
 pub(super) const DEFAULT_SPREAD: f64 = LN_2;
+/// A GPU with this weight decides a median only if there is no other.
+const OTHER_CLASS_WEIGHT: f64 = 1e-3;
 
 /// Where a curve's weights come from, the most reliable first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -199,8 +201,15 @@ impl CurveBuilder<'_> {
                 Source::SameGpu,
             ));
         }
-        // cuBLAS has other kernels for each architecture, so a nearer one has more say in a product.
         let nearness = |gpu: &PriorGpu| match gpu.device.capability.zip(self.device.capability) {
+            // Convolutions differ more between the power classes than between architectures.
+            _ if family == Family::Conv => {
+                match power_class(&gpu.device) == power_class(&self.device) {
+                    true => 1.0,
+                    false => OTHER_CLASS_WEIGHT,
+                }
+            }
+            // cuBLAS has other kernels for each architecture, so a nearer one has more say.
             Some((other, own)) if family.is_product() => (-(other - own).abs()).exp(),
             _ => 1.0,
         };
