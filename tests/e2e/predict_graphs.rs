@@ -110,14 +110,15 @@ fn nominal_ms(predictor: &Predictor, [batch, seq]: [usize; 2]) -> f64 {
 fn a_resized_graph_has_the_kernels_of_a_real_one_of_that_size() {
     for model in MODELS {
         let seq = |length: usize| if model.shape[1] > 1 { length } else { 1 };
-        let (small, large) = ([2, seq(5)], [3, seq(14)]);
-        let [resized, real] =
-            [small, large].map(|shape| nominal_ms(&learnt(model.build, shape), large));
-        assert!(
-            (resized / real - 1.0).abs() < 0.03,
-            "{}: {resized} against {real}",
-            model.name
-        );
+        let (small, large) = ([2, seq(5)], [5, seq(14)]);
+        let [resized, real] = [small, large].map(|shape| {
+            let predictor = learnt(model.build, shape);
+            let activations = predict(&predictor, None, None, large)
+                .memory
+                .activation_bytes;
+            [nominal_ms(&predictor, large), activations as f64]
+        });
+        assert_near(model.name, resized, real, 0.03);
     }
 }
 

@@ -148,8 +148,8 @@ impl Cpu {
                 let each = DOT_PRODUCT + inputs * VECTORISED_TERM + inputs % DOT_STEP * SCALAR_TERM;
                 cost[Term::TransposedConvolutions] = taps * positions * channels * each / speed_up;
                 cost[Term::Strides] = positions * inputs * STRIDED_ELEMENT;
-// Each tap goes to the pool of threads, even if that has only one.
-cost[Term::MapThreads] = taps * WAKING_FOR_A_MAP;
+                // Each tap goes to the pool of threads, even if that has only one.
+                cost[Term::MapThreads] = taps * WAKING_FOR_A_MAP;
             }
             KernelKind::Window(taps) => {
                 cost[Term::Lookups] = elements * (1.0 + taps) / 2.0 * LOOKUP

@@ -84,6 +84,23 @@ pub(super) struct Changes {
     pub(super) backend: Option<Backend>,
 }
 
+/// The latest run's account. If the program did not count its samples, a single pass has the shape that
+/// its layers showed.
+pub(super) fn sized_account(profile: &Profile) -> Option<record::Memory> {
+    let mut account = profile.latest_run.memory.as_deref()?.clone();
+    let is_uncounted = account.samples.is_none() && account.passes.unwrap_or(1) == 1;
+    if let Some(shape) = profile
+        .samples
+        .main()
+        .filter(|_| is_uncounted)
+        .map(|sample| sample.shape)
+    {
+        account.samples = Some(shape.batch as u64);
+        account.tokens = Some((shape.batch * shape.seq) as u64);
+    }
+    Some(account)
+}
+
 /// The account of a run, as it would be with these changes.
 pub(super) fn changed_account(
     run: &record::Memory,

@@ -7,7 +7,7 @@ use candle_meter_analysis::forecast::{MeasuredStep, Profile, ScalableStep, Shape
 use candle_meter_input::{Error, require};
 use candle_meter_record::{Backend, Estimate};
 
-use super::memory::{Changes, changed_account};
+use super::memory::{Changes, changed_account, sized_account};
 use super::request::PredictionRequest;
 use super::step::{Row, StepEstimate, total_ms};
 use super::target::Target;
@@ -82,14 +82,14 @@ pub(super) fn estimate(
         }),
     };
     // An account that does not know its batch cannot be resized.
-    let account = (profile.latest_run.memory.as_deref())
+    let account = sized_account(profile)
         .filter(|account| {
             workload.trains() && (account.samples.is_some() || request.batch.is_none())
         })
         .filter(|account| {
             account.sequence().is_some() || request.seq.is_none_or(|seq| seq as f64 == usual.seq)
         });
-    step.account = account.map(|account| changed_account(account, profile, &changes));
+    step.account = account.map(|account| changed_account(&account, profile, &changes));
     if target.run.is_none() {
         // Pauses such as validation are assumed to keep their share of the run on another device.
         let pause_share = step.pause_ms / total_ms(&step.rows);

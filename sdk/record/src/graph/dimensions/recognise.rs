@@ -71,6 +71,7 @@ impl<'a, 'b> Recogniser<'a, 'b> {
                 self.solver.propagate();
             }
         }
+        self.solver.close();
         is_guessed
     }
 

@@ -159,8 +159,31 @@ impl<'a> Solver<'a> {
             open.retain(|sides| !self.settle(sides));
             open.reverse();
             if open.len() == count {
+                // In the graph's order, in which each follows from those before it.
+                open.sort_unstable();
                 return self.products = open;
             }
+        }
+    }
+
+    /// Settles the reshapes that are left, such as that of a batch of images to one row for each channel.
+    /// Beside a dimension that grows, the others are fixed. Of the parts of one that grows, the first does.
+    pub(super) fn close(&mut self) {
+        for sides in std::mem::take(&mut self.products) {
+            let mut grows = |side: &Vec<usize>| {
+                side.iter()
+                    .any(|&id| self.get(id).is_some_and(|powers| powers != FIXED))
+            };
+            let Some(known) = sides.iter().position(&mut grows) else {
+                continue;
+            };
+            sides[known].iter().for_each(|&id| self.set(id, FIXED));
+            let open: Vec<_> = sides[1 - known]
+                .iter()
+                .filter(|&&id| self.get(id).is_none())
+                .collect();
+            open.into_iter().skip(1).for_each(|&id| self.set(id, FIXED));
+            self.settle(&sides);
         }
     }
 
