@@ -2,7 +2,7 @@
 
 use anyhow::{Context, Result};
 use candle_core::cuda::cudarc::driver::sys::CUevent_flags::CU_EVENT_DEFAULT;
-use candle_core::{DType, Device, Error, Module, Tensor, Var};
+use candle_core::{DType, Device, Error, Module, Tensor};
 use candle_meter_analysis::Dtype;
 use candle_meter_calibrate::{Calls, SweepSize};
 use candle_meter_predict::{
@@ -151,7 +151,7 @@ fn lstm(table: &mut Table, device: &Device) -> Result<()> {
         LSTMConfig::default(),
         VarBuilder::from_varmap(&variables, DType::F32, device),
     )?;
-    let input = Var::zeros((BATCH, SEQ, WIDTH), DType::F32, device)?;
+    let input = Tensor::zeros((BATCH, SEQ, WIDTH), DType::F32, device)?;
     compare(table, "LSTM", (&model, Dtype::F32), &variables, || {
         cross_entropy(&lstm.states_to_tensor(&lstm.seq(&input)?)?)
     })

@@ -23,9 +23,17 @@ pub(super) struct GraphBuilder {
 impl GraphBuilder {
     /// The graph, and how often each of its nodes runs.
     pub(super) fn finish(self) -> (Graph, Vec<f64>) {
-        let tracked = (0..self.nodes.len() as u32).rev();
-        let backward = tracked
-            .filter(|&index| !self.nodes[index as usize].op.is_leaf())
+        // What is computed from constants alone has no backward pass.
+        let mut is_tracked: Vec<bool> = Vec::with_capacity(self.nodes.len());
+        for node in &self.nodes {
+            let has_tracked_input = node.inputs.iter().any(|&input| is_tracked[input as usize]);
+            is_tracked
+                .push(has_tracked_input || (node.op.is_leaf() && node.op != Operator::Constant));
+        }
+        let backward = (0..self.nodes.len())
+            .rev()
+            .filter(|&index| is_tracked[index] && !self.nodes[index].op.is_leaf())
+            .map(|index| index as u32)
             .collect();
         (
             Graph {
