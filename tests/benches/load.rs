@@ -190,7 +190,7 @@ fn report(folder: &Path, format: &str) -> Result<()> {
     let run = StoredRun::open(folder)?;
     let summary = run.summary();
     let page = match format {
-        "html" => html(&[run])?,
+        "html" => html(&[run]),
         _ => summary.to_string(),
     };
     ensure!(summary.complete && !page.is_empty(), "the run is not whole");

@@ -10,6 +10,8 @@ pub mod manual_clock;
 pub mod memory_cases;
 pub mod models;
 pub mod paired;
+#[cfg(unix)]
+pub mod terminal;
 
 use anyhow::Context;
 use candle_core::backprop::GradStore;

@@ -33,6 +33,7 @@ mod summarizer;
 mod summary;
 pub mod text;
 mod trace;
+mod values;
 
 pub use advice::allocator_variables;
 pub use dtype::Dtype;
@@ -51,3 +52,4 @@ pub use summary::{
 };
 pub use text::{cell, page};
 pub use trace::{LayerCall, OperatorCall, Span, Traced, Tracer};
+pub use values::{VisitMeans, find_name, recorded_values, value_name};

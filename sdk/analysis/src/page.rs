@@ -4,6 +4,7 @@
 use std::fmt::{self, Display, Formatter};
 
 use serde::Serialize;
+use textwrap::core::display_width;
 
 use crate::text::cell;
 
@@ -158,6 +159,22 @@ impl Table {
             ..Row::default()
         });
         &mut self.rows[index]
+    }
+
+    /// Makes each column as wide as its cells, and one of names no wider than it was.
+    pub fn fit_columns(&mut self) {
+        for (index, column) in self.columns.iter_mut().enumerate() {
+            let cells = self.rows.iter().filter_map(|row| row.cells.get(index));
+            let widths = cells
+                .chain([&column.title])
+                .map(|text| display_width(&cell::printable(text)));
+            let widest = widths.max().unwrap_or(0);
+            column.width = if column.is_name {
+                widest.min(column.width)
+            } else {
+                widest + 1
+            };
+        }
     }
 
     pub(crate) fn header(&self) -> Row {

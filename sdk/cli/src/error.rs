@@ -15,6 +15,10 @@ pub(crate) enum Error {
     #[error(transparent)]
     Read(#[from] ReadError),
     #[error(transparent)]
+    Query(#[from] candle_meter_report::listing::QueryError),
+    #[error("the terminal cannot be used: {0}")]
+    Terminal(io::Error),
+    #[error(transparent)]
     Json(#[from] serde_json::Error),
     #[error(transparent)]
     Grid(#[from] GridError),

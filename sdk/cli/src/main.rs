@@ -15,7 +15,8 @@ use std::process::ExitCode;
 use clap::{CommandFactory, Parser, Subcommand};
 
 use crate::commands::{
-    choose, completions, cost, doctor, export, gate, plan, predict, report, sweep, tune,
+    choose, completions, cost, doctor, export, gate, plan, predict, report, runs, sweep, tune,
+    watch,
 };
 use crate::stderr::log;
 
@@ -34,6 +35,10 @@ struct Cli {
 enum Command {
     /// Show where the time and energy of a run went
     Report(report::Report),
+    /// Show a run live in the terminal
+    Watch(watch::Watch),
+    /// List runs in a table, with the settings that differ and the main figures
+    Runs(runs::Runs),
     /// Convert a run to another tool's format, or send it to an OpenTelemetry collector
     Export(export::Export),
     /// Predict a model's step time and memory for a batch size, sequence length or GPU
@@ -46,7 +51,7 @@ enum Command {
     Choose(Box<choose::Choose>),
     /// Find the thread and allocator settings with which a command trains fastest
     Tune(tune::Tune),
-    /// Run a command under many settings, and find the one that uses the least energy
+    /// Run a command under many settings, and find the best: by its energy, its loss or another value
     Sweep(Box<sweep::Sweep>),
     /// Check whether a layer has become slower or larger. Exits with 1 for a regression, and 3 if inconclusive
     Gate(Box<gate::Gate>),
@@ -69,6 +74,8 @@ fn main() -> ExitCode {
     };
     let outcome = match command {
         Command::Report(report) => report.run().map(done),
+        Command::Watch(watch) => watch.run().map(done),
+        Command::Runs(runs) => runs.run().map(done),
         Command::Export(export) => export.run().map(done),
         Command::Predict(predict) => predict.run().map(done),
         Command::Plan(plan) => plan.run(),

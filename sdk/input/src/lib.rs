@@ -20,5 +20,5 @@ pub use error::{Error, in_file};
 pub use gpu_name::gpu_key;
 pub use names::{find_variant, plain, unknown};
 pub use sheet::{IsHeader, Row, Sheet};
-pub use text::{CsvTable, excerpt, find_header, printable, read_file, read_text};
+pub use text::{CsvTable, csv_text, excerpt, find_header, printable, read_file, read_text};
 pub use variables::{SettingError, Variables};

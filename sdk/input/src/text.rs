@@ -45,6 +45,17 @@ pub fn printable(text: &str) -> String {
     printable
 }
 
+/// A table as CSV. Its cells must already be safe for a spreadsheet.
+pub fn csv_text(rows: impl IntoIterator<Item = Vec<String>>) -> String {
+    let mut table = csv::WriterBuilder::new()
+        .flexible(true)
+        .from_writer(Vec::new());
+    // Writing to memory cannot fail.
+    rows.into_iter()
+        .for_each(|row| drop(table.write_record(row)));
+    String::from_utf8_lossy(&table.into_inner().unwrap_or_default()).into_owned()
+}
+
 /// The start of a user's text, short enough to quote in a message.
 pub fn excerpt(text: &str) -> String {
     text.chars().take(MAX_EXCERPT_CHARS).collect()

@@ -1,6 +1,7 @@
 //! Opens users' files and replaces them atomically. All such I/O goes through here, so that an
 //! output never overwrites an input and is never left half written.
 
+use std::collections::BTreeSet;
 use std::fs::{self, File};
 use std::io::{self, BufWriter, ErrorKind, Write};
 use std::path::{Path, PathBuf};
@@ -27,8 +28,8 @@ enum OutputError {
     Loop,
 }
 
-fn protected() -> MutexGuard<'static, Vec<PathBuf>> {
-    static PROTECTED: Mutex<Vec<PathBuf>> = Mutex::new(Vec::new());
+fn protected() -> MutexGuard<'static, BTreeSet<PathBuf>> {
+    static PROTECTED: Mutex<BTreeSet<PathBuf>> = Mutex::new(BTreeSet::new());
     PROTECTED.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
@@ -40,12 +41,8 @@ pub fn open(path: &Path) -> io::Result<File> {
 
 /// Keeps this process from writing an output to `path`, which need not exist yet.
 pub fn protect(path: &Path) {
-    let mut protected = protected();
-    if let Ok(path) = resolve(path)
-        && !protected.contains(&path)
-    {
-        protected.push(path);
-    }
+    let path = resolve(path);
+    protected().extend(path);
 }
 
 /// Whether two paths name one file, which need not exist yet.

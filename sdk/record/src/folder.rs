@@ -13,6 +13,9 @@ use crate::{Job, ReadError, reader, sort};
 /// The machines of a restarted job start within this time of each other, by their own clocks.
 const RESTART_TOLERANCE: Duration = Duration::from_millis(500);
 
+/// A sweep's runs are so many folders below `meter-sweeps`.
+const MAX_DEPTH: usize = 4;
+
 /// A restart of this machine's ranks by their launcher, after a failure.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Restart {
@@ -110,6 +113,30 @@ pub fn find_run_files(path: &Path) -> Result<Vec<PathBuf>, ReadError> {
         .ok_or_else(|| ReadError::NoRuns {
             path: path.to_owned(),
         })
+}
+
+/// The run folders at or below `path`, in no order. A run file stands for itself. The result is never empty.
+pub fn find_runs(path: &Path) -> Result<Vec<PathBuf>, ReadError> {
+    fn add(folder: PathBuf, depth: usize, runs: &mut Vec<PathBuf>) {
+        if !rank_files(&folder).is_empty() {
+            runs.push(folder);
+        } else if depth < MAX_DEPTH {
+            let entries = folder.read_dir().into_iter().flatten().flatten();
+            entries.for_each(|entry| add(entry.path(), depth + 1, runs));
+        }
+    }
+
+    if !path.metadata().map_err(ReadError::io(path))?.is_dir() {
+        return Ok(vec![path.to_owned()]);
+    }
+    let mut runs = Vec::new();
+    add(path.to_owned(), 0, &mut runs);
+    match runs.is_empty() {
+        true => Err(ReadError::NoRuns {
+            path: path.to_owned(),
+        }),
+        false => Ok(runs),
+    }
 }
 
 fn rank_files(folder: &Path) -> Vec<PathBuf> {

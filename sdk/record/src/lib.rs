@@ -51,7 +51,7 @@ pub use aggregate::{AggregatedDetail, DetailSums, EvalForward};
 pub use basis::Basis;
 pub use finding::{Finding, Gradients};
 pub use finding_code::FindingCode;
-pub use folder::{Restart, file_name, find_run_files, join_run_folder, run_folder_name};
+pub use folder::{Restart, file_name, find_run_files, find_runs, join_run_folder, run_folder_name};
 pub use forecast::{Estimate, Forecast, Score};
 pub use graph::{
     Backend, Convolution, Dimensions, Function, Graph, Kernel, KernelKind, Layout, Node, NodeWork,
@@ -81,7 +81,9 @@ pub use runtime::{
     ThreadUsage,
 };
 pub use secrets::{Secrets, is_secret};
-pub use step::{DEFAULT_PHASE, Parts, Step, StepGroup, Values};
+pub use step::{
+    DEFAULT_PHASE, LEARNING_RATE, LOSS, Parts, Step, StepGroup, Values, is_learning_rate,
+};
 pub use tariff::{PriceOrigin, Tariff};
 pub use timeline::{Part, Segment};
 pub use units::{Interval, JOULES_PER_KWH, Nanos};

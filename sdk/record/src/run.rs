@@ -50,6 +50,9 @@ pub struct Run {
     /// Its prices, if the user gave a machine or a price.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub tariff: Option<Tariff>,
+    /// Whether the writer locks the file while it lives, so that a reader can tell when it has died.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub locks_file: bool,
     /// The machine.
     pub host: Host,
     /// The program.

@@ -9,6 +9,15 @@ use crate::{Basis, Call, Interval, Nanos, Number, Part, Segment, StepOperators};
 
 /// The phase of the steps that are outside every named phase.
 pub const DEFAULT_PHASE: &str = "train";
+/// The name of the loss among the recorded values.
+pub const LOSS: &str = "loss";
+/// The value in which the meter records the optimizer's learning rate, at each step that changes it.
+pub const LEARNING_RATE: &str = "learning_rate";
+
+/// Whether a recorded value is the learning rate, under the meter's name or the usual short one.
+pub fn is_learning_rate(name: &str) -> bool {
+    matches!(name, LEARNING_RATE | "lr")
+}
 
 /// One step. It lasts from the end of the previous step to its own end, minus any phases in
 /// between.
@@ -217,6 +226,17 @@ pub struct Values {
 }
 
 impl Values {
+    /// The loss, under the name `loss`, and then the others.
+    pub fn each(&self) -> impl Iterator<Item = (&str, f64)> {
+        let named = self
+            .named
+            .iter()
+            .filter(|(name, _)| self.loss.is_none() || *name != LOSS);
+        let named = named.map(|(name, &value)| (name.as_str(), value));
+        (self.loss.map(|loss| (LOSS, loss)).into_iter().chain(named))
+            .map(|(name, Number(value))| (name, value))
+    }
+
     fn is_empty(&self) -> bool {
         *self == Self::default()
     }

@@ -10,11 +10,31 @@ function shortName({ path, parent }) {
   return parent && path.startsWith(`${parent}.`) ? path.slice(parent.length + 1) : path;
 }
 
-/** As many of a name's last parts as fit, since its end is what tells it apart. */
-function fitted(name, pixels) {
-  const parts = name.split(".");
-  while (parts.length > 1 && 7 * parts.join(".").length > pixels - 5) parts.shift();
-  return pixels > 36 ? parts.join(".") : "";
+/** Parts of a path that say nothing alone. */
+const VAGUE_PART = /^(\d+|self)$/;
+
+/** As many of a name's last parts as fit, since its end is what tells it apart. `path` may have to supply more. */
+function fitted({ name, path }, pixels) {
+  const parts = (path ?? name).split(".");
+  const least = parts.length - Math.max(0, parts.findLastIndex((part) => !VAGUE_PART.test(part)));
+  const last = (count) => parts.slice(-count).join(".");
+  let count = Math.max(least, name.split(".").length);
+  while (count > least && 7 * last(count).length > pixels - 5) count--;
+  return pixels > 36 ? last(count) : "";
+}
+
+/** The frame that an arrow key leads to: the next in its row, the one above, or the first below. */
+function neighbour(frames, from, key) {
+  const inRow = (depth) => frames.filter((frame) => frame.depth === depth);
+  const middle = (frame) => frame.start + frame.ms / 2;
+  const covers = (outer, inner) => middle(inner) >= outer.start && middle(inner) <= outer.start + outer.ms;
+  const row = inRow(from.depth);
+  return {
+    ArrowLeft: row[row.indexOf(from) - 1],
+    ArrowRight: row[row.indexOf(from) + 1],
+    ArrowUp: inRow(from.depth - 1).find((frame) => covers(frame, from)),
+    ArrowDown: inRow(from.depth + 1).find((frame) => covers(from, frame)),
+  }[key];
 }
 
 function childrenByParent(layers) {
@@ -79,12 +99,28 @@ function flameLegend(frames) {
   return kinds.length > 0 && el("p.legend", { "data-part": "forward" }, el("span.detail", {}, "Key"), swatches);
 }
 
-function flameChart(steps) {
+function flameChart(steps, findings) {
   const [frames, wholeMs] = flameFrames(steps);
   if (!frames.length) return null;
   const whole = { start: 0, ms: wholeMs, depth: 0 };
-  const [canvas, axis, detail] = [el("div.flame"), el("div.flame-axis"), el("p.detail")];
-  const reset = el("button", { id: "flame-reset", onclick: () => zoom(whole) }, "Whole step");
+  const [canvas, axis, detail] = [el("div.flame", { role: "group", "aria-label": "Flame chart" }), el("div.flame-axis"), el("p.detail")];
+  const troubled = troubledLayers(findings);
+  // Only the current frame is a stop of the Tab key. The arrow keys lead to the others.
+  let [current, elements] = [frames[0], new Map()];
+  const setCurrent = (frame) => {
+    elements.get(current)?.setAttribute("tabindex", -1);
+    current = elements.has(frame) ? frame : elements.keys().next().value;
+    elements.get(current)?.setAttribute("tabindex", 0);
+    return elements.get(current);
+  };
+  const zoomAndFocus = (view, frame) => (zoom(view), setCurrent(frame)?.focus({ preventScroll: true }));
+  canvas.addEventListener("keydown", (event) => {
+    if (event.key === "Escape") return zoomAndFocus(whole, current);
+    if (!event.key.startsWith("Arrow") || event.altKey) return;
+    event.preventDefault();
+    setCurrent(neighbour([...elements.keys()], current, event.key) ?? current).focus();
+  });
+  const reset = el("button", { id: "flame-reset", onclick: () => zoomAndFocus(whole, current) }, "Whole step");
   const describe = ({ path, inferred, op, layer, part, ms, depth }) => {
     const name = op != null ? `${op} in ${layer}` : `${path}${inferred ? " (inferred)" : ""}`;
     const basis = part === "forward" && (op != null || inferred) ? ", apportioned" : "";
@@ -96,11 +132,12 @@ function flameChart(steps) {
     const width = Math.min(1, (frame.start + frame.ms - view.start) / view.ms) - left;
     if (width < LEAST_FRAME_SHARE) return [];
     const show = () => (detail.textContent = describe(frame));
-    const onclick = () => zoom(frame === view ? whole : frame);
+    // The second click of a double one would undo the first.
+    const onclick = (event) => event.detail <= 1 && zoomAndFocus(frame === view ? whole : frame, frame);
     const listeners = { onclick, onmouseenter: show, onfocus: show };
     const { part, path, op, layer } = frame;
-    const attributes = { "data-part": part, "data-path": path, "data-op": op, "data-layer": layer, title: describe(frame) };
-    const label = fitted(frame.name, width * (canvas.clientWidth || Math.min(innerWidth, 1180) - 60));
+    const attributes = { "data-part": part, "data-path": path, "data-op": op, "data-layer": layer, "data-trouble": troubled.get(path), tabindex: -1, title: describe(frame) };
+    const label = fitted(frame, width * (canvas.clientWidth || Math.min(innerWidth, 1180) - 60));
     const element = el("button.frame", { ...attributes, ...listeners }, label);
     element.classList.toggle("alternate", frame.depth % 2 === 1);
     element.classList.toggle("inferred", Boolean(frame.inferred));
@@ -108,10 +145,12 @@ function flameChart(steps) {
     element.classList.toggle("untracked", op === UNTRACKED);
     const top = `${frame.depth * FLAME_ROW_PX}px`;
     Object.assign(element.style, { left: `${100 * left}%`, width: `${100 * width}%`, top });
-    return [element];
+    return [[frame, element]];
   };
   const zoom = (view) => {
-    canvas.replaceChildren(...frames.flatMap((frame) => draw(view, frame)));
+    elements = new Map(frames.flatMap((frame) => draw(view, frame)));
+    canvas.replaceChildren(...elements.values());
+    setCurrent(current);
     const tick = (ms) => {
       const element = el("span", {}, `${number(ms)} ms`);
       element.style.left = `${(100 * ms) / view.ms}%`;
@@ -119,7 +158,7 @@ function flameChart(steps) {
     };
     axis.replaceChildren(...ticks(view.ms, innerWidth < 600 ? 4 : 8).map(tick));
     reset.disabled = view === whole;
-    detail.textContent = view === whole ? "Choose a frame to zoom to it." : describe(view);
+    detail.textContent = view === whole ? "Choose a frame to zoom to it. Arrow keys move, and Escape goes back." : describe(view);
   };
   const rows = frames.reduce((most, frame) => Math.max(most, frame.depth + 1), 0);
   canvas.style.height = `${rows * FLAME_ROW_PX}px`;

@@ -26,19 +26,29 @@ function asTree(layers) {
   return below(null, 0);
 }
 
-function layerTable({ layers }) {
+/** The code of each problem that names a layer, by that layer's path. */
+function troubledLayers(findings) {
+  return new Map(findings.filter(({ headline, layer }) => headline && layer).toReversed().map(({ layer, code }) => [layer, code]));
+}
+
+function layerTable({ layers }, findings) {
   if (!layers.length) return null;
   const wholeMs = layers.reduce((sum, layer) => sum + layer.self_ms, 0);
   const share = (row) => row.total_ms / wholeMs;
   const isPart = (row) => row.kind === "reserved" && row.path !== "(unowned)";
   const ofLayers = (field) => (row) => (isPart(row) ? null : row[field]);
-  return card("Layers", sortable("layers", asTree(layers), [
+  const troubled = troubledLayers(findings);
+  const rows = asTree(layers).map((row) => ({ ...row, trouble: troubled.get(row.path) }));
+  return card("Layers", sortable("layers", rows, [
     LAYER_COLUMN,
+    { title: "Kind", isName: true, isWord: true, value: (row) => (row.kind === "reserved" ? null : row.kind) },
     { title: "Share", help: "Of the step, with the layers inside", value: share, show: percent, bar: share },
     { title: "Forward, ms", value: ofLayers("forward_ms"), show: millis },
     { title: "Backward, ms", value: ofLayers("backward_ms"), show: millis },
     { title: "Recompute, ms", help: "Part of the backward time", value: (row) => row.recompute_ms, show: millis },
     { title: "Self, ms", help: "Without the layers inside", value: (row) => row.self_ms, show: millis },
+    { title: "Self forward", help: "In ms, without the layers inside", value: ofLayers("self_forward_ms"), show: millis },
+    { title: "Self backward", help: "In ms, without the layers inside", value: ofLayers("self_backward_ms"), show: millis },
     { title: "Calls", value: ofLayers("calls"), show: number },
     { title: "Parameters", value: (row) => row.parameters || null, show: (value) => metric(value, "") },
     { title: "Retained", help: "Activations kept for the backward pass", value: ofLayers("activation_bytes"), show: bytes },
@@ -58,17 +68,18 @@ function healthTable({ layers }) {
   ], searchBox("Filter norms")), el("p.detail", {}, "Means over sampled updates. Each layer includes those inside it."));
 }
 
-function comparedLayers(runs) {
+/** `steps` are those of both runs, each for this much `work`. */
+function comparedLayers(steps, work) {
   const pairs = new Map();
-  runs.forEach(({ summary }, side) => {
-    for (const layer of summary.layers) {
+  steps.forEach(({ layers }, side) => {
+    for (const layer of layers) {
       const { path, inferred } = layer;
       pairs.set(path, { ...pairs.get(path), path, inferred, [side]: layer });
     }
   });
   const rows = largestChangeFirst([...pairs.values()], "self_ms");
   if (!rows.length) return null;
-  return card("Layers, each without those inside it", sortable("compared", rows, [
+  return card(`Layers per ${work}, each without those inside it`, sortable("compared", rows, [
     LAYER_COLUMN,
     ...timeChange(rows, "self_ms"),
     relativeChange("Forward", "self_forward_ms"),

@@ -31,13 +31,8 @@ function operatorRows(grouping, summary) {
 /** Buttons that choose a grouping, above the table that `table(grouping, search)` makes of it. */
 function grouped(table) {
   const [holder, search] = [el("div"), searchBox("Filter operators")];
-  const buttons = GROUPINGS.map(({ name }, index) => el("button", { onclick: () => choose(index) }, name));
-  const choose = (chosen) => {
-    buttons.forEach((button, index) => button.setAttribute("aria-pressed", index === chosen));
-    holder.replaceChildren(...table(GROUPINGS[chosen], search));
-  };
-  choose(0);
-  return [el("div.choices", { role: "group", "aria-label": "Group by" }, el("span.detail", {}, "Group by"), buttons), holder];
+  const choose = (index) => holder.replaceChildren(...table(GROUPINGS[index], search));
+  return [choices("Group by", GROUPINGS.map(({ name }) => name), choose), holder];
 }
 
 /** Of a row's FLOP/s and bytes/s, the one that is nearer to its limit, by the text report's rule. */
@@ -87,12 +82,13 @@ function operatorTable(summary) {
   return card("Operators", grouped(table), el("p.detail", {}, "Forward times are apportioned.", describeLimits(limits)));
 }
 
-function comparedOperators(runs) {
+/** `steps` are those of both runs, each for this much `work`. */
+function comparedOperators(steps, work) {
   // A run with none, as from release 0.1, says nothing about what they cost.
-  if (runs.some(({ summary }) => !summary.operators.length)) return null;
+  if (steps.some(({ operators }) => !operators.length)) return null;
   const table = (grouping, search) => {
     const pairs = new Map();
-    runs.forEach(({ summary }, side) => {
+    steps.forEach((summary, side) => {
       for (const row of operatorRows(grouping, summary)) {
         const { op, shape, path, inferred } = row;
         const key = JSON.stringify([op, shape, path]);
@@ -110,5 +106,5 @@ function comparedOperators(runs) {
       relativeChange("FLOPs", "flops"),
     ], search);
   };
-  return card("Operators", grouped(table), el("p.detail", {}, "Forward times are apportioned."));
+  return card(`Operators, per ${work}`, grouped(table), el("p.detail", {}, "Forward times are apportioned."));
 }

@@ -43,7 +43,7 @@ function block({ paragraph, table, code }) {
     el(
       "tr",
       {},
-      table.columns.map((column, index) => el(column.is_name ? `${tag}.name` : tag, {}, cells[index])),
+      table.columns.map((column, index) => (column.is_name ? el(`${tag}.name`, {}, breakable(cells[index])) : el(tag, {}, cells[index]))),
       hasNotes && el(`${tag}.note`, {}, note),
     );
   const rows = table.rows.map((row) => {
@@ -51,7 +51,7 @@ function block({ paragraph, table, code }) {
     element.firstChild.style.setProperty("--depth", row.depth);
     return element;
   });
-  const header = line("th", table.columns.map((column) => column.title));
+  const header = line("th", table.columns.map((column) => column.title), "note");
   return el("div.scroll", {}, el("table", {}, el("thead", {}, header), el("tbody", {}, rows)));
 }
 
@@ -62,6 +62,29 @@ function number(value) {
   if (value == null || !isFinite(value)) return UNKNOWN;
   const size = Math.abs(value);
   return size && (size < 1e-4 || size >= 1e9) ? value.toExponential(1) : THREE_DIGITS.format(value);
+}
+
+/** A number that the program recorded, such as a loss or a learning rate. */
+function recorded(value) {
+  if (value == null || !isFinite(value)) return UNKNOWN;
+  const [rounded, size] = [Number(value.toPrecision(4)), Math.abs(value)];
+  return size && (size < 1e-3 || size >= 1e6) ? rounded.toExponential() : String(rounded);
+}
+
+/** Buttons of which one is pressed. `choose` gets its index, at once for the `first`. */
+function choices(label, names, choose, first = 0) {
+  const press = (chosen) => {
+    buttons.forEach((button, index) => button.setAttribute("aria-pressed", index === chosen));
+    choose(chosen);
+  };
+  const buttons = names.map((name, index) => el("button", { onclick: () => press(index) }, name));
+  press(first);
+  return el("div.choices", { role: "group", "aria-label": label }, el("span.detail", {}, label), buttons);
+}
+
+/** A path that may wrap after each dot or slash. */
+function breakable(text) {
+  return text?.split(/(?<=[./])/).flatMap((part) => [part, el("wbr")]);
 }
 
 /** In the largest of `units`, each a size and a name, that leaves at least 1. */
@@ -103,6 +126,14 @@ function frame(title, ...controls) {
   document.title = `${title} · candle-meter`;
   setTheme(prefersDark.matches);
   prefersDark.addEventListener("change", (event) => setTheme(event.matches));
+  // Paper is white, and has no button to open what is folded.
+  let wasDark;
+  addEventListener("beforeprint", () => {
+    wasDark = document.documentElement.dataset.theme === "dark";
+    if (wasDark) setTheme(false);
+    for (const details of document.querySelectorAll("details")) details.open = true;
+  });
+  addEventListener("afterprint", () => wasDark && setTheme(true));
   const onclick = () => setTheme(document.documentElement.dataset.theme !== "dark");
   const toggle = el("button", { id: "theme", onclick }, "Light / dark");
   const main = el("main");

@@ -1,44 +1,5 @@
 // The report of one run or of several.
 
-/** The charts of a long run are in minutes or hours. */
-function timeAxis(seconds) {
-  const [size, name] = TIME_UNITS.slice(2, 5).findLast(([size]) => seconds >= 5 * size) ?? [1, "s"];
-  const inUnits = (values) => values.map((value) => (value == null ? null : value / size));
-  const options = { x: `Time, ${name}`, range: [0, seconds / size] };
-  return { name, inUnits, options, over: ([times, ...rest]) => [inUnits(times), ...rest] };
-}
-
-function overTime({ summary, history }) {
-  const { name, inUnits, options, over } = timeAxis(summary.duration_s);
-  // Phases take their colours from the end, and lines from the start.
-  const phases = Object.entries(history.phases).map(([path, visits], index) => ({ path, visits, color: SERIES_COLORS - 1 - (index % 4) }));
-  options.shades = phases.flatMap(({ visits, color }) => visits.map((visit) => [...inUnits(visit), color]));
-  const lines = (entries, columns) => entries.map(([label, points]) => ({ label, points: over(points).slice(0, columns) }));
-
-  const predicted = history.predicted_s.map(inUnits);
-  const measured = [options.range, options.range.map(() => options.range[1])];
-  const charts = [
-    chart("Step time", [
-      { label: "measured", points: over(history.step_ms) },
-      { label: "predicted", points: over(history.predicted_step_ms).slice(0, 2), dashed: true },
-    ], { ...options, y: "Step, ms" }),
-    chart("Loss", lines(Object.entries(history.loss), 2), { ...options, y: "Loss", fromZero: false }),
-    chart("Power", lines(history.power_w, 2), { ...options, y: "Power, W" }),
-    predicted[0].length > 0 && chart("The run's length, as predicted along the way", [
-      { label: summary.complete ? "measured" : "so far", points: measured },
-      { label: "predicted, with 90% interval", points: predicted, dashed: true },
-    ], { ...options, y: `Length, ${name}`, fromZero: false }),
-  ].filter(Boolean);
-
-  const key = ({ path, color }) => {
-    const element = el("span.key", {}, path);
-    element.style.setProperty("--key", `var(--series-${color})`);
-    return element;
-  };
-  const hint = el("p.detail", {}, phases.length > 0 && "Phases:", phases.map(key), " Drag across a chart to zoom, and double-click to go back.");
-  return charts.length > 0 && card("Over time", el("div.charts", {}, charts), hint);
-}
-
 function tiles(summary) {
   const { step_ms, energy, emissions } = summary;
   const rate = summary.tokens_per_s ?? summary.samples_per_s;
@@ -54,61 +15,69 @@ function tiles(summary) {
   return el("div.tiles", {}, figures.filter(([, value]) => value != null).map(tile));
 }
 
-function finding({ code, headline, layer, message }) {
-  const heading = el("h3", {}, headline ?? "About these figures", el("code", {}, code), layer && el("code", {}, layer));
+/** A finding's layer is a button, if the table has its row. */
+function finding({ code, headline, layer, message }, { layers }) {
+  const onclick = () => document.getElementById("layers").showRow(layer);
+  const hasRow = layers.some(({ path }) => path === layer);
+  const name = layer && (hasRow ? el("button.link", { onclick, title: "Show its row" }, el("code", {}, layer)) : el("code", {}, layer));
+  const heading = el("h3", {}, headline ?? "About these figures", el("code", {}, code), name);
   return el(headline ? "section.finding.trouble" : "section.finding", { "data-code": code }, heading, el("p", {}, prose(message)));
 }
 
-function verdict(text, tone) {
-  return el("h1", { "data-tone": tone }, prose(text));
-}
-
 function oneRun(run) {
-  const { summary, findings } = run;
+  const { summary, findings, is_dead, state } = run;
   return [
-    verdict(summary.verdict, findings.some((found) => found.headline) ? "worse" : "better"),
+    verdict(is_dead ? `${state} ${summary.verdict}` : summary.verdict, is_dead || findings.some((found) => found.headline) ? "worse" : "better"),
     el("div.introduction", {}, run.introduction.flatMap((section) => section.blocks.map(block))),
     tiles(summary),
-    findings.map(finding),
+    findings.map((found) => finding(found, summary)),
     run.advice.length > 0 && card("Advice", run.advice.flatMap((section) => section.blocks.map(block))),
-    flameChart(summary),
-    overTime(run),
-    layerTable(summary),
+    flameChart(summary, findings),
     operatorTable(summary),
+    layerTable(summary, findings),
+    runCurves(run),
+    cards(run.values),
     healthTable(summary),
     memoryCards(run),
     cards(run.accounts),
   ];
 }
 
-function twoRuns(runs) {
-  const { options, over } = timeAxis(Math.max(...runs.map((run) => run.summary.duration_s)));
-  const both = (series) => runs.map(({ history }, side) => ({ label: "AB"[side], points: over(series(history) ?? [[], []]).slice(0, 2) }));
-  const charts = [
-    chart("Step time", both((history) => history.step_ms), { ...options, y: "Step, ms" }),
-    chart("Loss", both((history) => history.loss.train), { ...options, y: "Loss", fromZero: false }),
-  ].filter(Boolean);
-  const introduce = (run, side) => el("p", {}, el("b", {}, `${"AB"[side]}: `), `${run.introduction[0].blocks[0].paragraph}. `, prose(`${run.summary.verdict} ${run.scope ?? ""}`));
+function twoRuns(runs, comparison) {
+  const labelled = runs.map(({ history }, side) => ({ label: "AB"[side], history }));
+  const histories = runs.map(({ history }) => history);
+  const curves = curvesCard(histories, lastSeconds(histories), (axis) => overlaidCharts(labelled, axis));
+  const introduce = (run, side) => el("p", {}, el("b", {}, `${"AB"[side]}: `), `${run.introduction[0].blocks[0].paragraph}. `, prose([run.state, run.summary.verdict, run.scope].filter(Boolean).join(" ")));
+  const steps = [runs[0].summary, comparison.scaled ?? runs[1].summary];
   return [
-    verdict(DATA.comparison.verdict),
+    verdict(comparison.verdict),
     el("div.introduction", {}, runs.map(introduce)),
-    cards(DATA.comparison.totals),
-    comparedLayers(runs),
-    comparedOperators(runs),
-    charts.length > 0 && card("Over time", el("div.charts", {}, charts)),
+    cards(comparison.totals),
+    comparedLayers(steps, comparison.work),
+    comparedOperators(steps, comparison.work),
+    !curves.isEmpty && curves,
   ];
 }
 
+// The address names the view, so that reloading and going back keep it.
 {
-  const { runs, comparison } = DATA;
+  const { runs, comparison, table } = DATA;
+  const linkTo = (index) => `#run-${index + 1}`;
   const label = ({ summary }, index) => `${comparison ? "AB"[index] : index + 1}: ${summary.name}`;
-  const views = runs.map((run, index) => [label(run, index), () => oneRun(run)]);
-  if (comparison) views.unshift(["A against B", () => twoRuns(runs)]);
-  const tabs = views.map(([name], index) => el("button", { onclick: () => show(index) }, name));
-  const main = frame(runs.map((run) => run.summary.name).join(", "), ...(tabs.length > 1 ? tabs : []));
-  const show = (chosen) => {
-    tabs.forEach((tab, index) => tab.setAttribute("aria-pressed", index === chosen));
-    main.replaceChildren(...views[chosen][1]().flat().filter(Boolean));
+  const views = runs.map((run, index) => ({ hash: linkTo(index), name: label(run, index), title: run.id, make: () => oneRun(run) }));
+  if (comparison) views.unshift({ hash: "#compared", name: "A against B", make: () => twoRuns(runs, comparison) });
+  if (table) views.unshift({ hash: "#all", name: "All runs", make: () => manyRuns(table, linkTo) });
+  const tabs = views.map(({ name, title, hash }) => el("button", { title, onclick: () => ((location.hash = hash), show()) }, name));
+  const main = frame(table ? "runs" : runs.map((run) => run.summary.name).join(", "), ...(tabs.length > 1 ? tabs : []));
+  let shown;
+  const show = () => {
+    const view = views.find(({ hash }) => hash === location.hash) ?? views[0];
+    if (view === shown) return;
+    if (shown) scrollTo(0, 0);
+    shown = view;
+    tabs.forEach((tab, index) => tab.setAttribute("aria-pressed", views[index] === view));
+    main.replaceChildren(...view.make().flat().filter(Boolean));
   };
-  show(0);
+  addEventListener("hashchange", show);
+  show();
 }

@@ -10,20 +10,20 @@ function searchBox(label) {
 /**
  * Each of `columns` has a `title` and a row's `value`. The first ones are names, which have `isName`
  * and are searched. They may give a row's `depth` and `short` name in a tree, and whether it
- * `isInferred`. The others say how to `show` a value, or `showRow` if that takes more than the value,
- * and may give a `bar` from 0 to 1. Rows come in the order that stands until a column is chosen.
+ * `isInferred`, or make their own `content`. One that `isWord` does not wrap. The others say how to `show` a value, or `showRow` if that takes more than the value,
+ * and may give a `bar` from 0 to 1. Rows come in the order that stands until a column is chosen. A row with
+ * `trouble` is marked. `onShow` gets the rows whenever they change.
  */
-function sortable(id, rows, columns, search) {
+function sortable(id, rows, columns, search, onShow) {
   columns = columns.filter((column) => column.isName || rows.some((row) => column.value(row) != null));
   const names = columns.filter((column) => column.isName);
-  const [body, more] = [el("tbody"), el("p.detail")];
+  const [body, more, scroller] = [el("tbody"), el("p.detail"), el("div.scroll.tall")];
   let [sorted, direction] = [null, 0];
 
   const nameCell = (column, row, isTree) => {
     const text = isTree && column.short ? column.short(row) : column.value(row);
-    // The first column is cut to fit. Another wraps, after a dot if it can.
-    const parts = column === columns[0] ? text : text?.split(/(?<=\.)/).flatMap((part) => [part, el("wbr")]);
-    const element = el("td.name", { title: column.value(row) }, parts);
+    const element = el("td.name", { title: column.value(row) }, column.content?.(row) ?? breakable(text));
+    element.classList.toggle("word", Boolean(column.isWord));
     element.style.setProperty("--depth", (isTree && column.depth?.(row)) || 0);
     element.classList.toggle("inferred", Boolean(column.isInferred?.(row)));
     return element;
@@ -35,20 +35,22 @@ function sortable(id, rows, columns, search) {
     return element;
   };
   const compare = (a, b) => {
-    const [x, y] = [sorted.value(a), sorted.value(b)];
+    const [x, y] = [a, b].map((row) => sorted.order?.(row) ?? sorted.value(row));
     if (x == null || y == null) return (x == null) - (y == null);
-    return direction * (sorted.isName ? x.localeCompare(y, "en", { numeric: true }) : x - y);
+    return direction * (typeof x === "number" && typeof y === "number" ? x - y : String(x).localeCompare(y, "en", { numeric: true }));
   };
   const fill = () => {
-    const words = search.value.toLowerCase().split(" ").filter(Boolean);
+    const words = search.value.toLowerCase().split(/\s+/).filter(Boolean);
     const has = (row, word) => names.some((column) => column.value(row)?.toLowerCase().includes(word));
     const shown = rows.filter((row) => words.every((word) => has(row, word)));
     if (sorted) shown.sort(compare);
     const isTree = !sorted && !words.length;
     const cells = (row) => columns.map((column) => (column.isName ? nameCell(column, row, isTree) : figureCell(column, row)));
-    const line = (row) => el("tr", { "data-path": row.path, "data-op": row.op }, cells(row));
+    const line = (row) => el("tr", { "data-path": row.path, "data-op": row.op, "data-trouble": row.trouble, title: row.trouble }, cells(row));
     body.replaceChildren(...shown.slice(0, MAX_ROWS).map(line));
     more.textContent = `${Math.min(shown.length, MAX_ROWS)} of ${rows.length} rows`;
+    scroller.scrollTop = 0;
+    onShow?.(shown);
   };
   // A column goes from its natural order to the reverse, and then back to none.
   const headers = columns.map((column) => {
@@ -66,7 +68,16 @@ function sortable(id, rows, columns, search) {
   search.oninput = fill;
   fill();
   const table = el("table.sortable", { id }, el("thead", {}, el("tr", {}, headers)), body);
-  return [el("div.bar", {}, more, search), el("div.scroll.tall", {}, table)];
+  scroller.append(table);
+  table.showRow = (path) => {
+    search.value = rows.length > MAX_ROWS ? path : "";
+    fill();
+    const row = [...body.rows].find((row) => row.dataset.path === path);
+    row?.setAttribute("tabindex", -1);
+    row?.scrollIntoView({ block: "center" });
+    row?.focus({ preventScroll: true });
+  };
+  return [el("div.bar", {}, more, search), scroller];
 }
 
 /** With as many decimals in every row, so that they line up. */

@@ -4,7 +4,7 @@ use candle_meter_analysis::Summary;
 
 /// If the training steps have no layers, replaces them with the steps of the longest phase that has
 /// some, and also returns that phase's path.
-pub(crate) fn with_main_steps(mut summary: Summary) -> (Summary, Option<String>) {
+pub fn with_main_steps(mut summary: Summary) -> (Summary, Option<String>) {
     let detailed = summary
         .phases
         .iter()

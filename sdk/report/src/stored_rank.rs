@@ -2,12 +2,13 @@
 
 use std::path::PathBuf;
 
-use candle_meter_analysis::{Layers, OPTIMIZER_PATH, Summarizer, Summary, Traced, Tracer, path_of};
+use candle_meter_analysis::{Layers, OPTIMIZER_PATH, Progress, Summary, Traced, Tracer, path_of};
 use candle_meter_record::{
     Layer, LayerId, Memory, MemoryPoint, Part, ReadError, Record, RecordSink, Run, RunReader,
 };
 
-use crate::crash;
+use crate::history::History;
+use crate::state::State;
 
 /// One process of a stored run.
 pub struct StoredRank {
@@ -15,10 +16,16 @@ pub struct StoredRank {
     pub run: Run,
     /// Its own figures.
     pub summary: Summary,
+    /// Whether it is still going.
+    pub state: State,
+    /// Its latest figures, and its forecast.
+    pub progress: Progress,
+    /// Its curves.
+    pub history: History,
     /// The memory of its largest detailed pass.
     pub memory: Option<Memory>,
     pub(crate) file: PathBuf,
-    layers: Layers,
+    pub(crate) layers: Layers,
 }
 
 /// What [`StoredRank::visit`] passes to its callback.
@@ -31,24 +38,6 @@ pub enum Visit<'a> {
 }
 
 impl StoredRank {
-    /// Summarizes the records of `reader`, which reads `file`.
-    pub(crate) fn read(reader: RunReader, file: PathBuf) -> Result<Self, ReadError> {
-        let mut summarizer = Summarizer::default();
-        reader.replay(&mut summarizer)?;
-        if let Some((note, was_killed)) = crash::read(&file).filter(|_| !summarizer.has_ended()) {
-            summarizer.record(&Record::Finding(
-                summarizer.out_of_memory(&note, was_killed),
-            ));
-        }
-        Ok(Self {
-            run: summarizer.run().clone(),
-            summary: summarizer.summary(),
-            memory: summarizer.memory(),
-            layers: summarizer.into_layers(),
-            file,
-        })
-    }
-
     /// The path of one of its layers.
     pub fn path_of(&self, layer: LayerId) -> String {
         path_of(&self.layers, layer)

@@ -1,12 +1,16 @@
 //! Opens a run on disk, which has a file for each of its ranks.
 
-use std::path::Path;
+use std::collections::HashSet;
+use std::path::{Path, PathBuf};
 
 use candle_meter_analysis::Summary;
 use candle_meter_record::{Grid, ReadError, Run, RunReader, StoredJob, find_run_files};
 use jiff::Timestamp;
 
-use crate::{StoredRank, job};
+use crate::job;
+use crate::rank_reader::RankReader;
+use crate::state::State;
+use crate::stored_rank::StoredRank;
 
 /// Summarises a stored run: a run file, a run folder, or the newest in a folder of runs.
 pub fn summarize(run: &Path) -> Result<Summary, ReadError> {
@@ -32,42 +36,7 @@ impl StoredRun {
         path: &Path,
         regrid: impl Fn(&Run) -> Result<Option<Grid>, E>,
     ) -> Result<Self, E> {
-        let (mut ranks, mut empty) = (Vec::<StoredRank>::new(), None);
-        for file in find_run_files(path)? {
-            let mut reader = match RunReader::open(&file) {
-                // A rank that died at once must not hide the others.
-                Err(error @ ReadError::Empty { .. }) => {
-                    empty = Some(error);
-                    continue;
-                }
-                reader => reader?,
-            };
-            let job = &reader.run().job;
-            let clashes = |other: &&StoredRank| {
-                let theirs = &other.run.job;
-                theirs.rank == job.rank || (&theirs.id, theirs.ranks) != (&job.id, job.ranks)
-            };
-            if let Some(StoredRank { file: one, .. }) = ranks.iter().find(clashes) {
-                let (one, other) = (one.clone(), file);
-                return Err(ReadError::Mixed { one, other }.into());
-            }
-            if let Some(grid) = regrid(reader.run())? {
-                reader.set_grid(grid);
-            }
-            ranks.push(StoredRank::read(reader, file)?);
-        }
-        if let Some(error) = empty.filter(|_| ranks.is_empty()) {
-            return Err(error.into());
-        }
-        ranks.sort_by_key(|rank| rank.run.job.rank);
-        // Files that were copied together may come from folders of different names.
-        if let [first, others @ ..] = &mut *ranks {
-            for rank in others {
-                rank.run.label = first.run.label().to_owned();
-            }
-        }
-        let is_one_file = !path.is_dir();
-        Ok(Self { ranks, is_one_file })
+        RunFollower::new(path).read(regrid)
     }
 
     /// The ranks that have a file, in order.
@@ -78,6 +47,29 @@ impl StoredRun {
     /// The lowest rank.
     pub fn first(&self) -> &StoredRank {
         &self.ranks[0]
+    }
+
+    /// Whether the job is still going.
+    pub fn state(&self) -> State {
+        self.ranks
+            .iter()
+            .map(|rank| rank.state)
+            .fold(State::Finished, Ord::max)
+    }
+
+    /// Its folder, or the one file that was opened.
+    pub fn path(&self) -> &Path {
+        let file = &self.first().file;
+        file.parent().filter(|_| !self.is_one_file).unwrap_or(file)
+    }
+
+    /// The name of its folder. A single file has that of the folder that it was written to.
+    pub fn id(&self) -> String {
+        let folder = self.path().file_name().filter(|_| !self.is_one_file);
+        folder.map_or_else(
+            || self.first().run.label().to_owned(),
+            |name| name.display().to_string(),
+        )
     }
 
     /// When the earliest rank started.
@@ -91,6 +83,86 @@ impl StoredRun {
         match self.is_one_file {
             true => self.first().summary.clone(),
             false => job::merge(&self.ranks, self.started()),
+        }
+    }
+}
+
+/// Reads a run again and again, each time only what is new. In a folder of runs, it changes to the newest.
+pub struct RunFollower {
+    path: PathBuf,
+    ranks: Vec<RankReader>,
+}
+
+impl RunFollower {
+    /// `path` is a run file, a run folder or a folder of runs. It need not exist yet.
+    pub fn new(path: &Path) -> Self {
+        Self {
+            path: path.to_owned(),
+            ranks: Vec::new(),
+        }
+    }
+
+    /// The run as it is now.
+    pub fn poll(&mut self) -> Result<StoredRun, ReadError> {
+        self.read(|_| Ok(None))
+    }
+
+    fn read<E: From<ReadError>>(
+        &mut self,
+        regrid: impl Fn(&Run) -> Result<Option<Grid>, E>,
+    ) -> Result<StoredRun, E> {
+        let (files, mut empty) = (find_run_files(&self.path)?, None);
+        let known: HashSet<_> = files.iter().collect();
+        self.ranks
+            .retain(|rank| known.contains(&rank.file) && !rank.reader.is_replaced());
+        let open: HashSet<_> = self.ranks.iter().map(|rank| rank.file.clone()).collect();
+        for file in files.iter().filter(|file| !open.contains(*file)) {
+            let mut reader = match RunReader::open(file) {
+                // A rank that died at once must not hide the others.
+                Err(error @ ReadError::Empty { .. }) => {
+                    empty = Some(error);
+                    continue;
+                }
+                reader => reader?,
+            };
+            self.check_rank(reader.run(), file)?;
+            if let Some(grid) = regrid(reader.run())? {
+                reader.set_grid(grid);
+            }
+            let mut rank = RankReader::new(reader, file.clone());
+            rank.read_new()?;
+            self.ranks.push(rank);
+        }
+        if let Some(error) = empty.filter(|_| self.ranks.is_empty()) {
+            return Err(error.into());
+        }
+        self.ranks.iter_mut().try_for_each(RankReader::read_new)?;
+        let mut ranks: Vec<_> = self.ranks.iter().map(RankReader::snapshot).collect();
+        ranks.sort_by_key(|rank| rank.run.job.rank);
+        // Files that were copied together may come from folders of different names.
+        if let [first, others @ ..] = &mut *ranks {
+            for rank in others {
+                rank.run.label = first.run.label().to_owned();
+            }
+        }
+        Ok(StoredRun {
+            ranks,
+            is_one_file: !self.path.is_dir(),
+        })
+    }
+
+    /// Fails unless `run` is a further rank of the same job.
+    fn check_rank(&self, Run { job, .. }: &Run, file: &Path) -> Result<(), ReadError> {
+        let clashes = |other: &&RankReader| {
+            let theirs = &other.reader.run().job;
+            theirs.rank == job.rank || (&theirs.id, theirs.ranks) != (&job.id, job.ranks)
+        };
+        match self.ranks.iter().find(clashes) {
+            Some(one) => Err(ReadError::Mixed {
+                one: one.file.clone(),
+                other: file.to_owned(),
+            }),
+            None => Ok(()),
         }
     }
 }

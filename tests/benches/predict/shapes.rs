@@ -38,6 +38,8 @@ pub(crate) enum Setting {
 struct Measured {
     /// One for each run of its own shape.
     predictors: Vec<Predictor>,
+    /// The step of each of those runs, and their mean.
+    runs_ms: Vec<f64>,
     own_ms: f64,
     grown_ms: [f64; 2],
 }
@@ -82,6 +84,18 @@ pub(crate) fn measure(scratch: &Path, setting: Setting) -> Result<()> {
         }
         println!();
     }
+    let error = |own: &Measured, ms: f64| {
+        let of_others = (ROUNDS as f64 * own.own_ms - ms) / (ROUNDS - 1) as f64;
+        100.0 * (ms / of_others - 1.0).abs()
+    };
+    let noise: f64 = all
+        .iter()
+        .flat_map(|own| own.runs_ms.iter().map(|&ms| error(own, ms)))
+        .sum();
+    println!(
+        "one run against the others of the same shape: {:.1}%",
+        noise / (ROUNDS * all.len()) as f64
+    );
     larger.judge("at 4 times the batch or sequence", 8.0);
     other.judge("from a run of another model", 12.0);
     if setting == Setting::Default {
@@ -121,7 +135,9 @@ fn run_all(scratch: &Path, models: &[Model], setting: Setting) -> Result<Vec<Mea
     for _ in 0..ROUNDS {
         for (model, own) in models.iter().zip(&mut all) {
             let mut predictor = Predictor::default();
-            own.own_ms += run(model, model.shape, setting)? / ROUNDS as f64;
+            let ms = run(model, model.shape, setting)?;
+            own.runs_ms.push(ms);
+            own.own_ms += ms / ROUNDS as f64;
             predictor.learn_run(&StoredRun::open(scratch)?)?;
             own.predictors.push(predictor);
             for (index, shape) in grown(model) {

@@ -17,7 +17,8 @@ use candle_meter_predict::{
     TimeModels,
 };
 use candle_meter_prices::{PriceSettings, Prices};
-use candle_meter_report::{CostReport, StoredRun, compare, compare_for_json, html};
+use candle_meter_report::listing::Listing;
+use candle_meter_report::{CostReport, StoredRun, compare, compare_for_json, html, listing_html};
 use candle_meter_trials::Trial;
 use candle_meter_trials::gate::{self, Baseline, Rules, formats};
 use serde::Serialize;
@@ -83,7 +84,11 @@ pub(crate) fn run(path: &Path) -> Outcome {
     show_markup(page(&summary).markdown());
     show(compare([&summary, &STORED.summary()]));
     serde_json::to_writer(io::sink(), &compare_for_json([&STORED.summary(), &summary]))?;
-    assert!(!html(&runs)?.contains("<img"));
+    assert!(!html(&runs).contains("<img"));
+    let listing = Listing::of(&runs);
+    show(listing.page());
+    show_markup(listing.page().markdown());
+    assert!(!listing_html(&listing, &[]).contains("<img"));
     perfetto::write(&runs, &mut io::sink())?;
     tables::steps(&runs, &mut io::sink())?;
     tables::layers(&runs, &mut io::sink())?;

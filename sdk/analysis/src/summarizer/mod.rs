@@ -8,6 +8,7 @@ mod inference;
 mod job;
 mod mean_step;
 mod memory;
+mod phase_stats;
 mod runtime;
 mod step_stats;
 
@@ -15,8 +16,7 @@ use std::sync::Arc;
 
 use candle_meter_record::{
     Checks, Clock, DEFAULT_PHASE, DeviceLimits, Dropped, End, Estimate, Finding, Gradients, Graph,
-    Inference, Interval, Memory, Nanos, OutOfMemory, Peak, Record, RecordSink, Run, Runtime, Step,
-    sort,
+    Inference, Memory, Nanos, OutOfMemory, Peak, Record, RecordSink, Run, Runtime, Step, sort,
 };
 use rustc_hash::FxHashMap;
 
@@ -24,15 +24,14 @@ pub use self::cost::{final_cost, job_cost};
 use self::forecast::ForecastLog;
 use self::health::HealthStats;
 pub use self::job::{is_own_work, own_work_ms};
+use self::phase_stats::PhaseStats;
 use self::step_stats::StepStats;
 use crate::advice::{self, Evidence};
-use crate::coverage::Elapsed;
-use crate::energy::{BucketId, EnergyTracker};
-use crate::layer_rows::{self, Costs, Layers};
+use crate::energy::EnergyTracker;
+use crate::layer_rows::Layers;
 use crate::memory_tracker::MemoryTracker;
 use crate::{
-    InferenceSummary, JobSummary, MemorySummary, PhaseMemory, PhaseSummary, Progress,
-    RuntimeSummary, Summary, findings,
+    InferenceSummary, JobSummary, MemorySummary, Progress, RuntimeSummary, Summary, findings,
 };
 
 /// Advice reads no more graphs once it has this many nodes, which is all that the meter stores.
@@ -63,33 +62,6 @@ pub struct Summarizer {
     graph_nodes: usize,
 }
 
-#[derive(Default)]
-struct PhaseStats {
-    /// How many phases appeared before this one.
-    order: usize,
-    visits: u64,
-    in_visits: PhaseTime,
-    steps: PhaseTime,
-    training: StepStats,
-    other: StepStats,
-    out_of_step: Costs,
-}
-
-/// The time in which any thread was in a visit to a phase, or in one of its steps, and the energy
-/// of that time.
-#[derive(Default)]
-struct PhaseTime {
-    elapsed: Elapsed,
-    bucket: Option<BucketId>,
-}
-
-impl PhaseTime {
-    fn add_energy(&mut self, phase: &Arc<str>, interval: Interval, energy: &mut EnergyTracker) {
-        let bucket = *self.bucket.get_or_insert_with(|| energy.new_bucket());
-        energy.add_interval(bucket, phase, interval);
-    }
-}
-
 impl RecordSink for Summarizer {
     fn record(&mut self, record: &Record) {
         self.memory.add(record);
@@ -114,12 +86,7 @@ impl RecordSink for Summarizer {
             }
             Record::Phase(visit) => {
                 self.duration = self.duration.max(visit.start_ns + visit.duration_ns);
-                let phase = phase(&mut self.phases, &visit.path);
-                phase.visits += 1;
-                phase.in_visits.elapsed.add(visit.interval());
-                phase
-                    .in_visits
-                    .add_energy(&visit.path, visit.interval(), &mut self.energy);
+                phase(&mut self.phases, &visit.path).add_visit(visit, &mut self.energy);
                 self.energy.add_reference_phase(visit);
             }
             Record::Sensor(sensor) => self.energy.declare(sensor),
@@ -170,8 +137,8 @@ impl Summarizer {
     }
 
     /// The layers that were declared.
-    pub fn into_layers(self) -> Layers {
-        self.layers
+    pub fn layers(&self) -> &Layers {
+        &self.layers
     }
 
     /// The few figures that are cheap enough to ask for at every step.
@@ -211,9 +178,7 @@ impl Summarizer {
         let outermost = phases
             .iter()
             .filter(|(path, _)| !self.is_inside_another(path));
-        let outermost: Vec<_> = outermost
-            .filter_map(|(_, phase)| phase.time().bucket)
-            .collect();
+        let outermost: Vec<_> = outermost.filter_map(|(_, phase)| phase.bucket()).collect();
         let mut summary = Summary {
             format_version: run.format_version,
             verdict: String::new(),
@@ -305,18 +270,9 @@ impl Summarizer {
     fn add_step(&mut self, step: &Step) {
         let end = step.start_ns + step.host.unwrap_or(step.parts).total();
         self.duration = self.duration.max(end);
-        let phase = phase(&mut self.phases, &step.phase);
-        phase.steps.elapsed.add_step(step);
-        for interval in step.intervals() {
-            phase
-                .steps
-                .add_energy(&step.phase, interval, &mut self.energy);
-        }
+        phase(&mut self.phases, &step.phase).add_step(step, &mut self.energy);
         if step.training {
             self.training.add(step, &mut self.energy);
-            phase.training.add(step, &mut self.energy);
-        } else {
-            phase.other.add(step, &mut self.energy);
         }
     }
 }
@@ -326,58 +282,9 @@ fn phase<'a>(
     path: &Arc<str>,
 ) -> &'a mut PhaseStats {
     let order = phases.len();
-    phases.entry(path.clone()).or_insert_with(|| PhaseStats {
-        order,
-        ..PhaseStats::default()
-    })
-}
-
-impl PhaseStats {
-    /// The default phase has no visits, and one that a kill left open lacks its last, so those are
-    /// timed by their steps.
-    fn is_timed_by_visits(&self) -> bool {
-        self.visits > 0 && self.in_visits.elapsed.time >= self.steps.elapsed.time
-    }
-
-    fn time(&self) -> &PhaseTime {
-        match self.is_timed_by_visits() {
-            true => &self.in_visits,
-            false => &self.steps,
-        }
-    }
-
-    fn summary(
-        &self,
-        path: &str,
-        layers: &Layers,
-        energy: &EnergyTracker,
-        memory: &MemoryTracker,
-    ) -> PhaseSummary {
-        let (shown, other_steps) = match self.training.count() {
-            0 => (&self.other, 0),
-            _ => (&self.training, self.other.count()),
-        };
-        let split = self
-            .out_of_step
-            .values()
-            .any(|cost| cost.own.backward_ns.is_some());
-        let buckets = self.time().bucket.as_slice();
-        let mut layers_outside_steps =
-            layer_rows::layers(layers, &self.out_of_step, 1, split.into());
-        energy.share_time(buckets, &mut layers_outside_steps);
-        PhaseSummary {
-            path: path.to_owned(),
-            visits: self.visits,
-            duration_s: self.time().elapsed.time.as_secs(),
-            usage: energy.usage(buckets),
-            steps: shown.summary(layers, energy),
-            other_steps,
-            memory: memory
-                .peak_bytes(path)
-                .map(|peak_bytes| PhaseMemory { peak_bytes }),
-            layers_outside_steps,
-        }
-    }
+    phases
+        .entry(path.clone())
+        .or_insert_with(|| PhaseStats::new(order))
 }
 
 #[cfg(test)]

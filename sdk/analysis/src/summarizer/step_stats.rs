@@ -2,17 +2,17 @@
 
 use std::collections::BTreeMap;
 
-use candle_meter_record::{AggregatedDetail, Basis, DetailSums, Nanos, Number, Parts, Step};
+use candle_meter_record::{
+    AggregatedDetail, Basis, DetailSums, Nanos, Number, Parts, Step, is_learning_rate,
+};
 use hdrhistogram::Histogram;
 
 use super::mean_step::{MeanStep, Totals};
 use crate::coverage::Elapsed;
 use crate::energy::{BucketId, EnergyTracker};
 use crate::layer_rows::Layers;
+use crate::values::entry;
 use crate::{Quantiles, Series, Steps, operator_rows};
-
-/// The most named values that a summary tracks. The run file has them all.
-const MAX_SERIES: usize = 256;
 
 /// Statistics of a set of steps, in memory that does not grow with their number.
 #[derive(Default)]
@@ -21,6 +21,7 @@ pub(super) struct StepStats {
     steady: Sums,
     loss: Series,
     values: BTreeMap<String, Series>,
+    peak_learning_rate: Option<f64>,
 }
 
 impl StepStats {
@@ -29,12 +30,15 @@ impl StepStats {
             true => self.warmup.add(step, energy),
             false => self.steady.add(step, energy),
         }
-        if let Some(loss) = step.values.loss {
-            extend(&mut self.loss, loss);
+        if let Some(Number(loss)) = step.values.loss {
+            self.loss.add(loss);
         }
-        for (name, &value) in &step.values.named {
-            if self.values.len() < MAX_SERIES || self.values.contains_key(name) {
-                extend(self.values.entry(name.clone()).or_default(), value);
+        for (name, &Number(value)) in &step.values.named {
+            if is_learning_rate(name) && value.is_finite() {
+                self.peak_learning_rate = Some(self.peak_learning_rate.unwrap_or(value).max(value));
+            }
+            if let Some(series) = entry(&mut self.values, name) {
+                series.add(value);
             }
         }
     }
@@ -85,6 +89,7 @@ impl StepStats {
             step_ms: timed.quantiles(),
             loss: self.loss,
             values: self.values.clone(),
+            peak_learning_rate: self.peak_learning_rate,
             samples: both(&warmup.samples, &steady.samples),
             tokens: both(&warmup.tokens, &steady.tokens),
             steps_per_s: self.steps_per_s(),
@@ -116,11 +121,6 @@ impl StepStats {
         }
         steps
     }
-}
-
-fn extend(series: &mut Series, Number(value): Number) {
-    series.first.get_or_insert(value);
-    series.last = Some(value);
 }
 
 fn rate(count: u64, time: Nanos) -> Option<f64> {

@@ -39,6 +39,8 @@ pub struct Steps {
     pub loss: Series,
     /// The other numbers that the program recorded, by name.
     pub values: BTreeMap<String, Series>,
+    /// The highest of the values `learning_rate` or `lr`, which is the setting of a run that has a schedule.
+    pub peak_learning_rate: Option<f64>,
     /// The total number of samples, as the program reported them.
     pub samples: Option<u64>,
     /// The total number of tokens, as the program reported them.
@@ -163,6 +165,13 @@ pub struct Series {
     pub first: Option<f64>,
     /// The last value.
     pub last: Option<f64>,
+}
+
+impl Series {
+    pub(crate) fn add(&mut self, value: f64) {
+        self.first.get_or_insert(value);
+        self.last = Some(value);
+    }
 }
 
 /// The time of a step, split into parts that add up to the whole.
@@ -334,6 +343,9 @@ pub struct PhaseSummary {
     /// the phase itself.
     #[serde(flatten)]
     pub steps: Steps,
+    /// The loss, as `loss`, and each other value of its steps that do not train. Each value is the mean of one
+    /// visit, weighted by the steps' samples. So the validation loss is the `last` of `loss`.
+    pub visit_means: BTreeMap<String, Series>,
     /// How many steps are excluded from `steps` because they had no backward pass.
     pub other_steps: u64,
     /// Its memory, where that can be measured or has an account.

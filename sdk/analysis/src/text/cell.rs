@@ -35,6 +35,19 @@ pub fn number(value: Option<f64>) -> String {
     }
 }
 
+/// A number that the program recorded, with four significant digits and no zeros after them.
+pub fn value(value: Option<f64>) -> String {
+    let Some(value) = value else {
+        return UNKNOWN.to_owned();
+    };
+    let rounded: f64 = format!("{value:.3e}").parse().unwrap_or(value);
+    match rounded.abs() {
+        0.0 | 1e-4..1e4 => rounded.to_string(),
+        1e4..1e8 => format!("{value:.0}"),
+        _ => format!("{rounded:e}"),
+    }
+}
+
 /// Milliseconds for a table, where anything under a microsecond is noise.
 pub fn millis(value: Option<f64>) -> String {
     number(value.map(|value| {

@@ -42,7 +42,7 @@ pub fn write(page: &mut Page, cost: &Cost, run: &Summary) {
         ("Cost of phases", cost.phases.iter().collect()),
         ("Costliest layers", layers),
     ] {
-        let mut table = Table::new(Column::names(title, 32), [("", 10), ("share", 6)]);
+        let mut table = Table::new(Column::names(title, 32), [("amount", 10), ("share", 6)]);
         for CostPart { path, usd } in &parts {
             let share = usd.map_or(String::new(), |usd| cell::share(usd, total));
             table.row([path.clone(), cell::usd(*usd), share]);

@@ -14,7 +14,7 @@ pub(super) fn write(page: &mut Page, summary: &Summary) {
     let Some(total_j) = energy.total_j else {
         return;
     };
-    let columns = [("", 9), ("share", 6), ("mean", 8), ("peak", 8)];
+    let columns = [("used", 9), ("share", 6), ("mean", 8), ("peak", 8)];
     let mut table = Table::new(Column::names("Energy", 12), columns);
     let figures = |name: &str, joules: Option<f64>, mean_w, peak_w| {
         let share = joules.map_or(String::new(), |joules| cell::share(joules, total_j));

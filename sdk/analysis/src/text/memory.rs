@@ -9,7 +9,7 @@ use crate::{Column, MemorySummary, Page, Summary, Table};
 const MAX_PHASES: usize = 5;
 
 pub(super) fn write(page: &mut Page, summary: &Summary) {
-    let mut table = Table::new(Column::names("Memory", 24), [("", 10), ("share", 6)]);
+    let mut table = Table::new(Column::names("Memory", 24), [("size", 10), ("share", 6)]);
     if let Some(memory) = &summary.memory {
         add_parts(&mut table, memory);
     }

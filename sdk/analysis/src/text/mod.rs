@@ -15,12 +15,14 @@ mod memory;
 mod operators;
 mod phases;
 mod ranks;
+mod values;
 
 use std::fmt::{self, Display, Formatter};
 
 use candle_meter_record::{Basis, Clock, DEFAULT_PHASE, Gradients};
 
 pub use self::advice::{advice, settings};
+pub use self::values::values;
 use crate::{Column, Page, Series, Steps, Summary, Table};
 
 const BAR_WIDTH: f64 = 40.0;
@@ -38,6 +40,7 @@ pub fn page(summary: &Summary) -> Page {
         page.paragraph(&*summary.verdict);
     }
     introduction(page.section(""), summary);
+    values(&mut page, summary);
     if !summary.training.layers.is_empty() {
         breakdown(&mut page, &summary.training);
         let rows = &summary.training.layers;

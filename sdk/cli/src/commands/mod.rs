@@ -10,5 +10,7 @@ pub(crate) mod gate;
 pub(crate) mod plan;
 pub(crate) mod predict;
 pub(crate) mod report;
+pub(crate) mod runs;
 pub(crate) mod sweep;
 pub(crate) mod tune;
+pub(crate) mod watch;

@@ -1,8 +1,9 @@
-//! `report`: prints the summary of each run, or a comparison if there are exactly two.
+//! `report`: prints the summary of a run, a comparison of two, or a table of more.
 
 use std::path::PathBuf;
 
 use candle_meter_analysis::{Page, page};
+use candle_meter_report::listing::Listing;
 use candle_meter_report::{StoredRun, compare, compare_for_json, html};
 use clap::{Args, ValueEnum};
 
@@ -25,8 +26,7 @@ enum Format {
 
 #[derive(Args)]
 pub(crate) struct Report {
-    /// The output format. Two runs are compared layer by layer and operator by operator, or in JSON
-    /// by operator alone
+    /// The output format. Two runs are compared, and more are listed as in `runs`
     /// [default: from the extension of --output, else text]
     #[arg(long, value_enum, ignore_case = true)]
     format: Option<Format>,
@@ -43,15 +43,17 @@ impl Report {
         let summaries: Vec<_> = runs.iter().map(StoredRun::summary).collect();
         let pages = |show: fn(&Page) -> String| match &*summaries {
             [a, b] => show(&compare([a, b])),
-            all => {
-                let pages: Vec<_> = all.iter().map(|summary| show(&page(summary))).collect();
-                pages.join("\n")
-            }
+            [one] => show(&page(one)),
+            _ => show(
+                Listing::of(&runs)
+                    .page()
+                    .paragraph("Give one run for its whole report, or two to compare them."),
+            ),
         };
         let text = match (output::format(self.format, &self.output), &*summaries) {
             (Some(Format::Text) | None, _) => pages(Page::to_string),
             (Some(Format::Markdown), _) => pages(Page::markdown),
-            (Some(Format::Html), _) => html(&runs)?,
+            (Some(Format::Html), _) => html(&runs),
             (Some(Format::Json), [one]) => output::json(one)?,
             (Some(Format::Json), [a, b]) => output::json(&compare_for_json([a, b]))?,
             (Some(Format::Json), several) => output::json(&several)?,

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use candle_meter_analysis::cell;
-use candle_meter_trials::sweep::{self, Axis, Design, Progress, Ramp, formats};
+use candle_meter_trials::sweep::{self, Axis, Design, Objective, Progress, Ramp, formats};
 use clap::{ArgGroup, Args, ValueEnum, value_parser};
 use indicatif::ProgressBar;
 
@@ -45,6 +45,21 @@ pub(crate) struct Sweep {
     /// Measure the idle machine for this long before and after each trial
     #[arg(long, value_name = "TIME", value_parser = parse::duration)]
     idle: Option<Duration>,
+    /// Rank by the last of this recorded value, such as validation/loss, or by energy
+    /// [default: energy, or the loss if the learning rate varies]
+    #[arg(long, group = "objective", value_name = "NAME")]
+    minimize: Option<String>,
+    /// Rank by the last of this recorded value, such as accuracy
+    #[arg(long, group = "objective", value_name = "NAME")]
+    maximize: Option<String>,
+    /// Rank by the energy until the validation loss, or else the training loss, is at most this
+    #[arg(
+        long,
+        group = "objective",
+        value_name = "LOSS",
+        allow_negative_numbers = true
+    )]
+    target_loss: Option<f64>,
     /// Pick the best setting among those at most this much slower than the fastest [default: no limit]
     #[arg(long, value_name = "PERCENT", value_parser = parse::percent_as_fraction)]
     slowdown: Option<f64>,
@@ -116,6 +131,9 @@ impl Sweep {
                 idle: self.idle.unwrap_or_default(),
             },
             repeats: self.repeats.map(usize::from),
+            objective: (self.minimize.map(lowest))
+                .or(self.maximize.map(Objective::Highest))
+                .or(self.target_loss.map(Objective::EnergyToLoss)),
             max_slowdown: self.slowdown,
             folder: self.dir,
             gpu: self.gpu,
@@ -128,7 +146,7 @@ impl Sweep {
         let text = match output::format(self.format, &self.output) {
             Some(Format::Text) | None => results.to_string(),
             Some(Format::Json) => output::json(&formats::json(&results))?,
-            Some(Format::Csv) => formats::csv(&results)?,
+            Some(Format::Csv) => formats::csv(&results),
             Some(Format::Html) => formats::html(&results),
         };
         output::write_text(output::file(&self.output), &text)
@@ -160,6 +178,13 @@ fn show_progress(bar: &ProgressBar, progress: Progress<'_>) {
         }
     };
     bar.suspend(|| log!("{line}"));
+}
+
+fn lowest(name: String) -> Objective {
+    match name.eq_ignore_ascii_case("energy") {
+        true => Objective::Energy,
+        false => Objective::Lowest(name),
+    }
 }
 
 fn level(text: &str) -> Result<Level, &'static str> {

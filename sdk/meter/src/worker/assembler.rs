@@ -6,7 +6,8 @@ use std::time::Duration;
 
 use candle_meter_record::clock::Instant;
 use candle_meter_record::{
-    Interval, LayerCost, LayerId, Nanos, OutOfStepCalls, Phase, Record, Reference, Step,
+    Interval, LEARNING_RATE, LayerCost, LayerId, Nanos, Number, OutOfStepCalls, Phase, Record,
+    Reference, Step, Values, is_learning_rate,
 };
 use rustc_hash::FxHashMap;
 
@@ -42,6 +43,7 @@ pub(super) struct Assembler {
     pub(super) found_a_slow_step: bool,
     /// What the last detailed step cost the device.
     pub(super) device_cost: Nanos,
+    learning_rate: Option<f64>,
     detail: DetailBuilder,
     leak_detector: GraphLeakDetector,
     health: HealthChecker,
@@ -67,6 +69,7 @@ impl Assembler {
             slow_steps: FxHashMap::default(),
             found_a_slow_step: false,
             device_cost: Nanos::ZERO,
+            learning_rate: None,
             detail: DetailBuilder::new(id_sampler),
             leak_detector: GraphLeakDetector::default(),
             health: HealthChecker::default(),
@@ -227,7 +230,7 @@ impl Assembler {
             parts,
             host,
             data_basis: attribution.data_basis,
-            values: info.values.clone(),
+            values: self.values_of(info),
             timeline: std::mem::take(&mut detail.timeline),
             calls: std::mem::take(&mut detail.calls),
             operators: detail.operators.take(),
@@ -239,6 +242,18 @@ impl Assembler {
                 .map(Box::from),
         };
         (step, detail)
+    }
+
+    /// The program's values, and the learning rate if that has changed and is not among them.
+    fn values_of(&mut self, info: &StepInfo) -> Values {
+        let mut values = info.values.clone();
+        if let Some(rate) = info.learning_rate
+            && self.learning_rate.replace(rate) != Some(rate)
+            && !values.named.keys().any(|name| is_learning_rate(name))
+        {
+            values.named.insert(LEARNING_RATE.into(), Number(rate));
+        }
+        values
     }
 
     fn is_slow_on_device(&mut self, trace: &Trace, time: Nanos) -> bool {

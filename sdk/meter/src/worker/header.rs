@@ -5,7 +5,7 @@ use std::time::{Duration, SystemTime};
 
 use candle_core::{Device, utils};
 use candle_meter_record::{
-    Build, Clock, FORMAT_VERSION, Host, Run, Secrets, join_run_folder, run_folder_name,
+    Build, Clock, FORMAT_VERSION, Host, Run, RunWriter, Secrets, join_run_folder, run_folder_name,
 };
 use jiff::Timestamp;
 use sysinfo::{ProcessRefreshKind, ProcessesToUpdate, System};
@@ -83,6 +83,7 @@ pub(crate) fn describe(
             .collect(),
         grid: settings.grid.clone(),
         tariff: settings.tariff.clone(),
+        locks_file: RunWriter::LOCKS_FILE,
         host: Host::default(),
         build: build(),
     }

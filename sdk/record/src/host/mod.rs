@@ -116,6 +116,11 @@ impl Host {
         Some(allowed.min(self.cores.unwrap_or(allowed).max(1)))
     }
 
+    /// Whether it has this machine's name.
+    pub fn is_here(&self) -> bool {
+        self.name.is_some() && self.name == System::host_name()
+    }
+
     /// The processor's name and thread count. Predictors store it, to tell whose timings they hold.
     pub fn processor(&self) -> String {
         let name = self.cpu.as_deref().unwrap_or(&self.arch);

@@ -1,65 +1,21 @@
 //! Reads a run file back as records. The file may still be growing, or be truncated or damaged.
 
+mod error;
 mod line;
+mod lines;
 mod migrate;
 
-use std::fs::File;
-use std::io::{self, BufRead, BufReader, Read};
-use std::path::{Path, PathBuf};
+use std::fs::TryLockError;
+use std::path::Path;
 
 use jiff::Timestamp;
 use serde::Deserialize;
 
+pub use self::error::ReadError;
 use self::line::Line;
+use self::lines::Lines;
 use self::migrate::Migration;
 use crate::{FORMAT_VERSION, Finding, FindingCode, Grid, Record, RecordSink, Run};
-
-/// Twice the longest line that the meter can write.
-const MAX_LINE_BYTES: u64 = 64 << 20;
-
-/// Why a run could not be read.
-#[derive(Debug, thiserror::Error)]
-#[allow(missing_docs, reason = "the messages say it")]
-pub enum ReadError {
-    #[error("cannot read {}: {source}", path.display())]
-    Io { path: PathBuf, source: io::Error },
-    #[error("{} holds no runs: give a run folder, or the folder that holds them", path.display())]
-    NoRuns { path: PathBuf },
-    #[error("{} is empty: its run ended before anything was written", path.display())]
-    Empty { path: PathBuf },
-    #[error(
-        "{} is not a run file, which is UTF-8 JSON Lines with a \"run\" record first: {source}",
-        path.display()
-    )]
-    NotARun {
-        path: PathBuf,
-        source: serde_json::Error,
-    },
-    #[error(
-        "{} has format version {found}, and this program reads up to version {FORMAT_VERSION}: \
-         upgrade candle-meter",
-        path.display()
-    )]
-    Newer { path: PathBuf, found: u32 },
-    #[error("line {line} of {} is longer than the limit of 64 MiB", path.display())]
-    LongLine { path: PathBuf, line: u64 },
-    #[error("line {line} of {} starts a second run: keep each run in its own file", path.display())]
-    SecondRun { path: PathBuf, line: u64 },
-    #[error(
-        "{} and {} are not two ranks of one job: keep each run in its own folder",
-        one.display(), other.display()
-    )]
-    Mixed { one: PathBuf, other: PathBuf },
-}
-
-impl ReadError {
-    pub(crate) fn io(path: &Path) -> impl Fn(io::Error) -> Self {
-        move |source| Self::Io {
-            path: path.to_owned(),
-            source,
-        }
-    }
-}
 
 /// The first line of a run file, or the part of it that `T` describes.
 #[derive(Deserialize)]
@@ -84,9 +40,13 @@ pub(crate) fn start_time(path: &Path) -> Option<Timestamp> {
 pub struct RunReader {
     run: Run,
     lines: Lines,
+    migration: Migration,
+    damaged_lines: u64,
+    /// Its line and column.
+    first_damage: Option<(u64, usize)>,
 }
 
-// `open` and `replay` are generic, so the record parsers are compiled only into the crates that
+// `open` is generic and `next_record` is inline, so the record parsers are compiled only into the crates that
 // call them. A training program does not.
 impl RunReader {
     /// Opens a run file and checks its header.
@@ -113,7 +73,13 @@ impl RunReader {
             });
         }
         let Header { run } = serde_json::from_slice(line).map_err(not_a_run)?;
-        Ok(Self { run, lines })
+        Ok(Self {
+            run,
+            lines,
+            migration: Migration::default(),
+            damaged_lines: 0,
+            first_damage: None,
+        })
     }
 
     /// The header.
@@ -129,82 +95,78 @@ impl RunReader {
     /// Gives `sink` every record, the header first. Damaged lines are skipped, and reported in a
     /// finding at the end.
     pub fn replay(mut self, sink: &mut impl RecordSink) -> Result<(), ReadError> {
-        sink.record(&Record::Run(self.run.into()));
-        let (mut damaged, mut first_damage) = (0_u64, None);
-        let mut migration = Migration::default();
-        while let Some(line) = self.lines.next()? {
-            match serde_json::from_slice(line).map(|Line(record)| record) {
-                Ok(Some(Record::Run(_))) => {
-                    return Err(ReadError::SecondRun {
-                        path: self.lines.path,
-                        line: self.lines.number,
-                    });
-                }
-                Ok(Some(mut record)) => {
-                    migration.apply(&mut record);
-                    sink.record(&record);
-                }
-                Ok(None) => {}
-                // The writer is in the middle of this line, or was killed there.
-                Err(error) if error.is_eof() && !line.ends_with(b"\n") => break,
-                Err(error) => {
-                    damaged += 1;
-                    first_damage.get_or_insert((self.lines.number, error));
-                }
-            }
+        sink.record(&Record::Run(self.run.clone().into()));
+        while let Some(record) = self.next_record()? {
+            sink.record(&record);
         }
-        if let Some((line, error)) = first_damage {
-            let column = error.column();
-            let message = format!(
-                "Skipped {damaged} damaged line(s) of the run file. The first is line {line}, \
-                 at column {column}."
-            );
-            let finding = Finding::new(FindingCode::DamagedFile, message);
+        if let Some(finding) = self.damage() {
             sink.record(&Record::Finding(finding));
         }
         Ok(())
     }
-}
 
-/// A file's lines that are not blank, with their line ends.
-struct Lines {
-    path: PathBuf,
-    file: BufReader<File>,
-    line: Vec<u8>,
-    number: u64,
-}
-
-impl Lines {
-    fn open(path: &Path) -> Result<Self, ReadError> {
-        let file = crate::files::open(path).map_err(ReadError::io(path))?;
-        Ok(Self {
-            path: path.to_owned(),
-            file: BufReader::with_capacity(1 << 16, file),
-            line: Vec::new(),
-            number: 0,
-        })
-    }
-
-    fn next(&mut self) -> Result<Option<&[u8]>, ReadError> {
-        loop {
-            self.line.clear();
-            self.number += 1;
-            let mut file = self.file.by_ref().take(MAX_LINE_BYTES);
-            let read = file.read_until(b'\n', &mut self.line);
-            match read.map_err(ReadError::io(&self.path))? as u64 {
-                0 => return Ok(None),
-                MAX_LINE_BYTES => {
-                    return Err(ReadError::LongLine {
-                        path: self.path.clone(),
-                        line: self.number,
+    /// The next record after the header. `None` means that the file has no more for now.
+    #[inline]
+    pub fn next_record(&mut self) -> Result<Option<Record>, ReadError> {
+        while let Some(line) = self.lines.next()? {
+            match serde_json::from_slice(line).map(|Line(record)| record) {
+                Ok(Some(Record::Run(_))) => {
+                    return Err(ReadError::SecondRun {
+                        path: self.lines.path.clone(),
+                        line: self.lines.number,
                     });
                 }
-                _ if self.line.trim_ascii().is_empty() => {}
-                _ => {
-                    let byte_order_mark = "\u{feff}".as_bytes();
-                    return Ok(self.line.strip_prefix(byte_order_mark).or(Some(&self.line)));
+                Ok(Some(mut record)) => {
+                    self.migration.apply(&mut record);
+                    return Ok(Some(record));
+                }
+                Ok(None) => {}
+                // The writer is in the middle of this line, or was killed there.
+                Err(error) if error.is_eof() && !line.ends_with(b"\n") => {
+                    self.lines.keep();
+                    break;
+                }
+                Err(error) => {
+                    self.damaged_lines += 1;
+                    self.first_damage
+                        .get_or_insert((self.lines.number, error.column()));
                 }
             }
+        }
+        Ok(None)
+    }
+
+    /// The finding about the lines that were skipped so far.
+    pub fn damage(&self) -> Option<Finding> {
+        let (count, (line, column)) = (self.damaged_lines, self.first_damage?);
+        let message = format!(
+            "Skipped {count} damaged line(s) of the run file. The first is line {line}, \
+             at column {column}."
+        );
+        Some(Finding::new(FindingCode::DamagedFile, message))
+    }
+
+    /// How much of the file has not been read.
+    pub fn unread_bytes(&self) -> u64 {
+        self.lines.unread_bytes()
+    }
+
+    /// Whether the file has been emptied, or another has taken its place.
+    pub fn is_replaced(&self) -> bool {
+        self.lines.is_replaced()
+    }
+
+    /// Whether a process has the file open for writing. `None` if the file's lock cannot tell: a lock
+    /// of another machine may not be seen here.
+    pub fn has_writer(&self) -> Option<bool> {
+        let file = self.lines.file();
+        match self.run.locks_file.then(|| file.try_lock_shared())? {
+            Ok(()) => file
+                .unlock()
+                .ok()
+                .and(self.run.host.is_here().then_some(false)),
+            Err(TryLockError::WouldBlock) => Some(true),
+            Err(TryLockError::Error(_)) => None,
         }
     }
 }

@@ -5,6 +5,9 @@ use std::fs::{self, File};
 use std::io::{self, Cursor, ErrorKind, Read, Seek, SeekFrom, Write};
 use std::path::{Path, PathBuf};
 
+/// On Windows a lock would keep readers out.
+pub(super) const LOCKS_FILE: bool = cfg!(unix);
+
 trait Source: Read + Seek + Send {}
 
 impl<T: Read + Seek + Send> Source for T {}
@@ -94,6 +97,10 @@ impl Destination {
         let mut options = File::options();
         options.read(true).append(true).create(true);
         let file = options.open(&self.path)?;
+        if LOCKS_FILE {
+            // A file system that has no locks refuses the reader's too.
+            let _ = file.try_lock();
+        }
         Ok(OpenFile { file, length: 0 })
     }
 }

@@ -24,6 +24,9 @@ pub struct RunWriter {
 }
 
 impl RunWriter {
+    /// Whether it holds a lock on its file.
+    pub const LOCKS_FILE: bool = destination::LOCKS_FILE;
+
     /// A writer for a rank's file in `folder`. It touches the disk only in [`flush`](Self::flush).
     pub fn new(folder: &Path, rank: u32) -> Self {
         Self {

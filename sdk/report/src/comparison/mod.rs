@@ -1,23 +1,28 @@
 //! Compares two runs side by side: their totals, each layer's own time, and their operators.
 
+mod basis;
 mod operators;
 mod table;
+mod totals;
 
 use std::collections::HashMap;
 
 use candle_meter_analysis::cell::change;
-use candle_meter_analysis::{Column, LayerSummary, Page, Summary, Table, cell, text};
+use candle_meter_analysis::{LayerSummary, Page, Summary, cell, text};
 use candle_meter_record::UNTRACKED;
 use serde::Serialize;
 
+pub(crate) use self::basis::Basis;
+use self::basis::Difference;
 use self::operators::OperatorChange;
+pub(crate) use self::totals::totals;
 use crate::main_steps::with_main_steps;
 
 /// The most layers that the text and Markdown reports show: those that changed most.
 const MAX_ROWS: usize = 40;
 
-type Figure = fn(&Summary) -> Option<f64>;
-type Show = fn(Option<f64>) -> String;
+/// The most settings that the verdict names.
+const MAX_NAMED: usize = 4;
 
 /// A layer in the first run and in the second. At least one has it.
 type Pair<'a> = [Option<&'a LayerSummary>; 2];
@@ -43,8 +48,10 @@ pub fn compare(runs: [&Summary; 2]) -> Page {
         }
     }
     totals(&mut page, runs);
-    layers(&mut page, runs);
-    operators::write(&mut page, runs);
+    let basis = Basis::of(runs);
+    let scaled = [&a, &basis.scaled(&b)];
+    layers(&mut page, scaled, &basis.work_of_a());
+    operators::write(&mut page, scaled, &basis.work_of_a());
     for (name, run) in ["A", "B"].into_iter().zip(runs) {
         for finding in &run.findings {
             page.section("").paragraph(format!("In {name}, {finding}"));
@@ -53,18 +60,23 @@ pub fn compare(runs: [&Summary; 2]) -> Page {
     page
 }
 
-/// The JSON report of two runs: an array of their summaries, in which the second also says how its
-/// operators differ from the first's.
+/// The JSON report of two runs: an array of their summaries, in which the second also says how it
+/// differs from the first.
 pub fn compare_for_json(runs: [&Summary; 2]) -> impl Serialize {
     #[derive(Serialize)]
     struct Compared<'a> {
         #[serde(flatten)]
         summary: &'a Summary,
-        operator_changes: Option<Vec<OperatorChange<'a>>>,
+        differences: Vec<Difference>,
+        compared_per: &'static str,
+        operator_changes: Option<Vec<OperatorChange>>,
     }
+    let basis = Basis::of(runs);
     let second = Compared {
         summary: runs[1],
-        operator_changes: operators::changes(runs),
+        differences: Difference::between(runs),
+        compared_per: basis.unit,
+        operator_changes: operators::changes([runs[0], &basis.scaled(runs[1])]),
     };
     (runs[0], second)
 }
@@ -73,33 +85,49 @@ pub(crate) fn verdict(runs: [&Summary; 2]) -> String {
     let [Some(a), Some(b)] = runs.map(|run| run.training.step_ms.median) else {
         return "The steps cannot be compared, as one of the runs has none.".to_owned();
     };
+    let basis = Basis::of(runs);
+    let (a, b) = (a / basis.work[0], b / basis.work[1]);
     let [from, to] = [a, b].map(|ms| cell::duration(ms / 1e3));
+    let subject = match basis.is_step() {
+        true => "step".to_owned(),
+        false => format!("time per {}", basis.unit),
+    };
     let mut verdict = format!(
-        "From A to B the step goes from {from} to {to} ({})",
+        "From A to B the {subject} goes from {from} to {to} ({})",
         change(a, b)
     );
-    let pairs = pairs(runs);
+    let scaled = [runs[0], &basis.scaled(runs[1])];
+    let pairs = pairs(scaled);
     let same_way = |pair: &&Pair<'_>| own_change_ms(pair) * (b - a) > 0.0;
     if let Some(pair) = pairs.iter().find(same_way) {
         verdict += &format!(", most of all in `{}`", path(pair));
-        if let Some(op) = operator_behind(runs, &pairs, b - a) {
-            verdict += &format!(" and in the operator `{}`", cell::name(op, 24).trim_end());
+        if let Some(op) = operator_behind(scaled, &pairs, b - a) {
+            verdict += &format!(" and in the operator `{}`", cell::name(&op, 24).trim_end());
         }
     }
-    let [a, b] = runs.map(|run| run.runtime.threads);
-    if a != b {
-        verdict += &format!(". The threads go from {a} to {b}");
+    let differences = Difference::between(runs);
+    let describe = |difference: &Difference| {
+        let [a, b] = difference
+            .values()
+            .map(|value| cell::name(&value, 24).trim_end().to_owned());
+        format!("{} ({a} → {b})", difference.setting)
+    };
+    let mut named: Vec<_> = differences.iter().take(MAX_NAMED).map(describe).collect();
+    named.extend((differences.len() > MAX_NAMED).then(|| "more".to_owned()));
+    match &named[..] {
+        [] => verdict + ".",
+        [one] => format!("{verdict}. They differ in {one}."),
+        [some @ .., last] => format!("{verdict}. They differ in {} and {last}.", some.join(", ")),
     }
-    verdict + "."
 }
 
 /// The operator that changed most in the same direction as the step. There is none if untracked
 /// work, or a row with no operators such as `(data)`, changed more.
-fn operator_behind<'a>(
-    runs: [&'a Summary; 2],
+fn operator_behind(
+    runs: [&Summary; 2],
     layers: &[Pair<'_>],
     step_change_ms: f64,
-) -> Option<&'a str> {
+) -> Option<String> {
     let mut changes = operators::changes(runs)?.into_iter();
     let largest = changes.find(|operator| operator.change_ms * step_change_ms > 0.0)?;
     let changed_more = |pair: &Pair<'_>| {
@@ -109,65 +137,12 @@ fn operator_behind<'a>(
     (largest.op != UNTRACKED && !layers.iter().any(changed_more)).then_some(largest.op)
 }
 
-pub(crate) fn totals(page: &mut Page, runs: [&Summary; 2]) {
-    let joules: Show = |joules| cell::metric(joules, "J");
-    #[rustfmt::skip]
-    let figures: [(_, Figure, Show); 17] = [
-        ("median step, ms", |run| run.training.step_ms.median, cell::millis),
-        ("mean step, ms", |run| run.training.step_ms.mean, cell::millis),
-        ("p95 step, ms", |run| run.training.step_ms.p95, cell::millis),
-        ("data, ms", |run| run.training.breakdown_ms.data, cell::millis),
-        ("forward, ms", |run| run.training.breakdown_ms.forward, cell::millis),
-        ("backward, ms", |run| run.training.breakdown_ms.backward, cell::millis),
-        ("optimizer, ms", |run| run.training.breakdown_ms.optimizer, cell::millis),
-        ("other, ms", |run| run.training.breakdown_ms.other, cell::millis),
-        ("page faults a step", |run| run.runtime.page_faults, cell::count),
-        ("system time, ms", |run| run.runtime.system_ms, cell::millis),
-        ("busy CPUs", |run| run.runtime.busy_cpus, cell::number),
-        ("samples/s", |run| run.training.samples_per_s, cell::count),
-        ("tokens/s", |run| run.training.tokens_per_s, cell::count),
-        ("last loss", |run| run.training.loss.last, cell::number),
-        ("energy of a step", |run| run.training.joules_per_step, joules),
-        ("energy of the run", |run| run.energy.total_j, joules),
-        ("emissions", |run| run.emissions.kg_co2e, cell::carbon),
-    ];
-    let columns = [("A", 14), ("B", 14), ("change", 9)];
-    let mut table = Table::new(Column::names("Figure", 20), columns);
-    for (name, figure, show) in figures {
-        let [a, b] = runs.map(figure);
-        let change = a.zip(b).map(|(a, b)| change(a, b)).unwrap_or_default();
-        if a.or(b).is_some() {
-            table.row([name.to_owned(), show(a), show(b), change]);
-        }
-    }
-    page.section("A against B").table(table);
-    match runs.map(|run| text::settings(&run.runtime)) {
-        [Some(a), Some(b)] if a == b => page.paragraph(format!("Both have {a}.")),
-        [Some(a), Some(b)] => page
-            .paragraph(format!("A has {a}."))
-            .paragraph(format!("B has {b}.")),
-        _ => page,
-    };
-    let [a, b] = runs.map(|run| (&run.device_name, run.clock, run.energy.basis));
-    if a != b {
-        page.paragraph(
-            "The runs differ in their device, their clock, or how their energy is known.",
-        );
-    }
-    if let Some(note) = operators::one_sided_note(runs) {
-        page.paragraph(note);
-    }
-    page.paragraph(
-        "One run of each cannot tell a small change from noise. `candle-meter gate` can.",
-    );
-}
-
-fn layers(page: &mut Page, runs: [&Summary; 2]) {
+fn layers(page: &mut Page, runs: [&Summary; 2], work: &str) {
     let pairs = pairs(runs);
     if pairs.is_empty() {
         return;
     }
-    let mut table = table::time_table("Layers, own ms per step", "retained");
+    let mut table = table::time_table(&format!("Layers, own ms per {work}"), "retained");
     for pair in pairs.iter().take(MAX_ROWS) {
         let [a, b] = pair.map(|layer| cell::millis(layer.map(|layer| layer.self_ms)));
         let row = table.row([path(pair).to_owned(), a, b]);

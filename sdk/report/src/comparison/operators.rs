@@ -9,22 +9,22 @@ use serde::Serialize;
 /// The most operators that the text and Markdown reports show: those that changed most.
 const MAX_ROWS: usize = 10;
 
-/// How an operator's mean figures per step differ between two runs: B's minus A's. A run that does
+/// How an operator's mean figures for the same work differ between two runs: B's minus A's. A run that does
 /// not call it counts as 0.
 #[derive(Serialize)]
-pub(super) struct OperatorChange<'a> {
-    pub(super) op: &'a str,
+pub(super) struct OperatorChange {
+    pub(super) op: String,
     pub(super) change_ms: f64,
     forward_change_ms: f64,
     backward_change_ms: f64,
     calls_change: f64,
     #[serde(skip)]
-    sides: [Option<&'a OperatorSummary>; 2],
+    sides: [Option<OperatorSummary>; 2],
 }
 
 /// The operators of both runs, with the largest change in time first. `None` if a run has none,
 /// because its operators are then unknown, and not free.
-pub(super) fn changes(runs: [&Summary; 2]) -> Option<Vec<OperatorChange<'_>>> {
+pub(super) fn changes(runs: [&Summary; 2]) -> Option<Vec<OperatorChange>> {
     if runs.iter().any(|run| run.training.operators.is_empty()) {
         return None;
     }
@@ -40,12 +40,12 @@ pub(super) fn changes(runs: [&Summary; 2]) -> Option<Vec<OperatorChange<'_>>> {
             b - a
         };
         OperatorChange {
-            op,
+            op: op.to_owned(),
             change_ms: difference(OperatorSummary::total_ms),
             forward_change_ms: difference(|operator| operator.forward_ms),
             backward_change_ms: difference(|operator| operator.backward_ms),
             calls_change: difference(|operator| operator.calls),
-            sides,
+            sides: sides.map(Option::<&_>::cloned),
         }
     });
     let mut changes: Vec<_> = changes.collect();
@@ -65,15 +65,16 @@ pub(super) fn one_sided_note(runs: [&Summary; 2]) -> Option<String> {
     ))
 }
 
-pub(super) fn write(page: &mut Page, runs: [&Summary; 2]) {
+pub(super) fn write(page: &mut Page, runs: [&Summary; 2], work: &str) {
     let Some(changes) = changes(runs) else {
         return;
     };
-    let mut table = super::table::time_table("Operators, ms per step", "calls");
+    let mut table = super::table::time_table(&format!("Operators, ms per {work}"), "calls");
     for OperatorChange { op, sides, .. } in changes.iter().take(MAX_ROWS) {
+        let sides = sides.each_ref().map(Option::as_ref);
         let [a, b] = sides.map(|side| cell::millis(side.map(OperatorSummary::total_ms)));
-        let row = table.row([(*op).to_owned(), a, b]);
-        let [Some(a), Some(b)] = *sides else {
+        let row = table.row([op.clone(), a, b]);
+        let [Some(a), Some(b)] = sides else {
             row.note = format!("only in {}", sides[0].map_or("B", |_| "A"));
             continue;
         };

@@ -3,7 +3,7 @@
 use candle_meter_record::{MemoryPoint, Part};
 use serde::Serialize;
 
-use crate::StoredRank;
+use crate::stored_rank::StoredRank;
 
 #[derive(Serialize)]
 pub(super) struct MemoryThroughStep {

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use candle_meter_analysis::{Component, Energy, Summary};
 use candle_meter_record::{Basis, Hardware, JOULES_PER_KWH, Scope};
 
-use crate::StoredRank;
+use crate::stored_rank::StoredRank;
 
 /// One piece of hardware, with the component that each rank reported for it.
 struct SharedHardware<'a> {

@@ -9,7 +9,7 @@ use candle_meter_analysis::{Cost, Summary, job_cost};
 use candle_meter_record::{Finding, FindingCode, Tariff};
 use jiff::Timestamp;
 
-use crate::StoredRank;
+use crate::stored_rank::StoredRank;
 
 /// A message lists no more ranks than this.
 const MAX_LISTED: usize = 8;

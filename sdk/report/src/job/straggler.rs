@@ -10,7 +10,7 @@ use candle_meter_analysis::text::cell;
 use candle_meter_analysis::{LayerSummary, Steps, Summary, is_own_work, own_work_ms};
 use candle_meter_record::{Finding, FindingCode, RESERVED_KIND};
 
-use crate::StoredRank;
+use crate::stored_rank::StoredRank;
 
 /// A straggler is behind the other ranks' median by at least this share of their step time.
 const MIN_LAG: f64 = 0.1;

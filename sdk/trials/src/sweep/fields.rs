@@ -2,7 +2,7 @@
 //! must not clash with these.
 
 /// The fields that describe a setting, in order.
-pub(super) const SETTING_FIELDS: [&str; 16] = [
+pub(super) const SETTING_FIELDS: [&str; 17] = [
     "power_cap",
     "clock_lock_gpu",
     "ramp_enabled",
@@ -14,6 +14,7 @@ pub(super) const SETTING_FIELDS: [&str; 16] = [
     "compared_per",
     "unit_time_s",
     "unit_energy_j",
+    "ranked_by",
     "is_best",
     "on_front",
     "within_noise_of_best",

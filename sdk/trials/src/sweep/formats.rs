@@ -1,15 +1,14 @@
 //! A sweep's results as JSON, CSV and HTML. The plain text is in `text`.
 
-use std::io;
-
 use candle_meter_analysis::{Page, cell};
+use candle_meter_input::csv_text;
 use candle_meter_report::document;
 use serde_json::{Number, Value, json};
 
 use super::design::Ramp;
+use super::estimate::Estimate;
 use super::fields::SETTING_FIELDS;
 use super::results::{Row, SweepResults};
-use crate::Error;
 
 /// An array with one object for each setting.
 pub fn json(results: &SweepResults) -> Value {
@@ -18,36 +17,38 @@ pub fn json(results: &SweepResults) -> Value {
 }
 
 /// A table with one row for each setting, and the fields of [`json()`] as columns.
-pub fn csv(results: &SweepResults) -> Result<String, Error> {
-    let mut table = csv::Writer::from_writer(Vec::new());
-    for index in 0..results.rows.len() {
-        let (names, values): (Vec<_>, Vec<_>) = fields(results, index).into_iter().unzip();
-        if index == 0 {
-            table.write_record(names).map_err(io::Error::from)?;
-        }
-        let cells = values.iter().map(|value| match value {
-            Value::Null => String::new(),
-            Value::String(text) => cell::spreadsheet(text),
-            other => other.to_string(),
-        });
-        table.write_record(cells).map_err(io::Error::from)?;
-    }
-    let bytes = table.into_inner().map_err(|error| error.into_error())?;
-    Ok(String::from_utf8_lossy(&bytes).into_owned())
+pub fn csv(results: &SweepResults) -> String {
+    let rows: Vec<_> = (0..results.rows.len())
+        .map(|index| fields(results, index))
+        .collect();
+    let text = |(_, value): &(String, Value)| match value {
+        Value::Null => String::new(),
+        Value::String(text) => cell::spreadsheet(text),
+        other => other.to_string(),
+    };
+    let header = rows
+        .first()
+        .map(|row| row.iter().map(|(name, _)| name.clone()).collect());
+    csv_text(
+        header
+            .into_iter()
+            .chain(rows.iter().map(|row| row.iter().map(text).collect())),
+    )
 }
 
-/// A self-contained page, with a chart of energy against time.
+/// A self-contained page, with charts of energy against time, and of the first recorded value against energy.
 pub fn html(results: &SweepResults) -> String {
     let point = |row: &Row| {
         let (time, energy) = row.time_s.zip(row.energy_j)?;
+        let value = results.values.first().and_then(|name| row.value(name));
         Some(
-            json!({"label": row.setting.to_string(), "time": time.mean, "energy": energy.mean, "margin": energy.margin(), "front": row.is_on_front}),
+            json!({"label": row.setting.to_string(), "time": time.mean, "energy": energy.mean, "margin": energy.margin(), "front": row.is_on_front, "value": value.map(|value| value.mean), "value_margin": value.and_then(Estimate::margin)}),
         )
     };
     let points: Vec<_> = results.rows.iter().filter_map(point).collect();
     let mut tables = Page::default();
     results.add_tables(&mut tables);
-    let data = json!({"conclusion": results.conclusion(), "caveats": results.caveats(), "unit": results.unit.to_string(), "points": points, "tables": tables});
+    let data = json!({"conclusion": results.conclusion(), "caveats": results.caveats(), "work": results.work(), "value": results.values.first(), "points": points, "tables": tables});
     document(include_str!("sweep.js"), &data)
 }
 
@@ -72,6 +73,7 @@ fn fields(results: &SweepResults, index: usize) -> Vec<(String, Value)> {
         json!(results.unit.to_string()),
         json!(row.time_s.map(|time| time.mean)),
         json!(row.energy_j.map(|energy| energy.mean)),
+        json!(results.objective.value().map_or("energy", |(name, _)| name)),
         json!(results.best == Some(index)),
         json!(row.is_on_front),
         json!(row.is_within_noise),
@@ -80,6 +82,14 @@ fn fields(results: &SweepResults, index: usize) -> Vec<(String, Value)> {
     ];
     fields.extend(SETTING_FIELDS.map(String::from).into_iter().zip(values));
 
+    // No varied parameter has a dot in its name.
+    let last = |name: &String| {
+        (
+            format!("last.{name}"),
+            json!(row.value(name).map(|value| value.mean)),
+        )
+    };
+    fields.extend(results.values.iter().map(last));
     fields.extend(metric_fields(row, None, ""));
     // `unit_time_s` and `unit_energy_j` have taken this prefix.
     let mut prefixes = vec!["unit_".to_owned()];

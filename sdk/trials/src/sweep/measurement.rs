@@ -11,6 +11,7 @@ use candle_meter_record::{Basis, FindingCode, Record, RecordSink};
 use quanta::Instant;
 use serde::{Deserialize, Serialize};
 
+use super::training::Training;
 use crate::Error;
 use crate::trial::open_single_run;
 
@@ -30,6 +31,8 @@ pub(super) struct Measurement {
     pub(super) was_capped: bool,
     /// The measured idle power before the trial.
     pub(super) idle_w: Option<f64>,
+    #[serde(skip)]
+    pub(super) training: Training,
 }
 
 /// The metrics of a run, or of one phase.
@@ -143,6 +146,7 @@ impl Measurement {
             gpu_peak_w: gpus.filter_map(|gpu| gpu.power_peak_w).reduce(f64::max),
             was_capped: throttles.any(|causes| causes.contains_key("power-cap")),
             idle_w: None,
+            training: Training::default(),
         })
     }
 

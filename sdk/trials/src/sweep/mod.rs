@@ -1,4 +1,4 @@
-//! Sweeps: run a command under many settings, and find the one that uses the least energy.
+//! Sweeps: run a command under many settings, and find the one that is best at an [`Objective`].
 //!
 //! [`Sweep::run`] expands a `design` into settings. For each trial it sets the GPU (`gpu_control`),
 //! takes a `measurement` and saves it in the `store`. It then compares the settings (`results`),
@@ -10,9 +10,12 @@ mod fields;
 pub mod formats;
 mod gpu_control;
 mod measurement;
+mod objective;
 mod results;
 mod store;
+mod tables;
 mod text;
+mod training;
 
 use std::ops::ControlFlow;
 use std::path::{Path, PathBuf};
@@ -25,11 +28,15 @@ pub use self::design::{Axis, Design, Ramp, Setting};
 use self::gpu_control::GpuGuard;
 pub use self::gpu_control::restore_gpus;
 use self::measurement::{Measurement, measure_idle};
+pub use self::objective::Objective;
 pub use self::results::SweepResults;
 use self::store::Store;
+use self::training::Training;
 use crate::runner::TrialCommand;
 use crate::{Error, Runner};
 
+/// The folder of runs in a trial's folder.
+const RUNS: &str = "runs";
 const VISIBLE_DEVICES: &str = "CUDA_VISIBLE_DEVICES";
 
 /// A design, and the options for running it.
@@ -38,6 +45,8 @@ pub struct Sweep<'a> {
     pub design: Design,
     /// The number of trials of each setting. The default is that of the resumed sweep, or 3.
     pub repeats: Option<usize>,
+    /// The default is energy, or the loss if the settings differ in their learning rate.
+    pub objective: Option<Objective>,
     /// How much slower than the fastest setting the best may be, as a fraction.
     pub max_slowdown: Option<f64>,
     /// Where to keep the trials and results. The default is a folder under `meter-sweeps`.
@@ -80,7 +89,9 @@ impl Sweep<'_> {
         for (repeat, index) in schedule(settings.len(), store.repeats.max(store.started_repeats)) {
             let folder = store.trial_folder(index, repeat);
             match store::load_measurement(&folder) {
-                Some(measurement) => measurements[index].push(measurement),
+                Some(measurement) => {
+                    measurements[index].push(self.with_training(measurement, &folder))
+                }
                 None if repeat < store.repeats => pending.push((index, folder)),
                 None => {}
             }
@@ -98,8 +109,14 @@ impl Sweep<'_> {
             match self.run_trial(&settings[index], &folder, guard.as_mut()) {
                 Ok(measurement) => {
                     store::save_measurement(&folder, &measurement)?;
+                    let measurement = self.with_training(measurement, &folder);
+                    let is_healthy = measurement.training.failure.is_none();
                     measurements[index].push(measurement);
                     report(Progress::TrialEnded(None));
+                    // A misspelt name must not cost the whole sweep.
+                    if is_healthy {
+                        self.objective(&measurements)?;
+                    }
                 }
                 Err(error @ Error::Command { .. }) => {
                     report(Progress::TrialEnded(Some(&error)));
@@ -113,9 +130,33 @@ impl Sweep<'_> {
         if let Some(error) = last_failure.filter(|_| measurements.iter().all(Vec::is_empty)) {
             return Err(error);
         }
-        let results = SweepResults::new(redacted, &measurements, failures, self.max_slowdown);
+        let objective = self.objective(&measurements)?;
+        let results = SweepResults::new(
+            redacted,
+            &measurements,
+            failures,
+            objective,
+            self.max_slowdown,
+        );
         store.save_results(&results)?;
         Ok(results)
+    }
+
+    fn with_training(&self, measurement: Measurement, folder: &Path) -> Measurement {
+        let target_loss = self.objective.as_ref().and_then(Objective::target_loss);
+        Measurement {
+            training: Training::read(&folder.join(RUNS), target_loss),
+            ..measurement
+        }
+    }
+
+    /// The one that was asked for, if any.
+    fn objective(&self, measurements: &[Vec<Measurement>]) -> Result<Option<Objective>, Error> {
+        let trials = measurements.iter().flatten().map(|trial| &trial.training);
+        self.objective
+            .as_ref()
+            .map(|objective| objective.resolve(trials))
+            .transpose()
     }
 
     /// Fails if the chosen GPU is not among those that a scheduler has given this job.
@@ -180,7 +221,7 @@ impl Sweep<'_> {
             process,
             text: &words.join(" "),
             secrets: &self.design.secrets(),
-            runs: &folder.join("runs"),
+            runs: &folder.join(RUNS),
             folder: Some(folder),
         };
         let read = |runs: &Path| Measurement::read(runs, gpu.is_some());

@@ -1,19 +1,22 @@
 //! Compares a sweep's settings: averages each one's trials, finds the Pareto front of time against
 //! energy, and picks the best setting.
 
-use candle_meter_record::Basis;
+use std::collections::BTreeSet;
+
+use candle_meter_record::{Basis, LOSS};
 use strum::Display;
 
 use super::design::{Ramp, Setting};
 use super::estimate::Estimate;
 use super::measurement::{Measurement, Metrics};
+use super::objective::Objective;
 
 /// If the trials' work differs by more than this fraction, settings are compared per unit of work.
 const SAME_WORK: f64 = 0.01;
 /// A GPU that reached this fraction of its power cap was limited by it.
 const NEAR_THE_CAP: f64 = 0.97;
-/// The most phases that get columns in the results.
-const MAX_PHASES: usize = 32;
+/// The most phases, and the most recorded values, that get columns in the results.
+const MAX_NAMES: usize = 32;
 
 /// The results of a sweep. `Display` prints them as text.
 pub struct SweepResults {
@@ -21,9 +24,14 @@ pub struct SweepResults {
     pub(super) rows: Vec<Row>,
     pub(super) unit: WorkUnit,
     pub(super) phases: Vec<String>,
+    /// The names of the recorded values: that of the objective, the losses, and the others.
+    pub(super) values: Vec<String>,
+    pub(super) objective: Objective,
+    /// Whether the user left the objective to the sweep.
+    pub(super) is_default_objective: bool,
     /// How much slower than the fastest setting the best may be, as a fraction.
     pub(super) max_slowdown: Option<f64>,
-    /// The index of the row that uses the least energy within that limit.
+    /// The index of the row that is best at the objective within that limit.
     pub(super) best: Option<usize>,
     pub(super) fastest: Option<usize>,
 }
@@ -39,7 +47,7 @@ pub(super) struct Row {
     pub(super) energy_j: Option<Estimate>,
     /// Whether it is on the Pareto front: no other setting is both faster and uses less energy.
     pub(super) is_on_front: bool,
-    /// Whether noise could explain how its energy differs from the best's. It needs repeats.
+    /// Whether noise could explain how it differs from the best in the objective. It needs repeats.
     pub(super) is_within_noise: Option<bool>,
 }
 
@@ -50,6 +58,8 @@ pub(super) enum WorkUnit {
     Run,
     Sample,
     Token,
+    /// The training until the target loss.
+    Target,
 }
 
 impl WorkUnit {
@@ -73,7 +83,20 @@ impl WorkUnit {
             Self::Run => Some(1),
             Self::Sample => trial.samples,
             Self::Token => trial.tokens,
+            Self::Target => None,
         }
+    }
+
+    /// The seconds and the joules of one unit.
+    fn cost_in(self, trial: &Measurement) -> Option<[f64; 2]> {
+        if self == Self::Target {
+            return trial.training.to_target;
+        }
+        let count = self.count_in(trial)? as f64;
+        Some([
+            trial.whole.duration_s / count,
+            trial.whole.energy_j? / count,
+        ])
     }
 }
 
@@ -83,30 +106,44 @@ impl SweepResults {
         settings: Vec<Setting>,
         trials: &[Vec<Measurement>],
         failures: Vec<usize>,
+        objective: Option<Objective>,
         max_slowdown: Option<f64>,
     ) -> Self {
-        let unit = WorkUnit::for_trials(trials);
+        let trainings = trials.iter().flatten().map(|trial| &trial.training);
+        let is_default_objective = objective.is_none();
+        let objective = objective.unwrap_or_else(|| Objective::default_for(trainings.clone()));
+        let unit = objective
+            .target_loss()
+            .map_or_else(|| WorkUnit::for_trials(trials), |_| WorkUnit::Target);
+        let names = trainings.flat_map(|trial| trial.values.keys());
+        let is_objective = |name: &str| objective.value().is_some_and(|(own, _)| own == name);
+        let names: BTreeSet<_> = names
+            .map(|name| (!is_objective(name), !name.ends_with(LOSS), name))
+            .collect();
+        let values = names
+            .into_iter()
+            .take(MAX_NAMES)
+            .map(|(.., name)| name.clone())
+            .collect();
         let mut rows = Vec::new();
         for ((setting, trials), failures) in settings.into_iter().zip(trials).zip(failures) {
-            let per_unit = |metric: fn(&Metrics) -> Option<f64>| {
-                let value = |trial: &Measurement| {
-                    Some(metric(&trial.whole)? / unit.count_in(trial)? as f64)
-                };
-                Estimate::of(trials.iter().map(value))
-            };
+            // A mean over only the trials that reached a target would flatter their setting.
+            let costs: Option<Vec<_>> = trials.iter().map(|trial| unit.cost_in(trial)).collect();
+            let per_unit =
+                |index: usize| Estimate::of(costs.iter().flatten().map(|cost| Some(cost[index])));
             rows.push(Row {
                 setting,
                 trials: trials.clone(),
                 failures,
-                time_s: per_unit(|metrics| Some(metrics.duration_s)),
-                energy_j: per_unit(|metrics| metrics.energy_j),
+                time_s: per_unit(0),
+                energy_j: per_unit(1),
                 is_on_front: false,
                 is_within_noise: None,
             });
         }
         let mut phases = Vec::new();
         for (name, _) in trials.iter().flatten().flat_map(|trial| &trial.phases) {
-            if phases.len() < MAX_PHASES && !phases.contains(name) {
+            if phases.len() < MAX_NAMES && !phases.contains(name) {
                 phases.push(name.clone());
             }
         }
@@ -114,6 +151,9 @@ impl SweepResults {
             rows,
             unit,
             phases,
+            values,
+            objective,
+            is_default_objective,
             max_slowdown,
             best: None,
             fastest: None,
@@ -122,38 +162,80 @@ impl SweepResults {
         results
     }
 
-    /// Marks the Pareto front, picks the best setting, and tests the others against it.
+    /// A row's estimate of what is optimised.
+    pub(super) fn score(&self, row: &Row) -> Option<Estimate> {
+        self.objective
+            .value()
+            .map_or(row.energy_j, |(name, _)| row.value(name))
+    }
+
+    /// Marks the Pareto front, picks the best setting, and tests the others against it. A setting whose
+    /// training failed takes part only if all did.
     fn rank(&mut self) {
-        let point = |(index, row): (_, &Row)| Some((index, row.time_s?.mean, row.energy_j?.mean));
-        let mut points: Vec<_> = self.rows.iter().enumerate().filter_map(point).collect();
+        let has_healthy = self
+            .rows
+            .iter()
+            .any(|row| row.time_s.is_some() && row.failure().is_none());
+        let sign = self.objective.value().map_or(1.0, |(_, sign)| sign);
+        let point = |(index, row): (_, &Row)| {
+            Some((
+                index,
+                row.time_s?.mean,
+                row.energy_j?.mean,
+                self.score(row)?,
+            ))
+        };
+        let rows = self
+            .rows
+            .iter()
+            .enumerate()
+            .filter(|(_, row)| !has_healthy || row.failure().is_none());
+        let mut points: Vec<_> = rows.filter_map(point).collect();
         points.sort_by(|a, b| a.1.total_cmp(&b.1).then(a.2.total_cmp(&b.2)));
-        let Some(&(fastest, fastest_s, _)) = points.first() else {
+        let Some(&(fastest, fastest_s, ..)) = points.first() else {
             return;
         };
-        let is_fast_enough = |time_s| match self.max_slowdown {
-            Some(slowdown) => time_s <= fastest_s * (1.0 + slowdown),
-            None => true,
-        };
-        let (mut lowest_j, mut best) = (f64::INFINITY, fastest);
-        for &(index, time_s, energy_j) in &points {
-            if energy_j < lowest_j {
-                lowest_j = energy_j;
-                self.rows[index].is_on_front = true;
-                best = if is_fast_enough(time_s) { index } else { best };
-            }
+        let mut lowest_j = f64::INFINITY;
+        for &(index, _, energy_j, _) in &points {
+            self.rows[index].is_on_front = energy_j < lowest_j;
+            lowest_j = lowest_j.min(energy_j);
         }
+        let slowest_s = self
+            .max_slowdown
+            .map_or(f64::INFINITY, |slowdown| fastest_s * (1.0 + slowdown));
+        let allowed = points.iter().filter(|point| point.1 <= slowest_s);
+        let Some(&(best, .., best_score)) =
+            allowed.min_by(|a, b| (sign * a.3.mean).total_cmp(&(sign * b.3.mean)))
+        else {
+            return;
+        };
         (self.best, self.fastest) = (Some(best), Some(fastest));
-        let best_j = self.rows[best].energy_j;
-        for (index, row) in self.rows.iter_mut().enumerate() {
-            if let Some((energy_j, best_j)) = row.energy_j.zip(best_j).filter(|_| index != best) {
-                let differs = energy_j.differs_from(best_j, points.len() - 1);
-                row.is_within_noise = differs.map(|differs| !differs);
-            }
+        for &(index, .., score) in points.iter().filter(|point| point.0 != best) {
+            self.rows[index].is_within_noise = score
+                .differs_from(best_score, points.len() - 1)
+                .map(|differs| !differs);
         }
     }
 }
 
 impl Row {
+    /// The last value of this name, unless some trial has none that is finite.
+    pub(super) fn value(&self, name: &str) -> Option<Estimate> {
+        let values = self
+            .trials
+            .iter()
+            .map(|trial| trial.training.values.get(name).copied());
+        values
+            .clone()
+            .all(|value| value.is_some_and(f64::is_finite))
+            .then(|| Estimate::of(values))?
+    }
+
+    /// How the training of one of its trials failed.
+    pub(super) fn failure(&self) -> Option<&'static str> {
+        self.trials.iter().find_map(|trial| trial.training.failure)
+    }
+
     /// The name and estimate of each metric, for one phase or else for the whole run.
     pub(super) fn estimates(&self, phase: Option<&str>) -> [(&'static str, Option<Estimate>); 7] {
         Metrics::FIELDS.map(|(name, value)| (name, Estimate::of(self.metrics(phase).map(value))))

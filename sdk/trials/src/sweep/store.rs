@@ -130,7 +130,7 @@ impl Store {
     /// Writes the results in every format.
     pub(super) fn save_results(&self, results: &SweepResults) -> Result<(), Error> {
         write(&self.folder.join("results.txt"), &results.to_string())?;
-        write(&self.folder.join("results.csv"), &formats::csv(results)?)?;
+        write(&self.folder.join("results.csv"), &formats::csv(results))?;
         write(&self.folder.join("results.html"), &formats::html(results))?;
         write_json(&self.folder.join(RESULTS), &formats::json(results))
     }

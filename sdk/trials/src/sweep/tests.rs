@@ -33,7 +33,7 @@ fn analyze(trials: &[Vec<Measurement>], slowdown: Option<f64>) -> SweepResults {
     let settings = design(&[&format!("n={values}")], &["{n}"])
         .settings()
         .unwrap();
-    SweepResults::new(settings, trials, vec![0; trials.len()], slowdown)
+    SweepResults::new(settings, trials, vec![0; trials.len()], None, slowdown)
 }
 
 fn repeated(duration_s: f64, joules: f64) -> Vec<Measurement> {
@@ -127,8 +127,9 @@ fn values_fill_their_names_once_and_stay_text() {
         &[repeated(1.0, 9.0), repeated(2.0, 5.0)],
         vec![0, 0],
         None,
+        None,
     );
-    assert!(formats::csv(&results).unwrap().contains("\n'=1+1,"));
+    assert!(formats::csv(&results).contains("\n'=1+1,"));
     assert_eq!(formats::html(&results).matches("</script>").count(), 2);
 }
 

@@ -1,4 +1,4 @@
-//! Builds the graph that candle would, from shapes alone. Each method follows the `Tensor` method of its name.
+//! Builds the graph that candle would, from shapes alone. Each method follows one of `Tensor`.
 
 use candle_meter_analysis::Dtype;
 use candle_meter_record::{Graph, LayerId, Node, Operator};
@@ -139,7 +139,7 @@ impl GraphBuilder {
         }
     }
 
-    pub(super) fn to_dtype(&mut self, x: Tensor, dtype: Dtype) -> Tensor {
+    pub(super) fn cast(&mut self, x: Tensor, dtype: Dtype) -> Tensor {
         match x.dtype == dtype {
             true => x,
             false => self.add(Operator::ToDtype, &[x], &self.dims(x), dtype),

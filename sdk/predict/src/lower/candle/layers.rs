@@ -84,7 +84,7 @@ impl Lowering<'_> {
     fn norm(&mut self, input: Tensor, dims: &[usize], is_centred: bool) -> Tensor {
         let (scale, shift) = (self.variable(dims), is_centred.then(|| self.variable(dims)));
         let graph = &mut self.graph;
-        let mut x = graph.to_dtype(input, scale.dtype);
+        let mut x = graph.cast(input, scale.dtype);
         if is_centred {
             let mean = graph.mean(x);
             x = graph.binary(Sub, x, mean);
@@ -96,7 +96,7 @@ impl Lowering<'_> {
         x = graph.binary(Div, x, deviation);
         x = graph.binary(Mul, x, scale);
         x = shift.map_or(x, |shift| graph.binary(Add, x, shift));
-        graph.to_dtype(x, input.dtype)
+        graph.cast(x, input.dtype)
     }
 
     /// Each channel is made a row. The result is a view, which is not contiguous.
@@ -136,7 +136,7 @@ impl Lowering<'_> {
     /// The first steps of a softmax, in at least 32 bits: `x - max(x)`, its exponential, and the
     /// sum of that.
     fn exponentials(&mut self, x: Tensor) -> [Tensor; 3] {
-        let x = self.graph.to_dtype(x, x.dtype.widened());
+        let x = self.graph.cast(x, x.dtype.widened());
         let max = self.graph.reduce(Max, x);
         let shifted = self.graph.binary(Sub, x, max);
         let exponentials = self.graph.unary(Exp, shifted);
@@ -146,7 +146,7 @@ impl Lowering<'_> {
     pub(super) fn softmax(&mut self, x: Tensor) -> Tensor {
         let [_, exponentials, sum] = self.exponentials(x);
         let probabilities = self.graph.binary(Div, exponentials, sum);
-        self.graph.to_dtype(probabilities, x.dtype)
+        self.graph.cast(probabilities, x.dtype)
     }
 
     fn cross_entropy(&mut self, x: Tensor, rows: usize) -> Tensor {

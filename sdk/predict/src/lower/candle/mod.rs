@@ -102,7 +102,7 @@ impl Lowering<'_> {
     /// A variable in the type of the activations.
     fn weight(&mut self, dims: &[usize]) -> Tensor {
         let variable = self.variable(dims);
-        self.graph.to_dtype(variable, self.workload.dtype)
+        self.graph.cast(variable, self.workload.dtype)
     }
 
     fn add_untracked(&mut self, direction: usize, kernel: Kernel) {
