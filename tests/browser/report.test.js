@@ -60,14 +60,14 @@ test("a real run shows every part, with units on every axis", () =>
     const summary = JSON.parse(run("candle-meter", ["report", "b", "--format", "json"]));
     assert.equal(await page.textContent("h1"), summary.verdict.replaceAll("`", ""));
     assert.deepEqual((await paths(page, "layers")).sort(), summary.layers.map((layer) => layer.path).sort());
-    await page.waitForFunction(() => document.querySelectorAll("figure canvas").length === 5);
+    await page.waitForFunction(() => document.querySelectorAll("figure canvas").length === 7);
     const text = await page.innerText("main");
     for (const words of ["FLOP/s", "Retained", "Emissions:", "modelled", "validation", "Time, s", " ms", "predicted"]) {
       assert.ok(text.includes(words), words);
     }
     assert.doesNotMatch(text.replace(await page.innerText("h1"), ""), /\[object|undefined|NaN/);
     await screenshot(page, "report");
-    await screenshot(page, "readme", { fullPage: true, clip: { x: 0, y: 0, width: 1200, height: 1420 } });
+    await screenshot(page, "readme", { fullPage: true, clip: { x: 0, y: 0, width: 1200, height: 1560 } });
   }));
 
 test("advice is shown with its code, which scrolls on a phone", () => {
@@ -117,7 +117,7 @@ test("the table sorts both ways, goes back to the tree, and filters", () =>
     assert.deepEqual(await ownMs(), rising);
     await page.click("text=Self, ms");
     assert.deepEqual(await paths(page, "layers"), tree);
-    await page.fill("input", "QUERY");
+    await page.getByLabel("Filter layers").fill("QUERY");
     assert.equal((await paths(page, "layers")).length, 4);
   }));
 
@@ -218,8 +218,8 @@ test("a phone in the dark gets a dark page that fits, and can make it light", ()
 
 test("two runs are compared layer by layer, and each can be opened", () =>
   visit("two.html", { colorScheme: "dark" }, async (page) => {
-    assert.match(await page.textContent("h1"), /^From A to B/);
-    assert.match(await page.innerText('#compared [data-path="bert.encoder.layer.0.gelu"] td:nth-child(8)'), /^\+100\.0%$/);
+    assert.match(await page.textContent("h1"), /^From A to B the time per token .* They differ in seq \(16 → 32\)\.$/);
+    assert.match(await page.innerText('#compared [data-path="bert.encoder.layer.0.gelu"] td:nth-child(8)'), /^0\.0%$/);
     await screenshot(page, "compared");
     await page.click("text=B: bert");
     await page.waitForSelector(".frame");
@@ -232,7 +232,7 @@ test("two runs are compared operator by operator, with the largest change first"
     assert.deepEqual(rows.map((row) => [row[0], row[3].replace("+", "")]), changes.map(({ op, change_ms }) => [op, change_ms.toFixed(3)]));
     await groupBy(page, "Layer");
     const gelu = '#compared-operators [data-path="bert.encoder.layer.0.gelu"][data-op="gelu_erf"]';
-    assert.equal(await page.innerText(`${gelu} td:last-child`), "+100.0%");
+    assert.equal(await page.innerText(`${gelu} td:last-child`), "0.0%");
     await screenshot(page, "compared-by-layer", {});
   }));
 

@@ -29,10 +29,10 @@ function run(program, args, env = {}) {
 async function visit(file, options, use) {
   const context = await browser.newContext({ viewport: { width: 1200, height: 900 }, offline: true, ...options });
   const page = await context.newPage();
-  const [url, complaints] = [`file://${path.join(scratch, file)}`, []];
+  const [url, complaints] = [`file://${path.resolve(scratch, file)}`, []];
   page.on("console", (message) => complaints.push(message.text()));
   page.on("pageerror", (error) => complaints.push(error.message));
-  page.on("request", (request) => request.url() === url || complaints.push(request.url()));
+  page.on("request", (request) => request.url().split("#")[0] === url || complaints.push(request.url()));
   const start = performance.now();
   await page.goto(url);
   await page.waitForSelector("figure canvas", { timeout: 10_000 }).catch(() => assert.fail(complaints.join("\n")));

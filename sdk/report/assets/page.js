@@ -68,7 +68,7 @@ function number(value) {
 function recorded(value) {
   if (value == null || !isFinite(value)) return UNKNOWN;
   const [rounded, size] = [Number(value.toPrecision(4)), Math.abs(value)];
-  return size && (size < 1e-3 || size >= 1e6) ? rounded.toExponential() : String(rounded);
+  return size && (size < 1e-4 || size >= 1e6) ? rounded.toExponential() : String(rounded);
 }
 
 /** Buttons of which one is pressed. `choose` gets its index, at once for the `first`. */
@@ -82,9 +82,9 @@ function choices(label, names, choose, first = 0) {
   return el("div.choices", { role: "group", "aria-label": label }, el("span.detail", {}, label), buttons);
 }
 
-/** A path that may wrap after each dot or slash. */
+/** A path that may wrap after each slash or dot, but not inside a number. */
 function breakable(text) {
-  return text?.split(/(?<=[./])/).flatMap((part) => [part, el("wbr")]);
+  return text?.split(/(?<=\D\.|\/)|(?<=\.)(?=\D)/).flatMap((part) => [part, el("wbr")]);
 }
 
 /** In the largest of `units`, each a size and a name, that leaves at least 1. */

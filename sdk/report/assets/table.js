@@ -22,7 +22,7 @@ function sortable(id, rows, columns, search, onShow) {
 
   const nameCell = (column, row, isTree) => {
     const text = isTree && column.short ? column.short(row) : column.value(row);
-    const element = el("td.name", { title: column.value(row) }, column.content?.(row) ?? breakable(text));
+    const element = el("td.name", { title: column.value(row) }, column.content?.(row) ?? (column.isWord ? text : breakable(text)));
     element.classList.toggle("word", Boolean(column.isWord));
     element.style.setProperty("--depth", (isTree && column.depth?.(row)) || 0);
     element.classList.toggle("inferred", Boolean(column.isInferred?.(row)));

@@ -29,27 +29,41 @@ struct Segment {
 
 impl PhaseOverlaps {
     pub(super) fn add(&mut self, bucket: BucketId, phase: &Arc<str>, interval: Interval) {
-        if interval.end_ns > self.end() {
-            let span = Interval::lasting(self.end(), interval.end_ns - self.end());
-            self.segments.push(Segment::new(span, Active::new()));
-        }
-        self.split_at(interval.start_ns);
-        self.split_at(interval.end_ns);
-        let first =
-            (self.segments).partition_point(|segment| segment.span.start_ns < interval.start_ns);
-        let added = (bucket, phase.clone());
-        let later = self.segments[first..].iter_mut();
-        for segment in later.take_while(|segment| segment.span.end_ns <= interval.end_ns) {
-            for (mut active, time) in std::mem::take(&mut segment.parts) {
-                if let Err(index) = active.binary_search(&added) {
-                    active.insert(index, added.clone());
-                }
-                *sort::entry(&mut segment.parts, active) += time;
+        for end_ns in [interval.start_ns, interval.end_ns] {
+            if end_ns > self.end() {
+                let span = Interval::lasting(self.end(), end_ns - self.end());
+                self.segments.push(Segment::new(span, Active::new()));
             }
+        }
+        let added = (bucket, phase.clone());
+        // Nearly every interval is the latest segment, which needs no search.
+        if let Some(last) = self
+            .segments
+            .last_mut()
+            .filter(|last| last.span == interval)
+            && let [(active, _)] = &mut last.parts[..]
+        {
+            insert(active, &added);
+        } else {
+            self.add_earlier(&added, interval);
         }
         if self.segments.len() > MIN_SEGMENTS_TO_DOWNSAMPLE.max(2 * self.length_after_downsampling)
         {
             self.downsample();
+        }
+    }
+
+    fn add_earlier(&mut self, added: &(BucketId, Arc<str>), interval: Interval) {
+        self.split_at(interval.start_ns);
+        self.split_at(interval.end_ns);
+        let first =
+            (self.segments).partition_point(|segment| segment.span.start_ns < interval.start_ns);
+        let later = self.segments[first..].iter_mut();
+        for segment in later.take_while(|segment| segment.span.end_ns <= interval.end_ns) {
+            for (mut active, time) in std::mem::take(&mut segment.parts) {
+                insert(&mut active, added);
+                *sort::entry(&mut segment.parts, active) += time;
+            }
         }
     }
 
@@ -110,6 +124,12 @@ impl Segment {
     fn new(span: Interval, active: Active) -> Self {
         let parts = vec![(active, span.duration())];
         Self { span, parts }
+    }
+}
+
+fn insert(active: &mut Active, added: &(BucketId, Arc<str>)) {
+    if let Err(index) = active.binary_search(added) {
+        active.insert(index, added.clone());
     }
 }
 
