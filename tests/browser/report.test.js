@@ -67,7 +67,6 @@ test("a real run shows every part, with units on every axis", () =>
     }
     assert.doesNotMatch(text.replace(await page.innerText("h1"), ""), /\[object|undefined|NaN/);
     await screenshot(page, "report");
-    await screenshot(page, "readme", { fullPage: true, clip: { x: 0, y: 0, width: 1200, height: 1560 } });
   }));
 
 test("advice is shown with its code, which scrolls on a phone", () => {

@@ -87,10 +87,12 @@ pub(crate) fn verdict(runs: [&Summary; 2]) -> String {
     };
     let basis = Basis::of(runs);
     let (a, b) = (a / basis.work[0], b / basis.work[1]);
-    let [from, to] = [a, b].map(|ms| cell::duration(ms / 1e3));
-    let subject = match basis.is_step() {
-        true => "step".to_owned(),
-        false => format!("time per {}", basis.unit),
+    let (subject, [from, to]) = match basis.is_step() {
+        true => ("step".to_owned(), [a, b].map(|ms| cell::duration(ms / 1e3))),
+        false => (
+            format!("time per {}", basis.unit),
+            [a, b].map(|ms| cell::metric(Some(ms / 1e3), "s")),
+        ),
     };
     let mut verdict = format!(
         "From A to B the {subject} goes from {from} to {to} ({})",

@@ -282,7 +282,7 @@ impl View {
                 None => others.push((finding.to_string(), Color::Yellow)),
             }
         }
-        if summary.findings.is_empty() {
+        if summary.findings.is_empty() && !state.is_dead() {
             problems.push(("No problem found.".to_owned(), Color::Reset));
         }
         for advice in &summary.advice {
