@@ -4,6 +4,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use candle_meter_analysis::{Steps, Summary, cell};
+use candle_meter_record::is_learning_rate;
 
 /// Each setting's value, by its name.
 pub(crate) type Settings = BTreeMap<String, String>;
@@ -13,6 +14,18 @@ pub(crate) fn work_per_step(steps: &Steps) -> [Option<f64>; 2] {
     let per_step =
         |rate: Option<f64>| Some(rate? / steps.steps_per_s?).filter(|work| work.is_normal());
     [steps.samples_per_s, steps.tokens_per_s].map(per_step)
+}
+
+/// The peak, which is unknown while the rate of a run that has not finished is still rising.
+fn learning_rate(summary: &Summary) -> Option<f64> {
+    let peak = summary.training.peak_learning_rate;
+    let mut rates = summary
+        .training
+        .values
+        .iter()
+        .filter(|(name, _)| is_learning_rate(name));
+    let is_rising = rates.any(|(_, rate)| rate.last == peak && rate.first < peak);
+    peak.filter(|_| summary.finished || !is_rising)
 }
 
 pub(crate) fn settings(summary: &Summary) -> Settings {
@@ -32,17 +45,14 @@ pub(crate) fn settings(summary: &Summary) -> Settings {
         ("batch_tokens", whole(tokens.filter(|_| samples.is_none()))),
         (
             "lr",
-            summary
-                .training
-                .peak_learning_rate
-                .map(|rate| cell::value(Some(rate))),
+            learning_rate(summary).map(|rate| cell::value(Some(rate))),
         ),
         (
             "parameters",
             summary
                 .gradients
                 .as_ref()
-                .map(|all| cell::count(Some(all.trained as f64))),
+                .map(|all| all.trained.to_string()),
         ),
         (
             "device",

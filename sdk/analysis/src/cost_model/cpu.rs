@@ -7,8 +7,7 @@ use candle_meter_record::{
 };
 use serde::{Deserialize, Serialize};
 
-use super::heap::{Allocations, Allocator};
-use super::{Cost, Term};
+use super::cost::{Allocations, Cost, MAPPED_BYTES, Term};
 
 const NS: f64 = 1e-9;
 const CALL: f64 = 450.0 * NS;
@@ -50,6 +49,25 @@ const DOT_STEP: f64 = 32.0;
 const BLOCK: f64 = 8.0;
 /// Its threads join after each panel of so many terms.
 const PANEL_DEPTH: f64 = 256.0;
+
+/// What the allocator does with freed tensors.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub(super) struct Allocator {
+    pub(super) trims: bool,
+    pub(super) maps: bool,
+}
+
+impl Allocator {
+    fn of(host: &Host, is_glibc: bool) -> Self {
+        let variable = |name: &str| host.variables.get(name).copied();
+        Self {
+            trims: is_glibc
+                && variable("MALLOC_TRIM_THRESHOLD_")
+                    .is_none_or(|bytes| bytes as f64 <= MAPPED_BYTES),
+            maps: is_glibc && variable("MALLOC_MMAP_MAX_") != Some(0),
+        }
+    }
+}
 
 /// What the time of candle's kernels depends on in a process on a CPU.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

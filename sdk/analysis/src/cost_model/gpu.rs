@@ -3,7 +3,7 @@
 
 use candle_meter_record::{Kernel, KernelKind, Layout, Reduction, Stride};
 
-use super::{Cost, Term};
+use super::cost::{Cost, Term};
 use crate::{Device, Dtype};
 
 /// The cost of a launch inside a step, where the host queues kernels ahead of the GPU.

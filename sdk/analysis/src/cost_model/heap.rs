@@ -4,16 +4,13 @@
 //! is freed, so a share of the step's peak is faulted in again. Small tensors are scattered among blocks that
 //! stay, and keep their pages.
 
-use candle_meter_record::{Host, Runtime};
+use candle_meter_record::Runtime;
 use serde::{Deserialize, Serialize};
 
-use super::{Cpu, Term};
-use crate::cost_model::Cost;
+use super::cost::{Allocations, Cost, Term};
+use super::cpu::{Allocator, Cpu};
 
 const PAGE_BYTES: f64 = 4096.0;
-/// glibc's default thresholds for trimming, and its largest for mapping. See mallopt(3).
-const SMALL_BYTES: f64 = (128 << 10) as f64;
-const MAPPED_BYTES: f64 = (32 << 20) as f64;
 /// The share of the peak that is faulted in again with glibc's defaults. It is 0.3 to 1.3 in our benchmarks.
 const USUAL_SHARE: f64 = 0.6;
 /// With less than this, the heap is not trimmed.
@@ -30,62 +27,6 @@ pub(crate) const FAULT_FACTORS: [f64; 2] = [1.15, 1.35];
 const PRIOR_FAULTS: f64 = 50.0;
 /// It also has that of this share of the time in counting the cores, which has to be taken from the system time.
 const COUNTING_ERROR: f64 = 0.3;
-
-/// What the allocator does with freed tensors.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub(super) struct Allocator {
-    trims: bool,
-    maps: bool,
-}
-
-impl Allocator {
-    pub(super) fn of(host: &Host, is_glibc: bool) -> Self {
-        let variable = |name: &str| host.variables.get(name).copied();
-        Self {
-            trims: is_glibc
-                && variable("MALLOC_TRIM_THRESHOLD_")
-                    .is_none_or(|bytes| bytes as f64 <= MAPPED_BYTES),
-            maps: is_glibc && variable("MALLOC_MMAP_MAX_") != Some(0),
-        }
-    }
-}
-
-/// Allocated bytes, by the size of their tensors.
-#[derive(Clone, Copy, Debug, Default)]
-pub struct Allocations {
-    small: f64,
-    medium: f64,
-    mapped: f64,
-}
-
-impl Allocations {
-    pub(super) fn of(bytes: f64) -> Self {
-        let mut all = Self::default();
-        *match bytes {
-            ..SMALL_BYTES => &mut all.small,
-            MAPPED_BYTES.. => &mut all.mapped,
-            _ => &mut all.medium,
-        } = bytes;
-        all
-    }
-
-    /// Adds `other` so many `times`.
-    pub fn add(&mut self, other: Self, times: f64) {
-        self.small += times * other.small;
-        self.medium += times * other.medium;
-        self.mapped += times * other.mapped;
-    }
-
-    /// All of them.
-    pub fn bytes(self) -> f64 {
-        self.small + self.medium + self.mapped
-    }
-
-    /// The part of a step's peak that is tensors which make the heap grow and shrink.
-    fn medium_part_of(self, peak_bytes: f64) -> f64 {
-        peak_bytes * self.medium / self.bytes().max(1.0)
-    }
-}
 
 /// The kernel's work for the training thread in a mean step.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]

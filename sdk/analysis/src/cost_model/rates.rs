@@ -1,6 +1,6 @@
 //! [`Rates`], a device's real speed in each term, and their fit to measured times.
 
-use super::{Cost, TERMS};
+use super::cost::{Cost, TERMS, Term};
 use crate::least_squares::{Equations, dot};
 
 /// The prior pulls on each rate with this share of the strength of the term's own time,
@@ -25,7 +25,7 @@ impl Rates {
     }
 
     /// That of one of its terms.
-    pub fn seconds_of(&self, cost: &Cost, term: super::Term) -> f64 {
+    pub fn seconds_of(&self, cost: &Cost, term: Term) -> f64 {
         self.0[term as usize] * cost[term]
     }
 }

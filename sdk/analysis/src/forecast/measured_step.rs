@@ -2,8 +2,8 @@
 //! and carries each time over to a step of another cost.
 
 use super::profile::Profile;
-use super::scalable_step::StepCost;
 use super::shape::TOKENS;
+use super::step_cost::StepCost;
 use crate::cost_model::{Cost, Heap, RateFit, Rates};
 
 /// At most this share of an operator's time is taken to be its page faults, whose counts are rough.

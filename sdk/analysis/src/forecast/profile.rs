@@ -4,7 +4,6 @@
 use std::sync::Arc;
 
 use candle_meter_record::{Memory, Nanos, RESERVED_KIND, Run, SecondShape, Step};
-use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
 
 use super::graph_samples::{DetailedStep, GraphSamples};
@@ -12,21 +11,21 @@ use super::layer_index::LayerIndex;
 use super::layer_profile::LayerProfile;
 use super::pauses::PeriodicPause;
 use super::shape::{RowScaling, Shape, SizeRange, Sizes};
-use super::splits::SplitEstimator;
+use super::step_cost::ReferenceCosts;
 use super::totals::Totals;
 use crate::cost_model::{Cpu, PageFaults};
-use crate::least_squares::{add_scaled, dot};
+use crate::least_squares::dot;
 use crate::{CPU, DATA_PATH, Device, Dtype, Gpus, OPTIMIZER_PATH, OTHER_PATH};
 
 /// The rows that come before the layers, each with the initial split of its time: constant, per row
 /// and per token pair.
-const RESERVED_ROWS: [(&str, [f64; 3]); 3] = [
+pub(super) const RESERVED_ROWS: [(&str, [f64; 3]); 3] = [
     (DATA_PATH, [0.3, 0.7, 0.0]),
     (OPTIMIZER_PATH, [1.0, 0.0, 0.0]),
     (OTHER_PATH, DEFAULT_SPLIT),
 ];
 /// The initial split of a row that has no graph.
-const DEFAULT_SPLIT: [f64; 3] = [0.2, 0.8, 0.0];
+pub(super) const DEFAULT_SPLIT: [f64; 3] = [0.2, 0.8, 0.0];
 const MAX_RUN_IDS: usize = 100;
 
 /// What two runs of a model must have in common for one's profile to apply to the other.
@@ -66,9 +65,9 @@ pub struct Profile {
     /// How many detailed steps it has learnt from.
     pub steps_seen: u64,
     /// Their effective number, after older steps have been given less weight.
-    steps: f64,
+    pub(super) steps: f64,
     /// The sums of the products of their sizes, with each step weighted by 1 / time².
-    moments: [Sizes; 5],
+    pub(super) moments: [Sizes; 5],
     /// The range of the sizes of those steps.
     pub range: Option<SizeRange>,
     /// The figures of the latest run as a whole.
@@ -76,16 +75,16 @@ pub struct Profile {
     pub latest_run: LatestRun,
     /// The value of `steps_seen` in the file that this was read from.
     #[serde(skip)]
-    steps_saved: u64,
+    pub(super) steps_saved: u64,
     /// Whether it has been updated or promoted since it was read.
     #[serde(skip)]
     pub(super) is_unsaved: bool,
     /// The seconds per unit of each size, summed over all rows.
     #[serde(skip)]
-    whole: Sizes,
+    pub(super) whole: Sizes,
     /// It is made again whenever the graphs change.
     #[serde(skip)]
-    splits: Option<Arc<SplitEstimator>>,
+    pub(super) reference_costs: Option<Arc<ReferenceCosts>>,
 }
 
 /// The figures of a profile's latest run as a whole.
@@ -139,7 +138,7 @@ impl Profile {
             steps_saved: 0,
             is_unsaved: false,
             whole: Sizes::default(),
-            splits: None,
+            reference_costs: None,
         }
     }
 
@@ -158,15 +157,6 @@ impl Profile {
         let name = &self.identity.device;
         let sheet = Gpus::default().find(name).ok().or_else(|| self.gpu.clone());
         sheet.unwrap_or_else(|| Device::unknown_gpu(name))
-    }
-
-    /// Computes the fields that are not stored.
-    pub(super) fn rebuild(&mut self) {
-        self.steps_saved = self.steps_seen;
-        self.splits = None;
-        // With no graph, the rates are fitted to the rows' own times, which the first round gives.
-        (0..2).for_each(|_| self.refit());
-        self.splits = None;
     }
 
     /// Whether both are profiles of the same model, on any device and in any type.
@@ -241,7 +231,7 @@ impl Profile {
             row.sizes = shape.sizes();
         }
         if self.samples.main().is_none() {
-            self.splits = None;
+            self.reference_costs = None;
         }
     }
 
@@ -253,7 +243,7 @@ impl Profile {
     ) {
         let row_of = |layer| Some(layer_index.find(layer, &mut self.rows)?.0);
         if self.samples.add(step, row_of) {
-            self.splits = None;
+            self.reference_costs = None;
         }
     }
 
@@ -279,41 +269,6 @@ impl Profile {
         times
     }
 
-    /// Learns from `steps` detailed steps with these sizes and times, which were expected to take
-    /// about `seconds` each.
-    pub(super) fn learn(&mut self, steps: u64, sizes: Sizes, times: &[[f64; 2]], seconds: f64) {
-        let weight = steps as f64 * seconds.powi(-2);
-        for (sums, size) in self.moments.iter_mut().zip(sizes) {
-            add_scaled(sums, &sizes, weight * size);
-        }
-        for (row, times) in self.rows.iter_mut().zip(times) {
-            for (sums, time) in row.sums.iter_mut().zip(times) {
-                add_scaled(sums, &sizes, weight * time);
-            }
-        }
-        self.steps += steps as f64;
-        self.steps_seen = self.steps_seen.saturating_add(steps);
-        self.range = Some(SizeRange::with(self.range, sizes));
-        self.refit();
-    }
-
-    /// Reduces the weight of everything learnt to at most `steps` steps, and multiplies each row's
-    /// times by its `factor`.
-    pub(super) fn decay(&mut self, steps: f64, factor: impl Fn(usize) -> f64) {
-        let kept = (steps / self.steps).min(1.0);
-        for sum in self.moments.as_flattened_mut() {
-            *sum *= kept;
-        }
-        for (index, row) in self.rows.iter_mut().enumerate() {
-            for sum in row.sums.as_flattened_mut() {
-                *sum *= kept * factor(index);
-            }
-        }
-        self.steps *= kept;
-        self.samples.decay(steps, factor);
-        self.refit();
-    }
-
     /// Merges this with the `saved` profile of its model, which other runs may have updated since
     /// this one was read.
     pub(super) fn merged_with(mut self, saved: Self) -> Self {
@@ -328,63 +283,5 @@ impl Profile {
             self.add_sums(saved);
         }
         self
-    }
-
-    /// Adds the sums of `other`. What both inherited then counts twice, but it has the weight of
-    /// only a few steps.
-    fn add_sums(&mut self, other: Self) {
-        let before_s = self.seconds(&self.latest_run.sizes);
-        let paths = self.rows.iter().map(|row| row.path.clone());
-        let mut indices: FxHashMap<_, usize> = paths.zip(0..).collect();
-        for row in other.rows {
-            let Some(index) = indices.remove(&row.path) else {
-                self.rows.push(row);
-                continue;
-            };
-            for (sums, more) in self.rows[index].sums.iter_mut().zip(&row.sums) {
-                add_scaled(sums, more, 1.0);
-            }
-        }
-        for (sums, more) in self.moments.iter_mut().zip(&other.moments) {
-            add_scaled(sums, more, 1.0);
-        }
-        if let Some(range) = other.range {
-            self.range = Some(SizeRange::with(self.range, range.min));
-            self.range = Some(SizeRange::with(self.range, range.max));
-        }
-        self.steps += other.steps;
-        self.steps_seen = (self.steps_seen - self.steps_saved).saturating_add(other.steps_seen);
-        self.rebuild();
-        // Keep the predicted time of the latest run's mean step unchanged.
-        if let Some((before_s, after_s)) = before_s.zip(self.seconds(&self.latest_run.sizes)) {
-            self.latest_run.time_factor *= before_s / after_s;
-        }
-    }
-
-    fn refit(&mut self) {
-        if self.steps <= 0.0 {
-            return;
-        }
-        let estimator = self
-            .splits
-            .take()
-            .unwrap_or_else(|| SplitEstimator::new(self).into());
-        let splits = estimator.splits(self);
-        self.whole = Sizes::default();
-        for (index, (row, splits)) in self.rows.iter_mut().zip(splits).enumerate() {
-            for (direction, split) in splits.into_iter().enumerate() {
-                let split = match (
-                    RESERVED_ROWS.get(index),
-                    split.iter().sum::<f64>().is_normal(),
-                ) {
-                    (Some(&(_, split)), _) => (split, row.sizes),
-                    (None, true) => (split, estimator.sizes),
-                    (None, false) => (DEFAULT_SPLIT, row.sizes),
-                };
-                row.refit(&self.moments, self.steps, direction, split);
-                add_scaled(&mut self.whole, &row.fitted[direction], 1.0);
-            }
-        }
-        self.splits = Some(estimator);
     }
 }

@@ -8,6 +8,7 @@ use rustc_hash::FxHashMap;
 use super::graph_samples::GraphSample;
 use super::profile::Profile;
 use super::shape::Shape;
+use super::step_cost::StepCost;
 use crate::cost_model::Cost;
 
 /// A profile's step. Its kernels are in *groups*: the nodes of one operator in one row of the profile. A
@@ -26,19 +27,6 @@ struct ScalableGraph<'a> {
     graph: &'a Graph,
     dimensions: Option<Dimensions>,
     groups: Vec<Option<usize>>,
-}
-
-/// The cost of a step of one shape.
-#[derive(Clone, Debug)]
-pub struct StepCost {
-    /// Each group's, forward and backward.
-    pub groups: Vec<[Cost; 2]>,
-    /// Their sum.
-    pub total: Cost,
-    /// The most that the step's tensors hold, on a CPU.
-    pub peak_bytes: f64,
-    /// The step's tokens.
-    pub(super) tokens: f64,
 }
 
 impl<'a> ScalableStep<'a> {

@@ -2,19 +2,12 @@
 
 use super::measured_step::MeasuredStep;
 use super::profile::Profile;
-use super::scalable_step::{ScalableStep, StepCost};
-use super::shape::{Shape, Sizes};
+use super::scalable_step::ScalableStep;
+use super::shape::Shape;
+use super::step_cost::ReferenceCosts;
 use crate::cost_model::{CostModel, RateFit, Rates};
 
-/// The costs of a profile's step. They depend only on its graphs, so each refit reuses them.
-#[derive(Debug)]
-pub(super) struct SplitEstimator {
-    /// In its own shape, at twice the batch, and at twice the sequence.
-    costs: [StepCost; 3],
-    pub(super) sizes: Sizes,
-}
-
-impl SplitEstimator {
+impl ReferenceCosts {
     pub(super) fn new(profile: &Profile) -> Self {
         let step = ScalableStep::new(profile);
         let model = CostModel::new(&profile.spec_sheet(), profile.cpu.as_ref());

@@ -25,6 +25,8 @@ pub use self::advice::{advice, settings};
 pub use self::values::values;
 use crate::{Column, Page, Series, Steps, Summary, Table};
 
+/// What a report says of a run that has no end.
+pub const INCOMPLETE: &str = "INCOMPLETE: the run is still going, or it was killed or panicked.";
 const BAR_WIDTH: f64 = 40.0;
 
 impl Display for Summary {
@@ -61,7 +63,7 @@ pub fn page(summary: &Summary) -> Page {
 pub fn introduction(page: &mut Page, summary: &Summary) {
     page.paragraph(title(summary));
     if !summary.complete {
-        page.paragraph("INCOMPLETE: the run is still going, or it was killed or panicked.");
+        page.paragraph(INCOMPLETE);
     }
     if let Some(scope) = ranks::scope(summary) {
         page.paragraph(scope);

@@ -125,7 +125,9 @@ impl Cost {
             .as_ref()
             .and_then(|name| prices.find(name, None, self.spot).ok());
         let request = PredictionRequest {
-            device: machine.and_then(|machine| machine.spec_sheet_name().map(String::from)),
+            device: machine
+                .as_ref()
+                .and_then(|machine| machine.spec_sheet_name().map(String::from)),
             steps: self.steps,
             batch: self.batch,
             seq: self.seq,

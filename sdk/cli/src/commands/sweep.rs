@@ -57,7 +57,7 @@ pub(crate) struct Sweep {
         long,
         group = "objective",
         value_name = "LOSS",
-        allow_negative_numbers = true
+        allow_negative_numbers = true, value_parser = loss
     )]
     target_loss: Option<f64>,
     /// Pick the best setting among those at most this much slower than the fastest [default: no limit]
@@ -178,6 +178,14 @@ fn show_progress(bar: &ProgressBar, progress: Progress<'_>) {
         }
     };
     bar.suspend(|| log!("{line}"));
+}
+
+fn loss(text: &str) -> Result<f64, &'static str> {
+    text.trim()
+        .parse()
+        .ok()
+        .filter(|loss: &f64| loss.is_finite())
+        .ok_or("it must be a number")
 }
 
 fn lowest(name: String) -> Objective {

@@ -69,7 +69,7 @@ fn steps_of_different_sizes_are_compared_for_the_same_work() {
     );
 }
 
-/// Each trial copies the run that its setting names. Returns the conclusion, and the rows.
+/// Each trial copies the run that its setting names, and fails if that has a NaN. Returns the conclusion, and the rows.
 #[cfg(unix)]
 fn sweep(learners: &[Learner], flags: &[&str]) -> Result<(String, Value), String> {
     let folder = tempfile::tempdir().unwrap();
@@ -81,7 +81,7 @@ fn sweep(learners: &[Learner], flags: &[&str]) -> Result<(String, Value), String
         "--",
         "sh",
         "-c",
-        "mkdir -p \"$CANDLE_METER_DIR\" && cp -r {n} \"$CANDLE_METER_DIR\"",
+        "mkdir -p \"$CANDLE_METER_DIR\" && cp -r {n} \"$CANDLE_METER_DIR\" && ! grep -q NaN {n}/*",
     ];
     let sweep = |flags: &[&str]| {
         run(
@@ -132,7 +132,11 @@ fn a_sweep_of_learning_rates_is_ranked_by_what_is_learnt_and_a_failed_one_never_
         text.starts_with("`n=1` has the lowest `validation/loss`: 3. It uses 2.20 kJ per run."),
         "{text}"
     );
-    assert!(text.contains("`n=2`: the loss is not finite."), "{text}");
+    assert!(
+        text.contains("`n=2`: the loss is not finite.")
+            && text.contains("the noise between seeds is unknown"),
+        "{text}"
+    );
     assert_eq!(
         (&rows[1]["ranked_by"], &rows[1]["last.loss"]),
         (&json!("validation/loss"), &json!(2.0))

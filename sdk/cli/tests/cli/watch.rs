@@ -190,7 +190,7 @@ fn keys_reach_every_chart_and_any_size_can_be_drawn() {
     store(folder.path(), "run", PLAIN.lines());
     let mut terminal = watch(folder.path(), SMALL);
     terminal
-        .wait_for(&["loss  5  validation 6", "+3 charts"])
+        .wait_for(&["loss  5  validation 6", "more charts: 3"])
         .unwrap();
     terminal.press(&"\x1b[C".repeat(9)).unwrap();
     terminal

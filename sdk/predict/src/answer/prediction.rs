@@ -88,6 +88,8 @@ impl Prediction {
                 ),
             })?;
         self.cost_usd = Some(run_s.map(|seconds| seconds * usd_per_s));
+        let ranks = summary.job.size;
+        self.basis.push(format!("as many processes as the run had ({ranks}), each on one device, with whole machines ({machines}) paid for"));
         let machine = tariff
             .machine
             .as_ref()

@@ -2,7 +2,7 @@
 
 use candle_meter_input::{Error, invalid, named, require};
 
-use super::Description;
+use super::description::Description;
 use super::encoder_decoder::EncoderDecoder;
 use super::fields::Fields;
 use super::layer::{Activation, Architecture};

@@ -2,6 +2,7 @@
 //! layers, and lays it out as [`Layer`]s for a [`Workload`]. The `lower` module takes those from
 //! there.
 
+mod description;
 mod encoder_decoder;
 mod fields;
 mod hugging_face;
@@ -19,7 +20,7 @@ use std::path::Path;
 use candle_meter_input::{Error, in_file, invalid, read_file};
 use serde_json::Value;
 
-use self::encoder_decoder::EncoderDecoder;
+use self::description::Description;
 use self::fields::Fields;
 pub(crate) use self::layer::{
     Activation, Architecture, Attention, Cell, Convolution, Extent, Layer, LayerKind,
@@ -27,7 +28,6 @@ pub(crate) use self::layer::{
 use self::list::LayerList;
 pub(crate) use self::transformer::Head;
 pub use self::transformer::Transformer;
-use self::vision::{ResNet, Vit};
 pub use self::workload::{Framework, Optimizer, Pass, Workload};
 
 /// A classifier's `config.json` with a hundred thousand labels is about 6 MiB.
@@ -36,15 +36,6 @@ const MAX_MIB: u64 = 16;
 /// A model's description, independent of any batch size.
 #[derive(Clone, Debug)]
 pub struct Network(Description);
-
-#[derive(Clone, Debug)]
-enum Description {
-    Transformer(Transformer),
-    EncoderDecoder(Box<EncoderDecoder>),
-    Vit(Vit),
-    ResNet(ResNet),
-    List(LayerList),
-}
 
 impl Network {
     /// Reads a Hugging Face `config.json`, a folder that has one, or a list of layers.

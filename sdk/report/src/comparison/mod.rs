@@ -23,6 +23,7 @@ const MAX_ROWS: usize = 40;
 
 /// The most settings that the verdict names.
 const MAX_NAMED: usize = 4;
+const MIN_SHARED: f64 = 0.3;
 
 /// A layer in the first run and in the second. At least one has it.
 type Pair<'a> = [Option<&'a LayerSummary>; 2];
@@ -42,6 +43,9 @@ pub fn compare(runs: [&Summary; 2]) -> Page {
     for (name, run) in ["A", "B"].into_iter().zip(runs) {
         page.section("")
             .paragraph(format!("{name}: {}", text::title(run)));
+        if !run.complete {
+            page.paragraph(text::INCOMPLETE);
+        }
         page.paragraph(&*run.verdict);
         if !run.advice.is_empty() {
             page.paragraph(format!("Its advice is in the report of {name} alone."));
@@ -100,7 +104,10 @@ pub(crate) fn verdict(runs: [&Summary; 2]) -> String {
     );
     let scaled = [runs[0], &basis.scaled(runs[1])];
     let pairs = pairs(scaled);
-    let same_way = |pair: &&Pair<'_>| own_change_ms(pair) * (b - a) > 0.0;
+    // The layers' times are means, so they explain the median's change only if their sum shares it.
+    let is_shared =
+        pairs.iter().map(own_change_ms).sum::<f64>() / ((b - a) * basis.work[0]) > MIN_SHARED;
+    let same_way = |pair: &&Pair<'_>| is_shared && own_change_ms(pair) * (b - a) > 0.0;
     if let Some(pair) = pairs.iter().find(same_way) {
         verdict += &format!(", most of all in `{}`", path(pair));
         if let Some(op) = operator_behind(scaled, &pairs, b - a) {

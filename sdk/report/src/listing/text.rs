@@ -16,7 +16,7 @@ const TEXT_WIDTH: usize = 24;
 pub(super) fn page(rows: &[Row], columns: &[Column<'_>], all_columns: usize) -> Page {
     let mut page = Page::default();
     if rows.is_empty() {
-        page.paragraph("No run passes the filter.");
+        page.paragraph("No run passes the filter. Without it, the table shows what there is.");
         return page;
     }
     let mut table =

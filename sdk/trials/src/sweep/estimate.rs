@@ -31,6 +31,11 @@ impl Estimate {
         (self.count > 1.0).then(|| t_critical(TAIL, self.count - 1.0) * self.variance.sqrt())
     }
 
+    /// Whether there are several values, which differ by no more than rounding.
+    pub(super) fn is_constant(self) -> bool {
+        self.variance.sqrt() <= 1e-9 * self.mean.abs()
+    }
+
     /// Welch's test, with a Bonferroni correction for the number of `comparisons`: the best of many
     /// settings is also the luckiest. Returns `None` if either setting ran only once.
     pub(super) fn differs_from(self, other: Self, comparisons: usize) -> Option<bool> {

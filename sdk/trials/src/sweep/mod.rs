@@ -106,7 +106,8 @@ impl Sweep<'_> {
         let (mut failures, mut last_failure) = (vec![0; settings.len()], None);
         for (index, folder) in pending {
             report(Progress::TrialStarted(&redacted[index]));
-            match self.run_trial(&settings[index], &folder, guard.as_mut()) {
+            let outcome = self.run_trial(&settings[index], &folder, guard.as_mut());
+            match outcome.or_else(|error| failed_training(error, &folder)) {
                 Ok(measurement) => {
                     store::save_measurement(&folder, &measurement)?;
                     let measurement = self.with_training(measurement, &folder);
@@ -229,6 +230,15 @@ impl Sweep<'_> {
         let mut measurement = self.runner.run_trial(trial, on_poll, read)?;
         measurement.add_idle(idle_before, idle()?);
         Ok(measurement)
+    }
+}
+
+/// A program may exit with an error when its training fails. That is the trial's result, which a retry must not replace.
+fn failed_training(error: Error, folder: &Path) -> Result<Measurement, Error> {
+    let runs = folder.join(RUNS);
+    match matches!(error, Error::Command { .. }) && Training::read(&runs, None).failure.is_some() {
+        true => Ok(Measurement::read(&runs, false).unwrap_or_default()),
+        false => Err(error),
     }
 }
 

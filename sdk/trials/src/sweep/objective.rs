@@ -3,7 +3,7 @@
 use candle_meter_analysis::find_name;
 use candle_meter_record::LOSS;
 
-use super::training::Training;
+use super::training::{Training, main_loss};
 use crate::Error;
 
 /// What a sweep optimises.
@@ -53,7 +53,7 @@ impl Objective {
                 names.join(", ")
             };
             Error::InvalidSweep(format!(
-                "the runs record no value {name:?}. They record {known}"
+                "the runs record no value {name:?}. They record {known}. `--minimize` also takes energy"
             ))
         };
         let find = |name: &str| {
@@ -86,10 +86,4 @@ impl Objective {
             _ => None,
         }
     }
-}
-
-/// The loss of a phase that validates, or else that of training.
-pub(super) fn main_loss<'a>(names: impl Iterator<Item = &'a str>) -> Option<&'a str> {
-    let losses = names.filter(|name| name.rsplit('/').next() == Some(LOSS));
-    losses.min_by_key(|name| (*name == LOSS, !name.to_lowercase().contains("val"), *name))
 }

@@ -3,7 +3,7 @@
 
 use std::collections::BTreeSet;
 
-use candle_meter_record::{Basis, LOSS};
+use candle_meter_record::{Basis, LOSS, is_learning_rate};
 use strum::Display;
 
 use super::design::{Ramp, Setting};
@@ -68,7 +68,12 @@ impl WorkUnit {
     fn for_trials(trials: &[Vec<Measurement>]) -> Self {
         let varies = |unit: Self| {
             let count = |trial| unit.count_in(trial).filter(|&count| count > 0);
-            let counts: Vec<_> = trials.iter().flatten().map(count).collect::<Option<_>>()?;
+            // A trial whose training failed may have stopped early.
+            let healthy = trials
+                .iter()
+                .flatten()
+                .filter(|trial| trial.training.failure.is_none());
+            let counts: Vec<_> = healthy.map(count).collect::<Option<_>>()?;
             Some(*counts.iter().max()? as f64 > (1.0 + SAME_WORK) * *counts.iter().min()? as f64)
         };
         match (varies(Self::Token), varies(Self::Sample)) {
@@ -117,6 +122,7 @@ impl SweepResults {
             .map_or_else(|| WorkUnit::for_trials(trials), |_| WorkUnit::Target);
         let names = trainings.flat_map(|trial| trial.values.keys());
         let is_objective = |name: &str| objective.value().is_some_and(|(own, _)| own == name);
+        let names = names.filter(|name| is_objective(name) || !is_learning_rate(name));
         let names: BTreeSet<_> = names
             .map(|name| (!is_objective(name), !name.ends_with(LOSS), name))
             .collect();
@@ -211,6 +217,10 @@ impl SweepResults {
         };
         (self.best, self.fastest) = (Some(best), Some(fastest));
         for &(index, .., score) in points.iter().filter(|point| point.0 != best) {
+            // Repeats with one seed learn the same, which says nothing about other seeds.
+            if self.objective.value().is_some() && score.is_constant() && best_score.is_constant() {
+                continue;
+            }
             self.rows[index].is_within_noise = score
                 .differs_from(best_score, points.len() - 1)
                 .map(|differs| !differs);

@@ -54,11 +54,24 @@ impl SweepResults {
                 .target_loss()
                 .map_or(format!("Per {}", self.unit), |_| "To the target".to_owned())
         );
-        let columns = [("trials", 6), ("time", 15), ("energy", 14), ("of best", 8)];
+        let columns = [
+            ("trials", 6),
+            ("time", 15),
+            ("energy", 14),
+            (
+                if self.objective.value().is_some() {
+                    "value"
+                } else {
+                    "of best"
+                },
+                8,
+            ),
+        ];
         let mut table = Table::new(Column::names(title, 36), columns);
         let best_j = self.best.and_then(|index| mean(self.rows[index].energy_j));
         for (index, row) in self.rows.iter().enumerate() {
             let of_best = match mean(row.energy_j).zip(best_j) {
+                _ if self.objective.value().is_some() => cell::value(mean(self.score(row))),
                 Some((energy_j, best_j)) => format!("{:.2}×", energy_j / best_j),
                 None => String::new(),
             };

@@ -4,8 +4,9 @@ use candle_meter_analysis::cell;
 use candle_meter_record::Basis;
 
 use super::estimate::Estimate;
-use super::objective::{Objective, main_loss};
+use super::objective::Objective;
 use super::results::{Row, SweepResults, WorkUnit};
+use super::training::main_loss;
 use crate::statistics::median;
 
 /// A trial's idle power has shifted if it differs from the median by this fraction, and by at least
@@ -109,7 +110,10 @@ impl SweepResults {
         }
         caveats.extend(self.lower_loss());
         if matches!(unit, WorkUnit::Sample | WorkUnit::Token) {
-            caveats.push(format!("The settings do different amounts of work, so they are compared per {unit}. The model may not learn as much per {unit} in each."));
+            caveats.push(match self.objective.value() {
+                Some(_) => format!("The settings train on different numbers of {unit}s, which favours the larger. `--target-loss` compares them fairly."),
+                None => format!("The settings do different amounts of work, so they are compared per {unit}. The model may not learn as much per {unit} in each."),
+            });
         }
         if rows.iter().any(|row| row.basis() == Some(Basis::Modelled)) {
             caveats.push("Energy is only modelled from processor time, because no sensor could be read. It does not reflect changes in power draw.".to_owned());
@@ -132,6 +136,9 @@ impl SweepResults {
         let close = others.iter().flatten().filter(|&&within| within).count();
         Some(match (close, others.len()) {
             (_, 0) => return None,
+            _ if others.contains(&None) && self.score(&self.rows[self.best?])?.is_constant() && self.objective.value().is_some() => {
+                "Every repeat learnt the same, as with a fixed seed, so the noise between seeds is unknown. Vary the seed to see it.".to_owned()
+            }
             _ if others.contains(&None) => {
                 "A setting ran only once, so its noise is unknown. Raise --repeats.".to_owned()
             }

@@ -8,8 +8,6 @@ use candle_meter_analysis::{Summarizer, VisitMeans, headline, recorded_values, v
 use candle_meter_record::{FindingCode, LOSS, Nanos, Number, Record, RecordSink};
 use candle_meter_report::{StoredRank, StoredRun};
 
-use super::objective::main_loss;
-
 /// The findings of a run whose training is worth nothing, however little energy it took.
 const FAILURES: [FindingCode; 4] = [
     FindingCode::NonFiniteLoss,
@@ -111,4 +109,10 @@ fn energy_until(rank: &StoredRank, times_s: [f64; 2]) -> Option<[f64; 2]> {
     };
     rank.replay(&mut read).ok()?;
     Some(joules)
+}
+
+/// The loss of a phase that validates, or else that of training.
+pub(super) fn main_loss<'a>(names: impl Iterator<Item = &'a str>) -> Option<&'a str> {
+    let losses = names.filter(|name| name.rsplit('/').next() == Some(LOSS));
+    losses.min_by_key(|name| (*name == LOSS, !name.to_lowercase().contains("val"), *name))
 }

@@ -30,6 +30,7 @@ pub(super) struct Plot {
     /// Where each problem began.
     marks: Vec<f64>,
     labels: [Show; 2],
+    starts_at_zero: bool,
 }
 
 /// The loss, the program's other values, and then the step's time, the memory and the power.
@@ -95,7 +96,12 @@ pub(super) fn plots(history: &History, findings: &[Finding]) -> Vec<Plot> {
             &marks,
         ),
     ];
-    values.chain(own).flatten().collect()
+    // Otherwise a small change of a size would fill its chart.
+    let own = own.into_iter().flatten().map(|plot| Plot {
+        starts_at_zero: true,
+        ..plot
+    });
+    values.flatten().chain(own).collect()
 }
 
 impl Plot {
@@ -126,6 +132,7 @@ impl Plot {
             lines,
             marks: marks.iter().copied().map(x).collect(),
             labels: [x_label, show],
+            starts_at_zero: false,
         })
     }
 
@@ -133,9 +140,11 @@ impl Plot {
         let [title, body] = area.layout(&Layout::vertical([Length(1), Fill(1)]));
         (&self.title).render(title, buffer);
         let points = || self.lines.iter().flatten();
-        let Some((xs, ys)) =
-            bounds(points().map(|point| point.0)).zip(bounds(points().map(|point| point.1)))
-        else {
+        let Some((xs, ys)) = bounds(points().map(|point| point.0)).zip(bounds(
+            points()
+                .map(|point| point.1)
+                .chain(self.starts_at_zero.then_some(0.0)),
+        )) else {
             return;
         };
         let marks: Vec<_> = self

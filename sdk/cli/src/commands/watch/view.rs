@@ -18,7 +18,7 @@ const PRINTED: Rect = Rect::new(0, 0, 100, 60);
 /// The least width of a chart, and its least and its greatest height.
 const CHART_WIDTH: u16 = 38;
 const CHART_HEIGHTS: [u16; 2] = [6, 11];
-const KEYS: &str = "q quit   ←→ charts   ↑↓ findings   f all findings";
+const KEYS: &str = "q quit  ←→ charts  ↑↓ findings  f in full";
 
 /// What the user has chosen with the keys.
 #[derive(Default)]
@@ -107,7 +107,7 @@ impl View {
         let more = [(hidden_charts, "charts"), (hidden_lines, "lines")].into_iter();
         let more = more
             .filter(|&(count, _)| count > 0)
-            .map(|(count, what)| format!("+{count} {what}"));
+            .map(|(count, what)| format!("more {what}: {count}"));
         Line::raw(KEYS).dim().render(footer, buffer);
         Line::raw(more.collect::<Vec<_>>().join(", "))
             .dim()
