@@ -23,7 +23,7 @@ pub(crate) fn power_class(device: &Device) -> usize {
 /// The fitted weights of each GPU that was measured, and the errors that they gave on the others.
 ///
 /// A spread is the log error that nine in ten predictions stay within. An array holds one for each
-/// [`power_class`], since GPUs that are short of power slow down as they heat up.
+/// `power_class`, since GPUs that are short of power slow down as they heat up.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Prior {
     #[serde(rename = "cards")]
