@@ -5,7 +5,8 @@ use std::sync::Arc;
 
 use candle_meter_analysis::{VisitMeans, headline};
 use candle_meter_record::{
-    DEFAULT_PHASE, Finding, Forecast, LEARNING_RATE, Nanos, Phase, Record, RecordSink, Step, Window,
+    DEFAULT_PHASE, Finding, FindingCode, Forecast, LEARNING_RATE, Nanos, Phase, Record, RecordSink,
+    Step, Window,
 };
 use serde::Serialize;
 
@@ -40,6 +41,8 @@ pub struct History {
     now: Position,
     #[serde(skip)]
     trains: bool,
+    #[serde(skip)]
+    first_non_finite_step: Option<f64>,
     /// The meter records it only when it changes.
     #[serde(skip)]
     learning_rate: Option<f64>,
@@ -77,7 +80,17 @@ impl History {
     pub fn position_of(&self, finding: &Finding) -> Option<Position> {
         headline(&finding.code)?;
         let found = self.problems.get(&finding.code).copied();
-        let Some(step) = finding.step.map(|step| step as f64) else {
+        // A validation's steps have numbers of their own.
+        let is_of_a_phase = finding.code == FindingCode::NonFiniteLoss
+            && found.is_some_and(|found| {
+                self.first_non_finite_step
+                    .is_none_or(|step| step > found.step)
+            });
+        let Some(step) = finding
+            .step
+            .filter(|_| !is_of_a_phase)
+            .map(|step| step as f64)
+        else {
             return found;
         };
         let points = self.step_ms.points();
@@ -135,6 +148,9 @@ impl History {
             step: step.index as f64,
         };
         self.step_ms.add(self.now, step.parts.total().as_millis());
+        if step.values.loss.is_some_and(|loss| !loss.0.is_finite()) {
+            self.first_non_finite_step.get_or_insert(self.now.step);
+        }
         for (name, value) in step.values.each() {
             match name {
                 LEARNING_RATE => self.learning_rate = Some(value),
@@ -219,5 +235,37 @@ impl History {
                 visits.truncate(MAX_VISITS / 2);
             }
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use candle_meter_record::{Number, Values};
+
+    use super::*;
+
+    #[test]
+    fn a_nan_in_a_validation_is_marked_at_the_training_step_before_it() {
+        let mut history = History::default();
+        for (phase, index, loss) in [
+            ("train", 40, 1.0),
+            ("train", 41, 1.0),
+            ("validation", 2, f64::NAN),
+        ] {
+            let values = Values {
+                loss: Some(Number(loss)),
+                ..Values::default()
+            };
+            history.record(&Record::Step(Step {
+                index,
+                phase: phase.into(),
+                training: phase == "train",
+                values,
+                ..Step::default()
+            }));
+        }
+        let finding = Finding::new(FindingCode::NonFiniteLoss, "").since(2);
+        history.record(&Record::Finding(finding.clone()));
+        assert_eq!(history.position_of(&finding).map(|at| at.step), Some(41.0));
     }
 }

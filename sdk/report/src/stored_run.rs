@@ -104,7 +104,8 @@ impl RunFollower {
 
     /// The run as it is now.
     pub fn poll(&mut self) -> Result<StoredRun, ReadError> {
-        self.read(|_| Ok(None))
+        // A reader that has failed must not go on from the middle of its file.
+        self.read(|_| Ok(None)).inspect_err(|_| self.ranks.clear())
     }
 
     fn read<E: From<ReadError>>(

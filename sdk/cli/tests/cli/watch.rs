@@ -162,7 +162,7 @@ fn it_reads_only_what_is_new_even_from_the_middle_of_a_line_and_starts_again_wit
     store(folder.path(), "run", before);
     let terminal = watch(folder.path(), WIDE);
     terminal
-        .wait_for(&["step 10 of 20", "No problem found"])
+        .wait_for(&["step 10 of 20", "has probably died"])
         .unwrap();
 
     // If it read the start again, it would find a damaged line there.

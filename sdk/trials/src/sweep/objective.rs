@@ -6,6 +6,9 @@ use candle_meter_record::LOSS;
 use super::training::{Training, main_loss};
 use crate::Error;
 
+/// Peaks of the learning rate that differ by less than this fraction are one setting, as a schedule's depends on its steps.
+const SAME_RATE: f64 = 0.01;
+
 /// What a sweep optimises.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Objective {
@@ -22,10 +25,12 @@ pub enum Objective {
 impl Objective {
     /// Energy, unless the trials differ in their learning rate. That changes what is learnt, and not the work.
     pub(super) fn default_for<'a>(trials: impl Iterator<Item = &'a Training> + Clone) -> Self {
-        let mut rates = trials.clone().filter_map(|trial| trial.learning_rate);
+        // A trial that failed may have stopped before its rate peaked.
+        let healthy = trials.clone().filter(|trial| trial.failure.is_none());
+        let mut rates = healthy.filter_map(|trial| trial.learning_rate);
         let is_varied = rates
             .next()
-            .is_some_and(|first| rates.any(|rate| rate != first));
+            .is_some_and(|first| rates.any(|rate| (rate - first).abs() > SAME_RATE * first));
         let loss = main_loss(
             trials
                 .flat_map(|trial| trial.values.keys())

@@ -181,7 +181,7 @@ impl SweepResults {
         let has_healthy = self
             .rows
             .iter()
-            .any(|row| row.time_s.is_some() && row.failure().is_none());
+            .any(|row| !row.trials.is_empty() && row.failure().is_none());
         let sign = self.objective.value().map_or(1.0, |(_, sign)| sign);
         let point = |(index, row): (_, &Row)| {
             Some((
