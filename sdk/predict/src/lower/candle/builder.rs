@@ -27,8 +27,9 @@ impl GraphBuilder {
         let mut is_tracked: Vec<bool> = Vec::with_capacity(self.nodes.len());
         for node in &self.nodes {
             let has_tracked_input = node.inputs.iter().any(|&input| is_tracked[input as usize]);
-            is_tracked
-                .push(has_tracked_input || (node.op.is_leaf() && node.op != Operator::Constant));
+            is_tracked.push(
+                has_tracked_input || matches!(node.op, Operator::Variable | Operator::Unknown),
+            );
         }
         let backward = (0..self.nodes.len())
             .rev()
