@@ -2,6 +2,7 @@
 
 use candle_core::{Result, Tensor};
 use candle_meter::{Instrumented, Meter, Summary, backward};
+use candle_meter_tests::capped::live_bytes;
 use candle_nn::Linear;
 
 use super::{MIB, WIDTH, ones};
@@ -112,6 +113,8 @@ fn data_that_is_loaded_before_training_and_kept_is_no_finding() {
         let _data = ones(100);
         nap(100);
         model.train(&meter, true);
+        // The data, and the buffers of the threads' products, whose size depends on the processor.
+        let held_bytes = live_bytes();
         let summary = meter.finish().unwrap();
         assert_eq!(codes(&summary), []);
         assert_close(
@@ -120,7 +123,7 @@ fn data_that_is_loaded_before_training_and_kept_is_no_finding() {
                 .unwrap()
                 .other_bytes
                 .map(|bytes| bytes as f64),
-            (100 * MIB) as f64,
+            held_bytes as f64,
             0.03,
         );
     });

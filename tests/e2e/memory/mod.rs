@@ -43,6 +43,11 @@ fn check(name: &str, shape: [usize; 2], factors: &[[usize; 2]]) {
             cases().into_iter().find(|case| case.name == name).unwrap(),
             Bench::new(),
         );
+        // These come first, as a thread's first product allocates a buffer of its cache's size for good.
+        let run_larger = |&[batch, seq]: &[usize; 2]| {
+            run(case, &Bench::new(), [batch * shape[0], seq * shape[1]]).1
+        };
+        let larger: Vec<_> = factors.iter().map(run_larger).collect();
         let (summary, real) = run(case, &bench, shape);
         let memory = summary.memory.clone().unwrap();
         assert_close(Some(memory.peak_bytes as f64), real, 0.05);
@@ -58,9 +63,8 @@ fn check(name: &str, shape: [usize; 2], factors: &[[usize; 2]]) {
             predicted_peaks(bench.dir.path(), [1, 1]).unwrap(),
             [memory.training_peak_bytes; 2]
         );
-        for &[batch, seq] in factors {
-            let [plan, predict] = predicted_peaks(bench.dir.path(), [batch, seq]).unwrap();
-            let (_, real) = run(case, &Bench::new(), [batch * shape[0], seq * shape[1]]);
+        for (&factors, real) in factors.iter().zip(larger) {
+            let [plan, predict] = predicted_peaks(bench.dir.path(), factors).unwrap();
             assert_close(Some(plan as f64), real, 0.05);
             assert_eq!(predict, plan);
         }
