@@ -32,6 +32,10 @@ pub(crate) enum Error {
     NoBenchmark(String),
     #[error("the run {0:?} has no price: give --machine, --usd-per-hour or --usd-per-kwh")]
     NoPrice(String),
+    #[error(
+        "the run trained on a GPU, and {0} has none, so the run's times do not apply to it: name a machine with a GPU"
+    )]
+    NoGpu(String),
     #[error("{} is a folder. --vertex takes JSON files: put run folders before it", .0.display())]
     VertexFolder(PathBuf),
     #[error("{0} does not go with this --to format")]

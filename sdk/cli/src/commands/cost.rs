@@ -2,6 +2,7 @@
 
 use std::path::PathBuf;
 
+use candle_meter_analysis::CPU;
 use candle_meter_formats::vertex::Jobs;
 use candle_meter_predict::{PredictionRequest, Predictor, Prior, TimeModels};
 use candle_meter_prices::{PriceSettings, Prices};
@@ -102,7 +103,7 @@ impl Cost {
             .last()
             .filter(|_| self.steps.or(self.batch).or(self.seq).is_some())
         {
-            return self.price_prediction(&runs, &tariff(last)?, &prices);
+            return self.price_prediction(&runs, last, &tariff(last)?, &prices);
         }
         let mut costs = CostReport::default();
         for run in &runs {
@@ -115,6 +116,7 @@ impl Cost {
     fn price_prediction(
         &self,
         runs: &[StoredRun],
+        last: &StoredRun,
         tariff: &Tariff,
         prices: &Prices,
     ) -> Result<(), Error> {
@@ -124,6 +126,11 @@ impl Cost {
             .machine
             .as_ref()
             .and_then(|name| prices.find(name, None, self.spot).ok());
+        if let Some(machine) = machine.as_ref().filter(|machine| machine.gpu.is_none())
+            && last.first().run.device != CPU
+        {
+            return Err(Error::NoGpu(machine.machine.clone()));
+        }
         let request = PredictionRequest {
             device: machine
                 .as_ref()
@@ -135,9 +142,7 @@ impl Cost {
         };
         let mut prediction =
             request.answer(&mut TimeModels::new(&predictor, Prior::built_in()), None)?;
-        runs.last()
-            .map(|run| prediction.price(run, tariff))
-            .transpose()?;
+        prediction.price(last, tariff)?;
         self.output.print(&prediction)
     }
 }

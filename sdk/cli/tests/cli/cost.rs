@@ -2,6 +2,7 @@
 
 use serde_json::Value;
 
+use crate::invented::ALONE;
 use crate::{JOULES, answer, assert_figure, run, store};
 
 fn cost(arguments: &str) -> Result<Value, String> {
@@ -142,4 +143,32 @@ fn a_run_that_is_going_has_its_cost_at_the_end() {
     for (bound, expected) in [("value", 2.0), ("low", 1.5), ("high", 4.0)] {
         assert_figure(&usd[bound], expected);
     }
+}
+
+fn of_a_run_on_a_t4(arguments: &str) -> Result<Value, String> {
+    let lines = ALONE.lines().replace(
+        r#""device":"cuda:0""#,
+        r#""device":"cuda:0","device_name":"Tesla T4""#,
+    );
+    answer(&[("run", &lines)], arguments)
+}
+
+#[test]
+fn a_longer_run_is_priced_as_predict_times_it() {
+    for (machine, gpu) in [("", "T4"), (" --machine gcp:a2-highgpu-1g", "A100")] {
+        let [priced, predicted] = [
+            format!("cost run --steps 3600 --batch 16 --usd-per-hour 2{machine}"),
+            format!("predict run --steps 3600 --batch 16 --gpu {gpu}"),
+        ]
+        .map(|arguments| of_a_run_on_a_t4(&arguments).unwrap());
+        assert_eq!(priced["run_s"], predicted["run_s"]);
+        let seconds = predicted["run_s"]["value"].as_f64().unwrap();
+        assert_figure(&priced["cost_usd"]["value"], seconds / 1800.0);
+    }
+}
+
+#[test]
+fn a_gpus_time_is_not_priced_on_a_machine_that_has_none() {
+    let error = of_a_run_on_a_t4("cost run --steps 3600 --machine gcp:n1-standard-8").unwrap_err();
+    assert!(error.contains("n1-standard-8 has none"), "{error}");
 }

@@ -217,35 +217,6 @@ fn a_run_answers_for_another_batch_and_so_does_its_saved_predictor() {
 }
 
 #[test]
-fn cost_prices_the_run_that_predict_times() {
-    let folder = Folder::new(&[]);
-    let lines = ALONE.lines().replace(
-        r#""device":"cuda:0""#,
-        r#""device":"cuda:0","device_name":"Tesla T4""#,
-    );
-    crate::store(folder.0.path(), "run", lines);
-    for (machine, gpu) in [("", "T4"), (" --machine gcp:a2-highgpu-1g", "A100")] {
-        let arguments =
-            format!("run --steps 3600 --batch 16 --usd-per-hour 2 --format json{machine}");
-        let priced: Value = run(
-            folder.0.path(),
-            "cost",
-            &arguments.split(' ').collect::<Vec<_>>(),
-        )
-        .unwrap()
-        .parse()
-        .unwrap();
-        let predicted = folder.json(&format!("run --steps 3600 --batch 16 --gpu {gpu}"));
-        assert_eq!(priced["run_s"], predicted["run_s"]);
-        assert_near(
-            value(&priced["cost_usd"]),
-            value(&predicted["run_s"]) / 1800.0,
-            1e-9,
-        );
-    }
-}
-
-#[test]
 fn a_file_of_the_first_format_keeps_its_gpus_and_timings() {
     let folder = Folder::new(&[
         (
