@@ -22,7 +22,7 @@ impl RuntimeSummary {
     }
 
     /// The kernel counts its time in ticks, which are longer than most operators. So each gets the share
-    /// of the step's that it has of the page faults. Unless those `are_counted`, both are unknown.
+    /// of the step's that it has of the page faults, up to its own time. Unless those `are_counted`, both are unknown.
     pub(super) fn apportion(&self, steps: &mut Steps, are_counted: bool) {
         let in_operators: f64 = steps
             .operators
@@ -40,7 +40,36 @@ impl RuntimeSummary {
             row.system_ms = row
                 .page_faults
                 .zip(per_fault)
-                .map(|(faults, ms)| faults * ms);
+                .map(|(faults, ms)| (faults * ms).min(row.total_ms()));
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::OperatorSummary;
+
+    #[test]
+    fn an_operator_has_no_more_system_time_than_time() {
+        let runtime = RuntimeSummary {
+            page_faults: Some(100.0),
+            system_ms: Some(10.0),
+            ..RuntimeSummary::default()
+        };
+        let row = |faults| OperatorSummary {
+            backward_ms: 2.0,
+            page_faults: Some(faults),
+            ..OperatorSummary::default()
+        };
+        let mut steps = Steps {
+            operators: vec![row(10.0), row(90.0)],
+            ..Steps::default()
+        };
+        runtime.apportion(&mut steps, true);
+        assert_eq!(
+            [0, 1].map(|row| steps.operators[row].system_ms),
+            [Some(1.0), Some(2.0)]
+        );
     }
 }
