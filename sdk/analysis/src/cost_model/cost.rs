@@ -74,6 +74,11 @@ pub struct Cost {
 }
 
 impl Cost {
+    /// Whether candle's pool of threads runs any of the kernels.
+    pub(crate) fn uses_pool(&self) -> bool {
+        self[Term::MapThreads] + self[Term::ProductThreads] > 0.0
+    }
+
     /// Adds `other` so many `times`.
     pub fn add(&mut self, other: &Self, times: f64) {
         add_scaled(&mut self.seconds, &other.seconds, times);

@@ -1,5 +1,6 @@
 //! The cost of the kernels in candle's `cpu_backend`. The nominal speeds are those of one core of an
-//! AMD EPYC, in a build for any x86-64.
+//! AMD EPYC, in a build for any x86-64. Those of convolutions are midway between two generations of it, whose
+//! ratios to the other speeds differ by nearly a factor of two.
 
 use candle_meter_record::{
     Function, Host, Kernel, KernelKind, Layout, MIN_PARALLEL_ELEMENTS, MIN_PARALLEL_PRODUCT,
@@ -29,10 +30,10 @@ const WAKING_FOR_A_PRODUCT: f64 = 30_000.0 * NS;
 const JOINING_A_PANEL: f64 = 20_000.0 * NS;
 const WAKING_FOR_A_MAP: f64 = 10_000.0 * NS;
 const COUNTING_CORES: f64 = 30_000.0 * NS;
-const UNFOLDED_ELEMENT: f64 = 4.0 * NS;
-const DOT_PRODUCT: f64 = 12.0 * NS;
-const VECTORISED_TERM: f64 = 0.09 * NS;
-const SCALAR_TERM: f64 = 0.45 * NS;
+const UNFOLDED_ELEMENT: f64 = 3.5 * NS;
+const DOT_PRODUCT: f64 = 9.0 * NS;
+const VECTORISED_TERM: f64 = 0.07 * NS;
+const SCALAR_TERM: f64 = 0.34 * NS;
 const LOOKUP: f64 = 1.5 * NS;
 
 /// The cores share the memory, so traffic gains less from threads than arithmetic does. The speed-up is

@@ -12,7 +12,7 @@ use super::cpu::{Allocator, Cpu};
 
 const PAGE_BYTES: f64 = 4096.0;
 /// The share of the peak that is faulted in again with glibc's defaults. It is 0.3 to 1.3 in our benchmarks.
-const USUAL_SHARE: f64 = 0.6;
+const USUAL_SHARE: f64 = 0.55;
 /// With less than this, the heap is not trimmed.
 const MIN_TRIMMED_SHARE: f64 = 0.1;
 /// The usual share has the weight of a run with such a peak.
@@ -23,6 +23,8 @@ const MAX_FAULT_S: f64 = 10e-6;
 /// Faults cost this many times their system time, as they also empty the caches. With several threads,
 /// the training thread waits for the others' faults too.
 pub(crate) const FAULT_FACTORS: [f64; 2] = [1.15, 1.35];
+/// They take up to this many times as long when several threads have them at once.
+const MAX_CONTENTION: f64 = 3.0;
 /// The usual time has the weight of so many faults in a step, as few are too small a part of the system time.
 const PRIOR_FAULTS: f64 = 50.0;
 /// It also has that of this share of the time in counting the cores, which has to be taken from the system time.
@@ -51,12 +53,10 @@ impl PageFaults {
 /// How many page faults a step has, and what they cost. The default has none, as on a GPU.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Heap {
-    /// The time of one fault.
+    /// The time of one fault of the training thread, with its share of the other threads' faults.
     pub fault_s: f64,
     /// The share of the peak in medium tensors that is faulted in, and that of all mapped tensors.
     shares: [f64; 2],
-    /// One of the [`FAULT_FACTORS`].
-    factor: f64,
 }
 
 impl Heap {
@@ -70,11 +70,10 @@ impl Heap {
         Self {
             fault_s: factor * USUAL_FAULT_S,
             shares: [f64::from(trims) * USUAL_SHARE, f64::from(maps)],
-            factor,
         }
     }
 
-    /// Takes the `measured` faults of a step with this cost and peak. A program may have changed its
+    /// Takes the training thread's `measured` faults in a step with this cost and peak. A program may have changed its
     /// allocator's settings itself.
     pub fn fitted(self, measured: PageFaults, step: &Cost, peak_bytes: f64) -> Self {
         let ([medium_share, mapped_share], all) = (self.shares, step.allocations);
@@ -88,9 +87,8 @@ impl Heap {
         let timed_s = ((measured.system_s - counting_s).max(0.0) + prior_faults * USUAL_FAULT_S)
             / (measured.count + prior_faults);
         Self {
-            fault_s: self.factor * timed_s.min(MAX_FAULT_S),
+            fault_s: FAULT_FACTORS[0] * timed_s.min(MAX_FAULT_S),
             shares: [medium_share.min(1.5), mapped_share],
-            ..self
         }
     }
 
@@ -101,6 +99,11 @@ impl Heap {
             self.shares[0] = USUAL_SHARE + likeness * (self.shares[0] - USUAL_SHARE);
         }
         self
+    }
+
+    /// The most time that faults can take when several threads write these tensors.
+    pub(crate) fn max_parallel_seconds(&self, part: Allocations) -> f64 {
+        MAX_CONTENTION * (part.medium + part.mapped) / PAGE_BYTES * self.fault_s
     }
 
     /// The time of the faults in a whole step with these allocations and this peak.

@@ -6,7 +6,7 @@ use crate::least_squares::{Equations, dot};
 /// The prior pulls on each rate with this share of the strength of the term's own time,
 const OWN_PULL: f64 = 0.05;
 /// and with this share of the strength of all the time. So a term that hardly ran keeps its prior.
-const COMMON_PULL: f64 = 0.002;
+const COMMON_PULL: f64 = 0.02;
 
 /// The real time of each term, divided by its nominal time.
 #[derive(Clone, Copy, Debug, PartialEq)]
