@@ -75,12 +75,8 @@ impl OperatorSums {
     /// Adds `weight` times the `other` sums.
     pub fn add_weighted(&mut self, other: &Self, weight: u64) {
         self.steps = (self.steps).saturating_add(other.steps.saturating_mul(weight));
-        for (key, &cost) in &other.by_layer {
-            *self.by_layer.entry(key.clone()).or_default() += cost * weight;
-        }
-        for (key, &cost) in &other.by_shape {
-            *self.by_shape.entry(key.clone()).or_default() += cost * weight;
-        }
+        add_costs(&mut self.by_layer, &other.by_layer, weight);
+        add_costs(&mut self.by_shape, &other.by_shape, weight);
     }
 
     /// How many sums it has.
@@ -90,6 +86,21 @@ impl OperatorSums {
 
     pub(crate) fn is_empty(&self) -> bool {
         self.steps == 0
+    }
+}
+
+fn add_costs<K: Clone + Ord>(
+    sums: &mut BTreeMap<K, OperatorCost>,
+    costs: &BTreeMap<K, OperatorCost>,
+    weight: u64,
+) {
+    // Steps mostly have the same keys. Those need no search, and no copy of their names.
+    if sums.keys().eq(costs.keys()) {
+        return (sums.values_mut().zip(costs.values()))
+            .for_each(|(sum, &cost)| *sum += cost * weight);
+    }
+    for (key, &cost) in costs {
+        *sums.entry(key.clone()).or_default() += cost * weight;
     }
 }
 

@@ -109,7 +109,10 @@ impl RunReader {
     #[inline]
     pub fn next_record(&mut self) -> Result<Option<Record>, ReadError> {
         while let Some(line) = self.lines.next()? {
-            match serde_json::from_slice(line).map(|Line(record)| record) {
+            // Checking the whole line for UTF-8 is faster than checking each of its strings.
+            let parsed = str::from_utf8(line)
+                .map_or_else(|_| serde_json::from_slice(line), serde_json::from_str);
+            match parsed.map(|Line(record)| record) {
                 Ok(Some(Record::Run(_))) => {
                     return Err(ReadError::SecondRun {
                         path: self.lines.path.clone(),
