@@ -10,9 +10,9 @@ use std::time::Instant;
 use anyhow::{Context, Result, bail, ensure};
 use candle_core::{Device, Var};
 use candle_meter::{Detail, Meter, layer};
-use candle_meter_record::{Record, RecordSink, RunWriter, find_run_files};
+use candle_meter_record::find_run_files;
 use candle_meter_report::{StoredRun, html};
-use candle_meter_tests::invented::long_run;
+use candle_meter_tests::invented::write_long_run;
 use candle_meter_tests::models::Stack;
 use candle_meter_tests::paired::pin_thread_count;
 use candle_meter_tests::{judge, resident_mib};
@@ -81,7 +81,7 @@ fn part(name: &str) -> Result<()> {
         match name {
             "live" => train(LAYERS, "auto")?,
             "wide" => train(10_000, "all")?,
-            "month" => invent(folder, steps)?,
+            "month" => write_long_run(&folder.join("run"), steps, LAYERS as u32)?,
             _ => bail!("there is no part {name:?}"),
         }
         let writing_s = start.elapsed().as_secs_f64();
@@ -172,19 +172,6 @@ fn train(folder: &str, steps: u64, layers: usize, detail: &str) -> Result<()> {
 }
 
 /// A run on a GPU whose million steps take a month, through the real writer.
-fn invent(folder: &Path, steps: u64) -> Result<()> {
-    let (mut writer, mut records) = (RunWriter::new(&folder.join("run"), 0), 0_u64);
-    long_run(steps, LAYERS as u32, &mut |record: &Record| {
-        writer.record(record);
-        records += 1;
-        if records.is_multiple_of(10_000) {
-            // What fails is tried again, at the last below.
-            let _ = writer.flush();
-        }
-    });
-    Ok(writer.flush()?)
-}
-
 fn report(folder: &Path, format: &str) -> Result<()> {
     let start = Instant::now();
     let run = StoredRun::open(folder)?;

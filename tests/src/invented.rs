@@ -1,9 +1,11 @@
 //! The records of a long run on a GPU, which no clock or sensor has measured.
 
+use std::path::Path;
+
 use candle_meter_record::{
     Basis, Call, CallGraph, Clock, End, Estimate, FORMAT_VERSION, Forecast, GpuState, Grid,
     Hardware, Intensity, Interval, Layer, LayerId, Nanos, Number, Part, Parts, Phase, Reading,
-    Record, RecordSink, Run, Segment, Sensor, Step, Times, Values, Window,
+    Record, RecordSink, Run, RunWriter, Segment, Sensor, Step, Times, Values, Window,
 };
 use rand::rngs::StdRng;
 use rand::{Rng, SeedableRng};
@@ -47,6 +49,20 @@ pub fn long_run(steps: u64, layers: u32, sink: &mut impl RecordSink) {
         duration_ns: Nanos(now),
         finished: true,
     }));
+}
+
+/// Stores a [`long_run`] in `folder` through the real writer.
+pub fn write_long_run(folder: &Path, steps: u64, layers: u32) -> anyhow::Result<()> {
+    let (mut writer, mut records) = (RunWriter::new(folder, 0), 0_u64);
+    long_run(steps, layers, &mut |record: &Record| {
+        writer.record(record);
+        records += 1;
+        if records.is_multiple_of(10_000) {
+            // What fails is tried again by the last flush.
+            let _ = writer.flush();
+        }
+    });
+    Ok(writer.flush()?)
 }
 
 fn declare(steps: u64, layers: u32, sink: &mut impl RecordSink) {

@@ -22,8 +22,8 @@ mod linux {
 
     use anyhow::{Context, Result, ensure};
     use candle_meter::Meter;
-    use candle_meter_record::{Record, RecordSink, RunWriter, find_run_files};
-    use candle_meter_tests::invented::long_run;
+    use candle_meter_record::find_run_files;
+    use candle_meter_tests::invented::write_long_run;
     use candle_meter_tests::models::{Stack, bert};
     use candle_meter_tests::terminal::Terminal;
     use candle_meter_tests::{judge, median};
@@ -74,14 +74,7 @@ mod linux {
 
     /// The time until a month on a GPU is on the screen.
     pub(crate) fn long(folder: &Path) -> Result<()> {
-        let (mut writer, mut records) = (RunWriter::new(folder, 0), 0_u64);
-        long_run(1_000_000, 200, &mut |record: &Record| {
-            writer.record(record);
-            records += 1;
-            // What fails is tried again, at the last below.
-            records.is_multiple_of(10_000).then(|| writer.flush());
-        });
-        writer.flush()?;
+        write_long_run(folder, 1_000_000, 200)?;
         let open = |_| {
             let start = Instant::now();
             watch(folder)?.wait_for(&["step 1000000 of"])?;

@@ -55,7 +55,7 @@ pub use folder::{Restart, file_name, find_run_files, find_runs, join_run_folder,
 pub use forecast::{Estimate, Forecast, Score};
 pub use graph::{
     Backend, Convolution, Dimensions, Function, Graph, Kernel, KernelKind, Layout, Node, NodeWork,
-    Operator, Reduction, Retained, SecondShape, Stride, Work,
+    Operator, Reduction, Retained, SecondShape, Stride, Work, contiguous_strides,
 };
 pub use grid::{Grid, Hourly, Intensity, Place};
 pub use health::{Checks, Health, LayerHealth};

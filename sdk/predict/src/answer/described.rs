@@ -4,7 +4,7 @@ use candle_meter_analysis::cost_model::Heap;
 use candle_meter_analysis::forecast::{Profile, Shape, Z_90};
 use candle_meter_analysis::{DATA_PATH, Dtype, OPTIMIZER_PATH, OTHER_PATH};
 use candle_meter_input::{Error, require};
-use candle_meter_record::{Backend, Estimate, RESERVED_KIND};
+use candle_meter_record::{Estimate, RESERVED_KIND};
 
 use super::recorded;
 use super::request::PredictionRequest;
@@ -39,12 +39,10 @@ pub(super) fn lower(
     let dtype = latest.map_or(Dtype::F32, |profile| profile.dtype);
     let workload = request.workload(batch.unwrap_or(1.0), seq.unwrap_or(1.0), dtype)?;
     target.check(workload.dtype)?;
-    let backend = if target.device.is_cpu() {
-        Backend::Cpu(1)
-    } else {
-        Backend::Gpu
-    };
-    Ok((workload, LoweredStep::new(model, &workload, backend)?))
+    Ok((
+        workload,
+        LoweredStep::new(model, &workload, target.backend())?,
+    ))
 }
 
 pub(super) fn estimate(

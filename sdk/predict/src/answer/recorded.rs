@@ -5,7 +5,7 @@ use candle_meter_analysis::OPTIMIZER_PATH;
 use candle_meter_analysis::cost_model::Heap;
 use candle_meter_analysis::forecast::{MeasuredStep, Profile, ScalableStep, Shape, Sizes, Z_90};
 use candle_meter_input::{Error, require};
-use candle_meter_record::{Backend, Estimate};
+use candle_meter_record::Estimate;
 
 use super::memory::{Changes, changed_account, sized_account};
 use super::request::PredictionRequest;
@@ -76,10 +76,7 @@ pub(super) fn estimate(
         seq: request.seq,
         dtypes: [profile.dtype, workload.dtype],
         optimizer: request.optimizer,
-        backend: target.run.is_none().then(|| match target.device.is_cpu() {
-            true => Backend::Cpu(1),
-            false => Backend::Gpu,
-        }),
+        backend: target.run.is_none().then(|| target.backend()),
     };
     // An account that does not know its batch cannot be resized.
     let account = sized_account(profile)
@@ -157,10 +154,10 @@ fn on_own_device(
             faults_s / (faults_s + model.rates.seconds(&new.total)).max(f64::MIN_POSITIVE);
         let [near, new] = [near, new].map(|cost| measured.scaled(&cost, &model.rates));
         for (index, row) in profile.rows.iter().enumerate() {
+            let measured_s = row.seconds(&nearest.sizes());
             for direction in (0..2).filter(|&direction| near[index][direction] > 0.0) {
-                seconds[index][direction] = row.seconds(&nearest.sizes())[direction]
-                    * new[index][direction]
-                    / near[index][direction];
+                seconds[index][direction] =
+                    measured_s[direction] * new[index][direction] / near[index][direction];
             }
         }
         if let Some(assumption) =

@@ -4,6 +4,7 @@
 use candle_meter_analysis::forecast::Profile;
 use candle_meter_analysis::{CPU, Device, Dtype};
 use candle_meter_input::Error;
+use candle_meter_record::Backend;
 
 use super::request::{PredictionRequest, nothing_to_predict};
 use crate::network::Framework;
@@ -77,6 +78,14 @@ impl<'a> Target<'a> {
             processor,
             run,
         })
+    }
+
+    /// Whose kernels a step on it has.
+    pub(super) fn backend(&self) -> Backend {
+        match self.device.is_cpu() {
+            true => Backend::Cpu(1),
+            false => Backend::Gpu,
+        }
     }
 
     /// Fails if the device is known not to have this dtype.

@@ -209,14 +209,8 @@ impl EncoderDecoder {
         encoded: Option<f64>,
     ) {
         if let Input::Text { buckets } = self.input {
-            let extent = layers.extent;
-            (layers.rows, layers.extent) = (extent.positions().powi(2), Extent::Rows);
-            layers.add(
-                "distances",
-                LayerKind::Embedding { entries: buckets },
-                block.attention.heads,
-            );
-            layers.reshape(extent);
+            let pairs = layers.extent.positions().powi(2);
+            layers.lookup("distances", pairs, buckets, block.attention.heads);
         }
         layers.begin(&format!("{name}.blocks.*."), count);
         block.lay_out(layers, encoded);

@@ -61,8 +61,13 @@ impl LayerStack {
 
     /// A table with a row for each of so many positions, of which the sequence's are looked up.
     pub(super) fn table(&mut self, name: &str, entries: f64, width: f64) {
+        self.lookup(name, self.extent.positions(), entries, width);
+    }
+
+    /// A table of which so many `rows` are looked up, once for the whole batch.
+    pub(super) fn lookup(&mut self, name: &str, rows: f64, entries: f64, width: f64) {
         let extent = self.extent;
-        (self.rows, self.extent) = (extent.positions(), Extent::Rows);
+        (self.rows, self.extent) = (rows, Extent::Rows);
         self.add(name, LayerKind::Embedding { entries }, width);
         self.reshape(extent);
     }

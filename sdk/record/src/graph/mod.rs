@@ -71,10 +71,27 @@ impl Graph {
     }
 }
 
+/// The strides of a tensor in row-major order.
+pub fn contiguous_strides(dims: &[usize]) -> Vec<usize> {
+    let mut strides = vec![1_usize; dims.len()];
+    for dim in (1..dims.len()).rev() {
+        strides[dim - 1] = strides[dim].saturating_mul(dims[dim]);
+    }
+    strides
+}
+
 impl Node {
     /// The number of its elements.
     pub fn elements(&self) -> f64 {
         self.dims.iter().map(|&size| size as f64).product()
+    }
+
+    /// Its strides, also if it is contiguous.
+    pub fn all_strides(&self) -> Vec<usize> {
+        match self.strides.is_empty() {
+            true => contiguous_strides(&self.dims),
+            false => self.strides.clone(),
+        }
     }
 
     /// The size of its elements, whether or not it shares them with another tensor.

@@ -1,7 +1,7 @@
 //! Builds the graph that candle would, from shapes alone. Each method follows one of `Tensor`.
 
 use candle_meter_analysis::Dtype;
-use candle_meter_record::{Graph, LayerId, Node, Operator};
+use candle_meter_record::{Graph, LayerId, Node, Operator, contiguous_strides};
 
 /// A node of the graph that is being built.
 #[derive(Clone, Copy)]
@@ -56,13 +56,6 @@ impl GraphBuilder {
 
     fn node(&self, x: Tensor) -> &Node {
         &self.nodes[x.index as usize]
-    }
-
-    fn strides(&self, x: Tensor) -> Vec<usize> {
-        match self.node(x) {
-            node if node.strides.is_empty() => contiguous_strides(&node.dims),
-            node => node.strides.clone(),
-        }
     }
 
     /// Adds a node with a storage of its own.
@@ -121,7 +114,7 @@ impl GraphBuilder {
     }
 
     pub(super) fn transpose(&mut self, x: Tensor, a: usize, b: usize) -> Tensor {
-        let (mut dims, mut strides) = (self.dims(x), self.strides(x));
+        let (mut dims, mut strides) = (self.dims(x), self.node(x).all_strides());
         dims.swap(a, b);
         strides.swap(a, b);
         self.view(Operator::Transpose, x, &dims, strides)
@@ -130,7 +123,12 @@ impl GraphBuilder {
     pub(super) fn narrow(&mut self, x: Tensor, dim: usize, start: usize, length: usize) -> Tensor {
         let mut dims = self.dims(x);
         dims[dim] = length;
-        self.view(Operator::Narrow { dim, start }, x, &dims, self.strides(x))
+        self.view(
+            Operator::Narrow { dim, start },
+            x,
+            &dims,
+            self.node(x).all_strides(),
+        )
     }
 
     pub(super) fn contiguous(&mut self, x: Tensor) -> Tensor {
@@ -156,7 +154,7 @@ impl GraphBuilder {
         let (dims, own_dims) = (self.dims(x), self.dims(y));
         if dims != own_dims {
             let mut strides = vec![0; dims.len()];
-            let own = own_dims.into_iter().zip(self.strides(y)).rev();
+            let own = own_dims.into_iter().zip(self.node(y).all_strides()).rev();
             for (stride, (size, own_stride)) in strides.iter_mut().rev().zip(own) {
                 *stride = if size == 1 { 0 } else { own_stride };
             }
@@ -197,13 +195,4 @@ impl GraphBuilder {
         let indices = self.source(Operator::Constant, &dims[..1], Dtype::F32);
         self.add(op, &[x, indices], &dims, x.dtype)
     }
-}
-
-fn contiguous_strides(dims: &[usize]) -> Vec<usize> {
-    let after = |dim: usize| {
-        dims[dim + 1..]
-            .iter()
-            .fold(1, |stride: usize, &size| stride.saturating_mul(size))
-    };
-    (0..dims.len()).map(after).collect()
 }

@@ -211,17 +211,10 @@ impl<'a> Solver<'a> {
 
 /// The dimension of its input that a transposed view has at `dim`: the one of that size and stride.
 fn source_dim(view: &Node, dim: usize, input: &Node, used: &mut Vec<usize>) -> Option<usize> {
-    let stride = |node: &Node, dim: usize| {
-        let contiguous = || {
-            node.dims[dim + 1..]
-                .iter()
-                .fold(1, |stride: usize, &size| stride.saturating_mul(size))
-        };
-        node.strides.get(dim).copied().unwrap_or_else(contiguous)
-    };
+    let (strides, stride) = (input.all_strides(), view.all_strides().get(dim).copied());
     let free = (0..input.dims.len())
         .filter(|other| !used.contains(other) && input.dims[*other] == view.dims[dim]);
-    let source = free.min_by_key(|&other| stride(input, other) != stride(view, dim))?;
+    let source = free.min_by_key(|&other| strides.get(other).copied() != stride)?;
     used.push(source);
     Some(source)
 }
