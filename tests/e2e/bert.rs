@@ -13,7 +13,7 @@ const VARIABLES: usize = 5 + 4 * 16 + 5;
 
 #[test]
 fn every_parameter_gets_a_gradient() -> Result<()> {
-    for dtype in ["f32", "f16", "f64"] {
+    for dtype in ["f32", "f16", "bf16", "f64"] {
         let mut trainer = bert(&format!("{SMALL} --dtype {dtype}"))?;
         let gradients = trainer
             .model

@@ -256,7 +256,7 @@ fn check_all(dtype: DType) -> Result<Checker> {
     elementwise(&mut checker)?;
     reductions_and_layouts(&mut checker)?;
     indexing(&mut checker)?;
-    // The CPU has no product in this type.
+    // The CPU has no convolution in this type, and multiplies copies in f32, which the table does not list.
     if dtype != DType::BF16 {
         products(&mut checker)?;
     }

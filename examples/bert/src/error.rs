@@ -44,8 +44,6 @@ pub enum Error {
         "the text has {tokens} tokens and --seq needs {needed}: give more text or a lower --seq"
     )]
     TextTooShort { tokens: usize, needed: usize },
-    #[error("candle cannot multiply bf16 matrices on a CPU: use --dtype f16 or f32")]
-    Bf16OnCpu,
     #[error(
         "training diverged: {sign}. Nothing was saved, so {} is unchanged. Try a lower --lr",
         output.display()

@@ -66,8 +66,6 @@ impl Trainer {
         };
         if !device.is_cpu() {
             device.set_seed(seed)?;
-        } else if dtype == Precision::Bf16 {
-            return Err(Error::Bf16OnCpu);
         }
         let (batches, validation) =
             Batches::split(text, &checkpoint.vocabulary, (batch, seq), seed, &device)?;

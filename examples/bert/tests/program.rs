@@ -114,7 +114,6 @@ fn bad_input_is_named() {
         ("--seq 600", "512 positions"),
         ("--steps 0", "--steps"),
         ("--lr nan", "above 0"),
-        ("--dtype bf16", "use --dtype f16"),
         ("--model ./absent", "config.json: "),
         ("--model .", "must divide hidden_size"),
         ("--output short.txt/model", "short.txt/model: "),

@@ -204,8 +204,11 @@ impl Device {
     /// Fails if the device does not support `dtype`, or if its rate for it is not known.
     pub fn check(&self, dtype: Dtype) -> Result<(), Error> {
         let is_before_ampere = self.capability.is_some_and(|capability| capability < 8.0);
-        let is_unsupported =
-            matches!(dtype, Dtype::Bf16 | Dtype::Tf32) && (is_before_ampere || self.is_cpu());
+        let is_unsupported = match dtype {
+            Dtype::Bf16 => is_before_ampere,
+            Dtype::Tf32 => is_before_ampere || self.is_cpu(),
+            _ => false,
+        };
         require!(
             !is_unsupported,
             "{} has no {dtype}: use f16 or f32",

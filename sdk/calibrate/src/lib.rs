@@ -94,7 +94,10 @@ pub fn sweep(
     for shape in 0..size.shapes {
         let progress = f64::from(shape + 1) / f64::from(size.shapes);
         let elements = (256.0 * (size.elements as f64 / 256.0).powf(progress)) as usize;
-        for family in FAMILIES {
+        // candle has no convolution in bf16 on a CPU.
+        let can_run =
+            |&family: &Family| !(family == Conv && dtype == Dtype::Bf16 && device.is_cpu());
+        for family in FAMILIES.into_iter().filter(can_run) {
             let width = WIDTHS[shape as usize % WIDTHS.len()];
             let (operator, call) = prepare(family, elements, width, dtype, device)?;
             let _warm_up = call()?;
