@@ -19,7 +19,8 @@ const ROW: f64 = 13.0 * NS;
 const STRIDED_ELEMENT: f64 = 1.0 * NS;
 const INDEXED_ELEMENT: f64 = 2.0 * NS;
 const MASK_ELEMENT: f64 = 0.75 * NS;
-const HALF_ELEMENT: f64 = 2.0 * NS;
+/// An f16 is converted to 32 bits and back around each arithmetic operation.
+const HALF_OPERATION: f64 = 4.0 * NS;
 const SUMMED_ELEMENT: f64 = 0.1 * NS;
 const COMPARED_ELEMENT: f64 = 0.3 * NS;
 /// A sum across rows divides twice for each element and reduced dimension.
@@ -179,6 +180,11 @@ impl Cpu {
             }
         }
 
+        if kernel.element_bytes == 2.0 {
+            cost[Term::Halves] =
+                half_operations(kernel) * HALF_OPERATION / threads.powf(ARITHMETIC_SCALING);
+        }
+
         let bytes = kernel.read_bytes + kernel.written_bytes;
         let per_thread = bytes / threads.powf(TRAFFIC_SCALING);
         // Tensors that take half of a cache already push out what the next kernel needs.
@@ -200,7 +206,7 @@ impl Cpu {
         use Function::*;
         let may_divide = match function {
             Binary => true,
-            Unary | Exp | Tanh | Erf => layout.rank == 0,
+            Sign | Unary | Exp | Tanh | Erf => layout.rank == 0,
             Copy | Affine | Mask | Pow | Random | Custom => false,
         };
         let is_divided = may_divide && kernel.elements >= MIN_PARALLEL_ELEMENTS as f64;
@@ -213,7 +219,7 @@ impl Cpu {
 
         let elements = kernel.elements / threads.powf(ARITHMETIC_SCALING);
         let (term, each) = match function {
-            Copy | Unary | Binary | Affine => (Term::Masks, 0.0),
+            Copy | Sign | Unary | Binary | Affine => (Term::Masks, 0.0),
             Mask => (Term::Masks, MASK_ELEMENT),
             Exp => (Term::Exp, 2.5 * NS),
             Tanh => (Term::Tanh, 17.0 * NS),
@@ -223,8 +229,6 @@ impl Cpu {
             Custom => (Term::Custom, 2.0 * NS),
         };
         cost[term] = elements * each;
-        cost[Term::Halves] =
-            elements * f64::from(kernel.element_bytes == 2.0 && function != Copy) * HALF_ELEMENT;
         // A kernel of two operands loops over rows. One of a single operand needs contiguous blocks.
         match (layout.stride, matches!(function, Binary | Mask)) {
             _ if layout.rank == 0 => {}
@@ -250,6 +254,32 @@ impl Cpu {
             cost[Term::PanelJoins] = b * (k / PANEL_DEPTH).ceil() * JOINING_A_PANEL;
         }
     }
+}
+
+/// How many arithmetic operations convert their 16-bit operands and result.
+fn half_operations(kernel: &Kernel) -> f64 {
+    use Function::*;
+    let for_each_element = match kernel.kind {
+        KernelKind::Map(Copy | Sign, _) => 0.0,
+        KernelKind::Map(Mask, _) => 0.2,
+        KernelKind::Map(Affine, _) => 2.0,
+        KernelKind::Map(..) | KernelKind::IndexAdd { .. } => 1.0,
+        // Along a row, each addition waits for the conversion of the one before.
+        KernelKind::Reduce(sum) if sum.is_sum && sum.is_contiguous => 2.0,
+        KernelKind::Reduce(reduction) => {
+            if reduction.is_sum {
+                0.7
+            } else {
+                0.1
+            }
+        }
+        // A product converts its factors once, and its result.
+        KernelKind::Matmul([b, m, k, n]) | KernelKind::Convolution([b, m, k, n]) => {
+            return 0.3 * b * (m * k + k * n + m * n);
+        }
+        _ => 0.0,
+    };
+    for_each_element * kernel.elements
 }
 
 fn add_reduction(elements: f64, reduction: Reduction, cost: &mut Cost) {

@@ -70,6 +70,20 @@ fn on_a_cpu_an_element_costs_more_beyond_the_caches() {
 }
 
 #[test]
+fn on_a_cpu_16_bits_slow_down_arithmetic_but_not_a_relu() {
+    let cpu = CostModel::Cpu(Cpu::default());
+    let slowdown =
+        |kernel: Kernel| seconds(&cpu, kernel.with_element_bytes(2.0)) / seconds(&cpu, kernel);
+    let [add, relu] = [Function::Binary, Function::Sign]
+        .map(|function| slowdown(Kernel::map(function, 65_536.0, 4.0)));
+    // Measured on 256 x 256 elements: 30 to 50 times as long for arithmetic, and over 100 for a sum of rows.
+    assert!(
+        add > 10.0 && slowdown(sum(65_536.0, 256.0, true)) > 20.0 && relu < 1.0,
+        "{add} {relu}"
+    );
+}
+
+#[test]
 fn a_fit_finds_each_terms_rate_and_scales_those_that_did_not_run() {
     let cpu = CostModel::Cpu(Cpu::default());
     let product = Kernel::product(

@@ -199,7 +199,7 @@ impl<'a> MeasuredStep<'a> {
         );
         // Further faults go to the operators that allocate. Fewer are taken from those that had them.
         let more_s = new_faults_s - faults_s(self.heap, old);
-        let kept = (1.0 + more_s / own_faults_s).clamp(0.0, 1.0);
+        let kept = (1.0 + more_s / own_faults_s.max(f64::MIN_POSITIVE)).clamp(0.0, 1.0);
         for (index, group) in self
             .groups
             .iter()
@@ -223,12 +223,7 @@ impl<'a> MeasuredStep<'a> {
                 } else {
                     untracked
                 };
-                *seconds += growth * group.seconds[direction];
-                *seconds += if own_faults_s > 0.0 {
-                    kept * group.faults_s[direction]
-                } else {
-                    0.0
-                };
+                *seconds += growth * group.seconds[direction] + kept * group.faults_s[direction];
                 if let Some(costs) = new.groups.get(index).filter(|_| more_s > 0.0) {
                     let part_s = heap.seconds(
                         costs[direction].allocations,

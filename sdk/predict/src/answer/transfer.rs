@@ -13,6 +13,8 @@ use crate::time_model::{CandleModel, TimeModels};
 
 /// The spread, as a log error, of a measured time that is multiplied by a ratio of modelled times.
 const RATIO_SPREAD: f64 = 0.4;
+/// That between 16 bits and more on a CPU, where the cost of converting depends on how the program was built.
+const CONVERSION_SPREAD: f64 = 0.7;
 /// A larger share of untracked work is reported.
 const NOTABLE_SHARE: f64 = 0.1;
 
@@ -160,6 +162,13 @@ pub(super) fn transfer(
         "no run was on {} in {}, so each layer is modelled from {source}",
         target.device.name, workload.dtype
     ));
+    let changes_halves = (workload.dtype.bytes() == 2.0) != (profile.dtype.bytes() == 2.0);
+    if changes_halves && profile.dtype.bytes() > 2.0 {
+        step.extrapolations.push(format!(
+            "all activations are taken to be in {}, with no casts. A model that keeps its norms or softmax in f32 needs more memory",
+            workload.dtype
+        ));
+    }
     if measured.untracked_share() > NOTABLE_SHARE {
         let share = cell::share(measured.untracked_share(), 1.0);
         step.extrapolations.push(format!(
@@ -169,6 +178,7 @@ pub(super) fn transfer(
     time_model.note_dtype(workload.dtype);
     step.extrapolations.extend(time_model.extrapolations());
     Ok(match (keeps_errors, scalable.has_graph()) {
+        (true, _) if changes_halves && target.device.is_cpu() => CONVERSION_SPREAD,
         (true, _) => RATIO_SPREAD,
         (false, true) => time_model.candle_spread(),
         (false, false) => time_model.candle_spread().max(RATIO_SPREAD),

@@ -63,7 +63,7 @@ impl Operator {
             Add | Mul | Div => map(Function::Binary),
             AddScalar | MulScalar | DivScalar => map(Function::Affine),
             Pow | PowScalar => map(Function::Pow),
-            Relu => map(Function::Unary),
+            Relu => map(Function::Sign),
             Gelu => map(Function::Erf),
             Tanh => map(Function::Tanh),
             Exp => map(Function::Exp),

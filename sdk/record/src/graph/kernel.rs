@@ -59,7 +59,9 @@ pub enum KernelKind {
 pub enum Function {
     /// None at all.
     Copy,
-    /// One instruction on one operand, such as `sqr` or `relu`.
+    /// One that only tests or changes the sign, such as `relu`. It needs no conversion of a 16-bit float.
+    Sign,
+    /// One instruction on one operand, such as `sqr`.
     Unary,
     /// One instruction on two.
     Binary,
@@ -167,7 +169,8 @@ impl Function {
         use Operator::*;
         match op {
             Add | Sub | Mul | Div | Maximum | Minimum => Self::Binary,
-            Abs | Neg | Recip | Sqr | Sqrt | Relu | Sign => Self::Unary,
+            Abs | Neg | Relu | Sign => Self::Sign,
+            Recip | Sqr | Sqrt => Self::Unary,
             Exp | Log | Sin | Cos | Silu | Elu | Floor | Ceil | Round => Self::Exp,
             Tanh | Gelu => Self::Tanh,
             Erf | GeluErf => Self::Erf,
