@@ -1,6 +1,6 @@
-//! The `RUN` arguments of `report` and `export`, with the flags that recalculate emissions.
+//! Opens the `RUN` arguments. Those of `report` and `export` have flags that recalculate emissions.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use candle_meter_energy::{GridChoice, Setting};
 use candle_meter_record::Run;
@@ -8,8 +8,18 @@ use candle_meter_report::StoredRun;
 use clap::Args;
 
 use crate::error::Error;
+use crate::stderr::log;
 
 const EMISSIONS: &str = "Recalculate emissions";
+
+/// Opens a run for a command whose output does not name it, and says which it is if `path` is a folder of runs.
+pub(crate) fn open_run(path: &Path) -> Result<StoredRun, Error> {
+    let run = StoredRun::open(path)?;
+    if run.path() != path {
+        log!("note: using the run {:?} from {}", run.id(), path.display());
+    }
+    Ok(run)
+}
 
 #[derive(Args)]
 pub(crate) struct RunArgs {

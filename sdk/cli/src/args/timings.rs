@@ -8,6 +8,7 @@ use candle_meter_record::{Finding, FindingCode, Host};
 use candle_meter_report::StoredRun;
 use clap::Args;
 
+use super::runs::open_run;
 use crate::error::Error;
 use crate::stderr::log;
 
@@ -56,11 +57,8 @@ impl TimingArgs {
         }
         let mut opened = Vec::new();
         for path in runs {
-            let run = StoredRun::open(path)?;
+            let run = open_run(path)?;
             let (summary, label) = (&run.first().summary, run.first().run.label());
-            if !path.ends_with(label) && path.is_dir() {
-                log!("note: using the run {label:?} from {}", path.display());
-            }
             for Finding { code, message, .. } in &summary.findings {
                 if *code == FindingCode::DamagedFile {
                     log!("warning: layers may be missing from {label:?}. {message}");

@@ -12,6 +12,7 @@ use clap::{ArgGroup, Args, value_parser};
 use jiff::Timestamp;
 
 use crate::args::parse;
+use crate::args::runs::open_run;
 use crate::error::Error;
 use crate::output::OutputArgs;
 use crate::stderr::log;
@@ -66,7 +67,7 @@ pub(crate) struct Cost {
 impl Cost {
     pub(crate) fn run(self) -> Result<(), Error> {
         let prices = parse::price_files(&self.prices)?;
-        let runs = self.runs.iter().map(|path| StoredRun::open(path));
+        let runs = self.runs.iter().map(|path| open_run(path));
         let runs = runs.collect::<Result<Vec<_>, _>>()?;
         if let Some(folder) = self.vertex.iter().find(|path| path.is_dir()) {
             return Err(Error::VertexFolder(folder.clone()));
@@ -142,6 +143,11 @@ impl Cost {
         };
         let mut prediction =
             request.answer(&mut TimeModels::new(&predictor, Prior::built_in()), None)?;
+        if let Some(name) = self.machine.as_ref().filter(|_| request.device.is_none()) {
+            prediction.extrapolations.push(format!(
+                "no GPU is known for `{name}`, so the times are those of the run's own device"
+            ));
+        }
         prediction.price(last, tariff)?;
         self.output.print(&prediction)
     }

@@ -7,10 +7,10 @@ use std::time::Duration;
 
 use candle_meter_analysis::plan::Cap;
 use candle_meter_predict::{Problem, Status};
-use candle_meter_report::StoredRun;
 use clap::{ArgGroup, Args, value_parser};
 use indicatif::ProgressBar;
 
+use crate::args::runs::open_run;
 use crate::error::Error;
 use crate::output::OutputArgs;
 
@@ -53,7 +53,7 @@ impl Plan {
             }
             (_, Some(graph)) => Problem::read_graph(graph)?.plan(self.memory),
             _ => {
-                let run = StoredRun::open(&self.run.unwrap_or_default())?;
+                let run = spinner.suspend(|| open_run(&self.run.unwrap_or_default()))?;
                 candle_meter_predict::Plan::for_run(run.first(), self.memory, self.batch, self.seq)?
             }
         };

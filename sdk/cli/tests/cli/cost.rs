@@ -172,3 +172,15 @@ fn a_gpus_time_is_not_priced_on_a_machine_that_has_none() {
     let error = of_a_run_on_a_t4("cost run --steps 3600 --machine gcp:n1-standard-8").unwrap_err();
     assert!(error.contains("n1-standard-8 has none"), "{error}");
 }
+
+#[test]
+fn an_unknown_machine_is_said_to_have_the_runs_own_times() {
+    let priced =
+        of_a_run_on_a_t4("cost run --steps 9 --machine aws:g5.xlargee --usd-per-hour 1").unwrap();
+    assert!(
+        priced["extrapolations"]
+            .to_string()
+            .contains("no GPU is known for `aws:g5.xlargee`"),
+        "{priced}"
+    );
+}

@@ -60,7 +60,7 @@ pub(super) fn estimate(
     let usual = usual_shape(profile);
     require!(
         request.seq.is_none() || usual.seq > 1.0,
-        "--seq does not apply, as the run recorded no sequence length: call `step.tokens` in its steps"
+        "--seq does not apply, as the run recorded no tokens, or one for each sample. If its samples are sequences, give their tokens to `step.tokens`"
     );
     let workload @ Workload { batch, seq, .. } =
         request.workload(usual.batch, usual.seq, profile.dtype)?;
@@ -71,6 +71,15 @@ pub(super) fn estimate(
 
     let scalable = ScalableStep::new(profile);
     let (mut step, mut spread) = on_own_device(profile, &scalable, workload, &sizes, time_models)?;
+    let is_namesake = |other: &&Profile| {
+        other.identity.name == profile.identity.name && !other.is_same_model(profile)
+    };
+    if let Some(other) = time_models.predictor.profiles().iter().rfind(is_namesake) {
+        step.extrapolations.push(format!(
+            "another run of {:?} has {} parameters and not {}, so it counts as another model. Give it last to predict from it",
+            other.identity.name, other.parameters(), profile.parameters()
+        ));
+    }
     let changes = Changes {
         batch: request.batch,
         seq: request.seq,
@@ -184,6 +193,12 @@ fn on_own_device(
     step.pause_ms = pauses
         .map(|pause| 1e3 * pause.seconds / pause.every_steps.max(1.0))
         .sum();
+    if step.pause_ms > 0.0 {
+        step.basis.push(
+            "that run's pauses, such as validation, which add to the time of an epoch or a run"
+                .to_owned(),
+        );
+    }
     (step.watts, step.run_steps) = (run.watts, run.total_steps);
     let variation = run.drift.max(RUN_TO_RUN_VARIATION);
     let of_growth = (UNCERTAINTY_PER_DISTANCE * distance)

@@ -116,6 +116,7 @@ fn add_advice(page: &mut Page, run: &RunPlan) {
     if let Some((planned, unplanned)) = run.largest_batch.zip(run.largest_unplanned_batch) {
         page.paragraph(match planned {
             0 => "No batch fits the cap.".to_owned(),
+            _ if planned == unplanned => format!("The largest batch that fits the cap is {planned}, with nothing recomputed."),
             _ => format!("The largest batch that fits the cap is {planned}, or {unplanned} with nothing recomputed."),
         });
     }
