@@ -76,9 +76,9 @@ fn a_running_sum_of_losses_grows_the_memory() {
     alone_with(&[("MALLOC_MMAP_THRESHOLD_", "1048576")], || {
         manual_clock::install();
         let bench = Bench::new();
-        let weights = Var::ones(1 << 20, DType::F32, &Device::Cpu).unwrap();
+        let weights = Var::ones(3 << 17, DType::F32, &Device::Cpu).unwrap();
         let (meter, mut sum) = (bench.meter(), Tensor::new(0f32, &Device::Cpu).unwrap());
-        for _ in 0..100 {
+        for _ in 0..150 {
             let _step = meter.step();
             let loss = weights.sqr().unwrap().sum_all().unwrap();
             backward(&loss).unwrap();
@@ -89,8 +89,9 @@ fn a_running_sum_of_losses_grows_the_memory() {
         assert_eq!(warnings(&summary), ["graph-growth"]);
         let message = &summary.findings[0].message;
         let (before, _) = message.split_once(" MiB a step").unwrap();
-        // Each step keeps the squares. The memory is the real process's, so there is a little more.
-        assert_close(before.rsplit(' ').next().unwrap().parse().ok(), 4.0, 0.1);
+        // Each step keeps the squares. A reading may be off by two steps' worth, so the leak is slow enough to
+        // be measured over fifty.
+        assert_close(before.rsplit(' ').next().unwrap().parse().ok(), 1.5, 0.1);
     });
 }
 

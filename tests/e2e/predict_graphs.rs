@@ -9,7 +9,7 @@ use candle_meter_report::StoredRun;
 use candle_meter_tests::described::{Loss, MODELS};
 use candle_nn::{AdamW, Optimizer, VarBuilder};
 
-use crate::support::{Bench, nap, on_manual_clock};
+use crate::support::{Bench, alone, assert_close, nap, on_manual_clock};
 
 type Build = fn(&VarBuilder<'_>, [usize; 2]) -> Result<Loss>;
 
@@ -63,7 +63,7 @@ fn predict(
         .unwrap()
 }
 
-/// The milliseconds of both passes on a GPU, and the peak.
+/// The milliseconds of both passes on a GPU, and the peak without what else was on the heap.
 fn on_a_gpu(predictor: &Predictor, model: Option<&str>, shape: [usize; 2]) -> [f64; 2] {
     let prediction = predict(predictor, model, Some("P4"), shape);
     let layers = prediction
@@ -72,7 +72,7 @@ fn on_a_gpu(predictor: &Predictor, model: Option<&str>, shape: [usize; 2]) -> [f
         .filter(|row| row.kind != RESERVED_KIND || row.backward_ms > 0.0);
     [
         layers.map(|row| row.total_ms.value).sum(),
-        prediction.memory.peak_bytes as f64,
+        (prediction.memory.peak_bytes - prediction.memory.other_bytes) as f64,
     ]
 }
 
@@ -124,25 +124,28 @@ fn a_resized_graph_has_the_kernels_of_a_real_one_of_that_size() {
 
 #[test]
 fn a_described_model_is_predicted_like_a_run_of_it() {
-    for model in MODELS {
-        let seq = |length: usize| if model.shape[1] > 1 { length } else { 1 };
-        let (predictor, large) = (learnt(model.build, [3, seq(7)]), [96, seq(56)]);
-        let [recorded, described] =
-            [None, Some(model.description)].map(|text| on_a_gpu(&predictor, text, large));
-        assert_near(model.name, described, recorded, 0.2);
-        let described = predict(&predictor, Some(model.description), None, large);
-        assert_eq!(
-            described.parameters,
-            predictor.profiles()[0].parameters(),
-            "{}",
-            model.name
-        );
-        assert!(
-            described.basis[0].contains("the times of the operators in the run of"),
-            "{:?}",
-            described.basis
-        );
-    }
+    // The measured peak of an update would include the tensors of other tests.
+    alone(|| {
+        for model in MODELS {
+            let seq = |length: usize| if model.shape[1] > 1 { length } else { 1 };
+            let (predictor, large) = (learnt(model.build, [3, seq(7)]), [96, seq(56)]);
+            let [recorded, described] =
+                [None, Some(model.description)].map(|text| on_a_gpu(&predictor, text, large));
+            assert_near(model.name, described, recorded, 0.2);
+            let described = predict(&predictor, Some(model.description), None, large);
+            assert_eq!(
+                described.parameters,
+                predictor.profiles()[0].parameters(),
+                "{}",
+                model.name
+            );
+            assert!(
+                described.basis[0].contains("the times of the operators in the run of"),
+                "{:?}",
+                described.basis
+            );
+        }
+    });
 }
 
 /// Its input is `[members, batch, width]`, and the loss pools the members.
@@ -177,12 +180,12 @@ fn a_batch_that_could_be_either_of_two_dimensions_is_said_to_be_a_guess_until_a_
     for predictor in [ambiguous, predictor] {
         assert!(!is_guess(&predictor));
         assert!((nominal_ms(&predictor, [64, 1]) / nominal_ms(&real, [64, 1]) - 1.0).abs() < 1e-9);
-        assert_near(
-            "memory",
-            [on_a_gpu(&predictor, None, [64, 1])[1]; 2],
-            [on_a_gpu(&real, None, [64, 1])[1]; 2],
-            0.05,
-        );
+        let [resized, real] = [&predictor, &real].map(|predictor| {
+            predict(predictor, None, None, [64, 1])
+                .memory
+                .activation_bytes as f64
+        });
+        assert_close(Some(resized), real, 0.05);
     }
 
     let mut uncounted = Predictor::default();
