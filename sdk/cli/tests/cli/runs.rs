@@ -160,6 +160,11 @@ fn filters_compare_numbers_text_and_days() {
             .contains("loss is a number")
     );
     assert!(
+        listed(&folder, &["--filter", "status!=finished"])
+            .unwrap_err()
+            .contains("The statuses are ok, problem")
+    );
+    assert!(
         listed(&folder, &["--filter", "bert"])
             .unwrap_err()
             .contains("as in batch=32")

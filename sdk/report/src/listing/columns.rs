@@ -121,6 +121,10 @@ impl<'a> Column<'a> {
         !matches!(self, Self::Value(_) | Self::Figure(..))
     }
 
+    pub(super) fn is_status(self) -> bool {
+        matches!(self, Self::Text("status", _))
+    }
+
     pub(crate) fn cell(self, row: &Row) -> Option<Cell> {
         let figure = |number: Option<f64>, show: Show| number.map(|_| (show(number), number));
         let (text, number) = match self {

@@ -6,7 +6,7 @@ use std::str::FromStr;
 use candle_meter_analysis::find_name;
 
 use super::columns::{Cell, Column, parse_number};
-use super::row::Row;
+use super::row::{Row, STATUSES};
 
 /// An error lists no more columns than this.
 const MAX_LISTED: usize = 40;
@@ -29,6 +29,8 @@ pub enum QueryError {
     UnknownColumn { typed: String, known: String },
     #[error("{column} is a number, so it cannot be compared with {value:?}")]
     NotANumber { column: String, value: String },
+    #[error("there is no status {0:?}. The statuses are {known}", known = STATUSES.join(", "))]
+    UnknownStatus(String),
     #[error("it must be a column, one of = != < <= > >=, and a value, as in batch=32 or loss<2")]
     NoComparison,
 }
@@ -70,6 +72,9 @@ impl Filter {
                 column: column.name().to_owned(),
                 value: self.value.clone(),
             });
+        }
+        if column.is_status() && !STATUSES.contains(&&*self.value.to_lowercase()) {
+            return Err(QueryError::UnknownStatus(self.value.clone()));
         }
         let compare = |cell: Cell| match (column, cell.number.zip(number)) {
             // A day stands for all its times.

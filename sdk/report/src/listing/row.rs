@@ -16,6 +16,10 @@ use crate::stored_run::StoredRun;
 
 /// The points of each curve that a row keeps.
 const CURVE_POINTS: usize = 200;
+/// Every word that [`status`] gives.
+pub(super) const STATUSES: [&str; 7] = [
+    "ok", "problem", "damaged", "running", "ended", "died", "silent",
+];
 
 /// The main figures of one run.
 #[derive(Default, Serialize)]

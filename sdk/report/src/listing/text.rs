@@ -34,9 +34,7 @@ pub(super) fn page(rows: &[Row], columns: &[Column<'_>], all_columns: usize) -> 
         );
     for row in rows {
         let text = |column: &Column<'_>| match column.cell(row) {
-            Some(cell) if column.name() == "status" && row.trouble.is_some() => {
-                cell.text.to_uppercase()
-            }
+            Some(cell) if column.is_status() && row.trouble.is_some() => cell.text.to_uppercase(),
             Some(cell) => cell.text,
             None => "-".to_owned(),
         };
