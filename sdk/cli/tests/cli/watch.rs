@@ -196,6 +196,9 @@ fn keys_reach_every_chart_and_any_size_can_be_drawn() {
     terminal
         .wait_for(&["power  cpu 100 W", "step time"])
         .unwrap();
+    watch(folder.path(), [30, 24])
+        .wait_for(&["q quit  ←→ charts  ↑↓ findings\n"])
+        .unwrap();
     for size in [[1, 1], [2, 30], [30, 2], [12, 9], [40, 14], WIDE] {
         terminal.resize(size).unwrap();
         terminal.press("f").unwrap();

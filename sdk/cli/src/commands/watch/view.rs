@@ -108,11 +108,12 @@ impl View {
         let more = more
             .filter(|&(count, _)| count > 0)
             .map(|(count, what)| format!("more {what}: {count}"));
-        Line::raw(KEYS).dim().render(footer, buffer);
-        Line::raw(more.collect::<Vec<_>>().join(", "))
-            .dim()
-            .right_aligned()
-            .render(footer, buffer);
+        let more = Line::raw(more.collect::<Vec<_>>().join(", ")).dim();
+        let keys = Line::raw(KEYS).dim();
+        if keys.width() + more.width() < footer.width.into() {
+            more.right_aligned().render(footer, buffer);
+        }
+        keys.render(footer, buffer);
     }
 
     /// Draws all that is above the findings. Returns how many charts had room, and the rows that it took.
