@@ -109,18 +109,20 @@ pub(super) fn transfer(
     ]
     .map(|workload| Modelled::new(source, scalable, &workload, profile.dtype));
     let measured = MeasuredStep::new(profile, &own.cost);
-    let reference = keeps_errors.then_some(&*own.groups);
-    let before = match keeps_errors {
-        true => measured.transferred(&resized.groups, reference),
-        false => measured.scaled(&resized.cost, &source.rates),
-    };
+    let source_rates = source.rates;
     let time_model = time_models.get(
         &target.device,
         target.processor.as_deref(),
         workload.framework,
     )?;
     let moved = Modelled::new(&mut time_model.candle, scalable, &workload, profile.dtype);
-    let after = measured.transferred(&moved.groups, reference);
+    let [before, after] = match keeps_errors {
+        true => [&resized, &moved].map(|step| measured.transferred(&step.groups, &own.groups)),
+        false => [
+            measured.scaled(&resized.cost, &source_rates),
+            measured.modelled(&moved.groups),
+        ],
+    };
 
     let [before_s, after_s] = [&before, &after].map(|rows| rows.as_flattened().iter().sum::<f64>());
     let ratio = |after: f64, before: f64| Some(after / before).filter(|ratio| ratio.is_finite());
@@ -165,7 +167,7 @@ pub(super) fn transfer(
     let changes_halves = (workload.dtype.bytes() == 2.0) != (profile.dtype.bytes() == 2.0);
     if changes_halves && profile.dtype.bytes() > 2.0 {
         step.extrapolations.push(format!(
-            "all activations are taken to be in {}, with no casts. A model that keeps its norms or softmax in f32 needs more memory",
+            "all activations are taken to be in {}. A model that keeps its norms or softmax in f32 needs more memory",
             workload.dtype
         ));
     }
