@@ -23,6 +23,16 @@ impl Dtype {
         }
     }
 
+    /// candle's name for the type that stores it.
+    pub fn candle_name(self) -> &'static str {
+        match self {
+            Self::F32 | Self::Tf32 => "f32",
+            Self::F16 => "f16",
+            Self::Bf16 => "bf16",
+            Self::F64 => "f64",
+        }
+    }
+
     /// The type in which long sums are accumulated.
     pub fn widened(self) -> Self {
         match self {

@@ -65,8 +65,8 @@ pub use inference::{
 };
 pub use layer::{Call, CallGraph, Layer, LayerCost, LayerId, RESERVED_KIND, Times, UNOWNED_PATH};
 pub use memory::{
-    Footprint, HeldTensor, KillCount, Memory, MemoryCurve, MemoryLevel, MemoryPoint, MemoryResizer,
-    NodeLevel, OutOfMemory, Pass, Peak, PhasePeak, Shortage, Stage, VariableSizes,
+    DtypeChange, Footprint, HeldTensor, KillCount, Memory, MemoryCurve, MemoryLevel, MemoryPoint,
+    MemoryResizer, NodeLevel, OutOfMemory, Pass, Peak, PhasePeak, Shortage, Stage, VariableSizes,
 };
 pub use number::Number;
 pub use operators::{

@@ -230,6 +230,55 @@ fn the_peak_is_predicted_for_another_optimizer_and_from_weights_of_16_bits() {
     });
 }
 
+/// Trains dense layers whose weights are in f32 and whose activations are in `dtype`. Returns the real peak.
+fn train_in(bench: &Bench, dtype: DType, [batch, width]: [usize; 2]) -> f64 {
+    let before = live_bytes();
+    let (trained, peak) = peak_bytes_in(|| -> Result<()> {
+        let new_weight = |_| Var::zeros((width, width), DType::F32, &Device::Cpu);
+        let weights: Vec<_> = (0..3).map(new_weight).collect::<Result<_>>()?;
+        let mut optimizer = Metered::<SGD>::new(weights.clone(), 0.1)?;
+        let meter = bench.builder().energy(false).warmup_steps(1).start()?;
+        for _ in 0..2 {
+            let step = meter.step();
+            step.samples(batch);
+            nap(200);
+            let mut x = Tensor::ones((batch, width), dtype, &Device::Cpu)?;
+            for weight in &weights {
+                x = layer("dense", || x.matmul(&weight.to_dtype(dtype)?.t()?)?.relu())?;
+            }
+            optimizer.backward_step(&x.sum_all()?)?;
+        }
+        Ok(())
+    });
+    trained.unwrap();
+    (before + peak) as f64
+}
+
+#[test]
+fn another_dtype_has_the_casts_of_its_weights_and_the_buffers_of_its_products() {
+    on_manual_clock(|| {
+        // The weights set the first peak, and the activations the second.
+        for shape in [[2, 1024], [1 << 16, WIDTH]] {
+            let dtypes = [DType::F32, DType::F16, DType::BF16];
+            // A thread's first product allocates a buffer for good.
+            train_in(&Bench::new(), DType::F32, shape);
+            let runs = dtypes.map(|dtype| {
+                let bench = Bench::new();
+                (train_in(&bench, dtype, shape), bench)
+            });
+            for (dtype, (real, _)) in dtypes.iter().zip(&runs) {
+                for (_, bench) in &runs {
+                    let request = PredictionRequest {
+                        dtype: dtype.as_str().parse().ok(),
+                        ..Default::default()
+                    };
+                    assert_close(predicted(bench, request), *real, 0.05);
+                }
+            }
+        }
+    });
+}
+
 #[test]
 fn the_update_of_an_optimizer_that_is_not_metered_does_not_grow_with_the_batch() {
     on_manual_clock(|| {

@@ -2,7 +2,7 @@
 
 use candle_meter_analysis::Dtype;
 use candle_meter_analysis::forecast::Profile;
-use candle_meter_record::{self as record, Backend, MemoryResizer, Pass};
+use candle_meter_record::{self as record, Backend, DtypeChange, MemoryResizer, Pass};
 use serde::Serialize;
 
 use super::step::StepEstimate;
@@ -138,10 +138,10 @@ pub(super) fn changed_account(
         } else {
             new
         };
-        account.scale_tensors(
-            new_weights.bytes() / weights.bytes(),
-            new.bytes() / old.bytes(),
-        );
+        account.change_dtype(DtypeChange {
+            weights: [weights, new_weights].map(Dtype::candle_name),
+            activations: [old, new].map(Dtype::candle_name),
+        });
     }
     account
 }

@@ -80,6 +80,16 @@ pub fn contiguous_strides(dims: &[usize]) -> Vec<usize> {
     strides
 }
 
+/// The size of one element of the type that candle names so.
+pub(crate) fn element_bytes(dtype: &str) -> f64 {
+    match dtype {
+        "f64" | "i64" => 8.0,
+        "f32" | "u32" | "i32" => 4.0,
+        "f16" | "bf16" | "i16" => 2.0,
+        _ => 1.0,
+    }
+}
+
 impl Node {
     /// The number of its elements.
     pub fn elements(&self) -> f64 {
@@ -144,12 +154,7 @@ impl Node {
     }
 
     fn element_bytes(&self) -> f64 {
-        match &*self.dtype {
-            "f64" | "i64" => 8.0,
-            "f32" | "u32" | "i32" => 4.0,
-            "f16" | "bf16" | "i16" => 2.0,
-            _ => 1.0,
-        }
+        element_bytes(&self.dtype)
     }
 
     /// The size of a dimension, or 1 if it has no such dimension.

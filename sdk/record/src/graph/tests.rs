@@ -6,7 +6,7 @@ use proptest::sample::select;
 use proptest::test_runner::{Config, RngSeed};
 
 use super::*;
-use crate::{Memory, MemoryResizer, Pass, Stage};
+use crate::{DtypeChange, Memory, MemoryResizer, Pass, Stage};
 
 fn sizes() -> impl Strategy<Value = usize> {
     prop_oneof![4 => 0..5_usize, 1 => Just(usize::MAX)]
@@ -63,7 +63,7 @@ fn indices() -> impl Strategy<Value = u32> {
 
 fn nodes() -> impl Strategy<Value = Node> {
     let layout = (vec(sizes(), 0..5), vec(sizes(), 0..3));
-    let dtypes = select(vec!["f32", "u8", "later"]);
+    let dtypes = select(vec!["f32", "bf16", "u8", "later"]);
     (operators(), vec(indices(), 0..4), layout, dtypes, indices()).prop_map(
         |(op, inputs, (dims, strides), dtype, storage)| Node {
             op,
@@ -122,5 +122,10 @@ proptest! {
         memory.pass = Some(pass.into());
         let larger = MemoryResizer::new(&memory).resize(Some(1 << 24), Some(1 << 24));
         prop_assert!(larger.own_peak_bytes() >= retained_bytes);
+
+        let nodes = |memory: &Memory| memory.pass.as_ref().unwrap().graph.nodes.len();
+        let (mut halved, weights) = (memory.clone(), ["f32"; 2]);
+        halved.change_dtype(DtypeChange { weights, activations: ["f32", "bf16"] });
+        prop_assert!(nodes(&halved) <= 2 * nodes(&memory));
     }
 }

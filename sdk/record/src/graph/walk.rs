@@ -183,12 +183,18 @@ impl Walker<'_> {
     }
 }
 
-/// What the kernel of a convolution's term allocates for itself, and frees before it returns.
+/// What the kernel of a product's term allocates for itself, and frees before it returns.
 fn buffer_bytes(graph: &Graph, node: &Node, position: usize, backend: Backend) -> f64 {
     use Operator::*;
     let &[input, kernel] = &graph.inputs(node)[..] else {
         return 0.0;
     };
+    if node.op == Matmul {
+        return match backend {
+            Backend::Cpu(_) if node.dtype == "bf16" => widened_bytes(graph, node, position),
+            _ => 0.0,
+        };
+    }
     // The side that is convolved, with each of its windows as a row.
     let (narrow, wide) = match node.op {
         ConvTranspose2d(_) => (input, node),
@@ -213,4 +219,13 @@ fn buffer_bytes(graph: &Graph, node: &Node, position: usize, backend: Backend) -
         }
         _ => 0.0,
     }
+}
+
+/// A CPU has no product in bf16. candle copies the whole storage of both factors to f32, and computes
+/// the result in f32.
+fn widened_bytes(graph: &Graph, product: &Node, position: usize) -> f64 {
+    let inputs = graph.inputs(product);
+    let (input, other) = (inputs[position], inputs[position ^ 1]);
+    let storage = graph.nodes.get(other.storage as usize).unwrap_or(other);
+    2.0 * (product.bytes() + storage.distinct_bytes() + input.bytes())
 }

@@ -5,6 +5,7 @@
 //! gives those figures for each stage, from its graph.
 
 mod curve;
+mod dtype;
 mod measured;
 mod pass;
 mod released;
@@ -16,6 +17,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 pub use self::curve::{HeldTensor, MemoryCurve, MemoryPoint};
+pub use self::dtype::DtypeChange;
 pub use self::measured::{KillCount, OutOfMemory, Peak, PhasePeak, Shortage};
 pub use self::pass::{NodeLevel, Pass};
 pub(crate) use self::released::ReleasedMemory;

@@ -1,6 +1,6 @@
 //! Gives the account of the same pass at another batch size or sequence length.
 
-use super::{Footprint, Memory, Pass, Stage};
+use super::{Footprint, Memory, Pass};
 use crate::{Dimensions, SecondShape};
 
 /// Resizes one account any number of times.
@@ -59,6 +59,7 @@ impl<'a> MemoryResizer<'a> {
                 backend: pass.backend,
             };
             resized.measure(&mut new.stages);
+            new.pass = Some(resized.into());
         }
         for (stage, before) in new.stages.iter_mut().zip(&old.stages) {
             // The masks of attention grow faster than the tokens, and are its block's largest draws.
@@ -77,30 +78,8 @@ impl<'a> MemoryResizer<'a> {
     }
 }
 
-impl Memory {
-    /// Multiplies the size of the model's tensors and of activations, as other types do.
-    pub fn scale_tensors(&mut self, of_weights: f64, of_activations: f64) {
-        let model = [
-            &mut self.parameter_bytes,
-            &mut self.frozen_bytes,
-            &mut self.gradient_bytes,
-            &mut self.accumulated_bytes,
-            &mut self.update_bytes,
-            &mut self.optimized.bytes,
-            &mut self.optimized.largest_bytes,
-        ];
-        for bytes in model.into_iter().chain(&mut self.optimizer_bytes) {
-            *bytes = scale(*bytes, of_weights);
-        }
-        for Stage { footprint, .. } in &mut self.stages {
-            footprint.scale_activations(of_activations);
-            footprint.gradient_bytes = scale(footprint.gradient_bytes, of_weights);
-        }
-    }
-}
-
 impl Footprint {
-    fn scale_activations(&mut self, factor: f64) {
+    pub(super) fn scale_activations(&mut self, factor: f64) {
         for bytes in [
             &mut self.saved_bytes,
             &mut self.input_bytes,
@@ -113,6 +92,6 @@ impl Footprint {
     }
 }
 
-fn scale(bytes: u64, factor: f64) -> u64 {
+pub(super) fn scale(bytes: u64, factor: f64) -> u64 {
     (bytes as f64 * factor).ceil() as u64
 }

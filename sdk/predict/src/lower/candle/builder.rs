@@ -72,13 +72,7 @@ impl GraphBuilder {
             inputs: inputs.iter().map(|input| input.index).collect(),
             dims: dims.into(),
             strides: Vec::new(),
-            dtype: match dtype {
-                Dtype::F32 | Dtype::Tf32 => "f32",
-                Dtype::F16 => "f16",
-                Dtype::Bf16 => "bf16",
-                Dtype::F64 => "f64",
-            }
-            .into(),
+            dtype: dtype.candle_name().into(),
             storage: index,
             layer: LayerId(self.layer),
         });
