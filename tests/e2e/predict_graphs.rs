@@ -88,6 +88,7 @@ fn assert_near(name: &str, figures: [f64; 2], expected: [f64; 2], tolerance: f64
 
 /// The kernels that the run's graph has in this shape, at their nominal times.
 fn nominal_ms(predictor: &Predictor, [batch, seq]: [usize; 2]) -> f64 {
+    use candle_meter_analysis::Dtype;
     use candle_meter_analysis::cost_model::{CostModel, Cpu, Rates};
     use candle_meter_analysis::forecast::{ScalableStep, Shape};
 
@@ -101,7 +102,9 @@ fn nominal_ms(predictor: &Predictor, [batch, seq]: [usize; 2]) -> f64 {
     let step = ScalableStep::new(predictor.profiles().last().unwrap());
     1e3 * Rates::default().seconds(
         &step
-            .cost(shape, model.backend(), |kernel| model.cost(&kernel))
+            .cost(shape, model.backend(), |kernel| {
+                model.cost(&kernel, Dtype::F32)
+            })
             .total,
     )
 }

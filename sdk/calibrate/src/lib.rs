@@ -6,6 +6,7 @@
 #![forbid(unsafe_code)]
 #![warn(clippy::unwrap_used, clippy::expect_used, clippy::panic)]
 
+use std::hint::black_box;
 use std::time::Instant;
 
 pub use candle_core::Error;
@@ -47,6 +48,8 @@ const MAX_ADDED_ROWS: usize = 1 << 16;
 const TABLE_ROWS: u32 = 64;
 /// The timed calls of each shape, after one warm-up call. Their results stay alive, as in a graph.
 const CALLS: usize = 3;
+/// After a block of up to 32 MiB is freed, glibc keeps twice as much on its heap. See `M_MMAP_THRESHOLD` in mallopt(3).
+const THRESHOLD_BYTES: usize = 31 << 20;
 
 /// The size of a sweep.
 #[derive(Clone, Copy, Debug)]
@@ -71,6 +74,10 @@ pub fn sweep_cpu(dtype: Dtype) -> Result<Vec<(Operator, f64)>> {
         shapes: 25,
         elements: 1 << 21,
     };
+    // Conversions are fitted relative to the other speeds, which page faults would make look slower.
+    if dtype != dtype.widened() {
+        drop(black_box(Vec::<u8>::with_capacity(THRESHOLD_BYTES)));
+    }
     sweep(&Device::Cpu, dtype, size, |calls| {
         let start = Instant::now();
         let _results = calls()?;

@@ -1,7 +1,8 @@
 //! The predictor on real candle, and what it costs:
-//! `cargo bench -p candle-meter-tests --bench predict [-- default|advised|busy|runs|cost]`.
+//! `cargo bench -p candle-meter-tests --bench predict [-- default|advised|busy|dtypes|runs|cost]`.
 
 mod cost;
+mod dtypes;
 mod errors;
 mod models;
 mod runs;
@@ -21,7 +22,7 @@ fn main() -> Result<()> {
         ["train", name, batch, seq] => {
             return models::train(name, [batch.parse()?, seq.parse()?]);
         }
-        [] => &["cost", "default", "advised", "busy", "runs"],
+        [] => &["cost", "default", "advised", "busy", "dtypes", "runs"],
         _ => &words[..],
     };
     let scratch = tempfile::tempdir()?;
@@ -35,6 +36,7 @@ fn main() -> Result<()> {
         "default" => shapes::measure(scratch, Setting::Default),
         "advised" => shapes::measure(scratch, Setting::Advised),
         "busy" => shapes::measure(scratch, Setting::Busy),
+        "dtypes" => dtypes::dtypes(scratch),
         "runs" => runs::runs(scratch),
         "cost" => cost::cost(scratch),
         other => bail!("there is no part called {other}"),

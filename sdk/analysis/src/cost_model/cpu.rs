@@ -9,6 +9,8 @@ use candle_meter_record::{
 use serde::{Deserialize, Serialize};
 
 use super::cost::{Allocations, Cost, MAPPED_BYTES, Term};
+use super::halves::conversion_seconds;
+use crate::Dtype;
 
 const NS: f64 = 1e-9;
 const CALL: f64 = 450.0 * NS;
@@ -19,8 +21,6 @@ const ROW: f64 = 13.0 * NS;
 const STRIDED_ELEMENT: f64 = 1.0 * NS;
 const INDEXED_ELEMENT: f64 = 2.0 * NS;
 const MASK_ELEMENT: f64 = 0.75 * NS;
-/// An f16 is converted to 32 bits and back around each arithmetic operation.
-const HALF_OPERATION: f64 = 4.0 * NS;
 const SUMMED_ELEMENT: f64 = 0.1 * NS;
 const COMPARED_ELEMENT: f64 = 0.3 * NS;
 /// A sum across rows divides twice for each element and reduced dimension.
@@ -127,7 +127,7 @@ impl Cpu {
         }
     }
 
-    pub(super) fn cost(&self, kernel: &Kernel) -> Cost {
+    pub(super) fn cost(&self, kernel: &Kernel, dtype: Dtype) -> Cost {
         let mut cost = Cost {
             allocations: Allocations::of(kernel.written_bytes),
             ..Cost::default()
@@ -181,8 +181,12 @@ impl Cpu {
         }
 
         if kernel.element_bytes == 2.0 {
+            let threads = match kernel.kind {
+                KernelKind::TransposedConvolution([.., channels]) => self.threads_for(channels),
+                _ => threads,
+            };
             cost[Term::Halves] =
-                half_operations(kernel) * HALF_OPERATION / threads.powf(ARITHMETIC_SCALING);
+                conversion_seconds(kernel, dtype) / threads.powf(ARITHMETIC_SCALING);
         }
 
         let bytes = kernel.read_bytes + kernel.written_bytes;
@@ -254,32 +258,6 @@ impl Cpu {
             cost[Term::PanelJoins] = b * (k / PANEL_DEPTH).ceil() * JOINING_A_PANEL;
         }
     }
-}
-
-/// How many arithmetic operations convert their 16-bit operands and result.
-fn half_operations(kernel: &Kernel) -> f64 {
-    use Function::*;
-    let for_each_element = match kernel.kind {
-        KernelKind::Map(Copy | Sign, _) => 0.0,
-        KernelKind::Map(Mask, _) => 0.2,
-        KernelKind::Map(Affine, _) => 2.0,
-        KernelKind::Map(..) | KernelKind::IndexAdd { .. } => 1.0,
-        // Along a row, each addition waits for the conversion of the one before.
-        KernelKind::Reduce(sum) if sum.is_sum && sum.is_contiguous => 2.0,
-        KernelKind::Reduce(reduction) => {
-            if reduction.is_sum {
-                0.7
-            } else {
-                0.1
-            }
-        }
-        // A product converts its factors once, and its result.
-        KernelKind::Matmul([b, m, k, n]) | KernelKind::Convolution([b, m, k, n]) => {
-            return 0.3 * b * (m * k + k * n + m * n);
-        }
-        _ => 0.0,
-    };
-    for_each_element * kernel.elements
 }
 
 fn add_reduction(elements: f64, reduction: Reduction, cost: &mut Cost) {

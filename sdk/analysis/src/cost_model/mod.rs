@@ -8,6 +8,7 @@
 mod cost;
 mod cpu;
 mod gpu;
+mod halves;
 mod heap;
 mod rates;
 
@@ -19,7 +20,7 @@ pub use self::gpu::{Gpu, LAUNCH_S};
 pub(crate) use self::heap::FAULT_FACTORS;
 pub use self::heap::{Heap, PageFaults};
 pub use self::rates::{RateFit, Rates};
-use crate::Device;
+use crate::{Device, Dtype};
 
 /// The nominal speeds of a device.
 #[derive(Clone, Debug)]
@@ -38,10 +39,10 @@ impl CostModel {
         }
     }
 
-    /// The cost of one kernel.
-    pub fn cost(&self, kernel: &Kernel) -> Cost {
+    /// The cost of one kernel, in a step whose activations are in `dtype`.
+    pub fn cost(&self, kernel: &Kernel, dtype: Dtype) -> Cost {
         match self {
-            Self::Cpu(cpu) => cpu.cost(kernel),
+            Self::Cpu(cpu) => cpu.cost(kernel, dtype),
             Self::Gpu(gpu) => gpu.cost(kernel),
         }
     }

@@ -10,7 +10,7 @@ use crate::Gpus;
 const MILLION: f64 = 1e6;
 
 fn seconds(model: &CostModel, kernel: Kernel) -> f64 {
-    Rates::default().seconds(&model.cost(&kernel))
+    Rates::default().seconds(&model.cost(&kernel, Dtype::F32))
 }
 
 fn sum(elements: f64, length: f64, is_contiguous: bool) -> Kernel {
@@ -84,6 +84,20 @@ fn on_a_cpu_16_bits_slow_down_arithmetic_but_not_a_relu() {
 }
 
 #[test]
+fn bf16_is_cheaper_than_f16_except_in_a_sum_of_rows() {
+    let cpu = CostModel::Cpu(Cpu::default());
+    let share = |kernel: Kernel| {
+        let [f16, bf16] = [Dtype::F16, Dtype::Bf16]
+            .map(|dtype| cpu.cost(&kernel.with_element_bytes(2.0), dtype)[Term::Halves]);
+        bf16 / f16
+    };
+    let sizes = [9.0, 1024.0, 16.0, 16.0];
+    let transposed = Kernel::product(KernelKind::TransposedConvolution(sizes), sizes, 4.0);
+    assert!(share(Kernel::map(Function::Binary, MILLION, 4.0)) < 0.3 && share(transposed) < 0.4);
+    assert!(share(sum(MILLION, 256.0, true)) > 0.9);
+}
+
+#[test]
 fn a_fit_finds_each_terms_rate_and_scales_those_that_did_not_run() {
     let cpu = CostModel::Cpu(Cpu::default());
     let product = Kernel::product(
@@ -97,11 +111,15 @@ fn a_fit_finds_each_terms_rate_and_scales_those_that_did_not_run() {
     );
     let mut fit = RateFit::new(Rates::default());
     for (kernel, factor) in [(product, 1.0), (tanh, 3.0)] {
-        fit.observe(&cpu.cost(&kernel), factor * seconds(&cpu, kernel), 1.0);
+        fit.observe(
+            &cpu.cost(&kernel, Dtype::F32),
+            factor * seconds(&cpu, kernel),
+            1.0,
+        );
     }
     let rates = fit.solve();
     for (kernel, factor) in [(product, 1.0), (tanh, 3.0), (columns, 2.0)] {
-        let fitted = rates.seconds(&cpu.cost(&kernel)) / seconds(&cpu, kernel);
+        let fitted = rates.seconds(&cpu.cost(&kernel, Dtype::F32)) / seconds(&cpu, kernel);
         assert!(
             (fitted / factor - 1.0).abs() < 0.12,
             "{fitted} for {factor}"
@@ -117,7 +135,7 @@ fn a_heap_that_keeps_its_pages_still_maps_very_large_tensors() {
         threads: 1,
         ..Host::default()
     });
-    let cost = |elements| cpu.cost(&Kernel::map(Function::Copy, elements, 4.0));
+    let cost = |elements| cpu.cost(&Kernel::map(Function::Copy, elements, 4.0), Dtype::F32);
     let heap_after = |page_faults| {
         let mut runtime = Runtime::default();
         runtime.training.add(

@@ -15,7 +15,7 @@ impl ReferenceCosts {
         let shapes = [(batch, seq), (2.0 * batch, seq), (batch, 2.0 * seq)];
         let cost = |(batch, seq)| {
             step.cost(Shape { batch, seq }, model.backend(), |kernel| {
-                model.cost(&kernel)
+                model.cost(&kernel, profile.dtype)
             })
         };
         Self {

@@ -15,8 +15,6 @@ use crate::prior::Prior;
 
 /// How much one model's heap tells of another's, from 0 to 1.
 const OTHER_MODEL_LIKENESS: f64 = 0.25;
-/// On a CPU, converting a bf16 is a shift, which takes about this share of an f16's time.
-const BF16_CONVERSIONS: f64 = 0.35;
 
 pub(crate) struct CandleModel<'a> {
     nominal: CostModel,
@@ -137,13 +135,8 @@ impl<'a> CandleModel<'a> {
 
     /// `dtype` is the step's. It tells whether a product of 32-bit floats is in TF32.
     pub(crate) fn cost(&mut self, kernel: &Kernel, dtype: Dtype) -> Cost {
-        let mut cost = self.nominal.cost(kernel);
+        let mut cost = self.nominal.cost(kernel, dtype);
         if self.products.device.is_cpu() {
-            cost[Term::Halves] *= if dtype == Dtype::Bf16 {
-                BF16_CONVERSIONS
-            } else {
-                1.0
-            };
             return cost;
         }
         let (family, sizes) = match kernel.kind {

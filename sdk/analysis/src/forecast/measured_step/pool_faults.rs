@@ -59,6 +59,7 @@ mod tests {
 
     use super::super::Group;
     use super::*;
+    use crate::Dtype;
     use crate::cost_model::{CostModel, Cpu, Heap};
     use crate::forecast::StepCost;
 
@@ -73,7 +74,7 @@ mod tests {
         });
         let (heap, model) = (Heap::expected(&cpu), CostModel::Cpu(cpu));
         let costs = [Function::Pow, Function::Binary]
-            .map(|function| model.cost(&Kernel::map(function, elements, 4.0)));
+            .map(|function| model.cost(&Kernel::map(function, elements, 4.0), Dtype::F32));
         let mut total = Cost::default();
         costs.iter().for_each(|cost| total.add(cost, 1.0));
         let cost = StepCost {
