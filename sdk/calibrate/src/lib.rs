@@ -49,7 +49,7 @@ const TABLE_ROWS: u32 = 64;
 /// The timed calls of each shape, after one warm-up call. Their results stay alive, as in a graph.
 const CALLS: usize = 3;
 /// After a block of up to 32 MiB is freed, glibc keeps twice as much on its heap. See `M_MMAP_THRESHOLD` in mallopt(3).
-const THRESHOLD_BYTES: usize = 31 << 20;
+const MMAP_THRESHOLD_BYTES: usize = 31 << 20;
 
 /// The size of a sweep.
 #[derive(Clone, Copy, Debug)]
@@ -68,7 +68,8 @@ impl SweepSize {
     };
 }
 
-/// Runs a sweep of a few seconds on this machine's CPU.
+/// Runs a sweep of a few seconds on this machine's CPU. One in a 16-bit type stops glibc from trimming the
+/// heap, also for later sweeps in this process.
 pub fn sweep_cpu(dtype: Dtype) -> Result<Vec<(Operator, f64)>> {
     let size = SweepSize {
         shapes: 25,
@@ -76,7 +77,7 @@ pub fn sweep_cpu(dtype: Dtype) -> Result<Vec<(Operator, f64)>> {
     };
     // Conversions are fitted relative to the other speeds, which page faults would make look slower.
     if dtype != dtype.widened() {
-        drop(black_box(Vec::<u8>::with_capacity(THRESHOLD_BYTES)));
+        drop(black_box(Vec::<u8>::with_capacity(MMAP_THRESHOLD_BYTES)));
     }
     sweep(&Device::Cpu, dtype, size, |calls| {
         let start = Instant::now();

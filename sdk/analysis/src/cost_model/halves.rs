@@ -1,13 +1,14 @@
 //! What 16-bit floats add to a kernel on a CPU, which converts them around each arithmetic operation.
 //!
 //! The times are those of single operators on an AMD EPYC, in a build for any x86-64, less their times in f32.
+//! Those of masks, casts, cheap unary functions and custom operations are estimates.
 
 use candle_meter_record::{Function, Kernel, KernelKind};
 
 use crate::Dtype;
 
-/// That processor runs `exp`, `tanh`, `erf` and `powf` so many times as fast as their nominal speeds.
-const SPEED_OF_THE_TIMES: f64 = 1.7;
+/// That EPYC is faster than the nominal CPU: by about this factor, in f32 kernels such as `exp` and `tanh`.
+const NOMINAL_PER_MEASURED: f64 = 1.7;
 
 /// The nominal seconds on one thread. Unless `dtype` is bf16, the kernel is taken to be in f16.
 pub(super) fn conversion_seconds(kernel: &Kernel, dtype: Dtype) -> f64 {
@@ -29,7 +30,7 @@ pub(super) fn conversion_seconds(kernel: &Kernel, dtype: Dtype) -> f64 {
     } else {
         f16_ns
     };
-    count * each_ns * 1e-9 * SPEED_OF_THE_TIMES
+    count * each_ns * 1e-9 * NOMINAL_PER_MEASURED
 }
 
 /// For each element, in f16 and in bf16. Converting an f16 is a call. Converting a bf16 is a shift and a

@@ -42,6 +42,7 @@ impl PredictionRequest {
             Some(model) => described::lower(self, model, &target, predictor)?.0.dtype,
             None => self.dtype.or(latest_dtype).unwrap_or(Dtype::F32),
         };
+        // A 16-bit calibration changes the allocator's thresholds, so it comes last.
         let mut needed = vec![dtype.widened(), dtype];
         needed.dedup();
         if let Some(measured) = predictor.measured_on(&target.device, processor, self.framework()) {
