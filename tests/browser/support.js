@@ -8,6 +8,7 @@ const { after, before } = require("node:test");
 const { chromium } = require("playwright-core");
 
 const scratch = fs.mkdtempSync(path.join(os.tmpdir(), "candle-meter-"));
+const PROGRAM_LIMIT_MS = 300_000;
 let browser;
 
 before(async () => {
@@ -21,7 +22,7 @@ after(async () => {
 });
 
 function run(program, args, env = {}) {
-  const options = { cwd: scratch, env: { ...process.env, ...env }, stdio: "pipe", maxBuffer: 1 << 26 };
+  const options = { cwd: scratch, env: { ...process.env, ...env }, stdio: "pipe", maxBuffer: 1 << 26, timeout: PROGRAM_LIMIT_MS };
   return execFileSync(path.join(process.env.PROGRAMS, program), args, options).toString();
 }
 
@@ -46,4 +47,4 @@ async function screenshot(page, name, options = { fullPage: true }) {
   await page.screenshot({ path: path.join(process.env.SCREENSHOTS, `${name}.png`), ...options });
 }
 
-module.exports = { run, scratch, screenshot, visit };
+module.exports = { PROGRAM_LIMIT_MS, run, scratch, screenshot, visit };

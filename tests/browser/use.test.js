@@ -4,16 +4,17 @@ const { spawn } = require("node:child_process");
 const { once } = require("node:events");
 const fs = require("node:fs");
 const path = require("node:path");
+const readline = require("node:readline");
 const { before, test } = require("node:test");
 const { SCREENS, checkReport, cutCells, rangeOf } = require("./checks.js");
-const { run, scratch, screenshot, visit } = require("./support.js");
+const { PROGRAM_LIMIT_MS, run, scratch, screenshot, visit } = require("./support.js");
 
 const SMALL = ["--cpu", "--seq", "16", "--validate-every", "8"];
 const report = (file, ...runs) => run("candle-meter", ["report", ...runs, "--output", file]);
 const only = (folder) => path.join(folder, fs.readdirSync(path.join(scratch, folder))[0]);
 
 function start(folder, args, env = {}) {
-  const options = { cwd: scratch, env: { ...process.env, CANDLE_METER_DIR: folder, ...env }, stdio: ["ignore", "ignore", "pipe"] };
+  const options = { cwd: scratch, env: { ...process.env, CANDLE_METER_DIR: folder, ...env }, stdio: ["ignore", "ignore", "pipe"], timeout: PROGRAM_LIMIT_MS };
   return spawn(path.join(process.env.PROGRAMS, "bert-trainer"), [...SMALL, "--output", `model-${folder}${env.CANDLE_METER_RANK}`, ...args], options);
 }
 
@@ -35,8 +36,9 @@ before(async () => {
   const job = (rank) => ({ CANDLE_METER_RANK: rank, CANDLE_METER_RANKS: "2", CANDLE_METER_JOB: "7" });
   await Promise.all(["0", "1"].map((rank) => finish(start("ranks", ["--steps", "16", "--batch", "2"], job(rank)))));
   const killed = start("killed", ["--steps", "100000", "--batch", "2"]);
-  killed.stderr.on("data", (text) => /step 32:/.test(text) && killed.kill("SIGKILL"));
-  await once(killed, "exit");
+  // A line arrives in several pieces, as Rust does not buffer stderr.
+  readline.createInterface(killed.stderr).on("line", (line) => line.startsWith("step 32:") && killed.kill("SIGKILL"));
+  assert.deepEqual(await once(killed, "exit"), [null, "SIGKILL"]);
   spoil("batch-2", "nan");
   for (const name of ["batch-2", "ranks", "killed", "nan"]) report(`${name}.html`, name);
   report("two.html", "batch-2", "batch-4");
