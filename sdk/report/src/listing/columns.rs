@@ -31,7 +31,7 @@ pub(crate) struct Cell {
 }
 
 const RUN: Column<'_> = Column::Text("run", |row| Some(row.run.clone()));
-const STATUS: Column<'_> = Column::Text("status", |row| Some(row.status.to_owned()));
+const STATUS: Column<'_> = Column::Text("status", |row| Some(row.status.to_string()));
 const NAME: Column<'_> = Column::Text("name", |row| row.name.clone());
 const VERDICT: Column<'_> = Column::Text("verdict", |row| Some(row.verdict.clone()));
 const STEPS: Column<'_> = Column::Figure("steps", |row| Some(row.steps? as f64), cell::value);

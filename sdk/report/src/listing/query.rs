@@ -4,9 +4,10 @@ use std::cmp::Ordering;
 use std::str::FromStr;
 
 use candle_meter_analysis::find_name;
+use strum::VariantNames;
 
 use super::columns::{Cell, Column, parse_number};
-use super::row::{Row, STATUSES};
+use super::row::{Row, Status};
 
 /// An error lists no more columns than this.
 const MAX_LISTED: usize = 40;
@@ -29,7 +30,7 @@ pub enum QueryError {
     UnknownColumn { typed: String, known: String },
     #[error("{column} is a number, so it cannot be compared with {value:?}")]
     NotANumber { column: String, value: String },
-    #[error("there is no status {0:?}. The statuses are {known}", known = STATUSES.join(", "))]
+    #[error("there is no status {0:?}. The statuses are {known}", known = Status::VARIANTS.join(", "))]
     UnknownStatus(String),
     #[error("it must be a column, one of = != < <= > >=, and a value, as in batch=32 or loss<2")]
     NoComparison,
@@ -73,7 +74,7 @@ impl Filter {
                 value: self.value.clone(),
             });
         }
-        if column.is_status() && !STATUSES.contains(&&*self.value.to_lowercase()) {
+        if column.is_status() && self.value.parse::<Status>().is_err() {
             return Err(QueryError::UnknownStatus(self.value.clone()));
         }
         let compare = |cell: Cell| match (column, cell.number.zip(number)) {

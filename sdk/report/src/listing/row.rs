@@ -16,10 +16,23 @@ use crate::stored_run::StoredRun;
 
 /// The points of each curve that a row keeps.
 const CURVE_POINTS: usize = 200;
-/// Every word that [`status`] gives.
-pub(super) const STATUSES: [&str; 7] = [
-    "ok", "problem", "damaged", "running", "ended", "died", "silent",
-];
+
+/// One word for a run.
+#[derive(
+    Clone, Copy, Default, Serialize, strum::Display, strum::EnumString, strum::VariantNames,
+)]
+#[serde(rename_all = "lowercase")]
+#[strum(serialize_all = "lowercase", ascii_case_insensitive)]
+pub(super) enum Status {
+    Ok,
+    Problem,
+    #[default]
+    Damaged,
+    Running,
+    Ended,
+    Died,
+    Silent,
+}
 
 /// The main figures of one run.
 #[derive(Default, Serialize)]
@@ -30,7 +43,7 @@ pub struct Row {
     pub path: PathBuf,
     pub(super) name: Option<String>,
     pub(super) started: Option<Timestamp>,
-    pub(super) status: &'static str,
+    pub(super) status: Status,
     pub(super) verdict: String,
     pub(super) tags: BTreeMap<String, String>,
     pub(super) settings: Settings,
@@ -62,7 +75,7 @@ impl Row {
                     .display()
                     .to_string(),
                 path: path.to_owned(),
-                status: "damaged",
+                status: Status::Damaged,
                 verdict: error.to_string(),
                 trouble: Some(error.to_string()),
                 ..Self::default()
@@ -107,8 +120,8 @@ impl Row {
     }
 }
 
-/// One word for a run, and what is wrong with it.
-fn status(summary: &Summary, state: State) -> (&'static str, Option<String>) {
+/// A run's status, and what is wrong with it.
+fn status(summary: &Summary, state: State) -> (Status, Option<String>) {
     let has_problem = summary
         .findings
         .iter()
@@ -116,13 +129,13 @@ fn status(summary: &Summary, state: State) -> (&'static str, Option<String>) {
     let problem = has_problem.then(|| summary.verdict.clone());
     let damage = summary.finding(FindingCode::DamagedFile);
     match (state, problem, damage) {
-        (_, _, Some(damage)) => ("damaged", Some(damage.message.clone())),
-        (State::Died | State::Silent(_), problem, _) => {
-            (state.name(), problem.or(Some(state.explanation())))
-        }
-        (_, Some(problem), _) => ("problem", Some(problem)),
-        (State::Finished, ..) => ("ok", None),
-        _ => (state.name(), None),
+        (_, _, Some(damage)) => (Status::Damaged, Some(damage.message.clone())),
+        (State::Died, problem, _) => (Status::Died, problem.or(Some(state.explanation()))),
+        (State::Silent(_), problem, _) => (Status::Silent, problem.or(Some(state.explanation()))),
+        (_, Some(problem), _) => (Status::Problem, Some(problem)),
+        (State::Finished, ..) => (Status::Ok, None),
+        (State::Running, ..) => (Status::Running, None),
+        (State::Ended, ..) => (Status::Ended, None),
     }
 }
 
