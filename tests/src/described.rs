@@ -292,7 +292,9 @@ fn vit(vb: &VarBuilder<'_>, [batch, _]: [usize; 2]) -> Result<Loss> {
         let x = blocks
             .iter()
             .try_fold(x, |x, (attention, mlp)| mlp(&attention(&x, None, None)?))?;
-        cross_entropy(&head.forward(&norm(&x)?.get_on_dim(1, 0)?)?, &labels)
+        // cuBLAS takes no rows with gaps between them.
+        let class = norm(&x)?.get_on_dim(1, 0)?.contiguous()?;
+        cross_entropy(&head.forward(&class)?, &labels)
     }))
 }
 

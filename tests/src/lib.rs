@@ -10,6 +10,8 @@ pub mod manual_clock;
 pub mod memory_cases;
 pub mod models;
 pub mod paired;
+pub mod prediction_errors;
+pub mod small_models;
 #[cfg(unix)]
 pub mod terminal;
 

@@ -1,27 +1,33 @@
-//! The models that the benchmark trains, each in a process of its own.
+//! Eleven small models of different kinds, on which predictions are checked.
 
 use std::time::{Duration, Instant};
 
 use advice_benchmark::{Layers, Size, cases};
 use anyhow::{Context, Result};
-use candle_core::{DType, Device};
-use candle_meter::Meter;
-use candle_meter_tests::described;
+use candle_core::{DType, Device, Tensor};
+use candle_meter::MeterBuilder;
+use candle_meter::summary::Estimate;
+use candle_meter_predict::{Network, PredictionRequest, Predictor, Prior, TimeModels};
 use candle_nn::VarBuilder;
+
+use crate::described;
 
 const WARMUP_STEPS: usize = 3;
 const MIN_STEPS: usize = 6;
 const DURATION: Duration = Duration::from_secs(1);
 
-pub(crate) struct Model {
-    pub(crate) name: &'static str,
+/// One of them.
+pub struct Model {
+    /// What kind it is.
+    pub name: &'static str,
     /// Its batch, and its sequence or 1.
-    pub(crate) shape: [usize; 2],
+    pub shape: [usize; 2],
     /// What `predict --model` would be given.
-    pub(crate) description: Option<&'static str>,
+    pub description: Option<&'static str>,
 }
 
-pub(crate) fn all() -> Vec<Model> {
+/// All of them.
+pub fn all() -> Vec<Model> {
     let description = |name| match name {
         "mlp" => Some(
             r#"{"input": 784, "layers": [{"kind": "dense", "out": 256, "activation": "relu"},
@@ -55,9 +61,15 @@ pub(crate) fn all() -> Vec<Model> {
     common.chain(described).collect()
 }
 
-/// Records a run, and prints a stopwatch's mean step in milliseconds.
-pub(crate) fn train(name: &str, shape @ [batch, seq]: [usize; 2]) -> Result<()> {
-    let layers = Layers::new(Default::default());
+/// Records a run of a second, and returns a stopwatch's mean step in milliseconds. `after` gets each step's loss.
+pub fn train(
+    name: &str,
+    shape @ [batch, seq]: [usize; 2],
+    device: &Device,
+    meter: MeterBuilder,
+    after: impl Fn(&Tensor) -> candle_core::Result<()>,
+) -> Result<f64> {
+    let layers = Layers::new(Default::default()).on(device);
     let loss = match cases().into_iter().find(|case| case.name == name) {
         Some(case) => (case.model)(&layers, Size { batch, seq })?,
         None => {
@@ -66,27 +78,57 @@ pub(crate) fn train(name: &str, shape @ [batch, seq]: [usize; 2]) -> Result<()> 
                 .find(|model| model.name == name)
                 .context("there is no such model")?;
             (model.build)(
-                &VarBuilder::from_varmap(&layers.variables, DType::F32, &Device::Cpu),
+                &VarBuilder::from_varmap(&layers.variables, DType::F32, device),
                 shape,
             )?
         }
     };
     let mut update = layers.optimizer()?;
-    let meter = Meter::builder(name)
+    let meter = meter
+        .device(device)
         .vars(&layers.variables)
         .warmup_steps(WARMUP_STEPS as u64)
         .start()?;
     let mut train = || {
         let step = meter.step();
         step.samples(batch).tokens(batch * seq);
-        update(&loss()?)
+        let loss = loss()?;
+        update(&loss)?;
+        after(&loss)
     };
     (0..WARMUP_STEPS).try_for_each(|_| train())?;
+    device.synchronize()?;
     let (start, mut steps) = (Instant::now(), 0);
     while steps < MIN_STEPS || start.elapsed() < DURATION {
         train()?;
         steps += 1;
     }
-    println!("{}", 1e3 * start.elapsed().as_secs_f64() / steps as f64);
-    Ok(meter.finish().map(drop)?)
+    device.synchronize()?;
+    let step_ms = 1e3 * start.elapsed().as_secs_f64() / steps as f64;
+    meter.finish()?;
+    Ok(step_ms)
+}
+
+/// The shapes with 4 times the batch, and with 4 times any sequence.
+pub fn grown([batch, seq]: [usize; 2]) -> impl Iterator<Item = [usize; 2]> {
+    [[4 * batch, seq], [batch, 4 * seq]]
+        .into_iter()
+        .take(if seq > 1 { 2 } else { 1 })
+}
+
+/// The step of a described model, or else of the model that has run, on the device of the predictor's run.
+pub fn predict(
+    predictor: &Predictor,
+    description: Option<&str>,
+    [batch, seq]: [usize; 2],
+) -> Result<Estimate> {
+    let request = PredictionRequest {
+        model: description.map(Network::parse).transpose()?,
+        batch: Some(batch as u64),
+        seq: (seq > 1).then_some(seq as u64),
+        ..PredictionRequest::default()
+    };
+    Ok(request
+        .answer(&mut TimeModels::new(predictor, Prior::built_in()), None)?
+        .step_ms)
 }

@@ -3,7 +3,7 @@
 use candle_core::{DType, Result, Tensor};
 use candle_meter::layer;
 
-use crate::layers::{Layer, noise};
+use crate::layers::Layer;
 use crate::{Layers, Loss, models};
 
 type Model = fn(&Layers, Size) -> Result<Loss>;
@@ -165,7 +165,7 @@ fn stack(
     let all: Result<Vec<_>> = (0..depth)
         .map(|index| layers.linear(&format!("layer.{index}"), width, width))
         .collect();
-    let (all, x, layers) = (all?, noise(&[batch, width], "x")?, layers.clone());
+    let (all, x, layers) = (all?, layers.noise(&[batch, width], "x")?, layers.clone());
     let block = move |x: Tensor, linear: &Layer| {
         layer("block", || (activation(&layers, &linear(&x)?)? * 0.2)? + &x)
     };
@@ -199,7 +199,10 @@ fn copies(layers: &Layers, x: &Tensor) -> Result<Tensor> {
 }
 
 fn vocabulary(layers: &Layers, Size { batch, .. }: Size) -> Result<Loss> {
-    let (x, y) = (noise(&[batch, 16], "x")?, models::labels(batch, 2000)?);
+    let (x, y) = (
+        layers.noise(&[batch, 16], "x")?,
+        layers.labels(batch, 2000)?,
+    );
     let (head, layers) = (
         layers.linear_with("head", [2000, 16], false)?,
         layers.clone(),
@@ -208,7 +211,10 @@ fn vocabulary(layers: &Layers, Size { batch, .. }: Size) -> Result<Loss> {
 }
 
 fn batched(layers: &Layers, Size { batch, .. }: Size) -> Result<Loss> {
-    let (x, linear) = (noise(&[16, batch, 64], "x")?, layers.linear("mix", 64, 64)?);
+    let (x, linear) = (
+        layers.noise(&[16, batch, 64], "x")?,
+        layers.linear("mix", 64, 64)?,
+    );
     Ok(Box::new(move || error(&linear(&x.transpose(0, 1)?)?)))
 }
 
@@ -223,7 +229,7 @@ fn frozen(layers: &Layers, batch: usize, is_plain: bool) -> Result<Loss> {
     for index in 0..4 {
         all.push(base.linear(&format!("layer.{index}"), 256, 256)?);
     }
-    let x = noise(&[batch, 8], "x")?;
+    let x = layers.noise(&[batch, 8], "x")?;
     Ok(Box::new(move || {
         error(
             &all.iter()

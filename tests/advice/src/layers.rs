@@ -21,27 +21,10 @@ type Update = Box<dyn FnMut(&Tensor) -> Result<()>>;
 pub struct Layers {
     /// The model's variables.
     pub variables: VarMap,
+    pub(crate) device: Device,
     changes: Rc<Changes>,
     is_frozen: bool,
     is_detached: bool,
-}
-
-/// Values between -1 and 1.
-pub(crate) fn noise(dims: &[usize], seed: &str) -> Result<Tensor> {
-    let mut state = seed.bytes().fold(1_u64, |state, byte| {
-        state.wrapping_mul(31) ^ u64::from(byte)
-    });
-    let mut next = || {
-        state = state
-            .wrapping_mul(6_364_136_223_846_793_005)
-            .wrapping_add(1);
-        (state >> 40) as f32 / (1 << 23) as f32 - 1.0
-    };
-    Tensor::from_iter(
-        (0..dims.iter().product()).map(|_: usize| next()),
-        &Device::Cpu,
-    )?
-    .reshape(dims)
 }
 
 impl Layers {
@@ -50,9 +33,43 @@ impl Layers {
         Self {
             changes: changes.into(),
             variables: VarMap::new(),
+            device: Device::Cpu,
             is_frozen: false,
             is_detached: false,
         }
+    }
+
+    /// The same on a device other than the CPU.
+    pub fn on(self, device: &Device) -> Self {
+        Self {
+            device: device.clone(),
+            ..self
+        }
+    }
+
+    /// Values between -1 and 1.
+    pub(crate) fn noise(&self, dims: &[usize], seed: &str) -> Result<Tensor> {
+        let mut state = seed.bytes().fold(1_u64, |state, byte| {
+            state.wrapping_mul(31) ^ u64::from(byte)
+        });
+        let mut next = || {
+            state = state
+                .wrapping_mul(6_364_136_223_846_793_005)
+                .wrapping_add(1);
+            (state >> 40) as f32 / (1 << 23) as f32 - 1.0
+        };
+        Tensor::from_iter(
+            (0..dims.iter().product()).map(|_: usize| next()),
+            &self.device,
+        )?
+        .reshape(dims)
+    }
+
+    pub(crate) fn labels(&self, count: usize, classes: usize) -> Result<Tensor> {
+        Tensor::from_iter(
+            (0..count).map(|index| (index * 7 % classes) as u32),
+            &self.device,
+        )
     }
 
     pub(crate) fn follows(&self, code: &str) -> bool {
@@ -99,8 +116,8 @@ impl Layers {
         })
     }
 
-    fn random(name: &str, dims: &[usize]) -> Result<Tensor> {
-        noise(dims, name)? / (dims[1..].iter().product::<usize>() as f64).sqrt()
+    fn random(&self, name: &str, dims: &[usize]) -> Result<Tensor> {
+        self.noise(dims, name)? / (dims[1..].iter().product::<usize>() as f64).sqrt()
     }
 
     pub(crate) fn linear(&self, name: &str, inputs: usize, outputs: usize) -> Result<Layer> {
@@ -113,7 +130,7 @@ impl Layers {
         dims: [usize; 2],
         has_bias: bool,
     ) -> Result<Layer> {
-        let (values, path) = (Self::random(name, &dims)?, format!("{name}.weight"));
+        let (values, path) = (self.random(name, &dims)?, format!("{name}.weight"));
         let is_transposed = self.follows("transposed-weight") && !self.is_frozen;
         let weight = self.weight(
             &path,
@@ -124,7 +141,12 @@ impl Layers {
             },
         )?;
         let bias = has_bias
-            .then(|| self.weight(&format!("{name}.bias"), (noise(&dims[..1], name)? * 0.1)?))
+            .then(|| {
+                self.weight(
+                    &format!("{name}.bias"),
+                    (self.noise(&dims[..1], name)? * 0.1)?,
+                )
+            })
             .transpose()?;
         let is_constant = self.follows("constant-weight") && !weight.is_variable();
         let (repeats, is_contiguous) = (
@@ -154,7 +176,10 @@ impl Layers {
     }
 
     pub(crate) fn embedding(&self, name: &str, entries: usize, width: usize) -> Result<Layer> {
-        let table = self.weight(&format!("{name}.weight"), noise(&[entries, width], name)?)?;
+        let table = self.weight(
+            &format!("{name}.weight"),
+            self.noise(&[entries, width], name)?,
+        )?;
         Ok(Box::new(move |ids| {
             candle_nn::Embedding::new(table.clone(), width).forward(ids)
         }))
@@ -164,9 +189,12 @@ impl Layers {
     pub(crate) fn conv2d(&self, name: &str, inputs: usize, outputs: usize) -> Result<Layer> {
         let kernel = self.weight(
             &format!("{name}.weight"),
-            Self::random(name, &[outputs, inputs, 3, 3])?,
+            self.random(name, &[outputs, inputs, 3, 3])?,
         )?;
-        let bias = self.weight(&format!("{name}.bias"), (noise(&[outputs], name)? * 0.1)?)?;
+        let bias = self.weight(
+            &format!("{name}.bias"),
+            (self.noise(&[outputs], name)? * 0.1)?,
+        )?;
         let plain = Conv2d::new(
             kernel.clone(),
             None,
@@ -192,7 +220,7 @@ impl Layers {
     pub(crate) fn layer_norm(&self, name: &str, width: usize) -> Result<Layer> {
         let scale = self.weight(
             &format!("{name}.weight"),
-            Tensor::ones(width, DType::F32, &Device::Cpu)?,
+            Tensor::ones(width, DType::F32, &self.device)?,
         )?;
         let shift = self.weight(&format!("{name}.bias"), scale.zeros_like()?)?;
         let repeats = self.follows("broadcast-bias") && scale.is_variable();
@@ -215,16 +243,18 @@ impl Layers {
             for (name, size) in parts {
                 let weight = self.weight(
                     &format!("{name}.weight"),
-                    Self::random(name, &[4 * width, size])?,
+                    self.random(name, &[4 * width, size])?,
                 )?;
-                let bias =
-                    self.weight(&format!("{name}.bias"), (noise(&[4 * width], name)? * 0.1)?)?;
+                let bias = self.weight(
+                    &format!("{name}.bias"),
+                    (self.noise(&[4 * width], name)? * 0.1)?,
+                )?;
                 tensors.extend([
                     (format!("weight_{name}_l0"), weight),
                     (format!("bias_{name}_l0"), bias),
                 ]);
             }
-            let vb = VarBuilder::from_tensors(tensors, DType::F32, &Device::Cpu);
+            let vb = VarBuilder::from_tensors(tensors, DType::F32, &self.device);
             let cell = candle_nn::lstm(inputs, width, Default::default(), vb)?;
             return Ok(Box::new(move |x| Ok(cell.seq(x)?.remove(x.dim(1)? - 1).h)));
         }

@@ -1,24 +1,20 @@
 //! Six common kinds of model.
 
-use candle_core::{DType, Device, Result, Tensor};
+use candle_core::{DType, Result, Tensor};
 use candle_nn::loss::cross_entropy;
 
-use crate::layers::{Layer, noise};
+use crate::layers::Layer;
 use crate::{Layers, Loss, Size};
 
 const CLASSES: usize = 10;
 const WORDS: usize = 512;
 const HEADS: usize = 4;
 
-pub(crate) fn labels(count: usize, classes: usize) -> Result<Tensor> {
-    Tensor::from_iter(
-        (0..count).map(|index| (index * 7 % classes) as u32),
-        &Device::Cpu,
-    )
-}
-
 pub(crate) fn mlp(layers: &Layers, Size { batch, .. }: Size) -> Result<Loss> {
-    let (x, y) = (noise(&[batch, 784], "x")?, labels(batch, CLASSES)?);
+    let (x, y) = (
+        layers.noise(&[batch, 784], "x")?,
+        layers.labels(batch, CLASSES)?,
+    );
     let hidden = [
         layers.linear("fc1", 784, 256)?,
         layers.linear("fc2", 256, 256)?,
@@ -33,7 +29,10 @@ pub(crate) fn mlp(layers: &Layers, Size { batch, .. }: Size) -> Result<Loss> {
 }
 
 pub(crate) fn convnet(layers: &Layers, Size { batch, .. }: Size) -> Result<Loss> {
-    let (x, y) = (noise(&[batch, 3, 32, 32], "x")?, labels(batch, CLASSES)?);
+    let (x, y) = (
+        layers.noise(&[batch, 3, 32, 32], "x")?,
+        layers.labels(batch, CLASSES)?,
+    );
     let convolutions = [
         layers.conv2d("conv1", 3, 16)?,
         layers.conv2d("conv2", 16, 32)?,
@@ -48,7 +47,10 @@ pub(crate) fn convnet(layers: &Layers, Size { batch, .. }: Size) -> Result<Loss>
 }
 
 pub(crate) fn lstm(layers: &Layers, Size { batch, seq }: Size) -> Result<Loss> {
-    let (x, y) = (noise(&[batch, seq, 32], "x")?, labels(batch, CLASSES)?);
+    let (x, y) = (
+        layers.noise(&[batch, seq, 32], "x")?,
+        layers.labels(batch, CLASSES)?,
+    );
     let (cell, head) = (layers.lstm(32, 96)?, layers.linear("head", 96, CLASSES)?);
     Ok(Box::new(move || cross_entropy(&head(&cell(&x)?)?, &y)))
 }
@@ -72,8 +74,8 @@ fn attention(layers: &Layers, parts: [Tensor; 3], mask: Option<&Tensor>) -> Resu
 pub(crate) fn bert(layers: &Layers, Size { batch, seq }: Size) -> Result<Loss> {
     const WIDTH: usize = 64;
     let (ids, y) = (
-        labels(batch * seq, WORDS)?.reshape((batch, ()))?,
-        labels(batch, CLASSES)?,
+        layers.labels(batch * seq, WORDS)?.reshape((batch, ()))?,
+        layers.labels(batch, CLASSES)?,
     );
     let words = layers.embedding("words", WORDS, WIDTH)?;
     let block = |index| {
@@ -134,8 +136,8 @@ fn decoder(
     adapt: impl Fn(&str, Layer) -> Result<Layer>,
 ) -> Result<Loss> {
     let (ids, positions) = (
-        labels(batch * seq, WORDS)?.reshape((batch, ()))?,
-        labels(seq, seq)?,
+        layers.labels(batch * seq, WORDS)?.reshape((batch, ()))?,
+        layers.labels(seq, seq)?,
     );
     let (words, places) = (
         layers.embedding("wte", WORDS, width)?,
@@ -158,7 +160,7 @@ fn decoder(
         );
         let (layers, mask) = (
             layers.clone(),
-            Tensor::tril2(seq, DType::F32, &Device::Cpu)?.log()?,
+            Tensor::tril2(seq, DType::F32, &layers.device)?.log()?,
         );
         Ok(move |x: Tensor| {
             let all = all(&first(&x)?)?;

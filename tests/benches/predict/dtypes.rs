@@ -10,10 +10,9 @@ use candle_meter_analysis::Dtype;
 use candle_meter_predict::{PredictionRequest, Predictor, Prior, TimeModels};
 use candle_meter_record::Host;
 use candle_meter_report::StoredRun;
+use candle_meter_tests::prediction_errors::Errors;
 use candle_nn::ops::{silu, softmax};
 use candle_nn::{Optimizer, SGD};
-
-use crate::errors::Errors;
 
 const WARMUP_STEPS: usize = 3;
 const DURATION: Duration = Duration::from_secs(1);
@@ -92,8 +91,8 @@ pub(crate) fn dtypes(scratch: &Path) -> Result<()> {
                 model.name
             );
         }
-        plain.print(&format!("{dtype} from a run in f32"));
-        calibrated.print("  and with a calibration");
+        println!("{dtype} from a run in f32: {plain}");
+        println!("  and with a calibration: {calibrated}");
     }
     Ok(())
 }

@@ -3,12 +3,13 @@
 
 mod cost;
 mod dtypes;
-mod errors;
-mod models;
 mod runs;
 mod shapes;
 
 use anyhow::{Result, bail};
+use candle_core::Device;
+use candle_meter::Meter;
+use candle_meter_tests::small_models::train;
 
 use self::shapes::Setting;
 
@@ -20,7 +21,9 @@ fn main() -> Result<()> {
     let words: Vec<_> = words.iter().map(String::as_str).collect();
     let parts = match words[..] {
         ["train", name, batch, seq] => {
-            return models::train(name, [batch.parse()?, seq.parse()?]);
+            let (shape, meter) = ([batch.parse()?, seq.parse()?], Meter::builder(name));
+            println!("{}", train(name, shape, &Device::Cpu, meter, |_| Ok(()))?);
+            return Ok(());
         }
         [] => &["cost", "default", "advised", "busy", "dtypes", "runs"],
         _ => &words[..],

@@ -6,8 +6,7 @@ use std::sync::atomic::AtomicBool;
 use anyhow::{Context, Result};
 use candle_meter_report::summarize;
 use candle_meter_tests::models::bert;
-
-use crate::errors::Errors;
+use candle_meter_tests::prediction_errors::Errors;
 
 const RUNS: [&str; 3] = [
     "",

@@ -7,21 +7,18 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
-use candle_meter::summary::Estimate;
 use candle_meter_analysis::{Dtype, allocator_variables};
-use candle_meter_predict::{Network, PredictionRequest, Predictor, Prior, TimeModels};
+use candle_meter_predict::Predictor;
 use candle_meter_record::{Host, RAYON_THREADS};
 use candle_meter_report::StoredRun;
+use candle_meter_tests::prediction_errors::Errors;
+use candle_meter_tests::small_models::{self, Model, grown, predict};
 use rand::rngs::StdRng;
 use rand::{Rng, SeedableRng};
-
-use crate::errors::Errors;
-use crate::models::{self, Model};
 
 /// The shapes take turns, as the machine's speed drifts. Each round's small run makes a prediction, and the
 /// truth is the mean over the rounds.
 const ROUNDS: usize = 3;
-const GROWTHS: [[usize; 2]; 2] = [[4, 1], [1, 4]];
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Setting {
@@ -45,7 +42,10 @@ struct Measured {
 }
 
 pub(crate) fn measure(scratch: &Path, setting: Setting) -> Result<()> {
-    let (models, is_done) = (models::all(), AtomicBool::new(setting != Setting::Busy));
+    let (models, is_done) = (
+        small_models::all(),
+        AtomicBool::new(setting != Setting::Busy),
+    );
     let all = std::thread::scope(|scope| {
         scope.spawn(|| keep_busy(&is_done));
         let all = run_all(scratch, &models, setting);
@@ -57,7 +57,7 @@ pub(crate) fn measure(scratch: &Path, setting: Setting) -> Result<()> {
     let (mut larger, mut other) = (Errors::default(), Errors::default());
     for (model, own) in models.iter().zip(&all) {
         print!("  {:8} {:6.1} ms", model.name, own.own_ms);
-        for (index, shape) in grown(model) {
+        for (index, shape) in grown(model.shape).enumerate() {
             print!("  {shape:?}");
             for predictor in &own.predictors {
                 print!(
@@ -118,16 +118,8 @@ fn calibrated(models: &[Model], all: &[Measured]) -> Result<()> {
         print!("  {} {:+.0}", model.name, errors.add(predicted, own.own_ms));
     }
     println!();
-    errors.print("all models from the calibration alone");
+    println!("all models from the calibration alone: {errors}");
     Ok(())
-}
-
-fn grown(model: &Model) -> impl Iterator<Item = (usize, [usize; 2])> {
-    let [batch, seq] = model.shape;
-    let shapes = GROWTHS
-        .into_iter()
-        .map(move |[of_batch, of_seq]| [batch * of_batch, seq * of_seq]);
-    shapes.enumerate().take(if seq > 1 { 2 } else { 1 })
 }
 
 fn run_all(scratch: &Path, models: &[Model], setting: Setting) -> Result<Vec<Measured>> {
@@ -140,7 +132,7 @@ fn run_all(scratch: &Path, models: &[Model], setting: Setting) -> Result<Vec<Mea
             own.own_ms += ms / ROUNDS as f64;
             predictor.learn_run(&StoredRun::open(scratch)?)?;
             own.predictors.push(predictor);
-            for (index, shape) in grown(model) {
+            for (index, shape) in grown(model.shape).enumerate() {
                 own.grown_ms[index] += run(model, shape, setting)? / ROUNDS as f64;
             }
         }
@@ -165,22 +157,6 @@ fn run(model: &Model, shape: [usize; 2], setting: Setting) -> Result<f64> {
         String::from_utf8_lossy(&output.stderr)
     );
     Ok(str::from_utf8(&output.stdout)?.trim().parse()?)
-}
-
-fn predict(
-    predictor: &Predictor,
-    description: Option<&str>,
-    [batch, seq]: [usize; 2],
-) -> Result<Estimate> {
-    let request = PredictionRequest {
-        model: description.map(Network::parse).transpose()?,
-        batch: Some(batch as u64),
-        seq: (seq > 1).then_some(seq as u64),
-        ..PredictionRequest::default()
-    };
-    Ok(request
-        .answer(&mut TimeModels::new(predictor, Prior::built_in()), None)?
-        .step_ms)
 }
 
 fn keep_busy(is_done: &AtomicBool) {

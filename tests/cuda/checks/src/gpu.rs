@@ -6,25 +6,26 @@ use candle_core::backprop::GradStore;
 use candle_core::{Device, Tensor, Var};
 use candle_meter::{Detail, backward};
 use candle_meter_analysis::headline;
+use candle_meter_tests::elements;
 use candle_meter_tests::models::{Stack, bert};
-use candle_meter_tests::paired::{measure, timed};
-use candle_meter_tests::{elements, median};
+use candle_meter_tests::paired::measure;
 
 use crate::caps::caps_are_kept;
-use crate::operators;
 use crate::pool::{MIB, Pool};
 use crate::sizes::Sizes;
 use crate::table::Table;
+use crate::{advice, health, operators, predictions, stopwatch};
 
 type Check = fn(&mut Table, &Device, &Sizes) -> Result<()>;
 
 pub(crate) fn run(table: &mut Table, rehearse: bool) {
-    let checks: [(_, Check); 8] = [
+    let checks: [(_, Check); _] = [
         ("operators", |table, device, sizes| {
             operators::sweep(table, device, sizes.operators)
         }),
         ("gradients", |table, _, _| gradients_are_unchanged(table)),
-        ("layer times", layers_match_a_stopwatch),
+        ("layer times", stopwatch::layers),
+        ("operator times", stopwatch::operators),
         ("memory", accounting_matches_the_pool),
         ("account", |table, device, _| {
             crate::memory::peaks_are_the_pools(table, device)
@@ -32,6 +33,10 @@ pub(crate) fn run(table: &mut Table, rehearse: bool) {
         ("caps", |table, _, sizes| {
             caps_are_kept(table, &sizes.bert, sizes.caps)
         }),
+        ("health", |table, device, _| health::run(table, device)),
+        ("inference", stopwatch::requests),
+        ("advice", advice::run),
+        ("predictions", predictions::run),
         ("overhead", overhead),
         ("sweep", |table, _, sizes| sweep(table, sizes)),
     ];
@@ -97,75 +102,6 @@ fn flatten(gradients: &GradStore, variables: &[Var]) -> Result<Vec<f64>> {
         )?);
     }
     Ok(all)
-}
-
-fn layers_match_a_stopwatch(table: &mut Table, device: &Device, sizes: &Sizes) -> Result<()> {
-    const DEPTH: usize = 6;
-    const STEPS: usize = 20;
-    let _pool = Pool::of(device).ok().map(Pool::held).transpose()?;
-    let mut stack = Stack::new(DEPTH, sizes.heavy, device)?;
-    stack.input = Var::from_tensor(&stack.input)?.into_inner();
-    // The layers are alike, so one alone is the whole less the loss, over their number.
-    let alone_ms =
-        |work: &dyn Fn(usize) -> Result<f64>| anyhow::Ok((work(DEPTH)? - work(0)?) / DEPTH as f64);
-    let forward_ms = alone_ms(&|depth| synchronised_ms(device, || stack.loss_after(depth)))?;
-    let backward_ms = alone_ms(&|depth| {
-        let loss = stack.loss_after(depth)?;
-        synchronised_ms(device, || loss.backward())
-    })?;
-
-    let meter = table
-        .meter(device)
-        .vars(&stack.variables)
-        .warmup_steps(0)
-        .start()?;
-    stack.train()?;
-    device.synchronize()?;
-    let stopwatch_s = timed(|| {
-        for _ in 0..STEPS {
-            let _step = meter.step();
-            stack.train()?;
-        }
-        device.synchronize()
-    })?;
-    let steps = meter.finish()?.training;
-    let layers = || (0..DEPTH).map(|index| steps.layer(&format!("layers.{index}")));
-    let forward: Vec<_> = layers()
-        .map(|row| (row.map(|row| row.forward_ms), forward_ms))
-        .collect();
-    let backward: Vec<_> = layers()
-        .map(|row| (row.and_then(|row| row.backward_ms), backward_ms))
-        .collect();
-    table.expect_close(
-        &format!("forward, against {forward_ms:.3} ms alone"),
-        10.0,
-        &forward,
-    );
-    table.expect_close(
-        &format!("backward, against {backward_ms:.3} ms alone"),
-        10.0,
-        &backward,
-    );
-    let sum_ms = steps.layers.iter().map(|row| row.self_ms).sum();
-    table.expect_close(
-        "all rows, against a stopwatch",
-        2.0,
-        &[(Some(sum_ms), stopwatch_s * 1e3 / STEPS as f64)],
-    );
-    Ok(())
-}
-
-/// The median time of `work`, repeated between waits.
-fn synchronised_ms<T>(device: &Device, work: impl Fn() -> candle_core::Result<T>) -> Result<f64> {
-    const REPEATS: usize = 20;
-    let batch = || {
-        device.synchronize()?;
-        timed(|| {
-            (0..REPEATS).try_for_each(|_| work().map(drop))?;
-            device.synchronize()
-        })
-    };
-    Ok(median([batch()?, batch()?, batch()?]) * 1e3 / REPEATS as f64)
 }
 
 fn accounting_matches_the_pool(table: &mut Table, device: &Device, sizes: &Sizes) -> Result<()> {

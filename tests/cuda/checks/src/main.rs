@@ -1,17 +1,21 @@
 //! Checks of the meter on candle's CUDA backend.
 
+mod advice;
 mod caps;
 mod driver;
 mod gpu;
+mod health;
 mod limits;
 mod memory;
 mod operator_times;
 mod operators;
 mod pool;
+mod predictions;
 mod sensors;
 mod simulated;
 mod simulated_energy;
 mod sizes;
+mod stopwatch;
 mod table;
 
 use std::path::PathBuf;
@@ -42,12 +46,14 @@ enum Checks {
         /// Run small sizes and judge no figure, to see that the checks themselves work
         #[arg(long)]
         rehearse: bool,
+        /// Run only the checks of these names
+        only: Vec<String>,
     },
 }
 
 fn main() -> ExitCode {
     let Cli { checks, out } = Cli::parse();
-    let mut table = Table::new(out, !matches!(checks, Checks::Gpu { rehearse: true }));
+    let mut table = Table::new(out, !matches!(checks, Checks::Gpu { rehearse: true, .. }));
     match checks {
         Checks::Simulated => {
             simulated_energy::run(&mut table);
@@ -67,7 +73,8 @@ fn main() -> ExitCode {
             table.check("host clock", simulated::host_clock_is_declared);
             table.check("no uuid", simulated_energy::card_is_found_without_its_uuid);
         }
-        Checks::Gpu { rehearse } => {
+        Checks::Gpu { rehearse, only } => {
+            table.select(only);
             sensors::run(&mut table, rehearse);
             gpu::run(&mut table, rehearse);
         }

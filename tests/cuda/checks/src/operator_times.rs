@@ -46,7 +46,7 @@ impl CustomOp1 for Planted {
     }
 }
 
-type Call<'a> = Box<dyn Fn(&Tensor) -> candle_core::Result<Tensor> + 'a>;
+pub(crate) type Call<'a> = Box<dyn Fn(&Tensor) -> candle_core::Result<Tensor> + 'a>;
 
 /// A model with no marks, as a chain of single operators.
 pub(crate) fn are_the_devices(table: &mut Table, device: &Device) -> Result<()> {

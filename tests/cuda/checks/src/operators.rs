@@ -185,7 +185,7 @@ pub(crate) fn timings_of(
 pub(crate) fn sweep(table: &mut Table, device: &Device, reach: SweepSize) -> Result<()> {
     let name = device.as_cuda_device()?.cuda_stream().context().name()?;
     let (mut timings, mut text) = (Vec::new(), Vec::new());
-    for dtype in [Dtype::F32, Dtype::F16] {
+    for dtype in [Dtype::F32, Dtype::F16, Dtype::Bf16] {
         timings.extend(timings_of(device, dtype, reach)?);
     }
     write_timings(&name, &timings, &mut text)?;

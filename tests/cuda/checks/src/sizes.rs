@@ -25,6 +25,8 @@ pub(crate) struct Sizes {
     /// More arguments of the trainer.
     pub(crate) sweep: Vec<String>,
     pub(crate) operators: SweepSize,
+    /// Factors on the batch of each small model.
+    pub(crate) small_model_scales: Vec<usize>,
 }
 
 impl Sizes {
@@ -53,6 +55,7 @@ impl Sizes {
                 .map(base)
                 .into(),
             operators: SweepSize::GPU,
+            small_model_scales: vec![1, batch / 2],
         })
     }
 
@@ -65,6 +68,7 @@ impl Sizes {
             heavy: (4, 8),
             light_depth: 4,
             overhead_time: Duration::ZERO,
+            small_model_scales: Vec::new(),
             operators: SweepSize {
                 shapes: 2,
                 elements: 1024,

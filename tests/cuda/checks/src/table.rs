@@ -11,6 +11,8 @@ use candle_meter::{Detail, Meter, MeterBuilder};
 pub(crate) struct Table {
     out: PathBuf,
     judging: bool,
+    /// The checks to run, or none for all.
+    selected: Vec<String>,
     check: &'static str,
     passed: u32,
     failed: u32,
@@ -22,11 +24,16 @@ impl Table {
         Self {
             out,
             judging,
+            selected: Vec::new(),
             check: "",
             passed: 0,
             failed: 0,
             skipped: 0,
         }
+    }
+
+    pub(crate) fn select(&mut self, names: Vec<String>) {
+        self.selected = names;
     }
 
     /// A check that ends in an error fails, and the others still run.
@@ -36,6 +43,10 @@ impl Table {
         check: impl FnOnce(&mut Self, &Device) -> Result<()>,
     ) {
         self.check = name;
+        if !(self.selected.is_empty() || self.selected.iter().any(|selected| selected == name)) {
+            self.skipped += 1;
+            return self.line("skipped", "it was not asked for");
+        }
         let outcome = Device::new_cuda(0)
             .map_err(Into::into)
             .and_then(|device| check(self, &device));
@@ -82,6 +93,11 @@ impl Table {
     pub(crate) fn meter(&self, device: &Device) -> MeterBuilder {
         let meter = Meter::builder(self.check).dir(&self.out).device(device);
         meter.detail(Detail::All).quiet(true)
+    }
+
+    /// A folder beside the runs.
+    pub(crate) fn folder(&self, name: &str) -> PathBuf {
+        self.out.join(name)
     }
 
     /// Keeps raw figures beside the runs.
