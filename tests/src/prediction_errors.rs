@@ -16,6 +16,11 @@ impl Errors {
         error
     }
 
+    /// Adds others.
+    pub fn extend(&mut self, others: Self) {
+        self.0.extend(others.0);
+    }
+
     /// Prints them beside the target for their mean.
     pub fn judge(&self, what: &str, target: f64) {
         judge(what, self.mean(f64::abs), "%", target);

@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use advice_benchmark::{Layers, Size, cases};
 use anyhow::{Context, Result};
-use candle_core::{DType, Device, Tensor};
+use candle_core::{DType, Device};
 use candle_meter::MeterBuilder;
 use candle_meter::summary::Estimate;
 use candle_meter_predict::{Network, PredictionRequest, Predictor, Prior, TimeModels};
@@ -61,13 +61,12 @@ pub fn all() -> Vec<Model> {
     common.chain(described).collect()
 }
 
-/// Records a run of a second, and returns a stopwatch's mean step in milliseconds. `after` gets each step's loss.
+/// Records a run of a second, and returns a stopwatch's mean step in milliseconds.
 pub fn train(
     name: &str,
     shape @ [batch, seq]: [usize; 2],
     device: &Device,
     meter: MeterBuilder,
-    after: impl Fn(&Tensor) -> candle_core::Result<()>,
 ) -> Result<f64> {
     let layers = Layers::new(Default::default()).on(device);
     let loss = match cases().into_iter().find(|case| case.name == name) {
@@ -94,16 +93,15 @@ pub fn train(
         step.samples(batch).tokens(batch * seq);
         let loss = loss()?;
         update(&loss)?;
-        after(&loss)
+        // On a GPU this waits for the step, as most training loops do.
+        loss.to_scalar::<f32>().map(drop)
     };
     (0..WARMUP_STEPS).try_for_each(|_| train())?;
-    device.synchronize()?;
     let (start, mut steps) = (Instant::now(), 0);
     while steps < MIN_STEPS || start.elapsed() < DURATION {
         train()?;
         steps += 1;
     }
-    device.synchronize()?;
     let step_ms = 1e3 * start.elapsed().as_secs_f64() / steps as f64;
     meter.finish()?;
     Ok(step_ms)

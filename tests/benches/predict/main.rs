@@ -22,7 +22,7 @@ fn main() -> Result<()> {
     let parts = match words[..] {
         ["train", name, batch, seq] => {
             let (shape, meter) = ([batch.parse()?, seq.parse()?], Meter::builder(name));
-            println!("{}", train(name, shape, &Device::Cpu, meter, |_| Ok(()))?);
+            println!("{}", train(name, shape, &Device::Cpu, meter)?);
             return Ok(());
         }
         [] => &["cost", "default", "advised", "busy", "dtypes", "runs"],

@@ -230,7 +230,7 @@ fn advice_for_a_gpu_has_no_figure_and_says_why() {
                 .advice
                 .iter()
                 .all(|advice| advice.saving_percent.is_none()
-                    && advice.message.contains("No benchmark on a GPU"))
+                    && advice.message.contains("on a GPU is not predicted"))
         );
     }
 }

@@ -164,6 +164,28 @@ pub(super) fn all() -> Vec<Broken> {
             "stem",
         ),
         cut(
+            program("a fused softmax after a bare product", |vb, is_fixed| {
+                let (stem, [head]) = (
+                    vb.get((WIDTH, WIDTH), "stem.weight")?,
+                    linears(vb, ["head"]),
+                );
+                Ok(Box::new(move |step| {
+                    let x = layer("dense", || batch(step).matmul(&stem))?;
+                    let between = || {
+                        if is_fixed {
+                            ops::softmax(&x, 1)
+                        } else {
+                            ops::softmax_last_dim(&x)
+                        }
+                    };
+                    error(&layer("between", between)?.apply(&head)?)
+                }))
+            }),
+            "between",
+            &["does not show which"],
+            "stem",
+        ),
+        cut(
             program("a router", |vb, is_fixed| {
                 let router = candle_nn::linear(WIDTH, 2, vb.pp("moe.router"))?;
                 let experts = linears(vb, ["moe.first", "moe.second"]);

@@ -211,6 +211,24 @@ fn only_an_error_about_a_devices_memory_is_a_finding() {
 }
 
 #[test]
+fn a_step_that_fails_before_its_backward_pass_is_not_taken_for_an_unmetered_one() {
+    let warns = |steps: usize| {
+        let bench = Bench::new();
+        let meter = bench.meter();
+        for _ in 0..steps {
+            let _step = meter.step();
+            assert!(layer("dense", || variable().matmul(&variable())).is_err());
+        }
+        drop(meter);
+        summarize(bench.dir.path())
+            .unwrap()
+            .finding("unmetered-backward")
+            .is_some()
+    };
+    assert_eq!([1, 2].map(warns), [false, true]);
+}
+
+#[test]
 fn a_run_that_stops_near_its_limit_was_killed_only_if_the_kernel_has_counted_a_kill() {
     let Some(now) = KillCount::now() else {
         return eprintln!("skipped: this system counts no kills");

@@ -54,7 +54,7 @@ pub(crate) fn advise(evidence: &Evidence<'_>) -> Vec<Advice> {
     if !evidence.is_on_cpu() {
         for advice in &mut all {
             advice.saving_percent = None;
-            advice.message += " No benchmark on a GPU has confirmed this, so it has no figure.";
+            advice.message += " What this saves on a GPU is not predicted.";
         }
     }
     all

@@ -9,7 +9,7 @@ pub(super) const MAPPED_BYTES: f64 = (32 << 20) as f64;
 /// A part of a kernel's time that has a rate of its own.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Term {
-    /// Making a tensor, and on a GPU launching a kernel.
+    /// Making a tensor, or on a GPU starting a kernel.
     Call,
     /// Moving bytes.
     Traffic,
@@ -17,6 +17,8 @@ pub enum Term {
     CoreCacheMisses,
     /// That of one whose tensors exceed the shared cache.
     SharedCacheMisses,
+    /// Running a GPU's thread for each element.
+    Elements,
     /// Starting each row of a view.
     Rows,
     /// Reading across rows.
@@ -69,6 +71,8 @@ pub(super) const TERMS: usize = Term::Lookups as usize + 1;
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Cost {
     pub(super) seconds: [f64; TERMS],
+    /// The host's time to launch them on a GPU. It [overlaps](super::Overlap) with the terms, which are the GPU's.
+    pub launches_s: f64,
     /// It is counted only on a CPU.
     pub allocations: Allocations,
 }
@@ -82,6 +86,7 @@ impl Cost {
     /// Adds `other` so many `times`.
     pub fn add(&mut self, other: &Self, times: f64) {
         add_scaled(&mut self.seconds, &other.seconds, times);
+        self.launches_s += times * other.launches_s;
         self.allocations.add(other.allocations, times);
     }
 }

@@ -3,22 +3,24 @@
 //! A [`CostModel`] splits a kernel's time into [`Term`]s, such as its memory traffic or its calls of `exp`,
 //! at nominal speeds. [`Rates`] has a factor for each term, which is fitted to the measured times of
 //! operators. Since the factors belong to the device and not to a model, one model's run predicts another's.
-//! On a CPU, [`Heap`] adds the page faults of a whole step.
+//! On a CPU, [`Heap`] adds the page faults of a whole step. On a GPU, [`Overlap`] combines the kernels with their launches.
 
 mod cost;
 mod cpu;
 mod gpu;
 mod halves;
 mod heap;
+mod overlap;
 mod rates;
 
 use candle_meter_record::{Backend, Kernel};
 
 pub use self::cost::{Allocations, Cost, Term};
 pub use self::cpu::Cpu;
-pub use self::gpu::{Gpu, LAUNCH_S};
+pub use self::gpu::Gpu;
 pub(crate) use self::heap::FAULT_FACTORS;
 pub use self::heap::{Heap, PageFaults};
+pub use self::overlap::{Overlap, outlasts_launches};
 pub use self::rates::{RateFit, Rates};
 use crate::{Device, Dtype};
 

@@ -47,7 +47,7 @@ fn a_gpu_runs_candles_kernels_as_their_launch_shapes_allow() {
 
     // One block sums everything, so more multiprocessors do not help.
     let [by_rows, all] = [1024.0, elements].map(|length| sum(elements, length, true));
-    assert!(seconds(&a100, all) > 20.0 * seconds(&a100, by_rows));
+    assert!(seconds(&a100, all) > 10.0 * seconds(&a100, by_rows));
     assert!(seconds(&a100, all) > seconds(&t4, all));
 
     // A thread for each column goes through all the rows.

@@ -75,6 +75,16 @@ fn a_host_that_is_only_blocked_by_a_busy_gpu_is_not_launch_bound() {
 }
 
 #[test]
+fn the_utilization_from_before_a_short_run_is_no_evidence() {
+    let idle = window(GpuState {
+        utilization_percent: Some(5),
+        ..GpuState::default()
+    });
+    let steps = (0..20).map(|index| step(index, parts(0, 10), Some(parts(0, 10))));
+    assert_eq!(first_finding(steps.chain([idle])), None);
+}
+
+#[test]
 fn a_moment_at_the_power_cap_or_a_chosen_clock_is_not_throttling() {
     let run = |cause: &str, every: u64| {
         first_finding((1..100).map(|second| {

@@ -28,6 +28,8 @@ const MIN_HOST_SHARE: f64 = 0.9;
 /// A launch-bound GPU runs kernels for less than this share of the time, not counting the wait for
 /// data.
 const MAX_BUSY_SHARE: f64 = 0.7;
+/// NVML's utilisation is a mean over up to this long, so an earlier reading includes time before the steps.
+const UTILIZATION_PERIOD: Nanos = Nanos(1_000_000_000);
 /// If utilisation is unknown, a node's forward time must be below this. A launch takes 5 to 20 µs.
 const MAX_NODE_S: f64 = 40e-6;
 /// A device that is this far behind the host has work queued. A full queue is a thousand launches.
@@ -79,7 +81,8 @@ impl WaitDetector {
             .gpus()
             .filter_map(|gpu| gpu.utilization_percent)
             .max();
-        if let Some(percent) = busiest.filter(|_| self.period.steps > 0) {
+        let has_settled = self.checked_time + self.period.parts.total() >= UTILIZATION_PERIOD;
+        if let Some(percent) = busiest.filter(|_| has_settled && self.period.steps > 0) {
             let (sum, readings) = &mut self.period.busy;
             (*sum, *readings) = (*sum + f64::from(percent) / 100.0, *readings + 1.0);
         }

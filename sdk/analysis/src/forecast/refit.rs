@@ -6,6 +6,7 @@ use super::profile::{DEFAULT_SPLIT, Profile, RESERVED_ROWS};
 use super::shape::{SizeRange, Sizes};
 use super::step_cost::ReferenceCosts;
 use crate::least_squares::add_scaled;
+use crate::{DATA_PATH, OTHER_PATH};
 
 impl Profile {
     /// Computes the fields that are not stored.
@@ -52,6 +53,19 @@ impl Profile {
         self.refit();
     }
 
+    /// Gives the wait for data the ratio to the work that it had in all steps. Waits are uneven, so the few detailed
+    /// steps may have too many of them, or too few.
+    pub(super) fn set_data_wait(&mut self, sizes: &Sizes, [wait_s, work_s]: [f64; 2]) {
+        let row = self.rows.iter().position(|row| row.path == DATA_PATH);
+        if let Some((row, step_s)) = row.zip(self.seconds(sizes)) {
+            let [fitted_s, _] = self.rows[row].seconds(sizes);
+            let factor = wait_s / work_s * (step_s - fitted_s) / fitted_s;
+            if factor.is_finite() {
+                self.decay(self.steps, |index| if index == row { factor } else { 1.0 });
+            }
+        }
+    }
+
     /// Adds the sums of `other`. What both inherited then counts twice, but it has the weight of
     /// only a few steps.
     pub(super) fn add_sums(&mut self, other: Self) {
@@ -92,6 +106,8 @@ impl Profile {
             .take()
             .unwrap_or_else(|| ReferenceCosts::new(self).into());
         let splits = costs.splits(self);
+        // Beside a GPU's graph, the rest is the host's work on each tensor, such as freeing it.
+        let has_gpu_graph = self.samples.main().is_some() && costs.costs[0].total.launches_s > 0.0;
         self.whole = Sizes::default();
         for (index, (row, splits)) in self.rows.iter_mut().zip(splits).enumerate() {
             for (direction, split) in splits.into_iter().enumerate() {
@@ -99,6 +115,7 @@ impl Profile {
                     RESERVED_ROWS.get(index),
                     split.iter().sum::<f64>().is_normal(),
                 ) {
+                    (Some((OTHER_PATH, _)), _) if has_gpu_graph => ([1.0, 0.0, 0.0], row.sizes),
                     (Some(&(_, split)), _) => (split, row.sizes),
                     (None, true) => (split, costs.sizes),
                     (None, false) => (DEFAULT_SPLIT, row.sizes),

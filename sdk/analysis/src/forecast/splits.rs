@@ -36,7 +36,15 @@ impl ReferenceCosts {
         let times = self
             .costs
             .each_ref()
-            .map(|cost| measured.scaled(cost, &rates));
+            .map(|cost| match measured.launch_factor {
+                // A row that launches nothing is constant too.
+                Some(_) => measured
+                    .launches_s(cost)
+                    .into_iter()
+                    .map(|row| row.map(|seconds| seconds + f64::EPSILON))
+                    .collect(),
+                None => measured.scaled(cost, &rates),
+            });
         let rows = profile.rows.iter().enumerate();
         rows.map(|(index, row)| {
             [0, 1].map(|direction| row.split(times.each_ref().map(|all| all[index][direction])))

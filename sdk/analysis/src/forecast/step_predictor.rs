@@ -79,6 +79,8 @@ pub(super) struct StepPredictor {
     unaggregated_sizes: Sizes,
     /// Each row's actual and expected seconds, while a change may be under way.
     pending_times: Vec<[f64; 2]>,
+    /// The wait for data since the speed last changed, and the rest of those steps' time.
+    wait_and_work_s: [f64; 2],
 }
 
 impl StepPredictor {
@@ -97,6 +99,7 @@ impl StepPredictor {
             last_stall: None,
             unaggregated_sizes: Sizes::default(),
             pending_times: Vec::new(),
+            wait_and_work_s: [0.0; 2],
         }
     }
 
@@ -177,6 +180,11 @@ impl StepPredictor {
             self.start.end();
         }
         let has_new_speed = self.exclude_slow_start(step_sums) || change.is_some();
+        let wait_s = step.parts.data_ns.as_secs();
+        match has_new_speed {
+            true => self.wait_and_work_s = [0.0; 2],
+            false => add_scaled(&mut self.wait_and_work_s, &[wait_s, seconds - wait_s], 1.0),
+        }
         if !self.times.has_pending() {
             self.pending_times.clear();
         }
@@ -217,6 +225,7 @@ impl StepPredictor {
 
     pub(super) fn into_profile(mut self, run: LatestRun) -> Option<Profile> {
         let (sizes, all) = (self.mean_sizes()?, self.times.all());
+        self.profile.set_data_wait(&sizes, self.wait_and_work_s);
         self.profile.latest_run = LatestRun {
             sizes,
             time_factor: all.seconds / self.profile.seconds(&all.sizes)?,

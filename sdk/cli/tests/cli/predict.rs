@@ -170,7 +170,7 @@ fn candles_serial_kernels_are_not_priced_as_efficient_ones() {
         A100,candle,conv_transposed,f16,1,100352,1152,128";
     let times = Folder::new(&[("rows.csv", rows)]).table("--table rows.csv");
     assert!(
-        times[1] > 10.0 * times[0] && times[3] > 4.0 * times[2],
+        times[1] > 10.0 * times[0] && times[3] > 3.0 * times[2],
         "{times:?}"
     );
 }

@@ -147,7 +147,9 @@ impl Assembler {
         self.memory.add(trace, path, output);
     }
 
-    pub(super) fn finish(&mut self, output: &mut Output) {
+    /// `has_failed` is whether the program ended its run by an error or a panic.
+    pub(super) fn finish(&mut self, has_failed: bool, output: &mut Output) {
+        self.memory.finish(has_failed, output);
         self.health.finish(&self.detail, output);
         if let Some(limits) = self.detail.operators.limits(&output.run()) {
             output.record(&Record::Limits(limits));
@@ -160,7 +162,12 @@ impl Assembler {
             .calibrated_kinds
             .pop_first()
             .map(Warning::UnusedCalibration);
-        for warning in self.steps.warning_at_end().into_iter().chain(unused) {
+        for warning in self
+            .steps
+            .warning_at_end(has_failed)
+            .into_iter()
+            .chain(unused)
+        {
             output.warn(warning);
         }
     }

@@ -131,8 +131,8 @@ impl RunLoop {
             self.output.record(&record);
         }
         self.peaks.record(&mut self.output);
-        (self.assembler.memory).finish(ending != Ending::Finished, &mut self.output);
-        self.assembler.finish(&mut self.output);
+        self.assembler
+            .finish(ending != Ending::Finished, &mut self.output);
         let layer_calls = self.strays();
         if layer_calls > 0 {
             self.output.record(&Record::Dropped(Dropped {

@@ -1,6 +1,6 @@
 //! Counts steps, and notices a program that should be training but has no metered backward pass.
 
-use candle_meter_record::DEFAULT_PHASE;
+use candle_meter_record::{DEFAULT_PHASE, Shortage};
 
 use crate::capture::{StepInfo, Trace};
 use crate::warning::Warning;
@@ -13,8 +13,9 @@ const STEPS_BEFORE_WARNING: u64 = 20;
 pub(super) struct StepCounter {
     training_steps: u64,
     untrained_default_steps: u64,
-    /// Whether the program seems meant to train, and has had a step in which it could have.
-    should_have_trained: bool,
+    /// The steps in which a program that seems meant to train could have.
+    chances_to_train: u64,
+    ran_out_of_memory: bool,
     has_variables: bool,
     pub(super) missed_a_pass: bool,
 }
@@ -38,7 +39,9 @@ impl StepCounter {
         } else {
             info.index
         };
-        self.should_have_trained |= self.has_variables || self.untrained_default_steps > 0;
+        self.chances_to_train += u64::from(self.has_variables || self.untrained_default_steps > 0);
+        self.ran_out_of_memory =
+            (trace.out_of_memory.as_ref()).is_some_and(|note| note.shortage == Shortage::Device);
         earlier_steps
     }
 
@@ -46,8 +49,10 @@ impl StepCounter {
         self.warning_if(self.untrained_default_steps >= STEPS_BEFORE_WARNING)
     }
 
-    pub(super) fn warning_at_end(&self) -> Option<Warning> {
-        self.warning_if(self.should_have_trained || self.missed_a_pass)
+    /// If the program `has_failed`, its last step may not have reached its backward pass.
+    pub(super) fn warning_at_end(&self, has_failed: bool) -> Option<Warning> {
+        let unfinished_steps = u64::from(has_failed || self.ran_out_of_memory);
+        self.warning_if(self.chances_to_train > unfinished_steps || self.missed_a_pass)
     }
 
     fn warning_if(&self, is_suspect: bool) -> Option<Warning> {

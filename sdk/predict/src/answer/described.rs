@@ -97,13 +97,19 @@ pub(super) fn estimate(
     for pass in parts.iter_mut().flat_map(|(.., passes)| passes) {
         pass.other_ms += 1e3 * heap.seconds(pass.allocations, allocations, peak_bytes);
     }
-    let total = sum(&parts);
+    let (kernels_ms, overlap) = (sum(&parts).kernels_ms(), time_model.overlap(sum(&parts)));
+    let total = sum(&parts).overlapped(overlap);
     step.rows = (parts.into_iter())
         .map(|(path, kind, repeats, passes)| {
-            Row::new(path, kind, repeats, passes.map(TimeBreakdown::total_ms))
+            Row::new(
+                path,
+                kind,
+                repeats,
+                passes.map(|pass| pass.overlapped(overlap).total_ms()),
+            )
         })
         .collect();
-    step.launch_share = total.launch_share();
+    step.launch_share = 1.0 - kernels_ms / total.total_ms().max(f64::MIN_POSITIVE);
     let Estimate { value, high, .. } =
         time_model.predict_step(&total.step_features(step.parameters, &workload));
     let fault_share = 1e3 * heap.step_seconds(allocations, peak_bytes) / total.total_ms();

@@ -2,6 +2,8 @@
 //! if the request has a model, and from `recorded` if it is about a stored run's model.
 
 mod described;
+mod growth;
+mod launches;
 mod memory;
 mod prediction;
 mod recorded;

@@ -3,17 +3,19 @@
 
 use candle_meter_analysis::OPTIMIZER_PATH;
 use candle_meter_analysis::cost_model::Heap;
-use candle_meter_analysis::forecast::{MeasuredStep, Profile, ScalableStep, Shape, Sizes, Z_90};
+use candle_meter_analysis::forecast::{Profile, ScalableStep, Shape, Sizes, Z_90};
 use candle_meter_input::{Error, require};
 use candle_meter_record::Estimate;
 
+use super::growth::{self, Growth};
+use super::launches::{self, Bottleneck};
 use super::memory::{Changes, changed_account, sized_account};
 use super::request::PredictionRequest;
-use super::step::{Row, StepEstimate, total_ms};
+use super::step::{StepEstimate, total_ms};
 use super::target::Target;
 use super::transfer::transfer;
 use crate::lower::TRANSIENT_TENSORS;
-use crate::network::{Framework, Optimizer, Workload};
+use crate::network::{Framework, Optimizer, Pass, Workload};
 use crate::time_model::TimeModels;
 
 /// The relative standard deviation of step time from one run to the next.
@@ -29,6 +31,19 @@ pub(super) fn usual_shape(profile: &Profile) -> Shape {
     Shape {
         batch: batch.round().max(1.0),
         seq: seq.round().max(1.0),
+    }
+}
+
+/// SGD if the run's optimizer keeps no state, and otherwise candle's other one.
+fn optimizer_of(profile: &Profile) -> Optimizer {
+    match profile
+        .latest_run
+        .memory
+        .as_ref()
+        .and_then(|account| account.optimizer_bytes)
+    {
+        Some(0) => Optimizer::Sgd,
+        _ => Optimizer::AdamW,
     }
 }
 
@@ -62,15 +77,24 @@ pub(super) fn estimate(
         request.seq.is_none() || usual.seq > 1.0,
         "--seq does not apply, as the run recorded no tokens, or one for each sample. If its samples are sequences, give their tokens to `step.tokens`"
     );
-    let workload @ Workload { batch, seq, .. } =
+    let mut workload @ Workload { batch, seq, .. } =
         request.workload(usual.batch, usual.seq, profile.dtype)?;
+    if request.optimizer.is_none() && workload.trains() {
+        workload.optimizer = optimizer_of(profile);
+    }
     let sizes = match (request.batch, request.seq) {
         (None, None) => profile.latest_run.sizes,
         _ => Shape { batch, seq }.sizes(),
     };
 
     let scalable = ScalableStep::new(profile);
-    let (mut step, mut spread) = on_own_device(profile, &scalable, workload, &sizes, time_models)?;
+    let (mut step, mut spread, bottleneck) = on_own_device(
+        profile,
+        &scalable,
+        workload,
+        (&sizes, target.run.is_none()),
+        time_models,
+    )?;
     let is_namesake = |other: &&Profile| {
         other.identity.name == profile.identity.name && !other.is_same_model(profile)
     };
@@ -98,7 +122,7 @@ pub(super) fn estimate(
     step.account = account.map(|account| changed_account(&account, profile, &changes));
     if target.run.is_none() {
         // Pauses such as validation are assumed to keep their share of the run on another device.
-        let pause_share = step.pause_ms / total_ms(&step.rows);
+        let pause_share = step.pause_ms / launches::combined_ms(&step.rows);
         spread = spread.hypot(transfer(
             &mut step,
             profile,
@@ -106,24 +130,29 @@ pub(super) fn estimate(
             target,
             time_models,
         )?);
-        (step.pause_ms, step.watts) = (pause_share * total_ms(&step.rows), None);
+        (step.pause_ms, step.watts) = (pause_share * launches::combined_ms(&step.rows), None);
     }
     for row in &mut step.rows {
-        row.ms[0] *= f64::from(row.path != OPTIMIZER_PATH || workload.optimizer != Optimizer::None);
-        row.ms[1] *= f64::from(workload.trains());
+        for ms in [&mut row.ms, &mut row.launch_ms] {
+            ms[0] *= f64::from(row.path != OPTIMIZER_PATH || workload.optimizer != Optimizer::None);
+            ms[1] *= f64::from(workload.trains());
+        }
     }
+    let of_launches = launches::combine(&mut step);
+    spread = spread
+        .hypot(Z_90 * bottleneck.map_or(0.0, |bottleneck| bottleneck.uncertainty(of_launches)));
     step.step_ms = Estimate::around(total_ms(&step.rows), spread);
     Ok(step)
 }
 
-/// The step on the device that the run used, without its `step_ms`, and the spread of its time.
+/// The step on the device that the run used, without its `step_ms`, the spread of its time, and on a GPU what limited the run.
 fn on_own_device(
     profile: &Profile,
     scalable: &ScalableStep<'_>,
     workload: Workload,
-    sizes: &Sizes,
+    (sizes, is_moved): (&Sizes, bool),
     time_models: &mut TimeModels<'_>,
-) -> Result<(StepEstimate, f64), Error> {
+) -> Result<(StepEstimate, f64, Option<Bottleneck>), Error> {
     let (run, shape) = (&profile.latest_run, Shape::mean(sizes));
     let mut step = StepEstimate::new(
         profile.identity.name.clone(),
@@ -131,8 +160,7 @@ fn on_own_device(
         profile.parameters() as f64,
     );
     step.basis.push(describe(profile));
-    // Where steps overlap, each adds only a part of its time to the run.
-    let concurrency = run.concurrency.unwrap_or(1.0).max(1.0);
+    let concurrency = growth::concurrency(profile);
     if concurrency >= 1.05 {
         step.basis.push(format!(
             "{concurrency:.1} steps at once, as in that run: each time is what a step adds to the run"
@@ -146,29 +174,25 @@ fn on_own_device(
         ));
     }
 
-    // Within the shapes that ran, the layers' own times tell. The graph gives the growth beyond them.
-    let mut seconds: Vec<_> = profile.rows.iter().map(|row| row.seconds(sizes)).collect();
+    step.rows = growth::rows_at(profile, sizes);
     let nearest = profile.range.map_or(shape, |range| range.nearest(shape));
-    let mut fault_share = 0.0;
-    if nearest != shape {
+    let mut growth = Growth::default();
+    // A move from a GPU needs the launches apart, even in the same shape.
+    if nearest != shape || (is_moved && !profile.spec_sheet().is_cpu()) {
+        let as_run = Workload {
+            dtype: profile.dtype,
+            pass: Pass::Step,
+            optimizer: optimizer_of(profile),
+            ..workload
+        };
         let model = &mut time_models.of_run(profile)?.candle;
-        let [own, near, new] = [scalable.shape, nearest, shape]
-            .map(|shape| model.step_cost(scalable, shape, [profile.dtype; 2]));
-        let measured = MeasuredStep::new(profile, &own);
-        let faults_s = measured
-            .heap
-            .for_other_step(0.0)
-            .step_seconds(new.total.allocations, new.peak_bytes);
-        fault_share =
-            faults_s / (faults_s + model.rates.seconds(&new.total)).max(f64::MIN_POSITIVE);
-        let [near, new] = [near, new].map(|cost| measured.scaled(&cost, &model.rates));
-        for (index, row) in profile.rows.iter().enumerate() {
-            let measured_s = row.seconds(&nearest.sizes());
-            for direction in (0..2).filter(|&direction| near[index][direction] > 0.0) {
-                seconds[index][direction] =
-                    measured_s[direction] * new[index][direction] / near[index][direction];
-            }
-        }
+        growth = growth::grow(
+            &mut step.rows,
+            (profile, scalable),
+            nearest,
+            (shape, &as_run),
+            model,
+        );
         if let Some(assumption) =
             scalable.assumptions([shape.batch / nearest.batch, shape.seq / nearest.seq])
         {
@@ -178,9 +202,7 @@ fn on_own_device(
     }
 
     let dtype_ratio = workload.dtype.bytes() / profile.dtype.bytes();
-    for (row, seconds) in profile.rows.iter().zip(seconds) {
-        let ms = seconds.map(|seconds| 1e3 * seconds * run.time_factor / concurrency);
-        step.rows.push(Row::new(&row.path, &row.kind, 1.0, ms));
+    for row in &profile.rows {
         let totals = row.totals_at(sizes);
         let bytes = dtype_ratio * (totals.bytes + totals.pair_bytes);
         step.activation_bytes += bytes;
@@ -202,6 +224,6 @@ fn on_own_device(
     (step.watts, step.run_steps) = (run.watts, run.total_steps);
     let variation = run.drift.max(RUN_TO_RUN_VARIATION);
     let of_growth = (UNCERTAINTY_PER_DISTANCE * distance)
-        .hypot(Heap::UNCERTAINTY * fault_share * distance.min(1.0));
-    Ok((step, Z_90 * variation.hypot(of_growth)))
+        .hypot(Heap::UNCERTAINTY * growth.fault_share * distance.min(1.0));
+    Ok((step, Z_90 * variation.hypot(of_growth), growth.bottleneck))
 }

@@ -12,7 +12,7 @@ pub(super) struct StepEstimate {
     /// The rows' times are later scaled so that they add up to `step_ms`.
     pub(super) rows: Vec<Row>,
     pub(super) step_ms: Estimate,
-    /// The share of the operators' time that is spent launching them, or 0 if that is not modelled.
+    /// The share of the operators' time in which the device waits for their launches, or 0 if that is not modelled.
     pub(super) launch_share: f64,
     /// The memory of a run of the model, resized. The next two fields stand in where there is none.
     pub(super) account: Option<Memory>,
@@ -56,6 +56,8 @@ pub(super) struct Row {
     pub(super) count: f64,
     /// Forward and backward milliseconds, of all `count` layers together.
     pub(super) ms: [f64; 2],
+    /// The host's time for their launches on a GPU, until it is [combined](super::launches::combine) with `ms`.
+    pub(super) launch_ms: [f64; 2],
 }
 
 impl Row {
@@ -65,6 +67,7 @@ impl Row {
             kind: kind.to_owned(),
             count,
             ms: ms_each.map(|ms| count * ms),
+            launch_ms: [0.0; 2],
         }
     }
 }

@@ -1,13 +1,12 @@
 //! Moves a recorded step to another device or dtype, by timing its graph with that device's model.
 
-use candle_meter_analysis::cost_model::{Cost, Term};
+use candle_meter_analysis::cost_model::Cost;
 use candle_meter_analysis::forecast::{MeasuredStep, Profile, ScalableStep, Shape, StepCost};
 use candle_meter_analysis::{DATA_PATH, Dtype, OPTIMIZER_PATH, OTHER_PATH, cell};
 use candle_meter_input::Error;
 
 use super::step::{StepEstimate, total_ms};
 use super::target::Target;
-use crate::lower::optimizer_step;
 use crate::network::Workload;
 use crate::time_model::{CandleModel, TimeModels};
 
@@ -24,7 +23,7 @@ struct Modelled {
     /// The seconds of each group of the step.
     groups: Vec<[f64; 2]>,
     optimizer_s: f64,
-    launch_share: f64,
+    optimizer_launches_s: f64,
 }
 
 impl Modelled {
@@ -38,13 +37,8 @@ impl Modelled {
             batch: workload.batch,
             seq: workload.seq,
         };
-        let (cost, mut optimizer) = (
-            model.step_cost(step, shape, [own_dtype, workload.dtype]),
-            Cost::default(),
-        );
-        for (kernel, times) in optimizer_step(&step.variables(), workload).candle {
-            optimizer.add(&model.cost(&kernel, workload.dtype), times);
-        }
+        let cost = model.step_cost(step, shape, [own_dtype, workload.dtype]);
+        let optimizer = model.optimizer_cost(&step.variables(), workload);
         let mut total = cost.total;
         total.add(&optimizer, 1.0);
         let seconds = |part: &Cost| {
@@ -60,8 +54,7 @@ impl Modelled {
                 .map(|costs| costs.each_ref().map(seconds))
                 .collect(),
             optimizer_s: seconds(&optimizer),
-            launch_share: model.rates.seconds_of(&total, Term::Call)
-                / seconds(&total).max(f64::MIN_POSITIVE),
+            optimizer_launches_s: optimizer.launches_s,
             cost,
         }
     }
@@ -153,7 +146,18 @@ pub(super) fn transfer(
         row.ms[0] *= ratio(after_ms, before_ms).unwrap_or(1.0);
     }
 
-    step.launch_share = moved.launch_share;
+    // Between two GPUs the host stays the same.
+    if target.device.is_cpu() || profile.spec_sheet().is_cpu() {
+        let launch_ms = 1e3 * time_model.candle.launch_factor;
+        for (row, seconds) in step.rows.iter_mut().zip(measured.launches_s(&moved.cost)) {
+            let seconds = if row.path == OPTIMIZER_PATH {
+                [moved.optimizer_launches_s, 0.0]
+            } else {
+                seconds
+            };
+            row.launch_ms = seconds.map(|seconds| launch_ms * seconds);
+        }
+    }
     step.basis.extend(time_model.basis());
     let source = if scalable.has_graph() {
         "its graph"

@@ -1,7 +1,7 @@
 //! [`TimeBreakdown`], the summed time of operators by kind. Its parts are the terms of the
 //! regression that corrects a whole step.
 
-use candle_meter_analysis::cost_model::Allocations;
+use candle_meter_analysis::cost_model::{Allocations, Overlap};
 
 use crate::fit::Features;
 use crate::network::Workload;
@@ -34,8 +34,19 @@ impl TimeBreakdown {
         self.parts().iter().sum()
     }
 
-    pub(crate) fn launch_share(self) -> f64 {
-        self.launch_ms / self.total_ms().max(f64::MIN_POSITIVE)
+    pub(crate) fn kernels_ms(self) -> f64 {
+        self.dense_ms + self.batched_ms + self.other_ms
+    }
+
+    /// Only the times that add to a step with this `overlap`.
+    pub(crate) fn overlapped(self, overlap: Overlap) -> Self {
+        Self {
+            dense_ms: overlap.gpu * self.dense_ms,
+            batched_ms: overlap.gpu * self.batched_ms,
+            other_ms: overlap.gpu * self.other_ms,
+            launch_ms: overlap.host * self.launch_ms,
+            ..self
+        }
     }
 
     /// Adds `other` so many `times`.

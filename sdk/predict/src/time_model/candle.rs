@@ -1,14 +1,17 @@
 //! [`CandleModel`], the time of candle's kernels on one device. It starts from their nominal cost, and fits
 //! the device's rates to the operators that were timed there, alone or in runs of any model.
 
-use candle_meter_analysis::cost_model::{Cost, CostModel, Heap, RateFit, Rates, Term};
+use candle_meter_analysis::cost_model::{
+    Cost, CostModel, Heap, RateFit, Rates, Term, outlasts_launches,
+};
 use candle_meter_analysis::forecast::{MeasuredStep, Profile, ScalableStep, Shape, StepCost};
 use candle_meter_analysis::{Device, Dtype};
 use candle_meter_record::{Backend, Kernel, KernelKind};
 use rustc_hash::FxHashMap;
 
 use super::curve::{Curve, CurveBuilder};
-use crate::network::Framework;
+use crate::lower::optimizer_step;
+use crate::network::{Framework, Workload};
 use crate::operator::{Family, OnDevice, Operator};
 use crate::predictor::{DeviceTimings, Predictor};
 use crate::prior::Prior;
@@ -23,6 +26,8 @@ pub(crate) struct CandleModel<'a> {
     curves: FxHashMap<(Family, Dtype), Option<Curve>>,
     pub(crate) rates: Rates,
     pub(crate) heap: Heap,
+    /// The real time of the host's launches, divided by their nominal time.
+    pub(crate) launch_factor: f64,
     pub(super) evidence: Evidence,
 }
 
@@ -101,7 +106,10 @@ impl<'a> CandleModel<'a> {
         let mut fit = RateFit::new(fit.solve());
         for run in runs.into_iter().filter(|run| run.samples.main().is_some()) {
             let nominal = CostModel::new(device, run.cpu.as_ref());
-            model.heap = Self::nominal(prior, device, nominal, measured).teach_run(run, &mut fit);
+            let (heap, launch_factor) =
+                Self::nominal(prior, device, nominal, measured).teach_run(run, &mut fit);
+            (model.heap, model.launch_factor) =
+                (heap, launch_factor.unwrap_or(model.launch_factor));
             model.evidence.runs.push(run.identity.name.clone());
         }
         model.rates = fit.solve();
@@ -125,6 +133,7 @@ impl<'a> CandleModel<'a> {
             curves: FxHashMap::default(),
             rates: Rates::default(),
             heap: Heap::default(),
+            launch_factor: 1.0,
             evidence: Evidence::default(),
         }
     }
@@ -160,6 +169,20 @@ impl<'a> CandleModel<'a> {
         cost
     }
 
+    /// The host's time to launch the kernels of this `cost` on a GPU.
+    pub(crate) fn launches_s(&self, cost: &Cost) -> f64 {
+        self.launch_factor * cost.launches_s
+    }
+
+    /// The cost of updating these variables: each a size, and how many have it.
+    pub(crate) fn optimizer_cost(&mut self, variables: &[(f64, f64)], workload: &Workload) -> Cost {
+        let mut cost = Cost::default();
+        for (kernel, times) in optimizer_step(variables, workload).candle {
+            cost.add(&self.cost(&kernel, workload.dtype), times);
+        }
+        cost
+    }
+
     /// The cost of a recorded step in this shape. `dtypes` are its own and the one to give it.
     pub(crate) fn step_cost(
         &mut self,
@@ -175,13 +198,20 @@ impl<'a> CandleModel<'a> {
         })
     }
 
-    /// Returns the page faults that the run shows.
-    fn teach_run(&mut self, run: &Profile, fit: &mut RateFit) -> Heap {
+    /// Returns the page faults that the run shows, and any factor on the time of launches.
+    fn teach_run(&mut self, run: &Profile, fit: &mut RateFit) -> (Heap, Option<f64>) {
         let step = ScalableStep::new(run);
         let cost = self.step_cost(&step, step.shape, [run.dtype; 2]);
         let measured = MeasuredStep::new(run, &cost);
         measured.teach(fit);
-        measured.heap.for_other_step(OTHER_MODEL_LIKENESS)
+        // Timing each operator slows the host, so the mean step tells its usual speed.
+        let launch_factor = measured
+            .launch_factor
+            .map(|factor| factor * run.latest_run.time_factor);
+        (
+            measured.heap.for_other_step(OTHER_MODEL_LIKENESS),
+            launch_factor,
+        )
     }
 
     /// Each family has the same weight, however slow it is. Returns how many timings there were.
@@ -196,7 +226,10 @@ impl<'a> CandleModel<'a> {
         for (operator, ms) in measured.operators() {
             if let Some(kernel) = operator.kernel() {
                 let weight = 1.0 / total_ms[&(operator.family, operator.dtype)];
-                fit.observe(&self.cost(&kernel, operator.dtype), ms / 1e3, weight);
+                let cost = self.cost(&kernel, operator.dtype);
+                if outlasts_launches(self.rates.seconds(&cost), cost.launches_s) {
+                    fit.observe(&cost, ms / 1e3, weight);
+                }
                 count += 1;
             }
         }

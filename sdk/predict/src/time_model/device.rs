@@ -3,7 +3,7 @@
 
 use std::collections::BTreeSet;
 
-use candle_meter_analysis::cost_model::{CostModel, LAUNCH_S, Term};
+use candle_meter_analysis::cost_model::{CostModel, Overlap, Term};
 use candle_meter_analysis::{Device, Dtype};
 use candle_meter_input::Error;
 use candle_meter_record::{Estimate, KernelKind};
@@ -20,6 +20,8 @@ use crate::operator::{Family, OnDevice, Operator};
 use crate::predictor::DeviceTimings;
 use crate::prior::{Prior, power_class};
 
+/// What a launch adds to a step of PyTorch's, where the host queues kernels ahead of the GPU.
+const PYTORCH_LAUNCH_MS: f64 = 0.005;
 /// The spread of a step on a CPU, after a run of another model there.
 const CPU_RUN_SPREAD: f64 = 0.3;
 /// That after its operators were timed alone, and so with their data in the caches. It is also assumed for a GPU
@@ -115,7 +117,10 @@ impl<'a> TimeModel<'a> {
             self.note_dtype(operator.dtype);
             let cost = self.candle.cost(&kernel, operator.dtype);
             return Ok(Estimate::around(
-                1e3 * self.candle.rates.seconds(&cost),
+                1e3 * Overlap::total(
+                    self.candle.launches_s(&cost),
+                    self.candle.rates.seconds(&cost),
+                ),
                 DEFAULT_SPREAD,
             ));
         }
@@ -154,24 +159,32 @@ impl<'a> TimeModel<'a> {
                 *part_ms += count * curve.standalone_ms(&features);
             } else {
                 *part_ms += count * curve.kernel_ms(&features);
-                breakdown.launch_ms += count * 1e3 * LAUNCH_S;
+                breakdown.launch_ms += count * PYTORCH_LAUNCH_MS;
             }
         }
         self.note_dtype(dtype);
         for (kernel, count) in &operators.candle {
             let (cost, rates) = (self.candle.cost(kernel, dtype), &self.candle.rates);
-            let launch_ms = count * 1e3 * rates.seconds_of(&cost, Term::Call);
+            let calls_s = f64::from(is_cpu) * rates.seconds_of(&cost, Term::Call);
             *match kernel.kind {
                 KernelKind::Matmul([b, ..]) if b > 1.0 => &mut breakdown.batched_ms,
                 KernelKind::Matmul(_)
                 | KernelKind::Convolution(_)
                 | KernelKind::TransposedConvolution(_) => &mut breakdown.dense_ms,
                 _ => &mut breakdown.other_ms,
-            } += count * 1e3 * rates.seconds(&cost) - launch_ms;
-            breakdown.launch_ms += launch_ms;
+            } += count * 1e3 * (rates.seconds(&cost) - calls_s);
+            breakdown.launch_ms += count * 1e3 * (calls_s + self.candle.launches_s(&cost));
             breakdown.allocations.add(cost.allocations, *count);
         }
         Ok(breakdown)
+    }
+
+    /// How the launches and the kernels of a whole step add up.
+    pub(crate) fn overlap(&self, step: TimeBreakdown) -> Overlap {
+        match self.is_candle() && !self.builder.device.is_cpu() {
+            true => Overlap::new(step.launch_ms, step.kernels_ms()),
+            false => Overlap::NONE,
+        }
     }
 
     /// Notes that a step of candle's in this dtype was predicted.
@@ -208,7 +221,9 @@ impl<'a> TimeModel<'a> {
                 layer.repeats,
             );
         }
-        Ok(total.step_features(step.parameters(), workload))
+        Ok(total
+            .overlapped(self.overlap(total))
+            .step_features(step.parameters(), workload))
     }
 
     /// The milliseconds of a whole step, from [`TimeBreakdown::step_features`].
@@ -298,7 +313,7 @@ impl<'a> TimeModel<'a> {
             basis.push(match (self.builder.device.is_cpu(), has_other_gpus) {
                 (true, _) => "the speeds of another processor, as no operator was timed on this one",
                 (false, true) => "its spec sheet, and the times of candle's operators on other GPUs",
-                (false, false) => "cuBLAS's products as timed under PyTorch, and candle's other kernels from their launch shapes, as no timings of candle on a GPU are known",
+                (false, false) => "cuBLAS's products as timed under PyTorch, and candle's other kernels from their launch shapes and their speeds on an H100",
             }.to_owned());
         }
         basis

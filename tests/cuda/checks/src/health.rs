@@ -60,16 +60,26 @@ pub(crate) fn run(table: &mut Table, device: &Device) -> Result<()> {
     norms_are_the_hosts(table, device)?;
     let cases: [(Middle, _); _] = [
         (Tensor::tanh, None),
-        (|x| ops::rms_norm(x, &x.get(0)?.ones_like()?, 1e-5), Some(("gradient-cut", "middle"))),
+        (
+            |x| ops::rms_norm(x, &x.get(0)?.ones_like()?, 1e-5),
+            Some(("gradient-cut", "middle")),
+        ),
         (Tensor::log, Some(("non-finite-loss", "middle"))),
         // Only on a CPU is the backward pass searched for the operator.
         (|x| x.relu()?.sqrt(), Some(("non-finite-gradient", "first"))),
     ];
     for (middle, planted) in cases {
-        let findings = Model::new(device, middle)?.train(table, device, 24)?.findings;
-        let mut problems = findings.iter().filter(|finding| headline(&finding.code).is_some());
+        let findings = Model::new(device, middle)?
+            .train(table, device, 24)?
+            .findings;
+        let mut problems = findings
+            .iter()
+            .filter(|finding| headline(&finding.code).is_some());
         let found = problems.find_map(|finding| Some((&*finding.code, finding.layer.as_deref()?)));
-        table.expect(found == planted, format_args!("{found:?}, where {planted:?} was planted"));
+        table.expect(
+            found == planted,
+            format_args!("{found:?}, where {planted:?} was planted"),
+        );
     }
     Ok(())
 }

@@ -21,6 +21,8 @@ pub(crate) struct Sizes {
     pub(crate) heavy: (usize, usize),
     /// Layers of a stack whose launches dwarf their kernels.
     pub(crate) light_depth: usize,
+    /// The timed steps of the large BERT and of the tiny one.
+    pub(crate) advice_steps: [usize; 2],
     pub(crate) overhead_time: Duration,
     /// More arguments of the trainer.
     pub(crate) sweep: Vec<String>,
@@ -50,12 +52,13 @@ impl Sizes {
             },
             heavy: (if batch < 16 { 2048 } else { 8192 }, 4096),
             light_depth: 150,
+            advice_steps: [8, 100],
             overhead_time: Duration::from_secs(20),
             sweep: [(small, 64), (small, 256), (batch / 2, 128)]
                 .map(base)
                 .into(),
             operators: SweepSize::GPU,
-            small_model_scales: vec![1, batch / 2],
+            small_model_scales: vec![2, (batch / 4).max(3), (3 * batch / 4).max(4)],
         })
     }
 
@@ -67,6 +70,7 @@ impl Sizes {
             caps: &[0.8],
             heavy: (4, 8),
             light_depth: 4,
+            advice_steps: [1, 1],
             overhead_time: Duration::ZERO,
             small_model_scales: Vec::new(),
             operators: SweepSize {

@@ -1,6 +1,7 @@
 //! [`MeasuredStep`], the measured time of a step's operators beside their cost. It fits the device's rates,
 //! and carries each time over to a step of another size (`scale`), or on another device (`transfer`).
 
+mod launches;
 mod pool_faults;
 mod scale;
 mod transfer;
@@ -16,7 +17,8 @@ const MAX_FAULT_SHARE: f64 = 0.9;
 /// The mean times of one group of a [`ScalableStep`](super::ScalableStep).
 struct Group {
     row: usize,
-    /// Forward and backward, without page faults.
+    calls: f64,
+    /// Forward and backward, without page faults or a GPU's waits for the host.
     seconds: [f64; 2],
     faults_s: [f64; 2],
 }
@@ -52,6 +54,8 @@ pub struct MeasuredStep<'a> {
     rows: usize,
     /// The page faults of its process.
     pub heap: Heap,
+    /// If a GPU waited for the host: the real time of the launches, divided by their nominal time.
+    pub launch_factor: Option<f64>,
 }
 
 impl<'a> MeasuredStep<'a> {
@@ -85,6 +89,7 @@ impl<'a> MeasuredStep<'a> {
                         |share: f64| times.seconds.map(|seconds| share * seconds / sample.steps);
                     Group {
                         row: times.row,
+                        calls: times.calls / sample.steps,
                         seconds: part(1.0 - share),
                         faults_s: part(share),
                     }
@@ -93,6 +98,7 @@ impl<'a> MeasuredStep<'a> {
             None => (profile.rows.iter().enumerate())
                 .map(|(row, own)| Group {
                     row,
+                    calls: 1.0,
                     seconds: own.seconds(&own.sizes),
                     faults_s: [0.0; 2],
                 })
@@ -103,7 +109,11 @@ impl<'a> MeasuredStep<'a> {
             cost,
             rows: profile.rows.len(),
             heap,
+            launch_factor: None,
         };
+        if cost.total.launches_s > 0.0 {
+            step.separate_launches();
+        }
         if usual.page_faults.is_some() && profile.samples.main().is_some() {
             step.separate_faults_in_pool();
         }

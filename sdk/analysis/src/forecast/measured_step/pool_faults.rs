@@ -84,11 +84,13 @@ mod tests {
             tokens: 1.0,
         };
         let group = |row: usize| Group {
+            calls: 1.0,
             row,
             seconds: [factors[row] * Rates::default().seconds(&costs[row]), 0.0],
             faults_s: [0.0; 2],
         };
         let mut step = MeasuredStep {
+            launch_factor: None,
             groups: vec![group(0), group(1)],
             cost: &cost,
             rows: 2,

@@ -266,13 +266,15 @@ impl<'a> Diagnosis<'a> {
             .collect();
         let constant =
             self.last_constant(&upstream.iter().copied().filter_map(names::width).collect());
-        let Some(constant) = constant.filter(|constant| {
-            constant.untracked_before >= TENSORS_PER_VARIABLE[0] * upstream.len()
-        }) else {
-            return;
-        };
         let dead_result =
             (self.evidence.signs.iter()).rfind(|sign| matches!(sign.source, Source::DeadResult));
+        // A bare `matmul` makes only one, which is enough if its result is known to have been cut off.
+        let tensors_each = dead_result.map_or(TENSORS_PER_VARIABLE[0], |_| 1);
+        let Some(constant) =
+            constant.filter(|constant| constant.untracked_before >= tensors_each * upstream.len())
+        else {
+            return;
+        };
         // Nobody adds an adapter in order to freeze it.
         let has_lost_adapters = upstream.iter().any(|own| names::is_adapter(&own.name))
             && !self
