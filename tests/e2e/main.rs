@@ -16,6 +16,7 @@ mod fetches;
 mod findings;
 mod gate;
 mod gradients;
+mod h100;
 mod health;
 #[cfg(feature = "hub")]
 mod hub;

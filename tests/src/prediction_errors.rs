@@ -23,8 +23,13 @@ impl Errors {
 
     /// Prints them beside the target for their mean.
     pub fn judge(&self, what: &str, target: f64) {
-        judge(what, self.mean(f64::abs), "%", target);
+        judge(what, self.mean_percent(), "%", target);
         println!("  that is: {self}");
+    }
+
+    /// Their mean, without signs.
+    pub fn mean_percent(&self) -> f64 {
+        self.mean(f64::abs)
     }
 
     /// The share of the truths that were in their intervals.
@@ -43,7 +48,7 @@ impl Errors {
 
 impl std::fmt::Display for Errors {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        let (absolute, signed) = (self.mean(f64::abs), self.mean(|error| error));
+        let (absolute, signed) = (self.mean_percent(), self.mean(|error| error));
         let (covered, all) = (self.covered(), self.0.len());
         write!(
             f,

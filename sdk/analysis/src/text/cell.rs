@@ -169,7 +169,7 @@ pub fn usd(value: Option<f64>) -> String {
 }
 
 /// The basis of a total energy, or its modelled share if only a part is modelled.
-pub(crate) fn basis(weakest: Basis, modelled_j: Option<f64>, total_j: Option<f64>) -> String {
+pub fn basis(weakest: Basis, modelled_j: Option<f64>, total_j: Option<f64>) -> String {
     match modelled_j.zip(total_j) {
         Some((part, whole)) if weakest == Basis::Modelled && part < whole => {
             format!("{} modelled", share(part, whole))

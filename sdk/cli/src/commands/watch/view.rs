@@ -242,7 +242,12 @@ impl View {
                 ),
                 None => cell::usd(cost.total_usd),
             });
-        let basis = summary.energy.basis.map_or("", |basis| basis.name());
+        let energy = &summary.energy;
+        let basis = cell::basis(
+            energy.basis.unwrap_or_default(),
+            energy.modelled_j,
+            energy.total_j,
+        );
         let figures = [
             steps
                 .step_ms
@@ -257,7 +262,7 @@ impl View {
             summary
                 .energy
                 .total_j
-                .map(|joules| format!("{} {basis}", cell::metric(Some(joules), "J"))),
+                .map(|joules| format!("{} ({basis})", cell::metric(Some(joules), "J"))),
             cost,
         ];
         let figures = figures
