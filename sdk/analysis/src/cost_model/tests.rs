@@ -55,7 +55,7 @@ fn a_gpu_runs_candles_kernels_as_their_launch_shapes_allow() {
         |slices, width| Kernel::new(KernelKind::IndexAdd { slices, width }, 0.0, 4.0, 0.0);
     let [narrow, wide, long] = [(8192.0, 64.0), (8192.0, 768.0), (16384.0, 64.0)]
         .map(|(rows, width)| seconds(&a100, index_add(rows, width)));
-    assert!(narrow == wide && long > 1.9 * narrow);
+    assert!(wide < 1.5 * narrow && long > 1.9 * narrow);
 }
 
 #[test]

@@ -248,7 +248,7 @@ fn without_a_terminal_it_prints_one_frame() {
     for words in [
         "FINISHED",
         "step 20 of 20",
-        "2.00 kJ measured",
+        "2.00 kJ (measured)",
         "accuracy  validation 0.5",
         "head",
         "The run has finished.",
