@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use candle_meter_predict::{
-    Framework, Network, PredictionRequest, Predictor, Prior, Table, TimeModels,
+    Framework, Network, Prediction, PredictionRequest, Predictor, Prior, Table, TimeModels,
 };
 use candle_meter_report::{StoredRun, summarize};
 use candle_meter_tests::prediction_errors::Errors;
@@ -72,6 +72,94 @@ fn either_run_predicts_the_steps_that_wait_for_the_host_and_those_that_do_not() 
 }
 
 #[test]
+fn two_runs_in_either_order_give_their_own_steps_and_those_between() {
+    for [first, second] in [
+        ["gpt-8.jsonl", "gpt-768.jsonl"],
+        ["gpt-768.jsonl", "gpt-8.jsonl"],
+    ] {
+        let mut predictor = learnt(first);
+        predictor
+            .learn_run(&StoredRun::open(&file(second)).unwrap())
+            .unwrap();
+        for (shape, ms) in steps_of("gpt") {
+            let tolerance = if [[8, 64], [768, 64]].contains(&shape) {
+                0.02
+            } else {
+                0.12
+            };
+            assert_close(
+                Some(predict(&predictor, None, shape).unwrap().value),
+                ms,
+                tolerance,
+            );
+        }
+    }
+}
+
+fn answer(run: &str, request: PredictionRequest) -> Prediction {
+    request
+        .answer(&mut TimeModels::new(&learnt(run), Prior::built_in()), None)
+        .unwrap()
+}
+
+#[test]
+fn a_launch_bound_forward_pass_takes_the_same_time_around_the_runs_batch() {
+    let [smaller, own, larger] = [7, 8, 9].map(|batch| {
+        let request = PredictionRequest {
+            batch: Some(batch),
+            is_forward_only: true,
+            ..PredictionRequest::default()
+        };
+        answer("gpt-8.jsonl", request).step_ms.value
+    });
+    assert!(
+        smaller <= own && own <= larger && larger < 1.02 * smaller,
+        "{smaller}, {own}, {larger}"
+    );
+}
+
+#[test]
+fn on_another_gpu_sgd_saves_the_launches_of_adamw() {
+    let [sgd, adamw] = ["sgd", "adamw"].map(|name| {
+        let request = PredictionRequest {
+            device: Some("H200".to_owned()),
+            optimizer: name.parse().ok(),
+            ..PredictionRequest::default()
+        };
+        answer("gpt-8.jsonl", request).step_ms.value
+    });
+    let optimizer_ms = summarize(&file("gpt-8.jsonl"))
+        .unwrap()
+        .training
+        .breakdown_ms
+        .optimizer
+        .unwrap();
+    // SGD has 3 kernels for each variable, and AdamW 18.
+    assert_close(Some(adamw - sgd), optimizer_ms * 15.0 / 18.0, 0.1);
+}
+
+#[test]
+fn the_power_follows_how_busy_the_gpu_is() {
+    for (run, other, batch) in [
+        ("gpt-8.jsonl", "gpt-768.jsonl", 768),
+        ("gpt-768.jsonl", "gpt-8.jsonl", 8),
+    ] {
+        let request = || PredictionRequest {
+            batch: Some(batch),
+            steps: Some(100),
+            ..PredictionRequest::default()
+        };
+        let [predicted, measured] =
+            [run, other].map(|run| answer(run, request()).energy_j.unwrap());
+        assert!(
+            predicted.covers(measured.value),
+            "{predicted:?} against {measured:?}"
+        );
+        assert_close(Some(predicted.value), measured.value, 0.35);
+    }
+}
+
+#[test]
 fn other_models_are_predicted_from_a_run_or_from_the_spec_sheet_alone() {
     for predictor in [
         learnt("gpt-8.jsonl"),
@@ -125,17 +213,12 @@ fn single_operators_are_predicted_from_the_spec_sheet() {
 #[test]
 fn a_faster_gpu_does_not_help_a_step_that_waits_for_the_host() {
     let speedup = |run| {
-        let predictor = learnt(run);
         let [slower, faster] = ["A100-80GB", "H200"].map(|gpu| {
             let request = PredictionRequest {
                 device: Some(gpu.to_owned()),
                 ..PredictionRequest::default()
             };
-            request
-                .answer(&mut TimeModels::new(&predictor, Prior::built_in()), None)
-                .unwrap()
-                .step_ms
-                .value
+            answer(run, request).step_ms.value
         });
         slower / faster
     };

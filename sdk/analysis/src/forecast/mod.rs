@@ -38,7 +38,7 @@ use self::energy::EnergyForecast;
 pub use self::measured_step::MeasuredStep;
 use self::pauses::{Pauses, STALL};
 use self::profile::LatestRun;
-pub use self::profile::Profile;
+pub use self::profile::{MeanStep, Profile};
 pub use self::profiles::Profiles;
 pub use self::scalable_step::ScalableStep;
 pub use self::shape::{Shape, Sizes};

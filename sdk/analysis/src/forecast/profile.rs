@@ -27,6 +27,7 @@ pub(super) const RESERVED_ROWS: [(&str, [f64; 3]); 3] = [
 /// The initial split of a row that has no graph.
 pub(super) const DEFAULT_SPLIT: [f64; 3] = [0.2, 0.8, 0.0];
 const MAX_RUN_IDS: usize = 100;
+const MAX_EARLIER_STEPS: usize = 8;
 
 /// What two runs of a model must have in common for one's profile to apply to the other.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -73,6 +74,9 @@ pub struct Profile {
     /// The figures of the latest run as a whole.
     #[serde(rename = "usual")]
     pub latest_run: LatestRun,
+    /// The mean steps of earlier runs, in other shapes.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub earlier_steps: Vec<MeanStep>,
     /// The value of `steps_seen` in the file that this was read from.
     #[serde(skip)]
     pub(super) steps_saved: u64,
@@ -114,6 +118,17 @@ pub struct LatestRun {
     pub page_faults: Option<PageFaults>,
 }
 
+/// The mean step of one run.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct MeanStep {
+    /// Its sizes.
+    pub sizes: Sizes,
+    /// What it added to the run's time.
+    pub seconds: f64,
+    /// The run's recent mean power.
+    pub watts: Option<f64>,
+}
+
 impl Profile {
     /// The profile of a model that is not yet known.
     pub(super) fn new(run: &Run) -> Self {
@@ -135,6 +150,7 @@ impl Profile {
             moments: Default::default(),
             range: None,
             latest_run: LatestRun::default(),
+            earlier_steps: Vec::new(),
             steps_saved: 0,
             is_unsaved: false,
             whole: Sizes::default(),
@@ -157,6 +173,37 @@ impl Profile {
         let name = &self.identity.device;
         let sheet = Gpus::default().find(name).ok().or_else(|| self.gpu.clone());
         sheet.unwrap_or_else(|| Device::unknown_gpu(name))
+    }
+
+    /// How many of the latest run's steps ran at once. Each adds only a part of its time to the run.
+    pub fn concurrency(&self) -> f64 {
+        self.latest_run.concurrency.unwrap_or(1.0).max(1.0)
+    }
+
+    /// That of the latest run.
+    pub fn mean_step(&self) -> Option<MeanStep> {
+        let LatestRun {
+            sizes,
+            time_factor,
+            watts,
+            ..
+        } = self.latest_run;
+        let seconds = self.seconds(&sizes)? * time_factor / self.concurrency();
+        seconds.is_normal().then_some(MeanStep {
+            sizes,
+            seconds,
+            watts,
+        })
+    }
+
+    /// Keeps the latest run's mean step, before another run replaces it.
+    pub(super) fn remember_mean_step(&mut self) {
+        if let Some(step) = self.mean_step() {
+            let earlier = &mut self.earlier_steps;
+            earlier.retain(|other| other.sizes != step.sizes);
+            earlier.push(step);
+            earlier.drain(..earlier.len().saturating_sub(MAX_EARLIER_STEPS));
+        }
     }
 
     /// Whether both are profiles of the same model, on any device and in any type.

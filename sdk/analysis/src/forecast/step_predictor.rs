@@ -250,6 +250,7 @@ impl StepPredictor {
             .rfind(|earlier| self.profile.is_same_setup(earlier))
         {
             let fresh = std::mem::replace(&mut self.profile, earlier);
+            self.profile.remember_mean_step();
             self.profile.gpu = fresh.gpu.or(self.profile.gpu.take());
             self.profile.cpu = fresh.cpu;
             self.profile.latest_run.page_faults = None;

@@ -27,7 +27,8 @@ pub(crate) struct WorkloadArgs {
     /// The data type: f32, tf32, f16, bf16 or f64 [default: that of RUN, or f32]
     #[arg(long, help_heading = WORKLOAD)]
     dtype: Option<Dtype>,
-    /// The optimizer: none, sgd, adam, adamw, rmsprop, adagrad or adadelta [default: adamw]
+    /// The optimizer: none, sgd, adam, adamw, rmsprop, adagrad or adadelta [default: adamw, or sgd if RUN's
+    /// optimizer keeps no state]
     #[arg(long, help_heading = WORKLOAD)]
     optimizer: Option<Optimizer>,
     /// Predict inference only, without a backward pass

@@ -204,6 +204,8 @@ fn a_run_answers_for_another_batch_and_so_does_its_saved_predictor() {
             (&same["device"], &same["batch"], &same["extrapolations"]),
             (&"T4".into(), &8.into(), &Value::Array(vec![]))
         );
+        let next = folder.json(&format!("{source} --batch 9"));
+        assert!((1000.0..1125.0).contains(&value(&next["step_ms"])));
         let larger = folder.json(&format!("{source} --batch 16"));
         assert!((1200.0..2000.0).contains(&value(&larger["step_ms"])));
         assert!(

@@ -6,6 +6,7 @@ use candle_meter_analysis::{DATA_PATH, Dtype, OPTIMIZER_PATH, OTHER_PATH};
 use candle_meter_input::{Error, require};
 use candle_meter_record::{Estimate, RESERVED_KIND};
 
+use super::power::Power;
 use super::recorded;
 use super::request::PredictionRequest;
 use super::step::{Row, StepEstimate, total_ms};
@@ -122,6 +123,11 @@ pub(super) fn estimate(
     (step.basis, step.extrapolations) = (time_model.basis(), time_model.extrapolations());
     if let Some(run) = target.run {
         add_host_work(&mut step, run);
+        let busy_share = (!target.device.is_cpu()).then(|| time_model.candle.busy_share(run));
+        step.power = run
+            .latest_run
+            .watts
+            .map(|watts| Power { watts, busy_share });
     }
     Ok(step)
 }
@@ -148,5 +154,4 @@ fn add_host_work(step: &mut StepEstimate, run: &Profile) {
     }
     let growth = total_ms(&step.rows) / operators_ms;
     step.step_ms = step.step_ms.map(|ms| ms * growth);
-    step.watts = run.latest_run.watts;
 }

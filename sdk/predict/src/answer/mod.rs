@@ -2,9 +2,11 @@
 //! if the request has a model, and from `recorded` if it is about a stored run's model.
 
 mod described;
+mod gpu_growth;
 mod growth;
 mod launches;
 mod memory;
+mod power;
 mod prediction;
 mod recorded;
 mod request;

@@ -43,6 +43,9 @@ pub struct Prediction {
     /// The share of a step in which a kernel runs.
     #[serde(skip)]
     pub(crate) busy_share: f64,
+    /// The predicted power, divided by that of the latest run.
+    #[serde(skip)]
+    power_factor: f64,
     /// Whether it is based on a run on the same device.
     #[serde(skip)]
     pub(crate) has_run_on_device: bool,
@@ -76,8 +79,9 @@ impl Prediction {
             .len()
             .max(1) as f64;
         // The prediction's energy is one rank's, and the power is known only on the run's own device.
-        let watts = (summary.energy.total_j.filter(|_| self.energy_j.is_some()))
-            .map(|joules| joules / summary.duration_s * summary.emissions.pue.unwrap_or(1.0));
+        let watts = (summary.energy.total_j.filter(|_| self.energy_j.is_some())).map(|joules| {
+            self.power_factor * joules / summary.duration_s * summary.emissions.pue.unwrap_or(1.0)
+        });
         let usd_per_s = tariff
             .usd(machines, watts)
             .ok_or_else(|| match &tariff.unpriced {
@@ -136,8 +140,16 @@ impl Prediction {
         };
         let is_on_host = |row: &&Row| [DATA_PATH, OTHER_PATH].contains(&&*row.path);
         let host_share = total_ms(step.rows.iter().filter(is_on_host)) / rows_ms;
+        let busy_share = (1.0 - host_share) * (1.0 - step.launch_share);
+        let watts = step.power.map(|power| power.at(busy_share, &target.device));
+        let usual_watts = target.run.and_then(|run| run.latest_run.watts);
         Ok(Self {
-            busy_share: (1.0 - host_share) * (1.0 - step.launch_share),
+            busy_share,
+            power_factor: watts
+                .zip(usual_watts)
+                .map(|(watts, usual)| watts.value / usual)
+                .filter(|factor| factor.is_normal())
+                .unwrap_or(1.0),
             has_run_on_device: target.run.is_some(),
             device: target.device.name.clone(),
             framework: workload.framework,
@@ -152,9 +164,12 @@ impl Prediction {
             epoch_s: epoch_steps.map(seconds),
             run_steps,
             run_s,
-            energy_j: run_s
-                .zip(step.watts)
-                .map(|(run_s, watts)| run_s.map(|seconds| seconds * watts)),
+            energy_j: run_s.zip(watts).map(|(run_s, watts)| {
+                let spread = (step_ms.high / step_ms.value)
+                    .ln()
+                    .hypot((watts.high / watts.value).ln().max(0.0));
+                Estimate::around(run_s.value * watts.value, spread)
+            }),
             cost_usd: None,
             memory: Memory::new(&step, available_bytes),
             layers: step.rows.iter().map(layer).collect(),

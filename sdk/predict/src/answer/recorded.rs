@@ -7,13 +7,14 @@ use candle_meter_analysis::forecast::{Profile, ScalableStep, Shape, Sizes, Z_90}
 use candle_meter_input::{Error, require};
 use candle_meter_record::Estimate;
 
-use super::growth::{self, Growth};
-use super::launches::{self, Bottleneck};
+use super::gpu_growth::GpuRuns;
 use super::memory::{Changes, changed_account, sized_account};
+use super::power::Power;
 use super::request::PredictionRequest;
 use super::step::{StepEstimate, total_ms};
 use super::target::Target;
 use super::transfer::transfer;
+use super::{growth, launches};
 use crate::lower::TRANSIENT_TENSORS;
 use crate::network::{Framework, Optimizer, Pass, Workload};
 use crate::time_model::TimeModels;
@@ -44,6 +45,16 @@ fn optimizer_of(profile: &Profile) -> Optimizer {
     {
         Some(0) => Optimizer::Sgd,
         _ => Optimizer::AdamW,
+    }
+}
+
+/// The run's own workload, in the shape of another.
+fn as_run(profile: &Profile, workload: Workload) -> Workload {
+    Workload {
+        dtype: profile.dtype,
+        pass: Pass::Step,
+        optimizer: optimizer_of(profile),
+        ..workload
     }
 }
 
@@ -88,7 +99,7 @@ pub(super) fn estimate(
     };
 
     let scalable = ScalableStep::new(profile);
-    let (mut step, mut spread, bottleneck) = on_own_device(
+    let (mut step, mut spread, gpu_runs) = on_own_device(
         profile,
         &scalable,
         workload,
@@ -125,12 +136,12 @@ pub(super) fn estimate(
         let pause_share = step.pause_ms / launches::combined_ms(&step.rows);
         spread = spread.hypot(transfer(
             &mut step,
-            profile,
+            (profile, as_run(profile, workload)),
             &scalable,
             target,
             time_models,
         )?);
-        (step.pause_ms, step.watts) = (pause_share * launches::combined_ms(&step.rows), None);
+        (step.pause_ms, step.power) = (pause_share * launches::combined_ms(&step.rows), None);
     }
     for row in &mut step.rows {
         for ms in [&mut row.ms, &mut row.launch_ms] {
@@ -139,20 +150,20 @@ pub(super) fn estimate(
         }
     }
     let of_launches = launches::combine(&mut step);
-    spread = spread
-        .hypot(Z_90 * bottleneck.map_or(0.0, |bottleneck| bottleneck.uncertainty(of_launches)));
+    spread = spread.hypot(Z_90 * gpu_runs.map_or(0.0, |runs| runs.uncertainty(of_launches)));
     step.step_ms = Estimate::around(total_ms(&step.rows), spread);
     Ok(step)
 }
 
-/// The step on the device that the run used, without its `step_ms`, the spread of its time, and on a GPU what limited the run.
+/// The step on the device that the run used, without its `step_ms`, and the spread of its time. On a GPU its launches
+/// may be apart from its kernels, as a move to another device or dtype needs them.
 fn on_own_device(
     profile: &Profile,
     scalable: &ScalableStep<'_>,
     workload: Workload,
     (sizes, is_moved): (&Sizes, bool),
     time_models: &mut TimeModels<'_>,
-) -> Result<(StepEstimate, f64, Option<Bottleneck>), Error> {
+) -> Result<(StepEstimate, f64, Option<GpuRuns>), Error> {
     let (run, shape) = (&profile.latest_run, Shape::mean(sizes));
     let mut step = StepEstimate::new(
         profile.identity.name.clone(),
@@ -160,7 +171,7 @@ fn on_own_device(
         profile.parameters() as f64,
     );
     step.basis.push(describe(profile));
-    let concurrency = growth::concurrency(profile);
+    let concurrency = profile.concurrency();
     if concurrency >= 1.05 {
         step.basis.push(format!(
             "{concurrency:.1} steps at once, as in that run: each time is what a step adds to the run"
@@ -175,24 +186,28 @@ fn on_own_device(
     }
 
     step.rows = growth::rows_at(profile, sizes);
-    let nearest = profile.range.map_or(shape, |range| range.nearest(shape));
-    let mut growth = Growth::default();
-    // A move from a GPU needs the launches apart, even in the same shape.
-    if nearest != shape || (is_moved && !profile.spec_sheet().is_cpu()) {
-        let as_run = Workload {
-            dtype: profile.dtype,
-            pass: Pass::Step,
-            optimizer: optimizer_of(profile),
-            ..workload
-        };
+    let (usual, is_on_gpu) = (Shape::mean(&run.sizes), !profile.spec_sheet().is_cpu());
+    // The rows' own fit is linear, which a GPU's step is not. With no graph it is all that there is.
+    let nearest = match is_on_gpu && scalable.has_graph() {
+        true => usual,
+        false => profile.range.map_or(shape, |range| range.nearest(shape)),
+    };
+    let (mut fault_share, mut gpu_runs) = (0.0, None);
+    let is_whole_step = workload.trains() && workload.optimizer != Optimizer::None;
+    if nearest != shape || (is_on_gpu && (is_moved || !is_whole_step)) {
         let model = &mut time_models.of_run(profile)?.candle;
-        growth = growth::grow(
-            &mut step.rows,
-            (profile, scalable),
-            nearest,
-            (shape, &as_run),
-            model,
-        );
+        if is_on_gpu {
+            gpu_runs = GpuRuns::grow(
+                &mut step.rows,
+                profile,
+                scalable,
+                (shape, &as_run(profile, workload)),
+                model,
+            );
+        }
+        if gpu_runs.is_none() {
+            fault_share = growth::grow(&mut step.rows, profile, scalable, [nearest, shape], model);
+        }
         if let Some(assumption) =
             scalable.assumptions([shape.batch / nearest.batch, shape.seq / nearest.seq])
         {
@@ -221,9 +236,14 @@ fn on_own_device(
                 .to_owned(),
         );
     }
-    (step.watts, step.run_steps) = (run.watts, run.total_steps);
+    let as_measured = run.watts.map(|watts| Power {
+        watts,
+        busy_share: None,
+    });
+    step.power = gpu_runs.as_ref().and_then(GpuRuns::power).or(as_measured);
+    step.run_steps = run.total_steps;
     let variation = run.drift.max(RUN_TO_RUN_VARIATION);
     let of_growth = (UNCERTAINTY_PER_DISTANCE * distance)
-        .hypot(Heap::UNCERTAINTY * growth.fault_share * distance.min(1.0));
-    Ok((step, Z_90 * variation.hypot(of_growth), growth.bottleneck))
+        .hypot(Heap::UNCERTAINTY * fault_share * distance.min(1.0));
+    Ok((step, Z_90 * variation.hypot(of_growth), gpu_runs))
 }

@@ -3,6 +3,7 @@
 
 use candle_meter_record::{Estimate, Memory};
 
+use super::power::Power;
 use crate::network::Workload;
 
 pub(super) struct StepEstimate {
@@ -20,7 +21,8 @@ pub(super) struct StepEstimate {
     pub(super) transient_bytes: f64,
     /// The time of periodic pauses, such as validation, averaged over the steps.
     pub(super) pause_ms: f64,
-    pub(super) watts: Option<f64>,
+    /// That of a run on the device.
+    pub(super) power: Option<Power>,
     /// The length of the stored run, if it is known.
     pub(super) run_steps: Option<u64>,
     pub(super) basis: Vec<String>,
@@ -41,7 +43,7 @@ impl StepEstimate {
             activation_bytes: 0.0,
             transient_bytes: 0.0,
             pause_ms: 0.0,
-            watts: None,
+            power: None,
             run_steps: None,
             basis: Vec::new(),
             extrapolations: Vec::new(),

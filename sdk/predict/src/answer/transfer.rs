@@ -66,7 +66,7 @@ impl Modelled {
 /// modelled times, so that the model's errors cancel. Otherwise the modelled time replaces it.
 pub(super) fn transfer(
     step: &mut StepEstimate,
-    profile: &Profile,
+    (profile, as_run): (&Profile, Workload),
     scalable: &ScalableStep<'_>,
     target: &Target<'_>,
     time_models: &mut TimeModels<'_>,
@@ -84,13 +84,7 @@ pub(super) fn transfer(
         }
         false => is_known_gpu(&profile.identity.device),
     };
-    let (as_run, Shape { batch, seq }) = (
-        Workload {
-            dtype: profile.dtype,
-            ..workload
-        },
-        scalable.shape,
-    );
+    let Shape { batch, seq } = scalable.shape;
     let source = &mut time_models.of_run(profile)?.candle;
     let [own, resized] = [
         Workload {
@@ -128,7 +122,9 @@ pub(super) fn transfer(
                 continue;
             }
             OPTIMIZER_PATH if keeps_errors => {
-                row.ms[0] *= ratio(moved.optimizer_s, resized.optimizer_s).unwrap_or(1.0)
+                row.ms[0] *= ratio(moved.optimizer_s, resized.optimizer_s).unwrap_or(1.0);
+                row.launch_ms[0] *=
+                    ratio(moved.optimizer_launches_s, resized.optimizer_launches_s).unwrap_or(1.0);
             }
             OPTIMIZER_PATH => row.ms[0] = 1e3 * moved.optimizer_s,
             _ => (0..2).for_each(|pass| {

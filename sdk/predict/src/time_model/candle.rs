@@ -198,6 +198,12 @@ impl<'a> CandleModel<'a> {
         })
     }
 
+    /// The share of a run's operators' time in which the device ran their kernels.
+    pub(crate) fn busy_share(&mut self, run: &Profile) -> f64 {
+        let step = ScalableStep::new(run);
+        MeasuredStep::new(run, &self.step_cost(&step, step.shape, [run.dtype; 2])).busy_share
+    }
+
     /// Returns the page faults that the run shows, and any factor on the time of launches.
     fn teach_run(&mut self, run: &Profile, fit: &mut RateFit) -> (Heap, Option<f64>) {
         let step = ScalableStep::new(run);

@@ -24,6 +24,7 @@ impl MeasuredStep<'_> {
         for (group, direction, seconds) in parts.collect::<Vec<_>>() {
             self.groups[group].seconds[direction] = seconds;
         }
+        self.busy_share = gpu_s / Overlap::total(host_s, gpu_s);
         self.launch_factor = (host_s > gpu_s).then(|| host_s / launches_s);
     }
 

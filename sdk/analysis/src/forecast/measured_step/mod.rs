@@ -56,6 +56,8 @@ pub struct MeasuredStep<'a> {
     pub heap: Heap,
     /// If a GPU waited for the host: the real time of the launches, divided by their nominal time.
     pub launch_factor: Option<f64>,
+    /// The share of its time in which the device ran kernels.
+    pub busy_share: f64,
 }
 
 impl<'a> MeasuredStep<'a> {
@@ -110,6 +112,7 @@ impl<'a> MeasuredStep<'a> {
             rows: profile.rows.len(),
             heap,
             launch_factor: None,
+            busy_share: 1.0,
         };
         if cost.total.launches_s > 0.0 {
             step.separate_launches();

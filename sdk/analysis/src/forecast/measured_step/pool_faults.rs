@@ -91,6 +91,7 @@ mod tests {
         };
         let mut step = MeasuredStep {
             launch_factor: None,
+            busy_share: 1.0,
             groups: vec![group(0), group(1)],
             cost: &cost,
             rows: 2,
