@@ -98,8 +98,9 @@ pub(super) fn estimate(
     for pass in parts.iter_mut().flat_map(|(.., passes)| passes) {
         pass.other_ms += 1e3 * heap.seconds(pass.allocations, allocations, peak_bytes);
     }
-    let (kernels_ms, overlap) = (sum(&parts).kernels_ms(), time_model.overlap(sum(&parts)));
-    let total = sum(&parts).overlapped(overlap);
+    let apart = sum(&parts);
+    let overlap = time_model.overlap(apart);
+    let total = apart.overlapped(overlap);
     step.rows = (parts.into_iter())
         .map(|(path, kind, repeats, passes)| {
             Row::new(
@@ -110,7 +111,7 @@ pub(super) fn estimate(
             )
         })
         .collect();
-    step.launch_share = 1.0 - kernels_ms / total.total_ms().max(f64::MIN_POSITIVE);
+    step.launch_share = 1.0 - apart.kernels_ms() / total.total_ms().max(f64::MIN_POSITIVE);
     let Estimate { value, high, .. } =
         time_model.predict_step(&total.step_features(step.parameters, &workload));
     let fault_share = 1e3 * heap.step_seconds(allocations, peak_bytes) / total.total_ms();

@@ -19,6 +19,7 @@ use candle_meter_analysis::Dtype;
 use candle_meter_input::{Error, require};
 
 pub use self::memory::Memory;
+pub(crate) use self::power::IDLE_SHARE_OF_TDP;
 pub use self::prediction::{LayerPrediction, Prediction};
 pub(crate) use self::recorded::RUN_TO_RUN_VARIATION;
 pub use self::request::PredictionRequest;

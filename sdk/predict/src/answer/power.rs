@@ -5,8 +5,8 @@ use candle_meter_record::Estimate;
 
 /// What a GPU draws more when busy, as a share of its TDP. candle's steps added 0.2 to 0.45 on an H100.
 const BUSY_SHARE_OF_TDP: f64 = 0.4;
-/// About what it draws while it waits for launches.
-const IDLE_SHARE_OF_TDP: f64 = 0.2;
+/// About what it draws while it is idle.
+pub(crate) const IDLE_SHARE_OF_TDP: f64 = 0.2;
 /// This share of the log of a modelled change is its spread.
 const CHANGE_UNCERTAINTY: f64 = 0.6;
 

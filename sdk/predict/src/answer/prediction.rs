@@ -3,12 +3,13 @@
 
 use std::collections::BTreeSet;
 
-use candle_meter_analysis::{DATA_PATH, Dtype, OTHER_PATH, cell};
+use candle_meter_analysis::{Dtype, cell};
 use candle_meter_input::{Error, invalid, require};
 use candle_meter_record::{Estimate, Tariff};
 use candle_meter_report::StoredRun;
 use serde::Serialize;
 
+use super::launches::has_kernels;
 use super::memory::Memory;
 use super::request::PredictionRequest;
 use super::step::{Row, StepEstimate, total_ms};
@@ -138,8 +139,7 @@ impl Prediction {
             backward_ms: row.ms[1] / rows_ms * step_ms.value,
             total_ms: step_ms.map(|ms| ms * (row.ms[0] + row.ms[1]) / rows_ms),
         };
-        let is_on_host = |row: &&Row| [DATA_PATH, OTHER_PATH].contains(&&*row.path);
-        let host_share = total_ms(step.rows.iter().filter(is_on_host)) / rows_ms;
+        let host_share = total_ms(step.rows.iter().filter(|row| !has_kernels(row))) / rows_ms;
         let busy_share = (1.0 - host_share) * (1.0 - step.launch_share);
         let watts = step.power.map(|power| power.at(busy_share, &target.device));
         let usual_watts = target.run.and_then(|run| run.latest_run.watts);

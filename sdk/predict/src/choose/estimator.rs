@@ -15,7 +15,7 @@ use candle_meter_report::StoredRun;
 use super::measured_run::MeasuredRun;
 use super::offers::Offer;
 use super::ranking::{Candidate, TimeBasis};
-use crate::answer::{Prediction, PredictionRequest, RUN_TO_RUN_VARIATION};
+use crate::answer::{IDLE_SHARE_OF_TDP, Prediction, PredictionRequest, RUN_TO_RUN_VARIATION};
 use crate::time_model::TimeModels;
 
 /// The bandwidth of an all-reduce over NVLink, which the SXM cards have.
@@ -24,8 +24,6 @@ const NVLINK_BYTES_PER_S: f64 = 100e9;
 const PCIE_BYTES_PER_S: f64 = 10e9;
 /// The factor by which the all-reduce's time, and a GPU's idle share, may be off.
 const UNCERTAINTY_FACTOR: f64 = 2.0;
-/// The share of its TDP that a GPU is assumed to draw when idle.
-const IDLE_POWER: f64 = 0.2;
 /// The lowest, typical and highest share of its TDP that a busy GPU is assumed to draw.
 const BUSY_POWER: [f64; 3] = [0.5, 0.8, 1.0];
 
@@ -127,7 +125,8 @@ impl<'a, 'b> RunEstimator<'a, 'b> {
             .ok_or_else(|| format!("{} has no tdp_w", gpu.name))?;
         let mut watts = Estimate::default();
         [watts.low, watts.value, watts.high] = BUSY_POWER.map(|share| {
-            let modelled = gpus * tdp_w * (IDLE_POWER + (share - IDLE_POWER) * busy_share.value);
+            let modelled =
+                gpus * tdp_w * (IDLE_SHARE_OF_TDP + (share - IDLE_SHARE_OF_TDP) * busy_share.value);
             measured.and_then(|run| run.watts).unwrap_or(modelled)
         });
         let energy_j = combine(time_s, watts, |seconds, watts| seconds * watts);

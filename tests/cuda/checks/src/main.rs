@@ -2,6 +2,7 @@
 
 mod advice;
 mod caps;
+mod chain;
 mod driver;
 mod gpu;
 mod health;

@@ -1,13 +1,12 @@
 //! Each operator's time on the simulated driver, against the time that the device was busy for it.
 
-use std::collections::BTreeMap;
-
 use anyhow::Result;
 use candle_core::backend::BackendStorage;
 use candle_core::{CpuStorage, CudaStorage, CustomOp1, DType, Device, Layout, Shape, Tensor, Var};
 use candle_meter::{backward, layer};
 use candle_nn::{Init, VarBuilder, VarMap};
 
+use crate::chain::{Call, Chain};
 use crate::driver::{busy_ms, set};
 use crate::simulated::HEAD_START_MS;
 use crate::table::Table;
@@ -46,9 +45,6 @@ impl CustomOp1 for Planted {
     }
 }
 
-pub(crate) type Call<'a> = Box<dyn Fn(&Tensor) -> candle_core::Result<Tensor> + 'a>;
-
-/// A model with no marks, as a chain of single operators.
 pub(crate) fn are_the_devices(table: &mut Table, device: &Device) -> Result<()> {
     let variables = VarMap::new();
     let vb = VarBuilder::from_varmap(&variables, DType::F32, device);
@@ -59,7 +55,7 @@ pub(crate) fn are_the_devices(table: &mut Table, device: &Device) -> Result<()> 
         weight("fc2.weight", &[8, 8])?,
     );
     let labels = Tensor::zeros(2, DType::U32, device)?;
-    let chain: [(&str, Call<'_>); _] = [
+    let calls: [(&str, Call<'_>); _] = [
         ("conv2d", Box::new(|x| x.conv2d(&kernel, 1, 1, 1, 1))),
         ("relu", Box::new(Tensor::relu)),
         ("max_pool2d", Box::new(|x| x.max_pool2d(2))),
@@ -74,26 +70,15 @@ pub(crate) fn are_the_devices(table: &mut Table, device: &Device) -> Result<()> 
     ];
     let input = Tensor::ones((2, 2, 8, 8), DType::F32, device)?;
 
-    // Alone, an operator's backward pass also makes the ones that it starts from.
-    let (mut truth, mut x) = (BTreeMap::<_, [f64; 2]>::new(), input.clone());
-    for (name, call) in &chain {
-        let alone = Var::from_tensor(&x)?;
-        x = call(&alone)?;
-        let [forward, backward] = truth.entry(*name).or_default();
-        *forward += busy_ms(|| call(&alone))?;
-        *backward += busy_ms(|| x.backward())? - busy_ms(|| x.ones_like())?;
-    }
+    let chain = Chain {
+        input,
+        calls: &calls,
+    };
+    let truth = chain.times_alone(|work| busy_ms(work))?;
 
     let meter = table.meter(device).vars(&variables).start()?;
     set("occupy_ms", HEAD_START_MS)?;
-    for _ in 0..8 {
-        let _step = meter.step();
-        backward(
-            &chain
-                .iter()
-                .try_fold(input.clone(), |x, (_, call)| call(&x))?,
-        )?;
-    }
+    chain.train(&meter, 8)?;
     let summary = meter.finish()?;
     for (pass, what) in ["each operator, forward", "each operator, backward"]
         .into_iter()

@@ -2,13 +2,13 @@
 
 use anyhow::{Context, Result};
 use candle_core::{DType, Device, Tensor, Var};
-use candle_meter::{Benchmark, Detail, backward};
+use candle_meter::{Benchmark, Detail};
 use candle_meter_tests::median;
 use candle_meter_tests::models::Stack;
 use candle_meter_tests::paired::timed;
 use candle_nn::{VarBuilder, VarMap, init};
 
-use crate::operator_times::Call;
+use crate::chain::{Call, Chain};
 use crate::pool::Pool;
 use crate::sizes::Sizes;
 use crate::table::Table;
@@ -69,7 +69,6 @@ pub(crate) fn layers(table: &mut Table, device: &Device, sizes: &Sizes) -> Resul
     Ok(())
 }
 
-/// A model with no marks, as a chain of single operators.
 pub(crate) fn operators(table: &mut Table, device: &Device, sizes: &Sizes) -> Result<()> {
     let _pool = Pool::of(device).ok().map(Pool::held).transpose()?;
     let (variables, (rows, width)) = (VarMap::new(), sizes.heavy);
@@ -79,7 +78,7 @@ pub(crate) fn operators(table: &mut Table, device: &Device, sizes: &Sizes) -> Re
         "dense.weight",
         init::DEFAULT_KAIMING_NORMAL,
     )?;
-    let chain: [(&str, Call<'_>); _] = [
+    let calls: [(&str, Call<'_>); _] = [
         ("matmul", Box::new(|x| x.matmul(&weight))),
         ("gelu_erf", Box::new(Tensor::gelu_erf)),
         ("tanh", Box::new(Tensor::tanh)),
@@ -88,26 +87,15 @@ pub(crate) fn operators(table: &mut Table, device: &Device, sizes: &Sizes) -> Re
     ];
     let input = Tensor::randn(0f32, 1.0, (4 * rows, width), device)?;
 
-    // Alone, an operator's backward pass also makes the ones that it starts from.
-    let (mut truths, mut x) = (Vec::new(), input.clone());
-    for (_, call) in &chain {
-        let alone = Var::from_tensor(&x)?;
-        x = call(&alone)?;
-        let backward_ms =
-            synchronised_ms(device, || x.backward())? - synchronised_ms(device, || x.ones_like())?;
-        truths.push([synchronised_ms(device, || call(&alone))?, backward_ms]);
-    }
+    let chain = Chain {
+        input,
+        calls: &calls,
+    };
+    let truths = chain.times_alone(|work| synchronised_ms(device, work))?;
     let meter = table.meter(device).vars(&variables).start()?;
-    for _ in 0..20 {
-        let _step = meter.step();
-        backward(
-            &chain
-                .iter()
-                .try_fold(input.clone(), |x, (_, call)| call(&x))?,
-        )?;
-    }
+    chain.train(&meter, 20)?;
     let steps = meter.finish()?.training;
-    for ((name, _), [forward_ms, backward_ms]) in chain.iter().zip(truths) {
+    for (name, [forward_ms, backward_ms]) in truths {
         let row = steps.operator(name).context("an operator is missing")?;
         table.expect_close(
             &format!(
