@@ -5,7 +5,7 @@
 
 use candle_meter_analysis::OPTIMIZER_PATH;
 use candle_meter_analysis::cost_model::{Overlap, outlasts_launches};
-use candle_meter_analysis::forecast::{MeanStep, MeasuredStep, Profile, ScalableStep, Shape};
+use candle_meter_analysis::forecast::{MeanStep, MeasuredStep, Profile, ScalableStep, Shape, Z_90};
 
 use super::growth::rows_at;
 use super::launches::has_kernels;
@@ -32,6 +32,8 @@ struct Correction {
     /// The factors on the launches and on the kernels.
     factors: [f64; 2],
     slower: usize,
+    /// See [`host_spread`].
+    host_spread: f64,
     /// It is larger for a run that is nearer to the predicted shape.
     weight: f64,
     power: Option<Power>,
@@ -60,6 +62,7 @@ impl GpuRuns {
         let optimizer_row = latest_rows
             .iter()
             .position(|row| row.path == OPTIMIZER_PATH && row.ms[0] > 0.0);
+        let launch_factor = model.launch_factor;
         let mut modelled = |shape| -> [Times; 2] {
             let cost = model.step_cost(scalable, shape, [profile.dtype; 2]);
             let mut seconds = [
@@ -77,7 +80,7 @@ impl GpuRuns {
                     };
             }
             [HOST, GPU].map(|side| {
-                let factor = 1e3 * [model.launch_factor, 1.0][side];
+                let factor = 1e3 * [launch_factor, 1.0][side];
                 let rows = seconds[side].iter().zip(&latest_rows);
                 rows.map(|(seconds, row)| {
                     seconds.map(|seconds| f64::from(has_kernels(row)) * factor * seconds)
@@ -85,15 +88,15 @@ impl GpuRuns {
                 .collect()
             })
         };
-        let correct = |step: &MeanStep, estimates: &[Times; 2]| {
-            Correction::new(profile, step, estimates, shape)
+        let correct = |step: &MeanStep, estimates: &[Times; 2], modelled: &[Times; 2]| {
+            let nominal_ms = sum(&modelled[HOST]) / launch_factor;
+            Correction::new(profile, step, (estimates, nominal_ms), shape)
         };
 
         // If the GPU waited, each row's measured time is that of its launches.
         let at_latest = modelled(Shape::mean(&latest.sizes));
-        let has_waited = correct(&latest, &at_latest)?.slower == HOST;
-        let mut estimate = |shape| {
-            let mut times = modelled(shape);
+        let has_waited = correct(&latest, &at_latest, &at_latest)?.slower == HOST;
+        let estimate = |mut times: [Times; 2]| {
             for (index, row) in latest_rows
                 .iter()
                 .enumerate()
@@ -110,11 +113,15 @@ impl GpuRuns {
             .earlier_steps
             .iter()
             .filter(|step| step.sizes != latest.sizes);
-        let corrections = earlier
-            .chain([&latest])
-            .filter_map(|step| correct(step, &estimate(Shape::mean(&step.sizes))));
+        let corrections = earlier.chain([&latest]).filter_map(|step| {
+            let times = modelled(Shape::mean(&step.sizes));
+            correct(step, &estimate(times.clone()), &times)
+        });
         let runs = Self(corrections.collect());
-        let (times, factors) = (estimate(shape), [HOST, GPU].map(|side| runs.factor(side)));
+        let (times, factors) = (
+            estimate(modelled(shape)),
+            [HOST, GPU].map(|side| runs.factor(side)),
+        );
         for (index, row) in rows
             .iter_mut()
             .enumerate()
@@ -154,6 +161,10 @@ impl GpuRuns {
             Some(_) => MEASURED_UNCERTAINTY[side],
             None => MODELLED_UNCERTAINTY[side],
         });
+        let nearest = self
+            .measuring(HOST)
+            .max_by(|a, b| a.weight.total_cmp(&b.weight));
+        let host = host.hypot(nearest.map_or(0.0, |run| run.host_spread / Z_90));
         (launch_share * host).hypot((1.0 - launch_share) * gpu)
     }
 
@@ -170,7 +181,7 @@ impl Correction {
     fn new(
         profile: &Profile,
         step: &MeanStep,
-        estimates: &[Times; 2],
+        (estimates, nominal_launches_ms): (&[Times; 2], f64),
         predicted: Shape,
     ) -> Option<Self> {
         let rest_ms = total_ms(
@@ -178,9 +189,7 @@ impl Correction {
                 .iter()
                 .filter(|row| !has_kernels(row)),
         );
-        let estimates_ms = estimates
-            .each_ref()
-            .map(|rows| rows.as_flattened().iter().sum::<f64>());
+        let estimates_ms = estimates.each_ref().map(sum);
         let times_ms = Overlap::split(1e3 * step.seconds - rest_ms, estimates_ms);
         let (factors, own) = (
             [HOST, GPU].map(|side| times_ms[side] / estimates_ms[side]),
@@ -200,11 +209,37 @@ impl Correction {
                 } else {
                     GPU
                 },
+                host_spread: host_spread(times_ms, nominal_launches_ms),
                 weight: distance.hypot(SAME_SHAPE).powi(-2),
                 power: step.watts.map(|watts| Power {
                     watts,
                     busy_share: Some(busy_share),
                 }),
             })
+    }
+}
+
+fn sum(times: &Times) -> f64 {
+    times.as_flattened().iter().sum()
+}
+
+/// The log of the factor by which a host may be faster than it seemed. A loop that reads its loss waits for the last
+/// kernels, so time beyond the nominal launches may be theirs. One run cannot tell that from a slow host.
+fn host_spread([launches_ms, kernels_ms]: [f64; 2], nominal_launches_ms: f64) -> f64 {
+    (launches_ms / nominal_launches_ms.max(launches_ms - kernels_ms))
+        .ln()
+        .max(0.0)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_slow_host_is_doubted_only_as_far_as_waiting_for_kernels_would_explain_it() {
+        // A GRU on an H100, whose last kernel took 18 ms and whose launches took 22.
+        assert!((1.85..1.95).contains(&host_spread([43.0, 32.6], 22.7).exp()));
+        assert!(host_spread([43.0, 2.0], 22.7) < 0.05);
+        assert_eq!(host_spread([11.0, 9.0], 11.4), 0.0);
     }
 }
